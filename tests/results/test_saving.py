@@ -18,7 +18,7 @@ from statsmodels.genmod import families as glm
 import frmpy
 import frmpy.formula.api as fmf
 from tests.cases import BUILDERS, fitted, simulated
-from tests.fixtures.make import FOLDER, figures
+from tests.fixtures.make import FOLDER, figures, row_figures
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -73,15 +73,26 @@ print(json.dumps(found))
 
 
 @pytest.mark.parametrize(
-    "record", sorted(FOLDER.glob("version*/expected.json")), ids=lambda p: p.parent.name
+    "record", sorted(FOLDER.glob("version*/*.json")), ids=lambda p: f"{p.parent.name}-{p.stem}"
 )
 def test_files_of_every_format_version_still_open(record):
     saved = json.loads(record.read_text(encoding="utf-8"))
     for name, expected in saved["figures"].items():
         path = record.with_name(name)
         results = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else frmpy.load(path)
-        assert_same_figures(figures(results, pd.DataFrame(saved["newdata"])), expected)
+        found = figures(results, pd.DataFrame(saved["newdata"]))
+        assert_same_figures(
+            found | (row_figures(results) if "loglike" in expected else {}), expected
+        )
         assert f"Entropy: {expected['criteria'][2]:.3f}" in str(results.summary())
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("version*/selection.pickle")))
+def test_pickled_grids_of_every_format_version_still_open(path):
+    grid = pickle.loads(path.read_bytes())
+    assert grid.best.K == 2
+    assert grid["EEE", 1].bic == pytest.approx(grid.table["bic"][0])
+    assert "Best by BIC: EEE, K = 2" in str(grid)
 
 
 def test_a_pickle_names_only_public_classes():
