@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -23,6 +23,29 @@ _LARGEST_DENSE_LIFT = 100_000
 _solve = partial(linalg.solve_triangular, check_finite=False)
 
 
+class Parameter(NamedTuple):
+    """One free parameter: its printed name, and what it stands for.
+
+    Attributes
+    ----------
+    kind : str
+        A distributional parameter, such as "mu" or "theta", or a block, such as "sigmaraw".
+    k : int or None
+        Its class, from 1; None if the classes share it.
+    response : str
+        Empty for a mixing logit, and for a covariance.
+    term, column : str
+        For a coefficient, its formula's term and the design column or item level within that.
+    """
+
+    name: str
+    kind: str
+    k: int | None
+    response: str = ""
+    term: str = ""
+    column: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class TiedBlock:
     """Parameters that enter the classes as they are.
@@ -33,7 +56,7 @@ class TiedBlock:
         The parameter in each local slot. Equal integers tie, and -1 holds the slot at zero.
     """
 
-    names: Sequence[str]
+    parameters: Sequence[Parameter]
     index: Array
     role: Role
 
@@ -63,8 +86,10 @@ class LinearBlock:
         The working parameters are ``triangle @ public + shift``.
     """
 
-    def __init__(self, names: Sequence[str], loadings: Array, offset: Array, role: Role) -> None:
-        self.names, self.role = names, role
+    def __init__(
+        self, parameters: Sequence[Parameter], loadings: Array, offset: Array, role: Role
+    ) -> None:
+        self.parameters, self.role = parameters, role
         K, self.width, p = loadings.shape
         basis, self.triangle = np.linalg.qr(loadings.reshape(K * self.width, p))
         self.shift = offset.ravel() @ basis
@@ -90,7 +115,7 @@ class LinearBlock:
         limit : float
             Longer steps are cut back so that no coordinate moves further than this.
         """
-        flat = self.basis.reshape(self.origin.size, len(self.names))
+        flat = self.basis.reshape(self.origin.size, len(self.parameters))
         if information.ndim == 3:
             product = information @ flat
         elif self.unconstrained:
@@ -115,12 +140,12 @@ def slices(widths: Sequence[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def class_block(stem: str, K: int, width: int, shared: bool) -> TiedBlock:
-    """Return a dispersion block ``<stem>_<i>``, or ``<stem><k>_<i>`` unless it is shared."""
-    owners = [""] if shared else range(1, K + 1)
-    names = [f"{stem}{owner}_{i}" for owner in owners for i in range(1, width + 1)]
+def class_block(kind: str, K: int, width: int, shared: bool) -> TiedBlock:
+    """Return a dispersion block ``<kind>_<i>``, or ``<kind><k>_<i>`` unless it is shared."""
+    owners, slots = [None] if shared else range(1, K + 1), range(1, width + 1)
+    parameters = [Parameter(f"{kind}{k or ''}_{i}", kind, k) for k in owners for i in slots]
     index = np.arange(width) + width * (not shared) * np.arange(K)[:, None]
-    return TiedBlock(names, index, "dispersion")
+    return TiedBlock(parameters, index, "dispersion")
 
 
 class ParameterMap:
@@ -133,8 +158,9 @@ class ParameterMap:
 
     Attributes
     ----------
+    entries : list of Parameter
     names : list of str
-        One entry for each of the P parameters.
+        One for each of the P parameters.
     """
 
     def __init__(self, blocks: Sequence[Block], K: int) -> None:
@@ -142,14 +168,15 @@ class ParameterMap:
         ordered = sorted(
             zip(blocks, slots, strict=True), key=lambda b: _ROLE_ORDER.index(b[0].role)
         )
-        places = slices([len(block.names) for block, _ in ordered])
+        places = slices([len(block.parameters) for block, _ in ordered])
         self._layout = [(*pair, place) for pair, place in zip(ordered, places, strict=True)]
         self._linear = [
             (block, place)
             for block, _, place in self._layout
-            if isinstance(block, LinearBlock) and block.names
+            if isinstance(block, LinearBlock) and block.parameters
         ]
-        self.names = [name for block, _ in ordered for name in block.names]
+        self.entries = [parameter for block, _ in ordered for parameter in block.parameters]
+        self.names = [parameter.name for parameter in self.entries]
         self._origin = np.zeros((K, slots[-1].stop))
         self._shift = np.zeros(len(self.names))
         for block, slot, place in self._layout:
@@ -160,7 +187,7 @@ class ParameterMap:
         return len(self.names)
 
     @cached_property
-    def lift(self) -> Any:
+    def lift(self) -> Array | sparse.csr_array:
         """The derivative (K * q, P) of local by working coordinates; sparse when large."""
         parts = []
         for block, slot, place in self._layout:

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from frmpy.parameters import LinearBlock, ParameterMap, class_block
+from frmpy.parameters import LinearBlock, Parameter, ParameterMap, class_block
 
 RNG = np.random.default_rng(0)
 LOADINGS, OFFSET, PUBLIC = RNG.normal(size=(2, 2, 3)), RNG.normal(size=(2, 2)), RNG.normal(size=7)
-LINEAR = LinearBlock(["a", "b", "c"], LOADINGS, OFFSET, "location")
+LINEAR = LinearBlock([Parameter(name, "mu", 1) for name in "abc"], LOADINGS, OFFSET, "location")
 MAP = ParameterMap([class_block("s", 2, 2, True), LINEAR, class_block("v", 2, 1, False)], 2)
 
 

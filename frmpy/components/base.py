@@ -26,7 +26,7 @@ Accumulator = Callable[[Array], Any]
 NARROW = 1e-2
 
 
-class Support(NamedTuple):
+class Diagnostics(NamedTuple):
     """How well the data hold up each class.
 
     Attributes
@@ -134,8 +134,8 @@ class Component(ABC):
     # EM
 
     @abstractmethod
-    def prepare(self, rows: Rows, roomy: bool) -> Any:
-        """Return what is free of parameters; `roomy` allows it to be larger than the rows."""
+    def prepare(self, rows: Rows, precompute: bool) -> Any:
+        """Return what is free of parameters; `precompute` allows it to be larger than the rows."""
 
     @abstractmethod
     def kernel(self, state: Array) -> Any:
@@ -168,7 +168,7 @@ class Component(ABC):
         """Return the gradient (K, q) of the log-likelihood."""
 
     @abstractmethod
-    def stiffness(self, local: Array, kernel: Any, stats: Any) -> Array:
+    def information_diagonal(self, local: Array, kernel: Any, stats: Any) -> Array:
         """Return roughly the diagonal (K, q) of the complete-data information, as a scale."""
 
     @abstractmethod
@@ -179,13 +179,13 @@ class Component(ABC):
         """Return the derivative (K, q', q) of the coordinates of `derivatives`, if not local."""
         return None
 
-    def bend(self, local: Array, kernel: Any, stats: Any) -> Array | float:
+    def curvature(self, local: Array, kernel: Any, stats: Any) -> Array | float:
         """Return the Hessians' term (K, q, q) from the change in `jacobian`."""
         return 0.0
 
     # Search
 
-    def unusualness(self, kernel: Any, data: Any) -> Array:
+    def outlyingness(self, kernel: Any, data: Any) -> Array:
         """Return a key (U,) or (1,) to order units by, whatever their units of measure.
 
         The kernel is that of `initial`.
@@ -200,13 +200,13 @@ class Component(ABC):
         """Return coordinates (d, U) in which to look for clusters, given classes all alike."""
         return None
 
-    def thaw(self, state: Array) -> Array:
+    def to_interior(self, state: Array) -> Array:
         """Move a state (S, K, M) off any boundary that EM could not leave."""
         return state
 
-    def support(self, kernel: Any, stats: Any, counts: Array, exact: bool) -> Support:
+    def diagnostics(self, kernel: Any, stats: Any, counts: Array, exact: bool) -> Diagnostics:
         """Judge the classes; unless `exact`, a lower bound on narrowness will do."""
-        return Support(counts)
+        return Diagnostics(counts)
 
     def describe_collapse(self, state: Array, k: int) -> str:
         """Say where the narrow class k of a state (K, M) lies, and what the user can do."""

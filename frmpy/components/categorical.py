@@ -9,12 +9,12 @@ from frmpy.components.base import Accumulator, Component, Quantities
 from frmpy.components.predictors import apply, weighted_sums
 from frmpy.data import Chunks, Rows
 from frmpy.linalg import Array
-from frmpy.parameters import TiedBlock
+from frmpy.parameters import Parameter, TiedBlock
 
 # Keeps logits finite on the boundary, at a cost to the log-likelihood below its rounding error.
 _SMALLEST_PROBABILITY = 1e-15
 _EDGE = 1e-8
-_THAW = 1e-3
+_INTERIOR = 1e-3
 
 
 class _Kernel(NamedTuple):
@@ -56,18 +56,21 @@ class Categorical(Component):
         self._code = np.arange(len(self.cells)) - self._starts[self._item]
         self._free = np.flatnonzero(self._code)
         self._equal = np.array(equal)[self._item]
-        place: dict[str, int] = {}
+        place: dict[Parameter, int] = {}
         index = [
-            [
-                place.setdefault(f"mu{'' if self._equal[i] else k}_{self.outcomes[i]}", len(place))
-                for i in self._free
-            ]
+            [place.setdefault(self._logit(k, i), len(place)) for i in self._free.tolist()]
             for k in range(1, K + 1)
         ]
         self.blocks = [TiedBlock(list(place), np.array(index, dtype=int), "location")]
         self.initial = np.ones((K, len(self.cells)))
         self.labels = [None] * K
         self.footprint = len(self.cells)
+
+    def _logit(self, k: int, i: int) -> Parameter:
+        """Return the parameter of level i in class k, from 1."""
+        owner, (item, level) = None if self._equal[i] else k, self.cells[i]
+        name = f"mu{owner or ''}_{self.outcomes[i]}"
+        return Parameter(name, "mu", owner, item, "Intercept", str(level))
 
     def _item_totals(self, values: Array) -> Array:
         """Give each level (..., L) the sum over its item's levels."""
@@ -78,9 +81,9 @@ class Categorical(Component):
         squares = np.maximum(state * state, _SMALLEST_PROBABILITY)
         return squares / self._item_totals(squares)
 
-    def prepare(self, rows: Rows, roomy: bool) -> Array:
+    def prepare(self, rows: Rows, precompute: bool) -> Array:
         chosen = rows.responses.T[self.columns].repeat(self.sizes, axis=0) == self._code[:, None]
-        return chosen.astype(float) if roomy else chosen
+        return chosen.astype(float) if precompute else chosen
 
     def kernel(self, state: Array) -> _Kernel:
         probabilities = self.probabilities(state)
@@ -110,7 +113,7 @@ class Categorical(Component):
     def gradient(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
         return (stats - self._item_totals(stats) * kernel.probabilities)[0][:, self._free]
 
-    def stiffness(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
+    def information_diagonal(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
         variance = kernel.probabilities * (1 - kernel.probabilities)
         return (self._item_totals(stats) * variance)[0][:, self._free]
 
@@ -129,8 +132,8 @@ class Categorical(Component):
         answered = np.add.reduceat(chosen, self._starts)[self._item]
         return 1.5 * (chosen - kernel.probabilities[0, 0, :, None] * answered)
 
-    def thaw(self, state: Array) -> Array:
-        return np.sqrt(np.maximum(self.probabilities(state), _THAW))
+    def to_interior(self, state: Array) -> Array:
+        return np.sqrt(np.maximum(self.probabilities(state), _INTERIOR))
 
     def quantities(self) -> list[Quantities]:
         names = [f"p{k + 1}({cell})" for k in range(len(self.initial)) for cell in self.outcomes]

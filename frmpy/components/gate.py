@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from frmpy.components.base import Accumulator, Component, Quantities
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
-from frmpy.data import Rows, Sketch
+from frmpy.data import Moments, Rows
 from frmpy.linalg import Array, upper_triangle
 
 _LONGEST_STEP = 3.0
@@ -25,26 +25,26 @@ class Gate(Component):
         ``theta1`` to ``theta<K-1>``.
     """
 
-    def __init__(self, predictors: Sequence[Predictor], sketch: Sketch) -> None:
+    def __init__(self, predictors: Sequence[Predictor], moments: Moments) -> None:
         K = len(predictors) + 1
         table: list[list[Predictor | None]] = [[predictor] for predictor in predictors]
-        logits = Predictors([*table, [None]], sketch, "gate")
+        logits = Predictors([*table, [None]], moments, "gate")
         self.basis, self._block = logits.basis, logits.block
         r = self.basis.size
         self.blocks = [self._block]
         self.initial = np.zeros((K, r))
-        self.constant = r == 1 and len(self._block.names) == K - 1
+        self.constant = r == 1 and len(self._block.parameters) == K - 1
         self.footprint = 0 if self.constant else r * r // 2 + K * K // 2
         self.rows_needed = 0.0
         self._pairs = upper_triangle(K, 1)
         self._plain = K > 1 and not any(predictor.explicit for predictor in predictors)
         # The reference can trade places with a class whose terms every other logit contains.
         terms = [set(predictor.columns) for predictor in predictors]
-        untied = len(self._block.names) == sum(map(len, terms))
+        untied = len(self._block.parameters) == sum(map(len, terms))
         least = [k for k, own in enumerate(terms) if untied and all(own <= t for t in terms)]
         self.labels = [*logits.labels[:-1], logits.labels[least[0]] if least else "reference"]
 
-    def prepare(self, rows: Rows, roomy: bool) -> Array:
+    def prepare(self, rows: Rows, precompute: bool) -> Array:
         return self.basis.project(rows.first_rows())
 
     def kernel(self, state: Array) -> Array:
@@ -109,7 +109,7 @@ class Gate(Component):
             return stats[0][0] - stats[0].sum() * self._weights(local, local)[1]
         return stats[1][0]
 
-    def stiffness(self, local: Array, kernel: Array, stats: tuple[Array, ...]) -> Array:
+    def information_diagonal(self, local: Array, kernel: Array, stats: tuple[Array, ...]) -> Array:
         if self.constant:
             return stats[0][0] * (1 - stats[0][0] / stats[0].sum())
         return np.einsum("kkii->ki", self._information(stats[2])[0])

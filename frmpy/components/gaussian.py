@@ -15,8 +15,8 @@ from frmpy.components.base import (
     NARROW,
     Accumulator,
     Component,
+    Diagnostics,
     Quantities,
-    Support,
     name_value,
     spread_quantities,
 )
@@ -24,7 +24,7 @@ from frmpy.components.gaussian_derivatives import normal_derivatives, typical_gr
 from frmpy.components.missing import Missingness
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.covariance import Coordinates, Structure, estimate_covariances
-from frmpy.data import Chunks, Rows, Sketch
+from frmpy.data import Chunks, Moments, Rows
 from frmpy.linalg import Array, damped_solve, diagonal, eigh, invert, packing, symmetric, transposed
 
 _LOG_2PI = np.log(2 * np.pi)
@@ -68,16 +68,16 @@ class Gaussian(Component):
         predictors: Sequence[Sequence[Predictor]],
         structure: Structure,
         names: Sequence[str],
-        sketch: Sketch,
+        moments: Moments,
         ridge: Array | float = 0.0,
     ) -> None:
         K, D = len(predictors), len(names)
         self.structure, self.outcomes, self.columns = structure, names, range(D)
-        self._centre, self._scale = sketch.mean, sketch.sd
+        self._centre, self._scale = moments.mean, moments.sd
         self._log_scale = np.log(self._scale)
-        self._rounding = sketch.rounding_variance / self._scale**2
+        self._rounding = moments.rounding_variance / self._scale**2
         self._ridge, self._ridged = ridge * np.ones(D), bool(np.any(ridge))
-        self._means = Predictors(predictors, sketch, "location", self._centre, self._scale)
+        self._means = Predictors(predictors, moments, "location", self._centre, self._scale)
         self._coordinates = Coordinates(structure, K, self._scale)
         self._D, self._r = D, self._means.basis.size
         self._n_slopes = D * self._r
@@ -102,12 +102,12 @@ class Gaussian(Component):
     def _join(*parts: Array) -> Array:
         return np.concatenate([part.reshape(*part.shape[:-2], -1) for part in parts], axis=-1)
 
-    def prepare(self, rows: Rows, roomy: bool) -> _Data | Rows:
+    def prepare(self, rows: Rows, precompute: bool) -> _Data | Rows:
         if (missing := np.isnan(rows.responses.T)).any():
             z = self._standardised(rows).z
             z[self._r :][missing] = 0.0
             return _Data(z, None, Missingness(missing))
-        if not roomy:  # standardising them on every pass costs little, and saves a copy
+        if not precompute:  # standardising them on every pass costs little, and saves a copy
             return rows
         z = self._standardised(rows).z
         return _Data(z, self._products.products(z))
@@ -253,7 +253,7 @@ class Gaussian(Component):
         pulled = self._coordinates.pull(local[:, self._n_slopes :], by_covariance)
         return np.hstack([self._join(by_slopes), pulled])
 
-    def stiffness(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
+    def information_diagonal(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
         xx = diagonal(self._products.unpack(stats[0]))[:, : self._r]
         by_slopes = diagonal(kernel.precision[0])[..., None] * xx[:, None]
         # The information is the variance of the gradient, so a few typical gradients gauge it,
@@ -278,14 +278,14 @@ class Gaussian(Component):
             jacobian[k, means:, means:] = self._pairs.pack(self._coordinates.jacobian(own)).T
         return jacobian
 
-    def bend(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
+    def curvature(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
         means = self._n_slopes
-        bend = np.zeros((*local.shape, local.shape[1]))
+        curvature = np.zeros((*local.shape, local.shape[1]))
         for k, gradient in enumerate(self._natural_gradient(kernel, stats)[1]):
-            bend[k, means:, means:] = self._coordinates.curvature(local[k, means:], gradient)
-        return bend
+            curvature[k, means:, means:] = self._coordinates.curvature(local[k, means:], gradient)
+        return curvature
 
-    def unusualness(self, kernel: _Kernel, data: _Data | Rows) -> Array:
+    def outlyingness(self, kernel: _Kernel, data: _Data | Rows) -> Array:
         y = self._standardised(data).z[self._r :]
         return np.einsum("du,du->u", y, y)
 
@@ -296,7 +296,7 @@ class Gaussian(Component):
         residuals = self._residuals(kernel, data)[0][0]
         return residuals / np.sqrt(diagonal(kernel.covariance[0, 0]))[:, None]
 
-    def support(self, kernel: _Kernel, stats: Array, counts: Array, exact: bool) -> Support:
+    def diagnostics(self, kernel: _Kernel, stats: Array, counts: Array, exact: bool) -> Diagnostics:
         (S, K), D = counts.shape, self._D
         shares = (counts / counts.sum(1, keepdims=True))[:, None]
         pooled = shares @ kernel.covariance.reshape(S, K, D * D)
@@ -310,8 +310,10 @@ class Gaussian(Component):
             relative = transposed(whiten) @ kernel.covariance[doubtful] @ whiten
             narrowness[doubtful] = eigh(relative)[0][:, 0]
         if self._ridged:
-            return Support(counts)
-        return Support(counts, narrowness, (diagonal(kernel.covariance) < self._rounding).any(-1))
+            return Diagnostics(counts)
+        return Diagnostics(
+            counts, narrowness, (diagonal(kernel.covariance) < self._rounding).any(-1)
+        )
 
     def describe_collapse(self, state: Array, k: int) -> str:
         slopes, covariance = self._split(state[k])

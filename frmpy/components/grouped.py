@@ -26,9 +26,9 @@ class _Groups:
 class GroupedRegression(Regression):
     """A group's rows are independent given its class, so their log-densities and scores add."""
 
-    def prepare(self, rows: Rows, roomy: bool) -> tuple[Any, _Groups]:
+    def prepare(self, rows: Rows, precompute: bool) -> tuple[Any, _Groups]:
         bounds = np.arange(len(rows) + 1) if rows.bounds is None else rows.bounds
-        return super().prepare(rows, roomy), _Groups(bounds)
+        return super().prepare(rows, precompute), _Groups(bounds)
 
     def expect(self, kernel: Any, data: Any) -> tuple[Array, Accumulator]:
         rows, groups = data

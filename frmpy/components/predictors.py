@@ -3,38 +3,69 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from frmpy.data import Basis, Sketch
+from frmpy.data import INTERCEPT, Basis, Moments
 from frmpy.exceptions import require_size
 from frmpy.linalg import Array, packing
-from frmpy.parameters import LinearBlock, Role
+from frmpy.parameters import LinearBlock, Parameter, Role
 
 MAX_COEFFICIENTS = 4000
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """The linear predictor of one distributional parameter, such as ``mu2d1``.
+    """The linear predictor of one distributional parameter in one class, such as ``mu2d1``.
 
     Attributes
     ----------
+    kind : str
+        Such as "mu", "sigma" or "theta".
+    k : int
+        The class, from 1.
     design : str
         The key of its design in `Rows.designs`.
-    columns : tuple of str
-    parameters : tuple of str
-        The coefficient of each column. Predictors that use the same name share it.
+    columns, terms : tuple of str
+        The design's columns, and the term that each belongs to; by default itself.
+    response, suffix : str
+        The response that it describes, and how its name shows that: "", "d2" or "_bmi".
+    shared : frozenset of str
+        The columns whose coefficients are the same in all classes.
     explicit : bool
         Whether its coefficients are of interest, as against its one natural value.
     """
 
-    name: str
-    design: str
-    columns: tuple[str, ...]
-    parameters: tuple[str, ...]
+    kind: str
+    k: int
+    design: str = INTERCEPT
+    columns: tuple[str, ...] = ("Intercept",)
+    terms: tuple[str, ...] = ()
+    response: str = ""
+    suffix: str = ""
+    shared: frozenset[str] = frozenset()
     explicit: bool = True
     link: str = "identity"
+
+    @property
+    def name(self) -> str:
+        return self.prefix(self.k)
+
+    def prefix(self, k: int | None) -> str:
+        """Return what the names of class k's coefficients begin with; None for shared ones."""
+        return f"{self.kind}{k or ''}{self.suffix}"
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        """The coefficient of each column."""
+        owners = [None if column in self.shared else self.k for column in self.columns]
+        return [
+            Parameter(f"{self.prefix(k)}_{column}", self.kind, k, self.response, term, column)
+            for k, term, column in zip(
+                owners, self.terms or self.columns, self.columns, strict=True
+            )
+        ]
 
 
 class Predictors:
@@ -63,7 +94,7 @@ class Predictors:
     def __init__(
         self,
         table: Sequence[Sequence[Predictor | None]],
-        sketch: Sketch,
+        moments: Moments,
         role: Role,
         origin: Array | float = 0.0,
         unit: Array | float = 1.0,
@@ -72,11 +103,12 @@ class Predictors:
         cells = [(k, c, p) for k, row in enumerate(table) for c, p in enumerate(row) if p]
         designs = {p.design: p.columns for _, _, p in cells}
         self.cells = cells
-        self.basis = Basis(sketch, designs)
+        self.basis = Basis(moments, designs)
         require_size("coefficients", shape[0] * shape[1] * self.basis.size, MAX_COEFFICIENTS)
         self.origin, self.unit = origin + np.zeros(shape), unit * np.ones(shape)
-        uses = Counter(name for _, _, p in cells for name in p.parameters)
+        uses = Counter(own.name for _, _, p in cells for own in p.parameters)
         place = {name: i for i, name in enumerate(uses)}
+        parameters = {own.name: own for _, _, p in cells for own in p.parameters}
         on_basis = {key: self.basis.loadings(key) for key in designs}
 
         loadings = np.zeros((*shape, self.basis.size, len(place)))
@@ -84,15 +116,15 @@ class Predictors:
         self.own_columns = np.zeros(shape[0])
         forms: list[list[Hashable]] = [[] for _ in table]
         for k, c, p in cells:
-            loadings[k, c][:, [place[name] for name in p.parameters]] = on_basis[p.design]
+            loadings[k, c][:, [place[own.name] for own in p.parameters]] = on_basis[p.design]
             offset[k, c, 0] = -self.origin[k, c]
-            shared = frozenset(name for name in p.parameters if uses[name] > 1)
+            shared = frozenset(own.name for own in p.parameters if uses[own.name] > 1)
             self.own_columns[k] = max(self.own_columns[k], len(p.columns) - len(shared))
             forms[k].append((c, p.design, shared))
         self.labels: list[Hashable] = [tuple(form) for form in forms]
         width = shape[1] * self.basis.size
         self.block = LinearBlock(
-            list(place),
+            list(parameters.values()),
             (loadings / self.unit[..., None, None]).reshape(shape[0], width, len(place)),
             (offset / self.unit[..., None]).reshape(shape[0], width),
             role,
@@ -100,11 +132,7 @@ class Predictors:
 
     def constants(self) -> dict[str, int]:
         """Return a class for each distinct predictor that is not `explicit`, by its name."""
-        return {
-            p.parameters[0].removesuffix("_Intercept"): k
-            for k, _, p in self.cells
-            if not p.explicit
-        }
+        return {p.prefix(p.parameters[0].k): k for k, _, p in self.cells if not p.explicit}
 
     def coefficients(self, local: Array) -> Array:
         """Turn local coordinates (..., K, C, r) into coefficients of the predictors themselves."""

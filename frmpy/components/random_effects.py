@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import Accumulator, Component, Quantities, Support, spread_quantities
+from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, spread_quantities
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_sums
 from frmpy.components.regression import relative_variances
-from frmpy.data import Basis, Rows, Sketch
+from frmpy.data import Basis, Moments, Rows
 from frmpy.linalg import Array, diagonal, eigh, invert_leading, transposed
-from frmpy.parameters import LinearBlock
+from frmpy.parameters import LinearBlock, class_block
 
-_THAW = 1e-2
+_INTERIOR = 1e-2
 _EDGE = 1e-5
 
 
@@ -68,29 +68,29 @@ class RandomEffects(Component):
         effects: Sequence[str],
         shared: bool,
         name: str,
-        sketch: Sketch,
+        moments: Moments,
     ) -> None:
         K, m = len(means), len(effects)
         self.columns, self.outcomes, self.effects = [0], [name], effects
         self._shared = shared
-        self._centre, self._scale = sketch.mean[0] - sketch.offset, sketch.sd[0]
+        self._centre, self._scale = moments.mean[0] - moments.offset, moments.sd[0]
         self._means = Predictors(
-            [[p] for p in means], sketch, "location", self._centre, self._scale
+            [[p] for p in means], moments, "location", self._centre, self._scale
         )
-        noise = Predictors([[p] for p in sigmas], sketch, "dispersion", np.log(self._scale))
+        noise = Predictors([[p] for p in sigmas], moments, "dispersion", np.log(self._scale))
         self._noise = noise
         self._equal_noise = not noise.block.unconstrained
         self._r, self._upper = self._means.basis.size, np.triu_indices(m)
 
         # Orthonormalising Z is an upper-triangular change, so it keeps T upper triangular.
-        self._z_basis = Basis(sketch, {design: effects})
+        self._z_basis = Basis(moments, {design: effects})
         self._z_axes, self._z_triangle = np.linalg.qr(self._z_basis.loadings(design))
         row, column = self._upper
         loadings = self._z_triangle[row[:, None], row] * (column[:, None] == column) / self._scale
-        owners, q = [""] if shared else range(1, K + 1), len(row)
-        names = [f"reraw{owner}_{i}" for owner in owners for i in range(1, q + 1)]
+        q = len(row)
+        entries = class_block("reraw", K, q, shared).parameters
         stacked = np.kron(np.ones((K, 1)) if shared else np.eye(K), loadings).reshape(K, q, -1)
-        factors = LinearBlock(names, stacked, np.zeros((K, q)), "dispersion")
+        factors = LinearBlock(entries, stacked, np.zeros((K, q)), "dispersion")
 
         self.blocks = [self._means.block, noise.block, factors]
         factor = np.tile(np.eye(m)[self._upper] * 0.5, (K, 1))
@@ -102,7 +102,7 @@ class RandomEffects(Component):
     def _z(self, rows: Rows) -> Array:
         return self._z_axes.T @ self._z_basis.project(rows)
 
-    def prepare(self, rows: Rows, roomy: bool) -> _Data:
+    def prepare(self, rows: Rows, precompute: bool) -> _Data:
         bounds = np.arange(len(rows) + 1) if rows.bounds is None else rows.bounds
         y = (rows.responses[:, 0] - rows.extras.get("offset", 0.0) - self._centre) / self._scale
         seen = ~np.isnan(y)
@@ -194,7 +194,7 @@ class RandomEffects(Component):
         by_factor = (by_covariance @ kernel.factor)[0][(..., *self._upper)]
         return np.hstack([by_slopes, by_sigma.T, by_factor])
 
-    def stiffness(self, local: Array, kernel: _Kernel, stats: Any) -> Array:
+    def information_diagonal(self, local: Array, kernel: _Kernel, stats: Any) -> Array:
         rows, groups, moments = (part[0] for part in stats[:3])
         spread = (kernel.factor[0] ** 2).sum(-1) + kernel.variance[0] * (groups / rows)[:, None]
         by_factor = groups[:, None] / spread[:, self._upper[0]]
@@ -218,7 +218,7 @@ class RandomEffects(Component):
         within = np.einsum("abu,kb->kau", data.within[:r], kernel.contrast[0] / variance)
         noise = solved.noise[0]
         by_variances = 0.5 * np.einsum("kuaij,kuij->kau", changes, excess)
-        noise_bend = 2 * (resp * (by_variances[:, 0] - noise)).sum(1)
+        noise_curvature = 2 * (resp * (by_variances[:, 0] - noise)).sum(1)
         by_variances[:, 0] += noise - (data.sizes - m)
         scores = np.hstack([np.einsum("uia,kui->kau", x, u) + within, by_variances])
 
@@ -235,7 +235,7 @@ class RandomEffects(Component):
         hessians[:, r:, :r] = transposed(hessians[:, :r, r:])
         hessians[:, r:, r:] = 0.5 * summed("kuaij,kubji->kab", turned, turned)
         hessians[:, r:, r:] -= summed("kuai,kubi->kab", moved @ P, moved)
-        hessians[:, r, r] += noise_bend
+        hessians[:, r, r] += noise_curvature
         by_covariance = summed("kuia,uib->kab", excess @ R, R)
         same_column = column[:, None] == column
         hessians[:, r + 1 :, r + 1 :] += by_covariance[:, row[:, None], row] * same_column
@@ -248,15 +248,17 @@ class RandomEffects(Component):
         weights = np.r_[np.ones(len(effects)), np.full(self._r + 1, 0.3)][:, None]
         return spread * weights / (spread.std(1, keepdims=True) + 1e-12)
 
-    def thaw(self, state: Array) -> Array:
+    def to_interior(self, state: Array) -> Array:
         kernel = self.kernel(state)
-        floor = _THAW * kernel.variance[..., None].min(1, keepdims=True) * np.eye(len(self.effects))
+        floor = (
+            _INTERIOR * kernel.variance[..., None].min(1, keepdims=True) * np.eye(len(self.effects))
+        )
         factor = _upper_root(kernel.factor @ transposed(kernel.factor) + floor)
         return np.concatenate([state[..., : self._r + 1], factor[(..., *self._upper)]], axis=-1)
 
-    def support(self, kernel: _Kernel, stats: Any, counts: Array, exact: bool) -> Support:
+    def diagnostics(self, kernel: _Kernel, stats: Any, counts: Array, exact: bool) -> Diagnostics:
         variance = kernel.variance[..., 0]
-        return Support(stats[0], relative_variances(variance, variance, stats[0]))
+        return Diagnostics(stats[0], relative_variances(variance, variance, stats[0]))
 
     def describe_collapse(self, state: Array, k: int) -> str:
         return (

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import Accumulator, Component, Quantities, Support, name_value
+from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, name_value
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
-from frmpy.data import Rows, Sketch
+from frmpy.data import Moments, Rows
 from frmpy.exceptions import InputError
 from frmpy.families import Family
 from frmpy.families.relinked import Relinked
@@ -20,7 +20,7 @@ from frmpy.linalg import Array, diagonal
 from frmpy.parameters import slices
 
 _LONGEST_STEP = {"mu": 3.0}
-_THAWED_RANGE = 4.0
+_INTERIOR_RANGE = 4.0
 _LARGEST_COUNT = 1e17
 _BOUNDS = {"identity": (-np.inf, np.inf), "log": (0.0, np.inf), "logit": (0.0, 1.0)}
 
@@ -61,11 +61,11 @@ class Regression(Component):
         families: Sequence[Family],
         column: int,
         name: str,
-        sketch: Sketch,
+        moments: Moments,
     ) -> None:
         self.families, self.columns, self.outcomes = families, [column], [name]
         self.retreats = 12 * any(isinstance(family, Relinked) for family in families)
-        self._sd = float(sketch.sd[column])
+        self._sd = float(moments.sd[column])
         self._groups: list[tuple[Family, Any]] = []
         for family in dict.fromkeys(families):
             classes = [k for k, own in enumerate(families) if own == family]
@@ -74,16 +74,16 @@ class Regression(Component):
         self._hurdle = any(not family.links for family in families)
 
         with np.errstate(all="ignore"):  # a response outside the support is refused later
-            starts = [f.start(sketch.mean[column], self._sd, sketch.trials) for f in families]
+            starts = [f.start(moments.mean[column], self._sd, moments.trials) for f in families]
         self.predictors: dict[str, Predictors] = {}
         for dpar, row in predictors.items():
             origin, unit = np.zeros((len(row), 1)), np.ones((len(row), 1))
             for k, (family, (typical, spread)) in enumerate(zip(families, starts, strict=True)):
                 origin[k] = dict(zip(family.links, typical, strict=True)).get(dpar, 0.0)
                 if dpar == "mu":
-                    origin[k], unit[k] = origin[k] - sketch.offset, spread
+                    origin[k], unit[k] = origin[k] - moments.offset, spread
             role: Any = "location" if dpar == "mu" else "dispersion"
-            self.predictors[dpar] = Predictors([[p] for p in row], sketch, role, origin, unit)
+            self.predictors[dpar] = Predictors([[p] for p in row], moments, role, origin, unit)
 
         tables = list(self.predictors.values())
         self.blocks = [table.block for table in tables]
@@ -95,7 +95,7 @@ class Regression(Component):
         self._can_collapse = np.array([not f.discrete and "sigma" in f.links for f in families])
         # Only in these families is sigma in the response's units.
         in_units = np.array([f.name in ("gaussian", "student") for f in families])
-        self._rounding = sketch.rounding_variance[column] * in_units
+        self._rounding = moments.rounding_variance[column] * in_units
 
     def objection(self, rows: Rows) -> str:
         y, families = rows.responses[:, self.columns[0]], [family for family, _ in self._groups]
@@ -111,7 +111,7 @@ class Regression(Component):
         possible = family.supports(y, _trials(rows))
         return possible & (y != 0) if self._hurdle and not family.discrete else possible
 
-    def prepare(self, rows: Rows, roomy: bool) -> Any:
+    def prepare(self, rows: Rows, precompute: bool) -> Any:
         y, responses = np.ascontiguousarray(rows.responses[:, self.columns[0]]), []
         masks: list[tuple[Array, Array] | None] = []
         for family, _ in self._groups:
@@ -178,7 +178,7 @@ class Regression(Component):
     def gradient(self, local: Array, kernel: Any, stats: Any) -> Array:
         return np.concatenate(stats[1], axis=-1)[0]
 
-    def stiffness(self, local: Array, kernel: Any, stats: Any) -> Array:
+    def information_diagonal(self, local: Array, kernel: Any, stats: Any) -> Array:
         return np.hstack([diagonal(information[0]) for information in stats[2]])
 
     def derivatives(self, kernel: Any, data: Any, resp: Array) -> tuple[Array, Array]:
@@ -207,26 +207,28 @@ class Regression(Component):
         # Classes that differ in a slope differ in the residual times that slope's column.
         return data.x["mu"] * (residuals / (residuals.std() or 1.0))
 
-    def thaw(self, state: Array) -> Array:
+    def to_interior(self, state: Array) -> Array:
         state = state.copy()
         for family, classes in self._groups:
             for at in (
                 self._slots[dpar].start for dpar in family.has_limit if dpar in family.links
             ):
-                state[:, classes, at] = state[:, classes, at].clip(-_THAWED_RANGE, _THAWED_RANGE)
+                state[:, classes, at] = state[:, classes, at].clip(
+                    -_INTERIOR_RANGE, _INTERIOR_RANGE
+                )
         return state
 
-    def support(self, kernel: Any, stats: Any, counts: Array, exact: bool) -> Support:
+    def diagnostics(self, kernel: Any, stats: Any, counts: Array, exact: bool) -> Diagnostics:
         rows = stats[0]
         if not self._can_collapse.any():
-            return Support(rows)
+            return Diagnostics(rows)
         # The constant's coefficient is the mean log(sigma), and the others bound its swing.
         log_sigma = kernel[0][..., self._slots["sigma"]]
         variance = np.exp(2 * log_sigma[..., 0])
         lowest = variance * np.exp(-2 * np.linalg.norm(log_sigma[..., 1:], axis=-1))
         narrowness = relative_variances(lowest, variance, rows * self._can_collapse)
         too_fine = variance * self._sd**2 < self._rounding
-        return Support(rows, np.where(self._can_collapse, narrowness, 1.0), too_fine)
+        return Diagnostics(rows, np.where(self._can_collapse, narrowness, 1.0), too_fine)
 
     def describe_collapse(self, state: Array, k: int) -> str:
         coefficients = self.kernel(state)[1]

@@ -2,8 +2,8 @@
 
 from frmpy.data.basis import Basis
 from frmpy.data.chunks import Chunks, LocalChunks, add, one_blas_thread
+from frmpy.data.moments import INTERCEPT, Moments, moments_of
 from frmpy.data.rows import Rows
-from frmpy.data.sketch import INTERCEPT, Sketch, sketch_of
 from frmpy.data.source import LocalSource, Source, sample_by_keys
 
 __all__ = [
@@ -12,11 +12,11 @@ __all__ = [
     "Chunks",
     "LocalChunks",
     "LocalSource",
+    "Moments",
     "Rows",
-    "Sketch",
     "Source",
     "add",
+    "moments_of",
     "one_blas_thread",
     "sample_by_keys",
-    "sketch_of",
 ]

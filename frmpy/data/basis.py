@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from frmpy.data.moments import ROUNDING, Moments
 from frmpy.data.rows import Rows
-from frmpy.data.sketch import ROUNDING, Sketch
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
@@ -29,14 +29,14 @@ class Basis:
         The number r of basis columns.
     """
 
-    def __init__(self, sketch: Sketch, designs: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, moments: Moments, designs: Mapping[str, Sequence[str]]) -> None:
         self._places: list[tuple[str, int]] = []
         self._positions: dict[str, list[int]] = {key: [] for key in designs}
-        roots = [sketch.root[:, 0]]
+        roots = [moments.root[:, 0]]
         seen: dict[str, int] = {}
         for key, names in designs.items():
             for j, name in enumerate(names):
-                column = sketch.root[:, sketch.first_column[key] + j]
+                column = moments.root[:, moments.first_column[key] + j]
                 # Designs often share columns, the constant above all.
                 close = ROUNDING * np.abs(column).max()
                 same = [
@@ -87,12 +87,12 @@ def _require_independent(root: Array, names: Sequence[str]) -> None:
 
 
 def _noise(root: Array) -> Array:
-    """Return the length below which a part of each column of a `Sketch.root` means nothing."""
+    """Return the length below which a part of each column of a `Moments.root` means nothing."""
     return _OWN_SHARE * np.linalg.norm(root[1:], axis=0) + ROUNDING * np.abs(root[0])
 
 
 def orthogonalise(columns: Array) -> Array:
-    """Return the Gram-Schmidt triangle (m, m) of columns (M, m) of a `Sketch.root`.
+    """Return the Gram-Schmidt triangle (m, m) of columns (M, m) of a `Moments.root`.
 
     The diagonal is zero for a column that the earlier ones determine.
     """

@@ -2,9 +2,9 @@
 
 from frmpy.estimation.conclusion import Solution
 from frmpy.estimation.effort import MAX_STARTS
+from frmpy.estimation.multistart import Multistart
 from frmpy.estimation.polish import TOLERANCE, Optimum, polish
 from frmpy.estimation.screening import DEGENERATE, REGULAR, SPURIOUS
-from frmpy.estimation.search import Search
 
 __all__ = [
     "DEGENERATE",
@@ -12,8 +12,8 @@ __all__ = [
     "REGULAR",
     "SPURIOUS",
     "TOLERANCE",
+    "Multistart",
     "Optimum",
-    "Search",
     "Solution",
     "polish",
 ]

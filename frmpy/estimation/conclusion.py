@@ -78,7 +78,7 @@ class Conclusion:
         n, P = self.total_weight, len(self.track.likelihood.parameters)
         # The gain sums over parameters, of which the tolerance bounds the largest.
         tolerance = TOLERANCE**2 * n * max(P / 20, 1)
-        climbers = [self.track.thawed(runner)]
+        climbers = [self.track.interior(runner)]
         if np.isfinite(runner.objective):  # it has raced, so it is near a maximum
             state, arrived = home_in(
                 self.track.likelihood, self.track.data, climbers[0].state, tolerance

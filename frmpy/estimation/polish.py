@@ -89,7 +89,9 @@ class _ScaledSurface(Surface):
         self._rescale()
 
     def _rescale(self) -> None:
-        self.scale = np.sqrt(self.likelihood.stiffness(self.working, self.expectation) + 1)
+        self.scale = np.sqrt(
+            self.likelihood.information_diagonal(self.working, self.expectation) + 1
+        )
 
     @property
     def steepness(self) -> float:

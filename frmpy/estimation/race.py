@@ -147,9 +147,9 @@ class Track:
             if gap >= _SAME_DENSITY and runner.objective >= runners[0].objective - 2 * gap
         ]
 
-    def thawed(self, runner: Runner) -> Runner:
+    def interior(self, runner: Runner) -> Runner:
         """Return the runner, moved off any boundary that EM could not leave."""
-        return runner._replace(state=self.likelihood.thaw(runner.state[None])[0])
+        return runner._replace(state=self.likelihood.to_interior(runner.state[None])[0])
 
     def lowest_density(self, state: Array) -> float:
         """Return the lowest log-density of any unit, at a state (K, M)."""

@@ -24,7 +24,7 @@ def screen(likelihood: MixtureLikelihood, expectation: Expectation, exact: bool)
     counts = expectation.counts
     verdict = np.zeros(len(counts), dtype=int)
     for i, part in enumerate(likelihood.components, 1):
-        support = part.support(expectation.kernels[i], expectation.stats[i], counts, exact)
+        support = part.diagnostics(expectation.kernels[i], expectation.stats[i], counts, exact)
         rows, narrowness, too_fine = support
         if likelihood.pseudo_weight:  # the prior itself keeps classes from shrinking
             verdict[np.broadcast_to(narrowness == 0, counts.shape).any(1)] = DEGENERATE
@@ -43,7 +43,7 @@ def diagnose(likelihood: MixtureLikelihood, state: Array, expectation: Expectati
     counts, states = expectation.counts, likelihood.split_state(state)
     findings = []
     for i, part in enumerate(likelihood.components, 1):
-        support = part.support(expectation.kernels[i], expectation.stats[i], counts, True)
+        support = part.diagnostics(expectation.kernels[i], expectation.stats[i], counts, True)
         narrowness = np.nan_to_num(np.broadcast_to(support.narrowness, counts.shape)[0], nan=1.0)
         findings.append((narrowness.min(), i, int(narrowness.argmin())))
     narrowness, i, k = min(findings)

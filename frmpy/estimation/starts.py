@@ -36,7 +36,7 @@ class Sampler:
 
     def __init__(self, likelihood: MixtureLikelihood, rows: Rows) -> None:
         self._likelihood, self._K, self.rows = likelihood, likelihood.K, rows
-        self._chunk = likelihood.prepare(rows, likelihood.has_room(len(rows.responses)))
+        self._chunk = likelihood.prepare(rows, likelihood.can_precompute(len(rows.responses)))
         self.data = LocalChunks([self._chunk])
         even = np.broadcast_to(rows.weights / self._K, (1, self._K, len(rows)))
         self._alike = likelihood.fit_to(even, likelihood.initial[None], self._chunk)

@@ -67,10 +67,10 @@ class Relinked(Family):
 
     def hessian(self, y: Any, eta: Etas) -> Sequence[Etas]:
         inner, mu, slope = self._inner(eta), self.link.inverse(eta[0]), self._slope(eta)
-        bend = self._own.deriv2(mu) * self.link.inverse_deriv(eta[0]) ** 2
-        bend = bend + self._own.deriv(mu) * self.link.inverse_deriv2(eta[0])
+        curvature = self._own.deriv2(mu) * self.link.inverse_deriv(eta[0]) ** 2
+        curvature = curvature + self._own.deriv(mu) * self.link.inverse_deriv2(eta[0])
         (by_mu,), *rest = self.inner.hessian(y, inner)
-        first = by_mu * slope * slope + self.inner.gradient(y, inner)[0] * bend
+        first = by_mu * slope * slope + self.inner.gradient(y, inner)[0] * curvature
         return [[first], *([row[0] * slope, *row[1:]] for row in rest)]
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:

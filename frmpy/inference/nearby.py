@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize
 
 from frmpy.data import Chunks, LocalSource, Rows
-from frmpy.estimation import SPURIOUS, Search, Solution
+from frmpy.estimation import SPURIOUS, Multistart, Solution
 from frmpy.estimation.surface import WALL, Section, Surface
 from frmpy.exceptions import DegenerateFitError
 from frmpy.inference.alignment import aligned
@@ -95,7 +95,7 @@ class Refitter:
         """Return working parameters (P,) that mean what the estimate's do."""
         source = LocalSource(rows)
         data = self.likelihood.prepare_all(source).using(1)
-        search = Search(self.likelihood, source, data, 1, self.allow_spurious)
+        search = Multistart(self.likelihood, source, data, 1, self.allow_spurious)
         solution = self._shortcut(search)
         try:
             solution = solution or search.resume(self.working)
@@ -105,7 +105,7 @@ class Refitter:
             raise ReplicateError(reason)
         return aligned(self.likelihood, solution.optimum.working, self.working, data)
 
-    def _shortcut(self, search: Search) -> Solution | None:
+    def _shortcut(self, search: Multistart) -> Solution | None:
         """Return the maximum if the quick ascent leads to a sound one."""
         if self.axes is None:
             return None
@@ -114,7 +114,7 @@ class Refitter:
             return None
         state = self.likelihood.to_state(summit.working)[None]
         # The gradient vanishes near any boundary, so there only EM can confirm a maximum.
-        near_boundary = not np.allclose(self.likelihood.thaw(state), state)
+        near_boundary = not np.allclose(self.likelihood.to_interior(state), state)
         try:
             solution = search.resume(summit.working, near_boundary)
         except DegenerateFitError:

@@ -95,8 +95,8 @@ class Profile:
         starts = [working + stretch * (previous - working)]
         if self._on_boundary:
             # A parameter on a boundary has no gradient, but may now belong inside.
-            thawed = likelihood.thaw(likelihood.to_state(previous)[None])[0]
-            starts = [previous, in_chart_of(likelihood, likelihood.to_working(thawed), previous)]
+            interior = likelihood.to_interior(likelihood.to_state(previous)[None])[0]
+            starts = [previous, in_chart_of(likelihood, likelihood.to_working(interior), previous)]
         summits = []
         for start in starts:
             start = start + (distance - self._gradient @ (start - working)) * self._forward

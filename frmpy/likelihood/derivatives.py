@@ -104,7 +104,9 @@ class Derivatives:
         for i, part in enumerate(likelihood.parts):
             jacobian, slot = self._jacobians[i], self._slots[i]
             own = hessians[i] if jacobian is None else transposed(jacobian) @ hessians[i] @ jacobian
-            blocks[:, slot, slot] += own + part.bend(self._locals[i], self._kernels[i], stats[i])
+            blocks[:, slot, slot] += own + part.curvature(
+                self._locals[i], self._kernels[i], stats[i]
+            )
         (K, q, _), gate = blocks.shape, self._slots[0]
         local = block_diag(*blocks).reshape(K, q, K, q)
         local[:, gate, :, gate] -= likelihood.gate.normaliser_hessian(stats[0], self._kernels[0])

@@ -17,7 +17,7 @@ from frmpy.parameters import ParameterMap, slices
 
 # In numbers held. A chunk's work should stay in the cache, and only small data may be expanded.
 _CHUNK_ROOM = 500_000
-_ROOM_TO_EXPAND = 4_000_000
+_MOST_PRECOMPUTED = 4_000_000
 # Bayes' rule costs about as much, for one unit in one class, as touching this many numbers.
 _WORK_OF_A_POSTERIOR = 60
 # A factor level gets at least about one in this many of the rows of a sample.
@@ -99,10 +99,10 @@ class MixtureLikelihood:
 
     # Data
 
-    def prepare(self, rows: Rows, roomy: bool = False) -> Chunk:
+    def prepare(self, rows: Rows, precompute: bool = False) -> Chunk:
         """Return these rows as one chunk."""
         sampling = rows.extras.get("sampling_weights")
-        parts = tuple(part.prepare(rows, roomy) for part in self.parts)
+        parts = tuple(part.prepare(rows, precompute) for part in self.parts)
         return Chunk(rows.weights, None if sampling is None else rows.per_unit(sampling), parts)
 
     @property
@@ -116,14 +116,14 @@ class MixtureLikelihood:
         """The fewest rows, over all classes, that can carry the most demanding component."""
         return max(float(np.sum(part.rows_needed * np.ones(self.K))) for part in self.parts)
 
-    def has_room(self, n_rows: int) -> bool:
+    def can_precompute(self, n_rows: int) -> bool:
         """Say whether this many rows are few enough to be held in an expanded form."""
-        return n_rows * self.footprint <= _ROOM_TO_EXPAND
+        return n_rows * self.footprint <= _MOST_PRECOMPUTED
 
     def prepare_all(self, source: Source) -> Chunks[Chunk]:
         """Return all the rows of a source as chunks."""
-        roomy = self.has_room(source.n_rows)
-        return source.chunks(self.chunk_rows).transform(lambda rows: self.prepare(rows, roomy))
+        precompute = self.can_precompute(source.n_rows)
+        return source.chunks(self.chunk_rows).transform(lambda rows: self.prepare(rows, precompute))
 
     # Coordinates
 
@@ -225,7 +225,7 @@ class MixtureLikelihood:
         """
         keys = np.ones((2, len(chunk.weights)))
         for part, kernel, data in zip(self.parts, self._initial_kernels, chunk.parts, strict=True):
-            keys[0] += part.unusualness(kernel, data)
+            keys[0] += part.outlyingness(kernel, data)
             if (x := part.covariates(data)) is not None and len(x) > 1:
                 leverage = np.einsum("ru,ru->u", x, x)
                 keys[0] += leverage
@@ -236,20 +236,22 @@ class MixtureLikelihood:
     def _initial_kernels(self) -> list[Any]:
         return self.kernels(self.initial[None])
 
-    def thaw(self, state: Array) -> Array:
+    def to_interior(self, state: Array) -> Array:
         """Move a state (S, K, M) off any boundary that EM could not leave."""
         pairs = zip(self.parts, self.split_state(state), strict=True)
-        return np.concatenate([part.thaw(own) for part, own in pairs], axis=-1)
+        return np.concatenate([part.to_interior(own) for part, own in pairs], axis=-1)
 
     def gradient(self, working: Array, expectation: Expectation) -> Array:
         """Return the gradient (P,) of the objective, from the E-step at `working`."""
         parts = zip(self.parts, self.split_local(working), *expectation[1:], strict=True)
         return self.parameters.pull(np.hstack([part.gradient(*at) for part, *at in parts]))
 
-    def stiffness(self, working: Array, expectation: Expectation) -> Array:
+    def information_diagonal(self, working: Array, expectation: Expectation) -> Array:
         """Return roughly the diagonal (P,) of the complete-data information."""
         parts = zip(self.parts, self.split_local(working), *expectation[1:], strict=True)
-        return self.parameters.pull_diagonal(np.hstack([p.stiffness(*at) for p, *at in parts]))
+        return self.parameters.pull_diagonal(
+            np.hstack([p.information_diagonal(*at) for p, *at in parts])
+        )
 
     def least_information(self) -> Array:
         """Return the information (P,) below which each parameter is on a boundary."""

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from statsmodels.base.model import GenericLikelihoodModel
 
 from frmpy.components import Component, Gate
-from frmpy.data import Chunks, Sketch, Source, sketch_of
+from frmpy.data import Chunks, Moments, Source, moments_of
 from frmpy.data.arguments import as_numbers
 from frmpy.exceptions import InputError, require_size
 from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
@@ -79,28 +79,31 @@ class MixtureModel(GenericLikelihoodModel):
         cls: type[Model],
         observations: Observations,
         specification: Specification,
-        sketch: Sketch | None = None,
+        moments: Moments | None = None,
     ) -> Model:
         model = cls.__new__(cls)
-        model._set_up(observations, specification, sketch)
+        model._set_up(observations, specification, moments)
         return model
 
     def _set_up(
-        self, observations: Observations, specification: Specification, sketch: Sketch | None = None
+        self,
+        observations: Observations,
+        specification: Specification,
+        moments: Moments | None = None,
     ) -> None:
         self._observations, self._specification = observations, specification
         self.K, self.formula = specification.K, specification.formula
-        self._sketch = sketch or sketch_of(observations.source().chunks())
+        self._moments = moments or moments_of(observations.source().chunks())
         terms = Terms(specification, observations.recipe.designs)
         components = self._components(terms)
         logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in range(1, self.K)]
         terms.require_all_used(self._arguments)
         self._gate_designs = {logit.design for logit in logits}
         self._predictors = terms.predictors
-        self._likelihood = MixtureLikelihood(Gate(logits, self._sketch), components)
+        self._likelihood = MixtureLikelihood(Gate(logits, self._moments), components)
         self.param_names = self._likelihood.parameters.names
         require_size("parameters", len(self.param_names), MAX_PARAMETERS)
-        if sketch is None:
+        if moments is None:
             self._require_valid(observations)
             faults.refuse_extreme_covariates(self)
         self._set_up_statsmodels()
@@ -137,14 +140,14 @@ class MixtureModel(GenericLikelihoodModel):
         options = {**self._specification.options, **options}
         keywords = keywords_for(K, self._specification.keywords)
         specification = replace(self._specification, K=K, options=options, keywords=keywords)
-        other = self._of(self._observations, specification, self._sketch)
+        other = self._of(self._observations, specification, self._moments)
         if "_source" in vars(self):
             other._source = self._source
         return other
 
     def _without_rows(self: Model) -> Model:
         """Return the same model, holding no rows."""
-        return self._of(self._observations.without_rows(), self._specification, self._sketch)
+        return self._of(self._observations.without_rows(), self._specification, self._moments)
 
     @cached_property
     def _source(self) -> Source:
@@ -254,7 +257,7 @@ class MixtureModel(GenericLikelihoodModel):
 
     def __copy__(self: Model) -> Model:
         # The saved state would lose the formulas' local functions and the frame's other columns.
-        return self._of(self._observations, self._specification, self._sketch)
+        return self._of(self._observations, self._specification, self._moments)
 
     def __deepcopy__(self: Model, memo: Any) -> Model:
         return self.__copy__()  # what the copies share never changes

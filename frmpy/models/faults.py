@@ -8,7 +8,7 @@ import numpy as np
 from frmpy.data import INTERCEPT, Rows
 from frmpy.data.basis import first_dependence
 from frmpy.data.extremes import most_extreme
-from frmpy.data.sketch import design_root, join_roots
+from frmpy.data.moments import design_root, join_roots
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
@@ -64,7 +64,7 @@ def refuse_collinear_responses(model: "MixtureModel") -> None:
         return
     recipe, key = model._observations.recipe, model._predictors[0].design
     columns, responses = recipe.designs[key].columns, recipe.responses
-    at = [model._sketch.first_column[key] + j for j in range(len(columns))]
+    at = [model._moments.first_column[key] + j for j in range(len(columns))]
     root, names = join_roots(roots)[:, [*at, *range(-len(responses), 0)]], [*columns, *responses]
     culprits = [names[j] for j in first_dependence(root)]
     if set(culprits) & set(responses):

@@ -18,8 +18,8 @@ from frmpy.estimation import (
     MAX_STARTS,
     SPURIOUS,
     TOLERANCE,
+    Multistart,
     Optimum,
-    Search,
     Solution,
     polish,
 )
@@ -173,7 +173,7 @@ def check_request(
         raise InputError(f"prior must be a number of imaginary units, such as 1, not {prior!r}.")
     responses = model._observations.recipe.responses
     if constant := [
-        name for name, same in zip(responses, model._sketch.constant, strict=True) if same
+        name for name, same in zip(responses, model._moments.constant, strict=True) if same
     ]:
         raise InputError(f"The response {', '.join(map(repr, constant))} is constant; remove it.")
 
@@ -184,32 +184,32 @@ def new_search(
     prior: float,
     allow_spurious: bool,
     n_jobs: int | None,
-) -> Search:
+) -> Multistart:
     """Check that the data can carry the model, and set up its search."""
     check_request(model, starts, prior, n_jobs)
     if not prior:
         model._require_enough_rows()
     likelihood = model._likelihood.with_prior(float(prior) / (model.K * model.nobs))
     model._data = model._data.using(thread_count(n_jobs))  # for the errors too, later on
-    return Search(likelihood, model._source, model._data, starts, allow_spurious)
+    return Multistart(likelihood, model._source, model._data, starts, allow_spurious)
 
 
 def explore(
     model: MixtureModel,
-    search: Search,
+    search: Multistart,
     rng: Any,
     errors: ErrorSettings,
     hints: Sequence[Array] = (),
     smaller: Sequence[Array] = (),
 ) -> MixtureResults:
-    """Run a search from scratch, with the warm starts of `Search.run`."""
+    """Run a search from scratch, with the warm starts of `Multistart.run`."""
     generator = np.random.default_rng(rng)
     return _conclude(model, search, lambda: search.run(generator, hints, smaller), errors, True)
 
 
 def _conclude(
     model: MixtureModel,
-    search: Search,
+    search: Multistart,
     solve: Callable[[], Solution],
     errors: ErrorSettings,
     sort: bool,

@@ -88,7 +88,7 @@ class LCA(MixtureModel):
                 [family] * self.K,
                 recipe.responses.index(name),
                 name,
-                self._sketch,
+                self._moments,
                 indicator=True,
             )
             for name, family in zip(options["numeric"], options["families"], strict=True)

@@ -116,11 +116,12 @@ class MixtureMVN(MixtureModel):
         require_size("responses", D, MAX_RESPONSES)
         frames = {"I": 0, "E": 1, "V": K}[structure.orientation]
         require_size("correlation parameters", frames * D * (D - 1) // 2, MAX_PARAMETERS)
+        names = self._observations.recipe.responses
         means = [
-            [terms.predictor("mu", k, f"d{j}", main=True) for j in range(1, D + 1)]
+            [terms.predictor("mu", k, name, f"d{j}", main=True) for j, name in enumerate(names, 1)]
             for k in range(1, K + 1)
         ]
-        return [Gaussian(means, structure, self._observations.recipe.responses, self._sketch)]
+        return [Gaussian(means, structure, names, self._moments)]
 
     def _family_label(self) -> str:
         return f'mixture_mvn(K = {self.K}, D = {self.D}, model = "{self.structure}")'
@@ -132,7 +133,7 @@ class MixtureMVN(MixtureModel):
         def needed(candidate: Structure) -> float:
             return for_means + candidate.spare_rows_in_all(K, D)
 
-        spreads, names = self._sketch.sd, self._observations.recipe.responses
+        spreads, names = self._moments.sd, self._observations.recipe.responses
         if structure.needs_axes and spreads.max() > _WIDEST_SD_RATIO * spreads.min():
             raise InputError(
                 f"{structure.name} depends on units, and {names[spreads.argmax()]!r} "

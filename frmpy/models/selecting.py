@@ -9,7 +9,7 @@ import numpy as np
 
 from frmpy.covariance import STRUCTURES
 from frmpy.estimation import TOLERANCE
-from frmpy.estimation.search import Finisher
+from frmpy.estimation.multistart import Finisher
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.inference.classification import Classification
 from frmpy.linalg import Array
@@ -40,7 +40,7 @@ class _Task(NamedTuple):
         # script to a worker. The columns that the model does not use need not travel either.
         model, observations = self.model, copy(self.model._observations)
         observations.frame = None
-        parts = observations, model._specification, model._sketch
+        parts = observations, model._specification, model._moments
         return _unpack_task, (type(model), parts, self.hints, self.smaller)
 
 

@@ -86,6 +86,7 @@ class Terms:
         self,
         stem: str,
         k: int,
+        response: str = "",
         suffix: str = "",
         main: bool = False,
         keywords: bool = True,
@@ -104,20 +105,20 @@ class Terms:
         own = self._keyword(name, f"{stem}{k}", stem + suffix, stem) if keywords else None
         key = own or (self._specification.main if main else INTERCEPT)
         design = self._designs[key]
-        shared: set[int] = set()
-        whole = self.is_equal(stem, stem + suffix, *([suffix[1:]] if suffix[:1] == "_" else []))
-        for term, positions in design.terms.items():
-            for j in positions:
-                parts = [term, design.columns[j], *(["1"] if term == "Intercept" else [])]
-                names = [f"{prefix}_{part}" for prefix in (stem, stem + suffix) for part in parts]
-                if self.is_equal(*(parts if stem == "mu" else []), *names) or whole:
-                    shared.add(j)
-        parameters = tuple(
-            f"{stem + suffix if j in shared else name}_{column}"
-            for j, column in enumerate(design.columns)
+        terms = {j: term for term, positions in design.terms.items() for j in positions}
+        whole = self.is_equal(
+            stem, stem + suffix, *([response] if suffix == f"_{response}" else [])
         )
+
+        def is_shared(j: int) -> bool:
+            parts = [terms[j], design.columns[j], *(["1"] if terms[j] == "Intercept" else [])]
+            names = [f"{prefix}_{part}" for prefix in (stem, stem + suffix) for part in parts]
+            return self.is_equal(*(parts if stem == "mu" else []), *names) or whole
+
+        shared = frozenset(design.columns[j] for j in terms if is_shared(j))
         explicit = stem == "mu" or own is not None or key != INTERCEPT
-        self.predictors.append(Predictor(name, key, design.columns, parameters, explicit, link))
+        described = key, design.columns, tuple(terms.values()), response, suffix
+        self.predictors.append(Predictor(stem, k, *described, shared, explicit, link))
         return self.predictors[-1]
 
     def _keyword(self, full: str, by_class: str, by_response: str, general: str) -> str | None:

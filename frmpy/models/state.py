@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from frmpy.data import Sketch
+from frmpy.data import Moments
 from frmpy.design import Recipe
 from frmpy.families import family_from_state, family_state
 from frmpy.models.specification import Specification
@@ -31,14 +31,14 @@ def model_state(model: "MixtureModel") -> dict[str, Any]:
         "options": options,
         "data_name": specification.data_name,
         "recipe": model._observations.recipe.to_state(),
-        "moments": model._sketch._asdict(),
+        "moments": model._moments._asdict(),
         "observations": model._observations.to_state(),
     }
 
 
 def model_parts(
     state: Mapping[str, Any], namespace: Mapping[str, Any]
-) -> tuple[Observations, Specification, Sketch]:
+) -> tuple[Observations, Specification, Moments]:
     """Invert `model_state`, looking in `namespace` for functions that cannot be imported."""
     require_known_version(state)
     options = dict(state["options"])
@@ -49,4 +49,4 @@ def model_parts(
     specification = Specification(K, formula, main, keywords, equal, options, name)
     recipe = Recipe.from_state(state["recipe"], namespace)
     observations = Observations.from_state(state["observations"], recipe)
-    return observations, specification, Sketch(**state["moments"])
+    return observations, specification, Moments(**state["moments"])

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from frmpy import design
 from frmpy.components import Component, GroupedRegression, RandomEffects, Regression
-from frmpy.data import INTERCEPT, Rows, Sketch
+from frmpy.data import INTERCEPT, Moments, Rows
 from frmpy.exceptions import InputError, require_size
 from frmpy.families import Family, Gaussian, Zero, find_family
 from frmpy.models.base import MixtureModel
@@ -124,7 +124,7 @@ class Mixture(MixtureModel):
         if self._specification.options["random"]:
             return [self._random_effects(terms)]
         kind = GroupedRegression if "groups" in roles else Regression
-        return [regression(kind, terms, families, 0, responses[0], self._sketch)]
+        return [regression(kind, terms, families, 0, responses[0], self._moments)]
 
     def _random_effects(self, terms: Terms) -> RandomEffects:
         key, recipe = self._specification.options["random"], self._observations.recipe
@@ -139,14 +139,15 @@ class Mixture(MixtureModel):
         if not effects:
             raise InputError("re_formula has no terms; leave it out for no random effects.")
         require_size("random effects", len(effects), MAX_RANDOM_EFFECTS)
-        means = [terms.predictor("mu", k, main=True) for k in classes]
-        sigmas = [terms.predictor("sigma", k, link="log") for k in classes]
+        name = recipe.responses[0]
+        means = [terms.predictor("mu", k, name, main=True) for k in classes]
+        sigmas = [terms.predictor("sigma", k, name, link="log") for k in classes]
         if any(sigma.design != INTERCEPT for sigma in sigmas):
             raise InputError(
                 "With re_formula, sigma is constant in each class and takes no formula."
             )
-        shared, name = terms.is_equal("re"), recipe.responses[0]
-        return RandomEffects(means, sigmas, key, effects, shared, name, self._sketch)
+        shared = terms.is_equal("re")
+        return RandomEffects(means, sigmas, key, effects, shared, name, self._moments)
 
     def _require_enough_rows(self) -> None:
         super()._require_enough_rows()
@@ -176,7 +177,7 @@ def regression(
     families: Sequence[Family],
     column: int,
     name: str,
-    sketch: Sketch,
+    moments: Moments,
     indicator: bool = False,
 ) -> Regression:
     """Build the component for one response.
@@ -195,7 +196,13 @@ def regression(
     predictors = {
         dpar: [
             terms.predictor(
-                dpar, k, suffix, dpar == "mu" and not indicator, not indicator, family.links[dpar]
+                dpar,
+                k,
+                name,
+                suffix,
+                dpar == "mu" and not indicator,
+                not indicator,
+                family.links[dpar],
             )
             if dpar in family.links
             else None
@@ -203,7 +210,7 @@ def regression(
         ]
         for dpar in dict.fromkeys(dpar for family in families for dpar in family.links)
     }
-    return kind(predictors, families, column, name, sketch)
+    return kind(predictors, families, column, name, moments)
 
 
 def _count_zero_units(rows: Rows) -> int:

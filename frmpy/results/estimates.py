@@ -285,7 +285,7 @@ class Estimates(GenericLikelihoodModelResults):
             "upper": limits[1],
         }
         table = pd.DataFrame(columns | {"z": self.tvalues, "p": self.pvalues})
-        shown = {name for p in self.model._predictors if p.explicit for name in p.parameters}
+        shown = {own.name for p in self.model._predictors if p.explicit for own in p.parameters}
         return table[table.index.isin(shown)]
 
     def _quantities(self, section: str, alpha: float) -> pd.DataFrame:

@@ -62,7 +62,7 @@ def subsample(results: Hypotheses, size: int) -> Subsample:
 def variables_of(results: Hypotheses, stem: str) -> list[str]:
     """Return the columns on which the parameters "mu" or "theta" depend."""
     designs = results.model._observations.recipe.designs
-    used = [designs[p.design] for p in results.model._predictors if p.name.startswith(stem)]
+    used = [designs[p.design] for p in results.model._predictors if p.kind == stem]
     layout = results.model._observations.recipe.layout
     names = dict.fromkeys(name for design in used for name in design.variables)
     return [name for name in names if not (layout and name in layout.constants)]

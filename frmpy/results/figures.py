@@ -92,8 +92,8 @@ class Figures(Hypotheses):
         at = self._chosen(responses, columns)
         columns, estimates, ylabel = [columns[i] for i in at], estimates[..., at], "Mean"
         if standardize or (standardize is None and len(at) > 1):
-            sketch, ylabel = self.model._sketch, "Mean (SDs from the overall mean)"
-            estimates = (estimates - sketch.mean[columns]) / sketch.sd[columns]
+            moments, ylabel = self.model._moments, "Mean (SDs from the overall mean)"
+            estimates = (estimates - moments.mean[columns]) / moments.sd[columns]
         labels = [self.model._observations.recipe.responses[j] for j in columns]
         return curves.plot_profiles(labels, estimates, ylabel, self._legend, ax)
 

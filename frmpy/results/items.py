@@ -90,7 +90,7 @@ class Items(Resampling):
             raise InputError("No row answers every item; use bivariate_residuals().")
         items, _ = self._part(Categorical, "goodness_of_fit", _MODELS)
         cells, likelihood = prod(items.sizes.tolist()), self._likelihood
-        df = float(min(cells - len(items.blocks[0].names) - self.K, 10**308))
+        df = float(min(cells - len(items.blocks[0].parameters) - self.K, 10**308))
         df = df if len(likelihood.components) == 1 else np.nan
         valid = (
             (likelihood.gate.constant or self.K == 1)

@@ -1,6 +1,5 @@
 """Which parameters belong to a term of a formula, in each class and each response."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -48,11 +47,9 @@ def equations(model: "MixtureModel") -> Iterator[Equation]:
     """Yield every predictor, then the reference class's logit, then the items."""
     recipe = model._observations.recipe
     for predictor in model._predictors:
-        stem, suffix = re.split(r"\d+", predictor.name, maxsplit=1)
-        column = int(suffix[1:]) - 1 if suffix[:1] == "d" else 0
-        response = suffix[1:] if suffix[:1] == "_" else recipe.responses[column]
+        stem, response = predictor.kind, predictor.response
         terms = {
-            term: {predictor.columns[j]: predictor.parameters[j] for j in positions}
+            term: {predictor.columns[j]: predictor.parameters[j].name for j in positions}
             for term, positions in recipe.designs[predictor.design].terms.items()
         }
         response = "theta" if stem == "theta" else response
@@ -64,7 +61,9 @@ def equations(model: "MixtureModel") -> Iterator[Equation]:
             owner = np.repeat(np.arange(len(items)), part.sizes - 1)
             for k, slots in enumerate(block.index, 1):
                 for j, item in enumerate(items):
-                    logits = {str(c): block.names[i] for c, i in enumerate(slots[owner == j])}
+                    logits = {
+                        str(c): block.parameters[i].name for c, i in enumerate(slots[owner == j])
+                    }
                     yield Equation(f"mu{k}_{item}", "mu", item, {"Intercept": logits}, False)
 
 

@@ -43,7 +43,7 @@ def data_difference(first: "MixtureModel", second: "MixtureModel") -> str:
     if one.has_rows and other.has_rows:
         return "" if one is other else _row_difference(first, second, columns)
     # Without the rows, only the responses' weighted moments are left to go by.
-    a, b = first._sketch, second._sketch
+    a, b = first._moments, second._moments
     gaps = np.abs(a.mean - b.mean[columns]) + np.abs(a.sd - b.sd[columns])
     if (differs := gaps > 1e-9 * a.sd + 1e-13 * np.abs(a.mean)).any():
         return f"rows, weights or values of {names[differs.argmax()]!r}"
@@ -86,7 +86,7 @@ def is_regularly_nested(small: "MixtureModel", large: "MixtureModel") -> bool:
     if not alike or small.nparams >= large.nparams or not all(map(_part_is_nested, *parts)):
         return False
     # Ties among item probabilities or random effects, which no predictor covers.
-    covered = {name for predictor in large._predictors for name in predictor.parameters}
+    covered = {own.name for predictor in large._predictors for own in predictor.parameters}
     ties = {name for name in large.param_names if name.startswith(("mu_", "reraw_"))} - covered
     return ties <= set(small.param_names) and _predictors_are_nested(small, large)
 
@@ -140,12 +140,12 @@ def _common_coordinates(*models: "MixtureModel") -> list[dict[str, Array]] | Non
         root: Any = np.linalg.qr(joined, mode="r")
     else:
         # Without the rows, columns with the same name and length are taken to be the same.
-        sketches = [model._sketch for model in models]
-        averages = [(sketch.offset, sketch.trials) for sketch in sketches]
+        moments = [model._moments for model in models]
+        averages = [(moments.offset, moments.trials) for moments in moments]
         if not np.allclose(averages[0], averages[1]):
             return None
         identities = [
-            f"{name} {np.linalg.norm(sketches[i].root[:, sketches[i].first_column[key] + j]):.8g}"
+            f"{name} {np.linalg.norm(moments[i].root[:, moments[i].first_column[key] + j]):.8g}"
             for (i, key), own in zip(used, names, strict=True)
             for j, name in enumerate(own)
         ]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy.data import LocalSource, Rows, one_blas_thread
-from frmpy.estimation import MAX_STARTS, SPURIOUS, Search
+from frmpy.estimation import MAX_STARTS, SPURIOUS, Multistart
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.inference.replicates import (
     ReplicateError,
@@ -57,7 +57,9 @@ class _Fitter:
         source = LocalSource(rows.collapsed() if self.collapse else rows)
         data = likelihood.prepare_all(source).using(1)
         try:
-            solution = Search(likelihood, source, data, self.starts, self.allow_spurious).run(rng)
+            solution = Multistart(likelihood, source, data, self.starts, self.allow_spurious).run(
+                rng
+            )
         except DegenerateFitError:
             raise ReplicateError("degenerate") from None
         if solution.verdict == SPURIOUS and not self.accept_spurious:

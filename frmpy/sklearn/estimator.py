@@ -149,7 +149,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         self.covariances_ = compact(covariances, self.covariance_type)
         self.precisions_ = compact(roots @ transposed(roots), self.covariance_type)
         self.precisions_cholesky_ = compact(roots, self.covariance_type)
-        self.reg_covar_ = ridge * sample.sketch.sd**2
+        self.reg_covar_ = ridge * sample.moments.sd**2
         self.converged_, self.n_iter_ = fit.converged, len(fit.heights)
         self.lower_bounds_, self.lower_bound_ = fit.heights, [-np.inf, *fit.heights][-1]
         if fit.spurious:
@@ -209,11 +209,11 @@ class GaussianMixture(DensityMixin, BaseEstimator):
 
     def _fit_with_least_ridge(self, sample: Sample) -> tuple[_Fit, Array | float]:
         if self.reg_covar is not None:
-            ridge = self.reg_covar / sample.sketch.sd**2
+            ridge = self.reg_covar / sample.moments.sd**2
             return self._fit(sample, ridge, self.n_init), ridge
         reason = "a component collapses, as with collinear features, tied values or few rows"
         spherical = structure_of(self.covariance_type, len(sample.names)).shape == "I"
-        if (constant := sample.sketch.constant).any() and not spherical:
+        if (constant := sample.moments.constant).any() and not spherical:
             reason = f"the feature {sample.names[constant.argmax()]!r} is constant"
         else:
             # That a few starts collapse does not show that there is no maximum.

@@ -9,8 +9,8 @@ from scipy.special import softmax
 from frmpy.components import Gate, Gaussian
 from frmpy.components.predictors import Predictor
 from frmpy.covariance import Structure
-from frmpy.data import INTERCEPT, LocalSource, Rows, sketch_of
-from frmpy.estimation import DEGENERATE, Search, Solution, polish
+from frmpy.data import INTERCEPT, LocalSource, Rows, moments_of
+from frmpy.estimation import DEGENERATE, Multistart, Solution, polish
 from frmpy.estimation.screening import diagnose, screen
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import MixtureLikelihood
@@ -42,7 +42,7 @@ class Sample:
             X, weights = X[first], np.bincount(copies, weights)
         self.names, self.threads = names, threads
         self.source = LocalSource(Rows(X, {INTERCEPT: np.broadcast_to(1.0, (len(X), 1))}, weights))
-        self.sketch = sketch_of(self.source.chunks().using(threads))
+        self.moments = moments_of(self.source.chunks().using(threads))
 
 
 class Problem:
@@ -52,10 +52,10 @@ class Problem:
         self, sample: Sample, K: int, structure: Structure, ridge: Array | float = 0.0
     ) -> None:
         self._sample, self._K, self._ridged = sample, K, bool(np.any(ridge))
-        sketch, D = sample.sketch, len(sample.names)
-        gate = Gate([_constant(f"theta{k}") for k in range(1, K)], sketch)
-        means = [[_constant(f"mu{k}d{j}") for j in range(D)] for k in range(K)]
-        gaussian = partial(Gaussian, means, structure, sample.names, sketch)
+        moments, D = sample.moments, len(sample.names)
+        gate = Gate([Predictor("theta", k) for k in range(1, K)], moments)
+        means = [[Predictor("mu", k, suffix=f"d{j}") for j in range(D)] for k in range(1, K + 1)]
+        gaussian = partial(Gaussian, means, structure, sample.names, moments)
         self._plain = MixtureLikelihood(gate, [gaussian()])
         self._likelihood = self._plain
         if self._ridged:
@@ -65,21 +65,21 @@ class Problem:
 
     def to_parameters(self, state: Array) -> Parameters:
         """Return what a state means in the data's units."""
-        sketch, D = self._sample.sketch, len(self._sample.names)
+        moments, D = self._sample.moments, len(self._sample.names)
         logits, slopes, covariances = np.split(state, [1, 1 + D], axis=1)
-        covariances = covariances.reshape(-1, D, D) * np.outer(sketch.sd, sketch.sd)
-        return Parameters(softmax(logits[:, 0]), sketch.mean + sketch.sd * slopes, covariances)
+        covariances = covariances.reshape(-1, D, D) * np.outer(moments.sd, moments.sd)
+        return Parameters(softmax(logits[:, 0]), moments.mean + moments.sd * slopes, covariances)
 
     def to_state(self, parameters: Parameters) -> Array:
         """Invert `to_parameters`."""
-        sketch, (weights, means, covariances) = self._sample.sketch, parameters
-        covariances = (covariances / np.outer(sketch.sd, sketch.sd)).reshape(self._K, -1)
+        moments, (weights, means, covariances) = self._sample.moments, parameters
+        covariances = (covariances / np.outer(moments.sd, moments.sd)).reshape(self._K, -1)
         logits = np.log(np.maximum(weights, _TRACE))
-        return np.column_stack([logits, (means - sketch.mean) / sketch.sd, covariances])
+        return np.column_stack([logits, (means - moments.mean) / moments.sd, covariances])
 
     def around(self, means: Array) -> Parameters:
         """Return the parameters of the classes that gather each row at its nearest mean (K, D)."""
-        narrow = np.tile(np.diag(1e-3 * self._sample.sketch.sd**2), (self._K, 1, 1))
+        narrow = np.tile(np.diag(1e-3 * self._sample.moments.sd**2), (self._K, 1, 1))
         state = self.to_state(Parameters(np.ones(self._K), means, narrow))
         padded = self._likelihood.with_prior(1 / (self._K * self._total))
         return self.to_parameters(padded.update(padded.expect(state[None], self._data))[0])
@@ -91,17 +91,17 @@ class Problem:
             # A ridge bounds the spikes on tied rows, but they would still win. The prior keeps
             # the search off them, and `iterate` then takes it away again.
             likelihood = self._likelihood.with_prior(_PRIOR / (self._K * self._total))
-            search = Search(likelihood, source, self._data, starts, False)
+            search = Multistart(likelihood, source, self._data, starts, False)
             search.finish = partial(polish, maxiter=0)
         else:
-            search = Search(self._plain, source, self._data, starts, False)
+            search = Multistart(self._plain, source, self._data, starts, False)
         solution = search.run(rng)
         state = self._plain.to_state(solution.optimum.working)
         return state[np.lexsort(self.to_parameters(state).means.T[::-1])], solution
 
     def climb(self, state: Array) -> tuple[Array, Solution]:
         """Return the state of the plain likelihood's maximum above a given state."""
-        search = Search(self._plain, self._sample.source, self._data, 1, False)
+        search = Multistart(self._plain, self._sample.source, self._data, 1, False)
         solution = search.resume(self._plain.to_working(state))
         return self._plain.to_state(solution.optimum.working), solution
 
@@ -135,7 +135,3 @@ class Problem:
             if abs(heights[-1] - heights[-2]) < tolerance:
                 return state, heights[1:], True
         return state, heights[1:], False
-
-
-def _constant(name: str) -> Predictor:
-    return Predictor(name, INTERCEPT, ("Intercept",), (name,))

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 from frmpy.components import Component, Predictor
 from frmpy.components.base import Accumulator
 from frmpy.components.predictors import Predictors, apply, weighted_gram, weighted_sums
-from frmpy.data import Rows, Sketch
+from frmpy.data import Moments, Rows
 from frmpy.families import Family, Poisson
 from frmpy.families.base import Etas
 from frmpy.linalg import Array, diagonal
@@ -26,7 +26,7 @@ class FixedDensity(Component):
     def __init__(self, K: int) -> None:
         self.blocks, self.initial, self.labels = [], np.empty((K, 0)), range(K)
 
-    def prepare(self, rows: Rows, roomy: bool) -> Array:
+    def prepare(self, rows: Rows, precompute: bool) -> Array:
         return np.zeros((len(self.initial), len(rows)))
 
     def kernel(self, state: Array) -> Array:
@@ -41,7 +41,7 @@ class FixedDensity(Component):
     def gradient(self, local: Array, kernel: Any, stats: Any) -> Array:
         return local
 
-    stiffness = gradient
+    information_diagonal = gradient
 
     def derivatives(self, kernel: Any, data: Array, resp: Array) -> tuple[Array, Array]:
         return np.empty((len(resp), 0, resp.shape[1])), np.empty((len(resp), 0, 0))
@@ -58,15 +58,15 @@ class MultinomialRegression(Component):
     """
 
     def __init__(
-        self, table: Sequence[Sequence[Predictor]], levels: Sequence[Hashable], sketch: Sketch
+        self, table: Sequence[Sequence[Predictor]], levels: Sequence[Hashable], moments: Moments
     ) -> None:
-        logits = Predictors(table, sketch, "location")
+        logits = Predictors(table, moments, "location")
         self._basis, self._block, self.labels = logits.basis, logits.block, logits.labels
         self.blocks, self.initial = [logits.block], logits.block.origin
         self.columns, self.outcomes = [0], [str(level) for level in levels]
         self.footprint = len(table) * len(levels) * (len(levels) + self._basis.size)
 
-    def prepare(self, rows: Rows, roomy: bool) -> tuple[Array, Array]:
+    def prepare(self, rows: Rows, precompute: bool) -> tuple[Array, Array]:
         chosen = rows.responses[:, 0] == np.arange(len(self.outcomes))[:, None]
         return self._basis.project(rows), chosen
 
@@ -103,7 +103,7 @@ class MultinomialRegression(Component):
     def gradient(self, local: Array, kernel: Any, stats: Any) -> Array:
         return stats[0][0]
 
-    def stiffness(self, local: Array, kernel: Any, stats: Any) -> Array:
+    def information_diagonal(self, local: Array, kernel: Any, stats: Any) -> Array:
         return diagonal(stats[1][0])
 
     def derivatives(self, kernel: Array, data: Any, resp: Array) -> tuple[Array, Array]:

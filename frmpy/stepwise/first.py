@@ -57,7 +57,7 @@ class FirstStep:
     def measurement_covariates(self) -> set[str]:
         """The columns on which the responses depend within a class."""
         designs = self.observations.recipe.designs
-        keys = {p.design for p in self.predictors if not p.name.startswith("theta")}
+        keys = {p.design for p in self.predictors if p.kind != "theta"}
         return {name for key in keys for name in designs[key].variables}
 
     @cached_property

@@ -10,7 +10,7 @@ import numpy as np
 
 from frmpy.components import Component, Gate
 from frmpy.data import Chunks, LocalChunks, LocalSource
-from frmpy.estimation import Search
+from frmpy.estimation import Multistart
 from frmpy.exceptions import DegenerateFitError, InputError
 from frmpy.inference.covariance import Covariance, invert_information, observed_covariance
 from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood, WeightedDerivatives
@@ -145,10 +145,10 @@ class Naive(Method):
             )
         # With negative weights the root need not be a maximum, so a Newton step is judged by
         # whether it shrinks the gradient, and not by any height.
-        n, step = self.variables.sketch.rows, 1.0
+        n, step = self.variables.moments.rows, 1.0
         self.working = likelihood.to_working(state[0])
         gradient = likelihood.gradient(self.working, here)
-        scale = np.sqrt(n * (np.abs(likelihood.stiffness(self.working, here)) + 1))
+        scale = np.sqrt(n * (np.abs(likelihood.information_diagonal(self.working, here)) + 1))
         for _ in range(_MOST_STEPS):
             if (size := np.linalg.norm(gradient / scale)) < _TOLERANCE or step < 1e-6:
                 break
@@ -210,7 +210,7 @@ class _Latent(Method):
         state, data = self.likelihood.initial[None], self._weighted(self.first.posterior)
         for _ in range(_STARTING_STEPS):
             state = self.likelihood.update(self._statistics(state, data))
-        return self.likelihood.to_working(self.likelihood.thaw(state)[0])
+        return self.likelihood.to_working(self.likelihood.to_interior(state)[0])
 
     def _solve(self) -> None:
         parts = [*self.likelihood.components, FixedDensity(self.first.K)]
@@ -218,7 +218,9 @@ class _Latent(Method):
         chunks = [copy for at in self._blocks() for _, copy in self._copies(at, self._chunk(at))]
         data = LocalChunks(chunks, CORES)
         try:
-            search = Search(mixture, LocalSource(self.variables.rows), data, allow_spurious=True)
+            search = Multistart(
+                mixture, LocalSource(self.variables.rows), data, allow_spurious=True
+            )
             optimum = search.resume(start, with_em=False).optimum
         except ValueError as error:  # also scipy's, when a collapse overflows the Hessian
             raise DegenerateFitError(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from frmpy.components import Categorical, Component, Predictor, Regression
-from frmpy.data import INTERCEPT, LocalSource, sketch_of
+from frmpy.data import INTERCEPT, LocalSource, moments_of
 from frmpy.exceptions import InputError
 from frmpy.families import Family, LogNormal, find_family
 from frmpy.linalg import Array
@@ -45,7 +45,7 @@ class Outcome:
         self.variables, self._K, self._right = variables, K, right
         (self.name,) = variables.recipe.responses
         self.levels = variables.recipe.levels.get(self.name, ())
-        if variables.sketch.constant[0]:
+        if variables.moments.constant[0]:
             raise InputError(f"The outcome {self.name!r} is constant in the units that have it.")
         described = variables.recipe.designs[right]
         if "Intercept" not in described.terms:
@@ -64,20 +64,20 @@ class Outcome:
     def _predictor(self, dpar: str, k: int, cell: str = "") -> Predictor:
         key = self._right if dpar == "mu" else INTERCEPT
         columns = self.variables.recipe.designs[key].columns
-        shared = {f"{column}{cell}": f"mu{cell}_{column}" for column in columns[1:]}
-        self.slopes |= shared
-        name = f"{dpar}{k + 1}{cell}"
-        return Predictor(name, key, columns, (f"{name}_Intercept", *shared.values()))
+        shared = frozenset(columns[1:])
+        predictor = Predictor(dpar, k + 1, key, columns, suffix=cell, shared=shared)
+        self.slopes |= {f"{own.column}{cell}": own.name for own in predictor.parameters[1:]}
+        return predictor
 
     def _regression(self, family: Family, column: int = 0, cell: str = "") -> Regression:
-        K, sketch = self._K, self.variables.sketch
+        K, moments = self._K, self.variables.moments
         predictors = {d: [self._predictor(d, k, cell) for k in range(K)] for d in family.links}
-        return Regression(predictors, [family] * K, column, self.name, sketch)
+        return Regression(predictors, [family] * K, column, self.name, moments)
 
     def _numeric(self, given: Any, whole: bool) -> Component:
-        rows, sketch = self.variables.rows, self.variables.sketch
-        y, sd = rows.responses[:, 0], float(sketch.sd[0])
-        spread = sd**2 > sketch.mean[0]
+        rows, moments = self.variables.rows, self.variables.moments
+        y, sd = rows.responses[:, 0], float(moments.sd[0])
+        spread = sd**2 > moments.mean[0]
         family = find_family(_usual_family(y, whole and spread) if given is None else given)
         if not family.links:
             raise InputError(f"family={family.name!r} has no mean to compare between classes.")
@@ -106,13 +106,15 @@ class Outcome:
         K, variables, cells = self._K, self.variables, [f"[{level}]" for level in self.levels]
         if self.adjusted:
             table = [[self._predictor("mu", k, cell) for cell in cells[1:]] for k in range(K)]
-            return [MultinomialRegression(table, self.levels, variables.sketch)]
+            return [MultinomialRegression(table, self.levels, variables.moments)]
         if whole:
             return [Categorical(K, [0], [self.name], [self.levels], [False])]
         # As for a numeric outcome: each probability is the weighted mean of an indicator.
         rows = replace(variables.rows, responses=variables.rows.responses == np.arange(len(cells)))
-        self.variables = variables._replace(rows=rows, sketch=sketch_of(LocalSource(rows).chunks()))
-        sds = self.variables.sketch.sd
+        self.variables = variables._replace(
+            rows=rows, moments=moments_of(LocalSource(rows).chunks())
+        )
+        sds = self.variables.moments.sd
         return [self._regression(LeastSquares(sds[j]), j, cell) for j, cell in enumerate(cells)]
 
 

@@ -47,8 +47,4 @@ def check_request(first: FirstStep, variables: Variables, method: str, assignmen
 def gate_on(key: str, K: int, variables: Variables) -> Gate:
     """Return the multinomial logit of the classes on one of the variables' designs."""
     columns = variables.recipe.designs[key].columns
-    logits = [
-        Predictor(f"theta{k}", key, columns, tuple(f"theta{k}_{column}" for column in columns))
-        for k in range(1, K)
-    ]
-    return Gate(logits, variables.sketch)
+    return Gate([Predictor("theta", k, key, columns) for k in range(1, K)], variables.moments)

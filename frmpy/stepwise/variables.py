@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy import design
-from frmpy.data import LocalSource, Rows, Sketch, sketch_of
+from frmpy.data import LocalSource, Moments, Rows, moments_of
 from frmpy.exceptions import FormulaError, InputError
 from frmpy.linalg import Array
 from frmpy.observations import Observations
@@ -29,7 +29,7 @@ class Variables(NamedTuple):
 
     recipe: design.Recipe
     rows: Rows
-    sketch: Sketch
+    moments: Moments
     units: Array
     nobs: float
     dropped: Mapping[str, int]
@@ -87,8 +87,10 @@ def read_variables(
     units = unit_of[table.kept]
     rows = Rows(table.responses, table.designs, observations.rows.weights[units])
     nobs = float(frequency[table.kept].sum())
-    sketch = sketch_of(LocalSource(rows).chunks())
-    return Variables(recipe, rows, sketch, units, int(nobs) if nobs.is_integer() else nobs, dropped)
+    moments = moments_of(LocalSource(rows).chunks())
+    return Variables(
+        recipe, rows, moments, units, int(nobs) if nobs.is_integer() else nobs, dropped
+    )
 
 
 def _one_row_a_group(

@@ -130,10 +130,10 @@ def test_the_prior_has_exact_derivatives(name):
         expectation = likelihood.expect(likelihood.to_state(at)[None], model._data)
         return np.r_[expectation.objective, likelihood.gradient(at, expectation)]
 
-    slope, *bend = differences(along, np.zeros(1), 1e-6)[0]
+    slope, *curvature = differences(along, np.zeros(1), 1e-6)[0]
     assert slope == pytest.approx(along([0.0])[1:] @ direction, rel=1e-5)
     hessian = Derivatives(likelihood, working).hessian(model._data)
-    assert_allclose(hessian @ direction, bend, rtol=1e-4, atol=1e-2)
+    assert_allclose(hessian @ direction, curvature, rtol=1e-4, atol=1e-2)
 
 
 def test_simulated_scores_average_zero(name):

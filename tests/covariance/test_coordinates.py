@@ -43,7 +43,7 @@ def test_bad_us_arguments(call, cause):
 def test_any_coordinates_give_the_structure_and_can_be_found_again(name, D, seed):
     rng = np.random.default_rng(seed)
     coordinates = Coordinates(STRUCTURES[name], 3, np.ones(D))
-    local = np.hstack([rng.normal(0, 0.5, len(b.names))[b.index] for b in coordinates.blocks])
+    local = np.hstack([rng.normal(0, 0.5, len(b.parameters))[b.index] for b in coordinates.blocks])
     sigmas = coordinates.covariances(local)
 
     volumes = np.linalg.det(sigmas) ** (1 / D)

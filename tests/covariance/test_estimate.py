@@ -26,7 +26,7 @@ def test_repeated_steps_climb_to_the_numerical_maximum(name, D):
     assert (np.diff(heights) < 1e-9).all()
 
     coordinates = Coordinates(structure, 3, scale)
-    edges = np.cumsum([0, *(len(block.names) for block in coordinates.blocks)])
+    edges = np.cumsum([0, *(len(block.parameters) for block in coordinates.blocks)])
     places = np.hstack([e + b.index for b, e in zip(coordinates.blocks, edges, strict=False)])
 
     def at(free):

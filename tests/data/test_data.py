@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from frmpy import InputError
-from frmpy.data import Basis, LocalChunks, LocalSource, Rows, sample_by_keys, sketch_of
+from frmpy.data import Basis, LocalChunks, LocalSource, Rows, moments_of, sample_by_keys
 
 
 def example(n=200, shift=0.0):
@@ -49,11 +49,11 @@ def test_sums_do_not_depend_on_threads():
 @pytest.mark.parametrize("shift", [0, 1e8])
 def test_the_sketch_has_weighted_moments_and_gives_an_orthonormal_basis(shift):
     rows = example(shift=shift)
-    sketch = sketch_of(LocalSource(rows).chunks(13))
+    moments = moments_of(LocalSource(rows).chunks(13))
     repeated = rows.responses.repeat(rows.weights.astype(int), axis=0) - shift
-    assert_allclose(sketch.mean - shift, np.nanmean(repeated, axis=0), atol=1e-6)
-    assert_allclose(sketch.sd, np.nanstd(repeated, axis=0))
-    basis = Basis(sketch, {"x": ["Intercept", "a", "b"]})
+    assert_allclose(moments.mean - shift, np.nanmean(repeated, axis=0), atol=1e-6)
+    assert_allclose(moments.sd, np.nanstd(repeated, axis=0))
+    basis = Basis(moments, {"x": ["Intercept", "a", "b"]})
     columns = basis.project(rows)
     assert_allclose(columns * rows.weights @ columns.T / rows.weights.sum(), np.eye(3), atol=1e-6)
     assert_allclose(columns.T @ basis.loadings("x"), rows.designs["x"], atol=1e-9)
@@ -62,6 +62,6 @@ def test_the_sketch_has_weighted_moments_and_gives_an_orthonormal_basis(shift):
 def test_only_the_collinear_columns_are_named():
     rows = example()
     design = np.c_[rows.designs["x"], 3 * rows.designs["x"][:, 2]]
-    sketch = sketch_of(LocalChunks([Rows(rows.responses, {"x": design}, rows.weights)]))
+    moments = moments_of(LocalChunks([Rows(rows.responses, {"x": design}, rows.weights)]))
     with pytest.raises(InputError, match="columns 'b', 'c' are collinear"):
-        Basis(sketch, {"x": ["Intercept", "a", "b", "c"]})
+        Basis(moments, {"x": ["Intercept", "a", "b", "c"]})

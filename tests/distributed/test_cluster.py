@@ -72,10 +72,10 @@ def test_the_scheduler_changes_no_digit(client, parquet):
 
 
 def test_the_callers_functions_reach_the_workers(client, frame, parquet):
-    variables = {"bend": lambda x: np.tanh(x / width)}
+    variables = {"curvature": lambda x: np.tanh(x / width)}
     width = 2.0
     ours, reference = (
-        fmf.mixture("y1 ~ center(bend(x))", data, eval_env=variables).fit(starts=1)
+        fmf.mixture("y1 ~ center(curvature(x))", data, eval_env=variables).fit(starts=1)
         for data in (parquet, frame)
     )
     assert_same_fit(ours, reference)

@@ -23,7 +23,9 @@ def mvn_params(model, weights, means, covariances):
     for (k, j), mean in np.ndenumerate(means):
         params[f"mu{k + 1}d{j + 1}_Intercept"] = mean
     coordinates = Coordinates(find_structure(model.structure), model.K, np.ones(model.D))
-    slots = np.hstack([np.array(block.names)[block.index] for block in coordinates.blocks])
+    slots = np.hstack(
+        [np.array([p.name for p in block.parameters])[block.index] for block in coordinates.blocks]
+    )
     params.update(
         zip(slots.ravel(), coordinates.locate(np.array(covariances)).ravel(), strict=True)
     )

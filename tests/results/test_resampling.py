@@ -12,7 +12,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 import frmpy.formula.api as fmf
 from frmpy import IdentificationWarning, InputError, datasets
 from frmpy.data import LocalSource
-from frmpy.estimation import Search
+from frmpy.estimation import Multistart
 from frmpy.inference.alignment import aligned
 from frmpy.inference.labels import permuted
 from frmpy.inference.nearby import Refitter, natural_axes
@@ -55,7 +55,7 @@ def test_the_quick_ascent_ends_where_em_does(name):
     data = likelihood.prepare_all(source)
     with np.errstate(all="ignore"):
         quick = Refitter(likelihood, working, natural_axes(results._curvature()), False)(rows)
-        slow = Search(likelihood, source, data).resume(working).optimum
+        slow = Multistart(likelihood, source, data).resume(working).optimum
     height = likelihood.log_likelihood(likelihood.to_state(quick), data)
     assert height == pytest.approx(slow.objective, abs=1e-4)
 

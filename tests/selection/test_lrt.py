@@ -4,7 +4,7 @@ from scipy import stats
 
 import frmpy.formula.api as fmf
 from frmpy import InputError, bootstrap_lrt
-from frmpy.estimation import Search
+from frmpy.estimation import Multistart
 from tests.cases import BUILDERS, fitted, simulated
 
 
@@ -34,13 +34,13 @@ def test_the_data_and_the_replicates_are_searched_equally_hard(
     monkeypatch, fit_starts, test_starts, efforts
 ):
     fits = [fmf.mixture("x ~ 1", simulated(120), K=K).fit(starts=fit_starts) for K in (1, 2)]
-    seen, run = [], Search.run
+    seen, run = [], Multistart.run
 
     def watched(search, *arguments):
         seen.extend([search.starts] * (search.likelihood.K == 2))
         return run(search, *arguments)
 
-    monkeypatch.setattr(Search, "run", watched)
+    monkeypatch.setattr(Multistart, "run", watched)
     bootstrap_lrt(*fits, nrep=2, n_jobs=1, starts=test_starts)
     assert seen == efforts
 

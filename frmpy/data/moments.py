@@ -16,7 +16,7 @@ ROUNDING = 1e-14
 _MOST_LEVELS = 64
 
 
-class Sketch(NamedTuple):
+class Moments(NamedTuple):
     """Weighted moments of the rows. They hold no row, so they outlive the data.
 
     Attributes
@@ -87,7 +87,7 @@ def _spacing(levels: Array, sd: float) -> float:
     return float(real.min()) if len(real) > 1 and len(gaps) < _MOST_LEVELS else 0.0
 
 
-def _chunk_sketch(rows: Rows) -> tuple[Any, ...]:
+def _chunk_moments(rows: Rows) -> tuple[Any, ...]:
     values, weights = rows.responses, rows.per_row(rows.weights)
     missing = np.isnan(values)
     if incomplete := missing.any():
@@ -96,18 +96,18 @@ def _chunk_sketch(rows: Rows) -> tuple[Any, ...]:
         count = np.full(values.shape[1], weights.sum())
     mean = weights @ values / np.where(count > 0, count, 1)
     deviations = (values - mean) * ~missing if incomplete else values - mean
-    moments = np.array([count, mean, weights @ (deviations * deviations)])
+    sums = np.array([count, mean, weights @ (deviations * deviations)])
     trials = weights @ rows.extras["trials"] if "trials" in rows.extras else weights.sum()
     offset = weights @ rows.extras["offset"] if "offset" in rows.extras else 0.0
     widths = {key: x.shape[1] for key, x in rows.designs.items() if key != INTERCEPT}
     levels = [_levels(column) for column in rows.responses.T]
-    return moments, design_root(rows), (weights.sum(), trials, offset), widths, levels
+    return sums, design_root(rows), (weights.sum(), trials, offset), widths, levels
 
 
-def sketch_of(chunks: Chunks[Rows]) -> Sketch:
-    """Return the sketch of all the chunks, in one pass that large means do not spoil."""
-    moments, roots, totals, widths, levels = zip(*chunks.map(_chunk_sketch), strict=True)
-    counts, means, squares = np.stack(moments, axis=1)
+def moments_of(chunks: Chunks[Rows]) -> Moments:
+    """Return the moments of all the chunks, in one pass that large means do not spoil."""
+    sums, roots, totals, widths, levels = zip(*chunks.map(_chunk_moments), strict=True)
+    counts, means, squares = np.stack(sums, axis=1)
     count = counts.sum(0)
     mean = (counts * means).sum(0) / count
     sd = np.sqrt((squares + counts * (means - mean) ** 2).sum(0) / count)
@@ -118,4 +118,4 @@ def sketch_of(chunks: Chunks[Rows]) -> Sketch:
     root, sd = join_roots(list(roots)), np.where(constant, 1.0, sd)
     spacing = np.array([_spacing(np.hstack(own), s) for s, *own in zip(sd, *levels, strict=True)])
     per_row = trials / rows, offset / rows
-    return Sketch(mean, sd, constant, root, first_column, rows, *per_row, spacing)
+    return Moments(mean, sd, constant, root, first_column, rows, *per_row, spacing)

@@ -31,7 +31,7 @@ _PROMOTION_HEATS = [(1, 4), (3, 3), (10, 3)]
 
 
 @dataclass(eq=False)
-class Search:
+class Multistart:
     """One search.
 
     Attributes
@@ -183,7 +183,7 @@ class Search:
         rng: np.random.Generator,
     ) -> list[Runner]:
         """Take the runners that might be best on to more rows."""
-        runners = [track.thawed(runner) for runner in track.contenders(runners)]
+        runners = [track.interior(runner) for runner in track.contenders(runners)]
         in_doubt, favourite = len(runners) > 1, runners[0].starts[0] if runners else None
         if in_doubt or not larger.whole:
             runners = larger.race(runners, _PROMOTION_HEATS, 10 * _RANKING_GAIN)
