@@ -1,4 +1,8 @@
-"""Orthonormal columns in place of designs, which frees the fit from the covariates' units."""
+"""Orthonormal columns that span several design matrices, so no fit depends on covariates' units.
+
+They come from Gram-Schmidt with reorthogonalisation on the triangular root of the designs'
+cross-products, which also shows which columns are collinear.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -87,7 +91,7 @@ def _require_independent(root: Array, names: Sequence[str]) -> None:
 
 
 def _noise(root: Array) -> Array:
-    """Return the length below which a part of each column of a `Moments.root` means nothing."""
+    """Return, for each column of a `Moments.root`, the residual norm that counts as zero."""
     return _OWN_SHARE * np.linalg.norm(root[1:], axis=0) + ROUNDING * np.abs(root[0])
 
 

@@ -1,7 +1,11 @@
-"""The few moments of the data from which a likelihood takes its centres and scales."""
+"""Means, SDs and design cross-products, by which a likelihood is centred and scaled.
+
+One pass gives them. The chunks' variances are pooled about their own means, and their
+cross-products as QR triangles, so that a large mean costs no accuracy.
+"""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +21,7 @@ _MOST_LEVELS = 64
 
 
 class Moments(NamedTuple):
-    """Weighted moments of the rows. They hold no row, so they outlive the data.
+    """Weighted moments of the rows. They are kept when the rows are removed.
 
     Attributes
     ----------
@@ -50,8 +54,12 @@ class Moments(NamedTuple):
         return np.square(self.spacing) / 12
 
 
-def _triangle(columns: Array) -> Any:
-    return np.linalg.qr(columns, mode="r")
+class _ChunkMoments(NamedTuple):
+    responses: Array  # (3, D) each response's total weight, mean and sum of squared deviations
+    root: Array
+    totals: tuple[Array | float, ...]  # of the weights, the trials and the offset
+    widths: dict[str, int]  # of the designs
+    levels: list[Array]
 
 
 def design_root(rows: Rows, extra: Array | None = None) -> Array:
@@ -62,13 +70,13 @@ def design_root(rows: Rows, extra: Array | None = None) -> Array:
     if not tables:
         return np.sqrt([[weights.sum()]])
     columns = np.vstack([np.ones(len(weights)), *(table.T for table in tables)])
-    return _triangle((columns * np.sqrt(weights)).T)
+    return np.asarray(np.linalg.qr((columns * np.sqrt(weights)).T, mode="r"))
 
 
 def join_roots(roots: list[Array]) -> Array:
-    """Return the square root for all chunks, per unit of weight, without squaring any error."""
+    """Join the chunks' `design_root` triangles into that of all the rows, per unit of weight."""
     size = roots[0].shape[1]
-    root = _triangle(np.vstack([*roots, np.zeros((size, size))]))
+    root = np.asarray(np.linalg.qr(np.vstack([*roots, np.zeros((size, size))]), mode="r"))
     return root / root[0, 0]
 
 
@@ -87,7 +95,7 @@ def _spacing(levels: Array, sd: float) -> float:
     return float(real.min()) if len(real) > 1 and len(gaps) < _MOST_LEVELS else 0.0
 
 
-def _chunk_moments(rows: Rows) -> tuple[Any, ...]:
+def _chunk_moments(rows: Rows) -> _ChunkMoments:
     values, weights = rows.responses, rows.per_row(rows.weights)
     missing = np.isnan(values)
     if incomplete := missing.any():
@@ -101,11 +109,11 @@ def _chunk_moments(rows: Rows) -> tuple[Any, ...]:
     offset = weights @ rows.extras["offset"] if "offset" in rows.extras else 0.0
     widths = {key: x.shape[1] for key, x in rows.designs.items() if key != INTERCEPT}
     levels = [_levels(column) for column in rows.responses.T]
-    return sums, design_root(rows), (weights.sum(), trials, offset), widths, levels
+    return _ChunkMoments(sums, design_root(rows), (weights.sum(), trials, offset), widths, levels)
 
 
 def moments_of(chunks: Chunks[Rows]) -> Moments:
-    """Return the moments of all the chunks, in one pass that large means do not spoil."""
+    """Return the moments of all the chunks."""
     sums, roots, totals, widths, levels = zip(*chunks.map(_chunk_moments), strict=True)
     counts, means, squares = np.stack(sums, axis=1)
     count = counts.sum(0)

@@ -1,4 +1,4 @@
-"""The numeric table that components read."""
+"""The responses, designs and weights that components read, and their division into units."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

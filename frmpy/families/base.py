@@ -1,8 +1,13 @@
-"""What a univariate family provides."""
+"""The interface of a univariate family: a log-density and its derivatives by each predictor.
+
+Every parameter of the distribution has a linear predictor, as in Rigby and Stasinopoulos (2005),
+"Generalized additive models for location, scale and shape", Applied Statistics 54. Derivatives
+that a family does not give are taken by central differences.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 from scipy.special import expit
@@ -11,6 +16,8 @@ from frmpy.linalg import Array
 
 # One array for each distributional parameter, on its link scale, all broadcasting against y.
 Etas = Sequence[Array]
+# The response as `Family.prepare` returns it.
+Response = TypeVar("Response")
 
 _INVERSE_LINKS: Mapping[str, Callable[[Array], Array]] = {
     "identity": np.asarray,
@@ -24,7 +31,7 @@ _STEP = 1e-3
 LIMIT = 14.0
 
 
-class Family(ABC):
+class Family(ABC, Generic[Response]):
     """A distribution for one class.
 
     A new family sets `name` and `links`, and defines `log_density` and `draw`. Derivatives are
@@ -52,7 +59,7 @@ class Family(ABC):
     has_limit: tuple[str, ...] = ()
 
     @abstractmethod
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: Response, eta: Etas) -> Array:
         """Return the log-density of y, as `prepare` left it."""
 
     @abstractmethod
@@ -63,9 +70,9 @@ class Family(ABC):
         """Return whether each value can occur."""
         return np.isfinite(y)
 
-    def prepare(self, y: Array, trials: Array) -> Any:
-        """Return y with anything worth computing only once."""
-        return y
+    def prepare(self, y: Array, trials: Array) -> Response:
+        """Return y, with any function of it that is worth computing only once."""
+        return cast(Response, y)
 
     def natural(self, name: str, eta: Array) -> Array:
         """Return the named parameter on its own scale."""
@@ -86,11 +93,11 @@ class Family(ABC):
         centre = np.log(mean) if self.links["mu"] == "log" and mean > 0 else 0.0
         return [centre] + [0.0] * (len(self.links) - 1), 1.0
 
-    def gradient(self, y: Any, eta: Etas) -> Etas:
+    def gradient(self, y: Response, eta: Etas) -> Etas:
         """Return the derivative of the log-density by each predictor."""
         return [self._difference(lambda e: self.log_density(y, e), eta, i) for i in range(len(eta))]
 
-    def hessian(self, y: Any, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: Response, eta: Etas) -> Sequence[Etas]:
         """Return the lower triangle of second derivatives, by rows."""
 
         def stacked(at: Etas) -> Array:
@@ -98,8 +105,8 @@ class Family(ABC):
 
         return [list(self._difference(stacked, eta, i)[: i + 1]) for i in range(len(eta))]
 
-    def scoring(self, y: Any, eta: Etas) -> tuple[Etas, Etas]:
-        """Return the gradient, and for each predictor a positive stand-in for its information."""
+    def scoring(self, y: Response, eta: Etas) -> tuple[Etas, Etas]:
+        """Return the gradient, and for each predictor a positive approximate information."""
         gradient = self.gradient(y, eta)
         return gradient, [part * part for part in gradient]
 
@@ -114,7 +121,7 @@ class Family(ABC):
 
         return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
 
-    def _identity(self) -> Any:
+    def _identity(self) -> object:
         """Return what makes two families the same."""
         return type(self), repr(vars(self))
 

@@ -1,8 +1,7 @@
-"""Families for continuous responses."""
+"""Normal, lognormal, Student and gamma log-densities, with exact derivatives on the link scale."""
 
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln, polygamma
@@ -11,35 +10,35 @@ from frmpy.families.base import LIMIT, Etas, Family
 from frmpy.linalg import Array
 
 
-class Gaussian(Family):
+class Gaussian(Family[Array]):
     """Normal, with mean ``mu`` and SD ``sigma``."""
 
     name = "gaussian"
     links = MappingProxyType({"mu": "identity", "sigma": "log"})
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: Array, eta: Etas) -> Array:
         mu, log_sigma = eta
         return np.square(y - mu) * (-0.5 * np.exp(-2 * log_sigma)) - (
             log_sigma + 0.5 * np.log(2 * np.pi)
         )
 
-    def gradient(self, y: Any, eta: Etas) -> Etas:
+    def gradient(self, y: Array, eta: Etas) -> Etas:
         residual = y - eta[0]
         by_mu = residual * np.exp(-2 * eta[1])
         return [by_mu, by_mu * residual - 1]
 
-    def hessian(self, y: Any, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
         by_mu, by_sigma = self.gradient(y, eta)
         return [[-np.exp(-2 * eta[1])], [-2 * by_mu, -2 * (by_sigma + 1)]]
 
-    def scoring(self, y: Any, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
         return self.gradient(y, eta), [np.exp(-2 * eta[1]), np.array(2.0)]
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return rng.normal(eta[0], np.exp(eta[1]))
 
 
-class _Positive(Family):
+class _Positive(Family[Array]):
     """For a positive response, whose logarithm is the `y` of the density and its derivatives."""
 
     domain = "positive numbers"
@@ -56,7 +55,7 @@ class LogNormal(_Positive, Gaussian):
 
     name = "lognormal"
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: Array, eta: Etas) -> Array:
         return super().log_density(y, eta) - y
 
     def mean(self, eta: Etas, trials: Array) -> Array:
@@ -70,7 +69,7 @@ class LogNormal(_Positive, Gaussian):
         return np.exp(super().draw(rng, eta, trials))
 
 
-class StudentT(Family):
+class StudentT(Family[Array]):
     """Student's t, with centre ``mu``, scale ``sigma`` and ``nu`` degrees of freedom."""
 
     name = "student"
@@ -82,35 +81,35 @@ class StudentT(Family):
         sigma = np.exp(eta[1])
         return (y - eta[0]) / sigma, sigma, np.exp(np.minimum(eta[2], LIMIT))
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: Array, eta: Etas) -> Array:
         z, _, nu = self._standardise(y, eta)
         return -(nu + 1) / 2 * np.log1p(z * z / nu) - (
             betaln(nu / 2, 0.5) + np.log(nu) / 2 + eta[1]
         )
 
-    def gradient(self, y: Any, eta: Etas) -> Etas:
+    def gradient(self, y: Array, eta: Etas) -> Etas:
         z, sigma, nu = self._standardise(y, eta)
-        pull = (nu + 1) * z / (nu + z * z)
-        by_sigma = pull * z - 1
+        by_z = (nu + 1) * z / (nu + z * z)
+        by_sigma = by_z * z - 1
         by_nu = nu * (digamma((nu + 1) / 2) - digamma(nu / 2) - np.log1p(z * z / nu)) + by_sigma
-        return [pull / sigma, by_sigma, by_nu * (0.5 * (eta[2] < LIMIT))]
+        return [by_z / sigma, by_sigma, by_nu * (0.5 * (eta[2] < LIMIT))]
 
-    def hessian(self, y: Any, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
         z, sigma, nu = self._standardise(y, eta)
         _, by_sigma, by_nu = self.gradient(y, eta)
         square, inside = z * z, eta[2] < LIMIT
         common = (nu + 1) / (nu + square) ** 2
-        pull_by_nu = nu * z * (square - 1) / (nu + square) ** 2 * inside
+        mixed = nu * z * (square - 1) / (nu + square) ** 2 * inside
         trigammas = polygamma(1, (nu + 1) / 2) - polygamma(1, nu / 2)
-        rest = nu * square / (nu + square) - by_sigma + pull_by_nu * z
+        rest = nu * square / (nu + square) - by_sigma + mixed * z
         own = nu * nu * trigammas / 4 + rest / 2
         return [
             [common * (square - nu) / sigma**2],
             [-2 * common * nu * z / sigma, -2 * common * nu * square],
-            [pull_by_nu / sigma, pull_by_nu * z, (by_nu + own) * inside],
+            [mixed / sigma, mixed * z, (by_nu + own) * inside],
         ]
 
-    def scoring(self, y: Any, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
         gradient, nu = self.gradient(y, eta), np.exp(np.minimum(eta[2], LIMIT))
         by_mu = (nu + 1) / (nu + 3) * np.exp(-2 * eta[1])
         return gradient, [by_mu, 2 * (nu + 1) / (nu + 3), np.square(gradient[2]) + 1 / nu]
@@ -128,22 +127,22 @@ class Gamma(_Positive):
     name = "gamma"
     links = MappingProxyType({"mu": "log", "sigma": "log"})
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: Array, eta: Etas) -> Array:
         shape, log_ratio = np.exp(-2 * eta[1]), y - eta[0]
         constant = shape * (-2 * eta[1] - 1) - gammaln(shape)
         return shape * (log_ratio - np.expm1(log_ratio)) + constant - y
 
-    def gradient(self, y: Any, eta: Etas) -> Etas:
+    def gradient(self, y: Array, eta: Etas) -> Etas:
         shape, log_ratio = np.exp(-2 * eta[1]), y - eta[0]
         excess = np.expm1(log_ratio)
         return [shape * excess, -2 * shape * (log_ratio - excess - (2 * eta[1] + digamma(shape)))]
 
-    def hessian(self, y: Any, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
         shape, (by_mu, by_sigma) = np.exp(-2 * eta[1]), self.gradient(y, eta)
         information = 4 * shape * (shape * polygamma(1, shape) - 1)
         return [[-by_mu - shape], [-2 * by_mu, -2 * by_sigma - information]]
 
-    def scoring(self, y: Any, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
         shape = np.exp(-2 * eta[1])
         # The information of log(sigma) falls from 4 to 2 as the shape grows.
         return self.gradient(y, eta), [shape, 2 + 2 / (1 + 2 * shape)]

@@ -1,8 +1,7 @@
-"""Families for counts."""
+"""Poisson, binomial and negative binomial log-densities, with exact derivatives by predictors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 from scipy.special import betaln, digamma, expit, gammaln, logit, polygamma
@@ -10,8 +9,11 @@ from scipy.special import betaln, digamma, expit, gammaln, logit, polygamma
 from frmpy.families.base import LIMIT, Etas, Family
 from frmpy.linalg import Array
 
+# The counts (n,), then what the family computes from them once.
+_Prepared = tuple[Array, ...]
 
-class _Counts(Family):
+
+class _Counts(Family[_Prepared]):
     discrete = True
     domain = "whole numbers from 0"
 
@@ -22,10 +24,10 @@ class _Counts(Family):
 class _Canonical(_Counts):
     """One parameter on its canonical link, where observed and expected information agree."""
 
-    def gradient(self, y: Any, eta: Etas) -> Etas:
+    def gradient(self, y: _Prepared, eta: Etas) -> Etas:
         return self.scoring(y, eta)[0]
 
-    def hessian(self, y: Any, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: _Prepared, eta: Etas) -> Sequence[Etas]:
         return [[-self.scoring(y, eta)[1][0]]]
 
 
@@ -35,17 +37,17 @@ class Poisson(_Canonical):
     name = "poisson"
     links = MappingProxyType({"mu": "log"})
 
-    def prepare(self, y: Array, trials: Array) -> tuple[Array, Array]:
+    def prepare(self, y: Array, trials: Array) -> _Prepared:
         return y, gammaln(y + 1)
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: _Prepared, eta: Etas) -> Array:
         count, log_factorial = y
         result = count * eta[0]
         result -= np.exp(eta[0])
         result -= log_factorial
         return result
 
-    def scoring(self, y: Any, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: _Prepared, eta: Etas) -> tuple[Etas, Etas]:
         mu = np.exp(eta[0])
         return [y[0] - mu], [mu]
 
@@ -64,15 +66,15 @@ class Binomial(_Canonical):
     def supports(self, y: Array, trials: Array) -> Array:
         return super().supports(y, trials) & (y <= trials)
 
-    def prepare(self, y: Array, trials: Array) -> tuple[Array, Array, Array]:
+    def prepare(self, y: Array, trials: Array) -> _Prepared:
         return y, trials, gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: _Prepared, eta: Etas) -> Array:
         count, trials, ways = y
         softplus = np.maximum(eta[0], 0) + np.log1p(np.exp(-np.abs(eta[0])))
         return count * eta[0] - trials * softplus + ways
 
-    def scoring(self, y: Any, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: _Prepared, eta: Etas) -> tuple[Etas, Etas]:
         count, trials, _ = y
         p = expit(eta[0])
         return [count - trials * p], [trials * (p * expit(-eta[0]))]
@@ -108,31 +110,31 @@ class NegativeBinomial(_Counts):
         log_size = -np.log(self.sigma) if self.sigma else -eta[1]
         return np.exp(eta[0]), np.exp(np.minimum(log_size, LIMIT)), log_size < LIMIT
 
-    def prepare(self, y: Array, trials: Array) -> tuple[Array, Array, Array]:
+    def prepare(self, y: Array, trials: Array) -> _Prepared:
         return y, *np.unique(y, return_inverse=True)
 
     @staticmethod
-    def _by_count(function: Any, y: Any, size: Array) -> Array:
+    def _by_count(function: Callable[[Array, Array], Array], y: _Prepared, size: Array) -> Array:
         """Evaluate a slow ``function(count, size)``, once for each count if size is constant."""
         counts, distinct, inverse = y
         if size.ndim and size.shape[-1] > 1:
             return function(counts, size)
         return function(distinct, size).take(inverse, axis=-1)
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: _Prepared, eta: Etas) -> Array:
         mu, size, _ = self._parameters(eta)
         ways = self._by_count(
             lambda c, s: -betaln(c + 1, s) - np.log(c + s) - c * np.log(s), y, size
         )
         return ways + y[0] * eta[0] - (y[0] + size) * np.log1p(mu / size)
 
-    def gradient(self, y: Any, eta: Etas) -> Etas:
+    def gradient(self, y: _Prepared, eta: Etas) -> Etas:
         mu, size, inside = self._parameters(eta)
         by_mu = size * (y[0] - mu) / (size + mu)
         digammas = self._by_count(lambda c, s: digamma(c + s) - digamma(s), y, size)
         return [by_mu, (by_mu - size * (digammas - np.log1p(mu / size))) * inside][: len(eta)]
 
-    def hessian(self, y: Any, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: _Prepared, eta: Etas) -> Sequence[Etas]:
         mu, size, inside = self._parameters(eta)
         gradient, share = self.gradient(y, eta), mu / (size + mu)
         by_mu = -size * share * (size + y[0]) / (size + mu)
@@ -141,7 +143,7 @@ class NegativeBinomial(_Counts):
         own = mixed + gradient[0] - gradient[-1] + size * (size * trigammas + share)
         return [[by_mu], [mixed, own * inside]][: len(eta)]
 
-    def scoring(self, y: Any, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: _Prepared, eta: Etas) -> tuple[Etas, Etas]:
         mu, size, _ = self._parameters(eta)
         gradient, share = self.gradient(y, eta), mu / (size + mu)
         return gradient, [size * share, np.square(gradient[-1]) + 0.1 * share][: len(eta)]
@@ -161,8 +163,8 @@ class Zero(_Counts):
     def supports(self, y: Array, trials: Array) -> Array:
         return y == 0
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
-        return np.zeros_like(y)
+    def log_density(self, y: _Prepared, eta: Etas) -> Array:
+        return np.zeros(1)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return np.zeros_like(trials)

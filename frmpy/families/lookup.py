@@ -1,5 +1,6 @@
 """Families from the names and objects that users pass, and from saved state."""
 
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,12 +13,12 @@ from frmpy.families.discrete import Binomial, NegativeBinomial, Poisson, Zero
 from frmpy.families.relinked import OWN_LINKS, Relinked
 
 _BUILT_IN = (Gaussian, StudentT, LogNormal, Gamma, Poisson, NegativeBinomial, Binomial, Zero)
-_BY_NAME: dict[str, Any] = {family.name: family for family in _BUILT_IN}
+_BY_NAME: dict[str, Callable[[], Family]] = {family.name: family for family in _BUILT_IN}
 _ALIASES = {"normal": "gaussian", "t": "student", "studentt": "student", "bernoulli": "binomial"}
 _ALIASES |= {"negativebinomial": "negbinomial", "negbin": "negbinomial"}
 
 
-def find_family(family: Any) -> Family:
+def find_family(family: object) -> Family:
     """Return the `Family` for a name, a statsmodels family, or a `Family` or its class."""
     if isinstance(family, type) and issubclass(family, Family | glm.Family):
         family = family()
@@ -38,7 +39,7 @@ def find_family(family: Any) -> Family:
     return _BY_NAME[name]()
 
 
-def family_state(family: Family) -> dict[str, Any]:
+def family_state(family: Family) -> dict[str, object]:
     """Describe a family in plain values: a name or import path, and its attributes."""
     if isinstance(family, Relinked):
         link = {"name": type(family.link).__name__, "power": getattr(family.link, "power", None)}
@@ -59,7 +60,7 @@ def family_state(family: Family) -> dict[str, Any]:
 def family_from_state(state: dict[str, Any]) -> Family:
     """Rebuild the family that `family_state` described."""
     try:
-        kind = _BY_NAME.get(state["name"]) or resolve_name(state["name"])
+        kind: Any = _BY_NAME.get(state["name"]) or resolve_name(state["name"])
     except (ImportError, AttributeError) as error:
         raise InputError(f"The saved family {state['name']} cannot be imported.") from error
     family = kind.__new__(kind)

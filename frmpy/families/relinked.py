@@ -1,27 +1,26 @@
 """A family with a statsmodels link in place of its own for ``mu``."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from statsmodels.genmod.families import links
 
-from frmpy.families.base import Etas, Family
+from frmpy.families.base import Etas, Family, Response
 from frmpy.linalg import Array
 
 OWN_LINKS = {"identity": links.Identity, "log": links.Log, "logit": links.Logit}
 
 
-class Relinked(Family):
+class Relinked(Family[Response]):
     """Map the predictor onto the inner family's own scale, and apply the chain rule."""
 
-    def __init__(self, inner: Family, link: links.Link) -> None:
+    def __init__(self, inner: Family[Response], link: links.Link) -> None:
         self.inner, self.link, self._own = inner, link, OWN_LINKS[inner.links["mu"]]()
         self.name, self.discrete, self.domain = inner.name, inner.discrete, inner.domain
         self.uses_trials, self.has_limit = inner.uses_trials, inner.has_limit
         self.links = {**inner.links, "mu": type(link).__name__.lower()}
 
-    def _identity(self) -> Any:
+    def _identity(self) -> object:
         return self.inner, type(self.link), repr(vars(self.link))
 
     def _inner(self, eta: Etas) -> Etas:
@@ -38,10 +37,10 @@ class Relinked(Family):
     def supports(self, y: Array, trials: Array) -> Array:
         return self.inner.supports(y, trials)
 
-    def prepare(self, y: Array, trials: Array) -> Any:
+    def prepare(self, y: Array, trials: Array) -> Response:
         return self.inner.prepare(y, trials)
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: Response, eta: Etas) -> Array:
         return self.inner.log_density(y, self._inner(eta))
 
     def natural(self, name: str, eta: Array) -> Array:
@@ -56,16 +55,16 @@ class Relinked(Family):
         # A small unit keeps the steps short, since these links can leave the valid region.
         return [eta.item(), *rest], 0.25 * unit / abs(self._slope([eta]).item())
 
-    def gradient(self, y: Any, eta: Etas) -> Etas:
+    def gradient(self, y: Response, eta: Etas) -> Etas:
         by_mu, *rest = self.inner.gradient(y, self._inner(eta))
         return [by_mu * self._slope(eta), *rest]
 
-    def scoring(self, y: Any, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: Response, eta: Etas) -> tuple[Etas, Etas]:
         (by_mu, *rest), (information, *others) = self.inner.scoring(y, self._inner(eta))
         slope = self._slope(eta)
         return [by_mu * slope, *rest], [information * slope * slope, *others]
 
-    def hessian(self, y: Any, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: Response, eta: Etas) -> Sequence[Etas]:
         inner, mu, slope = self._inner(eta), self.link.inverse(eta[0]), self._slope(eta)
         curvature = self._own.deriv2(mu) * self.link.inverse_deriv(eta[0]) ** 2
         curvature = curvature + self._own.deriv(mu) * self.link.inverse_deriv2(eta[0])
