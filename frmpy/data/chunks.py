@@ -1,10 +1,15 @@
-"""Sums over chunks of data, which is all that the likelihood ever asks of them."""
+"""Sums over chunks of data, on one thread or several.
 
+The likelihood needs nothing else from its data, so the chunks may as well be Dask partitions.
+"""
+
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -16,6 +21,7 @@ R = TypeVar("R")
 
 # Chunks are summed in fixed runs, so that rounding does not depend on the number of threads.
 _CHUNKS_PER_TASK = 8
+_WORKER = "frmpy-chunks"
 
 
 class Chunks(Protocol[T_co]):
@@ -35,9 +41,11 @@ class Chunks(Protocol[T_co]):
 
 
 def add(left: Any, right: Any) -> Any:
-    """Add numbers or arrays, or equally nested tuples of them."""
+    """Add two values, going into equally nested tuples, and into dicts whose keys may differ."""
     if isinstance(left, tuple):
-        return tuple(map(add, left, right))
+        return getattr(left, "_make", tuple)(map(add, left, right))
+    if isinstance(left, dict):
+        return left | {key: add(left[key], x) if key in left else x for key, x in right.items()}
     return left + right
 
 
@@ -53,6 +61,8 @@ class LocalChunks(Chunks[T]):
             yield from values
 
     def total(self, function: Callable[[T], R]) -> R:
+        if len(self.items) == 1:  # small data, where the set-up below would show
+            return function(self.items[0])
         return reduce(add, self._run(lambda task: reduce(add, map(function, task))))
 
     def transform(self, function: Callable[[T], R]) -> Chunks[R]:
@@ -64,7 +74,8 @@ class LocalChunks(Chunks[T]):
     def _run(self, work: Callable[[Sequence[T]], R]) -> Iterable[R]:
         starts = range(0, len(self.items), _CHUNKS_PER_TASK)
         tasks = [self.items[start : start + _CHUNKS_PER_TASK] for start in starts]
-        if self.threads == 1 or len(tasks) < 3:
+        # A worker that waited for tasks in its own pool could wait for ever.
+        if self.threads == 1 or len(tasks) < 3 or _WORKER in threading.current_thread().name:
             return map(work, tasks)
         return self._run_in_threads(work, tasks)
 
@@ -78,16 +89,36 @@ class LocalChunks(Chunks[T]):
             with np.errstate(**handling):
                 return work(task)
 
-        # Leaving `pool.map` early, as on Ctrl-C, cancels the tasks that have not begun.
-        with one_blas_thread(), ThreadPoolExecutor(self.threads) as pool:
-            yield from pool.map(run, tasks)
+        # Leaving `map` early, as on Ctrl-C, cancels the tasks that have not begun.
+        with one_blas_thread():
+            yield from _pool(self.threads, os.getpid()).map(run, tasks)
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+@lru_cache(maxsize=2)
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Return a lasting pool. A forked process has none of its parent's threads, hence the key."""
+    return ThreadPoolExecutor(threads, _WORKER)
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Keep BLAS on the calling thread: chunks are too small to share, and we thread over them."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+_blas = cache(ThreadpoolController)
+_blas_lock, _blas_limit, _blas_users = threading.RLock(), ExitStack(), 0
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS on the calling thread: chunks are too small to share, and we thread over them.
+
+    The limit holds for the whole process, so of calls that overlap the last to end lifts it.
+    """
+    global _blas_users
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(_blas().limit(limits=1, user_api="blas"))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()

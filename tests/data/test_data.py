@@ -1,11 +1,15 @@
 """Rows, their chunks, and the moments and bases taken from them."""
 
+import threading
+
 import numpy as np
 import pytest
+import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal
 
 from frmpy import InputError
 from frmpy.data import Basis, LocalChunks, LocalSource, Rows, moments_of, sample_by_keys
+from frmpy.data.chunks import add, one_blas_thread
 
 
 def example(n=200, shift=0.0):
@@ -46,8 +50,43 @@ def test_sums_do_not_depend_on_threads():
     assert list(chunks.using(3).map(float)) == chunks.items
 
 
+def test_sums_go_into_tuples_and_dicts():
+    assert add((1, {"a": (1, 2)}), (2, {"a": (3, 4), "b": 5})) == (3, {"a": (4, 6), "b": 5})
+
+
+def test_passes_share_their_threads_and_one_thread_needs_none():
+    chunks = LocalChunks(range(100))
+
+    def threads_of(chunks):
+        return {t for _ in range(5) for t in chunks.map(lambda _: threading.current_thread())}
+
+    assert threads_of(chunks) == {threading.current_thread()}
+    assert len(threads_of(chunks.using(2)) - {threading.current_thread()}) in (1, 2)
+
+
+def test_a_threaded_sum_may_contain_another():
+    chunks = LocalChunks(range(40), 2)
+    assert chunks.total(lambda i: chunks.total(lambda j: i * j)) == sum(range(40)) ** 2
+
+
+def test_the_last_of_overlapping_limits_gives_blas_its_threads_back():
+    def threads():
+        return {
+            p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"
+        }
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before, first, second = threads(), one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert threads() <= {1}
+        second.__exit__(None, None, None)
+        assert threads() == before
+
+
 @pytest.mark.parametrize("shift", [0, 1e8])
-def test_the_sketch_has_weighted_moments_and_gives_an_orthonormal_basis(shift):
+def test_moments_are_weighted_and_give_an_orthonormal_basis(shift):
     rows = example(shift=shift)
     moments = moments_of(LocalSource(rows).chunks(13))
     repeated = rows.responses.repeat(rows.weights.astype(int), axis=0) - shift
