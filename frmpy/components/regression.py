@@ -70,8 +70,11 @@ class Regression(Component):
         for family in dict.fromkeys(families):
             classes = [k for k, own in enumerate(families) if own == family]
             self._groups.append((family, classes if len(classes) < len(families) else slice(None)))
-        # A continuous class has no mass at zero, so beside a point mass it never holds a zero.
-        self._hurdle = any(not family.links for family in families)
+        self._atoms = [family for family in families if family.discrete and not family.links]
+        if len({family.discrete for family in families if family not in self._atoms}) > 1:
+            raise InputError(
+                "Discrete and continuous families cannot be mixed: their densities differ in kind."
+            )
 
         with np.errstate(all="ignore"):  # a response outside the support is refused later
             starts = [f.start(moments.mean[column], self._sd, moments.trials) for f in families]
@@ -109,7 +112,10 @@ class Regression(Component):
         """Return whether the family can produce each row's response."""
         y = rows.responses[:, self.columns[0]]
         possible = family.supports(y, _trials(rows))
-        return possible & (y != 0) if self._hurdle and not family.discrete else possible
+        # A continuous class has no mass at a point, so it never holds a value that an atom can.
+        for atom in () if family.discrete else self._atoms:
+            possible = possible & ~atom.supports(y, _trials(rows))
+        return possible
 
     def prepare(self, rows: Rows, precompute: bool) -> Any:
         y, responses = np.ascontiguousarray(rows.responses[:, self.columns[0]]), []
@@ -256,7 +262,7 @@ class Regression(Component):
             Quantities(
                 "further",
                 [name],
-                _BOUNDS[self.families[k].links[dpar]],
+                _BOUNDS.get(self.families[k].links[dpar], _BOUNDS["identity"]),
                 partial(natural, dpar, k),
                 has_limit=dpar in self.families[k].has_limit,
             )
@@ -281,7 +287,7 @@ class Regression(Component):
     def means(self, state: Array, rows: Rows) -> Array:
         etas, trials = self.linear_predictors(state, rows), _trials(rows)
         means = [f.mean([etas[d][k] for d in f.links], trials) for k, f in enumerate(self.families)]
-        return np.array(means)[..., None]
+        return np.array(np.broadcast_arrays(*means))[..., None]
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         etas, trials = self.linear_predictors(state, rows), _trials(rows)

@@ -5,6 +5,7 @@ Every parameter of the distribution has a linear predictor, as in Rigby and Stas
 that a family does not give are taken by central differences.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar, cast
@@ -12,6 +13,7 @@ from typing import Generic, TypeVar, cast
 import numpy as np
 from scipy.special import expit
 
+from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
 # One array for each distributional parameter, on its link scale, all broadcasting against y.
@@ -43,6 +45,7 @@ class Family(ABC, Generic[Response]):
     links : mapping of str to str
         Each parameter's link: "identity", "log" or "logit". The first parameter is ``mu``;
         ``sigma``, if there is one, is the scale whose collapse to zero is screened for.
+        A fixed distribution has no links, and defines `mean`.
     discrete : bool
     domain : str
         Describes `supports`, for error messages.
@@ -87,6 +90,8 @@ class Family(ABC, Generic[Response]):
 
         The arguments are the mean and SD of the response, and the mean number of trials.
         """
+        if not self.links:
+            return [], 1.0
         if self.links["mu"] == "identity":
             rest = [np.log(sd) if name == "sigma" else 0.0 for name in list(self.links)[1:]]
             return [mean, *rest], sd
@@ -109,6 +114,29 @@ class Family(ABC, Generic[Response]):
         """Return the gradient, and for each predictor a positive approximate information."""
         gradient = self.gradient(y, eta)
         return gradient, [part * part for part in gradient]
+
+    def check(self) -> None:
+        """Raise an InputError unless `name` and `links` are as this class describes them."""
+        kind, links = type(self), getattr(self, "links", None)
+        subject = f"The family {kind.__name__}"
+        if not isinstance(getattr(self, "name", None), str) or not isinstance(links, Mapping):
+            raise InputError(f'{subject} must set name, and links such as {{"mu": "log"}}.')
+        if not links and kind.mean is Family.mean:
+            raise InputError(f"{subject} has no mu in its links, so it must define mean().")
+        if links and next(iter(links)) != "mu":
+            raise InputError(f'{subject} must call the first parameter in its links "mu".')
+        for name, link in links.items():
+            if link not in _INVERSE_LINKS and kind.natural is Family.natural:
+                known = ", ".join(_INVERSE_LINKS)
+                raise InputError(f"{subject} has {link!r} in its links; use one of {known}.")
+            # A parameter is printed as its name, then its class: "mu" and "mu1" would clash.
+            for taken in {"theta", *(set(links) - {name})}:
+                if re.fullmatch(rf"{re.escape(taken)}\d*", name):
+                    owner = "the mixing weights" if taken == "theta" else "another parameter"
+                    raise InputError(
+                        f"{subject} has {name!r} in its links, but {taken}1, {taken}2, ... name "
+                        f"{owner}. Rename it."
+                    )
 
     def _difference(self, function: Callable[[Etas], Array], eta: Etas, i: int) -> Array:
         """Differentiate by predictor i, with a five-point rule on the parameter's own scale."""

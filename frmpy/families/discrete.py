@@ -169,8 +169,5 @@ class Zero(_Counts):
     def mean(self, eta: Etas, trials: Array) -> Array:
         return np.zeros_like(trials)
 
-    def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
-        return [], 1.0
-
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return np.zeros_like(trials)

@@ -21,8 +21,11 @@ _ALIASES |= {"negativebinomial": "negbinomial", "negbin": "negbinomial"}
 def find_family(family: object) -> Family:
     """Return the `Family` for a name, a statsmodels family, or a `Family` or its class."""
     if isinstance(family, type) and issubclass(family, Family | glm.Family):
+        if missing := ", ".join(sorted(getattr(family, "__abstractmethods__", ()))):
+            raise InputError(f"The family {family.__name__} must define {missing}.")
         family = family()
     if isinstance(family, Family):
+        family.check()
         return family
     if isinstance(family, glm.Family):
         own = find_family(type(family).__name__)

@@ -188,10 +188,6 @@ def regression(
         raise InputError(
             'A "zero" class needs another family beside it, such as ["zero", "poisson"].'
         )
-    if len({family.discrete for family in families if family.links}) > 1:
-        raise InputError(
-            "Discrete and continuous families cannot be mixed: their densities differ in kind."
-        )
     suffix = f"_{name}" if indicator else ""
     predictors = {
         dpar: [

@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.special import expit
 from statsmodels.genmod import families as glm
 
+from frmpy import InputError, Mixture
 from frmpy.families import Family, family_from_state, family_state, find_family
 from tests.cases import Logistic
 
@@ -79,3 +80,52 @@ def test_the_limits_are_the_simpler_families():
     assert_allclose(student.log_density(y, [mu, 0 * mu, far]), stats.norm(1).logpdf(y), atol=1e-4)
     poisson = stats.poisson(np.e).logpmf(y)
     assert_allclose(counts.log_density(counts.prepare(y, y), [mu, -far]), poisson, atol=1e-4)
+
+
+class Clutter(Family):
+    """Uniform from -20 to 30."""
+
+    name = "clutter"
+    links = {}  # noqa: RUF012
+
+    def log_density(self, y, eta):
+        return np.full(np.shape(y), -np.log(50))
+
+    def mean(self, eta, trials):
+        return 5.0
+
+    def draw(self, rng, eta, trials):
+        return rng.uniform(-20, 30, len(trials))
+
+
+def test_a_class_may_have_no_parameters():
+    rng = np.random.default_rng(0)
+    y = np.r_[0.0, rng.normal(0, 1, 300), rng.uniform(-20, 30, 100)]
+    results = Mixture(y, family=["gaussian", Clutter]).fit()
+    mu, logit, log_sigma = results.params
+    density = expit(logit) * stats.norm.pdf(y, mu, exp(log_sigma)) + expit(-logit) / 50
+    assert results.llf == pytest.approx(np.log(density).sum())
+    assert_allclose(results.class_shares, [0.75, 0.25], atol=0.03)
+    assert_allclose(results.class_means.iloc[:, 0], [mu, 5])
+    assert "clutter" in str(results.summary())
+    with pytest.raises(InputError, match="cannot be mixed"):
+        Mixture(np.arange(20.0), family=["poisson", Clutter])
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [
+        ({"mean": Family.mean}, "must define mean"),
+        ({"links": None}, "must set name, and links"),
+        ({"links": {"rate": "log"}}, 'first parameter in its links "mu"'),
+        ({"links": {"sigma": "log", "mu": "log"}}, 'first parameter in its links "mu"'),
+        ({"links": {"mu": "sqrt"}}, "'sqrt' in its links"),
+        ({"links": {"mu": "log", "theta": "log"}}, "mixing weights"),
+        ({"links": {"mu": "log", "theta2": "log"}}, "mixing weights"),
+        ({"links": {"mu": "log", "mu1": "log"}}, "another parameter"),
+        ({"draw": Family.draw}, "must define draw"),
+    ],
+)
+def test_a_faulty_family_is_refused(attributes, cause):
+    with pytest.raises(InputError, match=cause):
+        find_family(type("Faulty", (Clutter,), attributes))
