@@ -1,6 +1,9 @@
 """The errors and warnings that frmpy raises."""
 
-from typing import Any
+import inspect
+import traceback
+import warnings
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -23,9 +26,19 @@ class SpuriousFitWarning(UserWarning):
     """The only maximum found has a class that is too small or too narrow to be real."""
 
 
-def whole_number(name: str, value: Any, least: int, most: int) -> int:
+def warn(note: str, category: type[Warning]) -> None:
+    """Give a warning, unless the note is empty, at the user's own line of code."""
+    if note:
+        frames = traceback.walk_stack(inspect.currentframe())
+        packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
+        ours = ("frmpy", "functools", "contextlib", "numpy", "statsmodels", "sklearn")
+        level = next((i for i, package in enumerate(packages, 1) if package not in ours), 1)
+        warnings.warn(note, category, stacklevel=level)
+
+
+def whole_number(name: str, value: object, least: int, most: int) -> int:
     """Return an argument as an int, or say why it is not one from `least` to `most`."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
+    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
 

@@ -155,10 +155,13 @@ def format_pvalue(value: float) -> str:
     return "NA" if np.isnan(value) else "<2e-16" if value < 2e-16 else f"{value:.2g}"
 
 
-def estimates_table(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
+def estimates_table(
+    table: pd.DataFrame, alpha: float, df_resid: float | None = None
+) -> pd.DataFrame:
     """Format the columns estimate, error, lower and upper, and z and p if they are there.
 
-    Each row gets two decimals, or as many as show two digits of its error.
+    Each row gets two decimals, or as many as show two digits of its error. With `df_resid`, the
+    statistic is headed t.
     """
     level = f"{100 * (1 - alpha):g}%"
     rows = []
@@ -171,8 +174,9 @@ def estimates_table(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     columns = ["Estimate", "Est.Error", f"l-{level} CI", f"u-{level} CI"]
     text = pd.DataFrame(rows, index=table.index, columns=columns)
     if "z" in table:
-        text["z value"] = [format_number(z, 2) for z in table["z"]]
-        text["Pr(>|z|)"] = [format_pvalue(p) for p in table["p"]]
+        letter = "z" if df_resid is None else "t"
+        text[f"{letter} value"] = [format_number(z, 2) for z in table["z"]]
+        text[f"Pr(>|{letter}|)"] = [format_pvalue(p) for p in table["p"]]
     return text
 
 

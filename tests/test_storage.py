@@ -2,13 +2,15 @@
 
 import io
 import os
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
 
-from frmpy import InputError
+from frmpy import InputError, load
 from frmpy.storage import FORMAT_VERSION, read_state, write_state
+from tests.cases import fitted
 
 STATE = {"version": FORMAT_VERSION, "a": [np.eye(2), {"b": np.float32(2)}], "c": np.nan, "d": "é"}
 
@@ -43,10 +45,23 @@ def test_later_versions_and_damaged_files_are_refused(tmp_path):
     path = tmp_path / "fit"
     write_state({"version": FORMAT_VERSION + 1}, path)
     with pytest.raises(InputError, match="Upgrade frmpy"):
-        read_state(path)
+        load(path)
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(InputError, match="damaged"):
-        read_state(path)
-    write_state({"other": 1}, path)
-    with pytest.raises(InputError, match="not a fit"):
-        read_state(path)
+        load(path)
+    for state in ({"other": 1}, {"version": 1}, {"version": 1, "model": {"version": 1}}):
+        write_state(state, path)
+        with pytest.raises(InputError, match="not a fit"):
+            load(path)
+    with pytest.raises(FileNotFoundError):
+        load(tmp_path / "absent")
+
+
+def test_a_damaged_byte_anywhere_is_reported_or_harmless():
+    results, file = fitted("tied"), io.BytesIO()
+    results.save(file)
+    whole = file.getvalue()
+    for at in [*range(0, len(whole), 997), *range(len(whole) - 120, len(whole))]:
+        damaged = io.BytesIO(whole[:at] + bytes([whole[at] ^ 0x5A]) + whole[at + 1 :])
+        with suppress(InputError):
+            assert load(damaged).model.loglike(results.params) == pytest.approx(results.llf)

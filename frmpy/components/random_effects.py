@@ -72,7 +72,7 @@ class RandomEffects(Component):
     ) -> None:
         K, m = len(means), len(effects)
         self.columns, self.outcomes, self.effects = [0], [name], effects
-        self._shared = shared
+        self.design, self._shared = design, shared
         self._centre, self._scale = moments.mean[0] - moments.offset, moments.sd[0]
         self._means = Predictors(
             [[p] for p in means], moments, "location", self._centre, self._scale

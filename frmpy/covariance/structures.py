@@ -50,7 +50,7 @@ _NAMES = "EII VII EEI VEI EVI VVI EEE VEE EVE VVE EEV VEV EVV VVV"
 STRUCTURES = {name: Structure(*name) for name in _NAMES.split()}
 
 
-def find_structure(name: str) -> Structure:
+def find_structure(name: object) -> Structure:
     """Return the structure with this mclust name."""
     if not isinstance(name, str) or name not in STRUCTURES:
         raise InputError(f"model={name!r} is not a covariance structure; use one of {_NAMES}.")

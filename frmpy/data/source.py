@@ -17,13 +17,17 @@ class Source(Protocol):
 
     Attributes
     ----------
-    n_rows, n_units : int
+    n_rows, n_units, threads : int
     total_weight : float
     """
 
     n_rows: int
     n_units: int
+    threads: int
     total_weight: float
+
+    def using(self, threads: int) -> "Source":
+        """Return the same rows, to be worked on by this many threads."""
 
     def chunks(self, size: int = _SCAN_ROWS) -> Chunks[Rows]:
         """Return the rows in chunks of about `size`."""
@@ -35,13 +39,16 @@ class Source(Protocol):
 class LocalSource:
     """A `Source` in this process's memory."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
+    def __init__(self, rows: Rows, threads: int = CORES) -> None:
+        self.rows, self.threads = rows, threads
         self.n_rows, self.n_units = len(rows.responses), len(rows)
         self.total_weight = float(rows.weights.sum())
 
+    def using(self, threads: int) -> Source:
+        return self if threads == self.threads else LocalSource(self.rows, threads)
+
     def chunks(self, size: int = _SCAN_ROWS) -> Chunks[Rows]:
-        return LocalChunks(self.rows.split(size), CORES)
+        return LocalChunks(self.rows.split(size), self.threads)
 
     def sample(self, size: int, keys: Chunks[Array]) -> Rows:
         return sample_by_keys(self.rows, np.hstack(list(keys.using(1).map(lambda key: key))), size)

@@ -65,7 +65,11 @@ class DaskSource:
     def __init__(self, partitions: Partitions, n_rows: int, total_weight: float) -> None:
         self._partitions = partitions
         self.n_rows = self.n_units = n_rows
-        self.total_weight = total_weight
+        self.total_weight, self.threads = total_weight, 1
+
+    def using(self, threads: int) -> "DaskSource":
+        """Return these rows: Dask's scheduler has the threads."""
+        return self
 
     def collapsed(self) -> "DaskSource":
         """Merge the identical rows of each partition, where that saves much."""

@@ -1,19 +1,5 @@
-"""Finding the maximum: starts, EM, the race between them, and the finish with scipy."""
+"""Finding the maximum: `search` takes a problem through starts, EM and scipy to its fit."""
 
-from frmpy.estimation.conclusion import Solution
-from frmpy.estimation.effort import MAX_STARTS
-from frmpy.estimation.multistart import Multistart
-from frmpy.estimation.polish import TOLERANCE, Optimum, polish
-from frmpy.estimation.screening import DEGENERATE, REGULAR, SPURIOUS
+from frmpy.estimation.search import SearchOptions, search
 
-__all__ = [
-    "DEGENERATE",
-    "MAX_STARTS",
-    "REGULAR",
-    "SPURIOUS",
-    "TOLERANCE",
-    "Multistart",
-    "Optimum",
-    "Solution",
-    "polish",
-]
+__all__ = ["SearchOptions", "search"]

@@ -84,7 +84,9 @@ class Multistart:
         self._whole.wrecks += track.wrecks
         for rows in samples:
             if rows is not self._rows:
-                larger = self._track(self.likelihood.prepare_all(LocalSource(rows)))
+                larger = self._track(
+                    self.likelihood.prepare_all(LocalSource(rows, self.source.threads))
+                )
                 runners, track = self._promote(runners, track, larger, rows, rng), larger
         runners = self._promote(runners, track, self._whole, self._rows, rng)
         return self._conclusion().best_of(self._keep_up_with(hints, runners))

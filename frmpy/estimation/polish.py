@@ -13,15 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
+from frmpy.core.information import TOLERANCE
 from frmpy.data import Chunks
 from frmpy.estimation.screening import DEGENERATE, screen
 from frmpy.estimation.surface import Section, Surface
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood
 from frmpy.linalg import Array, eigh
-
-# For the largest entry of the scaled gradient, per root unit of data.
-TOLERANCE = 1e-6
 
 _STATSMODELS_NAMES = {
     "nm": "nelder-mead",

@@ -3,11 +3,12 @@
 from frmpy.families.base import Family
 from frmpy.families.continuous import Gamma, Gaussian, LogNormal, StudentT
 from frmpy.families.discrete import Binomial, NegativeBinomial, Poisson, Zero
-from frmpy.families.lookup import family_from_state, family_state, find_family
+from frmpy.families.lookup import FamilyLike, family_from_state, family_state, find_family
 
 __all__ = [
     "Binomial",
     "Family",
+    "FamilyLike",
     "Gamma",
     "Gaussian",
     "LogNormal",

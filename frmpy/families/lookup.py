@@ -12,6 +12,9 @@ from frmpy.families.continuous import Gamma, Gaussian, LogNormal, StudentT
 from frmpy.families.discrete import Binomial, NegativeBinomial, Poisson, Zero
 from frmpy.families.relinked import OWN_LINKS, Relinked
 
+# A name, a statsmodels family, or a `Family` or its class.
+FamilyLike = str | glm.Family | Family | type[Family]
+
 _BUILT_IN = (Gaussian, StudentT, LogNormal, Gamma, Poisson, NegativeBinomial, Binomial, Zero)
 _BY_NAME: dict[str, Callable[[], Family]] = {family.name: family for family in _BUILT_IN}
 _ALIASES = {"normal": "gaussian", "t": "student", "studentt": "student", "bernoulli": "binomial"}

@@ -1,1 +1,1 @@
-"""What follows from a maximum: errors, class labels, and the statistics of a classification."""
+"""What follows from a `Fit`: errors, tests, predictions, replicates and profiles."""

@@ -1,18 +1,22 @@
 """Confidence limits from the profile likelihood of one linear function of the parameters."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 import numpy as np
+import pandas as pd
 from scipy import linalg, optimize
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from frmpy.data import Chunks
-from frmpy.estimation import DEGENERATE
-from frmpy.estimation.screening import screen
-from frmpy.inference.alignment import in_chart_of
-from frmpy.inference.covariance import Covariance
-from frmpy.inference.nearby import Summit, ascend, natural_axes
-from frmpy.likelihood import Chunk, MixtureLikelihood
+from frmpy.core import Fit
+from frmpy.core.labels import in_chart_of
+from frmpy.estimation import SearchOptions, search
+from frmpy.exceptions import DegenerateFitError, IdentificationWarning, InputError, warn
+from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
+from frmpy.report import list_names
 
-_STEPS = 500
+_HIGHER_MAXIMUM = 0.05
 _GROWTH = 1.5
 # In standard errors, or working units if those are shorter. No limit by here is none at all.
 _FURTHEST = 300.0
@@ -20,39 +24,55 @@ _FURTHEST = 300.0
 _GAP = 0.02
 
 
+@np.errstate(all="ignore")
+def profile_limits(fit: Fit, names: str | Iterable[str], alpha: float) -> pd.DataFrame:
+    """Return the limits of the named parameters, and warn of any that could not be found."""
+    critical, parameters = critical_value(alpha), fit.likelihood.parameters
+    names, known = [names] if isinstance(names, str) else list(names), parameters.names
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"{unknown[0]!r} is not a parameter; use {list_names(known, 20)}.")
+    if fit.survey_design:
+        raise InputError(
+            f"A profile likelihood is not valid with {fit.survey_design}; "
+            "use conf_int() or bootstrap()."
+        )
+    limits, gain = np.empty((len(names), 2)), 0.0
+    for row, name in zip(limits, names, strict=True):
+        profile = Profile(fit, parameters.working_derivatives(np.array(known) == name))
+        row[:] = [fit.params[known.index(name)] + profile.limit(critical, s) for s in (-1, 1)]
+        gain = max(gain, profile.gain)
+    for which, problem, category in (
+        (np.isinf(limits), "is unbounded: the data set no limit", IdentificationWarning),
+        (np.isnan(limits), "could not be followed to a limit", ConvergenceWarning),
+    ):
+        if ends := [f"{names[i]} ({['below', 'above'][j]})" for i, j in np.argwhere(which)]:
+            warn(f"The profile of {list_names(ends)} {problem}.", category)
+    if gain > _HIGHER_MAXIMUM:
+        note = f"Profiling found a log-likelihood {gain:.3g} higher; refit with more starts."
+        warn(note, ConvergenceWarning)
+    return pd.DataFrame(limits, names)
+
+
 class Profile:
-    """The highest objective for each value of ``gradient @ working``, followed from a maximum.
+    """The highest objective for each value of ``gradient @ working``, followed from a fit.
 
-    Distances are measured in `natural_axes`, so nothing depends on the data's units.
-
-    Parameters
-    ----------
-    working, gradient : (P,) ndarray
-    covariance : Covariance
-        The inverse of the observed information at `working`.
+    Distances are measured in standard errors, so nothing depends on the data's units.
 
     Attributes
     ----------
     gain : float
-        How far above the maximum any point visited lies.
+        How far above the fit any point visited lies.
     """
 
-    def __init__(
-        self,
-        likelihood: MixtureLikelihood,
-        data: Chunks[Chunk],
-        working: Array,
-        covariance: Covariance,
-        gradient: Array,
-    ) -> None:
-        self._likelihood, self._data, self._working = likelihood, data, working
-        self._on_boundary = bool(covariance.flat.size)
-        axes = natural_axes(covariance)
+    def __init__(self, fit: Fit, gradient: Array) -> None:
+        self._problem, self._working = fit.problem, fit.working
+        self._on_boundary = bool(fit.inverse_information.flat.size)
+        axes = fit.inverse_information.axes()
         along = gradient @ axes
         self._unit = float(np.linalg.norm(along))
         self._gradient, self._forward = gradient / self._unit, axes @ along / self._unit
         self._sideways = axes @ linalg.null_space(along[None] / self._unit)
-        self._top = likelihood.expect_at(working, data).objective[0]
+        self._top = fit.likelihood.expect_at(fit.working, fit.problem.chunks).objective[0]
         self.gain = 0.0
 
     def limit(self, critical: float, side: int) -> float:
@@ -65,13 +85,12 @@ class Profile:
         def gap(distance: float) -> float:
             if distance not in gaps:
                 last = max(inside)
-                summit = self._climb(side * distance, inside[last], distance / (last or np.inf))
-                sound = screen(self._likelihood, summit.expectation, exact=True)[0] < DEGENERATE
-                drop = self._top - summit.objective if sound else np.inf
+                best = self._climb(side * distance, inside[last], distance / (last or np.inf))
+                drop = self._top - best.record.objective if best else np.inf
                 self.gain = max(self.gain, -drop)
                 gaps[distance] = min(np.sqrt(2 * max(drop, 0.0)), 1e3) - critical
-                if gaps[distance] < 0:
-                    inside[distance] = summit.working
+                if best and gaps[distance] < 0:
+                    inside[distance] = best.working
             return gaps[distance]
 
         distance = critical / _GROWTH
@@ -89,16 +108,17 @@ class Profile:
                 return np.nan
         return side * np.inf
 
-    def _climb(self, distance: float, previous: Array, stretch: float) -> Summit:
+    def _climb(self, distance: float, previous: Array, stretch: float) -> Fit | None:
         """Maximise at a signed distance, from the solution (P,) at 1 / `stretch` of it."""
-        likelihood, working = self._likelihood, self._working
+        likelihood, working = self._problem.likelihood, self._working
         starts = [working + stretch * (previous - working)]
         if self._on_boundary:
             # A parameter on a boundary has no gradient, but may now belong inside.
             interior = likelihood.to_interior(likelihood.to_state(previous)[None])[0]
             starts = [previous, in_chart_of(likelihood, likelihood.to_working(interior), previous)]
-        summits = []
+        fits = []
         for start in starts:
             start = start + (distance - self._gradient @ (start - working)) * self._forward
-            summits.append(ascend(likelihood, self._data, start, self._sideways, _STEPS))
-        return max(summits, key=lambda summit: summit.objective)
+            with suppress(DegenerateFitError):
+                fits.append(search(self._problem, SearchOptions(start=start, axes=self._sideways)))
+        return max(fits, key=lambda fit: fit.record.objective, default=None)

@@ -1,73 +1,101 @@
-"""Delta-method errors for parameters on their natural scale, with intervals that stay in range."""
+"""A fit's parameters with their errors: as they are, and by the delta method on natural scales."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit, ndtri
 
 from frmpy.components.base import Quantities
+from frmpy.core import Fit
+from frmpy.core.information import blanked
 from frmpy.exceptions import InputError
-from frmpy.inference.covariance import Covariance
-from frmpy.likelihood import MixtureLikelihood
+from frmpy.inference.wald import Wald, critical_value, interval
 from frmpy.linalg import Array
 
-
-def critical_value(alpha: float) -> float:
-    """Return the normal quantile for a two-sided interval of level 1 - alpha."""
-    if not 0 < alpha < 1:
-        raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
-    return float(ndtri(1 - alpha / 2))
+SECTIONS = ("further", "spread", "items")
+# A user's function of the labelled parameters: a number, an array, a Series or a dict.
+ParameterFunction = Callable[[pd.Series], object]
 
 
-def interval(values: Array, errors: Array, bounds: tuple[float, float], alpha: float) -> Array:
-    """Return limits (2, m), symmetric on the scale that stretches `bounds` over the line."""
-    low, high = bounds
-    margins = critical_value(alpha) * np.array([-errors, errors])
-    with np.errstate(all="ignore"):
-        if np.isfinite(high):
-            share = (values - low) / (high - low)
-            stretch = (high - low) * share * (1 - share)
-            return low + (high - low) * expit(logit(share) + margins / stretch)
-        return values * np.exp(margins / values) if np.isfinite(low) else values + margins
+def labelled_params(fit: Fit, working: Array) -> pd.Series:
+    """Return working parameters (P,) as named public ones."""
+    parameters = fit.likelihood.parameters
+    return pd.Series(parameters.to_public(working), parameters.names)
 
 
-def estimate_quantities(
-    likelihood: MixtureLikelihood,
-    working: Array,
-    covariance: Covariance,
-    section: str,
-    alpha: float,
-) -> pd.DataFrame:
-    """Tabulate one section's `Quantities`: estimate, error, lower, upper, and boundary."""
+def undetermined_parameters(fit: Fit) -> Array:
+    """Say which public parameters (P,) change along a flat direction."""
+    P = len(fit.working)
+    if not fit.covariance.flat.size:
+        return np.zeros(P, dtype=bool)
+    return fit.covariance.undetermined(fit.likelihood.parameters.public_steps(np.eye(P)))
+
+
+def public_covariance(fit: Fit) -> Array:
+    """Return the covariance (P, P) of the public parameters; NaN for the undetermined ones."""
+    matrix = fit.covariance.mapped(fit.likelihood.parameters.public_steps).matrix
+    return blanked(matrix, undetermined_parameters(fit))
+
+
+def coefficient_table(fit: Fit, estimates: Wald, alpha: float) -> pd.DataFrame:
+    """Return the rows of `Wald.table` for the means, and for other parameters with a formula."""
+    shown = {own.name for p in fit.problem.predictors if p.explicit for own in p.parameters}
+    table = estimates.table(alpha)
+    return table[table.index.isin(shown)]
+
+
+def labelled_values(output: object) -> pd.Series:
+    """Turn what a `ParameterFunction` returned into a flat Series of floats."""
+    try:
+        named = isinstance(output, pd.Series | dict)
+        values = pd.Series(output if named else np.asarray(output).ravel())
+        if len(values) and output is not None:
+            return values.astype(float)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"function must return numbers, not {output!r}.")
+
+
+def delta_method(fit: Fit, function: ParameterFunction) -> tuple[pd.Series, Array]:
+    """Return a function's values (m,) at the estimate, and their covariance (m, m)."""
+
+    def values(working: Array) -> pd.Series:
+        return labelled_values(function(labelled_params(fit, working)))
+
+    jacobian = fit.covariance.differentiate(lambda at: values(at).to_numpy(), fit.working)
+    return values(fit.working), fit.covariance.of(jacobian)
+
+
+def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
+    """Tabulate some `SECTIONS` of `Quantities`: estimate, error, lower, upper, and boundary."""
+    critical = critical_value(alpha, fit.df_resid)
     tables = [
-        _tabulate(likelihood, i, group, working, covariance, alpha)
-        for i, part in enumerate(likelihood.parts)
+        _tabulate(fit, i, group, critical)
+        for section in sections
+        for i, part in enumerate(fit.likelihood.parts)
         for group in part.quantities()
         if group.section == section and len(group.names)
     ]
-    columns = ["estimate", "error", "lower", "upper", "boundary"]
-    return pd.concat(tables) if tables else pd.DataFrame(columns=columns)
+    empty = pd.DataFrame(columns=["estimate", "error", "lower", "upper"], dtype=float)
+    return pd.concat(tables) if tables else empty.assign(boundary=False)
 
 
-def _tabulate(
-    likelihood: MixtureLikelihood,
-    i: int,
-    group: Quantities,
-    working: Array,
-    covariance: Covariance,
-    alpha: float,
-) -> pd.DataFrame:
+@np.errstate(all="ignore")
+def _tabulate(fit: Fit, i: int, group: Quantities, critical: float) -> pd.DataFrame:
+    likelihood, covariance = fit.likelihood, fit.covariance
+
     def at(point: Array) -> Array:
         return group.values(likelihood.parts[i].to_state(likelihood.split_local(point)[i]))
 
-    with np.errstate(all="ignore"):
-        values = at(working)
-        jacobian = covariance.differentiate(at, working, likelihood.parameters_of(i))
-        errors = covariance.errors(jacobian)
+    values = at(fit.working)
+    errors = covariance.errors(
+        covariance.differentiate(at, fit.working, likelihood.parameters_of(i))
+    )
     gap = np.minimum(values - group.bounds[0], group.bounds[1] - values)
     if group.has_limit:
         gap = np.minimum(gap, 1 / values)
     errors[~(gap > group.edge)] = np.nan
-    lower, upper = interval(values, errors, group.bounds, alpha)
+    lower, upper = interval(values, errors, group.bounds, critical)
     boundary = np.isnan(errors) & ~(gap > np.maximum(group.edge, 1e-4))
     table = {"estimate": values, "error": errors, "lower": lower, "upper": upper}
     return pd.DataFrame(table | {"boundary": boundary}, index=list(group.names))

@@ -3,21 +3,26 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
+from frmpy.core import Fit, Problem
 from frmpy.data import Rows, one_blas_thread
-from frmpy.exceptions import InputError, whole_number
-from frmpy.likelihood import MixtureLikelihood
+from frmpy.estimation import SearchOptions, search
+from frmpy.exceptions import DegenerateFitError, InputError, warn, whole_number
 from frmpy.linalg import Array
 from frmpy.parallel import Progress, run_tasks
+from frmpy.typing import Seed
 
 MAX_REPLICATES = 1_000_000
 _MOST_SIMULATED_VALUES = 200_000_000
 # The data go to a worker once for each batch, so batches are few, but enough to share out evenly.
 _BATCHES = 50
+# Past this share of failures, the replicates that remain may not be typical.
+_FAILURES_TO_WARN = 0.1
 
 
 class ReplicateError(Exception):
@@ -117,8 +122,11 @@ def one_by_one(rows: Rows) -> Rows:
 class Simulator:
     """Draws responses from a model, keeping the covariates, groups and missing entries."""
 
-    def __init__(self, likelihood: MixtureLikelihood, state: Array, rows: Rows) -> None:
-        self._likelihood, self._state, self._rows = likelihood, state, one_by_one(rows)
+    def __init__(self, fit: Fit) -> None:
+        if fit.errors.cov_type == "cluster":
+            raise InputError("A parametric bootstrap cannot reproduce the fit's clusters.")
+        self._likelihood, self._state = fit.likelihood, fit.state
+        self._rows = one_by_one(fit.problem.sample.rows)
 
     def __call__(self, rng: np.random.Generator) -> Rows:
         responses = self._likelihood.draw(self._state, self._rows, rng)[1]
@@ -140,27 +148,51 @@ def _run_batch(task: Task, seeds: Sequence[np.random.SeedSequence]) -> list[Arra
     return outcomes
 
 
-def run_replicates(
-    task: Task, nrep: int, rng: Any, n_jobs: int | None, progress: bool | None
-) -> Replicates:
-    """Run a task that returns values (m,) `nrep` times, each with a generator of its own."""
-    nrep = whole_number("nrep", nrep, 1, MAX_REPLICATES)
-    seeds = np.random.SeedSequence(int(np.random.default_rng(rng).integers(2**63))).spawn(nrep)
-    size = -(-nrep // _BATCHES)
-    batches = [seeds[start : start + size] for start in range(0, nrep, size)]
-    with Progress(progress, "Bootstrapping", len(batches)) as bar:
-        done = run_tasks(partial(_run_batch, task), batches, n_jobs, bar)
-    outcomes = dict(enumerate(outcome for batch in done for outcome in batch))
-    reasons = {i: outcome for i, outcome in outcomes.items() if isinstance(outcome, str)}
-    numbers = [i for i in outcomes if i not in reasons]
-    failures = pd.Series(reasons, dtype=object, name="reason").rename_axis("replicate")
-    replicates = Replicates(np.array([outcomes[i] for i in numbers]), numbers, failures)
-    if not numbers:
-        raise InputError(
-            f"Every replicate failed: {replicates.describe()}. "
-            "Try fewer classes, a simpler model, or fit(prior=1)."
-        )
-    return replicates
+class Replication(NamedTuple):
+    """How many replicates to make, and how: the arguments of `MixtureResults.bootstrap`."""
+
+    nrep: int
+    rng: Seed
+    n_jobs: int | None
+    progress: bool | None
+
+    def run(self, task: Task) -> Replicates:
+        """Run a task that returns values (m,) `nrep` times, each with a generator of its own."""
+        nrep = whole_number("nrep", self.nrep, 1, MAX_REPLICATES)
+        entropy = int(np.random.default_rng(self.rng).integers(2**63))
+        seeds, size = np.random.SeedSequence(entropy).spawn(nrep), -(-nrep // _BATCHES)
+        batches = [seeds[start : start + size] for start in range(0, nrep, size)]
+        with Progress(self.progress, "Bootstrapping", len(batches)) as bar:
+            done = run_tasks(partial(_run_batch, task), batches, self.n_jobs, bar)
+        outcomes = dict(enumerate(outcome for batch in done for outcome in batch))
+        reasons = {i: outcome for i, outcome in outcomes.items() if isinstance(outcome, str)}
+        numbers = [i for i in outcomes if i not in reasons]
+        failures = pd.Series(reasons, dtype=object, name="reason").rename_axis("replicate")
+        replicates = Replicates(np.array([outcomes[i] for i in numbers]), numbers, failures)
+        if not numbers:
+            raise InputError(
+                f"Every replicate failed: {replicates.describe()}. "
+                "Try fewer classes, a simpler model, or fit(prior=1)."
+            )
+        if len(failures) > _FAILURES_TO_WARN * nrep:
+            note = (
+                f"Many replicates failed, so the rest may not be typical: {replicates.describe()}."
+            )
+            warn(note, ConvergenceWarning)
+        return replicates
+
+
+def search_replicate(
+    problem: Problem, options: SearchOptions, rng: np.random.Generator, accept_spurious: bool
+) -> Fit:
+    """Return a replicate's fit, or raise a `ReplicateError`."""
+    try:
+        fit = search(problem, options, rng)
+    except DegenerateFitError:
+        raise ReplicateError("degenerate") from None
+    if fit.record.spurious and not accept_spurious:
+        raise ReplicateError("spurious")
+    return fit
 
 
 def monte_carlo_pvalue(observed: Array, simulated: Array) -> Array:

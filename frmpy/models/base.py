@@ -1,33 +1,62 @@
-"""What the three models share: the likelihood that they build, and its public face."""
+"""What the three models share: they turn arguments into a `Problem`, and face statsmodels."""
 
 from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from numbers import Real
+from typing import ClassVar, NoReturn, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
+from frmpy import storage
 from frmpy.components import Component, Gate
-from frmpy.data import Chunks, Moments, Source, moments_of
+from frmpy.core import ErrorSettings, Fit, Problem, Sample
+from frmpy.core.information import TOLERANCE
+from frmpy.core.problem import require_valid
+from frmpy.data import Moments, Rows, moments_of
 from frmpy.data.arguments import as_numbers
-from frmpy.exceptions import InputError, require_size
-from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
+from frmpy.estimation import SearchOptions, search
+from frmpy.exceptions import (
+    DegenerateFitError,
+    IdentificationWarning,
+    InputError,
+    SpuriousFitWarning,
+    require_size,
+    warn,
+    whole_number,
+)
+from frmpy.inference import predictions
+from frmpy.inference.identification import identification_note
+from frmpy.inference.predictions import NewData
+from frmpy.inference.replicates import Replication
+from frmpy.likelihood import Derivatives, MixtureLikelihood
 from frmpy.linalg import Array
-from frmpy.models import faults, fitting, selecting, state
+from frmpy.models import faults
+from frmpy.models.keywords import (
+    MAX_PARAMETERS,
+    Terms,
+    keywords_for,
+    read_structure,
+    unknown_keyword,
+)
 from frmpy.models.reading import COMMON_KEYWORDS
-from frmpy.models.specification import MAX_PARAMETERS, Specification, Terms, keywords_for
 from frmpy.observations import Observations
+from frmpy.parallel import Progress, thread_count
 from frmpy.results import MixtureResults
-from frmpy.results.simulation import simulate
+from frmpy.selection.cells import bootstrap_tests, fit_cells
+from frmpy.selection.grid import Cell, Key, Selection, check_criterion
+from frmpy.specification import MAX_CLASSES, Specification
+from frmpy.typing import Data, EvalEnv, Labelled, RowValues, Seed
 
-Model = TypeVar("Model", bound="MixtureModel")
+Self = TypeVar("Self", bound="MixtureModel")
+Params = ArrayLike | Mapping[str, float]
 
 
 class MixtureModel(GenericLikelihoodModel):
@@ -39,234 +68,437 @@ class MixtureModel(GenericLikelihoodModel):
     nobs : int or float
         The independent units: rows, or groups, counting frequency weights.
     param_names : list of str
+    specification : Specification
+    observations : Observations
+    problem : Problem
     """
 
+    kind: ClassVar[str]
+    # The values of `model` that `select` ranges over.
+    structures: ClassVar[Sequence[str]] = ()
     # Whether the main formula is for the mixing logits, and not the means.
     _main_is_gate: ClassVar[bool] = False
-    # The values of `model` that `select` ranges over.
-    _structures: ClassVar[Sequence[str]] = ()
 
     # What a subclass supplies
 
-    def _components(self, terms: Terms) -> list[Component]:
+    def _components(self, terms: Terms, moments: Moments) -> list[Component]:
         """Return the components for the responses."""
         raise NotImplementedError
 
-    def _family_label(self) -> str:
+    def _label(self) -> str:
         """Return the summary's Family line."""
         raise NotImplementedError
 
-    def _known_problem(self) -> str:
-        """Return why the model cannot be identified, if counting parameters shows that."""
-        return ""
-
-    def _require_enough_rows(self) -> None:
+    def require_enough_rows(self) -> None:
         """Refuse data too few for the model."""
-        K, needed = self.K, self._likelihood.rows_needed
-        if self._observations.n_rows < needed or self.nobs < K:
+        K, n, needed = self.K, self.observations.n_rows, self.problem.likelihood.rows_needed
+        if n < needed or self.nobs < K:
             raise InputError(
                 f"Too few rows: this model with K={K} needs at least {needed:g} in {K} independent "
-                f"units, and the data have {self._observations.n_rows:g} in {self.nobs:g}."
+                f"units, and the data have {n:g} in {self.nobs:g}."
             )
-
-    def _explain_collapse(self) -> None:
-        """Raise an InputError if the data themselves are why every start collapsed."""
 
     # Construction
 
-    @classmethod
-    def _of(
-        cls: type[Model],
-        observations: Observations,
-        specification: Specification,
-        moments: Moments | None = None,
-    ) -> Model:
-        model = cls.__new__(cls)
-        model._set_up(observations, specification, moments)
-        return model
-
-    def _set_up(
+    def __init__(
         self,
         observations: Observations,
         specification: Specification,
-        moments: Moments | None = None,
+        known: Moments | Sample | None = None,
     ) -> None:
-        self._observations, self._specification = observations, specification
+        """Build the problem. Data whose moments are `known` have been checked already."""
+        self.observations, self.specification = observations, specification
         self.K, self.formula = specification.K, specification.formula
-        self._moments = moments or moments_of(observations.source().chunks())
+        sample = known or moments_of(observations.source().chunks())
+        if isinstance(sample, Moments):
+            sample = Sample(observations, sample, self._main_is_gate)
         terms = Terms(specification, observations.recipe.designs)
-        components = self._components(terms)
+        components = self._components(terms, sample.moments)
         logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in range(1, self.K)]
         terms.require_all_used(self._arguments)
-        self._gate_designs = {logit.design for logit in logits}
-        self._predictors = terms.predictors
-        self._likelihood = MixtureLikelihood(Gate(logits, self._moments), components)
-        self.param_names = self._likelihood.parameters.names
-        require_size("parameters", len(self.param_names), MAX_PARAMETERS)
-        if moments is None:
-            self._require_valid(observations)
-            faults.refuse_extreme_covariates(self)
-        self._set_up_statsmodels()
+        likelihood = MixtureLikelihood(Gate(logits, sample.moments), components)
+        require_size("parameters", len(likelihood.parameters), MAX_PARAMETERS)
+        self.problem = Problem(likelihood, sample, terms.predictors, self._label())
+        if known is None:
+            require_valid(likelihood, terms.predictors, observations)
+            faults.refuse_extreme_covariates(self.problem)
 
-    def _set_up_statsmodels(self) -> None:
-        """Set the attributes that statsmodels expects of a model."""
-        observations = self._observations
         responses, held = observations.recipe.responses, observations.has_rows
         # The base class gets only the responses: it would count parameters from `exog`.
         super().__init__(observations.table.responses if held else np.empty((0, len(responses))))
-        self.exog = observations.table.designs[self._specification.main] if held else None
+        self.exog = observations.table.designs[specification.main] if held else None
+        self.param_names = likelihood.parameters.names
         self.data.ynames = responses[0] if len(responses) == 1 else _Names(responses)
         self.data.xnames = list(self.param_names)
         self.nobs = int(n) if (n := observations.nobs).is_integer() else n
         self.nparams = self.df_model = len(self.param_names)
         self.k_constant, self.df_resid = 0, self.nobs - self.nparams
 
-    def _require_valid(self, observations: Observations, responses: bool = True) -> None:
-        """Refuse a gating covariate that varies in a group, or a response that cannot occur."""
-        for key in self._gate_designs:
-            observations.require_unit_level(key)
-        if responses and "families" in self._specification.options:
-            parts, chunks = self._likelihood.components, observations.source().chunks()
-            if found := chunks.total(lambda rows: [m for p in parts if (m := p.objection(rows))]):
-                raise InputError(found[0])
+    @classmethod
+    def from_parts(
+        cls: type[Self],
+        observations: Observations,
+        specification: Specification,
+        known: Moments | Sample | None = None,
+    ) -> Self:
+        """Return the model of data that have been read already."""
+        model = cls.__new__(cls)
+        MixtureModel.__init__(model, observations, specification, known)
+        return model
 
     @classmethod
     def _arguments(cls) -> list[str]:
         own = list(inspect.signature(cls.from_formula).parameters)[:-1]
         return [*own, *COMMON_KEYWORDS]
 
-    def _variant(self: Model, K: int, **options: Any) -> Model:
-        """Return the model of the same data with another K, and other options."""
-        options = {**self._specification.options, **options}
-        keywords = keywords_for(K, self._specification.keywords)
-        specification = replace(self._specification, K=K, options=options, keywords=keywords)
-        other = self._of(self._observations, specification, self._moments)
-        if "_source" in vars(self):
-            other._source = self._source
-        return other
+    def variant(self: Self, name: str, K: int) -> Self:
+        """Return the model of the same data with another K and, if it has one, structure."""
+        options = self.specification.options.copy()
+        if self.structures:
+            options["model"] = name
+        keywords = keywords_for(K, self.specification.keywords)
+        specification = replace(self.specification, K=K, options=options, keywords=keywords)
+        return self.from_parts(self.observations, specification, self.problem.sample)
 
-    def _without_rows(self: Model) -> Model:
+    def without_rows(self: Self) -> Self:
         """Return the same model, holding no rows."""
-        return self._of(self._observations.without_rows(), self._specification, self._moments)
+        moments = self.problem.sample.moments
+        return self.from_parts(self.observations.without_rows(), self.specification, moments)
 
-    @cached_property
-    def _source(self) -> Source:
-        return self._observations.source(collapse=self._main_is_gate)
+    # Fitting
 
-    @cached_property
-    def _data(self) -> Chunks[Chunk]:
-        return self._likelihood.prepare_all(self._source)
+    def fit(
+        self,
+        start_params: Params | None = None,
+        starts: int | None = None,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+        cov_type: str = "nonrobust",
+        progress: bool | None = None,
+        *,
+        cov_kwds: Mapping[str, object] | None = None,
+        prior: float = 0.0,
+        allow_spurious: bool = False,
+        method: str | None = None,
+        maxiter: int | None = None,
+        tol: float = TOLERANCE,
+        callback: Callable[[Array], object] | None = None,
+        use_t: bool = False,
+        disp: bool = False,
+        gtol: float | None = None,
+        full_output: bool = True,
+        skip_hessian: bool = False,
+        **unknown: object,
+    ) -> MixtureResults:
+        """Fit by maximum likelihood.
 
-    def _working(self, params: ArrayLike) -> Array:
+        Parameters
+        ----------
+        start_params : (P,) array_like or mapping, optional
+            Climb from here, with no search, and keep the classes in this order.
+        starts : int, optional
+            The number of starts; 1 is one deterministic start. By default the effort is chosen
+            from the problem, and the best starts are improved by moving one class at a time.
+        rng : int, Generator or None
+            Seeds the random starts.
+        n_jobs : int, optional
+            Threads for large data; by default every core. The result does not depend on it.
+        cov_type : {"nonrobust", "HC0", "cluster", "opg"}
+            The observed information, a sandwich, or the outer product of the scores.
+            Sampling weights make "nonrobust" mean "HC0".
+        progress : bool, optional
+            By default a bar appears on long work, on a terminal or in a notebook.
+        cov_kwds : mapping, optional
+            For "cluster": ``groups`` (a column name or an array) and ``use_correction``.
+        prior : float
+            Regularise with this many imaginary units, spread like the data and shared equally
+            among the classes. 1 is enough to stop classes collapsing. The default is no prior.
+        allow_spurious : bool
+            Let a maximum win although a class is both very small and very narrow.
+        method : str, optional
+            The `scipy.optimize.minimize` method that finishes the fit, by scipy's or statsmodels'
+            name. With `start_params` it does all the work.
+        maxiter : int, optional
+            A cap on scipy's iterations. With `start_params`, 0 gives the results at that point.
+        tol : float
+            For the largest entry of the gradient, scaled by the information and the root of n.
+        callback : callable, optional
+            Called with the parameters after each of scipy's iterations.
+        use_t : bool
+            Use the t distribution, and not the normal, for tests and intervals.
+        disp : bool
+            Print how the optimiser ended.
+        gtol : float, optional
+            statsmodels' name for `tol`.
+        full_output, skip_hessian : bool
+            Accepted as in statsmodels: `mle_retvals` is always filled, and the Hessian always waits
+            until it is needed.
+        **unknown
+            Refused, with the name to use in place of another package's.
+
+        Returns
+        -------
+        MixtureResults
+
+        Raises
+        ------
+        DegenerateFitError
+            If every start collapses. The message says onto what.
+        """
+        for name in unknown:
+            raise unknown_keyword(name, "help(model.fit) lists the arguments of fit.")
+        errors = ErrorSettings.read(self.observations, cov_type, cov_kwds, use_t)
+        to_public, bar = (
+            self.problem.likelihood.parameters.to_public,
+            Progress(progress, "Searching"),
+        )
+        options = SearchOptions(
+            *(starts, allow_spurious, method, maxiter, tol if gtol is None else gtol),
+            start=None if start_params is None else self.to_working(start_params),
+            em=method is None and maxiter is None,
+            callback=None if callback is None else lambda working: callback(to_public(working)),
+            tick=bar.tick,
+        )
+        self.require_fittable(prior, n_jobs)
+        if not prior:
+            self.require_enough_rows()
+        problem = self.problem.with_settings(prior, thread_count(n_jobs))
+        try:
+            with bar:
+                fit = search(problem, options, rng)
+        except DegenerateFitError as error:
+            raise self.explained(error) from None
+        results = MixtureResults(self, replace(fit, errors=errors))
+        if disp:
+            print(f"{results.mle_retvals}, log-likelihood {results.llf:.6f}")
+        warn(fit.record.convergence_note if maxiter != 0 else "", ConvergenceWarning)
+        warn(identification_note(problem), IdentificationWarning)
+        warn("" if allow_spurious else fit.record.spurious_note, SpuriousFitWarning)
+        return results
+
+    @classmethod
+    def select(
+        cls,
+        formula: str,
+        data: Data,
+        K: int | Iterable[int] = range(1, 10),
+        model: str | Iterable[str] | None = None,
+        *,
+        criterion: str = "bic",
+        nrep: int = 0,
+        starts: int | None = None,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, object] | None = None,
+        prior: float = 0.0,
+        allow_spurious: bool = False,
+        method: str | None = None,
+        maxiter: int | None = None,
+        tol: float = TOLERANCE,
+        eval_env: EvalEnv = 0,
+        **keywords: object,
+    ) -> Selection[MixtureResults]:
+        """Fit a grid over the number of classes and, for `MixtureMVN`, the covariance structure.
+
+        Each cell also starts from the maxima of the cells nested in it, so it never scores below
+        them. A cell that cannot be fitted keeps its row, with the reason.
+
+        Parameters
+        ----------
+        formula, data, **keywords
+            As for `from_formula`. Give a gate as ``theta=``; a keyword for one class, such as
+            ``mu2=``, holds in the cells that have that class. With a list of
+            families, further classes repeat the last.
+        K : int or iterable of int
+        model : str or iterable of str, optional
+            For `MixtureMVN`; by default all 14 structures.
+        criterion : {"bic", "aic", "sabic", "caic", "icl"}
+            Chooses ``.best``.
+        nrep : int
+            If positive, test each cell against one class fewer by `frmpy.bootstrap_lrt`.
+        starts, rng, n_jobs, progress, cov_type, cov_kwds, prior, allow_spurious
+            As for `fit`.
+        method, maxiter, tol
+            As for `fit`.
+
+        Returns
+        -------
+        Selection
+        """
+        criterion, nrep = check_criterion(criterion), whole_number("nrep", nrep, 0, 10**6)
+        options, keys = (
+            SearchOptions(starts, allow_spurious, method, maxiter, tol),
+            cls._grid(K, model),
+        )
+        family, (first, _), (_, most) = keywords.get("family"), keys[0], keys[-1]
+        keywords |= {"K": len(family) if isinstance(family, list | tuple) else most}
+        keywords |= {"model": first} if cls.structures else {}
+        eval_env = eval_env + 1 if type(eval_env) is int and eval_env >= 0 else eval_env
+        base: MixtureModel = cls.from_formula(formula, data, eval_env=eval_env, **keywords)
+        errors = ErrorSettings.read(base.observations, cov_type, cov_kwds)
+        base.require_fittable(prior, n_jobs)
+
+        models, problems, cells = {}, {}, {}
+        for key in keys:
+            try:
+                models[key] = base.variant(*key)
+                if not prior:
+                    models[key].require_enough_rows()
+                problems[key] = models[key].problem.with_settings(prior, thread_count(n_jobs))
+            except InputError as error:
+                cells[key] = Cell(
+                    None, models[key].nparams if key in models else np.nan, str(error)
+                )
+        seed = int(np.random.default_rng(rng).integers(2**62))
+        for key, (fit, reason) in fit_cells(problems, options, seed, n_jobs, progress).items():
+            own = models[key]
+            results = MixtureResults(own, replace(fit, errors=errors)) if fit else None
+            reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
+            cells[key] = Cell(results, own.nparams, reason)
+        cells = {key: cells[key] for key in keys}
+        plan = Replication(nrep, seed, n_jobs, progress)
+        return Selection(cells, criterion, bootstrap_tests(cells, plan, starts) if nrep else None)
+
+    @classmethod
+    def _grid(cls, K: int | Iterable[int], model: str | Iterable[str] | None) -> list[Key]:
+        """Return the cells that `select`'s arguments ask for, each after those nested in it."""
+        sizes = sorted({whole_number("K", k, 1, MAX_CLASSES) for k in _listed(K, "K")})
+        names = list(cls.structures) or [cls.__name__]
+        if model is not None:
+            if not cls.structures:
+                raise InputError("model= is for the covariance structures of MixtureMVN.")
+            chosen = {read_structure(name).name for name in _listed(model, "model")}
+            names = [name for name in names if name in chosen]
+        return [(name, k) for name in names for k in sizes]
+
+    def require_fittable(self, prior: float, n_jobs: int | None) -> None:
+        """Refuse arguments, or responses, that no number of classes could be fitted with."""
+        thread_count(n_jobs)
+        if not (isinstance(prior, Real) and 0 <= prior < np.inf):
+            raise InputError(
+                f"prior must be a number of imaginary units, such as 1, not {prior!r}."
+            )
+        names = np.array(self.observations.recipe.responses)[self.problem.sample.moments.constant]
+        if constant := ", ".join(map(repr, names.tolist())):
+            raise InputError(f"The response {constant} is constant; remove it.")
+
+    def explained(self, error: DegenerateFitError) -> ValueError:
+        """Return the error for a collapse of every start, naming a cause in the data if any."""
+        try:
+            faults.refuse_collinear_responses(self.problem)
+            # A prior is spread like the data, so it cannot make up for fewer rows than columns.
+            self.require_enough_rows()
+        except InputError as cause:
+            return cause
+        hint = faults.outlier_hint(self.problem)
+        return DegenerateFitError(f"No start reached a regular maximum: {hint}") if hint else error
+
+    # The likelihood
+
+    def to_working(self, params: Params) -> Array:
         """Check public parameters, matching them by name if they have names, and convert them."""
         names = self.param_names
-        if isinstance(params, Mapping) or (
-            isinstance(params, pd.Series) and not pd.api.types.is_integer_dtype(params.index)
-        ):
-            labelled: Any = params
-            if odd := set(names) ^ set(labelled.keys()):
+        if isinstance(params, pd.Series) and not pd.api.types.is_integer_dtype(params.index):
+            params = params.to_dict()
+        if isinstance(params, Mapping):
+            if odd := set(names) ^ set(params):
                 raise InputError(f"params and the model's param_names differ in {sorted(odd)[:8]}.")
-            params = [labelled[name] for name in names]
+            params = [params[name] for name in names]
         values = as_numbers("params", params)
         if values.shape != (len(names),):
             raise InputError(f"params must have {len(names)} entries, not shape {values.shape}.")
         if not np.isfinite(values).all():
             raise InputError(f"params is not finite at {names[np.isfinite(values).argmin()]}.")
-        return self._likelihood.parameters.to_working(values)
+        return self.problem.likelihood.parameters.to_working(values)
 
-    # The likelihood
-
-    @np.errstate(all="ignore")
-    def loglike(self, params: ArrayLike) -> float:
+    def loglike(self, params: Params) -> float:
         """Return the log-likelihood at parameters (P,)."""
-        state = self._likelihood.to_state(self._working(params))
-        return self._likelihood.log_likelihood(state, self._data)
+        return self.problem.loglike(self.to_working(params))
 
-    def loglikeobs(self, params: ArrayLike) -> Array:
+    def loglikeobs(self, params: Params) -> Array:
         """Return each unit's log-likelihood times its weight (U,), at parameters (P,)."""
-        score = self._likelihood.scorer(self._likelihood.to_state(self._working(params)))
-        return self._observations.evaluate(lambda rows: score(rows)[1] * rows.weights, 0)
+        score = self.problem.likelihood.scorer(self._at(params).state)
+        return self.observations.evaluate(lambda rows: score(rows)[1] * rows.weights, 0)
 
-    @np.errstate(all="ignore")
-    def score(self, params: ArrayLike) -> Array:
+    def score(self, params: Params) -> Array:
         """Return the exact gradient (P,) of `loglike`."""
-        likelihood, working = self._likelihood, self._working(params)
-        expectation = likelihood.expect_at(working, self._data)
-        return likelihood.parameters.public_derivatives(likelihood.gradient(working, expectation))
+        working = self.problem.score(self.to_working(params))
+        return self.problem.likelihood.parameters.public_derivatives(working)
 
-    def score_obs(self, params: ArrayLike) -> Array:
+    def score_obs(self, params: Params) -> Array:
         """Return the exact gradient (U, P) of `loglikeobs`."""
-        likelihood = self._likelihood
-        derivatives = Derivatives(likelihood, self._working(params))
+        likelihood = self.problem.likelihood
+        derivatives = Derivatives(likelihood, self.to_working(params))
 
-        def scores(rows: Any) -> Array:
+        def scores(rows: Rows) -> Array:
             working = derivatives.unit_scores(likelihood.prepare(rows)) * rows.weights
             return likelihood.parameters.public_derivatives(working).T
 
-        return self._observations.evaluate(scores, self.nparams)
+        return self.observations.evaluate(scores, self.nparams)
 
-    @np.errstate(all="ignore")
-    def hessian(self, params: ArrayLike) -> Array:
+    def hessian(self, params: Params) -> Array:
         """Return the exact Hessian (P, P) of `loglike`."""
-        to_public = self._likelihood.parameters.public_derivatives
-        working = Derivatives(self._likelihood, self._working(params)).hessian(self._data)
-        return to_public(to_public(working).T)
+        return -self.information(params)
 
-    def information(self, params: ArrayLike) -> Array:
+    def information(self, params: Params) -> Array:
         """Return the observed information (P, P), which is minus `hessian`."""
-        return -self.hessian(params)
+        to_public = self.problem.likelihood.parameters.public_derivatives
+        return to_public(to_public(self.problem.information(self.to_working(params))).T)
+
+    def _at(self, params: Params) -> Fit:
+        return Fit(self.problem, self.to_working(params))
+
+    def predict(
+        self, params: Params, exog: Data | None = None, which: str = "mean", **extras: RowValues
+    ) -> Labelled:
+        """Predict from given parameters (P,), as `MixtureResults.predict` does from estimates."""
+        return predictions.predict(self._at(params), NewData(exog, extras), which)
+
+    def simulate(
+        self,
+        params: Params,
+        nsim: int = 1,
+        newdata: Data | None = None,
+        rng: Seed = None,
+        classes: bool = False,
+        **extras: RowValues,
+    ) -> pd.DataFrame:
+        """Draw from given parameters (P,), as `MixtureResults.simulate` does from estimates."""
+        return predictions.simulate(self._at(params), NewData(newdata, extras), nsim, rng, classes)
+
+    # The rest of statsmodels' and Python's protocols
 
     def initialize(self) -> None:
         """Do nothing: the model is complete once it is built."""
 
-    def hessian_factor(self, *args: Any, **kwargs: Any) -> Any:
+    def hessian_factor(self, *args: object, **kwargs: object) -> NoReturn:
         """Refuse: a mixture's Hessian is not a weighted cross-product of one design."""
         raise NotImplementedError("A mixture has no single linear predictor; use hessian().")
 
-    def expandparams(self, params: ArrayLike) -> Any:
+    def expandparams(self, params: Params) -> NoReturn:
         """Refuse: parameters are tied with `equal`, or left out of a formula."""
         raise NotImplementedError("Fixed parameters are not supported; use equal= or a formula.")
 
     reduceparams = expandparams
 
-    # Using the model
-
-    fit = fitting.fit
-    select = classmethod(selecting.select)
-
-    def predict(
-        self, params: ArrayLike, exog: Any = None, which: str = "mean", **extras: Any
-    ) -> Any:
-        """Predict from given parameters (P,), as `MixtureResults.predict` does from estimates."""
-        return MixtureResults(self, self._working(params)).predict(exog, which, **extras)
-
-    def simulate(
-        self,
-        params: ArrayLike,
-        nsim: int = 1,
-        newdata: Any = None,
-        rng: Any = None,
-        classes: bool = False,
-        **extras: Any,
-    ) -> pd.DataFrame:
-        """Draw from given parameters (P,), as `MixtureResults.simulate` does from estimates."""
-        return simulate(self, self._working(params), nsim, newdata, rng, classes, extras)
-
     def __repr__(self) -> str:
-        return f"<{self._family_label()}: {self.nparams} parameters, {self.nobs} observations>"
+        return f"<{self.problem.label}: {self.nparams} parameters, {self.nobs} observations>"
 
-    def __copy__(self: Model) -> Model:
+    def __copy__(self: Self) -> Self:
         # The saved state would lose the formulas' local functions and the frame's other columns.
-        return self._of(self._observations, self._specification, self._moments)
+        return self.from_parts(self.observations, self.specification, self.problem.sample)
 
-    def __deepcopy__(self: Model, memo: Any) -> Model:
+    def __deepcopy__(self: Self, memo: object) -> Self:
         return self.__copy__()  # what the copies share never changes
 
-    __getstate__ = state.model_state
+    def __getstate__(self) -> storage.State:
+        return storage.model_state(self)
 
-    def __setstate__(self, saved: Mapping[str, Any]) -> None:
+    def __setstate__(self, state: storage.State) -> None:
         # As with any pickle, functions from the main script are found there by name.
-        self._set_up(*state.model_parts(saved, vars(sys.modules["__main__"])))
+        MixtureModel.__init__(self, *storage.read_model(state, vars(sys.modules["__main__"])))
 
 
 class _Names(list[str]):
@@ -274,3 +506,12 @@ class _Names(list[str]):
 
     def __str__(self) -> str:
         return " + ".join(self)
+
+
+def _listed(values: object, name: str) -> list[object]:
+    listed = (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+    if not listed:
+        raise InputError(f"{name} is empty.")
+    return listed

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import prod
-from typing import Any
 
 from numpy.typing import ArrayLike
 
 from frmpy.components import Categorical, Component, Regression
+from frmpy.data import Moments
 from frmpy.exceptions import InputError, require_size
-from frmpy.families import find_family
+from frmpy.families import FamilyLike, find_family
 from frmpy.models.base import MixtureModel
+from frmpy.models.keywords import MAX_PARAMETERS, Terms
 from frmpy.models.reading import Arguments
-from frmpy.models.specification import MAX_PARAMETERS, Terms
 from frmpy.models.univariate import regression
+from frmpy.specification import Options
+from frmpy.typing import Data
 
-_STEMS = ("theta",)
+_KINDS = ("theta",)
 
 
 class LCA(MixtureModel):
@@ -33,6 +34,7 @@ class LCA(MixtureModel):
     """
 
     __module__ = "frmpy"
+    kind = "LCA"
     _main_is_gate = True
 
     def __init__(
@@ -40,20 +42,20 @@ class LCA(MixtureModel):
         endog: ArrayLike,
         exog: ArrayLike | None = None,
         K: int = 2,
-        indicators: Mapping[str, Any] | None = None,
-        **keywords: Any,
+        indicators: Mapping[str, FamilyLike] | None = None,
+        **keywords: object,
     ) -> None:
         arguments = _read_arguments(K, indicators, keywords)
-        self._set_up(*arguments.read_arrays(endog, {"exog": exog}))
+        super().__init__(*arguments.read_arrays(endog, {"exog": exog}))
 
     @classmethod
     def from_formula(
         cls,
         formula: str,
-        data: Any,
+        data: Data,
         K: int = 2,
-        indicators: Mapping[str, Any] | None = None,
-        **keywords: Any,
+        indicators: Mapping[str, FamilyLike] | None = None,
+        **keywords: object,
     ) -> LCA:
         """Specify a latent class model.
 
@@ -73,10 +75,10 @@ class LCA(MixtureModel):
             `MixtureMVN.from_formula`. ``equal`` takes the names of indicators, and "sigma".
         """
         arguments = _read_arguments(K, indicators, keywords)
-        return cls._of(*arguments.read_formula(formula, data))
+        return cls.from_parts(*arguments.read_formula(formula, data))
 
-    def _components(self, terms: Terms) -> list[Component]:
-        recipe, options = self._observations.recipe, self._specification.options
+    def _components(self, terms: Terms, moments: Moments) -> list[Component]:
+        recipe, options = self.observations.recipe, self.specification.options
         if unknown := [name for name in options["named"] if name not in recipe.responses]:
             raise InputError(
                 f"indicators names {unknown[0]!r}, which is not on the formula's left side."
@@ -88,7 +90,7 @@ class LCA(MixtureModel):
                 [family] * self.K,
                 recipe.responses.index(name),
                 name,
-                self._moments,
+                moments,
                 indicator=True,
             )
             for name, family in zip(options["numeric"], options["families"], strict=True)
@@ -104,29 +106,17 @@ class LCA(MixtureModel):
             )
         return sorted(components, key=lambda component: component.columns[0])
 
-    def _family_label(self) -> str:
-        return f"lca(K = {self.K}, indicators = {len(self._observations.recipe.responses)})"
-
-    def _known_problem(self) -> str:
-        recipe = self._observations.recipe
-        if self._specification.options["numeric"] or not self._likelihood.gate.constant:
-            return ""
-        free_cells = prod(len(levels) for levels in recipe.levels.values()) - 1
-        if self.nparams <= free_cells:
-            return ""
-        return (
-            f"The model is not identified: it has {self.nparams} parameters, but the table of "
-            f"these items has only {free_cells} free cells. Use fewer classes or more items."
-        )
+    def _label(self) -> str:
+        return f"lca(K = {self.K}, indicators = {len(self.observations.recipe.responses)})"
 
 
 def _read_arguments(
-    K: int, indicators: Mapping[str, Any] | None, keywords: Mapping[str, Any]
+    K: int, indicators: Mapping[str, FamilyLike] | None, keywords: Mapping[str, object]
 ) -> Arguments:
     indicators = {} if indicators is None else indicators
     if not isinstance(indicators, Mapping):
         raise InputError('indicators must map names to families, as in {"bmi": "gaussian"}.')
     numeric = {n: find_family(f) for n, f in indicators.items() if f != "categorical"}
     families = list(numeric.values())
-    options = {"named": list(indicators), "numeric": list(numeric), "families": families}
-    return Arguments(K, options, keywords, _STEMS, categorical=lambda name: name not in numeric)
+    options: Options = {"named": list(indicators), "numeric": list(numeric), "families": families}
+    return Arguments(K, options, keywords, _KINDS, categorical=lambda name: name not in numeric)

@@ -1,20 +1,16 @@
 """Opening a saved fit."""
 
-from typing import Any
-
-from frmpy import design
-from frmpy.models.base import MixtureModel
+from frmpy import design, storage
 from frmpy.models.lca import LCA
 from frmpy.models.multivariate import MixtureMVN
-from frmpy.models.state import model_parts
 from frmpy.models.univariate import Mixture
 from frmpy.results import MixtureResults
-from frmpy.storage import Destination, read_state
+from frmpy.typing import EvalEnv
 
-_KINDS: dict[str, type[MixtureModel]] = {kind.__name__: kind for kind in (MixtureMVN, Mixture, LCA)}
+_KINDS = {model.kind: model for model in (MixtureMVN, Mixture, LCA)}
 
 
-def load(path: Destination, eval_env: Any = 0) -> MixtureResults:
+def load(path: storage.Destination, eval_env: EvalEnv = 0) -> MixtureResults:
     """Open a fit that `MixtureResults.save` wrote.
 
     Loading imports the modules that the formulas name, and predicting evaluates the formulas.
@@ -27,8 +23,10 @@ def load(path: Destination, eval_env: Any = 0) -> MixtureResults:
         Where to find, by name, any function in the formulas that cannot be imported.
         By default, among the caller's variables.
     """
-    state = read_state(path)
-    parts = model_parts(state["model"], design.capture(eval_env, reference=1))
-    results = MixtureResults.__new__(MixtureResults)
-    results.__setstate__(state | {"model": _KINDS[state["model"]["kind"]]._of(*parts)})
-    return results
+    state, namespace = storage.read_state(path), design.capture(eval_env, reference=1)
+    with storage.reporting_damage(path):
+        # A later format is refused first, since it may hold its model under other keys.
+        state = storage.upgraded_fit(state)
+        parts = storage.read_model(state["model"], namespace)
+        model = _KINDS[state["model"]["kind"]].from_parts(*parts)
+        return MixtureResults(model, storage.read_fit(state, model.problem))

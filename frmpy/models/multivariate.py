@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from frmpy.components import Component, Gaussian
 from frmpy.covariance import STRUCTURES, Structure, find_structure
+from frmpy.data import Moments
 from frmpy.exceptions import InputError, require_size
 from frmpy.models.base import MixtureModel
-from frmpy.models.faults import refuse_collinear_responses
-from frmpy.models.hints import read_structure
+from frmpy.models.keywords import MAX_PARAMETERS, Terms, read_structure
 from frmpy.models.reading import Arguments
-from frmpy.models.specification import MAX_PARAMETERS, Terms
+from frmpy.typing import Data
 
 MAX_RESPONSES = 300
 # Past this, rounding error swamps the small principal axes.
 _WIDEST_SD_RATIO = 1e10
-_STEMS = ("mu", "theta")
+_KINDS = ("mu", "theta")
 
 
 class MixtureMVN(MixtureModel):
@@ -39,7 +37,8 @@ class MixtureMVN(MixtureModel):
     """
 
     __module__ = "frmpy"
-    _structures = tuple(STRUCTURES)
+    kind = "MixtureMVN"
+    structures = tuple(STRUCTURES)
 
     def __init__(
         self,
@@ -47,20 +46,20 @@ class MixtureMVN(MixtureModel):
         exog: ArrayLike | None = None,
         K: int = 2,
         model: str = "VVV",
-        **keywords: Any,
+        **keywords: object,
     ) -> None:
-        arguments = Arguments(K, {"model": model}, keywords, _STEMS)
-        self._set_up(*arguments.read_arrays(endog, {"exog": exog}))
+        arguments = Arguments(K, {"model": model}, keywords, _KINDS)
+        super().__init__(*arguments.read_arrays(endog, {"exog": exog}))
 
     @classmethod
     def from_formula(
         cls,
         formula: str,
-        data: Any,
+        data: Data,
         K: int = 2,
         model: str = "VVV",
         D: int | None = None,
-        **keywords: Any,
+        **keywords: object,
     ) -> MixtureMVN:
         """Specify a mixture of multivariate normal classes.
 
@@ -91,8 +90,8 @@ class MixtureMVN(MixtureModel):
         eval_env : int or mapping
             Where the formulas find other names, as in statsmodels.
         """
-        arguments = Arguments(K, {"model": model}, keywords, _STEMS)
-        built = cls._of(*arguments.read_formula(formula, data))
+        arguments = Arguments(K, {"model": model}, keywords, _KINDS)
+        built = cls.from_parts(*arguments.read_formula(formula, data))
         if D not in (None, built.D):
             raise InputError(f"D={D!r}, but the left side of the formula has {built.D} responses.")
         return built
@@ -100,15 +99,15 @@ class MixtureMVN(MixtureModel):
     @property
     def structure(self) -> str:
         """The name of the covariance structure; ``equal=["sigma"]`` makes every V an E."""
-        name = read_structure(self._specification.options["model"]).name
-        return name.replace("V", "E") if "sigma" in self._specification.equal else name
+        name = read_structure(self.specification.options["model"]).name
+        return name.replace("V", "E") if "sigma" in self.specification.equal else name
 
     @property
     def D(self) -> int:  # noqa: N802
         """The number of responses."""
-        return len(self._observations.recipe.responses)
+        return len(self.observations.recipe.responses)
 
-    def _components(self, terms: Terms) -> list[Component]:
+    def _components(self, terms: Terms, moments: Moments) -> list[Component]:
         K, D, structure = self.K, self.D, find_structure(self.structure)
         if D < 2:
             raise InputError("mixture_mvn needs two or more responses; for one, use mixture().")
@@ -116,24 +115,26 @@ class MixtureMVN(MixtureModel):
         require_size("responses", D, MAX_RESPONSES)
         frames = {"I": 0, "E": 1, "V": K}[structure.orientation]
         require_size("correlation parameters", frames * D * (D - 1) // 2, MAX_PARAMETERS)
-        names = self._observations.recipe.responses
+        names = self.observations.recipe.responses
         means = [
             [terms.predictor("mu", k, name, f"d{j}", main=True) for j, name in enumerate(names, 1)]
             for k in range(1, K + 1)
         ]
-        return [Gaussian(means, structure, names, self._moments)]
+        return [Gaussian(means, structure, names, moments)]
 
-    def _family_label(self) -> str:
+    def _label(self) -> str:
         return f'mixture_mvn(K = {self.K}, D = {self.D}, model = "{self.structure}")'
 
-    def _require_enough_rows(self) -> None:
+    def require_enough_rows(self) -> None:
         K, D, n, structure = self.K, self.D, self.nobs, find_structure(self.structure)
-        for_means = np.sum(self._likelihood.components[0].rows_needed) - K * structure.spare_rows(D)
+        for_means = np.sum(
+            self.problem.likelihood.components[0].rows_needed
+        ) - K * structure.spare_rows(D)
 
         def needed(candidate: Structure) -> float:
             return for_means + candidate.spare_rows_in_all(K, D)
 
-        spreads, names = self._moments.sd, self._observations.recipe.responses
+        spreads, names = self.problem.sample.moments.sd, self.observations.recipe.responses
         if structure.needs_axes and spreads.max() > _WIDEST_SD_RATIO * spreads.min():
             raise InputError(
                 f"{structure.name} depends on units, and {names[spreads.argmax()]!r} "
@@ -147,8 +148,3 @@ class MixtureMVN(MixtureModel):
                 f"{needed(structure):g}, and the data have {n:g}. "
                 + (f"They can carry {able}." if able else "Use fewer classes or covariates.")
             )
-
-    def _explain_collapse(self) -> None:
-        refuse_collinear_responses(self)
-        # A prior is spread like the data, so it cannot make up for fewer rows than columns.
-        self._require_enough_rows()

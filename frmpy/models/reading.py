@@ -10,8 +10,9 @@ from frmpy import design, distributed
 from frmpy.data import INTERCEPT
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError
-from frmpy.models.specification import Specification, as_names, is_dpar_keyword
+from frmpy.models.keywords import as_names, is_dpar_keyword
 from frmpy.observations import Observations
+from frmpy.specification import Options, Specification
 
 # The keywords that every model's `from_formula` takes, as an error message lists them.
 COMMON_KEYWORDS = ("equal", *WEIGHTS, "missing", "subset")
@@ -37,7 +38,7 @@ class Arguments:
     def __init__(
         self,
         K: int,
-        options: Mapping[str, Any],
+        options: Options,
         keywords: Mapping[str, Any],
         stems: Iterable[str],
         extras: Mapping[str, Any] | None = None,

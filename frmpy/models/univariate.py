@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +11,12 @@ from frmpy import design
 from frmpy.components import Component, GroupedRegression, RandomEffects, Regression
 from frmpy.data import INTERCEPT, Moments, Rows
 from frmpy.exceptions import InputError, require_size
-from frmpy.families import Family, Gaussian, Zero, find_family
+from frmpy.families import Family, FamilyLike, Gaussian, Zero, find_family
 from frmpy.models.base import MixtureModel
-from frmpy.models.faults import refuse_collinear_responses
+from frmpy.models.keywords import Terms
 from frmpy.models.reading import Arguments
-from frmpy.models.specification import Terms
+from frmpy.specification import Options
+from frmpy.typing import Data, RowValues
 
 MAX_RANDOM_EFFECTS = 12
 
@@ -36,41 +36,42 @@ class Mixture(MixtureModel):
     """
 
     __module__ = "frmpy"
+    kind = "Mixture"
 
     def __init__(
         self,
         endog: ArrayLike,
         exog: ArrayLike | None = None,
         K: int | None = None,
-        family: Any = "gaussian",
+        family: FamilyLike | Sequence[FamilyLike] = "gaussian",
         *,
-        groups: Any = None,
+        groups: RowValues = None,
         exog_re: ArrayLike | None = None,
-        trials: Any = None,
-        offset: Any = None,
-        exposure: Any = None,
-        **keywords: Any,
+        trials: RowValues = None,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        **keywords: object,
     ) -> None:
         K, families = _read_families(K, family)
-        options = {"families": families, "random": None if exog_re is None else "exog_re"}
+        options: Options = {"families": families, "random": None if exog_re is None else "exog_re"}
         extras = {"groups": groups, "trials": trials, "offset": offset, "exposure": exposure}
-        arguments = Arguments(K, options, keywords, _stems(families), extras)
-        self._set_up(*arguments.read_arrays(endog, {"exog": exog, "exog_re": exog_re}))
+        arguments = Arguments(K, options, keywords, _kinds(families), extras)
+        super().__init__(*arguments.read_arrays(endog, {"exog": exog, "exog_re": exog_re}))
 
     @classmethod
     def from_formula(
         cls,
         formula: str,
-        data: Any,
+        data: Data,
         K: int | None = None,
-        family: Any = "gaussian",
+        family: FamilyLike | Sequence[FamilyLike] = "gaussian",
         *,
-        groups: Any = None,
+        groups: RowValues = None,
         re_formula: str | None = None,
-        trials: Any = None,
-        offset: Any = None,
-        exposure: Any = None,
-        **keywords: Any,
+        trials: RowValues = None,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        **keywords: object,
     ) -> Mixture:
         """Specify a mixture of regressions.
 
@@ -97,20 +98,20 @@ class Mixture(MixtureModel):
         """
         K, families = _read_families(K, family)
         random = None if re_formula is None else design.right_side(re_formula)
-        options, sides = {"families": families, "random": random}, [random] if random else []
+        options: Options = {"families": families, "random": random}
         extras = {"groups": groups, "trials": trials, "offset": offset, "exposure": exposure}
-        arguments = Arguments(K, options, keywords, _stems(families), extras)
-        return cls._of(*arguments.read_formula(formula, data, sides))
+        arguments = Arguments(K, options, keywords, _kinds(families), extras)
+        return cls.from_parts(*arguments.read_formula(formula, data, [random] if random else []))
 
     @property
     def families(self) -> list[Family]:
         """Each class's family."""
-        given = self._specification.options["families"]
+        given = self.specification.options["families"]
         # The last family fills any further classes, so that a grid over K can start from a list.
         return [given[min(k, len(given) - 1)] for k in range(self.K)]
 
-    def _components(self, terms: Terms) -> list[Component]:
-        observations, families = self._observations, self.families
+    def _components(self, terms: Terms, moments: Moments) -> list[Component]:
+        observations, families = self.observations, self.families
         responses, roles = observations.recipe.responses, observations.roles
         if len(responses) != 1:
             raise InputError(
@@ -121,14 +122,14 @@ class Mixture(MixtureModel):
             raise InputError('trials= is for family="binomial".')
         if "exposure" in roles and any(f.links.get("mu", "log") != "log" for f in families):
             raise InputError("exposure= needs a family with a log link; otherwise use offset=.")
-        if self._specification.options["random"]:
-            return [self._random_effects(terms)]
+        if self.specification.options["random"]:
+            return [self._random_effects(terms, moments)]
         kind = GroupedRegression if "groups" in roles else Regression
-        return [regression(kind, terms, families, 0, responses[0], self._moments)]
+        return [regression(kind, terms, families, 0, responses[0], moments)]
 
-    def _random_effects(self, terms: Terms) -> RandomEffects:
-        key, recipe = self._specification.options["random"], self._observations.recipe
-        if "groups" not in self._observations.roles:
+    def _random_effects(self, terms: Terms, moments: Moments) -> RandomEffects:
+        key, recipe = str(self.specification.options["random"]), self.observations.recipe
+        if "groups" not in self.observations.roles:
             raise InputError("re_formula needs groups=, to say whose effects they are.")
         if any(type(family) is not Gaussian for family in self.families):
             raise InputError(
@@ -147,27 +148,23 @@ class Mixture(MixtureModel):
                 "With re_formula, sigma is constant in each class and takes no formula."
             )
         shared = terms.is_equal("re")
-        return RandomEffects(means, sigmas, key, effects, shared, name, self._moments)
+        return RandomEffects(means, sigmas, key, effects, shared, name, moments)
 
-    def _require_enough_rows(self) -> None:
-        super()._require_enough_rows()
+    def require_enough_rows(self) -> None:
+        super().require_enough_rows()
         if any(isinstance(family, Zero) for family in self.families) and not (
-            self._source.chunks().total(_count_zero_units)
+            self.problem.source.chunks().total(_count_zero_units)
         ):
-            where = "throughout any group" if "groups" in self._observations.roles else "in any row"
+            where = "throughout any group" if "groups" in self.observations.roles else "in any row"
             raise InputError(
                 f'{self.endog_names!r} is not 0 {where}, so the "zero" class would be empty.'
             )
-
-    def _explain_collapse(self) -> None:
-        if not any(family.discrete for family in self.families):
-            refuse_collinear_responses(self)
 
     def _family_names(self) -> str:
         names = [family.name for family in self.families]
         return f'"{names[0]}"' if len(set(names)) == 1 else str(names).replace("'", '"')
 
-    def _family_label(self) -> str:
+    def _label(self) -> str:
         return f"mixture(K = {self.K}, family = {self._family_names()})"
 
 
@@ -215,7 +212,9 @@ def _count_zero_units(rows: Rows) -> int:
     return len(rows) - len(np.unique(units[np.abs(rows.responses[:, 0]) > 0]))
 
 
-def _read_families(K: int | None, family: Any) -> tuple[int, list[Family]]:
+def _read_families(
+    K: int | None, family: FamilyLike | Sequence[FamilyLike]
+) -> tuple[int, list[Family]]:
     """Return K, and one family for all classes or one for each."""
     if not isinstance(family, list | tuple):
         return 2 if K is None else K, [find_family(family)]
@@ -224,5 +223,5 @@ def _read_families(K: int | None, family: Any) -> tuple[int, list[Family]]:
     return len(family), [find_family(one) for one in family]
 
 
-def _stems(families: Sequence[Family]) -> list[str]:
+def _kinds(families: Sequence[Family]) -> list[str]:
     return ["theta", *{dpar for family in families for dpar in family.links}]

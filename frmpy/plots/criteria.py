@@ -1,22 +1,27 @@
 """Information criteria against the number of classes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from frmpy.core.fit import CRITERIA
 from frmpy.exceptions import InputError
 from frmpy.plots import style
-from frmpy.plots.style import text
+from frmpy.plots.style import Panel, text
 
-_CRITERIA = ("aic", "bic", "sabic", "caic", "icl")
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _LARGER_IS_BETTER = {"llf": "Log-likelihood", "entropy": "Entropy"}
 
 
 def plot_criteria(
-    table: pd.DataFrame, criterion: str | Sequence[str] = "bic", ax: Any = None
-) -> Any:
+    table: pd.DataFrame, criterion: str | Sequence[str] = "bic", ax: Panel = None
+) -> Panel:
     """Plot a selection table against K, with a ring around the best value.
 
     Parameters
@@ -34,7 +39,7 @@ def plot_criteria(
     Axes
     """
     asked = [criterion] if isinstance(criterion, str) else list(criterion)
-    known = [name for name in (*_CRITERIA, *_LARGER_IS_BETTER) if name in table]
+    known = [name for name in (*CRITERIA, *_LARGER_IS_BETTER) if name in table]
     if not asked or not set(asked) <= set(known):
         raise InputError(f"criterion must be among {', '.join(known)}, not {criterion!r}.")
     if absent := [name for name in ("model", "K") if name not in table]:
@@ -43,7 +48,7 @@ def plot_criteria(
         raise InputError("The table has two rows for the same model and K.")
     models = {str(m): rows for m, rows in table.groupby("model", sort=False, dropna=False)}
     chosen, single = asked[0], len(models) == 1
-    if len(asked) > 1 and not (single and set(asked) <= set(_CRITERIA)):
+    if len(asked) > 1 and not (single and set(asked) <= set(CRITERIA)):
         raise InputError("Only the information criteria of a single model can share a plot.")
     if table[chosen].isna().all():
         raise InputError(f"No row of the table has a value of {chosen}.")
@@ -51,7 +56,7 @@ def plot_criteria(
     larger = chosen in _LARGER_IS_BETTER
     title = _LARGER_IS_BETTER.get(chosen, chosen.upper())
     if by_criterion := single and not larger:
-        shown = [c for c in _CRITERIA if c in known] if isinstance(criterion, str) else asked
+        shown = [c for c in CRITERIA if c in known] if isinstance(criterion, str) else asked
         lines = {name.upper(): table.set_index("K")[name] for name in shown}
     else:
         lines = {model: rows.set_index("K")[chosen] for model, rows in models.items()}
@@ -82,7 +87,7 @@ def plot_criteria(
     return ax
 
 
-def _zoom(ax: Any, frame: pd.DataFrame, labels: list[str]) -> list[str]:
+def _zoom(ax: Axes, frame: pd.DataFrame, labels: list[str]) -> list[str]:
     """Cut off hopeless values if they would flatten the rest; name the lines that vanish."""
     best, median, worst = np.nanquantile(frame, [0, 0.5, 1])
     # Differences of a few units decide the choice, so a range of tens is always kept.

@@ -1,20 +1,26 @@
 """Each class's estimates, with their intervals, along a variable or across categories."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.style import Points, colour, marker, text
+from frmpy.plots.style import Panel, Panels, Points, colour, marker, text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Axis(NamedTuple):
     """The x axis: its name, and m numbers or, if `categorical`, m labels."""
 
     name: str
-    values: Any
+    values: ArrayLike
     categorical: bool
 
 
@@ -23,7 +29,7 @@ def _spacing(K: int, joined: bool) -> float:
     return min(0.05 if joined else 0.2, 0.7 / K)
 
 
-def _draw(ax: Any, axis: Axis, estimates: Array, joined: bool) -> None:
+def _draw(ax: Axes, axis: Axis, estimates: Array, joined: bool) -> None:
     """Draw the values, lower limits and upper limits (3, K, m)."""
     K = estimates.shape[1]
     for k, (values, lower, upper) in enumerate(estimates.swapaxes(0, 1)):
@@ -36,13 +42,13 @@ def _draw(ax: Any, axis: Axis, estimates: Array, joined: bool) -> None:
             ax.fill_between(axis.values, lower, upper, color=colour(k), alpha=0.22, lw=0, zorder=2)
             ax.plot(axis.values, values, lw=2, marker=marker(k), ms=5, markevery=[0, -1], **look)
     if axis.categorical:
-        style.category_ticks(ax, axis.values)
+        style.category_ticks(ax, list(np.asarray(axis.values, dtype=object)))
     elif np.ptp(axis.values) >= 4:
         style.whole_ticks(ax)
     ax.set_xlabel(text(axis.name, 50))
 
 
-def _note(ax: Any, note: str) -> None:
+def _note(ax: Axes, note: str) -> None:
     if note:
         ax.set_title(text(note, 60), loc="left", fontsize="small", color=style.GREY)
 
@@ -52,9 +58,9 @@ def plot_profiles(
     estimates: Array,
     ylabel: str,
     names: Sequence[str],
-    ax: Any = None,
+    ax: Panel = None,
     probabilities: bool = False,
-) -> Any:
+) -> Panel:
     """Join each class's values across m variables; `estimates` (3, K, m) includes the limits."""
     longest = min(max(map(len, labels)), 28)
     ax = style.panel(ax, float(np.clip(3 + 0.55 * len(labels), 7.2, 20)), 4 + 0.05 * longest)
@@ -72,9 +78,9 @@ def plot_curves(
     names: Sequence[str],
     note: str = "",
     points: Points | None = None,
-    ax: Any = None,
+    ax: Panels = None,
     probabilities: bool = False,
-) -> Any:
+) -> Panels:
     """Draw a panel for each of several quantities.
 
     Parameters
@@ -112,8 +118,8 @@ def plot_trajectories(
     note: str,
     paths: Sequence[Array],
     classes: Array,
-    ax: Any = None,
-) -> Any:
+    ax: Panel = None,
+) -> Panel:
     """Draw `estimates` (3, K, m) over each unit's path (n, 2), coloured by its class."""
     ax = style.panel(ax)
     opacity = float(np.clip(2.2 / np.sqrt(len(paths)), 0.14, 0.45))

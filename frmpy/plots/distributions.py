@@ -1,15 +1,14 @@
 """The classes' distributions over the data, and how sure each assignment is."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from frmpy.extras import require
-from frmpy.inference.quantities import critical_value
+from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.style import Points, colour, marker, text
+from frmpy.plots.style import Panel, Panels, Points, colour, marker, text
 
 _MOST_BINS = 80
 
@@ -29,8 +28,8 @@ def plot_pairs(
     labels: Sequence[str],
     names: Sequence[str],
     alpha: float,
-    ax: Any = None,
-) -> Any:
+    ax: Panels = None,
+) -> Panels:
     """Draw each pair of D columns, with ellipses from means (K, D) and covariances (K, D, D)."""
     side = len(labels) - 1
     inches = float(np.clip(2.2 * side, 6, 15))
@@ -58,7 +57,9 @@ def plot_pairs(
     return grid
 
 
-def plot_uncertainty(posterior: Array, weights: Array, names: Sequence[str], ax: Any = None) -> Any:
+def plot_uncertainty(
+    posterior: Array, weights: Array, names: Sequence[str], ax: Panel = None
+) -> Panel:
     """Draw one minus the largest of the posteriors (U, K), sorted within each assigned class."""
     ax, K = style.panel(ax), posterior.shape[1]
     classes, doubt, start = posterior.argmax(1), 1 - posterior.max(1), 0.0
@@ -99,8 +100,8 @@ def plot_density(
     label: str,
     names: Sequence[str],
     discrete: bool,
-    ax: Any = None,
-) -> Any:
+    ax: Panel = None,
+) -> Panel:
     """Draw the classes' shares (K, m) of the density at `grid` (m,), over a histogram."""
     ax = style.panel(ax)
     bars = ax.bar(edges[:-1], heights, np.diff(edges), align="edge", color="#DDDDDD", ec="white")

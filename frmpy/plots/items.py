@@ -1,7 +1,9 @@
 """The probability of each answer to categorical items, by class."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,7 +11,10 @@ from frmpy.extras import require
 from frmpy.linalg import Array
 from frmpy.plots import style
 from frmpy.plots.curves import plot_profiles
-from frmpy.plots.style import text
+from frmpy.plots.style import Panel, Panels, text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # About how many small letters fit across one class's panel.
 _LETTERS = 30
@@ -19,8 +24,11 @@ _KEY = {"loc": "center left", "fontsize": 8, "handlelength": 1, "columnspacing":
 
 
 def plot_binary(
-    levels: Mapping[str, Sequence[Any]], estimates: Array, names: Sequence[str], ax: Any = None
-) -> Any:
+    levels: Mapping[str, Sequence[object]],
+    estimates: Array,
+    names: Sequence[str],
+    ax: Panel = None,
+) -> Panel:
     """Draw profiles of J items' second levels, from probabilities and limits (3, K, 2 J)."""
     answers = {str(own[1]) for own in levels.values()}
     labels, ylabel = [f"{item} = {own[1]}" for item, own in levels.items()], "Probability"
@@ -41,8 +49,8 @@ def _lines(labels: Sequence[str]) -> int:
 
 
 def plot_stacked(
-    levels: Mapping[str, Sequence[Any]], probabilities: Array, names: Sequence[str], ax: Any
-) -> Any:
+    levels: Mapping[str, Sequence[object]], probabilities: Array, names: Sequence[str], ax: Panels
+) -> Panels:
     """Draw a panel of bars for each class, from the probabilities (K, L) of all the levels."""
     K, J, first = len(names), len(levels), next(iter(levels.values()))
     shared = all(list(own) == list(first) for own in levels.values())
@@ -81,7 +89,7 @@ def plot_stacked(
     return style.returned(axes)
 
 
-def _add_key(ax: Any, answers: Sequence[str], **options: Any) -> None:
+def _add_key(ax: Axes, answers: Sequence[str], **options: object) -> None:
     """Put a legend of the levels' shades beside the axes, keeping any earlier ones."""
     patch = require("matplotlib.patches", "plot").Patch
     handles = [patch(color=shade) for shade in _shades("#666666", len(answers))]

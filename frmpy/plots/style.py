@@ -1,14 +1,24 @@
 """What all the plots share: the look of each class, axes, legends and safe text."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from frmpy.exceptions import InputError
 from frmpy.extras import require
 from frmpy.linalg import Array
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+Panel: TypeAlias = "Axes | None"
+# For a plot that may have several panels: one Axes, or an array of them.
+Panels: TypeAlias = "Axes | Array | None"
 
 # Okabe and Ito's colours without the faint yellow, then two of Paul Tol's.
 _COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #222222 #882255 #999933"
@@ -34,7 +44,7 @@ def marker(k: int) -> str:
     return _MARKERS[k % len(_MARKERS)]
 
 
-def text(label: Any, width: int = 40) -> str:
+def text(label: object, width: int = 40) -> str:
     """Wrap a user's label, and keep matplotlib from reading it as mathematics."""
     return textwrap.fill(str(label), width, max_lines=4, placeholder="…").replace("$", r"\$")
 
@@ -45,11 +55,11 @@ def class_names(shares: Sequence[float] | Array) -> list[str]:
 
 
 def panels(
-    ax: Any, count: int, columns: int, size: tuple[float, float], **sharing: Any
-) -> list[Any]:
+    ax: Panels, count: int, columns: int, size: tuple[float, float], **sharing: bool | str
+) -> list[Axes]:
     """Return the caller's `count` axes, or else those of a new figure of `size` inches."""
     if ax is not None:
-        if len(given := list(np.ravel(ax))) != count:
+        if len(given := list(np.asarray(ax).flat)) != count:
             raise InputError(f"This plot needs {count} axes, but ax holds {len(given)}.")
         return given
     _, grid = require("matplotlib.pyplot", "plot").subplots(
@@ -63,23 +73,23 @@ def panels(
     return list(grid.flat[:count])
 
 
-def panel(ax: Any, width: float = 7.2, height: float = 4.2) -> Any:
+def panel(ax: Panels, width: float = 7.2, height: float = 4.2) -> Axes:
     """Return the caller's axes, or else those of a new figure."""
     return panels(ax, 1, 1, (width, height))[0]
 
 
-def returned(axes: Sequence[Any]) -> Any:
+def returned(axes: Sequence[Axes]) -> Panels:
     """Return one panel as it is, and several as an array, as `pyplot.subplots` does."""
     return axes[0] if len(axes) == 1 else np.array(axes)
 
 
-def legend(ax: Any, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
+def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options: object) -> None:
     """Put a legend beside the axes, where it hides nothing."""
     place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
     ax.legend(handles, labels, frameon=False, **(place | options))
 
 
-def class_legend(axes: Sequence[Any], names: Sequence[str], own: bool, **options: Any) -> None:
+def class_legend(axes: Sequence[Axes], names: Sequence[str], own: bool, **options: object) -> None:
     """Give the classes one legend: the figure's if it is our `own` and has several panels."""
     line = require("matplotlib.lines", "plot").Line2D
     handles = [line([], [], color=colour(k), marker=marker(k)) for k in range(len(names))]
@@ -89,7 +99,7 @@ def class_legend(axes: Sequence[Any], names: Sequence[str], own: bool, **options
         legend(axes[-1], handles, names, **options)
 
 
-def scatter(ax: Any, points: Points, opacity: float = 1.0) -> None:
+def scatter(ax: Axes, points: Points, opacity: float = 1.0) -> None:
     """Draw points (n, 2) by class, smaller and fainter the more there are."""
     crowding = float(np.clip(np.sqrt(200 / max(len(points.classes), 1)), 0.3, 1))
     look = {"s": 16 * crowding, "alpha": opacity * (0.25 + 0.45 * crowding), "linewidths": 0}
@@ -98,13 +108,13 @@ def scatter(ax: Any, points: Points, opacity: float = 1.0) -> None:
         ax.scatter(x, y, color=colour(k), marker=marker(k), **look)
 
 
-def whole_ticks(ax: Any) -> None:
+def whole_ticks(ax: Axes) -> None:
     """Keep the x axis's ticks on whole numbers."""
     locator = require("matplotlib.ticker", "plot").MaxNLocator
     ax.xaxis.set_major_locator(locator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
-def category_ticks(ax: Any, labels: Sequence[Any]) -> None:
+def category_ticks(ax: Axes, labels: Sequence[object]) -> None:
     """Label the positions 0, 1, ... of the x axis, at a slant if they would collide."""
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     room = int(9.5 * inches / len(labels))

@@ -1,6 +1,5 @@
-"""The one results class, assembled from a module for each kind of question."""
+"""What users get back: `MixtureResults`, and the labelled objects that its methods return."""
 
-from frmpy.results.estimates import FitRecord
 from frmpy.results.results import MixtureResults
 
-__all__ = ["FitRecord", "MixtureResults"]
+__all__ = ["MixtureResults"]

@@ -1,17 +1,15 @@
 """Errors and intervals from bootstrap replicates."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from frmpy.inference.quantities import critical_value
+from frmpy.core import Fit
+from frmpy.inference.quantities import ParameterFunction, labelled_params, labelled_values
 from frmpy.inference.replicates import Replicates
-from frmpy.likelihood import MixtureLikelihood
+from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
 from frmpy.report import Report, as_estimates, estimates_table
-from frmpy.results.delta import labelled_values
 
 
 class Bootstrap:
@@ -31,14 +29,12 @@ class Bootstrap:
     method : str
     """
 
-    def __init__(
-        self, likelihood: MixtureLikelihood, working: Array, replicates: Replicates, method: str
-    ) -> None:
-        self._likelihood, self._working, self._replicates = likelihood, working, replicates
-        parameters = likelihood.parameters
+    def __init__(self, fit: Fit, replicates: Replicates, method: str) -> None:
+        self._likelihood, self._working, self._replicates = fit.likelihood, fit.working, replicates
+        parameters, working = fit.likelihood.parameters, fit.working
         self.method, self.failures = method, replicates.failures
         self.failed = len(self.failures)
-        self.estimate = pd.Series(parameters.to_public(working), parameters.names)
+        self.estimate = labelled_params(fit, working)
         changes = parameters.public_steps((replicates.values - working).T).T
         numbers = pd.Index(replicates.numbers, name="replicate")
         self.params = pd.DataFrame(self.estimate.to_numpy() + changes, numbers, parameters.names)
@@ -57,7 +53,7 @@ class Bootstrap:
         table = _tabulate(self.estimate, self.params, alpha)
         return table[["lower", "upper"]].set_axis([0, 1], axis=1)
 
-    def apply(self, function: Callable[[pd.Series], Any], alpha: float = 0.05) -> pd.DataFrame:
+    def apply(self, function: ParameterFunction, alpha: float = 0.05) -> pd.DataFrame:
         """Return errors and intervals for any function, in the columns of `fixef`.
 
         Parameters
@@ -101,7 +97,7 @@ class Bootstrap:
         return f"<Bootstrap, {self.method}: {self._replicates.describe()}>"
 
 
-def _tabulate(estimate: pd.Series, replicates: Any, alpha: float) -> pd.DataFrame:
+def _tabulate(estimate: pd.Series, replicates: ArrayLike, alpha: float) -> pd.DataFrame:
     """Give estimates (m,) the error and limits of their replicates (B, m)."""
     critical_value(alpha)
     values = np.asarray(replicates, dtype=float)

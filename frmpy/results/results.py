@@ -1,32 +1,64 @@
-"""`MixtureResults`: every kind of question about a fit, and its saved state."""
+"""`MixtureResults`: statsmodels' names, and labels, for the functions of a `Fit`."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from copy import copy
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
+from typing import NoReturn
 
-from frmpy.inference.classification import Classification
-from frmpy.inference.covariance import Covariance
-from frmpy.report import Report
-from frmpy.results.auxiliary import Auxiliary
-from frmpy.results.errors import ErrorSettings
-from frmpy.results.estimates import FitRecord
-from frmpy.results.figures import Figures
-from frmpy.results.hypotheses import Hypotheses
-from frmpy.results.items import Items
-from frmpy.results.resampling import Resampling
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
+from statsmodels.base.model import GenericLikelihoodModelResults
+from statsmodels.stats.contrast import ContrastResults, WaldTestResults
+
+from frmpy import design, stepwise, storage
+from frmpy.components import RandomEffects
+from frmpy.core import ErrorSettings, Fit, NotForThisModelError
+from frmpy.core.fit import Sums
+from frmpy.core.labels import read_order
+from frmpy.exceptions import IdentificationWarning, warn, whole_number
+from frmpy.families import FamilyLike
+from frmpy.inference import hypotheses, item_fit, predictions, quantities
+from frmpy.inference.bands import Bands
+from frmpy.inference.bootstrap import bootstrap
+from frmpy.inference.hypotheses import Hypothesis
+from frmpy.inference.identification import missing_errors_note
+from frmpy.inference.predictions import NewData
+from frmpy.inference.profile import profile_limits
+from frmpy.inference.replicates import Replication
+from frmpy.inference.wald import Wald, ratios
+from frmpy.likelihood.posterior import class_labels
+from frmpy.linalg import Array
+from frmpy.plots import figures
+from frmpy.plots.style import Panel, Panels
+from frmpy.report import Report, as_estimates
+from frmpy.results.bootstrap import Bootstrap
+from frmpy.results.delta import Delta
+from frmpy.results.intervals import Prediction
 from frmpy.results.summary import summarise
-from frmpy.storage import FORMAT_VERSION, Destination, require_known_version, write_state
+from frmpy.specification import Model
+from frmpy.typing import Data, EvalEnv, Labelled, RowValues, Seed
 
 
-class MixtureResults(Auxiliary, Figures, Items, Resampling, Hypotheses):
+class MixtureResults(GenericLikelihoodModelResults):
     """The fit of a `MixtureMVN`, `Mixture` or `LCA`.
 
     Standard errors are computed when first asked for. Outputs for the fitted data carry the
     labels of the rows that were used, or of the groups.
 
+    Each plot draws on `ax`, or on a new figure, and returns the axes. Its intervals and bands are
+    pointwise, of level 1 - alpha. Data are coloured by their most probable class, and large data
+    are shown by an even subsample.
+
     Attributes
     ----------
     model : MixtureMVN, Mixture or LCA
+    fit : Fit
+        The estimate and the likelihood, from which every method computes its answer.
     K : int
     nobs : int or float
         The independent units: rows, or groups, counting frequency weights.
@@ -36,6 +68,17 @@ class MixtureResults(Auxiliary, Figures, Items, Resampling, Hypotheses):
 
     __module__ = "frmpy"
 
+    # The base constructors count parameters from one design and invert the Hessian at once.
+    def __init__(self, model: Model, fit: Fit) -> None:
+        self.model, self.fit = model, fit
+        self.K, self.nobs, self.df_model = fit.likelihood.K, model.nobs, len(fit.working)
+        self.df_resid, self.k_constant, self.scale = self.nobs - self.df_model, 0, 1.0
+        self._cache: dict[str, object] = {}
+
+    def __repr__(self) -> str:
+        label = self.fit.problem.label
+        return f"<MixtureResults of {label}: logLik {self.llf:.3f}, BIC {self.bic:.3f}>"
+
     def summary(self, alpha: float = 0.05) -> Report:
         """Summarise the fit, with intervals of level 1 - alpha.
 
@@ -44,24 +87,809 @@ class MixtureResults(Auxiliary, Figures, Items, Resampling, Hypotheses):
         Report
             Print it, or use ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``.
         """
-        return summarise(self, alpha)
+        return summarise(self._with_errors(), self.model.specification, self._estimates, alpha)
 
-    def __repr__(self) -> str:
-        label = self.model._family_label()
-        return f"<MixtureResults of {label}: logLik {self.llf:.3f}, BIC {self.bic:.3f}>"
+    # The maximum
+
+    @property
+    def params(self) -> pd.Series:
+        """Every free parameter."""
+        return quantities.labelled_params(self.fit, self.fit.working)
+
+    @property
+    def endog(self) -> Array:
+        return self.model.endog
+
+    @property
+    def exog(self) -> Array | None:
+        return self.model.exog
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, without any prior."""
+        return self.fit.record.llf
+
+    @property
+    def converged(self) -> bool:
+        """Whether the scaled gradient is within the tolerance."""
+        return self.fit.record.converged
+
+    @property
+    def mle_retvals(self) -> dict[str, float]:
+        """How scipy's optimiser ended."""
+        return {
+            key: getattr(self.fit.record, key) for key in ("converged", "iterations", "gradient")
+        }
+
+    @property
+    def mle_settings(self) -> dict[str, str | float]:
+        """The scipy method that finished the fit, and the prior."""
+        return {"optimizer": self.fit.record.method, "prior": self.fit.problem.prior}
+
+    @property
+    def starts(self) -> pd.DataFrame:
+        """A row for each start: its last ``llf``, its ``status`` and its ``kind``.
+
+        The status is "best", "local maximum", "stopped early", "spurious" or "degenerate".
+        ``llf`` is NaN for a start that collapsed, or that ran only on a sample of large data.
+        With a prior it includes the log-prior.
+        """
+        return pd.DataFrame(self.fit.record.starts).rename_axis("start")
+
+    @property
+    def aic(self) -> float:
+        """-2 llf + 2 p, for p free parameters."""
+        return self.fit.criterion("aic")
+
+    @property
+    def bic(self) -> float:
+        """-2 llf + p ln n, for n independent units. Smaller is better."""
+        return self.fit.criterion("bic")
+
+    @property
+    def sabic(self) -> float:
+        """The sample-size adjusted BIC: -2 llf + p ln((n + 2) / 24)."""
+        return self.fit.criterion("sabic")
+
+    @property
+    def caic(self) -> float:
+        """The consistent AIC: -2 llf + p (ln n + 1)."""
+        return self.fit.criterion("caic")
+
+    @property
+    def icl(self) -> float:
+        """The integrated completed likelihood, in mclust's form: BIC - 2 sum ln max posterior."""
+        return self.fit.criterion("icl")
+
+    def relabel(
+        self, order: Sequence[int] | None = None, reference: int | None = None
+    ) -> MixtureResults:
+        """Return new results for the same fit, with the classes renumbered.
+
+        Parameters
+        ----------
+        order : sequence of int, optional
+            The present numbers, from 1, in their new order: [3, 1, 2] makes class 3 the first.
+        reference : int, optional
+            The present number of the class to put last, where the logits are measured from.
+
+        Returns
+        -------
+        MixtureResults
+        """
+        return type(self)(self.model, self.fit.reordered(read_order(self.K, order, reference)))
+
+    # Standard errors
+
+    @property
+    def cov_type(self) -> str:
+        return self.fit.errors.cov_type
+
+    @property
+    def cov_kwds(self) -> dict[str, str]:
+        return {"description": self.fit.errors.description}
+
+    @property
+    def use_t(self) -> bool:
+        """Whether tests and intervals use the t distribution, and not the normal."""
+        return self.fit.errors.use_t
+
+    @use_t.setter
+    def use_t(self, value: bool) -> None:
+        self.fit = self._using_t(value)
+
+    def _using_t(self, use_t: bool | None) -> Fit:
+        errors = replace(self.fit.errors, use_t=bool(self.use_t if use_t is None else use_t))
+        return replace(self.fit, errors=errors)
+
+    @cached_property
+    def _missing_errors(self) -> str:
+        warn(note := missing_errors_note(self.fit), IdentificationWarning)
+        return note
+
+    def _with_errors(self, use_t: bool | None = None) -> Fit:
+        """Return the fit for an answer that has errors, with a warning once if some have none."""
+        _ = self._missing_errors
+        return self.fit if use_t is None else self._using_t(use_t)
+
+    @cached_property
+    def _public_covariance(self) -> Array:
+        return quantities.public_covariance(self._with_errors())
+
+    @property
+    def _estimates(self) -> Wald:
+        return Wald(self.params, self._public_covariance, self.fit.df_resid)
+
+    @property
+    def normalized_cov_params(self) -> pd.DataFrame:
+        return self._estimates.cov_params()
+
+    def cov_params(
+        self,
+        r_matrix: ArrayLike | None = None,
+        column: ArrayLike | None = None,
+        scale: float | None = None,
+        cov_p: ArrayLike | None = None,
+        other: ArrayLike | None = None,
+    ) -> pd.DataFrame | Array:
+        """Return the covariance of the estimates, or a part of it as in statsmodels."""
+        if column is not None or cov_p is not None or other is not None:
+            matrix = self._public_covariance * (scale or 1.0) if cov_p is None else cov_p
+            return super().cov_params(r_matrix, column, None, np.asarray(matrix), other)
+        if r_matrix is None:
+            return self.normalized_cov_params * (scale or 1.0)
+        contrasts = np.atleast_2d(r_matrix)
+        return hypotheses.contrast_covariance(self._with_errors(), contrasts) * (scale or 1.0)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Standard errors; NaN for a parameter on a boundary or not identified."""
+        return self._estimates.bse
+
+    @property
+    def tvalues(self) -> pd.Series:
+        return self._estimates.tvalues
+
+    @property
+    def pvalues(self) -> pd.Series:
+        return self._estimates.pvalues
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return Wald intervals, with the limits in the columns 0 and 1."""
+        return self._estimates.conf_int(alpha)
+
+    def fixef(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the coefficients of the means, and of other parameters that have a formula.
+
+        Returns
+        -------
+        DataFrame
+            On the link scale, with columns Estimate, Est.Error, Q2.5 and Q97.5.
+        """
+        return as_estimates(quantities.coefficient_table(self.fit, self._estimates, alpha), alpha)
+
+    def natural_params(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return class probabilities, sigmas, SDs and correlations, in the columns of `fixef`.
+
+        The errors are by the delta method, and the intervals stay in range.
+        """
+        table = quantities.natural_table(self._with_errors(), alpha, "further", "spread")
+        return as_estimates(table, alpha)
+
+    def odds_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
+        """Return how each gating covariate multiplies the odds of each class against one.
+
+        Parameters
+        ----------
+        reference : int, optional
+            That class, from 1; by default the last.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ``class`` and ``term``, with the columns of `fixef`, and the ``pvalue``
+            for a ratio of 1.
+        """
+        reference = self.K if reference is None else whole_number("reference", reference, 1, self.K)
+        table = ratios(hypotheses.log_odds_ratios(self._with_errors(), reference), alpha)
+        return as_estimates(table, alpha).assign(pvalue=table["p"])
+
+    # statsmodels' own versions of these four would be wrong under weights.
+
+    @property
+    def score_obsv(self) -> Array:
+        return self.model.score_obs(self.params)
+
+    @property
+    def hessv(self) -> Array:
+        return -self.model.information(self.params)
+
+    @property
+    def covjac(self) -> Array:
+        return self._covariance_by("opg")
+
+    @property
+    def covjhj(self) -> Array:
+        return self._covariance_by("HC0")
+
+    def _covariance_by(self, cov_type: str) -> Array:
+        errors = ErrorSettings.read(self.fit.observations, cov_type)
+        return quantities.public_covariance(replace(self.fit, errors=errors, sums=Sums()))
+
+    # Tests
+
+    def t_test(
+        self, r_matrix: Hypothesis, cov_p: ArrayLike | None = None, use_t: bool | None = None
+    ) -> ContrastResults:
+        """Test linear hypotheses such as ``"mu1d1_x = mu2d1_x"`` one by one, as in statsmodels."""
+        return hypotheses.t_test(self._with_errors(use_t), r_matrix, cov_p)
+
+    def wald_test(
+        self,
+        r_matrix: Hypothesis,
+        cov_p: ArrayLike | None = None,
+        invcov: ArrayLike | None = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+    ) -> ContrastResults:
+        """Test linear hypotheses jointly, as in statsmodels."""
+        fit = self._with_errors(use_f)
+        return hypotheses.wald_test(fit, r_matrix, cov_p, invcov, df_constraints, scalar)
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Sequence[tuple[str, Hypothesis]] | None = None,
+        combine_terms: Sequence[str] | None = None,
+        scalar: bool = True,
+    ) -> WaldTestResults:
+        """Test that each term is zero: in each predictor, and then in all of one kind at once.
+
+        The arguments are statsmodels'. The rows have names such as "mu2d1_C(g)" and
+        "C(g) (every mu)".
+        """
+        fit = self._with_errors()
+        return hypotheses.term_tests(fit, skip_single, extra_constraints or (), combine_terms or ())
+
+    def test_equal(self, term: str) -> pd.DataFrame:
+        """Test that a term has the same coefficients in every class.
+
+        A class whose formula lacks the term has zero for it. Classes must differ in something
+        else, or the test would be one of the number of classes, which it is not valid for.
+
+        Parameters
+        ----------
+        term : str
+            A term or column of the means, such as "x" or "Intercept"; one of another parameter,
+            such as "sigma_w" or "theta_z"; a whole parameter, such as "sigma"; or a response
+            or item.
+
+        Returns
+        -------
+        DataFrame
+            Wald's chi-square ``statistic``, ``df`` and ``pvalue``, in the row "joint" and, if
+            the term is in several responses, in a row for each.
+        """
+        return hypotheses.equality_tests(self._with_errors(), term)
+
+    def delta_method(self, function: quantities.ParameterFunction, alpha: float = 0.05) -> Delta:
+        """Estimate smooth functions of the parameters, and test that they are zero.
+
+        Parameters
+        ----------
+        function : callable
+            From the labelled parameters to a number, an array, a Series or a dict, such as
+            ``lambda p: p["mu1_x"] / p["mu2_x"] - 1``.
+
+        Returns
+        -------
+        Delta
+        """
+        fit = self._with_errors()
+        return Delta(*quantities.delta_method(fit, function), fit.df_resid, alpha)
+
+    def profile_conf_int(self, names: str | Iterable[str], alpha: float = 0.05) -> pd.DataFrame:
+        """Return profile-likelihood intervals, which need no symmetry about the estimate.
+
+        With a prior, the penalised likelihood is profiled.
+
+        Parameters
+        ----------
+        names : str or iterable of str
+            Entries of `params`.
+
+        Returns
+        -------
+        DataFrame
+            Limits in the columns 0 and 1, as from `conf_int`. With a warning, a limit is infinite
+            if the data set none, and NaN if a class collapses before the profile reaches it.
+        """
+        return profile_limits(self.fit, names, alpha)
+
+    def bootstrap(
+        self,
+        nrep: int = 199,
+        method: str = "nonparametric",
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """Refit to replicates of the data, from the estimate and with its class labels.
+
+        Parameters
+        ----------
+        nrep : int
+        method : {"nonparametric", "parametric"}
+            Draw units with replacement, or simulate responses from the fit while keeping the
+            covariates, groups and missing entries. A unit is a row or a group, and a frequency
+            weight is that many units. Under ``cov_type="cluster"``, whole clusters are drawn.
+        rng : int, Generator or None
+        n_jobs : int, optional
+            Processes; by default every core, once the work proves long. The result does not
+            depend on it.
+        progress : bool, optional
+            By default a bar appears on long work, on a terminal or in a notebook.
+
+        Returns
+        -------
+        Bootstrap
+        """
+        replicates = bootstrap(self.fit, method, Replication(nrep, rng, n_jobs, progress))
+        return Bootstrap(self.fit, replicates, method)
+
+    # The classes
+
+    def mixture_probs(
+        self, newdata: Data | None = None, *, by_row: bool = False, **extras: RowValues
+    ) -> pd.DataFrame:
+        """Return the posterior class probabilities.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            Matched by name, and it may lack some responses. Every row comes back, as NaN if it
+            lacks a covariate; a group with no usable row is left out. By default, the rows used
+            in the fit.
+        by_row : bool
+            With groups, repeat each group's values for its rows, under the rows' labels. Use
+            this to assign the result to a column of the frame.
+        **extras
+            ``groups``, ``trials``, ``offset`` or ``exposure`` for the new rows, where the fit had
+            them as arrays.
+
+        Returns
+        -------
+        DataFrame
+            Columns class1 to class<K>; a row for each group, if there are groups.
+        """
+        return predictions.posteriors(self.fit, NewData(newdata, extras), by_row)
+
+    def classify(
+        self, newdata: Data | None = None, *, by_row: bool = False, **extras: RowValues
+    ) -> pd.Series:
+        """Return each unit's most probable class, 1 to K. See `mixture_probs`."""
+        return predictions.modal_classes(self.fit, NewData(newdata, extras), by_row)
+
+    @property
+    def entropy(self) -> float:
+        """The relative entropy: 1 for perfect separation, and NaN for one class."""
+        return self.fit.classification.relative_entropy
+
+    @property
+    def class_shares(self) -> pd.Series:
+        """Each class's prior probability (K,), averaged over the units."""
+        return pd.Series(self.fit.classification.shares, class_labels(self.K), name="share")
+
+    @property
+    def class_means(self) -> pd.DataFrame:
+        """Each class's expected responses (K, D), averaged over the data's covariates.
+
+        A categorical item has a column for the probability of each level.
+        """
+        outcomes = self.fit.likelihood.outcomes
+        return pd.DataFrame(self.fit.class_means, class_labels(self.K), outcomes, copy=True)
+
+    @property
+    def class_covariances(self) -> Array:
+        """Each class's covariance matrix (K, D, D), where all the responses are normal."""
+        blocks = [part.response_covariances(own) for part, own in self.fit.components]
+        if any(block is None for block in blocks):
+            raise NotForThisModelError(
+                "class_covariances is only for mixture_mvn, and for Gaussian classes with constant "
+                "sigma and no random effects; see natural_params()."
+            )
+        return np.array([block_diag(*own) for own in zip(*blocks, strict=True)])
+
+    def classification_table(self) -> pd.DataFrame:
+        """Return the size of each class, and how cleanly units are assigned to it.
+
+        Returns
+        -------
+        DataFrame
+            ``share`` is the average prior probability, ``posterior_count`` the summed
+            posteriors and ``modal_count`` the units assigned. Among those units,
+            ``avg_posterior`` is the mean posterior of the class, and ``avg_class<k>`` that of
+            class k. ``occ`` is the odds of correct classification: the odds of
+            ``avg_posterior`` over those of ``share``.
+        """
+        return self.fit.classification.table()
+
+    @property
+    def re_covariances(self) -> Array:
+        """Each class's covariance matrix (K, m, m) of the random effects."""
+        part, state = self.fit.component(RandomEffects, "re_covariances", "models with re_formula")
+        return part.covariances(state)
+
+    # Predictions
+
+    def predict(
+        self,
+        newdata: Data | None = None,
+        which: str = "mean",
+        *,
+        exog: Data | None = None,
+        **extras: RowValues,
+    ) -> Labelled:
+        """Predict for the fitted rows, or for new ones.
+
+        Parameters
+        ----------
+        newdata, **extras
+            See `mixture_probs`. Only "conditional", "posterior" and "log_density" need the
+            responses.
+        which : str
+            "mean" is the class means weighted by the prior class probabilities. "conditional"
+            weights them by the unit's posteriors, and adds its predicted random effects; to fill
+            in missing responses, use `impute`. The others are "class_means", "prior",
+            "posterior", "log_density", and any distributional parameter on its natural scale,
+            such as "mu2d1", "sigma1" or "theta1".
+        exog : optional
+            statsmodels' name for `newdata`.
+
+        Returns
+        -------
+        DataFrame, or Series if there is one column
+        """
+        new = NewData(exog if newdata is None else newdata, extras)
+        return predictions.predict(self.fit, new, which)
+
+    def get_prediction(
+        self,
+        newdata: Data | None = None,
+        which: str = "mean",
+        *,
+        exog: Data | None = None,
+        **extras: RowValues,
+    ) -> Prediction:
+        """Predict as `predict` does, with delta-method errors and intervals that stay in range.
+
+        Returns
+        -------
+        Prediction
+            With ``predicted``, ``se``, ``limits``, ``conf_int`` and ``summary_frame``.
+        """
+        new = NewData(exog if newdata is None else newdata, extras)
+        return Prediction(Bands(self._with_errors(), new, which))
+
+    @property
+    def fittedvalues(self) -> Labelled:
+        """The mixture mean of each fitted row; see `predict`."""
+        return self.predict()
+
+    @property
+    def resid(self) -> Labelled:
+        """The responses less `fittedvalues`; NaN where a response is missing."""
+        return predictions.residuals(self.fit)
+
+    def impute(self, newdata: Data | None = None, **extras: RowValues) -> Labelled:
+        """Fill each missing response with its mean, given the row's observed ones.
+
+        A categorical item gets a column for each level, holding its probability. See
+        `mixture_probs` for the arguments.
+        """
+        return predictions.given_responses(self.fit, NewData(newdata, extras), fill=True)
+
+    def ranef(
+        self, newdata: Data | None = None, by_class: bool = False, **extras: RowValues
+    ) -> pd.DataFrame:
+        """Return each group's predicted random effects, averaged over its posterior classes.
+
+        With `by_class`, return those that it would have in each class. See `mixture_probs` for
+        the other arguments.
+        """
+        return predictions.random_effects(self.fit, NewData(newdata, extras), by_class)
+
+    def simulate(
+        self,
+        nsim: int = 1,
+        newdata: Data | None = None,
+        rng: Seed = None,
+        classes: bool = False,
+        **extras: RowValues,
+    ) -> pd.DataFrame:
+        """Draw a class for each unit from its prior probabilities, and then its responses.
+
+        Parameters
+        ----------
+        nsim : int
+            Several draws are stacked under an outer index level, ``sim``.
+        newdata, **extras
+            See `mixture_probs`; the responses are not needed.
+        rng : int, Generator or None
+        classes : bool
+            Add the drawn class, 1 to K, as the column ``class``.
+        """
+        return predictions.simulate(self.fit, NewData(newdata, extras), nsim, rng, classes)
+
+    # Categorical items
+
+    def item_probs(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the probability of each answer in each class.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ``item``, ``class`` and ``level``, with the columns of `fixef` and
+            ``boundary``. A probability on the boundary has no error or interval.
+        """
+        table = item_fit.probability_table(self._with_errors(), alpha)
+        return as_estimates(table, alpha).assign(boundary=table["boundary"])
+
+    @property
+    def g2(self) -> float:
+        """The likelihood-ratio statistic of `goodness_of_fit`."""
+        return float(item_fit.table_statistics(self.fit, "g2")[0])
+
+    @property
+    def x2(self) -> float:
+        """The Pearson statistic of `goodness_of_fit`."""
+        return float(item_fit.table_statistics(self.fit, "x2")[1])
+
+    def goodness_of_fit(
+        self, nrep: int = 0, rng: Seed = 0, n_jobs: int | None = None, progress: bool | None = None
+    ) -> pd.DataFrame:
+        """Compare the table of all the categorical items with the model's.
+
+        The table counts the rows that answer every item, which assumes that answers are missing
+        completely at random. It is summed over any covariates and other indicators.
+
+        Parameters
+        ----------
+        nrep : int
+            If positive, add ``bootstrap_pvalue`` from this many parametric replicates, and
+            ``failed``.
+        rng, n_jobs, progress
+            As for `bootstrap`.
+
+        Returns
+        -------
+        DataFrame
+            Rows G2 and X2, with ``statistic``, ``df`` and ``pvalue``. ``df`` is the cells less
+            one, less the parameters of the items and K - 1 class shares; NaN with other
+            indicators. ``pvalue`` is NaN too where the chi-square does not hold: with under five
+            units a cell, incomplete rows, covariates, sampling weights, clusters or a prior.
+        """
+        return item_fit.goodness_of_fit(self.fit, Replication(nrep, rng, n_jobs, progress))
+
+    def bivariate_residuals(
+        self, nrep: int = 0, rng: Seed = 0, n_jobs: int | None = None, progress: bool | None = None
+    ) -> pd.DataFrame:
+        """Measure the association that the classes leave between each pair of items.
+
+        A pair's table counts the rows that answer both. The arguments are those of
+        `goodness_of_fit`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each pair: Pearson's ``statistic``, the ``df`` of a test of independence,
+            and their ratio ``bvr``. The statistic does not follow a chi-square, so a p-value
+            needs `nrep`.
+        """
+        return item_fit.bivariate_residuals(self.fit, Replication(nrep, rng, n_jobs, progress))
+
+    # Stepwise analyses, which leave the classes as they are
+
+    def membership(
+        self,
+        formula: str,
+        method: str = "ml",
+        assignment: str = "modal",
+        data: Data | None = None,
+        *,
+        reference: int | None = None,
+        eval_env: EvalEnv = 0,
+    ) -> stepwise.MembershipResults:
+        """Regress the latent class on covariates, allowing for errors of classification.
+
+        The fit's weights, groups and clusters carry over. Units that lack a variable are dropped
+        and counted.
+
+        Parameters
+        ----------
+        formula : str
+            A right side, such as ``"~ age + sex"``.
+        method : {"ml", "bch", "two-step", "naive"}
+            "naive" is biased, and is there for comparison. If the responses depend within the
+            classes on one of the variables, "two-step" replaces "ml" and "bch", with a warning.
+        assignment : {"modal", "proportional"}
+            Whether a unit goes to its likeliest class, or is shared by its posteriors.
+        data : DataFrame, optional
+            Further columns, matched to the fitted rows by index. The fit keeps a snapshot of its
+            frame, so pass here any column added or changed since. With groups it may have one
+            row a group, and the groups' column as a column or as its index.
+        reference : int, optional
+            The class that the others are compared with; by default the last.
+        eval_env : int or mapping
+            Where to find the formula's functions; by default among the caller's variables.
+
+        Returns
+        -------
+        MembershipResults
+            With `params`, `bse`, `odds_ratios`, `predict`, `wald_test_terms` and `summary`.
+        """
+        names = design.capture(eval_env, reference=1)
+        return stepwise.membership(self.fit, formula, method, assignment, data, reference, names)
+
+    def distal(
+        self,
+        outcome: str,
+        method: str = "bch",
+        family: FamilyLike | None = None,
+        covariates: str | None = None,
+        assignment: str = "modal",
+        data: Data | None = None,
+        *,
+        eval_env: EvalEnv = 0,
+    ) -> stepwise.DistalResults:
+        """Compare the classes on an outcome, allowing for errors of classification.
+
+        Parameters
+        ----------
+        outcome : str
+            A column, or an expression such as ``"np.log(income)"``.
+        method : {"bch", "ml", "two-step", "naive"}
+            "bch" assumes nothing about the outcome's distribution; "ml" and "two-step" need the
+            right `family`.
+        family : str or family, optional
+            "categorical", or any family of `Mixture`. By default text and categoricals are
+            categorical, 0 and 1 binomial, and other numbers Gaussian, except that "ml" and
+            "two-step" take overdispersed whole numbers from 0 as negative binomial.
+        covariates : str, optional
+            A right side to adjust for, with slopes common to the classes.
+        assignment, data, eval_env
+            As for `membership`.
+
+        Returns
+        -------
+        DistalResults
+            With `params` (the class means first), `bse`, `omnibus_test`, `pairwise_tests` and
+            `summary`.
+        """
+        names = design.capture(eval_env, reference=1)
+        return stepwise.distal(
+            self.fit, outcome, method, family, covariates, assignment, data, names
+        )
+
+    # Plots
+
+    def plot_pairs(
+        self, responses: Sequence[str] | None = None, *, alpha: float = 0.05, ax: Panels = None
+    ) -> Panels:
+        """Plot each pair of responses, with ellipses that hold 1 - alpha of each class.
+
+        If the means have covariates, each row is moved by its class's regression to the average
+        covariates. For D responses, `ax` and the result are (D - 1, D - 1), or one Axes for two.
+        """
+        return figures.pairs(self.fit, responses, alpha, ax)
+
+    def plot_profiles(
+        self,
+        responses: Sequence[str] | None = None,
+        *,
+        standardize: bool | None = None,
+        alpha: float = 0.05,
+        ax: Panel = None,
+    ) -> Panel:
+        """Plot the `class_means` of the numeric responses, with intervals.
+
+        With `standardize`, which is the default for several responses, each is measured from its
+        overall mean in its overall SDs.
+        """
+        return figures.profiles(self._with_errors(), responses, standardize, alpha, ax)
+
+    def plot_uncertainty(self, *, ax: Panel = None) -> Panel:
+        """Plot one minus each unit's largest posterior, sorted within its assigned class."""
+        return figures.uncertainty(self.fit, ax)
+
+    def plot_probs(
+        self,
+        covariate: str | None = None,
+        *,
+        at: figures.Held | None = None,
+        alpha: float = 0.05,
+        ax: Panel = None,
+    ) -> Panel:
+        """Plot the prior class probabilities against a covariate, with bands.
+
+        Parameters
+        ----------
+        covariate : str, optional
+            A column, numeric or categorical. It can be left out if there is only one.
+        at : mapping, optional
+            Values for other covariates, in place of their medians or commonest levels. For
+            `covariate` itself, the values to plot.
+        """
+        return figures.probabilities(self._with_errors(), covariate, at, alpha, ax)
+
+    def plot_means(
+        self,
+        covariate: str | None = None,
+        responses: str | Sequence[str] | None = None,
+        *,
+        at: figures.Held | None = None,
+        data: bool = True,
+        alpha: float = 0.05,
+        ax: Panels = None,
+    ) -> Panels:
+        """Plot the class means against a covariate, with bands: a panel for each response.
+
+        Parameters
+        ----------
+        covariate, at
+            As for `plot_probs`. `at` may also set "trials" and "exposure", which are otherwise 1,
+            and "offset".
+        data : bool
+            Show the rows too: those that have the held level of each other categorical covariate.
+        """
+        return figures.means(self._with_errors(), covariate, responses, at, data, alpha, ax)
+
+    def plot_items(self, *, alpha: float = 0.05, ax: Panels = None) -> Panels:
+        """Plot the `item_probs`.
+
+        Binary items make one profile for each class, with intervals. If any item has more levels
+        there is a panel of stacked bars for each class, and `ax` holds K axes.
+        """
+        return figures.item_probabilities(self._with_errors(), alpha, ax)
+
+    def plot_trajectories(
+        self,
+        time: str | Sequence[float] | None = None,
+        *,
+        at: figures.Held | None = None,
+        alpha: float = 0.05,
+        ax: Panel = None,
+    ) -> Panel:
+        """Plot each class's mean trajectory, with its band, over up to 200 units' own.
+
+        Parameters
+        ----------
+        time : str or sequence of float, optional
+            With ``groups``, the column of times: by default the one covariate of ``re_formula``,
+            or the one that varies within groups. For `mixture_mvn`, whose responses are then the
+            occasions, the time of each.
+        at : mapping, optional
+            As for `plot_means`.
+        """
+        return figures.trajectories(self._with_errors(), time, at, alpha, ax)
+
+    def plot_density(self, *, ax: Panel = None) -> Panel:
+        """Plot a histogram of the one response, with the mixture's density and each class's part.
+
+        The densities are averaged over the data's covariates.
+        """
+        return figures.density(self.fit, ax)
+
+    # Saving
 
     def remove_data(self) -> None:
         """Drop every row. `summary`, tests and predictions for new data go on working."""
-        self._use_rows()
-        self.model = self.model._without_rows()
-        self._errors = self._errors._replace(clusters=None)
+        fit, self.model = self._with_errors(), self.model.without_rows()
+        problem = self.model.problem.with_settings(fit.problem.prior)
+        self.fit = Fit(problem, fit.working, fit.record, fit.errors.without_rows(), fit.all_sums())
 
-    def _use_rows(self) -> None:
-        """Work out, while the rows can be reached, all that `summary` needs of them."""
-        for name in ("_covariance", "_classification", "_class_means"):
-            getattr(self, name)
-
-    def save(self, path: Destination, remove_data: bool = False) -> None:
+    def save(self, path: storage.Destination, remove_data: bool = False) -> None:
         """Write the fit to a file that `frmpy.load` opens, in this or any later release.
 
         Parameters
@@ -75,56 +903,38 @@ class MixtureResults(Auxiliary, Figures, Items, Resampling, Hypotheses):
         saved = copy(self)
         if remove_data:
             saved.remove_data()
-        write_state(saved.__getstate__() | {"model": saved.model.__getstate__()}, path)
+        state = storage.fit_state(saved.fit) | {"model": storage.model_state(saved.model)}
+        storage.write_state(state, path)
+
+    def __getstate__(self) -> storage.State:
+        return storage.fit_state(self.fit) | {"model": self.model}
+
+    def __setstate__(self, state: storage.State) -> None:
+        MixtureResults.__init__(
+            self, state["model"], storage.read_fit(state, state["model"].problem)
+        )
+
+    def __copy__(self) -> MixtureResults:
+        return type(self)(self.model, self.fit)
+
+    # What statsmodels' base offers, and a mixture cannot
+
+    def initialize(self, *args: object, **kwargs: object) -> NoReturn:
+        """Refuse: results cannot be pointed at other parameters."""
+        raise NotImplementedError("Use model.fit(start_params=params, maxiter=0) instead.")
 
     @classmethod
-    def load(cls, fname: Any) -> Any:
+    def load(cls, fname: object) -> NoReturn:
         """Refuse, since statsmodels' loader reads only pickles."""
         raise NotImplementedError("Use frmpy.load(path) to open a saved fit.")
 
-    def __copy__(self) -> "MixtureResults":
-        other = type(self).__new__(type(self))
-        other.__dict__ = vars(self).copy()
-        return other
+    def get_nlfun(self, fun: object) -> NoReturn:
+        """Refuse: see `delta_method`."""
+        raise NotImplementedError("Use delta_method(function) for a function of the parameters.")
 
-    def __getstate__(self) -> dict[str, Any]:
-        if not self.model._observations.has_rows:  # those of a Dask frame are never stored
-            self._use_rows()
-        known, to_public = vars(self), self._likelihood.parameters.public_steps
-        state = {
-            "version": FORMAT_VERSION,
-            "model": self.model,
-            "names": list(self.model.param_names),
-            "params": self.params.to_numpy(),
-            "fit": self._record._asdict(),
-            "errors": self._errors._asdict(),
-            "use_t": self.use_t,
-        }
-        # What needs the rows is stored once it is known, in public coordinates.
-        if "_covariance" in known:
-            matrix, flat = self._covariance
-            state["covariance"] = {
-                "matrix": to_public(to_public(matrix).T),
-                "flat": to_public(flat),
-            }
-        if "_classification" in known:
-            state["classification"] = self._classification._asdict()
-        if "_class_means" in known:
-            state["class_means"] = self._class_means
-        return state
-
-    def __setstate__(self, state: Mapping[str, Any]) -> None:
-        require_known_version(state)
-        model = state["model"]
-        working = model._working(dict(zip(state["names"], state["params"], strict=True)))
-        record, errors = FitRecord(**state["fit"]), ErrorSettings(**state["errors"])
-        MixtureResults.__init__(self, model, working, record, errors)
-        self.use_t = state["use_t"]
-        if covariance := state.get("covariance"):
-            to_working = self._likelihood.parameters.working_steps
-            matrix = to_working(to_working(covariance["matrix"]).T)
-            self._covariance = Covariance(matrix, to_working(covariance["flat"]))
-        if "classification" in state:
-            self._classification = Classification(**state["classification"])
-        if "class_means" in state:
-            self._class_means = state["class_means"]
+    def t_test_pairwise(self, *args: object, **kwargs: object) -> NoReturn:
+        """Refuse: statsmodels' version knows of only one linear predictor."""
+        raise NotImplementedError(
+            "A factor has coefficients in several predictors here. Name the pairs in t_test, as "
+            'in t_test("mu1_g[T.b] = mu1_g[T.c]"), or see wald_test_terms() and test_equal().'
+        )

@@ -2,52 +2,47 @@
 
 import pandas as pd
 
+from frmpy.components import Gaussian
+from frmpy.core import Fit
 from frmpy.data import INTERCEPT
+from frmpy.inference.identification import boundaries, identification_note, missing_errors_note
+from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
+from frmpy.inference.wald import Wald
 from frmpy.report import Report, estimates_table, format_number, list_names
-from frmpy.results.classes import Classes
+from frmpy.specification import Specification
 
 _MOST_LINKS = 24
 
 
-def summarise(results: Classes, alpha: float) -> Report:
+def summarise(fit: Fit, specification: Specification, estimates: Wald, alpha: float) -> Report:
     """Lay out the model, the estimates, the classes and anything that the reader must know."""
-    further, spread, items = (results._quantities(s, alpha) for s in ("further", "spread", "items"))
-    random = results.model._specification.options.get("random")
-    tables = {
-        "Regression Coefficients": results._coefficient_table(alpha),
+    natural = [natural_table(fit, alpha, section) for section in SECTIONS]
+    further, spread, items = (estimates_table(table, alpha) for table in natural)
+    coefficients = coefficient_table(fit, estimates, alpha)
+    owner = "Random-Effect" if specification.options.get("random") else "Class"
+    sections = {
+        "Regression Coefficients": estimates_table(coefficients, alpha, fit.df_resid),
         "Further Distributional Parameters": further,
-        "Class Sizes": None,
-        f"{'Random-Effect' if random else 'Class'} SDs and Correlations": spread,
+        "Class Sizes": _class_sizes(fit),
+        f"{owner} SDs and Correlations": spread,
         "Item Probabilities": items,
     }
-    sections = {
-        title: _class_sizes(results) if table is None else estimates_table(table, alpha)
-        for title, table in tables.items()
-        if table is None or len(table)
-    }
-    if results.use_t:
-        renamed = {"z value": "t value", "Pr(>|z|)": "Pr(>|t|)"}
-        sections = {title: table.rename(columns=renamed) for title, table in sections.items()}
-    edge = [
-        name
-        for table in (further, spread, items)
-        for name in table.index[table["boundary"].astype(bool)]
-    ]
-    return Report(_header(results), sections, _notes(results, edge))
+    on_boundary = [name for table in natural for name in table.index[table["boundary"]]]
+    shown = {title: table for title, table in sections.items() if len(table)}
+    return Report(_header(fit, specification), shown, _notes(fit, on_boundary))
 
 
-def _header(results: Classes) -> list[tuple[str, str]]:
-    model = results.model
-    specification, observations = model._specification, model._observations
-    links = [f"{predictor.name} = {predictor.link}" for predictor in model._predictors]
+def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
+    observations, formula = fit.observations, specification.formula
+    links = [f"{predictor.name} = {predictor.link}" for predictor in fit.problem.predictors]
     if len(links) > _MOST_LINKS:
         links = [*links[: _MOST_LINKS - 1], "...", links[-1]]
 
     def side(key: str) -> str:
-        return key if model.formula else " + ".join(observations.recipe.designs[key].columns)
+        return key if formula else " + ".join(observations.recipe.designs[key].columns)
 
     main = "1" if specification.main == INTERCEPT else side(specification.main)
-    formulas = [model.formula or f"{' + '.join(observations.recipe.responses)} ~ {main}"]
+    formulas = [formula or f"{' + '.join(observations.recipe.responses)} ~ {main}"]
     formulas += [f"{name} ~ {side(key)}" for name, key in specification.keywords.items()]
     if random := specification.options.get("random"):
         formulas.append(f"random effects ~ {side(random)}")
@@ -62,12 +57,12 @@ def _header(results: Classes) -> list[tuple[str, str]]:
         counts.append(f"rows dropped: {sum(dropped.values())} [{reasons}]")
     counts += [role.replace("_", " ") for role in observations.roles if role != "groups"]
 
-    prior = results._record.prior
-    figures = {"logLik": results.llf, "AIC": results.aic, "BIC": results.bic}
+    prior = fit.problem.prior
+    figures = {"logLik": fit.record.llf, "AIC": fit.criterion("aic"), "BIC": fit.criterion("bic")}
     method = [f"penalised ML (prior = {prior:g})" if prior else "ML"]
     method += [f"{name}: {value:.3f}".rstrip("0").rstrip(".") for name, value in figures.items()]
     return [
-        ("Family", model._family_label()),
+        ("Family", fit.problem.label),
         *([("Links", "; ".join(links))] if links else []),
         ("Formula", "; ".join(formulas)),
         ("Data", f"{specification.data_name} ({'; '.join(counts)})"),
@@ -75,8 +70,8 @@ def _header(results: Classes) -> list[tuple[str, str]]:
     ]
 
 
-def _class_sizes(results: Classes) -> pd.DataFrame:
-    table = results.classification_table()
+def _class_sizes(fit: Fit) -> pd.DataFrame:
+    table = fit.classification.table()
     whole = (table["modal_count"] % 1 == 0).all()
     columns = {
         "Share": ("share", 3),
@@ -88,10 +83,10 @@ def _class_sizes(results: Classes) -> pd.DataFrame:
     return pd.DataFrame(text, index=table.index)
 
 
-def _response_notes(results: Classes) -> list[str]:
-    observations, notes = results.model._observations, []
+def _response_notes(fit: Fit) -> list[str]:
+    observations, notes = fit.observations, []
     names, counts = observations.recipe.responses, observations.missing_responses
-    if results.model._structures:
+    if isinstance(fit.likelihood.components[0], Gaussian):
         numbered = [f"d{j} = {name}" for j, name in enumerate(names, 1)]
         notes.append(f"Responses: {list_names(numbered, _MOST_LINKS)}.")
     if gaps := [f"{n:.10g} {name}" for name, n in zip(names, counts, strict=True) if n]:
@@ -99,23 +94,23 @@ def _response_notes(results: Classes) -> list[str]:
     return notes
 
 
-def _notes(results: Classes, on_boundary: list[str]) -> list[str]:
-    statuses, covariance = results._record.starts["status"], results._covariance
+def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
+    statuses, covariance = fit.record.starts["status"], fit.covariance
     search = f"{statuses.count('best')} of {len(statuses)} starts reached the best maximum."
     if spurious := statuses.count("spurious"):
         search += f" Set aside as spurious: {spurious}."
     boundary = f"On the boundary, with no standard error: {list_names(on_boundary)}."
     # Flat directions that the boundaries account for need no second mention.
-    unexplained = covariance.flat.size and not results._boundaries(covariance)[1]
+    unexplained = covariance.flat.size and not boundaries(fit)[1]
     notes = [
-        f"Entropy: {results.entropy:.3f}" if results.K > 1 else "",
-        search if results.K > 1 else "",
-        results.cov_kwds["description"],
-        results._convergence_note(),
-        results._spurious_note(),
-        results.model._known_problem(),
+        f"Entropy: {fit.classification.relative_entropy:.3f}" if fit.likelihood.K > 1 else "",
+        search if fit.likelihood.K > 1 else "",
+        fit.errors.description,
+        fit.record.convergence_note,
+        fit.record.spurious_note,
+        identification_note(fit.problem),
         boundary if on_boundary else "",
-        results._flat_note(covariance) if unexplained else "",
-        *_response_notes(results),
+        missing_errors_note(fit) if unexplained else "",
+        *_response_notes(fit),
     ]
     return [note for note in notes if note]

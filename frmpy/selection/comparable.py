@@ -1,31 +1,35 @@
 """Whether two fits describe the same data, and whether one model is a regular part of another."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Gaussian, RandomEffects, Regression
+from frmpy.components import Component, Gaussian, RandomEffects, Regression
+from frmpy.core import Fit, Problem
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.parameters import slices
 from frmpy.report import list_names
-from frmpy.results import MixtureResults
-
-if TYPE_CHECKING:
-    from frmpy.models import MixtureModel
 
 
-def require_results(*fits: Any) -> None:
-    """Refuse anything but the results of a fit."""
-    for fit in fits:
-        if not isinstance(fit, MixtureResults):
-            raise InputError(f"Expected the results of fit(), not a {type(fit).__name__}.")
+class Results(Protocol):
+    """`MixtureResults`, of which choosing among models needs only the fit."""
+
+    fit: Fit
 
 
-def data_difference(first: "MixtureModel", second: "MixtureModel") -> str:
+def fits_of(*results: Results) -> list[Fit]:
+    """Return the fit of each, refusing anything but the results of a fit."""
+    for own in results:
+        if not isinstance(getattr(own, "fit", None), Fit):
+            raise InputError(f"Expected the results of fit(), not a {type(own).__name__}.")
+    return [own.fit for own in results]
+
+
+def data_difference(first: Problem, second: Problem) -> str:
     """Name a difference between two models' data, other than in their order."""
-    one, other = first._observations, second._observations
+    one, other = first.observations, second.observations
     names = list(one.recipe.responses)
     if odd := set(names) ^ set(other.recipe.responses):
         return f"responses: only one has {list_names(sorted(odd))}"
@@ -43,19 +47,19 @@ def data_difference(first: "MixtureModel", second: "MixtureModel") -> str:
     if one.has_rows and other.has_rows:
         return "" if one is other else _row_difference(first, second, columns)
     # Without the rows, only the responses' weighted moments are left to go by.
-    a, b = first._moments, second._moments
+    a, b = first.sample.moments, second.sample.moments
     gaps = np.abs(a.mean - b.mean[columns]) + np.abs(a.sd - b.sd[columns])
     if (differs := gaps > 1e-9 * a.sd + 1e-13 * np.abs(a.mean)).any():
         return f"rows, weights or values of {names[differs.argmax()]!r}"
     return ""
 
 
-def _row_difference(first: "MixtureModel", second: "MixtureModel", columns: list[int]) -> str:
-    one, other = first._observations, second._observations
+def _row_difference(first: Problem, second: Problem, columns: list[int]) -> str:
+    one, other = first.observations, second.observations
 
-    def tally(model: "MixtureModel", chosen: list[int]) -> pd.Series:
+    def tally(problem: Problem, chosen: list[int]) -> pd.Series:
         """Return the total weight of each distinct unit, by a hash of its responses."""
-        rows = model._observations.rows
+        rows = problem.observations.rows
         values = pd.DataFrame(rows.responses[:, chosen])
         keys = pd.util.hash_pandas_object(values, index=False).to_numpy()
         keys = keys if rows.bounds is None else np.add.reduceat(keys, rows.bounds[:-1])
@@ -74,61 +78,65 @@ def _row_difference(first: "MixtureModel", second: "MixtureModel", columns: list
     return "weights" if a.index.equals(b.index) else "groups"
 
 
-def is_regularly_nested(small: "MixtureModel", large: "MixtureModel") -> bool:
+def is_regularly_nested(small: Problem, large: Problem) -> bool:
     """Say whether `small` is `large` with smooth restrictions away from any boundary.
 
     Other families, or more random effects, put the restriction on a boundary if they nest at all.
     Both models must be of the same data.
     """
-    parts = small._likelihood.components, large._likelihood.components
-    responses = [list(model._observations.recipe.responses) for model in (small, large)]
-    alike = small.K == large.K and len(parts[0]) == len(parts[1]) and responses[0] == responses[1]
-    if not alike or small.nparams >= large.nparams or not all(map(_part_is_nested, *parts)):
+    parts = small.likelihood.components, large.likelihood.components
+    responses = [list(problem.observations.recipe.responses) for problem in (small, large)]
+    inner, outer = small.likelihood.parameters, large.likelihood.parameters
+    alike = small.likelihood.K == large.likelihood.K and len(parts[0]) == len(parts[1])
+    if not (alike and responses[0] == responses[1] and len(inner) < len(outer)):
         return False
     # Ties among item probabilities or random effects, which no predictor covers.
-    covered = {own.name for predictor in large._predictors for own in predictor.parameters}
-    ties = {name for name in large.param_names if name.startswith(("mu_", "reraw_"))} - covered
-    return ties <= set(small.param_names) and _predictors_are_nested(small, large)
+    covered = {own for predictor in large.predictors for own in predictor.parameters}
+    ties = {own for own in outer.entries if own.k is None and own.kind in ("mu", "reraw")} - covered
+    nested = all(map(_part_is_nested, *parts)) and ties <= set(inner.entries)
+    return nested and _predictors_are_nested(small, large)
 
 
-def _part_is_nested(small: Any, large: Any) -> bool:
+def _part_is_nested(small: Component, large: Component) -> bool:
     if type(small) is not type(large) or list(small.columns) != list(large.columns):
         return False
-    if isinstance(small, Gaussian):
+    if isinstance(small, Gaussian) and isinstance(large, Gaussian):
         # Spherical classes have no axes, so a model with free axes is singular there.
         singular = small.structure.shape == "I" and large.structure.needs_axes
         return small.structure.nested_in(large.structure) and not singular
-    if isinstance(small, RandomEffects):
+    if isinstance(small, RandomEffects) and isinstance(large, RandomEffects):
         return set(small.effects) == set(large.effects)
-    return not isinstance(small, Regression) or list(small.families) == list(large.families)
+    if isinstance(small, Regression) and isinstance(large, Regression):
+        return list(small.families) == list(large.families)
+    return True
 
 
-def _predictors_are_nested(small: "MixtureModel", large: "MixtureModel") -> bool:
+def _predictors_are_nested(small: Problem, large: Problem) -> bool:
     """Say whether `large` can give every predictor, at once, any values that `small` can."""
-    places = {predictor.name: i for i, predictor in enumerate(large._predictors)}
-    if not places or set(places) != {predictor.name for predictor in small._predictors}:
+    places = {predictor.name: i for i, predictor in enumerate(large.predictors)}
+    if not places or set(places) != {predictor.name for predictor in small.predictors}:
         return not places
     if (columns := _common_coordinates(small, large)) is None:
         return False
 
-    def span(model: "MixtureModel", own: dict[str, Array]) -> Array:
+    def span(problem: Problem, own: dict[str, Array]) -> Array:
         """Return each parameter's effect on all the predictors, as a column of length 1."""
-        names = dict.fromkeys(name for p in model._predictors for name in p.parameters)
+        names = dict.fromkeys(x.name for p in problem.predictors for x in p.parameters)
         index = {name: j for j, name in enumerate(names)}
         effects = np.zeros((len(places), len(next(iter(own.values()))), len(index)))
-        for p in model._predictors:
-            effects[places[p.name]][:, [index[name] for name in p.parameters]] = own[p.design]
+        for p in problem.predictors:
+            effects[places[p.name]][:, [index[x.name] for x in p.parameters]] = own[p.design]
         return np.linalg.qr(effects.reshape(-1, len(index)))[0]
 
     inner, outer = span(small, columns[0]), span(large, columns[1])
     return bool(np.abs(inner - outer @ (outer.T @ inner)).max(initial=0.0) < 1e-6)
 
 
-def _common_coordinates(*models: "MixtureModel") -> list[dict[str, Array]] | None:
+def _common_coordinates(*problems: Problem) -> list[dict[str, Array]] | None:
     """Return each model's designs (M, m) on one basis; None if they cannot be matched."""
-    one, other = (model._observations for model in models)
-    used = [(i, key) for i, m in enumerate(models) for key in {p.design: 0 for p in m._predictors}]
-    names = [models[i]._observations.recipe.designs[key].columns for i, key in used]
+    one, other = (problem.observations for problem in problems)
+    used = [(i, key) for i, m in enumerate(problems) for key in {p.design: 0 for p in m.predictors}]
+    names = [problems[i].observations.recipe.designs[key].columns for i, key in used]
     if one.has_rows and other.has_rows:
         a, b = one.rows, other.rows
         fixed = [(a.extras.get(r, 0.0), b.extras.get(r, 0.0)) for r in ("offset", "trials")]
@@ -137,10 +145,10 @@ def _common_coordinates(*models: "MixtureModel") -> list[dict[str, Array]] | Non
         ):
             return None
         joined = np.hstack([(a, b)[i].designs[key] for i, key in used])
-        root: Any = np.linalg.qr(joined, mode="r")
+        root = np.asarray(np.linalg.qr(joined, mode="r"))
     else:
         # Without the rows, columns with the same name and length are taken to be the same.
-        moments = [model._moments for model in models]
+        moments = [problem.sample.moments for problem in problems]
         averages = [(moments.offset, moments.trials) for moments in moments]
         if not np.allclose(averages[0], averages[1]):
             return None

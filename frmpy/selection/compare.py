@@ -1,24 +1,23 @@
 """Fits side by side: information criteria, and likelihood-ratio tests where they are valid."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from scipy.special import softmax
+from scipy.special import chdtrc, softmax
 
+from frmpy.core import Fit
+from frmpy.core.fit import CRITERIA
 from frmpy.exceptions import InputError
-from frmpy.results import MixtureResults
-from frmpy.selection.comparable import data_difference, is_regularly_nested, require_results
+from frmpy.inference.quantities import undetermined_parameters
+from frmpy.selection.comparable import Results, data_difference, fits_of, is_regularly_nested
 
-_CRITERIA = ("aic", "bic", "sabic", "caic", "icl")
 # A model that falls further than this below one nested in it is at a poorer local maximum.
 _SHORTFALL = 1e-3
 
 
-def compare(*results: MixtureResults, names: Sequence[Any] | None = None) -> pd.DataFrame:
+def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.DataFrame:
     """Compare fits to the same rows and responses.
 
     Parameters
@@ -40,40 +39,56 @@ def compare(*results: MixtureResults, names: Sequence[Any] | None = None) -> pd.
     or sets of random effects (see `bootstrap_lrt`); with sampling weights, clusters or a prior;
     when a tested parameter is on a boundary; and when a fit is not at a sound maximum.
     """
-    require_results(*results)
-    labels = [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)
+    labels: list[Hashable] = (
+        [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)
+    )
     if not results:
         raise InputError("compare needs at least one fit.")
     if not len(labels) == len(set(labels)) == len(results):
         raise InputError(f"names must hold {len(results)} different labels, not {names!r}.")
-    fits = dict(zip(labels, results, strict=True))
+    fits = dict(zip(labels, fits_of(*results), strict=True))
     for one, other in combinations(labels, 2):
-        if difference := data_difference(fits[one].model, fits[other].model):
+        if difference := data_difference(fits[one].problem, fits[other].problem):
             raise InputError(f"{one} and {other} were fitted to different {difference}.")
 
-    members = {"K": "K", "llf": "llf", "df": "df_model"} | {c: c for c in (*_CRITERIA, "entropy")}
-    columns = {name: [getattr(fit, member) for fit in results] for name, member in members.items()}
-    table = pd.DataFrame(columns, labels)
+    table = pd.DataFrame(
+        [{"K": f.likelihood.K, **fit_statistics(f)} for f in fits.values()], labels
+    )
     for criterion in ("aic", "bic"):
         table[f"delta_{criterion}"] = table[criterion] - table[criterion].min()
         table[f"{criterion}_weight"] = softmax(-table[criterion].to_numpy() / 2)
-    tests = [_test(fit, fits) for fit in results]
+    tests = [_test(fit, fits) for fit in fits.values()]
     return table.join(pd.DataFrame(tests, labels, ["lr_null", "lr_stat", "lr_df", "lr_pvalue"]))
 
 
-def _test(large: MixtureResults, fits: dict[Any, MixtureResults]) -> tuple[Any, ...]:
-    for label, small in sorted(fits.items(), key=lambda pair: -pair[1].df_model):
+def fit_statistics(fit: Fit) -> dict[str, float]:
+    """Return the log-likelihood, the number of parameters, the criteria and the entropy."""
+    criteria = {name: fit.criterion(name) for name in CRITERIA}
+    entropy = fit.classification.relative_entropy
+    return {"llf": fit.record.llf, "df": len(fit.working), **criteria, "entropy": entropy}
+
+
+def _test(large: Fit, fits: Mapping[Hashable, Fit]) -> tuple[Hashable, float, float, float]:
+    """Test a fit against the largest of the others that the chi-square holds for."""
+    for label, small in sorted(fits.items(), key=lambda pair: -len(pair[1].working)):
         if _chi_square_holds(small, large):
-            statistic, df = max(2 * (large.llf - small.llf), 0.0), large.df_model - small.df_model
-            return label, statistic, df, stats.chi2.sf(statistic, df)
+            statistic = max(2 * (large.record.llf - small.record.llf), 0.0)
+            df = len(large.working) - len(small.working)
+            return label, statistic, df, chdtrc(df, statistic)
     return np.nan, np.nan, np.nan, np.nan
 
 
-def _chi_square_holds(small: MixtureResults, large: MixtureResults) -> bool:
+def _chi_square_holds(small: Fit, large: Fit) -> bool:
     for fit in (small, large):
-        if fit._survey_design or fit._record.prior or fit._record.spurious or not fit.converged:
+        if (
+            fit.survey_design
+            or fit.problem.prior
+            or fit.record.spurious
+            or not fit.record.converged
+        ):
             return False
-    if large.llf < small.llf - _SHORTFALL or not is_regularly_nested(small.model, large.model):
+    if large.record.llf < small.record.llf - _SHORTFALL:
         return False
-    tested = large.params.index.difference(small.params.index)
-    return not large.bse[tested].isna().any()
+    tested = ~np.isin(large.likelihood.parameters.names, small.likelihood.parameters.names)
+    nested = is_regularly_nested(small.problem, large.problem)
+    return nested and not undetermined_parameters(large)[tested].any()

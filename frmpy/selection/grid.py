@@ -1,17 +1,23 @@
 """The result of `select`: a table of models, and each one's fit."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
+from frmpy.core.fit import CRITERIA
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.plots import plot_criteria
+from frmpy.plots.style import Panel
 from frmpy.report import Report, format_number, format_pvalue
-from frmpy.results import MixtureResults
+from frmpy.selection.comparable import Results
+from frmpy.selection.compare import fit_statistics
 
-CRITERIA = ("aic", "bic", "sabic", "caic", "icl")
+# A covariance structure, or else the kind of model, and K.
+Key = tuple[str, int]
+Fitted = TypeVar("Fitted", bound=Results)
+
 
 # Criteria this close are one model under two names, as VVV and EEE are at K=1.
 _TIE = 1e-4
@@ -34,21 +40,23 @@ class Cell(NamedTuple):
         Why the cell cannot win; empty if it can.
     """
 
-    results: MixtureResults | None
+    results: Results | None
     df: float
     reason: str = ""
 
-    def row(self) -> dict[str, Any]:
-        names = ["llf", "df", *CRITERIA, "entropy", "smallest", "agreed"]
-        row: dict[str, Any] = dict.fromkeys(names, np.nan) | {"df": self.df}
-        if (results := self.results) and not self.reason:
-            row |= {name: getattr(results, name) for name in ("llf", *CRITERIA, "entropy")}
-            row["smallest"] = results._classification.prior.min() / results.nobs
-            row["agreed"] = results._record.starts["status"].count("best")
-        return row
+    def row(self) -> dict[str, float]:
+        if self.results is None or self.reason:
+            names = ["llf", "df", *CRITERIA, "entropy", "smallest", "agreed"]
+            return dict.fromkeys(names, np.nan) | {"df": self.df}
+        fit = self.results.fit
+        smallest, agreed = (
+            fit.classification.shares.min(),
+            fit.record.starts["status"].count("best"),
+        )
+        return fit_statistics(fit) | {"smallest": smallest, "agreed": agreed}
 
 
-class Selection:
+class Selection(Generic[Fitted]):
     """A grid of fits. ``grid["VVV", 3]`` is one cell's results, or ``grid[3]`` for one model.
 
     A large grid prints its best cells; `summary` prints them all.
@@ -66,9 +74,9 @@ class Selection:
 
     def __init__(
         self,
-        cells: Mapping[tuple[str, int], Cell],
+        cells: Mapping[Key, Cell],
         criterion: str,
-        pvalues: Mapping[tuple[str, int], float] | None = None,
+        pvalues: Mapping[Key, float] | None = None,
     ) -> None:
         self._cells, self.criterion = cells, criterion
         self.table = pd.DataFrame(
@@ -78,15 +86,15 @@ class Selection:
             for (model, K), cell in cells.items()
         )
 
-    def __getitem__(self, key: tuple[str, int] | int) -> MixtureResults:
+    def __getitem__(self, key: Key | int) -> Fitted:
         found = [cell for place, cell in self._cells.items() if key in (place, place[1])]
         if len(found) != 1:
             raise KeyError(f"{key!r} is not one cell of the grid; use grid{[*self._cells][-1:]}.")
         if found[0].results is None:
             raise DegenerateFitError(found[0].reason)
-        return found[0].results
+        return cast(Fitted, found[0].results)
 
-    def best_by(self, criterion: str) -> MixtureResults:
+    def best_by(self, criterion: str) -> Fitted:
         """Return the fit with the smallest "aic", "bic", "sabic", "caic" or "icl"."""
         if (ranked := self._ranked(check_criterion(criterion))).empty:
             reason = next(iter(self._cells.values())).reason
@@ -100,7 +108,7 @@ class Selection:
         return table.iloc[np.lexsort((table.index, places))]
 
     @property
-    def best(self) -> MixtureResults:
+    def best(self) -> Fitted:
         """The fit with the smallest `criterion`."""
         return self.best_by(self.criterion)
 
@@ -145,7 +153,7 @@ class Selection:
         """Return the reasons not to take the winner at its word."""
         if ranked.empty or (winner := ranked.iloc[0])["K"] == 1:
             return []
-        sizes, units = self.table["K"], winner["smallest"] * self.best.nobs
+        sizes, units = self.table["K"], winner["smallest"] * self.best.fit.problem.sample.nobs
         notes = []
         if sizes.min() < winner["K"] == sizes.max():
             notes.append("The best model has the largest K tried, so a larger K may be better.")
@@ -155,7 +163,7 @@ class Selection:
             notes.append("Only one start reached the best model's maximum; try more with starts=.")
         return notes
 
-    def plot(self, criterion: str | None = None, ax: Any = None) -> Any:
+    def plot(self, criterion: str | None = None, ax: Panel = None) -> Panel:
         """Plot a criterion against K, and return the axes."""
         return plot_criteria(self.table, criterion or self.criterion, ax=ax)
 

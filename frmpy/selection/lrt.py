@@ -4,82 +4,53 @@ The test has the right size only if the statistic is the same function of the ob
 each replicate. A harder search finds higher maxima, so the search is part of that function.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from frmpy.data import LocalSource, Rows, one_blas_thread
-from frmpy.estimation import MAX_STARTS, SPURIOUS, Multistart
-from frmpy.exceptions import DegenerateFitError, InputError, whole_number
+from frmpy.core import Fit
+from frmpy.estimation import SearchOptions
+from frmpy.exceptions import DegenerateFitError, InputError
 from frmpy.inference.replicates import (
     ReplicateError,
     Replicates,
+    Replication,
     Simulator,
     monte_carlo_pvalue,
     one_by_one,
-    run_replicates,
+    search_replicate,
 )
-from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.report import Report, format_number
-from frmpy.results import MixtureResults
-from frmpy.results.resampling import warn_of_failures
-from frmpy.selection.comparable import data_difference, require_results
+from frmpy.selection.comparable import Results, data_difference, fits_of
+from frmpy.typing import Seed
 
 # Statistics this close come from the same maxima, and one this small from no gain at all.
 _SAME_STATISTIC = 1e-3
 
 
-@dataclass(frozen=True, eq=False)
-class _Fitter:
-    """One model's whole search, to be run on any responses for its rows."""
+class _Searcher:
+    """A fit's whole search, with its own effort unless `starts` is given, for any responses."""
 
-    likelihood: MixtureLikelihood
-    rows: Rows
-    collapse: bool
-    starts: int | None
-    allow_spurious: bool
-    accept_spurious: bool
-
-    @classmethod
-    def like(cls, fit: MixtureResults, starts: int | None) -> "_Fitter":
-        """Return the search of a fit, with its own effort unless `starts` is given."""
-        record = fit._record
-        starts = starts or record.requested_starts
-        rows, allowed = one_by_one(fit.model._observations.rows), record.allow_spurious
-        collapse = fit.model._main_is_gate
-        return cls(fit._likelihood, rows, collapse, starts, allowed, allowed or record.spurious)
+    def __init__(self, fit: Fit, starts: int | None) -> None:
+        record, self.rows = fit.record, one_by_one(fit.problem.sample.rows)
+        self._problem = fit.problem.with_rows(self.rows)
+        starts = record.requested_starts if starts is None else starts
+        self._options = SearchOptions(starts, record.allow_spurious)
+        self._accept_spurious = record.allow_spurious or record.spurious
 
     def llf(self, responses: Array, rng: np.random.Generator) -> float:
-        likelihood, rows = self.likelihood, replace(self.rows, responses=responses)
-        source = LocalSource(rows.collapsed() if self.collapse else rows)
-        data = likelihood.prepare_all(source).using(1)
-        try:
-            solution = Multistart(likelihood, source, data, self.starts, self.allow_spurious).run(
-                rng
-            )
-        except DegenerateFitError:
-            raise ReplicateError("degenerate") from None
-        if solution.verdict == SPURIOUS and not self.accept_spurious:
-            raise ReplicateError("spurious")
-        return likelihood.log_likelihood(likelihood.to_state(solution.optimum.working), data)
+        problem = self._problem.with_rows(replace(self.rows, responses=responses))
+        return search_replicate(problem, self._options, rng, self._accept_spurious).record.llf
 
 
-@dataclass(frozen=True, eq=False)
-class _Trial:
-    """Simulates under the null hypothesis, and fits both models."""
-
-    simulate: Simulator
-    smaller: _Fitter
-    larger: _Fitter
-
-    def statistic(self, responses: Array, rng: np.random.Generator) -> float:
-        return _ratio(self.smaller.llf(responses, rng), self.larger.llf(responses, rng))
-
-    def __call__(self, rng: np.random.Generator) -> Array:
-        return np.array([self.statistic(self.simulate(rng).responses, rng)])
+def _replicate(
+    simulate: Simulator, null: _Searcher, alternative: _Searcher, rng: np.random.Generator
+) -> Array:
+    responses = simulate(rng).responses
+    return np.array([_ratio(null.llf(responses, rng), alternative.llf(responses, rng))])
 
 
 def _ratio(smaller: float, larger: float) -> float:
@@ -104,19 +75,17 @@ class BootstrapLRT:
         The reason for each: "degenerate" or "spurious".
     """
 
-    def __init__(
-        self, fits: tuple[MixtureResults, MixtureResults], statistic: float, replicates: Replicates
-    ) -> None:
+    def __init__(self, fits: list[Fit], statistic: float, replicates: Replicates) -> None:
         self.statistic = statistic
         self.pvalue = float(monte_carlo_pvalue(np.array([statistic]), replicates.values)[0])
         numbers = pd.Index(replicates.numbers, name="replicate")
         self.replicates = pd.Series(replicates.values[:, 0], numbers, name="statistic")
         self.failures, self.failed = replicates.failures, len(replicates.failures)
         self._header = [
-            (role, f"{fit.model._family_label()}, logLik {fit.llf:.3f}, {fit.df_model} parameters")
-            for role, fit in zip(("Null", "Alternative"), fits, strict=True)
+            (role, f"{f.problem.label}, logLik {f.record.llf:.3f}, {len(f.working)} parameters")
+            for role, f in zip(("Null", "Alternative"), fits, strict=True)
         ] + [("Replicates", replicates.describe())]
-        self._of_fits = _ratio(fits[0].llf, fits[1].llf)
+        self._of_fits = _ratio(fits[0].record.llf, fits[1].record.llf)
 
     def summary(self) -> Report:
         """Lay out the two models and the test."""
@@ -137,10 +106,10 @@ class BootstrapLRT:
 
 
 def bootstrap_lrt(
-    smaller: MixtureResults,
-    larger: MixtureResults,
+    smaller: Results,
+    larger: Results,
     nrep: int = 199,
-    rng: Any = 0,
+    rng: Seed = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
     starts: int | None = None,
@@ -165,37 +134,31 @@ def bootstrap_lrt(
     -------
     BootstrapLRT
     """
-    fits = smaller, larger
-    _require_testable(*fits)
-    starts = None if starts is None else whole_number("starts", starts, 1, MAX_STARTS)
-    null, alternative = (_Fitter.like(fit, starts) for fit in fits)
-    if not np.array_equal(null.rows.responses, alternative.rows.responses, equal_nan=True):
+    small, large = fits = fits_of(smaller, larger)
+    _require_testable(small, large)
+    null, alternative = _Searcher(small, starts), _Searcher(large, starts)
+    if not np.array_equal(data := null.rows.responses, alternative.rows.responses, equal_nan=True):
         raise InputError("smaller and larger must have their rows and responses in the same order.")
-    trial = _Trial(Simulator(null.likelihood, smaller._state, null.rows), null, alternative)
-
-    generator, statistic = np.random.default_rng(rng), _ratio(smaller.llf, larger.llf)
-    if starts or any({"given", "warm", "split"} & set(fit._record.starts["kind"]) for fit in fits):
+    generator, statistic = np.random.default_rng(rng), _ratio(small.record.llf, large.record.llf)
+    if starts or any({"given", "warm", "split"} & set(fit.record.starts["kind"]) for fit in fits):
         try:
-            with np.errstate(all="ignore"), one_blas_thread():
-                again = trial.statistic(null.rows.responses, generator)
+            again = _ratio(null.llf(data, generator), alternative.llf(data, generator))
         except ReplicateError as failure:
             raise DegenerateFitError(
                 f"Searched like a replicate, the data give only a {failure} fit; raise starts."
             ) from None
         statistic = statistic if abs(again - statistic) < _SAME_STATISTIC else again
-    replicates = run_replicates(trial, nrep, generator, n_jobs, progress)
-    warn_of_failures(replicates, stacklevel=2)
-    return BootstrapLRT(fits, statistic, replicates)
+    task = partial(_replicate, Simulator(small), null, alternative)
+    return BootstrapLRT(fits, statistic, Replication(nrep, generator, n_jobs, progress).run(task))
 
 
-def _require_testable(smaller: MixtureResults, larger: MixtureResults) -> None:
-    require_results(smaller, larger)
-    if difference := data_difference(smaller.model, larger.model):
+def _require_testable(smaller: Fit, larger: Fit) -> None:
+    if difference := data_difference(smaller.problem, larger.problem):
         raise InputError(f"smaller and larger were fitted to different {difference}.")
-    if smaller.K > larger.K or smaller.df_model >= larger.df_model:
+    (k, p), (K, P) = ((fit.likelihood.K, len(fit.working)) for fit in (smaller, larger))
+    if k > K or p >= P:
         raise InputError(
-            f"larger must extend smaller, but has K={larger.K} and {larger.df_model} parameters "
-            f"against K={smaller.K} and {smaller.df_model}."
+            f"larger must extend smaller, but has K={K} and {P} parameters against K={k} and {p}."
         )
-    if "cluster" in (smaller.cov_type, larger.cov_type):
+    if "cluster" in (smaller.errors.cov_type, larger.errors.cov_type):
         raise InputError("A parametric bootstrap cannot reproduce the fits' clusters.")

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from frmpy.components.missing import Missingness
 from frmpy.data import LocalChunks, one_blas_thread
-from frmpy.estimation import SPURIOUS
+from frmpy.estimation.effort import MAX_STARTS
 from frmpy.exceptions import (
     DegenerateFitError,
     InputError,
@@ -24,12 +24,11 @@ from frmpy.exceptions import (
 )
 from frmpy.likelihood.posterior import normalise
 from frmpy.linalg import Array, diagonal, transposed
-from frmpy.models.fitting import MAX_STARTS
 from frmpy.models.multivariate import MAX_RESPONSES
-from frmpy.models.specification import MAX_CLASSES
 from frmpy.parallel import thread_count
 from frmpy.sklearn.problem import Parameters, Problem, Sample
 from frmpy.sklearn.shapes import compact, expanded, free_parameters, inverse_roots, structure_of
+from frmpy.specification import MAX_CLASSES
 
 _FALLBACK_RIDGE = 1e-6
 _STEPS, _TOLERANCE = 5000, 1e-9
@@ -236,20 +235,20 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         problem = Problem(sample, self.n_components, structure, ridge)
         seed = 0 if self.random_state is None else self.random_state
         rng = np.random.default_rng(check_random_state(seed).randint(2**31 - 1))
-        steps, tolerance, solution = _STEPS, _TOLERANCE, None
+        steps, tolerance, found = _STEPS, _TOLERANCE, None
         if (start := self._start(problem, len(sample.names), rng)) is None:
-            state, solution = problem.search(starts, rng)
+            state = (found := problem.search(starts, rng)).state
         elif np.any(ridge) or self.max_iter is not None or self.tol is not None:
             state = problem.to_state(start)
             steps = steps if self.max_iter is None else self.max_iter
             tolerance = tolerance if self.tol is None else self.tol
         else:
-            state, solution = problem.climb(problem.to_state(start))
+            state = (found := problem.climb(problem.to_state(start))).state
         height = self.lower_bound_ if self._is_warm else -np.inf
-        if solution:
-            height = solution.optimum.objective / sample.source.total_weight
+        if found:
+            height = found.record.objective / sample.source.total_weight
         state, heights, converged = problem.iterate(state, steps, tolerance, height)
-        spurious = solution is not None and solution.verdict == SPURIOUS
+        spurious = found is not None and found.record.spurious
         return _Fit(problem.to_parameters(state), heights, converged, spurious)
 
     def _start(self, problem: Problem, D: int, rng: np.random.Generator) -> Parameters | None:
@@ -274,7 +273,9 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         if self.means_init is not None:
             means = _shaped("means_init", self.means_init, (K, D))
             return problem.around(means)._replace(means=means, **given)
-        return problem.to_parameters(problem.search(1, rng)[0])._replace(**given) if given else None
+        return (
+            problem.to_parameters(problem.search(1, rng).state)._replace(**given) if given else None
+        )
 
     # Prediction
 

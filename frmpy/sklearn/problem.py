@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from frmpy import core
 from frmpy.components import Gate, Gaussian
 from frmpy.components.predictors import Predictor
 from frmpy.covariance import Structure
 from frmpy.data import INTERCEPT, LocalSource, Rows, moments_of
-from frmpy.estimation import DEGENERATE, Multistart, Solution, polish
-from frmpy.estimation.screening import diagnose, screen
+from frmpy.estimation import SearchOptions, search
+from frmpy.estimation.screening import DEGENERATE, diagnose, screen
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
@@ -60,7 +61,9 @@ class Problem:
         self._likelihood = self._plain
         if self._ridged:
             self._likelihood = MixtureLikelihood(gate, [gaussian(ridge)])
-        self._data = self._plain.prepare_all(sample.source).using(sample.threads)
+        units = core.Sample(sample.source.rows, moments)
+        self._data = core.Problem(self._plain, units, threads=sample.threads).chunks
+        self._problem = core.Problem(self._likelihood, units, prepared=self._data)
         self._total = sample.source.total_weight
 
     def to_parameters(self, state: Array) -> Parameters:
@@ -84,26 +87,17 @@ class Problem:
         padded = self._likelihood.with_prior(1 / (self._K * self._total))
         return self.to_parameters(padded.update(padded.expect(state[None], self._data))[0])
 
-    def search(self, starts: int | None, rng: np.random.Generator) -> tuple[Array, Solution]:
-        """Return the best maximum's state, its classes in ascending order of their means."""
-        source = self._sample.source
-        if self._ridged:
-            # A ridge bounds the spikes on tied rows, but they would still win. The prior keeps
-            # the search off them, and `iterate` then takes it away again.
-            likelihood = self._likelihood.with_prior(_PRIOR / (self._K * self._total))
-            search = Multistart(likelihood, source, self._data, starts, False)
-            search.finish = partial(polish, maxiter=0)
-        else:
-            search = Multistart(self._plain, source, self._data, starts, False)
-        solution = search.run(rng)
-        state = self._plain.to_state(solution.optimum.working)
-        return state[np.lexsort(self.to_parameters(state).means.T[::-1])], solution
+    def search(self, starts: int | None, rng: np.random.Generator) -> core.Fit:
+        """Return the best maximum, its classes in ascending order of their means."""
+        # A ridge bounds the spikes on tied rows, but they would still win. The prior keeps
+        # the search off them, and `iterate` then takes it away again.
+        problem = self._problem.with_settings(_PRIOR * self._ridged, self._sample.threads)
+        return search(problem, SearchOptions(starts, maxiter=0 if self._ridged else None), rng)
 
-    def climb(self, state: Array) -> tuple[Array, Solution]:
-        """Return the state of the plain likelihood's maximum above a given state."""
-        search = Multistart(self._plain, self._sample.source, self._data, 1, False)
-        solution = search.resume(self._plain.to_working(state))
-        return self._plain.to_state(solution.optimum.working), solution
+    def climb(self, state: Array) -> core.Fit:
+        """Return the maximum above a given state."""
+        problem = self._problem.with_settings(0.0, self._sample.threads)
+        return search(problem, SearchOptions(start=self._plain.to_working(state)))
 
     def iterate(
         self, state: Array, steps: int, tolerance: float, height: float = -np.inf

@@ -6,13 +6,11 @@ the estimating equations of all the steps, stacked (`variance`).
 """
 
 from frmpy.stepwise.distal import DistalResults, distal
-from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.membership import MembershipResults, membership
 from frmpy.stepwise.results import StepwiseWarning
 
 __all__ = [
     "DistalResults",
-    "FirstStep",
     "MembershipResults",
     "StepwiseWarning",
     "distal",

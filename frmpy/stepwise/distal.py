@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.stats.multitest import multipletests
 
 from frmpy import design
+from frmpy.core import Fit
 from frmpy.data import INTERCEPT, LocalSource
 from frmpy.design.frames import ColumnReader
 from frmpy.exceptions import InputError
-from frmpy.inference.quantities import interval
+from frmpy.families import FamilyLike
+from frmpy.inference.wald import critical_value, interval
 from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.report import estimates_table, list_names
@@ -24,6 +25,7 @@ from frmpy.stepwise.request import Request, check_request, gate_on
 from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
+from frmpy.typing import Data
 
 
 class DistalResults(StepwiseResults):
@@ -68,6 +70,7 @@ class DistalResults(StepwiseResults):
         self._support, self._notes = outcome.support, [*outcome.notes, *self._notes]
         if self.method == "bch":
             self._check_range(*outcome.bounds)
+        self.warn_of_problems()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return intervals, with the limits in the columns 0 and 1.
@@ -80,7 +83,7 @@ class DistalResults(StepwiseResults):
         values, errors = self.params.to_numpy(), self.bse.to_numpy()
         gap = np.minimum(values - low, high - values)
         inside = (np.arange(len(values)) < self._count) & (gap > -1e-8)
-        stretched = interval(values, errors, self._support, alpha).T
+        stretched = interval(values, errors, self._support, critical_value(alpha, self.df_resid)).T
         bounded = np.where((gap > errors)[:, None], stretched, limits.clip(low, high))
         limits.loc[inside] = bounded[inside]
         return limits
@@ -134,9 +137,9 @@ class DistalResults(StepwiseResults):
         adjusted = multipletests(tests["pvalue"].fillna(1.0), method="holm")[1]
         tests["pvalue_holm"] = np.where(tests["pvalue"].isna(), np.nan, adjusted)
         if not self._levels:
-            contrasts = np.vstack(list(pairs.values()))
-            tests.insert(0, "difference", contrasts @ self._estimates.to_numpy())
-            tests.insert(1, "error", self._covariance.errors(contrasts @ self._jacobian))
+            differences = self._contrasts(np.vstack(list(pairs.values())), tests.index)
+            tests.insert(0, "difference", differences.params)
+            tests.insert(1, "error", differences.bse)
         return tests
 
     def _heading(self) -> list[tuple[str, str]]:
@@ -144,12 +147,12 @@ class DistalResults(StepwiseResults):
         return [("Outcome", f"{self.outcome} ({self.family})"), *adjustment]
 
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
-        table = self._table(alpha)
+        table = self.table(alpha)
         means, slopes = table.iloc[: self._count, :4], table.iloc[self._count :]
         title = "Class Probabilities" if self._levels else "Class Means"
         return {
             "Adjusted " * bool(self._adjustment) + title: estimates_table(means, alpha),
-            "Covariate Effects": estimates_table(slopes, alpha),
+            "Covariate Effects": estimates_table(slopes, alpha, self.df_resid),
             "Omnibus Test": format_tests(self._omnibus()),
             "Pairwise Tests": format_tests(self.pairwise_tests(), ["Pr(>Chi2)", "Holm"]),
         }
@@ -157,16 +160,17 @@ class DistalResults(StepwiseResults):
 
 @np.errstate(all="ignore")
 def distal(
-    first: FirstStep,
+    fit: Fit,
     outcome: str,
     method: str,
-    family: Any,
+    family: FamilyLike | None,
     covariates: str | None,
     assignment: str,
-    data: Any,
-    namespace: Mapping[str, Any],
+    data: Data | None,
+    namespace: Mapping[str, object],
 ) -> DistalResults:
-    """Do the work of `MixtureResults.distal`."""
+    """Compare a fit's classes on an outcome; `MixtureResults.distal` has the arguments."""
+    first = FirstStep(fit)
     matched = match(first.observations, data)
     source = ColumnReader(matched.frame)
     if not isinstance(outcome, str) or ("~" in outcome and outcome not in source):

@@ -1,49 +1,29 @@
 """The fitted classes as the later steps see them: posteriors, assignments and their errors."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from frmpy.components import Predictor
+from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
-from frmpy.inference.covariance import Covariance
-from frmpy.likelihood import MixtureLikelihood
 from frmpy.likelihood.posterior import normalise
 from frmpy.linalg import Array
-from frmpy.observations import Observations
 
 # Bounds on the error matrix's smallest singular value, whose inverse magnifies sampling error.
 _SINGULAR, _NEARLY_SINGULAR = 1e-6, 0.2
 
 
-@dataclass(eq=False)
 class FirstStep:
-    """A fit of K classes to U units.
+    """A fit of K classes to U units."""
 
-    Attributes
-    ----------
-    working : (P,) ndarray
-    predictors : list of Predictor
-    bread : callable
-        Returns the inverse of the observed information.
-    clusters : (U,) ndarray or None
-    correction : bool
-        Whether to apply the small-sample factor for clusters.
-    """
-
-    likelihood: MixtureLikelihood
-    working: Array
-    observations: Observations
-    predictors: list[Predictor]
-    bread: Callable[[], Covariance]
-    clusters: Array | None
-    correction: bool
-
-    def __post_init__(self) -> None:
-        self.K, self.rows = self.likelihood.K, self.observations.rows
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.likelihood, self.observations = fit, fit.likelihood, fit.observations
+        self.K, self.rows, self.threads = (
+            fit.likelihood.K,
+            fit.observations.rows,
+            fit.problem.threads,
+        )
         if self.K == 1:
             raise InputError("The fit has K=1, so there are no classes to compare.")
 
@@ -57,13 +37,13 @@ class FirstStep:
     def measurement_covariates(self) -> set[str]:
         """The columns on which the responses depend within a class."""
         designs = self.observations.recipe.designs
-        keys = {p.design for p in self.predictors if p.kind != "theta"}
+        keys = {p.design for p in self.fit.problem.predictors if p.kind != "theta"}
         return {name for key in keys for name in designs[key].variables}
 
     @cached_property
     def _classes(self) -> Array:
         likelihood = self.likelihood
-        kernels = likelihood.kernels(likelihood.to_state(self.working)[None])
+        kernels = likelihood.kernels(self.fit.state[None])
 
         def evaluate(rows: Rows) -> Array:
             chunk = likelihood.prepare(rows)
@@ -71,7 +51,7 @@ class FirstStep:
             measured = log_joint - likelihood.gate.expect(kernels[0], chunk.parts[0])[0][0]
             return np.array([normalise(log_joint)[0], measured - measured.max(0)])
 
-        chunks = self.observations.source().chunks(likelihood.chunk_rows)
+        chunks = self.observations.source().using(self.threads).chunks(likelihood.chunk_rows)
         return np.concatenate(list(chunks.map(evaluate)), axis=-1)
 
     @property

@@ -1,16 +1,15 @@
 """Who belongs to the classes: a multinomial regression of class on covariates."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from scipy.special import softmax
 
 from frmpy import design
+from frmpy.core import Fit
 from frmpy.exceptions import InputError, whole_number
-from frmpy.inference.quantities import critical_value
+from frmpy.inference.wald import ratios
 from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.observations import Observations
@@ -22,6 +21,7 @@ from frmpy.stepwise.request import Request, check_request, gate_on
 from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
+from frmpy.typing import Data
 
 # Log-odds with this error have an interval from never to always. Fewer units may be outliers.
 _VAGUE_ERROR, _VAGUE_UNITS = 5.0, 3
@@ -43,6 +43,7 @@ class MembershipResults(StepwiseResults):
         jacobian = against @ parameters.public_steps(np.eye(len(names)))
         super().__init__(request, method, estimates, jacobian, stacked_covariance(method))
         self._check_separation(method.variables.rows.designs[right], others)
+        self.warn_of_problems()
 
     def _check_separation(self, x: Array, others: list[int]) -> None:
         """Judge the log-odds at the rows (u, m), whose errors no coding of the terms changes."""
@@ -61,25 +62,18 @@ class MembershipResults(StepwiseResults):
     def _odds(self, alpha: float, reference: int) -> pd.DataFrame:
         columns = self._recipe.designs[self._right].columns
         against = _rebasing(self.K, len(columns), self.reference, reference)
-        logs = against @ self._estimates.to_numpy()
-        errors = self._covariance.errors(against @ self._jacobian)
-        margin = critical_value(alpha) * errors
         labels = [label for k, label in enumerate(class_labels(self.K), 1) if k != reference]
         index = pd.MultiIndex.from_product([labels, columns], names=["class", "term"])
-        limits = {"estimate": logs, "lower": logs - margin, "upper": logs + margin}
-        with np.errstate(all="ignore"):
-            odds = np.exp(pd.DataFrame(limits, index))
-            odds["error"] = odds["estimate"] * errors
-            odds["pvalue"] = 2 * stats.norm.sf(np.abs(logs / errors))
+        odds = ratios(self._contrasts(against, index), alpha)
         return odds[index.get_level_values("term") != "Intercept"]
 
     def odds_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
         """Return the table of `MixtureResults.odds_ratios`, by default against `reference`."""
         chosen = self.reference if reference is None else reference
         odds = self._odds(alpha, whole_number("reference", chosen, 1, self.K))
-        return as_estimates(odds, alpha).assign(pvalue=odds["pvalue"])
+        return as_estimates(odds, alpha).assign(pvalue=odds["p"])
 
-    def predict(self, newdata: Any) -> pd.DataFrame:
+    def predict(self, newdata: Data | None) -> pd.DataFrame:
         """Return the class probabilities at the covariates of each row; NaN if it lacks one."""
         slopes = self._estimates.to_numpy().reshape(self.K - 1, -1)
         slopes = np.insert(slopes, self.reference - 1, 0.0, axis=0)
@@ -103,10 +97,10 @@ class MembershipResults(StepwiseResults):
         return [("Formula", self.formula), ("Reference", f"class{self.reference}")]
 
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
-        odds = self._odds(alpha, self.reference)
-        odds.index = [f"{label.replace('class', 'theta')}_{term}" for label, term in odds.index]
+        columns = np.tile(self._recipe.designs[self._right].columns, self.K - 1)
+        odds = ratios(self, alpha).loc[columns != "Intercept", :"upper"]
         return {
-            "Log-Odds of Membership": estimates_table(self._table(alpha), alpha),
+            "Log-Odds of Membership": estimates_table(self.table(alpha), alpha, self.df_resid),
             "Odds Ratios": estimates_table(odds, alpha).drop(columns="Est.Error"),
             "Wald Tests of Terms": format_tests(self.wald_test_terms()),
         }
@@ -120,17 +114,18 @@ def _rebasing(K: int, width: int, old: int, new: int) -> Array:
 
 @np.errstate(all="ignore")
 def membership(
-    first: FirstStep,
+    fit: Fit,
     formula: str,
     method: str,
     assignment: str,
-    data: Any,
+    data: Data | None,
     reference: int | None,
-    namespace: Mapping[str, Any],
+    namespace: Mapping[str, object],
 ) -> MembershipResults:
-    """Do the work of `MixtureResults.membership`."""
+    """Regress a fit's class on covariates; `MixtureResults.membership` has the arguments."""
     if not isinstance(formula, str):
         raise InputError(f'formula must be text such as "~ age + sex", not {formula!r}.')
+    first = FirstStep(fit)
     reference = first.K if reference is None else whole_number("reference", reference, 1, first.K)
     right, matched = design.right_side(formula), match(first.observations, data)
     variables = read_variables(first.observations, matched, "", right, namespace)

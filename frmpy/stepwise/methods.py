@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from frmpy.components import Component, Gate
-from frmpy.data import Chunks, LocalChunks, LocalSource
-from frmpy.estimation import Multistart
+from frmpy.core import Problem, Sample
+from frmpy.core.information import Covariance, invert_information
+from frmpy.data import Chunks, LocalChunks
+from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError
-from frmpy.inference.covariance import Covariance, invert_information, observed_covariance
 from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood, WeightedDerivatives
 from frmpy.linalg import Array
-from frmpy.parallel import CORES
 from frmpy.stepwise.components import FixedDensity
 from frmpy.stepwise.first import FirstStep, check_error_matrix
 from frmpy.stepwise.variables import Variables
@@ -85,7 +85,7 @@ class Method(ABC):
             chunk, units = self._chunk(at), self.variables.units[at]
             return chunk._replace(weights=chunk.weights * responsibilities[:, units])
 
-        return LocalChunks(self._blocks(), CORES).transform(prepare)
+        return LocalChunks(self._blocks(), self.first.threads).transform(prepare)
 
     def _statistics(self, state: Array, data: Chunks[Chunk]) -> Expectation:
         """Return what the M-step needs at a state (1, K, M), from `_weighted` chunks."""
@@ -118,7 +118,7 @@ class ThreeStep(Method):
 
     def by_errors(self) -> Array:
         """Return the derivative (K, Q, K) of the summed u by entry [k, s] of the error matrix."""
-        return LocalChunks(self._blocks(), CORES).total(self._by_errors)
+        return LocalChunks(self._blocks(), self.first.threads).total(self._by_errors)
 
 
 class Naive(Method):
@@ -216,25 +216,23 @@ class _Latent(Method):
         parts = [*self.likelihood.components, FixedDensity(self.first.K)]
         mixture, start = MixtureLikelihood(self.likelihood.gate, parts), self._start()
         chunks = [copy for at in self._blocks() for _, copy in self._copies(at, self._chunk(at))]
-        data = LocalChunks(chunks, CORES)
+        sample = Sample(self.variables.rows, self.variables.moments)
+        problem = Problem(mixture, sample, threads=self.first.threads, prepared=LocalChunks(chunks))
         try:
-            search = Multistart(
-                mixture, LocalSource(self.variables.rows), data, allow_spurious=True
-            )
-            optimum = search.resume(start, with_em=False).optimum
-        except ValueError as error:  # also scipy's, when a collapse overflows the Hessian
+            fit = search(problem, SearchOptions(allow_spurious=True, start=start, em=False))
+        except DegenerateFitError as error:
             raise DegenerateFitError(
                 f"The {self.title} likelihood of {', '.join(map(repr, self.variables.names))} has "
                 "no regular maximum: a class empties, or collapses onto one value. Try "
                 'method="bch", or for an outcome with few values family="categorical".'
             ) from error
-        if not optimum.converged:
+        if not fit.record.converged:
+            slope = fit.record.gradient
             self.problems.append(
-                f"The last step has not converged: its scaled gradient is {optimum.gradient:.2g}."
+                f"The last step has not converged: its scaled gradient is {slope:.2g}."
             )
-        self.working = optimum.working
+        self.working, self.bread = fit.working, fit.inverse_information
         self._derivatives = Derivatives(mixture, self.working)
-        self.bread = observed_covariance(mixture, data, self.working)
 
     def scores(self, at: Array) -> Array:
         copies = self._copies(at, self._chunk(at))

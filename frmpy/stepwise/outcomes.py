@@ -1,14 +1,13 @@
 """The model of a distal outcome: an intercept for each class, and slopes that they share."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from frmpy.components import Categorical, Component, Predictor, Regression
 from frmpy.data import INTERCEPT, LocalSource, moments_of
 from frmpy.exceptions import InputError
-from frmpy.families import Family, LogNormal, find_family
+from frmpy.families import Family, FamilyLike, LogNormal, find_family
 from frmpy.linalg import Array
 from frmpy.stepwise.components import LeastSquares, MultinomialRegression, QuasiPoisson
 from frmpy.stepwise.variables import Variables
@@ -41,7 +40,9 @@ class Outcome:
     notes : list of str
     """
 
-    def __init__(self, K: int, variables: Variables, right: str, family: Any, whole: bool) -> None:
+    def __init__(
+        self, K: int, variables: Variables, right: str, family: FamilyLike | None, whole: bool
+    ) -> None:
         self.variables, self._K, self._right = variables, K, right
         (self.name,) = variables.recipe.responses
         self.levels = variables.recipe.levels.get(self.name, ())
@@ -74,7 +75,7 @@ class Outcome:
         predictors = {d: [self._predictor(d, k, cell) for k in range(K)] for d in family.links}
         return Regression(predictors, [family] * K, column, self.name, moments)
 
-    def _numeric(self, given: Any, whole: bool) -> Component:
+    def _numeric(self, given: FamilyLike | None, whole: bool) -> Component:
         rows, moments = self.variables.rows, self.variables.moments
         y, sd = rows.responses[:, 0], float(moments.sd[0])
         spread = sd**2 > moments.mean[0]

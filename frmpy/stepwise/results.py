@@ -3,13 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pandas as pd
-from scipy import stats
 
-from frmpy.inference.covariance import Covariance
-from frmpy.inference.quantities import critical_value
-from frmpy.inference.wald import wald_statistic
+from frmpy.core.information import Covariance
+from frmpy.exceptions import warn
+from frmpy.inference.wald import Wald, joint_tests
 from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.report import Report, format_number, format_pvalue, list_names
@@ -21,7 +19,7 @@ class StepwiseWarning(UserWarning):
     """A stepwise estimate is unstable or out of range, or needed another method."""
 
 
-class StepwiseResults(ABC):
+class StepwiseResults(Wald, ABC):
     """Estimates, with errors that carry the uncertainty of the fitted classes. It holds no rows.
 
     Attributes
@@ -47,15 +45,16 @@ class StepwiseResults(ABC):
         jacobian: Array,
         covariance: Covariance,
     ) -> None:
+        super().__init__(estimates, covariance.of(jacobian), None)
         first, labels = method.first, class_labels(method.first.K)
         self.K, self.method, self._title = first.K, request.method, method.title
         self.assignment: str | None = "modal" if request.modal else "proportional"
         if self.method == "two-step":
             self.assignment = None
         self.nobs, self.dropped = method.variables.nobs, dict(method.variables.dropped)
-        self._estimates, self._jacobian, self._covariance = estimates, jacobian, covariance
+        self._jacobian, self._covariance = jacobian, covariance
         self._units = "groups" if "groups" in first.observations.roles else "observations"
-        self._notes = [_describe_errors(self.method, first.clusters is not None)]
+        self._notes = [_describe_errors(self.method, first.fit.errors.clusters is not None)]
         self.error_matrix = None
         if isinstance(method, ThreeStep):
             self.error_matrix = pd.DataFrame(method.errors, labels, labels)
@@ -71,51 +70,25 @@ class StepwiseResults(ABC):
                 "determined by these data or by the fit of the classes."
             )
 
-    @property
-    def params(self) -> pd.Series:
-        """The estimates."""
-        return self._estimates.copy()
+    def warn_of_problems(self) -> None:
+        """Give a `StepwiseWarning` for each of the `problems`."""
+        for problem in self.problems:
+            warn(problem, StepwiseWarning)
 
-    def cov_params(self) -> pd.DataFrame:
-        """Return the covariance of `params`."""
-        names = self._estimates.index
-        return pd.DataFrame(self._covariance.of(self._jacobian), names, names)
-
-    @property
-    def bse(self) -> pd.Series:
-        """Standard errors; NaN for an estimate on a boundary or not identified."""
-        return pd.Series(self._covariance.errors(self._jacobian), self._estimates.index)
-
-    @property
-    def tvalues(self) -> pd.Series:
-        """The z statistics."""
-        return self.params / self.bse
-
-    @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided, from the normal distribution."""
-        return pd.Series(2 * stats.norm.sf(self.tvalues.abs()), self._estimates.index)
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return Wald intervals, with the limits in the columns 0 and 1."""
-        margin = critical_value(alpha) * self.bse
-        return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
-
-    def _table(self, alpha: float) -> pd.DataFrame:
-        limits = self.conf_int(alpha)
-        columns = [self.params, self.bse, limits[0], limits[1], self.tvalues, self.pvalues]
-        return pd.concat(columns, axis=1, keys=["estimate", "error", "lower", "upper", "z", "p"])
+    def _contrasts(self, matrix: Array, index: pd.Index | None = None) -> Wald:
+        """Return a matrix (m, len(params)) times `params`."""
+        effects = pd.Series(matrix @ self._estimates.to_numpy(), index)
+        return Wald(effects, self._covariance.of(matrix @ self._jacobian), self.df_resid)
 
     def _tests(self, hypotheses: Mapping[str, Array]) -> pd.DataFrame:
         """Test, for each matrix (m, len(params)), that its product with `params` is zero."""
-        rows = []
-        for matrix in hypotheses.values():
-            effects, gradients = matrix @ self._estimates.to_numpy(), matrix @ self._jacobian
+        testable = {}
+        for name, matrix in hypotheses.items():
+            found = self._contrasts(matrix)
             # Two probabilities on the same boundary have no difference to test.
-            kept = ~(self._covariance.undetermined(gradients) & (np.abs(effects) < 1e-5))
-            chi2, df = wald_statistic(effects[kept], self._covariance.of(gradients[kept]))
-            rows.append((chi2, df, stats.chi2.sf(chi2, df)))
-        return pd.DataFrame(rows, list(hypotheses), ["statistic", "df", "pvalue"])
+            on_boundary = found.bse.isna() & (found.params.abs() < 1e-5)
+            testable[name] = self._contrasts(matrix[~on_boundary])
+        return joint_tests(testable)
 
     @abstractmethod
     def _heading(self) -> list[tuple[str, str]]:

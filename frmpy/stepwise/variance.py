@@ -13,15 +13,14 @@ J holds the assignments fixed. The corrections are consistent under any fixed ru
 so moving the rule has no first-order effect, and the modal rule's jumps need no smoothing.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
+from frmpy.core.information import Covariance
 from frmpy.data import Chunks, LocalChunks
-from frmpy.inference.covariance import Covariance, cluster_products, sandwich, score_products
 from frmpy.likelihood import Chunk, Derivatives
 from frmpy.linalg import Array
-from frmpy.parallel import CORES
 from frmpy.stepwise.methods import Method, ThreeStep, TwoStep, sum_over_classes
 
 # A flat direction of the first step matters if one unit along it moves an estimate by this many
@@ -35,24 +34,26 @@ class _Influence:
     def __init__(self, method: Method) -> None:
         self._method, self._first = method, method.first
         first, units = method.first, method.variables.units
-        self._derivatives = Derivatives(first.likelihood, first.working)
+        self._derivatives = Derivatives(first.likelihood, first.fit.working)
         self._place = np.full(len(first.rows), -1)
         self._place[units] = np.arange(len(units))
-        self.data = self._chunks()
         self._loadings: Array | None = None
         self.shifts = np.empty((len(method.working), 0))
         if isinstance(method, ThreeStep):
             self._by_errors = method.by_errors() / first.counts[:, None, None]
         if isinstance(method, ThreeStep | TwoStep):
-            slopes, bread = self.data.total(self._by_first_step).T, first.bread()
+            slopes, bread = (
+                self.chunks().total(self._by_first_step).T,
+                first.fit.inverse_information,
+            )
             self._loadings = slopes @ bread.matrix
             self.shifts = method.bread.matrix @ slopes @ bread.flat
 
-    def _chunks(self) -> Chunks[Chunk]:
-        """Return all the fit's units, with those of a cluster together."""
+    def chunks(self, order: Array | None = None) -> Chunks[Chunk]:
+        """Return all the fit's units, in their own order or the given one (U,)."""
         first, rows = self._first, self._first.rows
-        clusters, sampling = first.clusters, rows.extras.get("sampling_weights")
-        order = np.arange(len(rows)) if clusters is None else clusters.argsort(kind="stable")
+        sampling = rows.extras.get("sampling_weights")
+        order = np.arange(len(rows)) if order is None else order
         sampling = None if sampling is None else rows.per_unit(sampling)
         size = min(first.likelihood.chunk_rows, self._method.likelihood.chunk_rows, 4096)
         blocks = np.array_split(order, min(-(-len(rows.responses) // size), len(rows)))
@@ -60,12 +61,14 @@ class _Influence:
             Chunk(rows.weights[units], None if sampling is None else sampling[units], (units,))
             for units in blocks
         ]
-        return LocalChunks(chunks, CORES)
+        return LocalChunks(chunks, first.threads)
 
     def _measured(self, chunk: Chunk) -> Chunk:
         return self._first.likelihood.prepare(self._first.rows.take(chunk.parts[0], chunk.weights))
 
-    def _where_present(self, function: Any, units: Array, *shape: int) -> Array:
+    def _where_present(
+        self, function: Callable[[Array], Array], units: Array, *shape: int
+    ) -> Array:
         """Evaluate (*shape, U) a function of the last step's units; the others get zeros."""
         at, values = self._place[units], np.zeros((*shape, len(units)))
         if (present := at >= 0).all():
@@ -105,15 +108,10 @@ class _Influence:
 
 def stacked_covariance(method: Method) -> Covariance:
     """Return the covariance of the last step's working parameters."""
-    first = method.first
-    influence = _Influence(method)
-    if first.clusters is None:
-        meat = score_products(influence, influence.data)
-    else:
-        meat = cluster_products(influence, influence.data, np.sort(first.clusters))
-        G, n, Q = first.clusters.max() + 1, method.variables.nobs, len(method.working)
-        meat *= G / (G - 1) * (n - 1) / max(n - Q, 1) if first.correction else 1.0
-    matrix, flat = sandwich(method.bread, meat)
+    influence, settings = _Influence(method), method.first.fit.errors
+    matrix, flat = settings.sandwich(
+        method.bread, influence, influence.chunks, method.variables.nobs
+    )
     errors = np.sqrt(np.abs(matrix.diagonal()))[:, None]
     shifts = influence.shifts[:, (np.abs(influence.shifts) > _NOTICEABLE_SHIFT * errors).any(0)]
     return Covariance(matrix, np.hstack([flat, shifts / np.abs(shifts).max(0, initial=0.0)]))

@@ -55,22 +55,24 @@ def test_the_hessian_matches_differences(name):
 
 def test_coordinates_survive_a_round_trip(name):
     model, point = near_the_maximum(name)
-    likelihood = model._likelihood
-    state = likelihood.to_state(model._working(point))
+    likelihood = model.problem.likelihood
+    state = likelihood.to_state(model.to_working(point))
     again = likelihood.parameters.to_public(likelihood.to_working(state))
-    assert_allclose(likelihood.to_state(model._working(again)), state, atol=1e-9)
+    assert_allclose(likelihood.to_state(model.to_working(again)), state, atol=1e-9)
 
 
 def test_statistics_and_hessians_add_over_chunks(name):
     model, point = near_the_maximum(name)
-    likelihood, working = model._likelihood, model._working(point)
-    pieces = LocalChunks([likelihood.prepare(rows) for rows in model._source.rows.split(7)])
+    likelihood, working = model.problem.likelihood, model.to_working(point)
+    pieces = LocalChunks([likelihood.prepare(rows) for rows in model.problem.source.rows.split(7)])
     state = likelihood.to_state(working)[None]
-    whole, summed = likelihood.expect(state, model._data), likelihood.expect(state, pieces)
+    whole, summed = likelihood.expect(state, model.problem.chunks), likelihood.expect(state, pieces)
     assert_allclose(summed.objective, whole.objective)
     assert_allclose(flattened(summed.stats), flattened(whole.stats), atol=1e-8)
     derivatives = Derivatives(likelihood, working)
-    assert_allclose(derivatives.hessian(pieces), derivatives.hessian(model._data), atol=1e-6)
+    assert_allclose(
+        derivatives.hessian(pieces), derivatives.hessian(model.problem.chunks), atol=1e-6
+    )
 
 
 def test_weights_equal_repetition(name):
@@ -88,21 +90,23 @@ def test_weights_equal_repetition(name):
 
 def test_a_batch_equals_a_loop(name):
     model, _ = near_the_maximum(name)
-    likelihood = model._likelihood
+    likelihood = model.problem.likelihood
     points = [near_the_maximum(name, seed)[1] for seed in range(3)]
-    states = np.array([likelihood.to_state(model._working(point)) for point in points])
-    batch = likelihood.update(likelihood.expect(states, model._data))
+    states = np.array([likelihood.to_state(model.to_working(point)) for point in points])
+    batch = likelihood.update(likelihood.expect(states, model.problem.chunks))
     for state, together in zip(states, batch, strict=True):
-        alone = likelihood.update(likelihood.expect(state[None], model._data))[0]
+        alone = likelihood.update(likelihood.expect(state[None], model.problem.chunks))[0]
         assert_allclose(together, alone, atol=1e-9)
 
 
 def test_an_em_step_climbs_and_stays_in_the_model(name):
     model, point = near_the_maximum(name)
-    likelihood = model._likelihood
-    before = likelihood.expect(likelihood.to_state(model._working(point))[None], model._data)
+    likelihood = model.problem.likelihood
+    before = likelihood.expect(
+        likelihood.to_state(model.to_working(point))[None], model.problem.chunks
+    )
     state = likelihood.update(before)
-    after = likelihood.expect(state, model._data).objective[0]
+    after = likelihood.expect(state, model.problem.chunks).objective[0]
     assert after > before.objective[0]
     params = likelihood.parameters.to_public(likelihood.to_working(state[0]))
     assert model.loglike(params) == pytest.approx(after, abs=1e-7)
@@ -111,8 +115,10 @@ def test_an_em_step_climbs_and_stays_in_the_model(name):
 @np.errstate(all="ignore")
 def test_accelerated_em_never_falls_from_random_starts(name):
     model = fitted(name).model
-    starts = Sampler(model._likelihood, model._source.rows).random(6, np.random.default_rng(0))
-    runs, heights = Runs(model._likelihood, model._data, starts), []
+    starts = Sampler(model.problem.likelihood, model.problem.source.rows).random(
+        6, np.random.default_rng(0)
+    )
+    runs, heights = Runs(model.problem.likelihood, model.problem.chunks, starts), []
     for _ in range(6):
         runs.advance(np.arange(6), 1, 0.0)
         heights.append(runs.objective.copy())
@@ -122,23 +128,27 @@ def test_accelerated_em_never_falls_from_random_starts(name):
 
 def test_the_prior_has_exact_derivatives(name):
     model, point = near_the_maximum(name)
-    likelihood, working = model._likelihood.with_prior(0.01), model._working(point)
+    likelihood, working = model.problem.likelihood.with_prior(0.01), model.to_working(point)
     direction = np.random.default_rng(2).normal(size=len(point))
 
     def along(distance):
         at = working + distance[0] * direction
-        expectation = likelihood.expect(likelihood.to_state(at)[None], model._data)
+        expectation = likelihood.expect(likelihood.to_state(at)[None], model.problem.chunks)
         return np.r_[expectation.objective, likelihood.gradient(at, expectation)]
 
     slope, *curvature = differences(along, np.zeros(1), 1e-6)[0]
     assert slope == pytest.approx(along([0.0])[1:] @ direction, rel=1e-5)
-    hessian = Derivatives(likelihood, working).hessian(model._data)
+    hessian = Derivatives(likelihood, working).hessian(model.problem.chunks)
     assert_allclose(hessian @ direction, curvature, rtol=1e-4, atol=1e-2)
 
 
 def test_simulated_scores_average_zero(name):
     model, point = near_the_maximum(name)
-    likelihood, working, rows = model._likelihood, model._working(point), model._observations.rows
+    likelihood, working, rows = (
+        model.problem.likelihood,
+        model.to_working(point),
+        model.observations.rows,
+    )
     units = np.tile(np.arange(len(rows)), 20)
     many = rows.take(units, np.ones(len(units)))
     _, responses = likelihood.draw(likelihood.to_state(working), many, np.random.default_rng(3))

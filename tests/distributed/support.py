@@ -23,7 +23,7 @@ def assert_same_fit(ours, reference):
 def assert_same_model(ours, reference):
     """Compare two models without the noise of an optimiser, at an arbitrary point."""
     assert ours.param_names == reference.param_names
-    assert ours._observations.dropped == reference._observations.dropped
+    assert ours.observations.dropped == reference.observations.dropped
     assert ours.nobs == pytest.approx(reference.nobs, rel=1e-12)
     params = np.random.default_rng(0).normal(0, 0.3, reference.nparams)
     assert ours.loglike(params) == pytest.approx(reference.loglike(params), rel=1e-10)

@@ -159,10 +159,10 @@ def test_a_sample_of_many_small_partitions_is_spread_like_the_data():
     frame = pd.DataFrame({"y": rng.normal(size=4000), "n": np.tile([1, 3], 2000)})
     frame["y"] += frame["n"]
     model = fmf.mixture("y ~ 1", dd.from_pandas(frame, npartitions=100), freq_weights="n")
-    keys = model._source.chunks().transform(
+    keys = model.problem.source.chunks().transform(
         lambda rows: np.array([rows.responses[:, 0], np.ones(len(rows))])
     )
-    sample = model._source.sample(100, keys)
+    sample = model.problem.source.sample(100, keys)
     drawn = sample.responses[:, 0].repeat(sample.weights.astype(int))
     assert len(drawn) == 100
     assert (np.diff(drawn) >= 0).all()

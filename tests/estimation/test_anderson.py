@@ -10,8 +10,8 @@ from tests.cases import fitted
 @pytest.mark.parametrize("name", ["VVV", "VVV missing", "tied", "poisson", "equal effects"])
 def test_it_arrives_at_the_maximum_from_nearby(name):
     results = fitted(name)
-    likelihood, data = results._likelihood, results.model._data
-    nearby = results._working + 0.01 * np.random.default_rng(0).normal(size=results.df_model)
+    likelihood, data = results.fit.likelihood, results.model.problem.chunks
+    nearby = results.fit.working + 0.01 * np.random.default_rng(0).normal(size=results.df_model)
     state, arrived = home_in(likelihood, data, likelihood.to_state(nearby), 1e-9)
     assert arrived
     params = likelihood.parameters.to_public(likelihood.to_working(state))
@@ -20,8 +20,8 @@ def test_it_arrives_at_the_maximum_from_nearby(name):
 
 def test_it_climbs_and_stays_in_a_model_that_extrapolation_leaves():
     results = fitted("EVE missing")
-    likelihood, data = results._likelihood, results.model._data
-    nearby = results._working + 0.01 * np.random.default_rng(0).normal(size=results.df_model)
+    likelihood, data = results.fit.likelihood, results.model.problem.chunks
+    nearby = results.fit.working + 0.01 * np.random.default_rng(0).normal(size=results.df_model)
     before = likelihood.to_state(nearby)
     state = home_in(likelihood, data, before, 1e-9)[0]
     assert likelihood.log_likelihood(state, data) > likelihood.log_likelihood(before, data)
@@ -30,11 +30,13 @@ def test_it_climbs_and_stays_in_a_model_that_extrapolation_leaves():
 
 def test_it_does_not_settle_on_the_saddle_of_equal_classes():
     results = fitted("tied")
-    likelihood, data = results._likelihood, results.model._data
+    likelihood, data = results.fit.likelihood, results.model.problem.chunks
     state = likelihood.initial[None]
     for _ in range(5):
         state = likelihood.update(likelihood.expect(state, data))
     saddle = likelihood.expect(state, data).objective[0]
-    nearby = likelihood.to_state(0.97 * likelihood.to_working(state[0]) + 0.03 * results._working)
+    nearby = likelihood.to_state(
+        0.97 * likelihood.to_working(state[0]) + 0.03 * results.fit.working
+    )
     state, arrived = home_in(likelihood, data, nearby, 1e-9)
     assert not arrived or likelihood.expect(state[None], data).objective[0] > saddle + 1

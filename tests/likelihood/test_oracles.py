@@ -86,15 +86,15 @@ def test_a_hurdle_is_a_logit_beside_a_regression():
 @pytest.mark.parametrize("name", ["VEI", "tied", "gamma", "probit", "equal effects", "equal item"])
 def test_repeated_m_steps_reach_the_numerical_maximum(name):
     results = fitted(name)
-    likelihood, (chunk,) = results.model._likelihood, results.model._data.items
-    posterior = likelihood.posterior(likelihood.kernels(results._state[None]), chunk)[0]
+    likelihood, (chunk,) = results.model.problem.likelihood, results.model.problem.chunks.items
+    posterior = likelihood.posterior(likelihood.kernels(results.fit.state[None]), chunk)[0]
     resp = (0.9 * posterior + 0.05) * chunk.weights
 
     def loss(state):
         return -(resp * likelihood.log_joint(likelihood.kernels(state), chunk)[0]).sum()
 
-    state = results._state[None]
+    state = results.fit.state[None]
     for _ in range(60):
         state = likelihood.fit_to(resp, state, chunk)
-    best = optimize.minimize(lambda at: loss(likelihood.to_state(at)[None]), results._working)
+    best = optimize.minimize(lambda at: loss(likelihood.to_state(at)[None]), results.fit.working)
     assert loss(state) == pytest.approx(best.fun, abs=1e-6)

@@ -124,6 +124,6 @@ def test_ctrl_c_stops_a_fit_within_a_step_and_leaves_it_usable(rows, monkeypatch
     monkeypatch.setattr(MixtureLikelihood, "log_joint", interrupting)
     with pytest.raises(KeyboardInterrupt):
         model.fit(starts=2000, n_jobs=2)
-    assert len(calls) <= 5 + len(model._data.items)
+    assert len(calls) <= 5 + len(model.problem.chunks.items)
     assert threading.active_count() == threads
     assert model.fit(starts=1).converged

@@ -53,4 +53,4 @@ def test_groups_may_name_the_index():
 
 
 def test_help_shows_annotations_as_written():
-    assert "start_params: 'ArrayLike | None'" in str(inspect.signature(frmpy.Mixture.fit))
+    assert "start_params: 'Params | None'" in str(inspect.signature(frmpy.Mixture.fit))

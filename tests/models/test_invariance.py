@@ -116,7 +116,7 @@ def test_threads_change_no_digit():
     rng = np.random.default_rng(0)
     y = rng.normal(size=(300_000, 2)) + 4 * rng.integers(2, size=(300_000, 1))
     model = mvn(pd.DataFrame(y, columns=["a", "b"]))
-    assert len(model._data.items) > 16, "too few chunks for threads to be used"
+    assert len(model.problem.chunks.items) > 16, "too few chunks for threads to be used"
     one, three = (model.fit(n_jobs=n_jobs) for n_jobs in (1, 3))
     assert_array_equal(one.params, three.params)
     pd.testing.assert_frame_equal(one.starts, three.starts)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import frmpy
-from frmpy.inference.covariance import invert_information
+from frmpy.core.information import invert_information
 from tests.cases import BUILDERS, simulated
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -35,7 +35,7 @@ def test_clusters_may_span_chunks_and_skip_dropped_rows():
     data.loc[::9, "x"] = np.nan
     cov_kwds = {"groups": data["site"].to_numpy(), "use_correction": False}
     results = BUILDERS["tied"](data).fit(starts=1, cov_type="cluster", cov_kwds=cov_kwds)
-    assert len(results.model._data.items) > 1
+    assert len(results.model.problem.chunks.items) > 1
     scores = pd.DataFrame(results.score_obsv, results.classify().index)
     half = scores.groupby(data["site"]).sum().to_numpy() @ np.linalg.inv(results.hessv)
     assert_allclose(results.cov_params(), half.T @ half, rtol=1e-6, atol=1e-12)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning")
 @pytest.mark.parametrize("name", BUILDERS)
 def test_limits_are_shaped_like_the_prediction_and_surround_it(name):
     results, new = fitted(name), simulated().iloc[:6]
-    last = results.model._predictors[0].name
+    last = results.model.problem.predictors[0].name
     for which in ("mean", "class_means", "prior", "theta2", last):
         prediction = results.get_prediction(new, which)
         lower, upper = prediction.limits()

@@ -11,11 +11,8 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import frmpy.formula.api as fmf
 from frmpy import IdentificationWarning, InputError, datasets
-from frmpy.data import LocalSource
-from frmpy.estimation import Multistart
-from frmpy.inference.alignment import aligned
-from frmpy.inference.labels import permuted
-from frmpy.inference.nearby import Refitter, natural_axes
+from frmpy.core.labels import aligned, permuted
+from frmpy.estimation import SearchOptions, search
 from frmpy.inference.replicates import Resampler, Simulator
 from tests.cases import BUILDERS, fitted, simulated
 
@@ -49,15 +46,13 @@ def test_errors_agree_with_the_analytic_ones(method):
 @pytest.mark.parametrize("name", KINDS)
 def test_the_quick_ascent_ends_where_em_does(name):
     results = fitted(name)
-    likelihood, working = results._likelihood, results._working
-    rows = Resampler(results.model._observations.rows, None)(np.random.default_rng(0))
-    source = LocalSource(rows)
-    data = likelihood.prepare_all(source)
-    with np.errstate(all="ignore"):
-        quick = Refitter(likelihood, working, natural_axes(results._curvature()), False)(rows)
-        slow = Multistart(likelihood, source, data).resume(working).optimum
-    height = likelihood.log_likelihood(likelihood.to_state(quick), data)
-    assert height == pytest.approx(slow.objective, abs=1e-4)
+    fit = results.fit
+    problem = fit.problem.with_rows(
+        Resampler(fit.observations.rows, None)(np.random.default_rng(0))
+    )
+    quick = search(problem, SearchOptions(start=fit.working, axes=fit.inverse_information.axes()))
+    slow = search(problem, SearchOptions(start=fit.working))
+    assert quick.record.llf == pytest.approx(slow.record.llf, abs=1e-4)
 
 
 @pytest.mark.parametrize("structure", ["EEV", "VEV", "EVE", "VVE", "VVV"])
@@ -66,10 +61,10 @@ def test_the_quick_ascent_ends_where_em_does(name):
 def test_alignment_undoes_changes_of_labels_and_axes(structure, seed):
     rng, formula = np.random.default_rng(seed), "y1 + y2 + y3 + y4 ~ 1"
     model = fmf.mixture_mvn(formula, simulated(), K=3, model=structure, theta="~ z")
-    likelihood, target = model._likelihood, rng.normal(scale=0.5, size=model.nparams)
+    likelihood, target = model.problem.likelihood, rng.normal(scale=0.5, size=model.nparams)
     state = likelihood.to_state(permuted(likelihood, target, rng.permutation(3)))
     rewritten = likelihood.to_working(state)
-    assert_allclose(aligned(likelihood, rewritten, target, model._data), target, atol=1e-5)
+    assert_allclose(aligned(model.problem, rewritten, target), target, atol=1e-5)
 
 
 def test_alignment_undoes_a_change_of_sign_in_the_random_effects():
@@ -77,8 +72,8 @@ def test_alignment_undoes_a_change_of_sign_in_the_random_effects():
     model, flipped = results.model, results.params
     flipped[["reraw1_1", "reraw2_2", "reraw2_3"]] *= -1
     assert model.loglike(flipped) == pytest.approx(results.llf)
-    restored = aligned(model._likelihood, model._working(flipped), results._working, model._data)
-    assert_allclose(restored, results._working)
+    restored = aligned(model.problem, model.to_working(flipped), results.fit.working)
+    assert_allclose(restored, results.fit.working)
 
 
 @pytest.mark.parametrize("method", ["nonparametric", "parametric"])
@@ -106,8 +101,8 @@ def test_a_prior_is_kept_in_the_replicates():
 
 def test_simulation_keeps_the_missing_entries():
     results = fitted("VVV missing")
-    rows = results.model._observations.rows
-    drawn = Simulator(results._likelihood, results._state, rows)(np.random.default_rng(0))
+    rows = results.model.observations.rows
+    drawn = Simulator(results.fit)(np.random.default_rng(0))
     assert (np.isnan(drawn.responses) == np.isnan(rows.responses)).all()
     assert not (drawn.responses == rows.responses).any()
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 import frmpy.formula.api as fmf
 from frmpy import InputError, bootstrap_lrt
-from frmpy.estimation import Multistart
+from frmpy.estimation.multistart import Multistart
 from tests.cases import BUILDERS, fitted, simulated
 
 

@@ -75,7 +75,7 @@ def test_sampling_weights_are_clusters_of_copies(method):
 def test_chunks_do_not_matter(method, monkeypatch):
     data = FRAME[["y"]].iloc[150:]
     whole = plain().distal("y", method, assignment="proportional", data=data)
-    monkeypatch.setattr(type(plain()._likelihood), "chunk_rows", 64)
+    monkeypatch.setattr(type(plain().fit.likelihood), "chunk_rows", 64)
     assert_same(plain().distal("y", method, assignment="proportional", data=data), whole, 1e-6)
 
 

@@ -33,9 +33,6 @@ def test_codes_that_are_averaged_get_a_note():
 def test_near_separation_is_flagged():
     found = plain().membership("~ x")
     assert not found.problems
-    found._jacobian = 100 * found._jacobian
-    found._check_separation(np.column_stack([np.ones(600), FRAME["x"]]), [0, 1])
-    assert "nearly separate the classes" in found.problems[0]
     with pytest.warns(StepwiseWarning, match="nearly separate|no standard error"):
         plain().membership("~ v", data={"v": plain().classify().to_numpy() == 1})
 

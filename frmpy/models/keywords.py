@@ -1,55 +1,50 @@
-"""What the user asked for, and the predictor that it gives each distributional parameter."""
+"""A model's keywords: the predictor that they give each parameter, and help with wrong ones."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
 
 from frmpy.components import Predictor
+from frmpy.covariance import Structure, find_structure
 from frmpy.data import INTERCEPT
 from frmpy.design import Design
-from frmpy.exceptions import InputError, whole_number
-from frmpy.models.hints import unknown_keyword
+from frmpy.exceptions import InputError
 from frmpy.report import list_names
+from frmpy.specification import Specification
 
-MAX_CLASSES = 100
 MAX_PARAMETERS = 20_000
+# What to write here in place of other packages' keywords and values.
+_KEYWORDS = {
+    "k G nclass n_components n_classes": "K=",
+    "modelNames covariance_type": 'model=, such as model="VVV"',
+    "weights sample_weight": "freq_weights= or sampling_weights=",
+    "random_state seed": "rng= in fit() or select()",
+    "nrep n_init nstart": "starts= in fit() or select()",
+    "max_iter": "maxiter= in fit()",
+}
+_STRUCTURES = {
+    "full": 'model="VVV"',
+    "tied": 'model="EEE"',
+    "diag": 'model="VVI"',
+    "spherical": 'model="VII"',
+    "V": 'mixture("y ~ 1", data) for one response, or model="VVV" for several',
+    "E": 'mixture("y ~ 1", data, equal=["sigma"]) for one response, or model="EEE" for several',
+}
 
 
-@dataclass(frozen=True)
-class Specification:
-    """A model, apart from its data.
-
-    Attributes
-    ----------
-    formula : str or None
-        As typed; None for a model of arrays.
-    main : str
-        The key of the design of the main right side.
-    keywords : mapping of str to str
-        The design key for each keyword such as ``mu2d1``.
-    options : mapping
-        What is particular to the model: its structure, families or indicators.
-    """
-
-    K: int
-    formula: str | None
-    main: str
-    keywords: Mapping[str, str]
-    equal: tuple[str, ...]
-    options: Mapping[str, Any]
-    data_name: str = "data"
-
-    def __post_init__(self) -> None:
-        if isinstance(self.K, range | list | tuple):
-            raise InputError(
-                f"K must be one whole number. To compare K={self.K!r}, use the model's select, as "
-                "in frmpy.MixtureMVN.select(formula, data, K=...), frmpy.Mixture or frmpy.LCA."
-            )
-        object.__setattr__(self, "K", whole_number("K", self.K, 1, MAX_CLASSES))
+def unknown_keyword(name: str, valid: str) -> InputError:
+    """Return the error for a keyword: its counterpart here, or else the sentence `valid`."""
+    ours = next((ours for theirs, ours in _KEYWORDS.items() if name in theirs.split()), None)
+    return InputError(f"Unknown keyword {name!r}. {f'Use {ours}.' if ours else valid}")
 
 
-def as_names(equal: str | Iterable[str] | None) -> tuple[str, ...]:
+def read_structure(name: object) -> Structure:
+    """Return the covariance structure that ``model=`` names."""
+    if isinstance(name, str) and name in _STRUCTURES:
+        raise InputError(f"model={name!r} is another package's name. Use {_STRUCTURES[name]}.")
+    return find_structure(name)
+
+
+def as_names(equal: object) -> tuple[str, ...]:
     """Return the `equal` argument as a tuple of names."""
     names = (equal,) if isinstance(equal, str) else () if equal is None else equal
     if not isinstance(names, Iterable) or not all(isinstance(name, str) for name in names):
@@ -57,9 +52,9 @@ def as_names(equal: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(names)
 
 
-def is_dpar_keyword(name: str, stems: Iterable[str]) -> bool:
+def is_dpar_keyword(name: str, kinds: Iterable[str]) -> bool:
     """Say whether a keyword has the form of a distributional parameter's name."""
-    return bool(re.fullmatch(rf"({'|'.join(stems)})\d*(d\d+)?", name))
+    return bool(re.fullmatch(rf"({'|'.join(kinds)})\d*(d\d+)?", name))
 
 
 def keywords_for(K: int, keywords: Mapping[str, str]) -> dict[str, str]:
@@ -84,7 +79,7 @@ class Terms:
 
     def predictor(
         self,
-        stem: str,
+        kind: str,
         k: int,
         response: str = "",
         suffix: str = "",
@@ -92,7 +87,7 @@ class Terms:
         keywords: bool = True,
         link: str = "identity",
     ) -> Predictor:
-        """Return the predictor ``<stem><k><suffix>``.
+        """Return the predictor ``<kind><k><suffix>``.
 
         Parameters
         ----------
@@ -101,24 +96,24 @@ class Terms:
         keywords : bool
             Whether a keyword can give it a formula.
         """
-        name = f"{stem}{k}{suffix}"
-        own = self._keyword(name, f"{stem}{k}", stem + suffix, stem) if keywords else None
+        name = f"{kind}{k}{suffix}"
+        own = self._keyword(name, f"{kind}{k}", kind + suffix, kind) if keywords else None
         key = own or (self._specification.main if main else INTERCEPT)
         design = self._designs[key]
         terms = {j: term for term, positions in design.terms.items() for j in positions}
         whole = self.is_equal(
-            stem, stem + suffix, *([response] if suffix == f"_{response}" else [])
+            kind, kind + suffix, *([response] if suffix == f"_{response}" else [])
         )
 
         def is_shared(j: int) -> bool:
             parts = [terms[j], design.columns[j], *(["1"] if terms[j] == "Intercept" else [])]
-            names = [f"{prefix}_{part}" for prefix in (stem, stem + suffix) for part in parts]
-            return self.is_equal(*(parts if stem == "mu" else []), *names) or whole
+            names = [f"{prefix}_{part}" for prefix in (kind, kind + suffix) for part in parts]
+            return self.is_equal(*(parts if kind == "mu" else []), *names) or whole
 
         shared = frozenset(design.columns[j] for j in terms if is_shared(j))
-        explicit = stem == "mu" or own is not None or key != INTERCEPT
+        explicit = kind == "mu" or own is not None or key != INTERCEPT
         described = key, design.columns, tuple(terms.values()), response, suffix
-        self.predictors.append(Predictor(stem, k, *described, shared, explicit, link))
+        self.predictors.append(Predictor(kind, k, *described, shared, explicit, link))
         return self.predictors[-1]
 
     def _keyword(self, full: str, by_class: str, by_response: str, general: str) -> str | None:

@@ -7,16 +7,16 @@ are held, so they are held fixed: there is no ridge and no pseudo-inverse.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from frmpy.data import Chunks
-from frmpy.estimation import TOLERANCE
-from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
+from frmpy.core.problem import Problem
 from frmpy.linalg import Array
 
+# A fit has converged when the largest entry of its scaled gradient, per root unit, is under this.
+TOLERANCE = 1e-6
 # A function is undetermined when this share of its gradient lies along a flat direction.
 _FLAT_SHARE = 1e-3
 
@@ -48,6 +48,16 @@ class Covariance(NamedTuple):
         """Return the standard errors (m,) of functions with gradients (m, P)."""
         variances = np.einsum("mp,mp->m", jacobian @ self.matrix, jacobian)
         return np.where(self.undetermined(jacobian), np.nan, np.sqrt(np.abs(variances)))
+
+    def mapped(self, linear: Callable[[Array], Array]) -> "Covariance":
+        """Return the covariance in other coordinates, given the map of steps (P, m) into them."""
+        flat = linear(self.flat)
+        return Covariance(linear(linear(self.matrix).T), flat / np.abs(flat).max(0, initial=0.0))
+
+    def axes(self) -> Array:
+        """Return independent directions (P, P) of one standard error, but no longer than 1."""
+        values, vectors = np.linalg.eigh(self.matrix + self.flat @ self.flat.T)
+        return vectors * np.sqrt(values.clip(1e-16 * values.max(initial=1e-8), 1.0))
 
     def differentiate(
         self, function: Callable[[Array], Array], working: Array, which: Array | None = None
@@ -99,54 +109,16 @@ def invert_information(
     return Covariance(matrix * unit * unit[:, None], flat / np.abs(flat).max(0, initial=0.0))
 
 
-class Scored(Protocol):
-    """Whatever gives each unit's term (P, U) of estimating equations, as `Derivatives` does."""
-
-    def unit_scores(self, chunk: Chunk) -> Array: ...
-
-
-def score_products(derivatives: Scored, data: Chunks[Chunk]) -> Array:
-    """Sum the outer products (P, P) of the units' weighted scores."""
-
-    def products(chunk: Chunk) -> Array:
-        # A frequency weight repeats a unit, while a sampling weight magnifies its score.
-        weights = chunk.weights if chunk.sampling is None else chunk.weights * chunk.sampling
-        scores = derivatives.unit_scores(chunk) * np.sqrt(weights)
-        return scores @ scores.T
-
-    return data.total(products)
-
-
-def cluster_products(derivatives: Scored, data: Chunks[Chunk], clusters: Array) -> Array:
-    """Sum the outer products (P, P) of the scores of clusters, coded (U,) in ascending order."""
-    total: Any = 0.0
-    carried: Any = 0.0
-    done = 0
-    for scores in data.map(lambda chunk: derivatives.unit_scores(chunk) * chunk.weights):
-        own = clusters[done : done + scores.shape[1]]
-        done += len(own)
-        sums = np.add.reduceat(scores, np.flatnonzero(np.diff(own, prepend=-1)), axis=1)
-        sums[:, 0] += carried
-        # The last cluster may go on in the next chunk.
-        open_ended = done < len(clusters) and clusters[done] == own[-1]
-        carried, sums = (sums[:, -1], sums[:, :-1]) if open_ended else (0.0, sums)
-        total += sums @ sums.T
-    return total
-
-
+@np.errstate(all="ignore")
 def observed_covariance(
-    likelihood: MixtureLikelihood, data: Chunks[Chunk], working: Array, outer: bool = False
+    problem: Problem, working: Array, information: Array | None = None
 ) -> Covariance:
-    """Invert the observed information or, with `outer`, the outer product of the scores."""
-    derivatives = Derivatives(likelihood, working)
-    expectation = likelihood.expect_at(working, data)
-    information = score_products(derivatives, data) if outer else -derivatives.hessian(data)
-    gradient = likelihood.gradient(working, expectation)
+    """Invert the observed information at a maximum (P,), or another estimate (P, P) of it."""
+    likelihood = problem.likelihood
+    expectation = likelihood.expect_at(working, problem.chunks)
     return invert_information(
-        information, gradient, expectation.counts.sum(), likelihood.least_information()
+        problem.information(working) if information is None else information,
+        likelihood.gradient(working, expectation),
+        expectation.counts.sum(),
+        likelihood.least_information(),
     )
-
-
-def sandwich(bread: Covariance, meat: Array) -> Covariance:
-    """Return the robust covariance, given the summed outer products (P, P) of the scores."""
-    return Covariance(bread.matrix @ meat @ bread.matrix, bread.flat)

@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 from uuid import uuid4
@@ -13,21 +14,12 @@ import numpy as np
 
 from frmpy.exceptions import InputError
 
-FORMAT_VERSION = 1
-
 Destination = str | os.PathLike[str] | IO[bytes]
+# Dicts, lists, strings, numbers, None and numeric arrays, as they come from a file.
+State = dict[str, Any]
 
 
-def require_known_version(state: Mapping[str, Any]) -> None:
-    """Refuse a state that a later release wrote."""
-    if state["version"] != FORMAT_VERSION:
-        raise InputError(
-            f"This fit was saved in format version {state['version']}, and this release of frmpy "
-            f"reads version {FORMAT_VERSION}. Upgrade frmpy to open it."
-        )
-
-
-def write_state(state: Mapping[str, Any], destination: Destination) -> None:
+def write_state(state: State, destination: Destination) -> None:
     """Write a plain state. A path gets the whole new file, or keeps the old one."""
     if not isinstance(destination, str | os.PathLike):
         _write(state, destination)
@@ -48,10 +40,10 @@ def write_state(state: Mapping[str, Any], destination: Destination) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _write(state: Mapping[str, Any], file: IO[bytes]) -> None:
+def _write(state: State, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
 
-        def refer(value: Any) -> Any:
+        def refer(value: object) -> object:
             if isinstance(value, np.generic):
                 return value.item()
             if not isinstance(value, np.ndarray):
@@ -64,19 +56,27 @@ def _write(state: Mapping[str, Any], file: IO[bytes]) -> None:
         archive.writestr("state.json", json.dumps(state, default=refer))
 
 
-def read_state(source: Destination) -> dict[str, Any]:
-    """Read what `write_state` wrote."""
-    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
+@contextmanager
+def reporting_damage(source: Destination) -> Iterator[None]:
+    """Blame the file for a failure to read it, which a damaged byte can make of any kind."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        message = f"{source} is not a fit saved by frmpy, or is damaged: {error!r}"
+        raise InputError(message) from error
 
-            def resolve(entry: dict[str, Any]) -> Any:
+
+def read_state(source: Destination) -> State:
+    """Read what `write_state` wrote."""
+    with ExitStack() as stack:
+        file = source
+        if isinstance(source, str | os.PathLike):  # a file that is absent is not a damaged one
+            file = stack.enter_context(Path(source).expanduser().open("rb"))
+        with reporting_damage(source), zipfile.ZipFile(file) as archive:
+
+            def resolve(entry: State) -> object:
                 return np.load(archive.open(entry["__array__"])) if "__array__" in entry else entry
 
-            state = json.loads(archive.read("state.json"), object_hook=resolve)
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise InputError(f"{source} is not a fit saved by frmpy, or is damaged: {error}") from None
-    if "version" not in state:
-        raise InputError(f"{source} is not a fit saved by frmpy.")
-    require_known_version(state)
-    return state
+            return json.loads(archive.read("state.json"), object_hook=resolve)

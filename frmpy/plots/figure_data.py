@@ -2,19 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from frmpy.components import Categorical
+from frmpy.core import Fit
 from frmpy.data import LocalChunks, Rows, sample_by_keys
 from frmpy.exceptions import InputError
-from frmpy.inference.quantities import interval
+from frmpy.inference.bands import Bands
+from frmpy.inference.predictions import NewData
+from frmpy.inference.wald import LINE, critical_value, interval
 from frmpy.linalg import Array
 from frmpy.plots.curves import Axis
 from frmpy.report import list_names
-from frmpy.results.hypotheses import Hypotheses
+
+# The values at which a plot holds covariates.
+Held = Mapping[str, ArrayLike]
 
 _GRID_POINTS, _MOST_CATEGORIES = 101, 12
 _UNITS_FOR_AVERAGES = 1000
@@ -48,22 +54,23 @@ def _thinned(rows: Rows, size: int) -> Rows:
     return sample_by_keys(rows, keys, size)
 
 
-def subsample(results: Hypotheses, size: int) -> Subsample:
+def subsample(fit: Fit, size: int) -> Subsample:
     """Return all the units if there are at most `size`, and else an even subsample."""
-    observations = results.model._observations
-    rows, order = observations.rows, observations._order
-    positions = np.arange(len(rows.responses)) if order is None else order
+    rows = fit.observations.rows
+    # Labelling puts the engine's rows in the table's order, which is the inverse of what we need.
+    in_order = fit.observations.label_rows(np.arange(len(rows.responses))[:, None], [0])
+    positions = in_order[0].to_numpy().argsort()
     rows = _thinned(replace(rows, extras={**rows.extras, "position": positions}), size)
     with np.errstate(all="ignore"):
-        posterior = results._likelihood.scorer(results._state)(rows)[0]
+        posterior = fit.likelihood.scorer(fit.state)(rows)[0]
     return Subsample(rows, rows.extras["position"], posterior)
 
 
-def variables_of(results: Hypotheses, stem: str) -> list[str]:
+def variables_of(fit: Fit, kind: str) -> list[str]:
     """Return the columns on which the parameters "mu" or "theta" depend."""
-    designs = results.model._observations.recipe.designs
-    used = [designs[p.design] for p in results.model._predictors if p.kind == stem]
-    layout = results.model._observations.recipe.layout
+    designs = fit.observations.recipe.designs
+    used = [designs[p.design] for p in fit.problem.predictors if p.kind == kind]
+    layout = fit.observations.recipe.layout
     names = dict.fromkeys(name for design in used for name in design.variables)
     return [name for name in names if not (layout and name in layout.constants)]
 
@@ -92,11 +99,9 @@ class Slice:
         The held values of the `relevant` covariates.
     """
 
-    def __init__(
-        self, results: Hypotheses, name: str, at: Mapping[str, Any] | None, relevant: list[str]
-    ) -> None:
-        observations = results.model._observations
-        self._results, self._table, at = results, observations.table, dict(at or {})
+    def __init__(self, fit: Fit, name: str, at: Held | None, relevant: list[str]) -> None:
+        observations = fit.observations
+        self._fit, self._table, at = fit, observations.table, dict(at or {})
         covariates, extras = self._table.covariates, self._table.extras
         roles = [role for role in ("trials", "exposure", "offset") if role in extras]
         if unknown := [key for key in at if key not in [*covariates, *roles]]:
@@ -112,7 +117,7 @@ class Slice:
             if key != name
         }
         self._grid = pd.DataFrame({name: self.axis.values} | held)
-        self._extras = {
+        self._extras: dict[str, ArrayLike] = {
             role: at.get(role, self._typical(pd.Series(extras[role])) if role == "offset" else 1)
             for role in roles
         }
@@ -123,10 +128,10 @@ class Slice:
         ]
         self.note = f"At {', '.join(values)}" if values else ""
 
-    def _axis(self, name: str, given: Any) -> Axis:
+    def _axis(self, name: str, given: ArrayLike | None) -> Axis:
         column = self._column
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
-            factors = self._results.model._observations.recipe.factors.values()
+            factors = self._fit.observations.recipe.factors.values()
             coded = any(f.levels is not None and name in f.expression.inputs for f in factors)
             values = np.unique(np.asarray(column if given is None else given))
             if len(values) <= (_MOST_CATEGORIES if coded else 2 if given is None else 1):
@@ -140,7 +145,7 @@ class Slice:
         levels = pd.factorize(column, sort=True)[1] if given is None else np.atleast_1d(given)
         return Axis(name, levels.tolist(), True)
 
-    def _typical(self, column: pd.Series) -> Any:
+    def _typical(self, column: pd.Series) -> ArrayLike:
         """Return the weighted median of numbers, or the commonest of anything else."""
         weights = np.ones(len(column))
         for role in ("freq_weights", "sampling_weights"):
@@ -153,9 +158,9 @@ class Slice:
 
     def estimates(self, which: str, alpha: float) -> Array:
         """Return the predictions, lower limits and upper limits (3, K, outcomes, m)."""
-        prediction = self._results.get_prediction(self._grid, which, **self._extras)
-        tables = np.array([prediction.predicted, *prediction.limits(alpha)], dtype=float)
-        return tables.swapaxes(1, 2).reshape(3, self._results.K, -1, len(self._grid))
+        bands = Bands(self._fit, NewData(self._grid, self._extras), which)
+        tables = np.array([bands.predicted, *bands.mean_limits(alpha)], dtype=float)
+        return tables.swapaxes(1, 2).reshape(3, self._fit.likelihood.K, -1, len(self._grid))
 
     def matches(self, sample: Subsample) -> Array:
         """Say which rows (n,) have the held level of every binary or non-numeric covariate."""
@@ -178,15 +183,15 @@ class Slice:
         return np.column_stack([x.to_numpy(float), y])
 
 
-def mean_estimates(results: Hypotheses, alpha: float) -> tuple[list[int], Array]:
+def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     """Return the numeric responses' positions, and their class means with limits (3, K, D)."""
-    likelihood, covariance = results._likelihood, results._covariance
+    likelihood, covariance = fit.likelihood, fit.covariance
     parts = enumerate(likelihood.parts)
     numeric = {i: part for i, part in parts if part.columns and not isinstance(part, Categorical)}
     if not numeric:
         raise InputError("This model has no numeric response; use plot_items().")
     # The gradient of an average needs far fewer rows than the average itself.
-    chunks = LocalChunks([_thinned(results.model._observations.rows, _UNITS_FOR_AVERAGES)])
+    chunks = LocalChunks([_thinned(fit.observations.rows, _UNITS_FOR_AVERAGES)])
 
     def averages(working: Array) -> Array:
         local = likelihood.split_local(working)
@@ -194,19 +199,23 @@ def mean_estimates(results: Hypotheses, alpha: float) -> tuple[list[int], Array]
             [p.average_means(p.to_state(local[i]), chunks) for i, p in numeric.items()]
         )
 
-    values = results.class_means[[n for p in numeric.values() for n in p.outcomes]].to_numpy()
+    values = fit.class_means[
+        :, [likelihood.outcomes.index(n) for p in numeric.values() for n in p.outcomes]
+    ]
     moved = np.unique(np.concatenate([likelihood.parameters_of(i) for i in numeric]))
-    errors = covariance.errors(covariance.differentiate(averages, results._working, moved))
-    limits = interval(values, errors.reshape(values.shape), (-np.inf, np.inf), alpha)
+    errors = covariance.errors(covariance.differentiate(averages, fit.working, moved))
+    limits = interval(
+        values, errors.reshape(values.shape), LINE, critical_value(alpha, fit.df_resid)
+    )
     return [j for part in numeric.values() for j in part.columns], np.array([values, *limits])
 
 
-def marginal_densities(results: Hypotheses, grid: Array) -> Array:
+def marginal_densities(fit: Fit, grid: Array) -> Array:
     """Return each class's share (K, m) of one response's density, averaged over the rows."""
-    likelihood = results._likelihood
-    rows = _thinned(results.model._observations.rows.ungrouped(), _UNITS_FOR_AVERAGES)
-    kernels = likelihood.kernels(results._state[None])
-    bounds = np.arange(len(rows) + 1) if "groups" in results.model._observations.roles else None
+    likelihood = fit.likelihood
+    rows = _thinned(fit.observations.rows.ungrouped(), _UNITS_FOR_AVERAGES)
+    kernels = likelihood.kernels(fit.state[None])
+    bounds = np.arange(len(rows) + 1) if "groups" in fit.observations.roles else None
 
     def average(value: float) -> Array:
         moved = replace(rows, responses=np.full((len(rows), 1), value), bounds=bounds)

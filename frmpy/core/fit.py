@@ -1,0 +1,195 @@
+"""A problem at its estimate, with the few sums over the data that every answer draws on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from frmpy.components import Component
+from frmpy.core.classification import Classification, classification_of
+from frmpy.core.information import Covariance, observed_covariance
+from frmpy.core.labels import permuted
+from frmpy.core.problem import Problem
+from frmpy.core.survey import ErrorSettings
+from frmpy.exceptions import InputError
+from frmpy.likelihood import MixtureLikelihood
+from frmpy.linalg import Array
+from frmpy.observations import Observations
+
+Part = TypeVar("Part", bound=Component)
+
+# The criteria are -2 llf plus a penalty for each parameter, which depends on the n units.
+_PENALTIES: dict[str, Callable[[float], float]] = {
+    "aic": lambda n: 2.0,
+    "bic": np.log,
+    "sabic": lambda n: np.log((n + 2) / 24),
+    "caic": lambda n: np.log(n) + 1,
+    "icl": np.log,
+}
+CRITERIA = tuple(_PENALTIES)
+
+
+class NotForThisModelError(InputError, AttributeError):
+    """Also an AttributeError, so that ``hasattr`` works on members that only some models have."""
+
+
+class SearchRecord(NamedTuple):
+    """How a search ended. The defaults describe parameters that were not fitted.
+
+    Attributes
+    ----------
+    llf : float
+        Without any prior; `objective` includes it.
+    gradient : float
+        The largest entry of the scaled gradient.
+    starts : mapping of str to sequence
+        The columns of `MixtureResults.starts`.
+    """
+
+    llf: float = np.nan
+    objective: float = np.nan
+    converged: bool = False
+    gradient: float = np.nan
+    iterations: int = 0
+    method: str = "none"
+    spurious: bool = False
+    allow_spurious: bool = False
+    requested_starts: int | None = None
+    starts: Mapping[str, Sequence[float | str]] = {}
+
+    @property
+    def convergence_note(self) -> str:
+        note = f"The fit has not converged: its scaled gradient is {self.gradient:.2g}."
+        return "" if self.converged else note
+
+    @property
+    def spurious_note(self) -> str:
+        return self.spurious * (
+            "This maximum may be spurious: a class is one outlier, is a few rows very close "
+            "together, or sits on one value of a rounded response. Compare fewer classes or equal "
+            "variances; columns with few distinct values suit lca()."
+        )
+
+
+@dataclass(eq=False)
+class Sums:
+    """What a fit has worked out from its rows so far. It outlives the rows, and is saved."""
+
+    covariance: Covariance | None = None
+    classification: Classification | None = None
+    class_means: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A problem, its estimate as working parameters (P,), and how errors are computed."""
+
+    problem: Problem
+    working: Array
+    record: SearchRecord = field(default_factory=SearchRecord)
+    errors: ErrorSettings = field(default_factory=ErrorSettings)
+    sums: Sums = field(default_factory=Sums)
+
+    @property
+    def likelihood(self) -> MixtureLikelihood:
+        return self.problem.likelihood
+
+    @property
+    def observations(self) -> Observations:
+        return self.problem.observations
+
+    @property
+    def params(self) -> Array:
+        """The public parameters (P,)."""
+        return self.likelihood.parameters.to_public(self.working)
+
+    @cached_property
+    def state(self) -> Array:
+        """The estimate as a state (K, M)."""
+        return self.likelihood.to_state(self.working)
+
+    @property
+    def components(self) -> list[tuple[Component, Array]]:
+        """Each component, with its own part of the state."""
+        states = self.likelihood.split_state(self.state)[1:]
+        return list(zip(self.likelihood.components, states, strict=True))
+
+    def component(self, kind: type[Part], member: str, models: str) -> tuple[Part, Array]:
+        """Return the component of this kind and its state, or say which `models` have one."""
+        for part, state in self.components:
+            if isinstance(part, kind):
+                return part, state
+        raise NotForThisModelError(f"{member} is only for {models}.")
+
+    def criterion(self, name: str) -> float:
+        """Return one of `CRITERIA`. ICL has mclust's form: BIC - 2 sum ln max posterior."""
+        penalty = len(self.working) * _PENALTIES[name](self.problem.sample.nobs)
+        doubt = self.classification.certainty if name == "icl" else 0.0
+        return float(penalty - 2 * (self.record.llf + doubt))
+
+    @property
+    def survey_design(self) -> str:
+        """Name what makes the likelihood only a working one, whose ratios are not chi-square."""
+        if "sampling_weights" in self.observations.roles:
+            return "sampling_weights"
+        return "clusters" if self.errors.cov_type == "cluster" else ""
+
+    @property
+    def df_resid(self) -> float | None:
+        """The degrees of freedom of t tests; None where tests use the normal distribution."""
+        return self.problem.sample.nobs - len(self.working) if self.errors.use_t else None
+
+    @cached_property
+    def inverse_information(self) -> Covariance:
+        """The inverse of the observed information, whatever the `errors`."""
+        return observed_covariance(self.problem, self.working)
+
+    @property
+    def covariance(self) -> Covariance:
+        """The covariance of the working parameters."""
+        if self.sums.covariance is None:
+            self.sums.covariance = self.errors.covariance(
+                self.problem, self.working, lambda: self.inverse_information
+            )
+        return self.sums.covariance
+
+    @property
+    def classification(self) -> Classification:
+        if self.sums.classification is None:
+            self.sums.classification = classification_of(self.problem, self.state)
+        return self.sums.classification
+
+    @property
+    def class_means(self) -> Array:
+        """Each class's expected outcomes (K, len(outcomes)), averaged over the covariates."""
+        if self.sums.class_means is None:
+            chunks = self.problem.source.chunks()
+            means = [part.average_means(own, chunks) for part, own in self.components]
+            self.sums.class_means = np.hstack(means)
+        return self.sums.class_means
+
+    def all_sums(self) -> Sums:
+        """Work out, while the rows can be reached, all that a summary needs of them."""
+        return Sums(self.covariance, self.classification, self.class_means)
+
+    def reordered(self, order: Sequence[int]) -> "Fit":
+        """Return the fit in which the old class ``order[k]``, from 0, is class k."""
+        likelihood, known, order, P = self.likelihood, self.sums, list(order), len(self.working)
+        for k, old in enumerate(order):
+            if likelihood.labels[k] != likelihood.labels[old]:
+                raise InputError(
+                    f"class{old + 1} cannot become class{k + 1}: they differ in family, formulas "
+                    "or ties. For odds against another class, use odds_ratios(reference=)."
+                )
+        # What is known already is carried over, since the rows may have been removed.
+        sums = Sums(class_means=None if known.class_means is None else known.class_means[order])
+        if known.covariance is not None:
+            # Renumbering is affine, so unit steps give its derivative exactly.
+            moved = np.transpose([permuted(likelihood, e, order) for e in np.eye(P + 1, P)])
+            sums.covariance = known.covariance.mapped((moved[:, :P] - moved[:, P:]).dot)
+        if known.classification is not None:
+            prior, crossing, *totals = known.classification
+            sums.classification = Classification(prior[order], crossing[order][:, order], *totals)
+        return replace(self, working=permuted(likelihood, self.working, order), sums=sums)

@@ -1,0 +1,86 @@
+"""Which class gets which number, and how to write one estimate in the manner of another.
+
+A model has many equivalent parameter vectors: classes can trade labels, principal axes can trade
+places and signs, and each column of a random-effects factor can change sign. Classes are matched
+by the units that they share, as a linear assignment problem (Stephens, 2000).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from frmpy.core.problem import Problem
+from frmpy.exceptions import InputError, whole_number
+from frmpy.likelihood import Chunk, MixtureLikelihood
+from frmpy.linalg import Array
+
+
+def exchangeable_sets(likelihood: MixtureLikelihood) -> list[list[int]]:
+    """Return the sets of classes that can trade places without changing the model."""
+    labels = likelihood.labels
+    return [[k for k, own in enumerate(labels) if own == label] for label in dict.fromkeys(labels)]
+
+
+def permuted(likelihood: MixtureLikelihood, working: Array, order: Sequence[int] | Array) -> Array:
+    """Return the working parameters (P,) in which the old class ``order[k]`` is class k."""
+    if list(order) == list(range(likelihood.K)):
+        return working
+    gate, *rest = (local[list(order)] for local in likelihood.split_local(working))
+    return likelihood.parameters.locate(np.hstack([likelihood.gate.to_local(gate), *rest]))
+
+
+def standard_order(problem: Problem, state: Array) -> Array:
+    """Order (K,) exchangeable classes by ascending mean of the first response."""
+    likelihood, chunks = problem.likelihood, problem.source.chunks()
+    first = likelihood.components[0]
+    means = first.ranks(first.average_means(likelihood.split_state(state)[1], chunks))
+    order = np.arange(likelihood.K)
+    for classes in exchangeable_sets(likelihood):
+        order[classes] = sorted(classes, key=lambda k: tuple(means[k]))
+    return order
+
+
+def aligned(problem: Problem, working: Array, target: Array) -> Array:
+    """Return the equivalent of working parameters (P,) whose classes best match `target`'s."""
+    likelihood, order = problem.likelihood, np.arange(problem.likelihood.K)
+    if sets := [classes for classes in exchangeable_sets(likelihood) if len(classes) > 1]:
+        kernels = likelihood.kernels(np.array([likelihood.to_state(w) for w in (target, working)]))
+
+        def shared_units(chunk: Chunk) -> Array:
+            wanted, own = likelihood.posterior(kernels, chunk)[0]
+            return (wanted * chunk.weights) @ own.T
+
+        overlap = problem.chunks.total(shared_units)
+        for classes in sets:
+            matches = linear_sum_assignment(overlap[np.ix_(classes, classes)], maximize=True)[1]
+            order[classes] = np.array(classes)[matches]
+    return in_chart_of(likelihood, permuted(likelihood, working, order), target)
+
+
+def in_chart_of(likelihood: MixtureLikelihood, working: Array, target: Array) -> Array:
+    """Return the equivalent of working parameters (P,) with `target`'s axes and signs."""
+    local, wanted = likelihood.split_local(working), likelihood.split_local(target)
+    turned = [
+        part.aligned(own, goal)
+        for part, own, goal in zip(likelihood.parts, local, wanted, strict=True)
+    ]
+    if all(map(np.array_equal, turned, local)):
+        return working
+    return likelihood.parameters.locate(np.hstack(turned))
+
+
+def read_order(K: int, order: Sequence[int] | None, reference: int | None) -> list[int]:
+    """Return the old position, from 0, of each new class, given `relabel`'s arguments."""
+    if order is None and reference is None:
+        raise InputError("relabel needs order or reference.")
+    numbers = list(range(1, K + 1))
+    if order is not None:
+        given = [whole_number("Each entry of order", k, 1, K) for k in np.ravel(order).tolist()]
+        if sorted(given) != numbers:
+            raise InputError(f"order must hold each of 1 to {K} once, not {given}.")
+        numbers = given
+    if reference is not None:
+        numbers.remove(whole_number("reference", reference, 1, K))
+        numbers.append(reference)
+    return [k - 1 for k in numbers]

@@ -1,0 +1,134 @@
+"""A likelihood with its data, and that likelihood's value and derivatives at any parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from frmpy.components import Predictor, Regression
+from frmpy.data import Chunks, LocalSource, Moments, Rows, Source
+from frmpy.exceptions import InputError
+from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
+from frmpy.linalg import Array
+from frmpy.observations import Observations
+from frmpy.parallel import CORES
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The units that a likelihood sums over. All the models of a grid share one.
+
+    Attributes
+    ----------
+    data : Observations or Rows
+        A user's data, or bare rows such as a bootstrap replicate's.
+    moments : Moments
+        What the likelihood was centred and scaled by.
+    merge : bool
+        Whether identical rows are likely, as with categorical items, and worth merging.
+    """
+
+    data: Observations | Rows
+    moments: Moments
+    merge: bool = False
+
+    @property
+    def rows(self) -> Rows:
+        """Every unit, unmerged; an InputError if they are not in memory."""
+        return self.data if isinstance(self.data, Rows) else self.data.rows
+
+    @property
+    def nobs(self) -> float:
+        return float(self.data.weights.sum()) if isinstance(self.data, Rows) else self.data.nobs
+
+    @cached_property
+    def source(self) -> Source:
+        if isinstance(self.data, Rows):
+            return LocalSource(self.data.collapsed() if self.merge else self.data)
+        return self.data.source(self.merge)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A likelihood to maximise. Its methods take working parameters (P,).
+
+    Attributes
+    ----------
+    predictors : sequence of Predictor
+        Those of the components, and then of the gate.
+    label : str
+        The model's name in print.
+    prior : float
+        The imaginary units that the likelihood is penalised with.
+    prepared : Chunks, optional
+        The sample's `chunks`, if they have been made already.
+    """
+
+    likelihood: MixtureLikelihood
+    sample: Sample
+    predictors: Sequence[Predictor] = ()
+    label: str = ""
+    prior: float = 0.0
+    threads: int = CORES
+    prepared: Chunks[Chunk] | None = None
+
+    @property
+    def observations(self) -> Observations:
+        """The user's data, with their labels."""
+        if isinstance(self.sample.data, Rows):
+            raise TypeError("A problem of bare rows has no labels.")
+        return self.sample.data
+
+    @property
+    def source(self) -> Source:
+        return self.sample.source.using(self.threads)
+
+    @cached_property
+    def chunks(self) -> Chunks[Chunk]:
+        """The units, prepared for the likelihood."""
+        if self.prepared is None:
+            return self.likelihood.prepare_all(self.source)
+        return self.prepared.using(self.threads)
+
+    def with_settings(self, prior: float, threads: int = CORES) -> "Problem":
+        """Return the problem under a prior, and with the threads that its sums may use."""
+        likelihood = self.likelihood.with_prior(prior / (self.likelihood.K * self.sample.nobs))
+        prepared = vars(self).get("chunks", self.prepared)
+        return replace(self, likelihood=likelihood, prior=prior, threads=threads, prepared=prepared)
+
+    def with_rows(self, rows: Rows) -> "Problem":
+        """Return the problem for other weights or responses, as one task among many."""
+        sample = replace(self.sample, data=rows)
+        return replace(self, sample=sample, threads=1, prepared=None)
+
+    @np.errstate(all="ignore")
+    def loglike(self, working: Array) -> float:
+        """Return the log-likelihood, without the prior."""
+        return self.likelihood.log_likelihood(self.likelihood.to_state(working), self.chunks)
+
+    @np.errstate(all="ignore")
+    def score(self, working: Array) -> Array:
+        """Return the gradient (P,) of the log-likelihood and log-prior."""
+        return self.likelihood.gradient(working, self.likelihood.expect_at(working, self.chunks))
+
+    @np.errstate(all="ignore")
+    def information(self, working: Array) -> Array:
+        """Return the observed information (P, P), with that of the prior."""
+        return -Derivatives(self.likelihood, working).hessian(self.chunks)
+
+
+def require_valid(
+    likelihood: MixtureLikelihood,
+    predictors: Sequence[Predictor],
+    observations: Observations,
+    responses: bool = True,
+) -> None:
+    """Refuse a gating covariate that varies in a group, or a response that cannot occur."""
+    for key in {predictor.design for predictor in predictors if predictor.kind == "theta"}:
+        observations.require_unit_level(key)
+    parts = [part for part in likelihood.components if isinstance(part, Regression)]
+    if responses and parts:
+        chunks = observations.source().chunks()
+        if found := chunks.total(lambda rows: [m for p in parts if (m := p.objection(rows))]):
+            raise InputError(found[0])

@@ -1,0 +1,169 @@
+"""The one entry to estimation: from a `Problem` to its `Fit`.
+
+Fits, grids, bootstraps, profiles, stepwise analyses and the scikit-learn estimator differ only in
+their `SearchOptions`.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+
+import numpy as np
+
+from frmpy.core import Fit, Problem, SearchRecord
+from frmpy.core.information import TOLERANCE
+from frmpy.core.labels import permuted, standard_order
+from frmpy.data import one_blas_thread
+from frmpy.estimation.ascent import ascend
+from frmpy.estimation.conclusion import Solution
+from frmpy.estimation.effort import MAX_STARTS
+from frmpy.estimation.multistart import Multistart
+from frmpy.estimation.polish import polish, scipy_method
+from frmpy.estimation.screening import DEGENERATE, SPURIOUS, screen
+from frmpy.exceptions import DegenerateFitError, InputError, whole_number
+from frmpy.linalg import Array
+from frmpy.typing import Seed
+
+# Starts that end within this of the best log-likelihood have reached the same maximum.
+_AGREEMENT = 0.01
+_SHORTCUT_STEPS, _CONFINED_STEPS = 40, 500
+
+
+@dataclass(frozen=True, eq=False)
+class SearchOptions:
+    """Where a search begins, how hard it tries and how it is finished.
+
+    Attributes
+    ----------
+    starts, allow_spurious, method, maxiter, tol
+        As for `MixtureModel.fit`.
+    start : (P,) ndarray, optional
+        Working parameters to climb from, with no search. The classes keep their order.
+    em : bool
+        Whether the climb from `start` takes EM steps before scipy's.
+    axes : (P, m) ndarray, optional
+        Directions from `start`, each about one standard error long. They shorten the climb to a
+        nearby maximum, and if m < P they confine it.
+    hints, smaller : sequence of (K, M) ndarray
+        The warm starts of `Multistart.run`.
+    callback : callable, optional
+        Called with the working parameters after each of scipy's iterations.
+    tick : callable
+        Called after each stage of the work.
+    """
+
+    starts: int | None = None
+    allow_spurious: bool = False
+    method: str | None = None
+    maxiter: int | None = None
+    tol: float = TOLERANCE
+    start: Array | None = None
+    em: bool = True
+    axes: Array | None = None
+    hints: Sequence[Array] = ()
+    smaller: Sequence[Array] = ()
+    callback: Callable[[Array], object] | None = None
+    tick: Callable[[], object] = bool
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
+            raise InputError(f"tol must lie between 0 and 1, not {self.tol!r}.")
+        if self.maxiter is not None:
+            whole_number("maxiter", self.maxiter, 0, 10**9)
+        if self.method:
+            scipy_method(self.method)
+        if self.starts is not None:
+            whole_number("starts", self.starts, 1, MAX_STARTS)
+        if self.start is not None and self.starts not in (None, 1):
+            raise InputError("Give start_params or starts, not both.")
+
+
+def search(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int] = 0) -> Fit:
+    """Return the fit at the best regular maximum found, or else at the best spurious one.
+
+    Raises
+    ------
+    DegenerateFitError
+        If every start collapses.
+    """
+    likelihood, start, axes = problem.likelihood, options.start, options.axes
+    with np.errstate(all="ignore"), one_blas_thread():
+        if start is not None and axes is not None and axes.shape[1] < len(start):
+            return _confined(problem, start, axes)
+        finish = partial(
+            polish,
+            method=options.method,
+            maxiter=options.maxiter,
+            tolerance=options.tol,
+            callback=options.callback,
+        )
+        settings = options.starts, options.allow_spurious, finish, options.tick
+        multistart = partial(Multistart, likelihood, problem.source, problem.chunks, *settings)
+        if start is None:
+            solution = multistart().run(np.random.default_rng(rng), options.hints, options.smaller)
+            working = solution.optimum.working
+            order = standard_order(problem, likelihood.to_state(working))
+            working = permuted(likelihood, working, order)
+        else:
+            quick = None if axes is None else _shortcut(multistart(), start, axes)
+            solution = quick or multistart().resume(start, options.em)
+            working = solution.optimum.working
+    optimum = solution.optimum
+    record = SearchRecord(
+        llf=problem.loglike(working) if problem.prior else optimum.objective,
+        objective=optimum.objective,
+        converged=optimum.converged,
+        gradient=optimum.gradient,
+        iterations=optimum.iterations,
+        method=optimum.method,
+        spurious=solution.verdict == SPURIOUS,
+        allow_spurious=options.allow_spurious,
+        requested_starts=options.starts,
+        starts=_describe_starts(solution),
+    )
+    return Fit(problem, working, record)
+
+
+def _confined(problem: Problem, start: Array, axes: Array) -> Fit:
+    """Return the fit at the maximum over ``start + axes @ x``, with only its objective recorded."""
+    ascent = ascend(problem.likelihood, problem.chunks, start, axes, _CONFINED_STEPS)
+    if screen(problem.likelihood, ascent.expectation, exact=True)[0] == DEGENERATE:
+        raise DegenerateFitError("A class collapses under the restriction.")
+    record = SearchRecord(objective=ascent.objective, converged=ascent.converged)
+    return Fit(problem, ascent.working, record)
+
+
+def _shortcut(multistart: Multistart, start: Array, axes: Array) -> Solution | None:
+    """Return the maximum, if a quick ascent along the axes leads to a sound one."""
+    likelihood = multistart.likelihood
+    ascent = ascend(likelihood, multistart.data, start, axes, _SHORTCUT_STEPS)
+    if ascent.converged:
+        state = likelihood.to_state(ascent.working)[None]
+        # The gradient vanishes near any boundary, so there only EM can confirm a maximum.
+        near_boundary = not np.allclose(likelihood.to_interior(state), state)
+        with suppress(DegenerateFitError):
+            solution = multistart.resume(ascent.working, near_boundary)
+            sound = solution.verdict != SPURIOUS or multistart.allow_spurious
+            return solution if sound and solution.optimum.converged else None
+    return None
+
+
+def _describe_starts(solution: Solution) -> dict[str, list[float | str]]:
+    best = solution.optimum.objective
+    statuses: list[float | str] = []
+    for start in solution.starts:
+        if start.verdict == DEGENERATE:
+            statuses.append("degenerate")
+        elif abs(start.objective - best) < _AGREEMENT and start.verdict == solution.verdict:
+            statuses.append("best")
+        elif start.verdict == SPURIOUS:
+            statuses.append("spurious")
+        else:
+            statuses.append("local maximum" if start.finished else "stopped early")
+    return {
+        "llf": [float(start.objective) for start in solution.starts],
+        "status": statuses,
+        "kind": [start.kind for start in solution.starts],
+    }

@@ -1,0 +1,62 @@
+"""Refit a model to replicates of its data, each from the estimate and with its class labels."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from frmpy.core import Fit, Problem
+from frmpy.core.labels import aligned
+from frmpy.data import Rows
+from frmpy.estimation import SearchOptions
+from frmpy.exceptions import InputError
+from frmpy.inference.replicates import (
+    ReplicateError,
+    Replicates,
+    Replication,
+    Resampler,
+    Simulator,
+    search_replicate,
+)
+from frmpy.linalg import Array
+
+# The values (m,) to keep of a replicate's fit.
+Measure = Callable[[Fit], Array]
+
+
+def _working(fit: Fit) -> Array:
+    return fit.working
+
+
+def bootstrap(fit: Fit, method: str, plan: Replication, measure: Measure = _working) -> Replicates:
+    """Return a measure of each "parametric" or "nonparametric" replicate's fit."""
+    sample, clusters = fit.problem.sample, fit.errors.clusters
+    draw: Resampler | Simulator
+    if method == "parametric":
+        draw = Simulator(fit)
+    elif method != "nonparametric":
+        raise InputError(f'method must be "nonparametric" or "parametric", not {method!r}.')
+    elif sample.merge and clusters is None:
+        draw = Resampler(sample.rows.collapsed(), None)
+    else:
+        draw = Resampler(sample.rows, clusters)
+    # On a boundary, the standard errors say nothing about the shape of the likelihood.
+    axes = None if (inverse := fit.inverse_information).flat.size else inverse.axes()
+    lenient = fit.record.allow_spurious or fit.record.spurious
+    options = SearchOptions(allow_spurious=lenient, start=fit.working, axes=axes)
+    problem = fit.problem.with_rows(sample.rows)
+    return plan.run(partial(_refit, problem, draw, options, measure))
+
+
+def _refit(
+    problem: Problem,
+    draw: Callable[[np.random.Generator], Rows],
+    options: SearchOptions,
+    measure: Measure,
+    rng: np.random.Generator,
+) -> Array:
+    problem = problem.with_rows(draw(rng))
+    fit = search_replicate(problem, options, rng, options.allow_spurious)
+    if not fit.record.converged:
+        raise ReplicateError("not converged")
+    return measure(Fit(problem, aligned(problem, fit.working, np.asarray(options.start))))

@@ -1,0 +1,217 @@
+"""What a fit says about rows, old or new: posteriors, means, imputations and draws."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from frmpy.components import RandomEffects
+from frmpy.core import Fit
+from frmpy.core.problem import require_valid
+from frmpy.data import Rows
+from frmpy.distributed import is_dask_frame, observe_new
+from frmpy.exceptions import InputError, whole_number
+from frmpy.likelihood import MixtureLikelihood
+from frmpy.likelihood.posterior import class_labels
+from frmpy.linalg import Array
+from frmpy.observations import Observations
+from frmpy.report import list_names
+from frmpy.typing import Data, Labelled, RowValues, Seed
+
+MAX_DRAWN_VALUES = 10**9
+_ROLES = ("groups", "trials", "offset", "exposure")
+_ALIASES = {"weights": "prior", "logpdf": "log_density", "loglike": "log_density"}
+_GIVEN_RESPONSES = ("conditional", "posterior", "log_density")
+
+
+class NewData(NamedTuple):
+    """The rows that a prediction is for, with their groups, trials, offset and exposure.
+
+    Without `data`, they are the fit's own.
+    """
+
+    data: Data | None = None
+    extras: Mapping[str, RowValues] = {}
+
+    def read(self, fit: Fit, responses: bool, groups: bool = True) -> Observations:
+        """Return the rows as observations; the flags say what the prediction needs of them."""
+        fitted, likelihood, predictors = fit.observations, fit.likelihood, fit.problem.predictors
+        roles = [role for role in _ROLES if role in fitted.roles]
+        if unknown := [name for name in self.extras if self.data is None or name not in roles]:
+            allowed = f"with new data, this model takes {', '.join(roles) or 'no others'}"
+            raise InputError(f"Unexpected keyword {unknown[0]!r}: {allowed}.")
+        if self.data is None:
+            return fitted
+
+        # With Dask this travels to each partition, so it must not refer to the fit's rows.
+        def check(observations: Observations) -> None:
+            for role in roles:
+                if role not in observations.roles and (groups or role != "groups"):
+                    column = observations.recipe.extras.get(role)
+                    source = f"the column {column!r} or " * bool(column) + f"the keyword {role}="
+                    raise InputError(f"The fit used {role}, so new data need {source}.")
+            require_valid(likelihood, predictors, observations, responses)
+
+        if is_dask_frame(self.data):
+            return observe_new(self.data, fitted, responses, self.extras, check)
+        check(observations := fitted.new(self.data, responses, self.extras))
+        return observations
+
+
+class Target(NamedTuple):
+    """Something to predict for each row without its responses.
+
+    Attributes
+    ----------
+    values : callable
+        From a state (K, M) and rows to values (n, len(columns)).
+    of_gate : bool
+        Whether they are class probabilities.
+    """
+
+    which: str
+    values: Callable[[Array, Rows], Array]
+    columns: Sequence[Hashable]
+    of_gate: bool = False
+
+    def shaped(self, frame: pd.DataFrame) -> Labelled:
+        """Make a Series of one column, unless the columns are classes."""
+        return frame if self.which in ("prior", "class_means") else _squeezed(frame)
+
+
+def _squeezed(frame: pd.DataFrame) -> Labelled:
+    return frame[frame.columns[0]] if len(frame.columns) == 1 else frame
+
+
+def _mixture_mean(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
+    """Return the class means weighted by the prior probabilities (n, outcomes)."""
+    weights = rows.per_row(likelihood.class_probabilities(state, rows))
+    return np.einsum("kn,knd->nd", weights, likelihood.means(state, rows))
+
+
+def find_target(fit: Fit, which: str) -> Target:
+    """Return what `which` names, among the predictions that need no responses."""
+    likelihood, which = fit.likelihood, _ALIASES.get(which, which)
+    classes, outcomes = class_labels(likelihood.K), likelihood.outcomes
+
+    def prior(state: Array, rows: Rows) -> Array:
+        return rows.per_row(likelihood.class_probabilities(state, rows)).T
+
+    def dpar(state: Array, rows: Rows) -> Array:
+        pairs = zip(likelihood.parts, likelihood.split_state(state), strict=True)
+        return next(d[which] for p, own in pairs if which in (d := p.dpars(own, rows)))[:, None]
+
+    if which == "mean":
+        return Target(which, partial(_mixture_mean, likelihood), outcomes)
+    if which == "prior":
+        return Target(which, prior, classes, of_gate=True)
+    if which == "class_means":
+        columns = classes if len(outcomes) == 1 else pd.MultiIndex.from_product([classes, outcomes])
+        return Target(which, lambda *at: np.hstack(list(likelihood.means(*at))), columns)
+    if which in _GIVEN_RESPONSES:
+        raise InputError(f"which={which!r} has no intervals; predict() gives its values.")
+    kinds = {p.name: p.kind for p in fit.problem.predictors} | {f"theta{likelihood.K}": "theta"}
+    if which not in kinds:
+        known = ["mean", "class_means", "prior", *_GIVEN_RESPONSES, *kinds]
+        raise InputError(f"which={which!r} is not known; use {list_names(known, 30)}.")
+    return Target(which, dpar, [which], of_gate=kinds[which] == "theta")
+
+
+def predict(fit: Fit, new: NewData, which: str) -> Labelled:
+    """Return any of the predictions that `MixtureResults.predict` describes."""
+    which, state = _ALIASES.get(which, which), fit.state
+    if which == "posterior":
+        return posteriors(fit, new)
+    if which == "conditional":
+        return given_responses(fit, new, fill=False)
+    if which == "log_density":
+        score, observations = fit.likelihood.scorer(state), new.read(fit, responses=True)
+        return observations.per_unit(lambda rows: score(rows)[1][:, None], [which])[which]
+    target, observations = find_target(fit, which), new.read(fit, responses=False, groups=False)
+    return target.shaped(observations.per_row(partial(target.values, state), target.columns))
+
+
+def residuals(fit: Fit) -> Labelled:
+    """Return the fitted rows' responses less their mixture means."""
+    likelihood, state = fit.likelihood, fit.state
+
+    def differences(rows: Rows) -> Array:
+        return likelihood.observed(rows) - _mixture_mean(likelihood, state, rows)
+
+    return _squeezed(fit.observations.per_row(differences, likelihood.outcomes))
+
+
+def posteriors(fit: Fit, new: NewData, by_row: bool = False, modal: bool = False) -> pd.DataFrame:
+    """Return each unit's posteriors or its `modal` class, once or for each of its rows."""
+    observations, score = new.read(fit, responses=True), fit.likelihood.scorer(fit.state)
+
+    def values(rows: Rows) -> Array:
+        own = score(rows)[0]
+        if modal:
+            own = np.where(np.isnan(own[:, :1]), np.nan, 1.0 + own.argmax(1)[:, None])
+        return rows.per_row(own.T).T if by_row else own
+
+    label = observations.per_row if by_row else observations.per_unit
+    return label(values, ["class"] if modal else class_labels(fit.likelihood.K))
+
+
+def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:
+    """Return the most probable classes as whole numbers, which are nullable if any is missing."""
+    classes = posteriors(fit, new, by_row, modal=True)["class"]
+    complete = not classes.hasnans if isinstance(classes, pd.Series) else new.data is None
+    return classes.astype("int64" if complete else "Int64")
+
+
+def given_responses(fit: Fit, new: NewData, fill: bool) -> Labelled:
+    """Average the class means over the posteriors: for every response, or to `fill` gaps."""
+    likelihood, components = fit.likelihood, fit.components
+    score = likelihood.scorer(fit.state)
+
+    def expectation(rows: Rows) -> Array:
+        # A multivariate normal class's conditional means repeat the observed responses.
+        means = [
+            part.conditional_means(own, rows)
+            if fill or isinstance(part, RandomEffects)
+            else part.means(own, rows)
+            for part, own in components
+        ]
+        posterior, observed = rows.per_row(score(rows)[0].T), likelihood.observed(rows)
+        expected = np.einsum("kn,knd->nd", posterior, np.concatenate(means, axis=-1))
+        return np.where(np.isnan(observed), expected, observed) if fill else expected
+
+    return _squeezed(new.read(fit, responses=True).per_row(expectation, likelihood.outcomes))
+
+
+def random_effects(fit: Fit, new: NewData, by_class: bool) -> pd.DataFrame:
+    """Return each group's predicted random effects, by class or averaged over its posteriors."""
+    effects, state = fit.component(RandomEffects, "ranef", "models with re_formula")
+    score, names = fit.likelihood.scorer(fit.state), list(effects.effects)
+
+    def predicted(rows: Rows) -> Array:
+        own = effects.predicted_effects(state, rows)
+        return np.vstack(list(own)).T if by_class else np.einsum("uk,kmu->um", score(rows)[0], own)
+
+    columns = pd.MultiIndex.from_product([class_labels(len(state)), names]) if by_class else names
+    return new.read(fit, responses=True).per_unit(predicted, columns)
+
+
+def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.DataFrame:
+    """Draw each unit's class and then its responses, `nsim` times."""
+    observations = new.read(fit, responses=False)
+    rows, recipe = observations.rows, observations.recipe
+    nsim = whole_number("nsim", nsim, 1, max(MAX_DRAWN_VALUES // max(rows.responses.size, 1), 1))
+    if classes and "class" in recipe.responses:
+        raise InputError("classes=True adds a column 'class', which is the name of a response.")
+    added = {"class": tuple(range(1, fit.likelihood.K + 1))} if classes else {}
+    generator, frames = np.random.default_rng(rng), []
+    for _ in range(nsim):
+        drawn, values = fit.likelihood.draw(fit.state, rows, generator)
+        values = np.column_stack([values, rows.per_row(drawn)]) if classes else values
+        frames.append(observations.label_rows(values, [*recipe.responses, *added]))
+    frame = frames[0] if nsim == 1 else pd.concat(frames, keys=range(nsim), names=["sim"])
+    for name, levels in {**recipe.levels, **added}.items():
+        codes = frame[name].fillna(-1).to_numpy(int)
+        frame[name] = pd.api.extensions.take(pd.Series(levels).to_numpy(), codes, allow_fill=True)
+    return frame

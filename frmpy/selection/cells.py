@@ -1,0 +1,132 @@
+"""Fit a grid of problems, each starting also from the maxima of those nested in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from frmpy.core import Fit, Problem, SearchRecord
+from frmpy.core.fit import Sums
+from frmpy.covariance import STRUCTURES
+from frmpy.data import LocalSource
+from frmpy.estimation import SearchOptions, search
+from frmpy.exceptions import DegenerateFitError, InputError
+from frmpy.inference.identification import identification_note
+from frmpy.inference.replicates import Replication
+from frmpy.linalg import Array
+from frmpy.parallel import Progress, run_tasks
+from frmpy.selection.grid import Cell, Key
+from frmpy.selection.lrt import bootstrap_lrt
+
+# A model may end this far below one nested in it, through the tolerance of convergence alone.
+_NESTING_SLACK = 1e-4
+
+
+class Outcome(NamedTuple):
+    """A cell's fit, if it has one, and why it cannot win, if it cannot."""
+
+    fit: Fit | None
+    reason: str
+
+
+def fit_cells(
+    problems: Mapping[Key, Problem],
+    options: SearchOptions,
+    seed: int,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> dict[Key, Outcome]:
+    """Search problems that share a sample, and that each come after those nested in them."""
+    done: dict[Key, Outcome] = {}
+    if not problems:
+        return done
+    sample = next(iter(problems.values())).sample
+    if isinstance(sample.source, LocalSource):  # only the numbers need travel to other processes
+        sample = replace(sample, data=sample.source.rows, merge=False)
+    else:  # rows held on a cluster are spread out already
+        n_jobs = 1
+    with Progress(progress, "Fitting the grid", len(problems)) as bar:
+        for wave in _waves(list(problems)):
+            tasks = [
+                (
+                    replace(problems[key], sample=sample),
+                    _warm(options, problems[key], key, done),
+                    seed,
+                )
+                for key in wave
+            ]
+            for key, found in zip(wave, run_tasks(_search_cell, tasks, n_jobs, bar), strict=True):
+                if isinstance(found, str):
+                    done[key] = Outcome(None, found)
+                else:
+                    fit = Fit(problems[key], found[0], found[1], sums=found[2])
+                    done[key] = Outcome(fit, _objection(fit, key, done))
+    return done
+
+
+def _nested(inner: Key, outer: Key) -> bool:
+    if inner[0] == outer[0]:
+        return inner[1] < outer[1]
+    return inner[1] <= outer[1] and STRUCTURES[inner[0]].nested_in(STRUCTURES[outer[0]])
+
+
+def _waves(keys: Sequence[Key]) -> list[list[Key]]:
+    """Group the cells so that each comes in a later wave than all those nested in it."""
+    depth: dict[Key, int] = {}
+    for key in keys:
+        depth[key] = max((d + 1 for inner, d in depth.items() if _nested(inner, key)), default=0)
+    return [[key for key in keys if depth[key] == d] for d in range(max(depth.values()) + 1)]
+
+
+def _warm(
+    options: SearchOptions, problem: Problem, key: Key, done: Mapping[Key, Outcome]
+) -> SearchOptions:
+    """Add the best nested structures' maxima, and that of one class fewer with a spare class."""
+    name, K = key
+    fits = {k: fit for k, (fit, _) in done.items() if fit and _nested(k, key)}
+    same_K = sorted((fit for k, fit in fits.items() if k[1] == K), key=lambda f: -f.record.llf)
+    fewer, smaller = fits.get((name, K - 1)), []
+    # Classes with formulas of their own can make the two states differ in shape.
+    if fewer and fewer.state.shape[1] == problem.likelihood.initial.shape[1]:
+        smaller = [fewer.state[[*range(K - 1), -1]]]
+    return replace(options, hints=[fit.state for fit in same_K[:2]], smaller=smaller)
+
+
+def _search_cell(
+    task: tuple[Problem, SearchOptions, int],
+) -> tuple[Array, SearchRecord, Sums] | str:
+    """Return what is new in a cell's fit, which is small enough to send, or why there is none."""
+    problem, options, seed = task
+    likelihood = problem.likelihood
+    try:
+        # The copy holds the prepared rows, so that they last no longer than the search.
+        fit = search(replace(problem), options, [seed, likelihood.K, len(likelihood.parameters)])
+    except (DegenerateFitError, InputError) as error:
+        return str(error)
+    return fit.working, fit.record, Sums(classification=fit.classification)
+
+
+def _objection(fit: Fit, key: Key, done: Mapping[Key, Outcome]) -> str:
+    """Say why a cell that was fitted cannot win, if it cannot."""
+    record = fit.record
+    reason = identification_note(fit.problem) or record.convergence_note
+    reason = reason or ("" if record.allow_spurious else record.spurious_note)
+    for (name, K), (rival, barred) in done.items() if not (reason or fit.problem.prior) else ():
+        higher = rival and not barred and rival.record.llf > record.llf + _NESTING_SLACK
+        if higher and _nested((name, K), key):
+            reason = (
+                f"Its best regular maximum, {record.llf:.2f}, is below that of {name} with K={K}, "
+                "which is nested in it. Higher starts collapsed."
+            )
+    return reason
+
+
+def bootstrap_tests(
+    cells: Mapping[Key, Cell], plan: Replication, starts: int | None
+) -> dict[Key, float]:
+    """Return the p-value of each sound cell against the one with a class fewer."""
+    fits = {key: cell.results for key, cell in cells.items() if cell.results and not cell.reason}
+    return {
+        (name, K): bootstrap_lrt(fits[name, K - 1], larger, *plan, starts).pvalue
+        for (name, K), larger in fits.items()
+        if (name, K - 1) in fits
+    }

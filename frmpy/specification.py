@@ -1,0 +1,72 @@
+"""What the user asked for, apart from the data, and what the lower layers may know of a model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, TypedDict
+
+from numpy.typing import ArrayLike
+
+from frmpy.core import Problem
+from frmpy.exceptions import InputError, whole_number
+from frmpy.families import Family
+from frmpy.linalg import Array
+
+MAX_CLASSES = 100
+
+
+class Options(TypedDict, total=False):
+    """What is particular to one kind of model."""
+
+    model: str  # the covariance structure
+    families: Sequence[Family]  # of the classes, or of the `numeric` indicators
+    random: str | None  # the key of the random effects' design
+    named: Sequence[str]  # the indicators whose type was given
+    numeric: Sequence[str]  # those that are not categorical
+
+
+@dataclass(frozen=True)
+class Specification:
+    """A model, apart from its data.
+
+    Attributes
+    ----------
+    formula : str or None
+        As typed; None for a model of arrays.
+    main : str
+        The key of the design of the main right side.
+    keywords : mapping of str to str
+        The design key for each keyword such as ``mu2d1``.
+    """
+
+    K: int
+    formula: str | None
+    main: str
+    keywords: Mapping[str, str]
+    equal: tuple[str, ...]
+    options: Options
+    data_name: str = "data"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.K, range | list | tuple):
+            raise InputError(
+                f"K must be one whole number. To compare K={self.K!r}, use the model's select, as "
+                "in frmpy.MixtureMVN.select(formula, data, K=...), frmpy.Mixture or frmpy.LCA."
+            )
+        object.__setattr__(self, "K", whole_number("K", self.K, 1, MAX_CLASSES))
+
+
+class Model(Protocol):
+    """A `MixtureModel`, as results and saved files see it."""
+
+    kind: ClassVar[str]
+    specification: Specification
+    problem: Problem
+    nobs: float
+    endog: Array
+    exog: Array | None
+
+    def score_obs(self, params: ArrayLike) -> Array: ...
+
+    def information(self, params: ArrayLike) -> Array: ...
+
+    def without_rows(self) -> "Model": ...

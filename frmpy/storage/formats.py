@@ -1,0 +1,135 @@
+"""The present saved format. Its keys are spelt out here, so no renaming elsewhere can alter it.
+
+Estimates are stored as public parameters by name, and so do not depend on working coordinates.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from frmpy.core import ErrorSettings, Fit, Problem, SearchRecord
+from frmpy.core.classification import Classification
+from frmpy.core.fit import Sums
+from frmpy.core.information import Covariance
+from frmpy.data import Moments
+from frmpy.design import Recipe
+from frmpy.families import family_from_state, family_state
+from frmpy.observations import Observations
+from frmpy.specification import Model, Specification
+from frmpy.storage.archive import State
+from frmpy.storage.upgrades import FORMAT_VERSION, upgraded_fit, upgraded_model
+
+
+class _Keys:
+    """The saved key of each attribute of a record: ``key="attribute"``."""
+
+    def __init__(self, **attributes: str) -> None:
+        self._attributes = attributes
+
+    def write(self, record: object) -> State:
+        return {key: getattr(record, name) for key, name in self._attributes.items()}
+
+    def read(self, state: State) -> State:
+        return {name: state[key] for key, name in self._attributes.items()}
+
+
+_SPECIFICATION = _Keys(K="K", formula="formula", main="main", data_name="data_name")
+_MOMENTS = _Keys(
+    mean="mean",
+    sd="sd",
+    constant="constant",
+    root="root",
+    first_column="first_column",
+    rows="rows",
+    trials="trials",
+    offset="offset",
+    spacing="spacing",
+)
+_SEARCH = _Keys(
+    llf="llf",
+    converged="converged",
+    gradient="gradient",
+    iterations="iterations",
+    method="method",
+    spurious="spurious",
+    allow_spurious="allow_spurious",
+    requested_starts="requested_starts",
+    starts="starts",
+)
+_ERRORS = _Keys(cov_type="cov_type", clusters="clusters", correction="correction", use_t="use_t")
+_COVARIANCE = _Keys(matrix="matrix", flat="flat")
+_CLASSIFICATION = _Keys(
+    prior="prior", crossing="crossing", entropy="entropy", certainty="certainty"
+)
+
+
+def model_state(model: Model) -> State:
+    """Return the specification, the recipe, the data's moments and the used columns."""
+    specification, observations = model.specification, model.problem.observations
+    options: State = dict(specification.options)
+    if "families" in options:
+        options["families"] = [family_state(family) for family in options["families"]]
+    return _SPECIFICATION.write(specification) | {
+        "version": FORMAT_VERSION,
+        "kind": model.kind,
+        "keywords": dict(specification.keywords),
+        "equal": list(specification.equal),
+        "options": options,
+        "recipe": observations.recipe.to_state(),
+        "moments": _MOMENTS.write(model.problem.sample.moments),
+        "observations": observations.to_state(),
+    }
+
+
+def read_model(
+    state: State, namespace: Mapping[str, object]
+) -> tuple[Observations, Specification, Moments]:
+    """Invert `model_state`, looking in `namespace` for functions that cannot be imported."""
+    state = upgraded_model(state)
+    options = state["options"].copy()
+    if "families" in options:
+        options["families"] = [family_from_state(family) for family in options["families"]]
+    asked = {"keywords": state["keywords"], "equal": tuple(state["equal"]), "options": options}
+    recipe = Recipe.from_state(state["recipe"], namespace)
+    return (
+        Observations.from_state(state["observations"], recipe),
+        Specification(**_SPECIFICATION.read(state), **asked),
+        Moments(**_MOMENTS.read(state["moments"])),
+    )
+
+
+def fit_state(fit: Fit) -> State:
+    """Return the estimate, how it was found, and what has been worked out from the rows."""
+    # The rows of a Dask frame are never stored.
+    sums = fit.sums if fit.observations.has_rows else fit.all_sums()
+    parameters = fit.likelihood.parameters
+    covariance = sums.covariance and sums.covariance.mapped(parameters.public_steps)
+    return {
+        "version": FORMAT_VERSION,
+        "names": list(parameters.names),
+        "params": fit.params,
+        "prior": fit.problem.prior,
+        "search": _SEARCH.write(fit.record),
+        "errors": _ERRORS.write(fit.errors),
+        "covariance": covariance and _COVARIANCE.write(covariance),
+        "classification": sums.classification and _CLASSIFICATION.write(sums.classification),
+        "class_means": sums.class_means,
+    }
+
+
+def read_fit(state: State, problem: Problem) -> Fit:
+    """Invert `fit_state`, given the problem of the saved model."""
+    state, parameters = upgraded_fit(state), problem.likelihood.parameters
+    saved = dict(zip(state["names"], state["params"], strict=True))
+    sums = Sums(class_means=state.get("class_means"))
+    if known := state.get("covariance"):
+        sums.covariance = Covariance(**_COVARIANCE.read(known)).mapped(parameters.working_steps)
+    if known := state.get("classification"):
+        sums.classification = Classification(**_CLASSIFICATION.read(known))
+    return Fit(
+        problem.with_settings(state["prior"]),
+        parameters.to_working(np.array([saved[name] for name in parameters.names])),
+        SearchRecord(**_SEARCH.read(state["search"])),
+        ErrorSettings(**_ERRORS.read(state["errors"])),
+        sums,
+    )

@@ -1,0 +1,38 @@
+"""A reader for each older format version: it rewrites a state in the next version's keys.
+
+A pickle restores a model and its fit apart, so each has a state and a version of its own.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from frmpy.exceptions import InputError
+from frmpy.storage.archive import State
+
+FORMAT_VERSION = 2
+
+
+def _model_from_1(state: State) -> State:
+    return state
+
+
+def _fit_from_1(state: State) -> State:
+    search = dict(state["fit"])
+    prior, errors = search.pop("prior"), state["errors"] | {"use_t": state["use_t"]}
+    return state | {"search": search, "prior": prior, "errors": errors}
+
+
+def _upgraded(upgrades: Mapping[int, Callable[[State], State]], state: State) -> State:
+    """Return a state of any released version in the present one."""
+    if state["version"] > FORMAT_VERSION:
+        raise InputError(
+            f"This fit was saved in format version {state['version']}, and this release of frmpy "
+            f"reads versions up to {FORMAT_VERSION}. Upgrade frmpy to open it."
+        )
+    for version in range(state["version"], FORMAT_VERSION):
+        state = upgrades[version](state) | {"version": version + 1}
+    return state
+
+
+upgraded_model = partial(_upgraded, {1: _model_from_1})
+upgraded_fit = partial(_upgraded, {1: _fit_from_1})
