@@ -1,13 +1,21 @@
-"""Linear algebra on stacks of small matrices, in which one bad matrix spoils only itself."""
+"""Linear algebra on stacks of small matrices, in which one bad matrix spoils only itself.
 
+A stack holds a matrix for every class of every start, so a failure is marked by NaN or by a
+pivot that is not positive, and never raised.
+"""
+
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+# The numbers in a temporary array that stays in the cache.
+_BLOCK = 2**15
 
 
 def invert_leading(matrices: Array) -> tuple[Array, Array]:
@@ -83,11 +91,74 @@ def transposed(matrices: Array) -> Array:
     return matrices.swapaxes(-1, -2)
 
 
+def in_blocks(function: Callable[[Array], Array], rows: Array, cost: int) -> Array:
+    """Apply a function to a few rows at a time, given the size of its arrays for each row."""
+    size = max(_BLOCK // cost, 1)
+    return np.concatenate([function(rows[i : i + size]) for i in range(0, len(rows), size)])
+
+
 @cache
 def upper_triangle(size: int, offset: int) -> tuple[Array, Array]:
     """Return `numpy.triu_indices`, which is slow enough to matter in small fits."""
     first, second = np.triu_indices(size, offset)
     return first, second
+
+
+class Dense:
+    """The algebra of symmetric matrices that are stored whole, as (..., D, D)."""
+
+    def times(self, matrices: Array, other: Array) -> Array:
+        """Multiply the matrices into `other`, which is (..., D, m) or stored as they are."""
+        return matrices @ other
+
+    def outer(self, left: Array, right: Array) -> Array:
+        """Return the stored part of ``left @ right.T``, for factors (..., D, m)."""
+        return left * transposed(right) if left.shape[-1] == 1 else left @ transposed(right)
+
+    def invert(self, matrices: Array) -> tuple[Array, Array]:
+        """Return the inverses, and the pivots (..., D)."""
+        return invert(matrices)
+
+    def diagonal(self, matrices: Array) -> Array:
+        return diagonal(matrices)
+
+    def of_diagonal(self, values: Array) -> Array:
+        """Return the matrices with diagonals (..., D)."""
+        return values[..., None] * np.eye(values.shape[-1])
+
+    def of_dense(self, matrices: Array) -> Array:
+        """Return the stored part of matrices (..., D, D)."""
+        return matrices
+
+    def to_dense(self, matrices: Array) -> Array:
+        return matrices
+
+
+class Diagonal(Dense):
+    """The same algebra at a cost linear in D, for diagonal matrices stored as (..., D, 1)."""
+
+    def times(self, matrices: Array, other: Array) -> Array:
+        return matrices * other
+
+    def outer(self, left: Array, right: Array) -> Array:
+        if left.shape[-1] == 1:
+            return left * right
+        return np.einsum("...m,...m->...", left, right)[..., None]
+
+    def invert(self, matrices: Array) -> tuple[Array, Array]:
+        return 1 / matrices, matrices[..., 0]
+
+    def diagonal(self, matrices: Array) -> Array:
+        return matrices[..., 0]
+
+    def of_diagonal(self, values: Array) -> Array:
+        return values[..., None]
+
+    def of_dense(self, matrices: Array) -> Array:
+        return diagonal(matrices)[..., None]
+
+    def to_dense(self, matrices: Array) -> Array:
+        return matrices * np.eye(matrices.shape[-2])
 
 
 class Packing:
@@ -106,44 +177,36 @@ class Packing:
         The row and column of each entry.
     multiplicity : (F,) ndarray
         How often each entry occurs in the matrix.
-    position : (size, size) ndarray
-        The place of each matrix entry in the vector; 0 where `present` is not set.
-    present : (size, size) ndarray
     """
 
     def __init__(self, size: int, coupled: int) -> None:
-        self._stops = [size if i < coupled else i + 1 for i in range(size)]
-        pairs = [(i, j) for i, stop in enumerate(self._stops) for j in range(i, stop)]
-        self.first, self.second = np.array(pairs).T
-        self._flat = self.first * size + self.second
+        self._size, self._coupled = size, coupled
+        rows = np.arange(size)
+        lengths = np.where(rows < coupled, size - rows, 1)
+        self._starts = lengths.cumsum() - lengths
+        self.first = rows.repeat(lengths)
+        self.second = self.first + np.arange(lengths.sum()) - self._starts[self.first]
         self.multiplicity = np.where(self.first == self.second, 1.0, 2.0)
-        position = np.full((size, size), -1)
-        position[self.first, self.second] = position[self.second, self.first] = range(len(pairs))
-        self.present = position >= 0
-        self.position = np.maximum(position, 0)
-        self._sparse = not self.present.all()
 
     def __len__(self) -> int:
         return len(self.first)
 
-    def pack(self, matrices: Array) -> Array:
-        """Turn matrices (..., size, size) into vectors (..., F)."""
-        return matrices.reshape(*matrices.shape[:-2], -1).take(self._flat, axis=-1)
+    def index(self, rows: Array, columns: Array) -> Array:
+        """Return the places in the vector of these entries of the matrix; F for those left out."""
+        low, gap = np.minimum(rows, columns), np.abs(rows - columns)
+        return np.where((low < self._coupled) | (gap == 0), self._starts[low] + gap, len(self))
 
-    def unpack(self, vectors: Array) -> Array:
-        """Turn vectors (..., F) into matrices (..., size, size)."""
-        matrices = vectors.take(self.position, axis=-1)
-        return matrices * self.present if self._sparse else matrices
+    @cached_property
+    def positions(self) -> Array:
+        """The `index` (size, size) of every entry."""
+        return self.index(*np.indices((self._size, self._size)))
 
-    def products(self, values: Array, out: Array | None = None) -> Array:
-        """Return the packed outer products (..., F, U) of the columns of (..., size, U)."""
-        if out is None:
-            out = np.empty((*values.shape[:-2], len(self), values.shape[-1]))
-        start = 0
-        for i, stop in enumerate(self._stops):
-            end = start + stop - i
-            np.multiply(values[..., i, None, :], values[..., i:stop, :], out=out[..., start:end, :])
-            start = end
+    def products(self, values: Array) -> Array:
+        """Return the packed outer products (F, U) of the columns of values (size, U)."""
+        out, coupled, start = np.empty((len(self), values.shape[1])), self._coupled, 0
+        for i in range(coupled):
+            np.multiply(values[i], values[i:], out=out[start : (start := start + self._size - i)])
+        np.square(values[coupled:], out=out[start:])
         return out
 
 

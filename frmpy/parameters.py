@@ -214,6 +214,14 @@ class ParameterMap:
         """Turn derivatives (K, q, ...) by local coordinates into (P, ...) by working ones."""
         return self.lift.T @ local.reshape(self._origin.size, *local.shape[2:])
 
+    def pull_part(self, classes: slice, slots: slice) -> tuple[Array, Array | sparse.csr_array]:
+        """Return the parameters (p,) behind m local coordinates, and `pull` for those (p, m)."""
+        lift = self.lift[
+            np.arange(self._origin.size).reshape(self._origin.shape)[classes, slots].ravel()
+        ]
+        used = np.unique(lift.nonzero()[1])
+        return used, lift[:, used].T
+
     def pull_diagonal(self, local: Array) -> Array:
         """Return the diagonal (P,) of a matrix that is diagonal (K, q) in local coordinates."""
         return (self.lift**2).T @ local.ravel()

@@ -27,7 +27,9 @@ def test_a_singular_matrix_spoils_only_itself():
 def test_packing_holds_each_distinct_entry_once():
     full, partial = packing(4), packing(4, 1)
     assert (len(full), len(partial)) == (10, 7)
-    assert_array_equal(full.unpack(full.pack(MATRICES)), MATRICES)
+    assert_allclose(full.products(ROOTS[0, 0]).sum(1)[full.positions], MATRICES[0, 0])
     kept = np.eye(4, dtype=bool)
     kept[0] = kept[:, 0] = True
-    assert_allclose(partial.unpack(partial.products(ROOTS).sum(-1)), MATRICES * kept)
+    padded = np.append(partial.products(ROOTS[0, 0]).sum(1), 0)
+    assert_allclose(padded[partial.positions], MATRICES[0, 0] * kept)
+    assert_array_equal(partial.index(partial.second, partial.first), range(7))

@@ -4,7 +4,6 @@ from frmpy.components.base import Component
 from frmpy.components.categorical import Categorical
 from frmpy.components.gate import Gate
 from frmpy.components.gaussian import Gaussian
-from frmpy.components.grouped import GroupedRegression
 from frmpy.components.predictors import Predictor
 from frmpy.components.random_effects import RandomEffects
 from frmpy.components.regression import Regression
@@ -14,7 +13,6 @@ __all__ = [
     "Component",
     "Gate",
     "Gaussian",
-    "GroupedRegression",
     "Predictor",
     "RandomEffects",
     "Regression",

@@ -1,8 +1,12 @@
-"""What the engine asks of a component.
+"""The interface of a component: one factor of each class's density.
 
 A component is immutable, holds no rows and spans all K classes. It has two descriptions of its
 parameters. The *state* (S, K, M) is whatever makes EM easy, for S starts at once. The *local*
 coordinates (K, q) are unconstrained, and `blocks` ties them to the model's free parameters.
+
+It chooses three types of its own. `Data` is what it computes once from a chunk of rows, `Kernel`
+what it computes once from a state, and `Stats` the sums over units that its M-step needs: arrays,
+or tuples of them, that are linear in the responsibilities.
 
 In shapes, U counts a chunk's units and n its rows. *Responsibilities* are posteriors times the
 units' weights. Failure is never an exception: it is NaN in the state of the start that failed.
@@ -10,24 +14,48 @@ units' weights. Failure is never an exception: it is NaN in the state of the sta
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from frmpy.data import Chunks, Rows
-from frmpy.linalg import Array, diagonal
+from frmpy.linalg import Array, Dense, Diagonal
 from frmpy.parameters import Block
 
-# Turns responsibilities (S, K, U) into statistics: arrays or tuples of them, linear in the
-# responsibilities and of a size that does not depend on U.
-Accumulator = Callable[[Array], Any]
+Data = TypeVar("Data")
+Kernel = TypeVar("Kernel")
+Stats = TypeVar("Stats")
+
+# Turns responsibilities (S, K, U) into statistics.
+Accumulator = Callable[[Array], Stats]
+Units = Array | slice
 
 # A class is narrow when its variance in some direction is under this share of the pooled one.
 NARROW = 1e-2
 
 
+class UnitDerivatives(NamedTuple):
+    """A component's derivatives on one chunk, to be computed for one class k at a time.
+
+    Attributes
+    ----------
+    features : callable
+        Takes k and some units to their features (F, u), of which `Component.to_scores` makes
+        their scores. They may simply be the scores.
+    hessian : callable
+        Takes k and its responsibilities (U,) to the sum over units that `Component.hessian`
+        needs besides the statistics. It may simply be the Hessian (q, q).
+    common : bool
+        Whether the features are the same in every class, as sufficient statistics are.
+    """
+
+    features: Callable[[int, Units], Array]
+    hessian: Callable[[int, Array], Array | float] = lambda k, resp: 0.0
+    common: bool = False
+
+
 class Diagnostics(NamedTuple):
-    """How well the data hold up each class.
+    """The measures by which a collapsed or spurious class is recognised.
 
     Attributes
     ----------
@@ -70,17 +98,17 @@ class Quantities(NamedTuple):
 
 
 def spread_quantities(
-    K: int, names: Sequence[str], covariances: Callable[[Array], Array], correlated: bool = True
+    K: int, names: Sequence[str], covariances: Callable[[Array], Array], algebra: Dense
 ) -> list[Quantities]:
-    """Return the SDs and correlations of covariances (K, D, D) that a state gives."""
-    first, second = np.triu_indices(len(names), 1 if correlated else len(names))
+    """Return the SDs and correlations of covariances (K, D, c) that a state gives."""
+    first, second = np.triu_indices(0 if isinstance(algebra, Diagonal) else len(names), 1)
 
     def sds(state: Array) -> Array:
-        return np.sqrt(diagonal(covariances(state))).ravel()
+        return np.sqrt(algebra.diagonal(covariances(state))).ravel()
 
     def correlations(state: Array) -> Array:
         matrices = covariances(state)
-        variances = diagonal(matrices)
+        variances = algebra.diagonal(matrices)
         sd_products = np.sqrt(variances[:, first] * variances[:, second])
         return (matrices[:, first, second] / sd_products).ravel()
 
@@ -94,7 +122,7 @@ def spread_quantities(
     ]
 
 
-class Component(ABC):
+class Component(ABC, Generic[Data, Kernel, Stats]):
     """One factor of each class's density.
 
     Attributes
@@ -113,11 +141,11 @@ class Component(ABC):
     rows_needed : (K,) ndarray or float
         The effective rows that each class needs for its own parameters.
     steps_to_fit : int
-        The updates that come near the best state for fixed responsibilities.
+        The number of M-steps that nearly reach the maximum for fixed responsibilities.
     least_information : (q,) ndarray or float
         A local coordinate with less information than this is on a boundary.
-    retreats : int
-        How often such an update may be halved because it gives a row an impossible mean.
+    step_halvings : int
+        How often an update may be halved because it gives a row an impossible mean.
     """
 
     blocks: Sequence[Block]
@@ -128,26 +156,26 @@ class Component(ABC):
     footprint: int = 0
     rows_needed: Array | float = 1.0
     steps_to_fit: int = 1
-    retreats: int = 0
+    step_halvings: int = 0
     least_information: Array | float = 1e-9
 
     # EM
 
     @abstractmethod
-    def prepare(self, rows: Rows, precompute: bool) -> Any:
-        """Return what is free of parameters; `precompute` allows it to be larger than the rows."""
+    def prepare(self, rows: Rows, precompute: bool) -> Data:
+        """Arrange rows for the E-step; `precompute` allows the result to be larger than they."""
 
     @abstractmethod
-    def kernel(self, state: Array) -> Any:
-        """Return what is free of data, for a state (S, K, M)."""
+    def kernel(self, state: Array) -> Kernel:
+        """Compute what all chunks need of a state (S, K, M), such as inverse covariances."""
 
     @abstractmethod
-    def expect(self, kernel: Any, data: Any) -> tuple[Array, Accumulator]:
+    def expect(self, kernel: Kernel, data: Data) -> tuple[Array, Accumulator[Stats]]:
         """Return a new array of log-densities (S, K, U or 1), and the matching accumulator."""
 
     @abstractmethod
-    def update(self, kernel: Any, stats: Any, step: Array) -> Array:
-        """Return a better state (S, K, M); `step` (S, 1, 1) shortens any Newton step."""
+    def update(self, kernel: Kernel, stats: Stats, step: Array) -> Array:
+        """Return the M-step's state (S, K, M); `step` (S, 1, 1) shortens any Newton step."""
 
     # Derivatives, for a kernel of one start
 
@@ -164,48 +192,60 @@ class Component(ABC):
         return local
 
     @abstractmethod
-    def gradient(self, local: Array, kernel: Any, stats: Any) -> Array:
+    def gradient(self, local: Array, kernel: Kernel, stats: Stats) -> Array:
         """Return the gradient (K, q) of the log-likelihood."""
 
     @abstractmethod
-    def information_diagonal(self, local: Array, kernel: Any, stats: Any) -> Array:
+    def information_diagonal(self, local: Array, kernel: Kernel, stats: Stats) -> Array:
         """Return roughly the diagonal (K, q) of the complete-data information, as a scale."""
 
     @abstractmethod
-    def derivatives(self, kernel: Any, data: Any, resp: Array) -> tuple[Array, Array]:
-        """Return each unit's scores (K, q, U), and Hessians (K, q, q) summed by `resp` (K, U)."""
+    def differentiate(self, kernel: Kernel, data: Data) -> UnitDerivatives:
+        """Return the derivatives of the log-densities of a chunk's units."""
 
-    def jacobian(self, local: Array) -> Array | None:
-        """Return the derivative (K, q', q) of the coordinates of `derivatives`, if not local."""
-        return None
+    @property
+    def n_features(self) -> int:
+        """The number F of features of a unit's score."""
+        return sum(block.width for block in self.blocks)
 
-    def curvature(self, local: Array, kernel: Any, stats: Any) -> Array | float:
-        """Return the Hessians' term (K, q, q) from the change in `jacobian`."""
-        return 0.0
+    def to_scores(self, local: Array, kernel: Kernel, k: int, features: Array) -> Array:
+        """Apply the linear map from features (F, m) to scores (q, m) in class k."""
+        return features
+
+    def hessian(self, local: Array, kernel: Kernel, stats: Stats, k: int, summed: Array) -> Array:
+        """Return the Hessian (q, q) of class k's log-densities, summed by its responsibilities.
+
+        `summed` is the total of `UnitDerivatives.hessian` over the chunks.
+        """
+        return summed
 
     # Search
 
-    def outlyingness(self, kernel: Any, data: Any) -> Array:
+    def outlyingness(self, kernel: Kernel, data: Data) -> Array:
         """Return a key (U,) or (1,) to order units by, whatever their units of measure.
 
         The kernel is that of `initial`.
         """
         return -self.expect(kernel, data)[0][0].max(0)
 
-    def covariates(self, data: Any) -> Array | None:
+    def covariates(self, data: Data) -> Array | None:
         """Return the units' orthonormal design columns (r, U), if there are any."""
         return None
 
-    def embed(self, kernel: Any, data: Any) -> Array | None:
+    def embed(self, kernel: Kernel, data: Data) -> Array | None:
         """Return coordinates (d, U) in which to look for clusters, given classes all alike."""
         return None
+
+    def from_nested(self, other: "Component", state: Array) -> Array:
+        """Return the state (K, M) that equals a state of a special case of this component."""
+        return state
 
     def to_interior(self, state: Array) -> Array:
         """Move a state (S, K, M) off any boundary that EM could not leave."""
         return state
 
-    def diagnostics(self, kernel: Any, stats: Any, counts: Array, exact: bool) -> Diagnostics:
-        """Judge the classes; unless `exact`, a lower bound on narrowness will do."""
+    def diagnostics(self, kernel: Kernel, stats: Stats, counts: Array, exact: bool) -> Diagnostics:
+        """Measure the classes; unless `exact`, a lower bound on narrowness will do."""
         return Diagnostics(counts)
 
     def describe_collapse(self, state: Array, k: int) -> str:
@@ -235,7 +275,7 @@ class Component(ABC):
         return self.means(state, rows)
 
     def objection(self, rows: Rows) -> str:
-        """Name a response that no class can produce, if there is one."""
+        """Return a message about a response that no class can produce, or "" if there is none."""
         return ""
 
     def observed(self, rows: Rows) -> Array:

@@ -1,11 +1,15 @@
-"""Categorical items, independent within each class."""
+"""Categorical items, independent within each class: the latent class model.
+
+The statistics are the expected counts of each level in each class, and the M-step divides them by
+each item's total (Goodman, 1974, Biometrika 61).
+"""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import Accumulator, Component, Quantities
+from frmpy.components.base import Accumulator, Component, Quantities, UnitDerivatives
 from frmpy.components.predictors import apply, weighted_sums
 from frmpy.data import Chunks, Rows
 from frmpy.linalg import Array
@@ -22,7 +26,7 @@ class _Kernel(NamedTuple):
     logs: Array  # (S, K, L)
 
 
-class Categorical(Component):
+class Categorical(Component[Array, _Kernel, Array]):
     """J items with L levels in all. A missing answer simply has no level.
 
     The state holds square roots of the probabilities, so that extrapolating EM's path never
@@ -89,7 +93,7 @@ class Categorical(Component):
         probabilities = self.probabilities(state)
         return _Kernel(probabilities, np.log(probabilities))
 
-    def expect(self, kernel: _Kernel, data: Array) -> tuple[Array, Accumulator]:
+    def expect(self, kernel: _Kernel, data: Array) -> tuple[Array, Accumulator[Array]]:
         chosen = data.astype(float, copy=False)
         return apply(kernel.logs, chosen), lambda resp: weighted_sums(resp, chosen)
 
@@ -117,15 +121,21 @@ class Categorical(Component):
         variance = kernel.probabilities * (1 - kernel.probabilities)
         return (self._item_totals(stats) * variance)[0][:, self._free]
 
-    def derivatives(self, kernel: _Kernel, data: Array, resp: Array) -> tuple[Array, Array]:
-        chosen, item = data.astype(float, copy=False), self._item[self._free]
-        answered = np.add.reduceat(chosen, self._starts)[item]
-        p = kernel.probabilities[0][:, self._free]
-        expected = weighted_sums(resp, answered) * p
-        hessians = np.zeros((*p.shape, p.shape[1]))
-        first, second = np.nonzero(item[:, None] == item)
-        hessians[:, first, second] = expected[:, first] * (p[:, second] - (first == second))
-        return chosen[self._free] - p[..., None] * answered, hessians
+    def differentiate(self, kernel: _Kernel, data: Array) -> UnitDerivatives:
+        return UnitDerivatives(lambda k, units: data[:, units], common=True)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.cells)
+
+    def to_scores(self, local: Array, kernel: _Kernel, k: int, features: Array) -> Array:
+        answered = np.add.reduceat(features, self._starts)[self._item[self._free]]
+        return features[self._free] - kernel.probabilities[0, k, self._free, None] * answered
+
+    def hessian(self, local: Array, kernel: _Kernel, stats: Array, k: int, summed: Array) -> Array:
+        p, item = kernel.probabilities[0, k, self._free], self._item[self._free]
+        expected = self._item_totals(stats[0, k])[self._free] * p
+        return expected[:, None] * (p * (item[:, None] == item) - np.eye(len(p)))
 
     def embed(self, kernel: _Kernel, data: Array) -> Array:
         chosen = data.astype(float, copy=False)

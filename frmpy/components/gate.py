@@ -1,11 +1,16 @@
-"""The mixing weights: a multinomial logit against the last class."""
+"""The mixing weights: a multinomial logit against the last class.
+
+Without covariates the M-step is the classes' shares. With them (Dayton and Macready, 1988,
+"Concomitant-variable latent-class models", JASA 83) it is one Newton step.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from frmpy.components.base import Accumulator, Component, Quantities
+from frmpy.components.base import Accumulator, Component, Quantities, UnitDerivatives
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.data import Moments, Rows
 from frmpy.linalg import Array, upper_triangle
@@ -13,10 +18,18 @@ from frmpy.linalg import Array, upper_triangle
 _LONGEST_STEP = 3.0
 
 
-class Gate(Component):
+class _Stats(NamedTuple):
+    """A constant gate needs only the sums, and leaves the rest empty."""
+
+    sums: Array  # (S, K, r) of the covariates by the responsibilities; the first is the count
+    gradient: Array = np.empty(0)  # (S, K, r)
+    pairs: Array = np.empty(0)  # (S, K (K - 1) / 2, r, r) the information of each pair of classes
+
+
+class Gate(Component[Array, Array, _Stats]):
     """The probability of each class, given a unit's covariates.
 
-    The state holds each class's r logit coefficients. `derivatives` covers the logits alone:
+    The state holds each class's r logit coefficients. `differentiate` covers the logits alone:
     their normaliser is common to the classes, and `normaliser` supplies what it adds.
 
     Parameters
@@ -60,30 +73,29 @@ class Gate(Component):
         weights /= total
         return logits, weights
 
-    def expect(self, kernel: Array, data: Array) -> tuple[Array, Accumulator]:
+    def expect(self, kernel: Array, data: Array) -> tuple[Array, Accumulator[_Stats]]:
         if self.constant:
             log_weights = kernel - np.logaddexp.reduce(kernel, axis=-2, keepdims=True)
-            return log_weights, lambda resp: (weighted_sums(resp, data),)
+            return log_weights, lambda resp: _Stats(weighted_sums(resp, data))
         log_weights, weights = self._weights(kernel, data)
 
-        def accumulate(resp: Array) -> tuple[Array, ...]:
-            """Return the counts, the gradient and the information of each pair of classes."""
+        def accumulate(resp: Array) -> _Stats:
             expected = weights * resp.sum(-2, keepdims=True)
             first, second = self._pairs
             sums = weighted_sums(resp, data)
             pairs = weighted_gram(expected[:, first] * weights[:, second], data)
-            return sums, sums - weighted_sums(expected, data), pairs
+            return _Stats(sums, sums - weighted_sums(expected, data), pairs)
 
         return log_weights, accumulate
 
     @staticmethod
-    def counts(stats: tuple[Array, ...]) -> Array:
+    def counts(stats: _Stats) -> Array:
         """Return the classes' summed responsibilities (S, K)."""
-        return stats[0][..., 0]
+        return stats.sums[..., 0]
 
-    def update(self, kernel: Array, stats: tuple[Array, ...], step: Array) -> Array:
+    def update(self, kernel: Array, stats: _Stats, step: Array) -> Array:
         if self.constant:
-            return np.log(stats[0] / stats[0][:, -1:])
+            return np.log(stats.sums / stats.sums[:, -1:])
         _, gradient, pairs = stats
         S, K, r = gradient.shape
         information = self._information(pairs).swapaxes(2, 3).reshape(S, K * r, K * r)
@@ -104,31 +116,30 @@ class Gate(Component):
     def to_local(self, state: Array) -> Array:
         return state - state[-1]
 
-    def gradient(self, local: Array, kernel: Array, stats: tuple[Array, ...]) -> Array:
+    def gradient(self, local: Array, kernel: Array, stats: _Stats) -> Array:
         if self.constant:
-            return stats[0][0] - stats[0].sum() * self._weights(local, local)[1]
-        return stats[1][0]
+            return stats.sums[0] - stats.sums.sum() * self._weights(local, local)[1]
+        return stats.gradient[0]
 
-    def information_diagonal(self, local: Array, kernel: Array, stats: tuple[Array, ...]) -> Array:
+    def information_diagonal(self, local: Array, kernel: Array, stats: _Stats) -> Array:
         if self.constant:
-            return stats[0][0] * (1 - stats[0][0] / stats[0].sum())
-        return np.einsum("kkii->ki", self._information(stats[2])[0])
+            return stats.sums[0] * (1 - stats.sums[0] / stats.sums.sum())
+        return np.einsum("kkii->ki", self._information(stats.pairs)[0])
 
-    def derivatives(self, kernel: Array, data: Array, resp: Array) -> tuple[Array, Array]:
-        K, r = self.initial.shape
-        return np.broadcast_to(data, (K, *data.shape)), np.zeros((K, r, r))
+    def differentiate(self, kernel: Array, data: Array) -> UnitDerivatives:
+        return UnitDerivatives(lambda k, units: data[:, units], common=True)
 
     def normaliser(self, kernel: Array, data: Array) -> Array:
         """Return the derivative (K, r, U) of the log of the logits' normaliser."""
         return self._weights(kernel[0], data)[1][:, None] * data
 
-    def normaliser_hessian(self, stats: tuple[Array, ...], kernel: Array) -> Array:
+    def normaliser_hessian(self, stats: _Stats, kernel: Array) -> Array:
         """Return the summed second derivative (K, r, K, r) of the log of the normaliser."""
         if self.constant:
             shares = self._weights(kernel[0], kernel)[1][:, 0]
             spread = np.diag(shares) - np.outer(shares, shares)
-            return stats[0].sum() * spread[:, None, :, None]
-        return self._information(stats[2])[0].swapaxes(1, 2)
+            return stats.sums.sum() * spread[:, None, :, None]
+        return self._information(stats.pairs)[0].swapaxes(1, 2)
 
     def quantities(self) -> list[Quantities]:
         names = [f"theta{k + 1}" for k in range(len(self.initial))]

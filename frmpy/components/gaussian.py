@@ -1,12 +1,18 @@
 """Multivariate normal classes, with a regression for each mean.
 
 A class's log-density is a quadratic in z = (covariates, responses), hence linear in the products
-of z. So one matrix product gives the log-densities of all classes and starts, and one more their
-statistics. That form loses digits as the squared ratio of a class's distance from the centre to
-its SD, and needs complete rows; otherwise the same quantities are computed from residuals.
+of z, which are its sufficient statistics. So one matrix product gives the log-densities of all
+classes and starts, and one more their statistics. That form loses digits as the squared ratio of
+a class's distance from the centre to its SD, and needs complete rows; otherwise the same
+quantities are computed from residuals.
+
+The gradient is linear in the statistics, so a unit's score is the gradient at its own products,
+and the complete-data Hessian is the derivative of the gradient at fixed statistics. A complex
+step gives that to rounding error (Squire and Trapp, 1998, SIAM Review 40).
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,19 +23,24 @@ from frmpy.components.base import (
     Component,
     Diagnostics,
     Quantities,
+    UnitDerivatives,
+    Units,
     name_value,
     spread_quantities,
 )
-from frmpy.components.gaussian_derivatives import normal_derivatives, typical_gradients
-from frmpy.components.missing import Missingness
+from frmpy.components.missing import DiagonalMissingness, Missingness
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
+from frmpy.components.products import Products
 from frmpy.covariance import Coordinates, Structure, estimate_covariances
 from frmpy.data import Chunks, Moments, Rows
-from frmpy.linalg import Array, damped_solve, diagonal, eigh, invert, packing, symmetric, transposed
+from frmpy.linalg import Array, damped_solve, eigh, in_blocks, symmetric, transposed
 
 _LOG_2PI = np.log(2 * np.pi)
 # Below this variance, with the responses' own as 1, products keep fewer than ten digits.
 _NARROWEST_FOR_PRODUCTS = 1e-5
+# The same for products of products, which the Hessian sums.
+_NARROWEST_FOR_FEATURES = 1e-3
+_COMPLEX_STEP = 1e-30
 # Past this many responses for each class and start, forming the products costs more than it saves.
 _RESPONSES_PER_CLASS = 7
 
@@ -37,13 +48,13 @@ _RESPONSES_PER_CLASS = 7
 class _Data(NamedTuple):
     z: Array  # (r + D, U) basis columns, then standardised responses with 0 where missing
     products: Array | None = None  # (F, U)
-    missingness: Missingness | None = None
+    missingness: DiagonalMissingness | None = None
 
 
 class _Kernel(NamedTuple):
     slopes: Array  # (S, K, D, r)
-    covariance: Array  # (S, K, D, D)
-    precision: Array  # (S, K, D, D)
+    covariance: Array  # (S, K, D, c)
+    precision: Array  # (S, K, D, c)
     pivots: Array  # (S, K, D)
     constant: Array  # (S, K) the log-density at the mean
     # (S, K, F) turns products into log-densities. When it is given, the statistics are sums
@@ -51,8 +62,10 @@ class _Kernel(NamedTuple):
     coefficients: Array | None
 
 
-class Gaussian(Component):
-    """Normal classes for all the responses. The state is slopes (D, r), then covariance (D, D).
+class Gaussian(Component[_Data | Rows, _Kernel, Array]):
+    """Normal classes for all the responses. The state is slopes (D, r), then covariance (D, c).
+
+    The covariance has c = D columns, or 1 if it is diagonal. The statistics are `Products`.
 
     Parameters
     ----------
@@ -82,21 +95,21 @@ class Gaussian(Component):
         self._D, self._r = D, self._means.basis.size
         self._n_slopes = D * self._r
         self._log_volume = D * _LOG_2PI + 2 * self._log_scale.sum()
-        self._pairs = packing(D, 0 if structure.diagonal else D)
-        self._products = packing(self._r + D, self._r if structure.diagonal else self._r + D)
+        self._algebra, self._products = structure.algebra, Products(self._r, D, structure.algebra)
         self.blocks = [self._means.block, *self._coordinates.blocks]
         self.labels = self._means.labels
-        self.initial = np.hstack([self._means.block.origin, np.tile(np.eye(D).ravel(), (K, 1))])
+        identity = self._algebra.of_diagonal(np.ones((K, D)))
+        self.initial = np.hstack([self._means.block.origin, self._join(identity)])
         # A mean has no boundary, and under a spherical covariance may rightly have little weight.
         widths = [block.width for block in self.blocks]
         self.least_information = np.repeat([1e-60, 1e-9], [widths[0], sum(widths[1:])])
-        self.footprint = len(self._products)
+        self.footprint = len(self._products.pairs)
         needed = self._means.own_columns + structure.spare_rows(D)
         self.rows_needed = 0.0 if self._ridged else needed
 
     def _split(self, state: Array) -> tuple[Array, Array]:
         batch, D, r = state.shape[:-1], self._D, self._r
-        return state[..., : D * r].reshape(*batch, D, r), state[..., D * r :].reshape(*batch, D, D)
+        return state[..., : D * r].reshape(*batch, D, r), state[..., D * r :].reshape(*batch, D, -1)
 
     @staticmethod
     def _join(*parts: Array) -> Array:
@@ -106,11 +119,15 @@ class Gaussian(Component):
         if (missing := np.isnan(rows.responses.T)).any():
             z = self._standardised(rows).z
             z[self._r :][missing] = 0.0
-            return _Data(z, None, Missingness(missing))
+            return _Data(
+                z,
+                None,
+                (DiagonalMissingness if self.structure.diagonal else Missingness)(missing),
+            )
         if not precompute:  # standardising them on every pass costs little, and saves a copy
             return rows
         z = self._standardised(rows).z
-        return _Data(z, self._products.products(z))
+        return _Data(z, self._products.pairs.products(z))
 
     def _standardised(self, data: _Data | Rows) -> _Data:
         if isinstance(data, _Data):
@@ -123,93 +140,84 @@ class Gaussian(Component):
 
     def kernel(self, state: Array) -> _Kernel:
         slopes, covariance = self._split(state)
-        if self.structure.diagonal:
-            pivots = diagonal(covariance)
-            precision = np.eye(self._D) / pivots[..., None]
-        else:
-            precision, pivots = invert(covariance)
+        precision, pivots = self._algebra.invert(covariance)
         constant = np.log(pivots).sum(-1) + self._log_volume
         if self._ridged:
-            constant += diagonal(precision) @ self._ridge
+            constant += self._algebra.diagonal(precision) @ self._ridge
         constant *= -0.5
-        # In a race one class may be collapsing at any time, and that is no reason to slow all.
+        # Among many starts one class may be collapsing at any time, and need not slow them all.
         widths = pivots if len(state) == 1 else pivots.sum(1)
         wide = _RESPONSES_PER_CLASS * constant.size <= self._D and not self.structure.diagonal
         if wide or np.fmin.reduce(np.abs(widths), axis=None) < _NARROWEST_FOR_PRODUCTS:
             return _Kernel(slopes, covariance, precision, pivots, constant, None)
-        r = self._r
-        form = np.empty((*constant.shape, r + self._D, r + self._D))
-        form[..., r:, r:] = precision
-        lowered = -slopes
-        form[..., :r, r:] = crossing = transposed(lowered) @ precision
-        form[..., :r, :r] = crossing @ lowered
-        coefficients = self._products.pack(form) * (-0.5 * self._products.multiplicity)
+        coefficients = self._products.exponent(slopes, precision)
         coefficients[..., 0] += constant
         return _Kernel(slopes, covariance, precision, pivots, constant, coefficients)
 
-    def expect(self, kernel: _Kernel, data: _Data | Rows) -> tuple[Array, Accumulator]:
+    def expect(self, kernel: _Kernel, data: _Data | Rows) -> tuple[Array, Accumulator[Array]]:
         data = self._standardised(data)
         if kernel.coefficients is None or data.missingness:
             return self._expect_from_residuals(kernel, data)
-        products = self._products.products(data.z) if data.products is None else data.products
+        products = self._products.pairs.products(data.z) if data.products is None else data.products
         return apply(kernel.coefficients, products), lambda resp: weighted_sums(resp, products)
 
     def _residuals(self, kernel: _Kernel, data: _Data | Rows) -> tuple[Array, Array, list[Array]]:
         """Return filled residuals (S K, D, U), with the other outputs of `Missingness.fill`."""
-        D, data = self._D, self._standardised(data)
-        slopes = kernel.slopes.reshape(-1, D, self._r)
+        data, slopes = self._standardised(data), kernel.slopes.reshape(-1, self._D, self._r)
         fitted = slopes if self._r == 1 else apply(slopes, data.z[: self._r])
         residuals = data.z[self._r :] - fitted
-        precision = kernel.precision.reshape(-1, D, D)
+        precision = kernel.precision.reshape(len(slopes), self._D, -1)
         if data.missingness:
             return residuals, *data.missingness.fill(residuals, precision)
-        return residuals, np.einsum("bdu,bdu->bu", residuals, precision @ residuals), []
+        gradients = self._algebra.times(precision, residuals)
+        return residuals, np.einsum("bdu,bdu->bu", residuals, gradients), []
 
-    def _expect_from_residuals(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator]:
-        (S, K), r, x = kernel.constant.shape, self._r, data.z[: self._r]
+    def _expect_from_residuals(
+        self, kernel: _Kernel, data: _Data
+    ) -> tuple[Array, Accumulator[Array]]:
+        (S, K), x = kernel.constant.shape, data.z[: self._r]
         residuals, distances, blocks = self._residuals(kernel, data)
         log_density = kernel.constant[..., None] - 0.5 * distances.reshape(S, K, -1)
         if data.missingness:
-            log_density += (self._log_scale + _LOG_2PI / 2) @ (1 - data.missingness.observed)
+            log_density += (self._log_scale + _LOG_2PI / 2) @ data.missingness.missing
 
         def accumulate(resp: Array) -> Array:
             resp = resp.reshape(S * K, -1)
             # Multiplying a matrix by its own transpose halves the work, hence the square root.
             root = np.sqrt(resp)[:, None]
             weighted = residuals * root
-            moments = np.empty((S * K, r + self._D, r + self._D))
-            moments[:, :r, :r] = weighted_gram(resp, x)
-            moments[:, r:, :r] = weighted @ transposed(x * root)
-            moments[:, :r, r:] = transposed(moments[:, r:, :r])
-            moments[:, r:, r:] = weighted @ transposed(weighted)
+            scatter = self._algebra.outer(weighted, weighted)
             if data.missingness:
-                moments[:, r:, r:] += data.missingness.conditional_scatter(blocks, resp)
-            moments = moments.reshape(S, K, *moments.shape[1:])
+                scatter += data.missingness.conditional_scatter(blocks, resp)
+            moments = weighted_gram(resp, x), weighted @ transposed(x * root), scatter
             if kernel.coefficients is not None:
-                moments = _about(moments, -kernel.slopes)
-            return self._products.pack(moments)
+                moments = self._products.about(*moments, -kernel.slopes.reshape(S * K, self._D, -1))
+            return self._products.pack(*moments).reshape(S, K, -1)
 
         return log_density, accumulate
 
-    def _moments(self, kernel: _Kernel, stats: Array) -> tuple[Array, Array | float]:
-        """Return the moments of z, and the slopes that their responses are measured from."""
-        moments = self._products.unpack(stats)
+    def _moments(self, stats: Array) -> tuple[Array, Array, Array]:
+        """Return the sums of xx', yx' and yy', the last with the ridge."""
+        xx, yx, yy = self._products.unpack(stats)
         if self._ridged:
-            moments[..., self._r :, self._r :] += moments[..., :1, :1] * np.diag(self._ridge)
-        return moments, kernel.slopes if kernel.coefficients is None else 0.0
+            yy += xx[..., :1, :1] * self._algebra.of_diagonal(self._ridge)
+        return xx, yx, yy
+
+    @staticmethod
+    def _origin(kernel: _Kernel) -> Array:
+        """Return the slopes (S, K, D, r) from which the statistics measure the responses."""
+        return kernel.slopes if kernel.coefficients is None else np.zeros(kernel.slopes.shape)
 
     def update(self, kernel: _Kernel, stats: Array, step: Array) -> Array:
-        r = self._r
-        moments, origin = self._moments(kernel, stats)
-        xx, yx = moments[..., :r, :r], moments[..., r:, :r]
-        if self._means.block.unconstrained and r == 1:
-            change, scatter = yx / xx, moments[..., 1:, 1:] - yx * transposed(yx) / xx
-        elif self._means.block.unconstrained:
-            change = transposed(damped_solve(xx, transposed(yx)))
-            scatter = moments[..., r:, r:] - symmetric(change @ transposed(yx))
-        else:
+        (xx, yx, yy), origin = self._moments(stats), self._origin(kernel)
+        if not self._means.block.unconstrained:
             change = self._generalised_least_squares(kernel, xx, yx, kernel.slopes - origin)
-            scatter = _about(moments, change)[..., r:, r:]
+            scatter = self._products.about(xx, yx, yy, change)[2]
+        elif self._r == 1:
+            change, scatter = yx / xx, yy - self._algebra.outer(yx, yx) / xx
+        else:
+            change = transposed(damped_solve(xx, transposed(yx)))
+            scatter = self._products.about(xx, yx, yy, change)[2]
         covariance = estimate_covariances(
             self.structure, scatter, xx[..., 0, 0], kernel.covariance, self._scale
         )
@@ -220,8 +228,9 @@ class Gaussian(Component):
     ) -> Array:
         """Return the best slopes when ties or unequal formulas couple the regressions."""
         S, K, D, r = current.shape
-        gradient = kernel.precision @ (yx - current @ xx)
-        information = kernel.precision[:, :, :, None, :, None] * xx[:, :, None, :, None, :]
+        gradient = self._algebra.times(kernel.precision, yx - current @ xx)
+        precision = self._algebra.to_dense(kernel.precision)
+        information = precision[:, :, :, None, :, None] * xx[:, :, None, :, None, :]
         step = self._means.block.newton_step(
             information.reshape(S, K, D * r, D * r), gradient.reshape(S, K, D * r)
         )
@@ -240,50 +249,104 @@ class Gaussian(Component):
         covariance = self._coordinates.aligned(local[:, means:], wanted[:, means:])
         return np.hstack([local[:, :means], covariance])
 
-    def _natural_gradient(self, kernel: _Kernel, stats: Array) -> tuple[Array, Array]:
-        """Return the gradient by the slopes (K, D, r) and by the covariances (K, D, D)."""
-        r, precision = self._r, kernel.precision[0]
-        moments, origin = self._moments(kernel, stats)
-        moments = _about(moments, kernel.slopes - origin)[0]
-        excess = moments[:, r:, r:] - moments[:, :1, :1] * kernel.covariance[0]
-        return precision @ moments[:, r:, :r], 0.5 * precision @ excess @ precision
+    def _gradient(
+        self, local: Array, slopes: Array, covariance: Array, precision: Array, stats: Array
+    ) -> Array:
+        """Return gradients (..., q), given slopes that are measured as the statistics are."""
+        times = self._algebra.times
+        xx, ex, ee = self._products.about(*self._moments(stats), slopes)
+        by_covariance = times(times(0.5 * precision, ee - xx[..., :1, :1] * covariance), precision)
+        pulled = self._coordinates.pull(local[..., self._n_slopes :], by_covariance)
+        return np.concatenate([self._join(times(precision, ex)), pulled], axis=-1)
 
     def gradient(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
-        by_slopes, by_covariance = self._natural_gradient(kernel, stats)
-        pulled = self._coordinates.pull(local[:, self._n_slopes :], by_covariance)
-        return np.hstack([self._join(by_slopes), pulled])
+        slopes = kernel.slopes - self._origin(kernel)
+        return self._gradient(local, slopes[0], kernel.covariance[0], kernel.precision[0], stats[0])
 
     def information_diagonal(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
-        xx = diagonal(self._products.unpack(stats[0]))[:, : self._r]
-        by_slopes = diagonal(kernel.precision[0])[..., None] * xx[:, None]
+        algebra, xx = self._algebra, np.einsum("kii->ki", self._moments(stats[0])[0])
+        by_slopes = algebra.diagonal(kernel.precision[0])[..., None] * xx[:, None]
         # The information is the variance of the gradient, so a few typical gradients gauge it,
         # far more cheaply than a Jacobian would.
-        typical = typical_gradients(kernel.covariance[0])
+        noise = _standard_gradients(*kernel.covariance.shape[2:])
+        if self.structure.diagonal:
+            typical = noise * kernel.precision[0]
+        else:
+            root = np.linalg.inv(np.linalg.cholesky(kernel.covariance[0]))
+            typical = transposed(root) @ noise @ root
         pulled = self._coordinates.pull(local[:, self._n_slopes :], typical)
         return np.hstack([self._join(by_slopes), xx[:, :1] * (pulled * pulled).mean(0)])
 
-    def derivatives(self, kernel: _Kernel, data: _Data | Rows, resp: Array) -> tuple[Array, Array]:
-        precision, data = kernel.precision[0], self._standardised(data)
-        u = precision @ self._residuals(kernel, data)[0]
-        precisions, patterns = precision[:, None], None
-        if data.missingness:
-            precisions, patterns = data.missingness.marginal_precisions(precision)
-        return normal_derivatives(data.z[: self._r], u, precisions, patterns, resp, self._pairs)
+    @staticmethod
+    def _centred(kernel: _Kernel) -> bool:
+        """Say whether the features are products of each class's residuals, and not of z."""
+        return not kernel.pivots.min() >= _NARROWEST_FOR_FEATURES
 
-    def jacobian(self, local: Array) -> Array:
-        means = self._n_slopes
-        jacobian = np.zeros((len(local), means + len(self._pairs), local.shape[1]))
-        jacobian[:, :means, :means] = np.eye(means)
-        for k, own in enumerate(local[:, means:]):
-            jacobian[k, means:, means:] = self._pairs.pack(self._coordinates.jacobian(own)).T
-        return jacobian
+    def differentiate(self, kernel: _Kernel, data: _Data | Rows) -> UnitDerivatives:
+        data, pairs, r = self._standardised(data), self._products.pairs, self._r
+        z, missingness, centred = data.z, data.missingness, self._centred(kernel)
+        if not centred and not missingness:
+            return UnitDerivatives(lambda k, units: pairs.products(z[:, units]), common=True)
+        filled, _, blocks = self._residuals(kernel, data)
+        if not centred:
+            filled += kernel.slopes[0] @ z[:r]
 
-    def curvature(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
-        means = self._n_slopes
-        curvature = np.zeros((*local.shape, local.shape[1]))
-        for k, gradient in enumerate(self._natural_gradient(kernel, stats)[1]):
-            curvature[k, means:, means:] = self._coordinates.curvature(local[k, means:], gradient)
-        return curvature
+        def moments(k: int, units: Units) -> tuple[Array, Array]:
+            """Return the products of the expected z, and the responses' packed covariances."""
+            products = pairs.products(np.vstack([z[:r, units], filled[k][:, units]]))
+            if not missingness:
+                return products, np.zeros((1, 1))
+            among = self._products.response_pairs
+            return products, missingness.conditional_covariances(blocks, k, among)[:, units]
+
+        def features(k: int, units: Units) -> Array:
+            products, covariances = moments(k, units)
+            products[-len(covariances) :] += covariances
+            return products
+
+        def variance(k: int, resp: Array) -> Array | float:
+            if not missingness:
+                return 0.0
+            units = np.flatnonzero(missingness.missing.any(0) & (np.abs(resp) > 1e-30))
+            return self._products.variance_terms(*moments(k, units), resp[units])
+
+        return UnitDerivatives(features, variance)
+
+    @property
+    def n_features(self) -> int:
+        return len(self._products.pairs)
+
+    def to_scores(self, local: Array, kernel: _Kernel, k: int, features: Array) -> Array:
+        slopes = kernel.slopes[0, k] * (not self._centred(kernel))
+        at = local[k], slopes, kernel.covariance[0, k], kernel.precision[0, k]
+        size = self.initial.shape[1]
+        return in_blocks(lambda stats: self._gradient(*at, stats), features.T, size).T
+
+    def hessian(self, local: Array, kernel: _Kernel, stats: Array, k: int, summed: Array) -> Array:
+        q, means, times = local.shape[1], self._n_slopes, self._algebra.times
+        origin, precision = self._origin(kernel)[0, k], kernel.precision[0, k]
+
+        def by_coordinates(which: Array) -> Array:
+            moved = local[k] + 1j * _COMPLEX_STEP * (which[:, None] == np.arange(q))
+            slopes = moved[:, :means].reshape(-1, *origin.shape) - origin
+            covariance = self._coordinates.covariances(moved[:, means:])
+            inverse = precision - 1j * times(times(precision, covariance.imag.copy()), precision)
+            gradient = self._gradient(moved, slopes, covariance, inverse, stats[0, k])
+            return gradient.imag / _COMPLEX_STEP
+
+        hessian = in_blocks(by_coordinates, np.arange(q), self.initial.shape[1])
+        if np.ndim(summed):
+            # Louis's identity again: missing responses add the conditional variance of the score.
+            half = self.to_scores(local, kernel, k, self._products.variance(summed))
+            hessian += self.to_scores(local, kernel, k, half.T)
+        return hessian
+
+    def from_nested(self, other: Component, state: Array) -> Array:
+        assert isinstance(other, Gaussian)
+        slopes, covariance = self._split(state)
+        if other.structure.diagonal:
+            covariance = self._algebra.of_diagonal(covariance[..., 0])
+        return self._join(slopes, covariance)
 
     def outlyingness(self, kernel: _Kernel, data: _Data | Rows) -> Array:
         y = self._standardised(data).z[self._r :]
@@ -294,30 +357,30 @@ class Gaussian(Component):
 
     def embed(self, kernel: _Kernel, data: _Data | Rows) -> Array:
         residuals = self._residuals(kernel, data)[0][0]
-        return residuals / np.sqrt(diagonal(kernel.covariance[0, 0]))[:, None]
+        return residuals / np.sqrt(self._algebra.diagonal(kernel.covariance[0, 0]))[:, None]
 
     def diagnostics(self, kernel: _Kernel, stats: Array, counts: Array, exact: bool) -> Diagnostics:
-        (S, K), D = counts.shape, self._D
-        shares = (counts / counts.sum(1, keepdims=True))[:, None]
-        pooled = shares @ kernel.covariance.reshape(S, K, D * D)
-        # The reciprocal ratios sum to this trace, which brackets the smallest within a factor D.
-        narrowness = 1 / (kernel.precision.reshape(S, K, D * D) @ transposed(pooled))[..., 0]
-        singular = ~(kernel.pivots > 1e-12 * diagonal(kernel.covariance) + 1e-20).all(-1)
-        narrowness[singular] = 0.0
-        if exact and (doubtful := (narrowness < NARROW) & (narrowness * D >= NARROW)).any():
-            values, vectors = eigh(pooled[doubtful.nonzero()[0]].reshape(-1, D, D))
-            whiten = vectors / np.sqrt(values)[:, None]
-            relative = transposed(whiten) @ kernel.covariance[doubtful] @ whiten
-            narrowness[doubtful] = eigh(relative)[0][:, 0]
         if self._ridged:
             return Diagnostics(counts)
-        return Diagnostics(
-            counts, narrowness, (diagonal(kernel.covariance) < self._rounding).any(-1)
-        )
+        (S, K), D, variances = counts.shape, self._D, self._algebra.diagonal(kernel.covariance)
+        shares = (counts / counts.sum(1, keepdims=True))[:, None]
+        pooled = shares @ kernel.covariance.reshape(S, K, -1)
+        # The reciprocal ratios sum to this trace, which brackets the smallest within a factor D.
+        narrowness = 1 / (kernel.precision.reshape(S, K, -1) @ transposed(pooled))[..., 0]
+        narrowness[~(kernel.pivots > 1e-12 * variances + 1e-20).all(-1)] = 0.0
+        if exact and (doubtful := (narrowness < NARROW) & (narrowness * D >= NARROW)).any():
+            if self.structure.diagonal:
+                narrowness[doubtful] = (variances / pooled)[doubtful].min(1)
+            else:
+                values, vectors = eigh(pooled[doubtful.nonzero()[0]].reshape(-1, D, D))
+                whiten = vectors / np.sqrt(values)[:, None]
+                relative = transposed(whiten) @ kernel.covariance[doubtful] @ whiten
+                narrowness[doubtful] = eigh(relative)[0][:, 0]
+        return Diagnostics(counts, narrowness, (variances < self._rounding).any(-1))
 
     def describe_collapse(self, state: Array, k: int) -> str:
         slopes, covariance = self._split(state[k])
-        values, vectors = eigh(covariance)
+        values, vectors = eigh(self._algebra.to_dense(covariance))
         flat = values <= max(values[0] * 10, values[-1] * 1e-6)
         loading = (vectors[:, flat] ** 2).sum(1)
         if loading.max() < 0.95 or self._r > 1:
@@ -333,8 +396,11 @@ class Gaussian(Component):
         )
 
     def quantities(self) -> list[Quantities]:
-        K, correlated = len(self.initial), not self.structure.diagonal
-        return spread_quantities(K, self.outcomes, self.covariances, correlated)
+        return spread_quantities(len(self.initial), self.outcomes, self._unscaled, self._algebra)
+
+    def _unscaled(self, state: Array) -> Array:
+        """Return the stored covariances (K, D, c) in the responses' own units."""
+        return self._split(state)[1] * self._algebra.outer(*[self._scale[:, None]] * 2)
 
     def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
         means = self.means(state, rows)
@@ -342,7 +408,7 @@ class Gaussian(Component):
 
     def covariances(self, state: Array) -> Array:
         """Return the class covariances (K, D, D) in the responses' own units."""
-        return self._split(state)[1] * np.outer(self._scale, self._scale)
+        return self._algebra.to_dense(self._unscaled(state))
 
     response_covariances = covariances
 
@@ -368,10 +434,8 @@ class Gaussian(Component):
         return draws
 
 
-def _about(moments: Array, slopes: Array) -> Array:
-    """Turn moments (..., r + D, r + D) of (x, y) into those of (x, y - slopes x)."""
-    r = slopes.shape[-1]
-    moments = moments.copy()
-    moments[..., r:, :] -= slopes @ moments[..., :r, :]
-    moments[..., r:] -= moments[..., :r] @ transposed(slopes)
-    return moments
+@cache
+def _standard_gradients(D: int, c: int) -> Array:
+    """Return fixed draws (16, 1, D, c) that vary like a row's gradient by a unit covariance."""
+    noise = np.random.default_rng(0).standard_normal((16, 1, D, c))
+    return (symmetric(noise) if c == D else noise) / np.sqrt(2)

@@ -3,6 +3,8 @@
 With precision P, the missing part m of a residual e has covariance inverse(P_mm) given the rest,
 and mean -inverse(P_mm) (P e)_m when e is filled with zeros. So the work grows with the number of
 responses missing in a row. Rows are batched by that number, never looped over by pattern.
+The E-step is that of Ghahramani and Jordan (1994), "Supervised learning from incomplete data via
+an EM approach".
 """
 
 from typing import NamedTuple
@@ -10,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from frmpy.linalg import Array, invert_leading
+from frmpy.linalg import Array, Packing, invert_leading
 
 
 class _Gaps(NamedTuple):
@@ -24,8 +26,8 @@ class _Gaps(NamedTuple):
     scatter: sparse.csr_array  # (D * D, m * m * g) puts each pattern's block in its place
 
 
-class Missingness:
-    """Where one chunk's responses are missing.
+class DiagonalMissingness:
+    """Where one chunk's responses are missing, for diagonal precisions (B, D, 1).
 
     Parameters
     ----------
@@ -33,8 +35,38 @@ class Missingness:
     """
 
     def __init__(self, missing: Array) -> None:
+        self.missing = missing
+
+    def fill(self, residuals: Array, precision: Array) -> tuple[Array, list[Array]]:
+        """Replace the missing residuals (B, D, U) by their conditional means, in place.
+
+        Returns
+        -------
+        distances : (B, U) ndarray
+            The Mahalanobis distance of the observed part, plus the log-determinant of its
+            covariance less that of the whole.
+        blocks : list of ndarray
+            The conditional covariances, in the form that the other methods take.
+        """
+        residuals *= ~self.missing
+        distances = np.einsum("bdu,bdu,bd->bu", residuals, residuals, precision[..., 0])
+        return distances + np.log(precision[..., 0]) @ self.missing, [1 / precision]
+
+    def conditional_scatter(self, blocks: list[Array], weights: Array) -> Array:
+        """Sum the rows' conditional covariances by weights (B, U), giving (B, D, c)."""
+        return blocks[0] * (weights @ self.missing.T)[..., None]
+
+    def conditional_covariances(self, blocks: list[Array], b: int, pairs: Packing) -> Array:
+        """Return every row's conditional covariance under precision b, packed by `pairs` (F, U)."""
+        return blocks[0][b] * self.missing
+
+
+class Missingness(DiagonalMissingness):
+    """The same for dense precisions (B, D, D). A block (m, m, B, g) covers one `_Gaps`."""
+
+    def __init__(self, missing: Array) -> None:
+        super().__init__(missing)
         D = len(missing)
-        self.observed = (~missing).astype(float)
         lacking = missing.sum(0)
         order = np.lexsort((*np.packbits(missing, axis=0), lacking))
         self._gaps = []
@@ -50,63 +82,33 @@ class Missingness:
             self._gaps.append(_Gaps(rows, columns, repeats, starts, own, scatter))
 
     def fill(self, residuals: Array, precision: Array) -> tuple[Array, list[Array]]:
-        """Replace the missing residuals by their conditional means, in place.
-
-        Parameters
-        ----------
-        residuals : (B, D, U) ndarray
-        precision : (B, D, D) ndarray
-
-        Returns
-        -------
-        distances : (B, U) ndarray
-            The Mahalanobis distance of the observed part, plus the log-determinant of its
-            covariance less that of the whole.
-        blocks : list of (m, m, B, g) ndarray
-            The conditional covariances, for `conditional_scatter`.
-        """
-        residuals *= self.observed
-        slopes = precision @ residuals
-        distances = np.einsum("bdu,bdu->bu", residuals, slopes)
+        residuals *= ~self.missing
+        gradients = precision @ residuals
+        distances = np.einsum("bdu,bdu->bu", residuals, gradients)
         blocks = []
         for gaps in self._gaps:
-            block, pivots = _conditional_covariances(precision, gaps)
-            pull = slopes[:, gaps.columns, gaps.rows]
-            shift = np.einsum("ijbu,bju->biu", block.repeat(gaps.repeats, axis=-1), pull)
+            own = gaps.pattern_columns
+            block = precision[:, own[:, None], own].transpose(1, 2, 0, 3).copy()
+            block, pivots = invert_leading(block)
+            gradient = gradients[:, gaps.columns, gaps.rows]
+            shift = np.einsum("ijbu,bju->biu", block.repeat(gaps.repeats, axis=-1), gradient)
             residuals[:, gaps.columns, gaps.rows] = -shift
             logdet = np.log(pivots).sum(0).repeat(gaps.repeats, axis=-1)
-            distances[:, gaps.rows] += logdet - np.einsum("biu,biu->bu", shift, pull)
+            distances[:, gaps.rows] += logdet - np.einsum("biu,biu->bu", shift, gradient)
             blocks.append(block)
         return distances, blocks
 
     def conditional_scatter(self, blocks: list[Array], weights: Array) -> Array:
-        """Sum the rows' conditional covariances by weights (B, U), giving (B, D, D)."""
-        B, D = len(weights), len(self.observed)
+        B, D = len(weights), len(self.missing)
         total = np.zeros((D * D, B))
         for gaps, block in zip(self._gaps, blocks, strict=True):
             mass = np.add.reduceat(weights[:, gaps.rows], gaps.starts, axis=1)
             total += gaps.scatter @ (block * mass).swapaxes(2, 3).reshape(-1, B)
         return total.T.reshape(B, D, D)
 
-    def marginal_precisions(self, precision: Array) -> tuple[Array, Array]:
-        """Return each pattern's observed precision, padded with zeros, and each row's pattern.
-
-        Returns
-        -------
-        precisions : (B, G, D, D) ndarray
-            The first pattern is that of complete rows.
-        patterns : (U,) ndarray
-        """
-        parts, patterns = [precision[:, None]], np.zeros(self.observed.shape[1], dtype=int)
-        for gaps in self._gaps:
-            first = sum(part.shape[1] for part in parts)
-            patterns[gaps.rows] = first + np.arange(len(gaps.starts)).repeat(gaps.repeats)
-            block = _conditional_covariances(precision, gaps)[0].transpose(2, 3, 0, 1)
-            crossing = precision[:, gaps.pattern_columns.T]
-            parts.append(precision[:, None] - crossing.swapaxes(2, 3) @ block @ crossing)
-        return np.concatenate(parts, axis=1), patterns
-
-
-def _conditional_covariances(precision: Array, gaps: _Gaps) -> tuple[Array, Array]:
-    own = gaps.pattern_columns
-    return invert_leading(precision[:, own[:, None], own].transpose(1, 2, 0, 3).copy())
+    def conditional_covariances(self, blocks: list[Array], b: int, pairs: Packing) -> Array:
+        packed = np.zeros((len(pairs), self.missing.shape[1]))
+        for gaps, block in zip(self._gaps, blocks, strict=True):
+            entries = pairs.positions[gaps.columns[:, None], gaps.columns]
+            packed[entries, gaps.rows] = block[:, :, b].repeat(gaps.repeats, axis=-1)
+        return packed

@@ -157,4 +157,4 @@ def weighted_gram(weights: Array, x: Array) -> Array:
     if weights[..., 0].size * 2 < len(x):
         return (x * weights[..., None, :]) @ x.T
     pairs = packing(len(x))
-    return pairs.unpack(weighted_sums(weights, pairs.products(x)))
+    return weighted_sums(weights, pairs.products(x)).take(pairs.positions, axis=-1)

@@ -1,5 +1,6 @@
 """Gaussian classes with random effects for each group, integrated out exactly.
 
+Each class is a linear mixed model (Laird and Ware, 1982; as a mixture, Verbeke and Lesaffre, 1996).
 A group's rows split into their projection on its random-effects design Z = Q R, and the rest.
 The m numbers e = Q'(y - X b) have covariance V = sigma^2 I + R G R', and the rest is white noise.
 So a group of any size costs one m by m inverse. The effects' covariance is G = T T' for a
@@ -7,15 +8,22 @@ triangular T, which makes a variance of zero an ordinary point at which Newton's
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, spread_quantities
+from frmpy.components.base import (
+    Accumulator,
+    Component,
+    Diagnostics,
+    Quantities,
+    UnitDerivatives,
+    spread_quantities,
+)
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_sums
 from frmpy.components.regression import relative_variances
 from frmpy.data import Basis, Moments, Rows
-from frmpy.linalg import Array, diagonal, eigh, invert_leading, transposed
+from frmpy.linalg import Array, Dense, diagonal, eigh, invert_leading, transposed
 from frmpy.parameters import LinearBlock, class_block
 
 _INTERIOR = 1e-2
@@ -43,7 +51,15 @@ class _Solved(NamedTuple):
     log_density: Array  # (S, K, U)
 
 
-class RandomEffects(Component):
+class _Stats(NamedTuple):
+    rows: Array  # (S, K)
+    groups: Array  # (S, K)
+    moments: Array  # (S, K, r + 1, r + 1) (X, y)' V^-1 (X, y)
+    by_sigma: Array  # (S, K) the gradient by log(sigma)
+    by_covariance: Array  # (S, K, m, m) twice the gradient by G
+
+
+class RandomEffects(Component[_Data, _Kernel, _Stats]):
     """Linear mixed classes. The state is the r slopes, log(sigma), then T's upper triangle.
 
     Parameters
@@ -103,14 +119,13 @@ class RandomEffects(Component):
         return self._z_axes.T @ self._z_basis.project(rows)
 
     def prepare(self, rows: Rows, precompute: bool) -> _Data:
-        bounds = np.arange(len(rows) + 1) if rows.bounds is None else rows.bounds
         y = (rows.responses[:, 0] - rows.extras.get("offset", 0.0) - self._centre) / self._scale
         seen = ~np.isnan(y)
         xy = np.where(seen, np.vstack([self._means.basis.project(rows), y]), 0.0)
         z = self._z(rows) * seen
 
         def group_products(left: Array, right: Array) -> Array:
-            return np.array([np.add.reduceat(one * right, bounds[:-1], axis=1) for one in left])
+            return np.array([rows.unit_sums(one * right) for one in left])
 
         values, axes = eigh(group_products(z, z).T)
         # A group with fewer distinct rows than effects gets rows of zeros in R.
@@ -119,7 +134,7 @@ class RandomEffects(Component):
         q = np.einsum("ijn,jn->in", rows.per_row(to_q), z)
         between = group_products(xy, q)
         rest = xy - np.einsum("ain,in->an", rows.per_row(between), q)
-        sizes = np.add.reduceat(seen.astype(float), bounds[:-1])
+        sizes = rows.unit_sums(seen.astype(float))
         return _Data(sizes, (axes * lengths).T.copy(), between, group_products(rest, rest))
 
     def kernel(self, state: Array) -> _Kernel:
@@ -145,7 +160,7 @@ class RandomEffects(Component):
         deviance += data.sizes * np.log(2 * np.pi * self._scale**2)
         return _Solved(precision, u, noise, -0.5 * deviance)
 
-    def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator]:
+    def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
         solved, r = self._solve(kernel, data), self._r
         S, K, m, _ = kernel.factor.shape
 
@@ -154,8 +169,7 @@ class RandomEffects(Component):
             flat = weighted.reshape(m, m, S * K, -1) @ transposed(features)
             return flat.sum((0, 1)).reshape(S, K, -1)
 
-        def accumulate(resp: Array) -> tuple[Array, ...]:
-            """Return rows, groups, (X, y)' V^-1 (X, y), and the gradients by log(sigma) and 2 G."""
+        def accumulate(resp: Array) -> _Stats:
             precision = solved.precision * resp
             excess = solved.u[:, None] * (solved.u * resp) - precision
             moments = total(precision, _pairs(data.between.swapaxes(0, 1)))
@@ -164,11 +178,11 @@ class RandomEffects(Component):
             by_sigma = kernel.variance[..., 0] * excess.trace().sum(-1) - rows + m * groups
             by_sigma += np.einsum("sku,sku->sk", resp, solved.noise)
             by_covariance = total(excess, _pairs(data.root)).reshape(S, K, m, m)
-            return rows, groups, moments.reshape(S, K, r + 1, r + 1), by_sigma, by_covariance
+            return _Stats(rows, groups, moments.reshape(S, K, r + 1, -1), by_sigma, by_covariance)
 
         return solved.log_density, accumulate
 
-    def update(self, kernel: _Kernel, stats: Any, step: Array) -> Array:
+    def update(self, kernel: _Kernel, stats: _Stats, step: Array) -> Array:
         """Take generalised least squares for the slopes, and an EM step for the variances."""
         rows, groups, moments, by_sigma, by_covariance = stats
         r = self._r
@@ -188,19 +202,19 @@ class RandomEffects(Component):
         agreement = (factors * wanted[:, first:]) @ (column[:, None] == column)
         return np.hstack([local[:, :first], np.where(agreement < 0, -factors, factors)])
 
-    def gradient(self, local: Array, kernel: _Kernel, stats: Any) -> Array:
+    def gradient(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
         _, _, moments, by_sigma, by_covariance = stats
         by_slopes = (moments[..., : self._r, :] @ kernel.contrast[..., None])[0, ..., 0]
         by_factor = (by_covariance @ kernel.factor)[0][(..., *self._upper)]
         return np.hstack([by_slopes, by_sigma.T, by_factor])
 
-    def information_diagonal(self, local: Array, kernel: _Kernel, stats: Any) -> Array:
+    def information_diagonal(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
         rows, groups, moments = (part[0] for part in stats[:3])
         spread = (kernel.factor[0] ** 2).sum(-1) + kernel.variance[0] * (groups / rows)[:, None]
         by_factor = groups[:, None] / spread[:, self._upper[0]]
         return np.hstack([diagonal(moments)[:, : self._r], 2 * rows[:, None], by_factor])
 
-    def derivatives(self, kernel: _Kernel, data: _Data, resp: Array) -> tuple[Array, Array]:
+    def differentiate(self, kernel: _Kernel, data: _Data) -> UnitDerivatives:
         solved, r, m = self._solve(kernel, data), self._r, len(self.effects)
         P, u = solved.precision[:, :, 0].transpose(2, 3, 0, 1), solved.u[:, 0].transpose(1, 2, 0)
         R, x = data.root.transpose(2, 0, 1), data.between[:r].T
@@ -212,39 +226,40 @@ class RandomEffects(Component):
         by_noise = np.broadcast_to(2 * variance[..., None, None] * np.eye(m), P.shape)
         changes = np.concatenate([by_noise[:, :, None], by_factor + transposed(by_factor)], axis=2)
         excess = u[..., None] * u[..., None, :] - P
-        turned = P[:, :, None] @ changes
-        moved = np.einsum("kuaij,kuj->kuai", changes, u)
 
         within = np.einsum("abu,kb->kau", data.within[:r], kernel.contrast[0] / variance)
         noise = solved.noise[0]
         by_variances = 0.5 * np.einsum("kuaij,kuij->kau", changes, excess)
-        noise_curvature = 2 * (resp * (by_variances[:, 0] - noise)).sum(1)
+        noise_curvature = 2 * (by_variances[:, 0] - noise)
         by_variances[:, 0] += noise - (data.sizes - m)
         scores = np.hstack([np.einsum("uia,kui->kau", x, u) + within, by_variances])
 
-        def summed(subscripts: str, first: Array, second: Array) -> Array:
-            weighted = first * resp.reshape(*resp.shape, *[1] * (first.ndim - 2))
-            return np.einsum(subscripts, weighted, second, optimize=True)
+        def hessian(k: int, resp: Array) -> Array:
+            def summed(left: Array, right: Array) -> Array:
+                """Sum the products left' right of matrices (U, j, a) and (U, j, b) by `resp`."""
+                return np.tensordot(left * resp[:, None, None], right, ((0, 1), (0, 1)))
 
-        hessians = np.empty((len(resp), scores.shape[1], scores.shape[1]))
-        Px = P @ x
-        hessians[:, :r, :r] = -summed("kuia,uib->kab", Px, x)
-        hessians[:, :r, :r] -= np.einsum("abu,ku->kab", data.within[:r, :r], resp / variance)
-        hessians[:, :r, r:] = -summed("kuia,kubi->kab", Px, moved)
-        hessians[:, :r, r] -= 2 * np.einsum("kau,ku->ka", within, resp)
-        hessians[:, r:, :r] = transposed(hessians[:, :r, r:])
-        hessians[:, r:, r:] = 0.5 * summed("kuaij,kubji->kab", turned, turned)
-        hessians[:, r:, r:] -= summed("kuai,kubi->kab", moved @ P, moved)
-        hessians[:, r, r] += noise_curvature
-        by_covariance = summed("kuia,uib->kab", excess @ R, R)
-        same_column = column[:, None] == column
-        hessians[:, r + 1 :, r + 1 :] += by_covariance[:, row[:, None], row] * same_column
-        return scores, hessians
+            Px, moved = P[k] @ x, np.einsum("uaij,uj->uia", changes[k], u[k])
+            turned = np.moveaxis(P[k][:, None] @ changes[k], 1, -1)
+            flat = (len(resp), m * m, -1)
+            total = np.empty((scores.shape[1], scores.shape[1]))
+            total[:r, :r] = -summed(Px, x) - data.within[:r, :r] @ (resp / variance[k])
+            total[:r, r:] = -summed(Px, moved)
+            total[:r, r] -= 2 * within[k] @ resp
+            total[r:, :r] = total[:r, r:].T
+            total[r:, r:] = 0.5 * summed(turned.reshape(flat), turned.swapaxes(1, 2).reshape(flat))
+            total[r:, r:] -= summed(P[k] @ moved, moved)
+            total[r, r] += noise_curvature[k] @ resp
+            by_covariance = summed(excess[k] @ R, R)[row[:, None], row]
+            total[r + 1 :, r + 1 :] += by_covariance * (column[:, None] == column)
+            return total
+
+        return UnitDerivatives(lambda k, units: scores[k][:, units], hessian)
 
     def embed(self, kernel: _Kernel, data: _Data) -> Array:
-        scores = self.derivatives(kernel, data, np.ones((len(self.initial), len(data.sizes))))[0]
+        scores = self.differentiate(kernel, data).features(0, slice(None))
         effects = self._standard_effects(kernel, data)[0]
-        spread = np.vstack([effects, scores[0, : self._r + 1]])
+        spread = np.vstack([effects, scores[: self._r + 1]])
         weights = np.r_[np.ones(len(effects)), np.full(self._r + 1, 0.3)][:, None]
         return spread * weights / (spread.std(1, keepdims=True) + 1e-12)
 
@@ -256,9 +271,11 @@ class RandomEffects(Component):
         factor = _upper_root(kernel.factor @ transposed(kernel.factor) + floor)
         return np.concatenate([state[..., : self._r + 1], factor[(..., *self._upper)]], axis=-1)
 
-    def diagnostics(self, kernel: _Kernel, stats: Any, counts: Array, exact: bool) -> Diagnostics:
+    def diagnostics(
+        self, kernel: _Kernel, stats: _Stats, counts: Array, exact: bool
+    ) -> Diagnostics:
         variance = kernel.variance[..., 0]
-        return Diagnostics(stats[0], relative_variances(variance, variance, stats[0]))
+        return Diagnostics(stats.rows, relative_variances(variance, variance, stats.rows))
 
     def describe_collapse(self, state: Array, k: int) -> str:
         return (
@@ -290,7 +307,7 @@ class RandomEffects(Component):
     def quantities(self) -> list[Quantities]:
         K, owners = len(self.initial), self._noise.constants()
         at = list(owners.values())
-        sds, correlations = spread_quantities(K, self.effects, self.covariances)
+        sds, correlations = spread_quantities(K, self.effects, self.covariances, Dense())
         axes = self._own_units(np.eye(len(self.effects)))
         typical = np.linalg.norm(axes, axis=1)
         # A covariate far from zero, such as a calendar year, itself brings a correlation near 1.

@@ -1,23 +1,33 @@
 """One response, with a regression for each parameter of each class's family.
 
-There is no finite sufficient statistic, so the statistics are each parameter's gradient and
-information, and an update is one scoring step.
+This is the mixture of generalised linear models (Wedel and DeSarbo, 1995, Journal of
+Classification 12). There is no finite sufficient statistic, so the statistics are each
+parameter's gradient and information, and the M-step is one step of Fisher scoring. The rows of a
+group are independent given its class, so their log-densities and scores add.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, name_value
+from frmpy.components.base import (
+    Accumulator,
+    Component,
+    Diagnostics,
+    Quantities,
+    UnitDerivatives,
+    name_value,
+)
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.data import Moments, Rows
 from frmpy.exceptions import InputError
 from frmpy.families import Family
+from frmpy.families.base import Etas
 from frmpy.families.relinked import Relinked
 from frmpy.linalg import Array, diagonal
-from frmpy.parameters import slices
+from frmpy.parameters import Role, slices
 
 _LONGEST_STEP = {"mu": 3.0}
 _INTERIOR_RANGE = 4.0
@@ -26,12 +36,27 @@ _BOUNDS = {"identity": (-np.inf, np.inf), "log": (0.0, np.inf), "logit": (0.0, 1
 
 
 class _Data(NamedTuple):
+    rows: Rows
     x: dict[str, Array]  # each parameter's basis columns (r, n)
-    offset: Array | None  # (n,)
-    responses: list[Any]  # each family's prepared response
+    responses: list[object]  # each family's prepared response
     # For each family, the rows that it has a density for, and what the others get: 0 where
     # the response is missing, minus infinity where impossible. None when there are no others.
     masks: list[tuple[Array, Array] | None]
+
+
+class _Kernel(NamedTuple):
+    state: Array  # (S, K, M)
+    coefficients: dict[str, Array]  # (S, K, r) of each parameter's predictor
+
+
+class _FamilyTerms(NamedTuple):
+    """The arguments of one family's density, for all the classes that have it."""
+
+    family: Family
+    classes: list[int] | slice
+    y: object
+    mask: tuple[Array, Array] | None
+    eta: Etas
 
 
 class _Stats(NamedTuple):
@@ -40,7 +65,7 @@ class _Stats(NamedTuple):
     information: tuple[Array, ...]  # (S, K, r, r) for each parameter
 
 
-class Regression(Component):
+class Regression(Component[_Data, _Kernel, _Stats]):
     """Generalised linear classes. The state holds each parameter's r coefficients in turn.
 
     Parameters
@@ -64,9 +89,9 @@ class Regression(Component):
         moments: Moments,
     ) -> None:
         self.families, self.columns, self.outcomes = families, [column], [name]
-        self.retreats = 12 * any(isinstance(family, Relinked) for family in families)
+        self.step_halvings = 12 * any(isinstance(family, Relinked) for family in families)
         self._sd = float(moments.sd[column])
-        self._groups: list[tuple[Family, Any]] = []
+        self._groups: list[tuple[Family, list[int] | slice]] = []
         for family in dict.fromkeys(families):
             classes = [k for k, own in enumerate(families) if own == family]
             self._groups.append((family, classes if len(classes) < len(families) else slice(None)))
@@ -85,7 +110,7 @@ class Regression(Component):
                 origin[k] = dict(zip(family.links, typical, strict=True)).get(dpar, 0.0)
                 if dpar == "mu":
                     origin[k], unit[k] = origin[k] - moments.offset, spread
-            role: Any = "location" if dpar == "mu" else "dispersion"
+            role: Role = "location" if dpar == "mu" else "dispersion"
             self.predictors[dpar] = Predictors([[p] for p in row], moments, role, origin, unit)
 
         tables = list(self.predictors.values())
@@ -117,7 +142,7 @@ class Regression(Component):
             possible = possible & ~atom.supports(y, _trials(rows))
         return possible
 
-    def prepare(self, rows: Rows, precompute: bool) -> Any:
+    def prepare(self, rows: Rows, precompute: bool) -> _Data:
         y, responses = np.ascontiguousarray(rows.responses[:, self.columns[0]]), []
         masks: list[tuple[Array, Array] | None] = []
         for family, _ in self._groups:
@@ -126,36 +151,48 @@ class Regression(Component):
             responses.append(family.prepare(harmless, _trials(rows)))
             masks.append(None if possible.all() else (possible, np.where(np.isnan(y), 0, -np.inf)))
         x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        return _Data(x, rows.extras.get("offset"), responses, masks)
+        return _Data(rows, x, responses, masks)
 
-    def kernel(self, state: Array) -> tuple[Array, dict[str, Array]]:
+    def kernel(self, state: Array) -> _Kernel:
         coefficients = {
             dpar: table.coefficients(state[..., None, self._slots[dpar]])[..., 0, :]
             for dpar, table in self.predictors.items()
         }
-        return state, coefficients
+        return _Kernel(state, coefficients)
 
-    def _etas(self, kernel: Any, x: Mapping[str, Array], offset: Array | None) -> dict[str, Array]:
+    def _etas(
+        self, kernel: _Kernel, x: Mapping[str, Array], offset: Array | None
+    ) -> dict[str, Array]:
         """Return each parameter's predictor (..., K, n or 1)."""
-        etas = {d: c if c.shape[-1] == 1 else apply(c, x[d]) for d, c in kernel[1].items()}
+        etas = {
+            d: c if c.shape[-1] == 1 else apply(c, x[d]) for d, c in kernel.coefficients.items()
+        }
         return etas if offset is None else etas | {"mu": etas["mu"] + offset}
 
-    def _by_family(self, kernel: Any, data: _Data) -> list[tuple[Family, Any, Any, Any, Any]]:
+    def _by_family(self, kernel: _Kernel, data: _Data) -> list[_FamilyTerms]:
         """Return each family with its classes, response, mask and predictors."""
-        etas = self._etas(kernel, data.x, data.offset)
+        etas = self._etas(kernel, data.x, data.rows.extras.get("offset"))
         return [
-            (family, classes, y, mask, [etas[dpar][:, classes] for dpar in family.links])
-            for (family, classes), y, mask in zip(self._groups, *data[2:], strict=True)
+            _FamilyTerms(
+                family, classes, y, mask, [etas[dpar][:, classes] for dpar in family.links]
+            )
+            for (family, classes), y, mask in zip(
+                self._groups, data.responses, data.masks, strict=True
+            )
         ]
 
-    def expect(self, kernel: Any, data: Any) -> tuple[Array, Accumulator]:
-        groups, (S, K, _) = self._by_family(kernel, data), kernel[0].shape
+    def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
+        groups, (S, K, _) = self._by_family(kernel, data), kernel.state.shape
         log_density = np.empty((S, K, data.x["mu"].shape[1]))
         for family, classes, y, mask, eta in groups:
             own = family.log_density(y, eta)
             log_density[:, classes] = own if mask is None else np.where(mask[0], own, mask[1])
+        log_density = data.rows.unit_sums(log_density)
+        # Only a prior gives a group weight in a class that cannot produce it.
+        possible = None if data.rows.bounds is None else log_density > -np.inf
 
         def accumulate(resp: Array) -> _Stats:
+            resp = resp if possible is None else data.rows.per_row(resp * possible)
             rows = np.empty((S, K))
             gradients = {dpar: np.zeros((S, K, len(x))) for dpar, x in data.x.items()}
             information = {dpar: np.zeros((S, K, len(x), len(x))) for dpar, x in data.x.items()}
@@ -172,46 +209,63 @@ class Regression(Component):
 
         return log_density, accumulate
 
-    def update(self, kernel: Any, stats: Any, step: Array) -> Array:
+    def update(self, kernel: _Kernel, stats: _Stats, step: Array) -> Array:
         moves = [
             table.block.newton_step(information, gradient, _LONGEST_STEP.get(dpar, 1.0))
             for (dpar, table), gradient, information in zip(
-                self.predictors.items(), *stats[1:], strict=True
+                self.predictors.items(), stats.gradients, stats.information, strict=True
             )
         ]
-        return kernel[0] + step * np.concatenate(moves, axis=-1)
+        return kernel.state + step * np.concatenate(moves, axis=-1)
 
-    def gradient(self, local: Array, kernel: Any, stats: Any) -> Array:
-        return np.concatenate(stats[1], axis=-1)[0]
+    def gradient(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
+        return np.concatenate(stats.gradients, axis=-1)[0]
 
-    def information_diagonal(self, local: Array, kernel: Any, stats: Any) -> Array:
-        return np.hstack([diagonal(information[0]) for information in stats[2]])
+    def information_diagonal(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
+        return np.hstack([diagonal(information[0]) for information in stats.information])
 
-    def derivatives(self, kernel: Any, data: Any, resp: Array) -> tuple[Array, Array]:
-        K, q = self.initial.shape
-        scores, hessians = np.zeros((K, q, resp.shape[1])), np.zeros((K, q, q))
-        for family, classes, y, mask, eta in self._by_family(kernel, data):
-            keep, eta = 1.0 if mask is None else mask[0], [own[0] for own in eta]
-            slots = [self._slots[dpar] for dpar in family.links]
-            x = [data.x[d] * self.predictors[d].unit[classes][..., None] for d in family.links]
-            first, second = family.gradient(y, eta), family.hessian(y, eta)
-            for i, slot in enumerate(slots):
-                scores[classes, slot] = x[i] * (first[i] * keep)[:, None]
-                for j, other in enumerate(slots[: i + 1]):
-                    weighted = x[i] * (resp[classes] * keep * second[i][j])[:, None]
-                    block = weighted @ x[j].swapaxes(1, 2)
-                    hessians[classes, slot, other] = block
-                    hessians[classes, other, slot] = block.swapaxes(1, 2)
-        return scores, hessians
+    def differentiate(self, kernel: _Kernel, data: _Data) -> UnitDerivatives:
+        q, n = self.initial.shape[1], len(data.rows.responses)
+        terms = {term.family: term for term in self._by_family(kernel, data)}
 
-    def covariates(self, data: Any) -> Array:
-        return max(data.x.values(), key=len)
+        @cache
+        def of_class(k: int) -> tuple[_FamilyTerms, list[tuple[slice, Array]]]:
+            """Return class k's own terms, and each parameter's slots and columns (r, n)."""
+            term = terms[self.families[k]]
+            place = k if isinstance(term.classes, slice) else term.classes.index(k)
+            tables = {dpar: self.predictors[dpar] for dpar in term.family.links}
+            columns = [(self._slots[d], data.x[d] * table.unit[k]) for d, table in tables.items()]
+            if term.mask is not None:
+                columns = [(slot, x * term.mask[0]) for slot, x in columns]
+            return term._replace(eta=[eta[0, place] for eta in term.eta]), columns
 
-    def embed(self, kernel: Any, data: Any) -> Array:
-        family, _, y, mask, eta = next(g for g in self._by_family(kernel, data) if g[0].links)
+        @cache
+        def scores(k: int) -> Array:
+            (family, _, y, _, eta), columns = of_class(k)
+            by_row = np.zeros((q, n))
+            for (slot, x), first in zip(columns, family.gradient(y, eta), strict=True):
+                np.multiply(x, first, out=by_row[slot])
+            return data.rows.unit_sums(by_row)
+
+        def hessian(k: int, resp: Array) -> Array:
+            (family, _, y, _, eta), columns = of_class(k)
+            total, resp = np.zeros((q, q)), data.rows.per_row(resp)
+            for (slot, x), row in zip(columns, family.hessian(y, eta), strict=True):
+                for (other, z), second in zip(columns, row, strict=False):
+                    total[slot, other] = (x * (resp * second)) @ z.T
+                    total[other, slot] = total[slot, other].T
+            return total
+
+        return UnitDerivatives(lambda k, units: scores(k)[:, units], hessian)
+
+    def covariates(self, data: _Data) -> Array:
+        return data.rows.unit_means(max(data.x.values(), key=len))
+
+    def embed(self, kernel: _Kernel, data: _Data) -> Array:
+        family, _, y, mask, eta = next(t for t in self._by_family(kernel, data) if t.family.links)
         residuals = family.gradient(y, eta)[0][0, 0] * (1.0 if mask is None else mask[0])
         # Classes that differ in a slope differ in the residual times that slope's column.
-        return data.x["mu"] * (residuals / (residuals.std() or 1.0))
+        return data.rows.unit_means(data.x["mu"] * (residuals / (residuals.std() or 1.0)))
 
     def to_interior(self, state: Array) -> Array:
         state = state.copy()
@@ -224,12 +278,14 @@ class Regression(Component):
                 )
         return state
 
-    def diagnostics(self, kernel: Any, stats: Any, counts: Array, exact: bool) -> Diagnostics:
-        rows = stats[0]
+    def diagnostics(
+        self, kernel: _Kernel, stats: _Stats, counts: Array, exact: bool
+    ) -> Diagnostics:
+        rows = stats.rows
         if not self._can_collapse.any():
             return Diagnostics(rows)
         # The constant's coefficient is the mean log(sigma), and the others bound its swing.
-        log_sigma = kernel[0][..., self._slots["sigma"]]
+        log_sigma = kernel.state[..., self._slots["sigma"]]
         variance = np.exp(2 * log_sigma[..., 0])
         lowest = variance * np.exp(-2 * np.linalg.norm(log_sigma[..., 1:], axis=-1))
         narrowness = relative_variances(lowest, variance, rows * self._can_collapse)
@@ -237,7 +293,7 @@ class Regression(Component):
         return Diagnostics(rows, np.where(self._can_collapse, narrowness, 1.0), too_fine)
 
     def describe_collapse(self, state: Array, k: int) -> str:
-        coefficients = self.kernel(state)[1]
+        coefficients = self.kernel(state).coefficients
         typical = [coefficients[dpar][k, :1] for dpar in self.families[k].links]
         where = f"rows where {self.outcomes[0]} fits a regression exactly"
         if np.abs(state[k, self._slots["mu"]][1:]).max(initial=0) < 1e-3:
@@ -256,7 +312,7 @@ class Regression(Component):
 
     def quantities(self) -> list[Quantities]:
         def natural(dpar: str, k: int, state: Array) -> Array:
-            return self.families[k].natural(dpar, self.kernel(state)[1][dpar][k, :1])
+            return self.families[k].natural(dpar, self.kernel(state).coefficients[dpar][k, :1])
 
         return [
             Quantities(
@@ -274,7 +330,7 @@ class Regression(Component):
         sigma = self.predictors.get("sigma")
         if not sigma or sigma.basis.size > 1 or any(f.name != "gaussian" for f in self.families):
             return None
-        return np.exp(2 * self.kernel(state)[1]["sigma"])[..., None]
+        return np.exp(2 * self.kernel(state).coefficients["sigma"])[..., None]
 
     def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
         etas = self.linear_predictors(state, rows)

@@ -1,8 +1,9 @@
 """Unconstrained coordinates for each covariance structure.
 
 A class's covariance is F F'. The root F joins D log-scales with a *frame*: diag(scales) @ frame,
-or frame @ diag(scales) when the frame is a rotation. The maps use only analytic functions, so
-that a complex step differentiates them to rounding error.
+or frame @ diag(scales) when the frame is a rotation. Pinheiro and Bates (1996), "Unconstrained
+parametrizations for variance-covariance matrices", compare such maps. These use only analytic
+functions, so that a complex step differentiates them to rounding error.
 """
 
 import numpy as np
@@ -14,17 +15,15 @@ from frmpy.covariance.structures import STRUCTURES, Structure
 from frmpy.data.arguments import as_numbers
 from frmpy.exceptions import InputError, whole_number
 from frmpy.linalg import Array, diagonal, transposed, upper_triangle
-from frmpy.parameters import TiedBlock, class_block
-
-_COMPLEX_STEP = 1e-30
+from frmpy.parameters import class_block
 
 
 class _Triangular:
-    """The frame is unit lower triangular, filled column by column."""
+    """The frame is unit lower triangular, filled column by column. With D = 1 it is just 1."""
 
-    def __init__(self, D: int, filled: bool = True) -> None:
+    def __init__(self, D: int) -> None:
         self.identity = np.eye(D)
-        self.columns, self.rows = upper_triangle(D, 1 if filled else D)
+        self.columns, self.rows = upper_triangle(D, 1)
 
     def lower(self, values: Array) -> Array:
         matrix = np.zeros(values.shape[:-1] + self.identity.shape, dtype=values.dtype)
@@ -39,7 +38,9 @@ class _Triangular:
         return gradient[..., self.rows, self.columns]
 
     def locate(self, covariances: Array) -> tuple[Array, Array]:
-        """Return the scales and the frame's values for covariances (K, D, D)."""
+        """Return the scales and the frame's values for covariances (K, D, c)."""
+        if len(self.identity) == 1:
+            return np.sqrt(covariances[..., 0]), covariances[..., 0, :0]
         root = np.linalg.cholesky(covariances)
         scales = diagonal(root)
         return scales, (root / scales[..., None])[..., self.rows, self.columns]
@@ -96,7 +97,7 @@ class _Rotation(_Triangular):
         order = linear_sum_assignment((cosines**2).sum(0), maximize=True)[1]
         axes, cosines = axes[..., order], diagonal(cosines[..., order])
         signs = np.where(cosines < 0, -1.0, 1.0)
-        # A reflection has no angles, so the axis that matches worst gives way.
+        # A reflection has no angles, so the axis that matches worst is flipped back.
         reflected = np.flatnonzero(np.linalg.det(axes * signs[:, None]) < 0)
         signs[reflected, np.abs(cosines[reflected]).argmin(1)] *= -1
         return order, self._values(axes * signs[:, None])
@@ -129,47 +130,50 @@ class Coordinates:
     def __init__(self, structure: Structure, K: int, scale: Array) -> None:
         D = len(scale)
         volume, shape, orientation = (letter == "E" for letter in structure)
-        self._scale = scale[:, None]
+        self._scale, self._algebra = scale[:, None], structure.algebra
         self._rotates = structure.needs_axes
+        # Whether the log-scales are a log-volume plus log-shapes that sum to zero.
+        self._factored = {"E", "V"} <= set(structure)
+        self._n_scales = 1 if structure.shape == "I" else D
         self._frame: _Triangular
-        self.blocks: list[TiedBlock]
-        if set(structure) - {"I"} in ({"E"}, {"V"}):
-            self._to_log_scales = np.ones((1, D)) if structure.shape == "I" else np.eye(D)
-            self._frame = _Triangular(D, filled=False) if structure.diagonal else _Correlation(D)
-            width = len(self._to_log_scales) + len(self._frame.rows)
-            self.blocks = [class_block("sigmaraw", K, width, volume)]
-            return
-        # The last log-shape is minus the sum of the others, so the shape has determinant 1.
-        self._to_log_scales = np.vstack([np.ones(D), np.eye(D)[:-1] - np.eye(D)[-1]])
         if self._rotates:
             self._frame = _Rotation(D, common=orientation)
+        elif structure.diagonal:
+            self._frame = _Triangular(1)
         else:
-            self._frame = _Triangular(D, filled=not structure.diagonal)
-        stem = "sigmarot" if self._rotates else "sigmachol"
-        self.blocks = [
-            class_block("sigmavol", K, 1, volume),
-            class_block("sigmashape", K, D - 1, shape),
-            class_block(stem, K, len(self._frame.rows), orientation),
-        ]
+            self._frame = _Triangular(D) if self._factored else _Correlation(D)
+        entries = len(self._frame.rows)
+        if self._factored:
+            self.blocks = [
+                class_block("sigmavol", K, 1, volume),
+                class_block("sigmashape", K, D - 1, shape),
+                class_block("sigmarot" if self._rotates else "sigmachol", K, entries, orientation),
+            ]
+        else:
+            self.blocks = [class_block("sigmaraw", K, self._n_scales + entries, volume)]
 
     def _factors(self, local: Array) -> tuple[Array, Array]:
         """Return the frame, and the entrywise multiplier that makes it the root."""
-        count = len(self._to_log_scales)
-        scales = np.exp(local[..., :count] @ self._to_log_scales)
-        stretch = scales[..., None, :] if self._rotates else scales[..., None]
-        return self._frame.frame(local[..., count:]), stretch / self._scale
+        logs = local[..., : self._n_scales]
+        if self._factored:
+            logs = logs[..., :1] + _completed(logs[..., 1:])
+        stretch = np.exp(logs[..., None, :] if self._rotates else logs[..., None])
+        return self._frame.frame(local[..., self._n_scales :]), stretch / self._scale
 
     def covariances(self, local: Array) -> Array:
-        """Return the covariances (..., D, D) at local coordinates (..., q)."""
+        """Return the covariances (..., D, c) at local coordinates (..., q)."""
         root = np.multiply(*self._factors(local))
-        return root @ transposed(root)
+        return self._algebra.outer(root, root)
 
     def locate(self, covariances: Array) -> Array:
-        """Return the local coordinates (K, q) of covariances (K, D, D) with this structure."""
-        scales, values = self._frame.locate(covariances * self._scale * self._scale.T)
-        to_logs = self._to_log_scales
-        logs = np.linalg.solve(to_logs @ to_logs.T, to_logs @ np.log(scales).T).T
-        return np.concatenate([logs, values], axis=-1)
+        """Return the local coordinates (K, q) of covariances (K, D, c) with this structure."""
+        units = self._algebra.outer(self._scale, self._scale)
+        scales, values = self._frame.locate(covariances * units)
+        logs = np.log(scales)
+        if self._factored or self._n_scales == 1:
+            volume = logs.mean(1, keepdims=True)
+            logs = np.hstack([volume, logs[:, : self._n_scales - 1] - volume])
+        return np.hstack([logs, values])
 
     def aligned(self, local: Array, wanted: Array) -> Array:
         """Return the coordinates (K, q) nearest `wanted` that give the covariances of `local`."""
@@ -178,27 +182,22 @@ class Coordinates:
         D = len(self._scale)
         volume, shapes, angles = np.split(local, [1, D], axis=1)
         order, angles = self._frame.match(angles, wanted[:, D:])
-        log_shapes = np.column_stack([shapes, -shapes.sum(1)])
-        return np.hstack([volume, log_shapes[:, order[:-1]], angles])
+        return np.hstack([volume, _completed(shapes)[:, order[:-1]], angles])
 
     def pull(self, local: Array, gradient: Array) -> Array:
-        """Turn a symmetric gradient (..., D, D) by the covariance into one (..., q) by `local`."""
+        """Turn a symmetric gradient (..., D, c) by the covariance into one (..., q) by `local`."""
         frame, stretch = self._factors(local)
-        by_frame = 2 * (gradient @ (frame * stretch)) * stretch
-        by_logs = (by_frame * frame).sum(-2 if self._rotates else -1) @ self._to_log_scales.T
+        by_frame = self._algebra.times(gradient, frame * stretch) * (2 * stretch)
+        by_logs = (by_frame * frame).sum(-2 if self._rotates else -1)
+        if self._factored or self._n_scales == 1:
+            by_shapes = by_logs[..., : self._n_scales - 1] - by_logs[..., -1:]
+            by_logs = np.concatenate([by_logs.sum(-1, keepdims=True), by_shapes], axis=-1)
         return np.concatenate([by_logs, self._frame.pull(frame, by_frame)], axis=-1)
 
-    def jacobian(self, local: Array) -> Array:
-        """Return the derivative (q, D, D) of one class's covariance by its coordinates (q,)."""
-        return self.covariances(_complex_steps(local)).imag / _COMPLEX_STEP
 
-    def curvature(self, local: Array, gradient: Array) -> Array:
-        """Return the derivative (q, q) of `pull` for one class, at a fixed gradient (D, D)."""
-        return self.pull(_complex_steps(local), gradient).imag / _COMPLEX_STEP
-
-
-def _complex_steps(local: Array) -> Array:
-    return local + 1j * _COMPLEX_STEP * np.eye(len(local))
+def _completed(log_shapes: Array) -> Array:
+    """Append to D - 1 log-shapes the one that gives the shape a determinant of 1."""
+    return np.concatenate([log_shapes, -log_shapes.sum(-1, keepdims=True)], axis=-1)
 
 
 def us_sigma(theta: ArrayLike, D: int) -> Array:

@@ -1,8 +1,10 @@
 """The M-step for class covariances.
 
 Every structure comes down to sharing volume and shape among scatter matrices: the whole
-matrices when shape and orientation go together, and otherwise their diagonals along some axes.
+matrices when shape and orientation go together, and otherwise their diagonals along some axes
+(Celeux and Govaert, 1995, "Gaussian parsimonious clustering models", Pattern Recognition 28).
 Where no closed form exists the step improves on the previous covariances, which is enough for EM.
+Common axes take one sweep of plane rotations, like that of Flury and Gautschi (1986).
 """
 
 from collections.abc import Callable
@@ -13,73 +15,57 @@ import numpy as np
 from frmpy.covariance.structures import Structure
 from frmpy.linalg import Array, diagonal, eigh, invert, transposed
 
-# Maps flattened matrices to their flattened inverses and their pivots.
-_Inverter = Callable[[Array], tuple[Array, Array]]
-
 
 def estimate_covariances(
     structure: Structure, scatter: Array, counts: Array, previous: Array, scale: Array
 ) -> Array:
-    """Return covariances (S, K, D, D) that raise the expected log-likelihood.
+    """Return covariances (S, K, D, c) that raise the expected log-likelihood.
 
     Parameters
     ----------
-    scatter : (S, K, D, D) ndarray
-        Each class's weighted residual cross-products.
+    scatter : (S, K, D, c) ndarray
+        Each class's weighted residual cross-products, stored as `Structure.algebra` says.
     counts : (S, K) ndarray
-    previous : (S, K, D, D) ndarray
+    previous : (S, K, D, c) ndarray
     scale : (D,) ndarray
         The responses were divided by this; some structures hold only in the original units.
     """
+    counts = counts[..., None, None]
+
+    def share(spread: Array) -> Array:
+        return _share(structure, spread, counts, previous)
+
     if not structure.depends_on_units:
-        return _estimate(structure, scatter, counts, previous)
-    units = scale[:, None] * scale
-    return _estimate(structure, scatter * units, counts, previous * units) / units
-
-
-def _estimate(structure: Structure, scatter: Array, counts: Array, previous: Array) -> Array:
-    D = scatter.shape[-1]
-    counts = counts[..., None]
-
-    def share(spread: Array, inverter: _Inverter = lambda v: (1 / v, v)) -> Array:
-        return _share(structure, spread, counts, previous, inverter)
-
+        return share(scatter)
+    units = structure.algebra.outer(scale[:, None], scale[:, None])
     if structure.diagonal:
-        return share(diagonal(scatter))[..., None] * np.eye(D)
-    if not structure.needs_axes:
-        flat = scatter.reshape(*scatter.shape[:2], D * D)
-        return share(flat, lambda v: _invert_flat(v, D)).reshape(scatter.shape)
+        return share(scatter * units) / units
+    scatter, previous = scatter * units, previous * units
     if structure.orientation == "V":
         spread, axes = eigh(scatter)
     else:
         spread, axes = _turn_common_axes(scatter, common_axes(previous), share)
-    return (axes * share(spread)[..., None, :]) @ transposed(axes)
+    return axes @ (share(spread[..., None]) * transposed(axes)) / units
 
 
-def _invert_flat(flat: Array, D: int) -> tuple[Array, Array]:
-    inverses, pivots = invert(flat.reshape(*flat.shape[:-1], D, D))
-    return inverses.reshape(flat.shape), pivots
-
-
-def _share(
-    structure: Structure, spread: Array, counts: Array, previous: Array, inverter: _Inverter
-) -> Array:
-    """Share volume and shape among scatters (S, K, m), given counts (S, K, 1)."""
-    D = previous.shape[-1]
+def _share(structure: Structure, spread: Array, counts: Array, previous: Array) -> Array:
+    """Share volume and shape among scatters (S, K, D, D), or their diagonals (S, K, D, 1)."""
+    _, K, D, c = spread.shape
     if structure.shape == "I":
-        spread = spread.sum(-1, keepdims=True) * np.full(D, 1 / D)
+        spread = spread.sum(2, keepdims=True) * np.full((D, 1), 1 / D)
     if structure.volume == "V" and structure.shape != "E":
         return spread / counts
-    total = counts.sum(1, keepdims=True)
     if structure.shape == "V":
-        volumes = np.exp(np.log(inverter(spread)[1]).sum(-1, keepdims=True) / D)
-        return spread * (volumes.sum(1, keepdims=True) / (total * volumes))
+        logdets = np.log(spread).sum((2, 3)) if c == 1 else np.linalg.slogdet(spread)[1]
+        volumes = np.exp(logdets / D)[..., None, None]
+        return spread * (volumes.sum(1, keepdims=True) / (counts.sum(1, keepdims=True) * volumes))
     if structure.volume == "E":
-        return (spread.sum(1, keepdims=True) / total).repeat(spread.shape[1], axis=1)
+        return (spread.sum(1, keepdims=True) / counts.sum(1, keepdims=True)).repeat(K, axis=1)
     # With one shape, the traces are proportional to the volumes.
-    volumes = diagonal(previous).sum(-1, keepdims=True)
+    volumes = structure.algebra.diagonal(previous).sum(-1)[..., None, None]
     shape = (spread / volumes).sum(1, keepdims=True)
-    return shape * ((spread * inverter(shape)[0]).sum(-1, keepdims=True) / (D * counts))
+    inverse = 1 / shape if c == 1 else invert(shape)[0]
+    return shape * ((spread * inverse).sum((2, 3), keepdims=True) / (D * counts))
 
 
 def common_axes(covariances: Array) -> Array:
@@ -94,7 +80,7 @@ def _turn_common_axes(
 ) -> tuple[Array, Array]:
     """Turn each pair of axes once by its best angle; return the new diagonals and axes."""
     turned = transposed(axes) @ scatter @ axes
-    precision = 1 / share(diagonal(turned))
+    precision = 1 / share(diagonal(turned)[..., None])[..., 0]
     contrast = precision[..., None, :] - precision[..., None]
     for pairing in _disjoint_pairs(scatter.shape[-1]):
         spread = diagonal(turned)

@@ -1,8 +1,13 @@
-"""The taxonomy of class covariances: volume times orientation, shape and orientation'."""
+"""The 14 covariance structures, named by which of volume, shape and orientation are shared.
+
+A class's covariance is its volume times Q A Q', for a diagonal shape A of determinant 1 and a
+rotation Q (Banfield and Raftery, 1993, Biometrics 49; the names are mclust's).
+"""
 
 from typing import NamedTuple
 
 from frmpy.exceptions import InputError
+from frmpy.linalg import Dense, Diagonal
 
 
 class Structure(NamedTuple):
@@ -19,6 +24,11 @@ class Structure(NamedTuple):
     @property
     def diagonal(self) -> bool:
         return self.orientation == "I"
+
+    @property
+    def algebra(self) -> Dense:
+        """How the covariances are stored and multiplied: (D, c) each, with c = D or 1."""
+        return Diagonal() if self.diagonal else Dense()
 
     @property
     def needs_axes(self) -> bool:

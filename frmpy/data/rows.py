@@ -44,6 +44,14 @@ class Rows:
         """Return the entries (U, ...) of values (n, ...) at each unit's first row."""
         return values if self.bounds is None else values[self.bounds[:-1]]
 
+    def unit_sums(self, values: Array) -> Array:
+        """Sum values (..., n) over the rows of each unit, giving (..., U)."""
+        return values if self.bounds is None else np.add.reduceat(values, self.bounds[:-1], -1)
+
+    def unit_means(self, values: Array) -> Array:
+        """Average values (..., n) over the rows of each unit, giving (..., U)."""
+        return values if self.bounds is None else self.unit_sums(values) / np.diff(self.bounds)
+
     def ungrouped(self) -> "Rows":
         """Return the same rows, each as its own unit."""
         return replace(self, weights=self.per_row(self.weights), bounds=None)

@@ -1,64 +1,114 @@
 """Each unit's score, and the exact Hessian by Louis's identity.
 
-With s_k and H_k the derivatives of a unit's log joint density in class k, and r_k its
-posterior, the unit's score is m = sum_k r_k s_k and its Hessian sum_k r_k (H_k + s_k s_k') - m m'.
+Let s_k and H_k be the derivatives of a unit's log joint density in class k, and r_k its posterior.
+The unit's score is sum_k r_k s_k. Its Hessian is sum_k r_k H_k plus the variance of s_k, which is
+the missing information (Louis, 1982, "Finding the observed information matrix when using the EM
+algorithm", JRSS B 44). We write that variance as a sum over pairs of classes,
+
+    sum over k < l of r_k r_l (s_k - s_l)(s_k - s_l)',
+
+because a unit is in doubt between few pairs, and adds nothing to the rest. The scores are linear
+in a unit's *features*, which are often the same in both classes. So only the features' outer
+products are summed over units, and they are mapped to the parameters once for each pair.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
+from frmpy.components.base import UnitDerivatives, Units
 from frmpy.data import Chunks
 from frmpy.likelihood.mixture import Chunk, MixtureLikelihood
 from frmpy.likelihood.posterior import normalise
-from frmpy.linalg import Array, symmetric, transposed
+from frmpy.linalg import Array, symmetric
 from frmpy.parameters import slices
+
+# A unit is left out of a pair whose r_k r_l is under this.
+_NEGLIGIBLE = 1e-12
+# The numbers that one working array may hold, if the Hessian itself has fewer.
+_ROOM = 2_000_000
+
+# Two classes, and whether each part's features are common to them.
+_Pair = tuple[int, int, tuple[bool, ...]]
+# The statistics, each class's `UnitDerivatives.hessian` for each part, and the pairs' sums.
+_Sums = tuple[tuple[Any, ...], dict[int, tuple[Array, ...]], dict[_Pair, "_OuterProducts"]]
+
+
+@dataclass
+class _OuterProducts:
+    """The sum ``total + columns @ columns.T``. Columns (F, m) are kept while they are smaller."""
+
+    columns: Array
+    total: Array | None = None
+
+    def __post_init__(self) -> None:
+        if self.columns.shape[1] >= len(self.columns):
+            self.total, self.columns = self.matrix(), np.empty((len(self.columns), 0))
+
+    def matrix(self) -> Array:
+        matrix = self.columns @ self.columns.T
+        return matrix if self.total is None else np.add(matrix, self.total, out=matrix)
+
+    def __add__(self, other: "_OuterProducts") -> "_OuterProducts":
+        totals = [one.total for one in (self, other) if one.total is not None]
+        total = sum(totals[1:], totals[0]) if totals else None
+        return _OuterProducts(np.hstack([self.columns, other.columns]), total)
 
 
 class Derivatives:
     """Derivatives of a likelihood by its working parameters, at one point (P,)."""
 
     def __init__(self, likelihood: MixtureLikelihood, working: Array) -> None:
-        self._likelihood = likelihood
+        self._likelihood, self._K, self._P = likelihood, likelihood.K, len(working)
         self._locals = likelihood.split_local(working)
         self._kernels = likelihood.kernels(likelihood.to_state(working)[None])
         self._slots = slices([local.shape[1] for local in self._locals])
-        pairs = zip(likelihood.parts, self._locals, strict=True)
-        self._jacobians = [part.jacobian(local) for part, local in pairs]
+        self._feature_slots = slices([part.n_features for part in likelihood.parts])
+        self._F, self._room = self._feature_slots[-1].stop, max(_ROOM, self._P**2)
+        pull_part = likelihood.parameters.pull_part
+        self._gate = pull_part(slice(None), self._slots[0])
+        by_class = [pull_part(slice(k, k + 1), slice(None)) for k in range(self._K)]
+        self._used, self._pulls = zip(*by_class, strict=True)
+        self._maps: list[Array] = []
+        if self._F * sum(map(len, self._used)) <= self._room:
+            self._maps = [self._to_scores(k, np.eye(self._F)) for k in range(self._K)]
 
-    def _class_terms(
-        self, chunk: Chunk, resp: Array, units: Array | slice = slice(None)
-    ) -> tuple[Array, tuple[Array, ...]]:
-        """Return the local scores (K, q, U) of `units`, and each part's Hessians by `resp`."""
-        scores = np.empty((len(resp), self._slots[-1].stop, len(resp[0, units])))
-        hessians = []
-        for i, part in enumerate(self._likelihood.parts):
-            own, hessian = part.derivatives(self._kernels[i], chunk.parts[i], resp)
-            hessians.append(hessian)
-            own = own[..., units]
-            if (jacobian := self._jacobians[i]) is None:
-                scores[:, self._slots[i]] = own
-            else:
-                np.matmul(transposed(jacobian), own, out=scores[:, self._slots[i]])
-        return scores, tuple(hessians)
+    def _to_scores(self, k: int, features: Array) -> Array:
+        """Map all the parts' features (F, m) to scores (p, m) by the parameters class k uses."""
+        if self._maps:
+            return self._maps[k] @ features
+        parts = zip(self._likelihood.parts, self._locals, self._kernels, strict=True)
+        scores = [
+            part.to_scores(local, kernel, k, features[slot])
+            for (part, local, kernel), slot in zip(parts, self._feature_slots, strict=True)
+        ]
+        return self._pulls[k] @ np.vstack(scores)
+
+    def _differentiate(self, chunk: Chunk) -> list[UnitDerivatives]:
+        triples = zip(self._likelihood.parts, self._kernels, chunk.parts, strict=True)
+        return [part.differentiate(kernel, data) for part, kernel, data in triples]
+
+    @staticmethod
+    def _features(parts: Sequence[UnitDerivatives], k: int, units: Units = slice(None)) -> Array:
+        return np.concatenate([part.features(k, units) for part in parts], dtype=float)
 
     def posterior(self, chunk: Chunk) -> Array:
         """Return the units' posteriors (K, U)."""
         return self._likelihood.posterior(self._kernels, chunk)[0][0]
 
-    def _local_scores(self, chunk: Chunk) -> Array:
-        resp = np.ones((self._likelihood.K, chunk.weights.shape[-1]))
-        return self._class_terms(chunk, resp)[0]
-
     def class_scores(self, chunk: Chunk) -> Array:
         """Return the scores (K, P, U) that the units would have if their classes were known."""
-        likelihood, local = self._likelihood, self._local_scores(chunk)
-        lift, q = likelihood.parameters.lift, local.shape[1]
-        scores = np.array([lift[k * q : (k + 1) * q].T @ own for k, own in enumerate(local)])
-        local[:] = 0.0
-        local[:, self._slots[0]] = likelihood.gate.normaliser(self._kernels[0], chunk.parts[0])
-        scores -= likelihood.parameters.pull(local)
+        parts, likelihood = self._differentiate(chunk), self._likelihood
+        normaliser = likelihood.gate.normaliser(self._kernels[0], chunk.parts[0])
+        scores = np.zeros((self._K, self._P, normaliser.shape[-1]))
+        for k, used in enumerate(self._used):
+            scores[k, used] = self._to_scores(k, self._features(parts, k))
+        at, pull = self._gate
+        scores[:, at] -= pull @ normaliser.reshape(-1, scores.shape[-1])
         return scores
 
     def contrasts(self, chunk: Chunk, coefficients: Array, gate: bool) -> Array:
@@ -66,62 +116,103 @@ class Derivatives:
 
         The coefficients (K, Q, U) add to zero over the classes, so the gate's normaliser cancels.
         """
-        sums = self._local_scores(chunk) @ transposed(coefficients)
-        if not gate:
-            sums[:, self._slots[0]] = 0.0
-        return self._likelihood.parameters.pull(sums)
+        parts, total = self._differentiate(chunk), np.zeros((self._P, coefficients.shape[1]))
+        for k, used in enumerate(self._used):
+            sums = self._features(parts, k) @ coefficients[k].T
+            sums[self._feature_slots[0]] *= gate
+            total[used] += self._to_scores(k, sums)
+        return total
 
     def unit_scores(self, chunk: Chunk) -> Array:
         """Return the score (P, U) of each unit's log-density, not multiplied by its weight."""
-        likelihood, posterior = self._likelihood, self.posterior(chunk)
-        scores = self._class_terms(chunk, posterior)[0]
-        scores *= posterior[:, None]
-        scores[:, self._slots[0]] -= likelihood.gate.normaliser(self._kernels[0], chunk.parts[0])
-        return likelihood.parameters.pull(scores)
+        parts, posterior = self._differentiate(chunk), self.posterior(chunk)
+        normaliser = self._likelihood.gate.normaliser(self._kernels[0], chunk.parts[0])
+        scores = np.zeros((self._P, posterior.shape[1]))
+        for k, used in enumerate(self._used):
+            features = self._features(parts, k)
+            features *= posterior[k]
+            features[self._feature_slots[0]] -= normaliser[k]
+            scores[used] += self._to_scores(k, features)
+        return scores
 
-    def _sums(self, chunk: Chunk) -> tuple[Any, ...]:
-        likelihood = self._likelihood
-        log_joint, accumulators, _ = likelihood.log_joint(self._kernels, chunk)
-        posterior = normalise(log_joint[0], floored=True)[0]
-        resp = (posterior + likelihood.pseudo_weight) * chunk.weights
-        stats = tuple(accumulate(resp[None]) for accumulate in accumulators)
-        # The two sums of outer products cancel for a unit whose class is certain.
-        doubtful = np.flatnonzero(posterior.max(0) < 1 - 1e-15)
-        units = doubtful if len(doubtful) < 0.8 * len(chunk.weights) else slice(None)
-        scores, hessians = self._class_terms(chunk, resp, units)
-        # Multiplying a matrix by its own transpose halves the work, hence the square roots.
-        root = np.sqrt(posterior[:, None, units])
-        scores *= root * np.sqrt(chunk.weights[units])
-        within = scores @ transposed(scores)
-        scores *= root
-        mean = likelihood.parameters.pull(scores)
-        return stats, hessians, within, mean @ mean.T
+    def _responsibilities(self, log_joint: Array, chunk: Chunk) -> tuple[Array, Array | None]:
+        """Return the responsibilities (K, U), and the posteriors if the classes are unknown."""
+        posterior = normalise(log_joint, floored=True)[0]
+        return (posterior + self._likelihood.pseudo_weight) * chunk.weights, posterior
+
+    def _sums(self, tasks: Sequence[tuple[int, int]], chunk: Chunk) -> _Sums:
+        """Return a chunk's sums for some pairs of classes; (k, k) stands for class k itself."""
+        log_joint, accumulators, _ = self._likelihood.log_joint(self._kernels, chunk)
+        resp, posterior = self._responsibilities(log_joint[0], chunk)
+        parts, classes, pairs = self._differentiate(chunk), {}, {}
+        common = tuple(part.common for part in parts)
+        differing = [part for part in parts if not part.common]
+        for k, other in tasks:
+            if k == other:
+                classes[k] = tuple(np.asarray(part.hessian(k, resp[k])) for part in parts)
+            elif posterior is not None:
+                doubt = posterior[k] * posterior[other]
+                if len(units := np.flatnonzero(~(doubt < _NEGLIGIBLE))):
+                    features = [part.features(k, units) for part in parts]
+                    features += [part.features(other, units) for part in differing]
+                    columns = np.concatenate(features, dtype=float)
+                    columns *= np.sqrt(doubt[units] * chunk.weights[units])
+                    pairs[k, other, common] = _OuterProducts(columns)
+        return tuple(accumulate(resp[None]) for accumulate in accumulators), classes, pairs
 
     def hessian(self, data: Chunks[Chunk]) -> Array:
         """Return the Hessian (P, P) of the objective."""
-        likelihood, parameters = self._likelihood, self._likelihood.parameters
-        stats, hessians, blocks, between = data.total(self._sums)
-        for i, part in enumerate(likelihood.parts):
-            jacobian, slot = self._jacobians[i], self._slots[i]
-            own = hessians[i] if jacobian is None else transposed(jacobian) @ hessians[i] @ jacobian
-            blocks[:, slot, slot] += own + part.curvature(
-                self._locals[i], self._kernels[i], stats[i]
-            )
-        (K, q, _), gate = blocks.shape, self._slots[0]
-        local = block_diag(*blocks).reshape(K, q, K, q)
-        local[:, gate, :, gate] -= likelihood.gate.normaliser_hessian(stats[0], self._kernels[0])
-        half = parameters.pull(local.reshape(K, q, K * q))
-        hessian = parameters.pull(half.T.reshape(K, q, -1)) - between
+        hessian = np.zeros((self._P, self._P))
+        tasks = list(combinations_with_replacement(range(self._K), 2))
+        # Classes that share a large covariance have sums far larger than their Hessian, so
+        # each pass over the data takes only as many pairs as there is room for.
+        size = max(self._room // (2 * self._F) ** 2, 1)
+        for start in range(0, len(tasks), size):
+            stats, classes, pairs = data.total(partial(self._sums, tasks[start : start + size]))
+            while classes:
+                self._add_class(hessian, stats, *classes.popitem())
+            while pairs:
+                self._add_pair(hessian, *pairs.popitem())
+        at, pull = self._gate
+        normaliser = self._likelihood.gate.normaliser_hessian(stats[0], self._kernels[0])
+        hessian[np.ix_(at, at)] -= pull @ (pull @ normaliser.reshape(pull.shape[1], -1)).T
         return symmetric(hessian)
+
+    def _add_class(
+        self, hessian: Array, stats: Sequence[object], k: int, sums: Sequence[Array]
+    ) -> None:
+        """Add the sum of r_k H_k, apart from the gate's normaliser."""
+        local = np.zeros((self._slots[-1].stop,) * 2)
+        for i, (part, slot) in enumerate(zip(self._likelihood.parts, self._slots, strict=True)):
+            local[slot, slot] = part.hessian(
+                self._locals[i], self._kernels[i], stats[i], k, sums[i]
+            )
+        used, pull = self._used[k], self._pulls[k]
+        hessian[np.ix_(used, used)] += pull @ (pull @ local).T
+
+    def _add_pair(self, hessian: Array, pair: _Pair, products: _OuterProducts) -> None:
+        """Add one pair's missing information."""
+        k, other, common = pair
+        # The first F rows are class k's features. Those of the other that differ come next.
+        differs = ~np.repeat(common, [slot.stop - slot.start for slot in self._feature_slots])
+        rows = np.where(differs, self._F + differs.cumsum() - 1, np.arange(self._F))
+        used = np.union1d(self._used[k], self._used[other])
+
+        def difference(features: Array) -> Array:
+            scores = np.zeros((len(used), features.shape[1]))
+            scores[used.searchsorted(self._used[k])] = self._to_scores(k, features[: self._F])
+            scores[used.searchsorted(self._used[other])] -= self._to_scores(other, features[rows])
+            return scores
+
+        if products.total is None:
+            scores = difference(products.columns)
+            hessian[np.ix_(used, used)] += scores @ scores.T
+        else:
+            hessian[np.ix_(used, used)] += difference(difference(products.matrix()).T)
 
 
 class WeightedDerivatives(Derivatives):
     """For chunks whose weights (K, U) are fixed responsibilities, which may be negative."""
 
-    def _sums(self, chunk: Chunk) -> tuple[Any, ...]:
-        accumulators = self._likelihood.log_joint(self._kernels, chunk)[1]
-        stats = tuple(accumulate(chunk.weights[None]) for accumulate in accumulators)
-        scores, hessians = self._class_terms(chunk, chunk.weights)
-        K, q, _ = scores.shape
-        # Fixed responsibilities leave no missing information for Louis's identity to subtract.
-        return stats, hessians, np.zeros((K, q, q)), 0.0
+    def _responsibilities(self, log_joint: Array, chunk: Chunk) -> tuple[Array, Array | None]:
+        return chunk.weights, None

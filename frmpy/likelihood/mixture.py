@@ -1,4 +1,9 @@
-"""The E-step and M-step of a gate and its components, for many starts at once."""
+"""The E-step and M-step of a gate and its components, for many starts at once.
+
+This is the EM algorithm of Dempster, Laird and Rubin (1977), as McLachlan and Peel (2000), "Finite
+Mixture Models", apply it to mixtures. The parts' log-densities add, Bayes' rule turns them into
+responsibilities, and each part sums its statistics by those. The M-step sees only the sums.
+"""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -159,14 +164,14 @@ class MixtureLikelihood:
         return [p.kernel(state[..., s]) for p, s in zip(self.parts, self._state_slots, strict=True)]
 
     def log_joint(
-        self, kernels: Sequence[Any], chunk: Chunk
-    ) -> tuple[Array, list[Accumulator], Any]:
+        self, kernels: Sequence[object], chunk: Chunk
+    ) -> tuple[Array, list[Accumulator[Any]], Array | float]:
         """Return the log joint densities (S, K, U), the accumulators, and the log-prior (S,)."""
         triples = zip(self.parts, kernels, chunk.parts, strict=True)
         logs, accumulators = zip(
             *[p.expect(kernel, data) for p, kernel, data in triples], strict=True
         )
-        log_prior = 0.0
+        log_prior: Array | float = 0.0
         for log in logs if self.pseudo_weight else ():
             possible = np.where(np.isneginf(log), 0.0, log)
             log_prior += self.pseudo_weight * (possible.sum(1) * chunk.weights).sum(-1)
@@ -179,7 +184,7 @@ class MixtureLikelihood:
         """Take an E-step from a state (S, K, M)."""
         kernels = self.kernels(state)
 
-        def contribution(chunk: Chunk) -> tuple[Array, tuple[Any, ...]]:
+        def contribution(chunk: Chunk) -> tuple[Array, tuple[object, ...]]:
             log_joint, accumulators, log_prior = self.log_joint(kernels, chunk)
             resp, log_density = normalise(log_joint, chunk.weights, floored=True)
             if self.pseudo_weight:
@@ -208,7 +213,7 @@ class MixtureLikelihood:
                 kernel = part.kernel(own)
                 stats, step = part.expect(kernel, data)[1](resp), np.ones((len(resp), 1, 1))
                 own = part.update(kernel, stats, step)
-                for _ in range(part.retreats):
+                for _ in range(part.step_halvings):
                     invalid = np.isnan(part.expect(part.kernel(own), data)[0]).any((1, 2))
                     if not invalid.any():
                         break
@@ -233,8 +238,13 @@ class MixtureLikelihood:
         return keys
 
     @cached_property
-    def _initial_kernels(self) -> list[Any]:
+    def _initial_kernels(self) -> list[object]:
         return self.kernels(self.initial[None])
+
+    def from_nested(self, other: "MixtureLikelihood", state: Array) -> Array:
+        """Return the state (K, M) that equals a state of a model with simpler covariances."""
+        triples = zip(self.parts, other.parts, other.split_state(state), strict=True)
+        return np.hstack([part.from_nested(simpler, own) for part, simpler, own in triples])
 
     def to_interior(self, state: Array) -> Array:
         """Move a state (S, K, M) off any boundary that EM could not leave."""
@@ -261,7 +271,7 @@ class MixtureLikelihood:
 
     # Prediction
 
-    def posterior(self, kernels: Sequence[Any], chunk: Chunk) -> tuple[Array, Array]:
+    def posterior(self, kernels: Sequence[object], chunk: Chunk) -> tuple[Array, Array]:
         """Return the posteriors (S, K, U) and log-densities (S, U) of a chunk's units."""
         return normalise(self.log_joint(kernels, chunk)[0])
 

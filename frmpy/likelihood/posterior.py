@@ -1,7 +1,5 @@
 """Bayes' rule and entropy, for our models and for anyone else's likelihoods."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -48,7 +46,7 @@ def normalise(
 
 def posterior_probs(
     likelihoods: ArrayLike, class_probs: ArrayLike, log: bool = False, decimals: int | None = None
-) -> Any:
+) -> Array | pd.DataFrame:
     """Apply Bayes' rule to any model's class likelihoods.
 
     Parameters

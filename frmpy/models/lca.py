@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from numpy.typing import ArrayLike
 
-from frmpy.components import Categorical, Component, Regression
+from frmpy.components import Categorical, Component
 from frmpy.data import Moments
 from frmpy.exceptions import InputError, require_size
 from frmpy.families import FamilyLike, find_family
@@ -85,7 +85,6 @@ class LCA(MixtureModel):
             )
         components: list[Component] = [
             regression(
-                Regression,
                 terms,
                 [family] * self.K,
                 recipe.responses.index(name),

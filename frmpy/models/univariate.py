@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from frmpy import design
-from frmpy.components import Component, GroupedRegression, RandomEffects, Regression
+from frmpy.components import Component, RandomEffects, Regression
 from frmpy.data import INTERCEPT, Moments, Rows
 from frmpy.exceptions import InputError, require_size
 from frmpy.families import Family, FamilyLike, Gaussian, Zero, find_family
@@ -124,8 +124,7 @@ class Mixture(MixtureModel):
             raise InputError("exposure= needs a family with a log link; otherwise use offset=.")
         if self.specification.options["random"]:
             return [self._random_effects(terms, moments)]
-        kind = GroupedRegression if "groups" in roles else Regression
-        return [regression(kind, terms, families, 0, responses[0], moments)]
+        return [regression(terms, families, 0, responses[0], moments)]
 
     def _random_effects(self, terms: Terms, moments: Moments) -> RandomEffects:
         key, recipe = str(self.specification.options["random"]), self.observations.recipe
@@ -169,7 +168,6 @@ class Mixture(MixtureModel):
 
 
 def regression(
-    kind: type[Regression],
     terms: Terms,
     families: Sequence[Family],
     column: int,
@@ -203,7 +201,7 @@ def regression(
         ]
         for dpar in dict.fromkeys(dpar for family in families for dpar in family.links)
     }
-    return kind(predictors, families, column, name, moments)
+    return Regression(predictors, families, column, name, moments)
 
 
 def _count_zero_units(rows: Rows) -> int:

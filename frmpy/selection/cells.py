@@ -88,7 +88,8 @@ def _warm(
     # Classes with formulas of their own can make the two states differ in shape.
     if fewer and fewer.state.shape[1] == problem.likelihood.initial.shape[1]:
         smaller = [fewer.state[[*range(K - 1), -1]]]
-    return replace(options, hints=[fit.state for fit in same_K[:2]], smaller=smaller)
+    hints = [problem.likelihood.from_nested(fit.likelihood, fit.state) for fit in same_K[:2]]
+    return replace(options, hints=hints, smaller=smaller)
 
 
 def _search_cell(

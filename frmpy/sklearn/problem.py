@@ -53,6 +53,7 @@ class Problem:
         self, sample: Sample, K: int, structure: Structure, ridge: Array | float = 0.0
     ) -> None:
         self._sample, self._K, self._ridged = sample, K, bool(np.any(ridge))
+        self._algebra = structure.algebra
         moments, D = sample.moments, len(sample.names)
         gate = Gate([Predictor("theta", k) for k in range(1, K)], moments)
         means = [[Predictor("mu", k, suffix=f"d{j}") for j in range(D)] for k in range(1, K + 1)]
@@ -70,13 +71,15 @@ class Problem:
         """Return what a state means in the data's units."""
         moments, D = self._sample.moments, len(self._sample.names)
         logits, slopes, covariances = np.split(state, [1, 1 + D], axis=1)
-        covariances = covariances.reshape(-1, D, D) * np.outer(moments.sd, moments.sd)
+        covariances = self._algebra.to_dense(covariances.reshape(self._K, D, -1))
+        covariances = covariances * np.outer(moments.sd, moments.sd)
         return Parameters(softmax(logits[:, 0]), moments.mean + moments.sd * slopes, covariances)
 
     def to_state(self, parameters: Parameters) -> Array:
         """Invert `to_parameters`."""
         moments, (weights, means, covariances) = self._sample.moments, parameters
-        covariances = (covariances / np.outer(moments.sd, moments.sd)).reshape(self._K, -1)
+        covariances = self._algebra.of_dense(covariances / np.outer(moments.sd, moments.sd))
+        covariances = covariances.reshape(self._K, -1)
         logits = np.log(np.maximum(weights, _TRACE))
         return np.column_stack([logits, (means - moments.mean) / moments.sd, covariances])
 

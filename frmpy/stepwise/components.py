@@ -1,14 +1,13 @@
-"""The parts of a last step that no model has."""
+"""Components and families that only the last step of a stepwise analysis uses."""
 
 from collections.abc import Hashable, Sequence
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
 
 from frmpy.components import Component, Predictor
-from frmpy.components.base import Accumulator
+from frmpy.components.base import Accumulator, UnitDerivatives
 from frmpy.components.predictors import Predictors, apply, weighted_gram, weighted_sums
 from frmpy.data import Moments, Rows
 from frmpy.families import Family, Poisson
@@ -16,9 +15,10 @@ from frmpy.families.base import Etas
 from frmpy.linalg import Array, diagonal
 
 _LONGEST_STEP = 3.0
+_Pair = tuple[Array, Array]
 
 
-class FixedDensity(Component):
+class FixedDensity(Component[Array, Array, Array]):
     """Log-densities (K, U) that have no parameters. They are its data, put into each chunk."""
 
     rows_needed = 0.0
@@ -32,25 +32,26 @@ class FixedDensity(Component):
     def kernel(self, state: Array) -> Array:
         return state
 
-    def expect(self, kernel: Array, data: Array) -> tuple[Array, Accumulator]:
+    def expect(self, kernel: Array, data: Array) -> tuple[Array, Accumulator[Array]]:
         return np.tile(data, (len(kernel), 1, 1)), lambda resp: np.zeros(len(resp))
 
-    def update(self, kernel: Array, stats: Any, step: Array) -> Array:
+    def update(self, kernel: Array, stats: Array, step: Array) -> Array:
         return kernel
 
-    def gradient(self, local: Array, kernel: Any, stats: Any) -> Array:
+    def gradient(self, local: Array, kernel: Array, stats: Array) -> Array:
         return local
 
     information_diagonal = gradient
 
-    def derivatives(self, kernel: Any, data: Array, resp: Array) -> tuple[Array, Array]:
-        return np.empty((len(resp), 0, resp.shape[1])), np.empty((len(resp), 0, 0))
+    def differentiate(self, kernel: Array, data: Array) -> UnitDerivatives:
+        return UnitDerivatives(lambda k, units: data[:0, units], common=True)
 
 
-class MultinomialRegression(Component):
+class MultinomialRegression(Component[_Pair, Array, _Pair]):
     """One categorical response of L levels, with logits against the first.
 
-    The state holds the r coefficients of each of the L - 1 logits in turn.
+    The state holds the r coefficients of each of the L - 1 logits in turn. The data are the
+    covariates (r, U) and chosen levels (L, U), and the statistics the gradient and information.
 
     Parameters
     ----------
@@ -66,7 +67,7 @@ class MultinomialRegression(Component):
         self.columns, self.outcomes = [0], [str(level) for level in levels]
         self.footprint = len(table) * len(levels) * (len(levels) + self._basis.size)
 
-    def prepare(self, rows: Rows, precompute: bool) -> tuple[Array, Array]:
+    def prepare(self, rows: Rows, precompute: bool) -> _Pair:
         chosen = rows.responses[:, 0] == np.arange(len(self.outcomes))[:, None]
         return self._basis.project(rows), chosen
 
@@ -86,37 +87,39 @@ class MultinomialRegression(Component):
         q = p.shape[-2] * len(x)
         return blocks.swapaxes(-2, -3).reshape(*resp.shape[:-1], q, q)
 
-    def expect(self, kernel: Array, data: Any) -> tuple[Array, Accumulator]:
+    def expect(self, kernel: Array, data: _Pair) -> tuple[Array, Accumulator[_Pair]]:
         x, chosen = data
         logs = self._logs(kernel, x)
 
-        def accumulate(resp: Array) -> tuple[Array, Array]:
+        def accumulate(resp: Array) -> _Pair:
             p = np.exp(logs[:, :, 1:])
             gradient = weighted_sums(resp[:, :, None] * (chosen[1:] - p), x)
             return gradient.reshape(kernel.shape), self._information(p, x, resp)
 
         return (logs * chosen).sum(-2), accumulate
 
-    def update(self, kernel: Array, stats: Any, step: Array) -> Array:
+    def update(self, kernel: Array, stats: _Pair, step: Array) -> Array:
         return kernel + step * self._block.newton_step(stats[1], stats[0], _LONGEST_STEP)
 
-    def gradient(self, local: Array, kernel: Any, stats: Any) -> Array:
+    def gradient(self, local: Array, kernel: Array, stats: _Pair) -> Array:
         return stats[0][0]
 
-    def information_diagonal(self, local: Array, kernel: Any, stats: Any) -> Array:
+    def information_diagonal(self, local: Array, kernel: Array, stats: _Pair) -> Array:
         return diagonal(stats[1][0])
 
-    def derivatives(self, kernel: Array, data: Any, resp: Array) -> tuple[Array, Array]:
+    def differentiate(self, kernel: Array, data: _Pair) -> UnitDerivatives:
         x, chosen = data
         p = np.exp(self._logs(kernel[0], x)[:, 1:])
-        scores = (chosen[1:] - p)[:, :, None] * x
-        return scores.reshape(len(p), -1, x.shape[1]), -self._information(p, x, resp)
+        scores = ((chosen[1:] - p)[:, :, None] * x).reshape(len(p), -1, x.shape[1])
+        return UnitDerivatives(
+            lambda k, units: scores[k][:, units], lambda k, resp: -self._information(p[k], x, resp)
+        )
 
     def means(self, state: Array, rows: Rows) -> Array:
         return np.exp(self._logs(state, self._basis.project(rows))).swapaxes(1, 2)
 
 
-class LeastSquares(Family):
+class LeastSquares(Family[Array]):
     """A linear mean alone. Under negative weights an estimated variance could be negative."""
 
     name = "least squares"
@@ -125,16 +128,16 @@ class LeastSquares(Family):
     def __init__(self, sd: float) -> None:
         self.sd = sd
 
-    def log_density(self, y: Any, eta: Etas) -> Array:
+    def log_density(self, y: Array, eta: Etas) -> Array:
         return -0.5 * np.square((y - eta[0]) / self.sd)
 
-    def gradient(self, y: Any, eta: Etas) -> Etas:
+    def gradient(self, y: Array, eta: Etas) -> Etas:
         return [(y - eta[0]) / self.sd**2]
 
-    def hessian(self, y: Any, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
         return [[np.array(-(self.sd**-2))]]
 
-    def scoring(self, y: Any, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
         return self.gradient(y, eta), [np.array(self.sd**-2)]
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:

@@ -44,7 +44,8 @@ def test_any_coordinates_give_the_structure_and_can_be_found_again(name, D, seed
     rng = np.random.default_rng(seed)
     coordinates = Coordinates(STRUCTURES[name], 3, np.ones(D))
     local = np.hstack([rng.normal(0, 0.5, len(b.parameters))[b.index] for b in coordinates.blocks])
-    sigmas = coordinates.covariances(local)
+    stored = coordinates.covariances(local)
+    sigmas = STRUCTURES[name].algebra.to_dense(stored)
 
     volumes = np.linalg.det(sigmas) ** (1 / D)
     shapes = np.linalg.eigvalsh(sigmas) / volumes[:, None]
@@ -53,4 +54,4 @@ def test_any_coordinates_give_the_structure_and_can_be_found_again(name, D, seed
     volume = "E" if np.allclose(volumes, volumes[0]) else "V"
     shape = "I" if np.allclose(shapes, 1) else "E" if np.allclose(shapes, shapes[0]) else "V"
     assert volume + shape + ("I" if diagonal else "E" if commute else "V") == name
-    assert_allclose(coordinates.covariances(coordinates.locate(sigmas)), sigmas, atol=1e-8)
+    assert_allclose(coordinates.covariances(coordinates.locate(stored)), stored, atol=1e-8)

@@ -16,12 +16,17 @@ def test_repeated_steps_climb_to_the_numerical_maximum(name, D):
     scatter = counts[:, None, None] * (mixing @ mixing.swapaxes(1, 2))
 
     def deviance(sigmas):
+        sigmas = algebra.to_dense(sigmas)
         traces = np.trace(np.linalg.solve(sigmas, scatter), axis1=1, axis2=2)
         return counts @ np.linalg.slogdet(sigmas)[1] + traces.sum()
 
-    sigmas, heights = np.tile(np.diag(scale**-2), (1, 3, 1, 1)), []
+    algebra, heights = structure.algebra, []
+    sigmas, stored = (
+        np.tile(algebra.of_diagonal(scale**-2), (1, 3, 1, 1)),
+        algebra.of_dense(scatter),
+    )
     for _ in range(200):
-        sigmas = estimate_covariances(structure, scatter[None], counts[None], sigmas, scale)
+        sigmas = estimate_covariances(structure, stored[None], counts[None], sigmas, scale)
         heights.append(deviance(sigmas[0]))
     assert (np.diff(heights) < 1e-9).all()
 

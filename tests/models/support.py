@@ -22,13 +22,13 @@ def mvn_params(model, weights, means, covariances):
     params = {f"theta{k}_Intercept": np.log(w / weights[-1]) for k, w in enumerate(weights[:-1], 1)}
     for (k, j), mean in np.ndenumerate(means):
         params[f"mu{k + 1}d{j + 1}_Intercept"] = mean
-    coordinates = Coordinates(find_structure(model.structure), model.K, np.ones(model.D))
+    structure = find_structure(model.structure)
+    coordinates = Coordinates(structure, model.K, np.ones(model.D))
+    covariances = structure.algebra.of_dense(np.array(covariances))
     slots = np.hstack(
         [np.array([p.name for p in block.parameters])[block.index] for block in coordinates.blocks]
     )
-    params.update(
-        zip(slots.ravel(), coordinates.locate(np.array(covariances)).ravel(), strict=True)
-    )
+    params.update(zip(slots.ravel(), coordinates.locate(covariances).ravel(), strict=True))
     return pd.Series(params)[model.param_names]
 
 

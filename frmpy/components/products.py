@@ -1,0 +1,80 @@
+"""The sufficient statistics of a normal regression: the distinct products of z = (x, y).
+
+When some responses are missing, z is normal given the rest, with mean m and covariance C. By
+Isserlis's (1918) theorem, the covariance of the products z_a z_b and z_i z_j is then
+
+    C_ai N_bj + C_aj N_bi + C_bi N_aj + C_bj N_ai,    where N = m m' + C / 2.
+"""
+
+import numpy as np
+
+from frmpy.linalg import Array, Dense, Diagonal, in_blocks, packing, transposed
+
+
+class Products:
+    """The layout of the F products of r covariates x and D responses y.
+
+    A `Diagonal` algebra leaves out the products of different responses.
+
+    Attributes
+    ----------
+    pairs, response_pairs : Packing
+        Of z, and of y alone, whose products come last.
+    """
+
+    def __init__(self, r: int, D: int, algebra: Dense) -> None:
+        coupled = 0 if isinstance(algebra, Diagonal) else D
+        self.pairs, self.response_pairs = packing(r + D, r + coupled), packing(D, coupled)
+        self._algebra, index = algebra, self.pairs.index
+        x, y = np.arange(r)[:, None], np.arange(r, r + D)[:, None]
+        self._places = index(x, x.T), index(y, x.T), index(y, y.T if coupled else y)
+        self._order = np.unique(np.concatenate(self._places, axis=None), return_index=True)[1]
+        crossed = (self.pairs.first < r) & (self.pairs.second >= r)
+        self._weights = self.pairs.multiplicity * np.where(crossed, 0.5, -0.5)
+
+    def unpack(self, vectors: Array) -> tuple[Array, Array, Array]:
+        """Turn vectors (..., F) into xx' (..., r, r), yx' (..., D, r) and yy' (..., D, c)."""
+        xx, yx, yy = self._places
+        return vectors.take(xx, axis=-1), vectors.take(yx, axis=-1), vectors.take(yy, axis=-1)
+
+    def pack(self, xx: Array, yx: Array, yy: Array) -> Array:
+        """Invert `unpack`."""
+        flat = [part.reshape(*part.shape[:-2], -1) for part in (xx, yx, yy)]
+        return np.concatenate(flat, axis=-1).take(self._order, axis=-1)
+
+    def exponent(self, slopes: Array, precision: Array) -> Array:
+        """Return the coefficients (..., F) of -e' precision e / 2, where e = y - slopes x."""
+        crossed = self._algebra.times(precision, slopes)
+        return self.pack(transposed(slopes) @ crossed, crossed, precision) * self._weights
+
+    def about(self, xx: Array, yx: Array, yy: Array, slopes: Array) -> tuple[Array, Array, Array]:
+        """Turn sums of the products of (x, y) into those of (x, y - slopes x)."""
+        ex = yx - (slopes * xx if xx.shape[-1] == 1 else slopes @ xx)
+        change = self._algebra.outer(slopes, (yx + ex) / 2)
+        return xx, ex, yy - (change + (change if change.shape[-1] == 1 else transposed(change)))
+
+    def variance_terms(self, products: Array, covariances: Array, weights: Array) -> Array:
+        """Sum every entry of C times every entry of N over units, by weights (U,).
+
+        Parameters
+        ----------
+        products : (F, U) ndarray
+            Those of m. They are overwritten.
+        covariances : (len(response_pairs), U) ndarray
+        """
+        products[-len(covariances) :] += covariances / 2
+        return (covariances * weights) @ products.T
+
+    def variance(self, terms: Array) -> Array:
+        """Return the summed covariance (F, F) of the products, given `variance_terms`."""
+        pairs, at = self.pairs, self.pairs.positions
+        table = np.pad(terms, [(len(pairs) - len(terms), 1), (0, 1)])
+        orders = (pairs.first, pairs.second), (pairs.second, pairs.first)
+
+        def rows(which: Array) -> Array:
+            terms = [
+                table[at[a[which]][:, i], at[b[which]][:, j]] for a, b in orders for i, j in orders
+            ]
+            return np.sum(terms, axis=0)
+
+        return in_blocks(rows, np.arange(len(pairs)), len(pairs))
