@@ -1,6 +1,6 @@
 """Every figure. matplotlib is imported only when one is drawn.
 
-`figures` gathers a fit's numbers, with the help of `figure_data`. The other modules draw arrays.
+Each figure is one function of a `Fit`; `MixtureResults` describes them and their arguments.
 """
 
 from frmpy.plots.criteria import plot_criteria

@@ -1,36 +1,44 @@
 """The classes' distributions over the data, and how sure each assignment is."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from frmpy.components import Gaussian, RandomEffects, Regression
+from frmpy.core import Fit
+from frmpy.exceptions import InputError
 from frmpy.extras import require
+from frmpy.families import Zero
 from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.style import Panel, Panels, Points, colour, marker, text
+from frmpy.plots.figure_data import (
+    POINTS,
+    Responses,
+    for_panels,
+    marginal_densities,
+    subsample,
+    variables_of,
+)
+from frmpy.plots.style import Panel, Panels, class_names, colour, marker, text
 
-_MOST_BINS = 80
+_MOST_BINS, _UNCERTAINTIES = 80, 10_000
 
 
-def ellipse(mean: Array, covariance: Array, alpha: float) -> Array:
-    """Return the outline (2, m) that holds 1 - alpha of a normal distribution in the plane."""
+def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
+    """Plot each pair of responses, with each class's ellipse."""
+    gaussian, state = fit.component(Gaussian, "plot_pairs", "mixture_mvn; see plot_profiles()")
+    if len(chosen := for_panels(fit, responses)) < 2:
+        raise InputError(f"responses must name two or more, not {responses!r}.")
+    sample = subsample(fit, POINTS)
+    rows, classes, centres, at = sample.rows, sample.classes, fit.class_means, list(chosen)
+    fitted = gaussian.means(state, rows)[classes, np.arange(len(rows))]
+    points = (rows.responses - fitted + centres[classes])[:, at]
+    labels = [name + " (adjusted)" * bool(variables_of(fit, "mu")) for name in chosen.values()]
+    means, covariances = centres[:, at], gaussian.covariances(state)[:, at][:, :, at]
+    # In the plane, a normal's squared Mahalanobis distance is exponential with mean 2.
     critical_value(alpha)
     angles = np.linspace(0, 2 * np.pi, 121)
     circle = np.sqrt(-2 * np.log(alpha)) * np.array([np.cos(angles), np.sin(angles)])
-    return mean[:, None] + np.linalg.cholesky(covariance) @ circle
 
-
-def plot_pairs(
-    points: Points,
-    means: Array,
-    covariances: Array,
-    labels: Sequence[str],
-    names: Sequence[str],
-    alpha: float,
-    ax: Panels = None,
-) -> Panels:
-    """Draw each pair of D columns, with ellipses from means (K, D) and covariances (K, D, D)."""
     side = len(labels) - 1
     inches = float(np.clip(2.2 * side, 6, 15))
     size = (7.2, 4.8) if side == 1 else (inches + 0.4, inches)
@@ -41,32 +49,33 @@ def plot_pairs(
             own.set_axis_off()
             continue
         pair = [column, row + 1]
-        style.scatter(own, Points(points.values[:, pair], points.classes))
+        style.scatter(own, points[:, pair], classes)
         for k, (mean, covariance) in enumerate(zip(means[:, pair], covariances, strict=True)):
-            outline = ellipse(mean, covariance[np.ix_(pair, pair)], alpha)
+            outline = mean[:, None] + np.linalg.cholesky(covariance[np.ix_(pair, pair)]) @ circle
             own.plot(*outline, color=colour(k), lw=1.4, label=f"class{k + 1}")
             own.plot(*mean, marker=marker(k), color=colour(k), ms=8, mec="white", zorder=3)
         own.set_xlabel(text(labels[column], width) if row == side - 1 else "")
         own.set_ylabel(text(labels[row + 1], width) if column == 0 else "")
     if side == 1:
-        style.class_legend(grid[0], names, False)
+        style.class_legend(grid[0], fit)
         return grid[0, 0]
     # The empty corner holds the legend, which may then overflow it.
-    style.class_legend(grid[0], names, False, loc="upper right", bbox_to_anchor=(1, 1))
+    style.class_legend(grid[0], fit, loc="upper right", bbox_to_anchor=(1, 1))
     grid[0, -1].get_legend().set_in_layout(False)
     return grid
 
 
-def plot_uncertainty(
-    posterior: Array, weights: Array, names: Sequence[str], ax: Panel = None
-) -> Panel:
-    """Draw one minus the largest of the posteriors (U, K), sorted within each assigned class."""
+def uncertainty(fit: Fit, ax: Panel) -> Panel:
+    """Plot one minus each unit's largest posterior, sorted within its assigned class."""
+    if fit.likelihood.K == 1:
+        raise InputError("plot_uncertainty needs two or more classes.")
+    rows, _, posterior = subsample(fit, _UNCERTAINTIES)
     ax, K = style.panel(ax), posterior.shape[1]
     classes, doubt, start = posterior.argmax(1), 1 - posterior.max(1), 0.0
     for k in np.unique(classes):
         members = np.flatnonzero(classes == k)
         members = members[doubt[members].argsort()]
-        edges = start + 100 * np.r_[0, weights[members].cumsum()] / weights.sum()
+        edges = start + 100 * np.r_[0, rows.weights[members].cumsum()] / rows.weights.sum()
         heights, look = np.r_[doubt[members], 0], {"color": colour(k), "lw": 0}
         ax.fill_between(edges, heights, step="post", label=f"class{k + 1}", **look)
         ax.axvspan(start, edges[-1], alpha=0.1, **look)
@@ -77,7 +86,7 @@ def plot_uncertainty(
     ax.set_xlabel("Observations by assigned class, surest first (%)")
     ax.set_ylabel("Uncertainty (1 \N{MINUS SIGN} largest posterior)")
     patch = require("matplotlib.patches", "plot").Patch
-    style.legend(ax, [patch(color=colour(k)) for k in range(K)], names)
+    style.legend(ax, [patch(color=colour(k)) for k in range(K)], class_names(fit))
     return ax
 
 
@@ -92,17 +101,24 @@ def histogram_edges(values: Array, discrete: bool) -> Array:
     return low - 0.5 + step * np.arange((high - low) // step + 2)
 
 
-def plot_density(
-    edges: Array,
-    heights: Array,
-    grid: Array,
-    densities: Array,
-    label: str,
-    names: Sequence[str],
-    discrete: bool,
-    ax: Panel = None,
-) -> Panel:
-    """Draw the classes' shares (K, m) of the density at `grid` (m,), over a histogram."""
+def density(fit: Fit, ax: Panel) -> Panel:
+    """Plot a histogram of the one response, under the mixture's density."""
+    part, *others = fit.likelihood.components
+    if others or not isinstance(part, Regression | RandomEffects):
+        raise InputError("plot_density is only for mixture; see plot_pairs() or plot_items().")
+    families, names = part.families if isinstance(part, Regression) else (), class_names(fit)
+    rows, discrete = fit.observations.rows, bool(families) and all(f.discrete for f in families)
+    values, weights = rows.responses[:, 0], rows.per_row(rows.weights)
+    weights = weights / weights.sum()
+    # Beside continuous classes a point mass has no density, so only the legend shows it.
+    if not discrete and any(atoms := [isinstance(family, Zero) for family in families]):
+        names = [name + ", at 0" * atom for name, atom in zip(names, atoms, strict=True)]
+        values, weights = values[values != 0], weights[values != 0]
+    edges = histogram_edges(values, discrete)
+    heights = np.histogram(values, edges, weights=weights)[0] / np.diff(edges)
+    grid = np.linspace(values.min(), values.max(), 300)
+    grid = np.unique(grid.round()) if discrete else grid
+    densities, label = marginal_densities(fit, grid), fit.observations.recipe.responses[0]
     ax = style.panel(ax)
     bars = ax.bar(edges[:-1], heights, np.diff(edges), align="edge", color="#DDDDDD", ec="white")
     dotted, lines = discrete and len(grid) <= 60, []

@@ -1,6 +1,6 @@
 """The numbers behind the plots: subsamples, grids of covariates, and averages over the data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,14 +16,23 @@ from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData
 from frmpy.inference.wald import LINE, critical_value, interval
 from frmpy.linalg import Array
-from frmpy.plots.curves import Axis
 from frmpy.report import list_names
 
 # The values at which a plot holds covariates.
 Held = Mapping[str, ArrayLike]
+Responses = str | Sequence[str] | None
 
+POINTS, _MOST_PANELS = 3000, 12
 _GRID_POINTS, _MOST_CATEGORIES = 101, 12
 _UNITS_FOR_AVERAGES = 1000
+
+
+class Axis(NamedTuple):
+    """The x axis: its name, and m numbers or, if `categorical`, m labels."""
+
+    name: str
+    values: ArrayLike
+    categorical: bool
 
 
 class Subsample(NamedTuple):
@@ -66,6 +75,24 @@ def subsample(fit: Fit, size: int) -> Subsample:
     return Subsample(rows, rows.extras["position"], posterior)
 
 
+def chosen_responses(fit: Fit, responses: Responses, among: Sequence[int]) -> list[int]:
+    """Return where the named responses, by default all, are in `among`."""
+    names = [fit.observations.recipe.responses[j] for j in among]
+    asked = names if responses is None else np.atleast_1d(responses).tolist()
+    if not asked or len(set(asked) & set(names)) < len(asked):
+        known = list_names(names, 30)
+        raise InputError(f"responses must be distinct names among {known}, not {responses!r}.")
+    return [names.index(name) for name in asked]
+
+
+def for_panels(fit: Fit, responses: Responses) -> dict[int, str]:
+    """Return the responses that get panels, by position."""
+    names = fit.observations.recipe.responses
+    if len(chosen := chosen_responses(fit, responses, range(len(names)))) > _MOST_PANELS:
+        raise InputError(f"Choose at most {_MOST_PANELS} of {len(chosen)} with responses=.")
+    return {j: names[j] for j in chosen}
+
+
 def variables_of(fit: Fit, kind: str) -> list[str]:
     """Return the columns on which the parameters "mu" or "theta" depend."""
     designs = fit.observations.recipe.designs
@@ -75,33 +102,32 @@ def variables_of(fit: Fit, kind: str) -> list[str]:
     return [name for name in names if not (layout and name in layout.constants)]
 
 
-def one_of(argument: str, name: str | None, choices: list[str], what: str) -> str:
-    """Return the covariate that was named, or else the only one there is."""
-    if not choices:
-        raise InputError(f"The {what} have no covariates to be plotted against.")
-    if name is None and len(choices) == 1:
-        return choices[0]
-    if name is None or name not in choices:
-        raise InputError(
-            f"{argument} must be one on which the {what} depend ({list_names(choices, 30)}), "
-            f"not {name!r}."
-        )
-    return name
-
-
 class Slice:
     """The fitted model along one covariate, with the others held still.
+
+    The covariate is one of those of the parameters "mu" or "theta", as named by an `argument` of
+    the caller's, or else the only one.
 
     Attributes
     ----------
     axis : Axis
     note : str
-        The held values of the `relevant` covariates.
+        The held values of the other covariates of that kind of parameter.
     """
 
-    def __init__(self, fit: Fit, name: str, at: Held | None, relevant: list[str]) -> None:
-        observations = fit.observations
-        self._fit, self._table, at = fit, observations.table, dict(at or {})
+    def __init__(
+        self, fit: Fit, kind: str, argument: str, name: str | None, at: Held | None
+    ) -> None:
+        what = "class means" if kind == "mu" else "class probabilities"
+        if not (relevant := variables_of(fit, kind)):
+            raise InputError(f"The {what} have no covariates to be plotted against.")
+        name = relevant[0] if name is None and len(relevant) == 1 else name
+        if name is None or name not in relevant:
+            raise InputError(
+                f"{argument} must be one on which the {what} depend ({list_names(relevant, 30)}), "
+                f"not {name!r}."
+            )
+        self._fit, self._table, at = fit, fit.observations.table, dict(at or {})
         covariates, extras = self._table.covariates, self._table.extras
         roles = [role for role in ("trials", "exposure", "offset") if role in extras]
         if unknown := [key for key in at if key not in [*covariates, *roles]]:

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from frmpy.core import Fit
 from frmpy.extras import require
+from frmpy.inference.item_fit import items_of
+from frmpy.inference.quantities import natural_table
 from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.curves import plot_profiles
-from frmpy.plots.style import Panel, Panels, text
+from frmpy.plots.curves import UNIT_LIMITS, draw_profiles
+from frmpy.plots.style import Panels, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,18 +26,21 @@ _KEY_COLUMNS = 3
 _KEY = {"loc": "center left", "fontsize": 8, "handlelength": 1, "columnspacing": 1}
 
 
-def plot_binary(
-    levels: Mapping[str, Sequence[object]],
-    estimates: Array,
-    names: Sequence[str],
-    ax: Panel = None,
-) -> Panel:
-    """Draw profiles of J items' second levels, from probabilities and limits (3, K, 2 J)."""
+def item_probabilities(fit: Fit, alpha: float, ax: Panels) -> Panels:
+    """Plot each class's probability of each answer."""
+    (part, chances), levels = items_of(fit, "plot_items"), fit.observations.recipe.levels
+    if (part.sizes != 2).any():
+        return plot_stacked(levels, chances, style.class_names(fit), ax)
+    values = natural_table(fit, alpha, "items")[["estimate", "lower", "upper"]].to_numpy(float)
+    # A binary item is shown by its second level.
+    estimates = values.T.reshape(3, len(chances), -1)[..., 1::2]
     answers = {str(own[1]) for own in levels.values()}
     labels, ylabel = [f"{item} = {own[1]}" for item, own in levels.items()], "Probability"
     if len(answers) == 1:
         labels, ylabel = list(levels), f"Probability of answer {answers.pop()}"
-    return plot_profiles(labels, estimates[..., 1::2], ylabel, names, ax, probabilities=True)
+    panel = draw_profiles(fit, labels, estimates, ylabel, ax)
+    panel.set_ylim(UNIT_LIMITS)
+    return panel
 
 
 def _shades(colour: str, count: int) -> Array:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.extras import require
 from frmpy.linalg import Array
@@ -26,13 +27,6 @@ _MARKERS = "os^DvPX<>*h"
 GREY = "#555555"
 
 
-class Points(NamedTuple):
-    """Rows of data: values (n, ...), and each row's class (n,), from 0."""
-
-    values: Array
-    classes: Array
-
-
 def colour(k: int) -> str:
     """Return the colour of class k, from 0."""
     colours = _COLOURS.split()
@@ -49,8 +43,9 @@ def text(label: object, width: int = 40) -> str:
     return textwrap.fill(str(label), width, max_lines=4, placeholder="…").replace("$", r"\$")
 
 
-def class_names(shares: Sequence[float] | Array) -> list[str]:
+def class_names(fit: Fit) -> list[str]:
     """Return the legend's entry for each class."""
+    shares = fit.classification.shares
     return [f"Class {k} ({s:.{0 if s >= 0.01 else 1}%})" for k, s in enumerate(shares, 1)]
 
 
@@ -89,9 +84,9 @@ def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options
     ax.legend(handles, labels, frameon=False, **(place | options))
 
 
-def class_legend(axes: Sequence[Axes], names: Sequence[str], own: bool, **options: object) -> None:
+def class_legend(axes: Sequence[Axes], fit: Fit, own: bool = False, **options: object) -> None:
     """Give the classes one legend: the figure's if it is our `own` and has several panels."""
-    line = require("matplotlib.lines", "plot").Line2D
+    line, names = require("matplotlib.lines", "plot").Line2D, class_names(fit)
     handles = [line([], [], color=colour(k), marker=marker(k)) for k in range(len(names))]
     if own and len(axes) > 1:
         axes[0].figure.legend(handles, names, frameon=False, loc="outside right upper")
@@ -99,12 +94,12 @@ def class_legend(axes: Sequence[Axes], names: Sequence[str], own: bool, **option
         legend(axes[-1], handles, names, **options)
 
 
-def scatter(ax: Axes, points: Points, opacity: float = 1.0) -> None:
-    """Draw points (n, 2) by class, smaller and fainter the more there are."""
-    crowding = float(np.clip(np.sqrt(200 / max(len(points.classes), 1)), 0.3, 1))
+def scatter(ax: Axes, points: Array, classes: Array, opacity: float = 1.0) -> None:
+    """Draw points (n, 2) by their classes (n,), smaller and fainter the more there are."""
+    crowding = float(np.clip(np.sqrt(200 / max(len(classes), 1)), 0.3, 1))
     look = {"s": 16 * crowding, "alpha": opacity * (0.25 + 0.45 * crowding), "linewidths": 0}
-    for k in np.unique(points.classes):
-        x, y = points.values[points.classes == k].T
+    for k in np.unique(classes):
+        x, y = points[classes == k].T
         ax.scatter(x, y, color=colour(k), marker=marker(k), **look)
 
 

@@ -33,7 +33,9 @@ from frmpy.inference.replicates import Replication
 from frmpy.inference.wald import Wald, ratios
 from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
-from frmpy.plots import figures
+from frmpy.plots import curves, distributions
+from frmpy.plots.figure_data import Held
+from frmpy.plots.items import item_probabilities
 from frmpy.plots.style import Panel, Panels
 from frmpy.report import Report, as_estimates
 from frmpy.results.bootstrap import Bootstrap
@@ -782,7 +784,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         If the means have covariates, each row is moved by its class's regression to the average
         covariates. For D responses, `ax` and the result are (D - 1, D - 1), or one Axes for two.
         """
-        return figures.pairs(self.fit, responses, alpha, ax)
+        return distributions.pairs(self.fit, responses, alpha, ax)
 
     def plot_profiles(
         self,
@@ -797,17 +799,17 @@ class MixtureResults(GenericLikelihoodModelResults):
         With `standardize`, which is the default for several responses, each is measured from its
         overall mean in its overall SDs.
         """
-        return figures.profiles(self._with_errors(), responses, standardize, alpha, ax)
+        return curves.profiles(self._with_errors(), responses, standardize, alpha, ax)
 
     def plot_uncertainty(self, *, ax: Panel = None) -> Panel:
         """Plot one minus each unit's largest posterior, sorted within its assigned class."""
-        return figures.uncertainty(self.fit, ax)
+        return distributions.uncertainty(self.fit, ax)
 
     def plot_probs(
         self,
         covariate: str | None = None,
         *,
-        at: figures.Held | None = None,
+        at: Held | None = None,
         alpha: float = 0.05,
         ax: Panel = None,
     ) -> Panel:
@@ -821,14 +823,14 @@ class MixtureResults(GenericLikelihoodModelResults):
             Values for other covariates, in place of their medians or commonest levels. For
             `covariate` itself, the values to plot.
         """
-        return figures.probabilities(self._with_errors(), covariate, at, alpha, ax)
+        return curves.probabilities(self._with_errors(), covariate, at, alpha, ax)
 
     def plot_means(
         self,
         covariate: str | None = None,
         responses: str | Sequence[str] | None = None,
         *,
-        at: figures.Held | None = None,
+        at: Held | None = None,
         data: bool = True,
         alpha: float = 0.05,
         ax: Panels = None,
@@ -843,7 +845,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         data : bool
             Show the rows too: those that have the held level of each other categorical covariate.
         """
-        return figures.means(self._with_errors(), covariate, responses, at, data, alpha, ax)
+        return curves.means(self._with_errors(), covariate, responses, at, data, alpha, ax)
 
     def plot_items(self, *, alpha: float = 0.05, ax: Panels = None) -> Panels:
         """Plot the `item_probs`.
@@ -851,13 +853,13 @@ class MixtureResults(GenericLikelihoodModelResults):
         Binary items make one profile for each class, with intervals. If any item has more levels
         there is a panel of stacked bars for each class, and `ax` holds K axes.
         """
-        return figures.item_probabilities(self._with_errors(), alpha, ax)
+        return item_probabilities(self._with_errors(), alpha, ax)
 
     def plot_trajectories(
         self,
         time: str | Sequence[float] | None = None,
         *,
-        at: figures.Held | None = None,
+        at: Held | None = None,
         alpha: float = 0.05,
         ax: Panel = None,
     ) -> Panel:
@@ -872,14 +874,14 @@ class MixtureResults(GenericLikelihoodModelResults):
         at : mapping, optional
             As for `plot_means`.
         """
-        return figures.trajectories(self._with_errors(), time, at, alpha, ax)
+        return curves.trajectories(self._with_errors(), time, at, alpha, ax)
 
     def plot_density(self, *, ax: Panel = None) -> Panel:
         """Plot a histogram of the one response, with the mixture's density and each class's part.
 
         The densities are averaged over the data's covariates.
         """
-        return figures.density(self.fit, ax)
+        return distributions.density(self.fit, ax)
 
     # Saving
 
