@@ -1,19 +1,39 @@
-"""A data set as models see it: rows for the engine, and the way back to the caller's labels."""
+"""A data set as models see it: rows for the engine, and the way back to the caller's labels.
 
-from collections.abc import Callable, Mapping, Sequence
+The engine needs each group's rows together, and one weight for each unit, which is a group or else
+a row. Outputs go back to the caller's order, under the labels of the rows or of the groups.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from frmpy.data import LocalSource, Rows, Source
 from frmpy.design import Recipe, Table
+from frmpy.design.by_group import GroupIndex
 from frmpy.design.frames import aligned
+from frmpy.design.groups import read_groups
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
+from frmpy.typing import State
 
 _ROWS_AT_A_TIME = 4096
+
+# From a chunk's rows to values for each of them, or for each of its units.
+Output = Callable[[Rows], Array]
+Labels = Sequence[Hashable]
+
+
+class Counts(NamedTuple):
+    """What is known of rows that are not in memory; the attributes are those of `Observations`."""
+
+    roles: tuple[str, ...]
+    nobs: float = 0.0
+    n_rows: float = 0.0
+    dropped: Mapping[str, int] = {}
 
 
 class Observations:
@@ -21,6 +41,7 @@ class Observations:
 
     Parameters
     ----------
+    table : Table, or Counts if the rows are not in this process's memory
     frame : DataFrame, optional
         All the caller's columns, for analyses that name other variables later.
     padded : bool
@@ -39,18 +60,27 @@ class Observations:
         Which of groups, weights, offsets and the like were given.
     """
 
+    _why_no_rows = (
+        "This needs the rows of the fit, which remove_data() has removed. A fit to a Dask frame "
+        "is always saved without them."
+    )
+
     def __init__(
         self,
         recipe: Recipe,
-        table: Table,
+        table: Table | Counts,
         frame: pd.DataFrame | None = None,
         padded: bool = False,
         sampling_mean: float | None = None,
     ) -> None:
         self.recipe, self.frame, self._padded = recipe, frame, padded
-        self._table: Table | None = table
+        self._table: Table | None = None
+        self._rows: Rows | None = None
         self.dropped: Mapping[str, int] = table.dropped
-        self.roles = tuple(table.extras)
+        if isinstance(table, Counts):
+            self.roles, self.nobs, self.n_rows = table.roles, table.nobs, table.n_rows
+            return
+        self._table, self.roles = table, tuple(table.extras)
         self._order, bounds = _gather_groups(table)
         arranged = Rows(table.responses, table.designs, np.empty(0), _row_extras(table))
         if self._order is not None:
@@ -66,7 +96,7 @@ class Observations:
             mean = sampling_mean or sampling @ rows.weights / self.nobs
             extras["sampling_weights"] = extras["sampling_weights"] / mean
             rows.weights[:] *= rows.per_unit(extras["sampling_weights"])
-        self._rows: Rows | None = rows
+        self._rows = rows
 
     # The rows
 
@@ -77,19 +107,15 @@ class Observations:
 
     @property
     def rows(self) -> Rows:
-        return self._held(self._rows)
+        if self._rows is None:
+            raise InputError(self._why_no_rows)
+        return self._rows
 
     @property
     def table(self) -> Table:
-        return self._held(self._table)
-
-    def _held(self, value: Any) -> Any:
-        if value is None:
-            raise InputError(
-                "This needs the rows of the fit, which remove_data() has removed. A fit to a Dask "
-                "frame is always saved without them."
-            )
-        return value
+        if self._table is None:
+            raise InputError(self._why_no_rows)
+        return self._table
 
     def source(self, collapse: bool = False) -> Source:
         """Return the rows for the engine; `collapse` allows identical ones to be merged."""
@@ -100,13 +126,13 @@ class Observations:
         """The number of kept rows that lack each response, counting frequency weights."""
         return self.source().chunks().total(_count_missing).round(6).tolist()
 
-    def new(self, data: Any, responses: bool, extras: Mapping[str, Any]) -> "Observations":
+    def new(self, data: object, responses: bool, extras: Mapping[str, object]) -> "Observations":
         """Read other data with the same recipe, with or without its responses."""
         return Observations.of_new(self.recipe, data, responses, extras)
 
     @staticmethod
     def of_new(
-        recipe: Recipe, data: Any, responses: bool, extras: Mapping[str, Any]
+        recipe: Recipe, data: object, responses: bool, extras: Mapping[str, object]
     ) -> "Observations":
         """Do as `new` does, given only the recipe."""
         table = recipe.apply(data, responses="require" if responses else "ignore", extras=extras)
@@ -123,32 +149,43 @@ class Observations:
             for name, column in zip(names, self.rows.designs[design].T, strict=True):
                 self._same_in_group(self.rows, column, f"The gating covariate {name!r}")
 
-    def unit_values(self, name: str, values: Any) -> Array:
-        """Return a column of the frame, or an array along the caller's rows, for each unit (U,)."""
-        table = self.table
+    def unit_values(self, name: str, values: object) -> Array:
+        """Return each unit's label (U,) from a column of the frame, or an array along its rows.
+
+        They are read as the identifiers of groups are, and any row of a group may give its label.
+        """
+        table, column = self.table, values if isinstance(values, str) else name
         if isinstance(values, str):
             if self.frame is None or values not in self.frame:
                 raise InputError(f"{name}={values!r} is not a column of the fitted data.")
             values = self.frame[values]
-        if not isinstance(values, pd.Series) and np.shape(values) == table.kept.shape:
-            kept = np.asarray(values)
+        owners = np.full(len(table.index), -1) if table.row_groups is None else table.row_groups
+        if table.row_groups is None:
+            owners[table.kept] = np.arange(len(table.kept))
+        if not isinstance(values, pd.Series) and np.asarray(values).shape == table.kept.shape:
+            series, owners = pd.Series(values), owners[table.kept]
         else:
-            kept = aligned(name, values, table.index).to_numpy()[table.kept]
-        if kept.ndim != 1 or pd.isna(kept).any():
+            series, owners = aligned(name, values, table.index)[owners >= 0], owners[owners >= 0]
+        own = np.full(len(self.rows), -1)
+        if series.ndim == 1:
+            codes, labels = read_groups(column, series, self.recipe.declared)
+            own[owners[codes >= 0]] = codes[codes >= 0]
+        if (own < 0).any():
             raise InputError(f"{name} must have one value, never missing, for each fitted row.")
-        return self._same_in_group(
-            self.rows, kept if self._order is None else kept[self._order], name
-        )
+        if (differs := (codes >= 0) & (codes != own[owners])).any():
+            raise self._varies(name, owners[differs.argmax()])
+        return labels.to_numpy()[own]
 
     def _same_in_group(self, rows: Rows, values: Array, name: str) -> Array:
         """Return each unit's value (U,) of values (n,) that must not vary within a group."""
         first = rows.per_unit(values)
         if rows.bounds is not None and (differs := rows.per_row(first) != values).any():
-            group = self.unit_index[int(rows.bounds.searchsorted(differs.argmax(), "right")) - 1]
-            raise InputError(
-                f"{name} must be constant within a group, but varies in group {group}."
-            )
+            raise self._varies(name, int(rows.bounds.searchsorted(differs.argmax(), "right")) - 1)
         return first
+
+    def _varies(self, name: str, unit: int) -> InputError:
+        group = self.unit_index[unit]
+        return InputError(f"{name} must be constant within a group, but varies in group {group}.")
 
     # Outputs
 
@@ -164,37 +201,57 @@ class Observations:
         labels = self.table.group_labels
         return self.row_index if labels is None else labels
 
-    def evaluate(self, function: Callable[[Rows], Array], width: int) -> Array:
+    def evaluate(self, function: Output, width: int) -> Array:
         """Join a function's values (n or U, width) on the chunks, in the engine's order."""
         if not len(self.rows):
             return np.empty((0, width))
         with np.errstate(all="ignore"):
             return np.concatenate(list(self.source().chunks(_ROWS_AT_A_TIME).map(function)))
 
-    def per_unit(self, function: Callable[[Rows], Array], columns: Sequence[Any]) -> pd.DataFrame:
+    def per_unit(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Label a function's values (U, len(columns)) by group, or else by row."""
         if "groups" not in self.roles:
             return self.per_row(function, columns)
-        return pd.DataFrame(self.evaluate(function, len(columns)), self.unit_index, columns)
+        values = self.evaluate(function, len(columns))
+        return pd.DataFrame(values, GroupIndex(self.unit_index), columns)
 
-    def per_row(self, function: Callable[[Rows], Array], columns: Sequence[Any]) -> pd.DataFrame:
+    def per_member(self, function: Output, columns: Labels) -> pd.DataFrame:
+        """Do as `per_unit`, but repeat a group's values for all its rows, even the dropped ones."""
+        if "groups" not in self.roles or (groups := self.table.row_groups) is None:
+            return self.per_row(function, columns)
+        members = np.flatnonzero(groups >= 0)
+        return self._label(self.evaluate(function, len(columns))[groups[members]], members, columns)
+
+    def with_missed_visits(self) -> "Observations":
+        """Return these rows and their groups' rows without a response, for predictions only."""
+        if self._table is None or self._table.missed is None:
+            return self
+        return Observations(self.recipe, self._table.with_missed())
+
+    def per_row(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Label a function's values (n, len(columns)), in the caller's order of rows."""
         return self.label_rows(self.evaluate(function, len(columns)), columns)
 
-    def label_rows(self, values: Array, columns: Sequence[Any]) -> pd.DataFrame:
+    def label_rows(self, values: Array, columns: Labels) -> pd.DataFrame:
         """Label values (n, len(columns)) that are in the engine's order of rows."""
-        table = self.table
-        if self._order is not None:
-            values = values[self._order.argsort()]
-        if not self._padded or len(table.kept) == len(table.index):
-            return pd.DataFrame(values, self.row_index, columns, copy=False)
-        padded = np.full((len(table.index), len(columns)), np.nan)
-        padded[table.kept] = values
-        return pd.DataFrame(padded, table.index, columns, copy=False)
+        positions = self.table.kept if self._order is None else self.table.kept[self._order]
+        if (np.diff(positions) < 0).any():
+            order = positions.argsort()
+            values, positions = values[order], positions[order]
+        return self._label(values, positions, columns)
+
+    def _label(self, values: Array, positions: Array, columns: Labels) -> pd.DataFrame:
+        index = self.table.index
+        if len(positions) < len(index) and self._padded:
+            padded = np.full((len(index), len(columns)), np.nan)
+            padded[positions], values = values, padded
+        elif len(positions) < len(index):
+            index = index[positions]
+        return pd.DataFrame(values, index, columns, copy=False)
 
     # Saving
 
-    def to_state(self, rows: bool = True) -> dict[str, Any]:
+    def to_state(self, rows: bool = True) -> State:
         """Return the counts, and the used columns of the kept rows, as plain values."""
         return {
             "nobs": self.nobs,
@@ -206,14 +263,12 @@ class Observations:
         }
 
     @staticmethod
-    def from_state(state: Mapping[str, Any], recipe: Recipe) -> "Observations":
+    def from_state(state: State, recipe: Recipe) -> "Observations":
         """Invert `to_state`."""
         if state["table"] is not None:
             return Observations(recipe, Table.from_state(state["table"]))
-        bare = Observations.__new__(Observations)
-        bare.recipe, bare.frame, bare._table, bare._rows = recipe, None, None, None
-        bare.nobs, bare.n_rows = state["nobs"], state["n_rows"]
-        bare.dropped, bare.roles = state["dropped"], tuple(state["roles"])
+        counts = Counts(tuple(state["roles"]), state["nobs"], state["n_rows"], state["dropped"])
+        bare = Observations(recipe, counts)
         bare.missing_responses = state["missing_responses"]
         return bare
 

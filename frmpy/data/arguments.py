@@ -1,7 +1,5 @@
 """Numeric arguments, in whatever container the caller has them."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -9,7 +7,7 @@ from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
 
-def as_numbers(name: str, values: Any) -> Array:
+def as_numbers(name: str, values: object) -> Array:
     """Return an argument as an array of floats, with NaN for every kind of missing value."""
     try:
         array = np.asarray(values)

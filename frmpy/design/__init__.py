@@ -9,13 +9,16 @@ pickled.
 from frmpy.design.frames import as_frame
 from frmpy.design.learning import learn, learn_arrays
 from frmpy.design.matrices import Design
+from frmpy.design.missing import MissingValues
 from frmpy.design.namespace import Namespace, capture
 from frmpy.design.recipe import Recipe
+from frmpy.design.screening import screen_matrix
 from frmpy.design.syntax import linear_constraint, right_side, split_formula
 from frmpy.design.table import Table
 
 __all__ = [
     "Design",
+    "MissingValues",
     "Namespace",
     "Recipe",
     "Table",
@@ -25,5 +28,6 @@ __all__ = [
     "learn_arrays",
     "linear_constraint",
     "right_side",
+    "screen_matrix",
     "split_formula",
 ]

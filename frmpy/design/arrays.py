@@ -1,13 +1,17 @@
-"""Arrays given in place of a formula, as named columns."""
+"""Arrays given in place of a formula, as named columns.
+
+Each column of each array becomes a variable, so that arrays are then read as formulas' columns are.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from frmpy.design.frames import ColumnReader, aligned, as_pandas, common_index, is_scalar
+from frmpy.design.missing import MissingValues
 from frmpy.exceptions import InputError
 
 
@@ -26,28 +30,29 @@ class Layout:
     variables: Mapping[str, list[str]]
     constants: list[str]
 
-    def source(self, data: Any, bare_key: str) -> ColumnReader:
+    def source(self, data: object, bare_key: str, declared: MissingValues) -> ColumnReader:
         """Name the columns of new data; an array without names is the one under `bare_key`."""
         if isinstance(data, Mapping) and data and set(data) <= set(self.variables):
             source = self._source_of_arrays(data)
         elif isinstance(data, Mapping):
             source = ColumnReader(data)
         else:
-            table = as_pandas("The new data", np.atleast_1d(data) if is_scalar(data) else data)
+            table = as_pandas("The new data", [data] if is_scalar(data) else data)
             is_named = isinstance(table, pd.DataFrame) and _own_names(table) is not None
             source = ColumnReader(table) if is_named else self._source_of_arrays({bare_key: table})
         absent = [name for name in self.constants if name not in source]
         source.add({name: pd.Series(1.0, index=source.index) for name in absent})
+        source.declared = declared
         return source
 
-    def _source_of_arrays(self, arrays: Mapping[str, Any]) -> ColumnReader:
+    def _source_of_arrays(self, arrays: Mapping[str, ArrayLike]) -> ColumnReader:
         source, tables = _on_common_rows({k: self._as_rows(k, x) for k, x in arrays.items()})
         for key, table in tables.items():
             if key in self.variables:
                 source.add(self._columns(key, table))
         return source
 
-    def _as_rows(self, key: str, values: Any) -> Any:
+    def _as_rows(self, key: str, values: ArrayLike) -> ArrayLike:
         """Take a vector with a value for each of several columns as one row."""
         width = len(self.variables.get(key, ()))
         if width < 2 or np.shape(values) != (width,):
@@ -68,7 +73,7 @@ class Layout:
         return {v: table.iloc[:, j] for v, j in zip(variables, positions, strict=True)}
 
 
-def read_arrays(arrays: Mapping[str, Any]) -> tuple[ColumnReader, Layout, dict[str, list[str]]]:
+def read_arrays(arrays: Mapping[str, object]) -> tuple[ColumnReader, Layout, dict[str, list[str]]]:
     """Gather "endog" and the designs in one source; also give each array's column names."""
     source, tables = _on_common_rows(arrays)
     variables: dict[str, list[str]] = {}
@@ -90,7 +95,7 @@ def read_arrays(arrays: Mapping[str, Any]) -> tuple[ColumnReader, Layout, dict[s
     return source, Layout(variables, constants), names
 
 
-def _on_common_rows(arrays: Mapping[str, Any]) -> tuple[ColumnReader, dict[str, pd.DataFrame]]:
+def _on_common_rows(arrays: Mapping[str, object]) -> tuple[ColumnReader, dict[str, pd.DataFrame]]:
     """Align the arrays that are given, and start a source on their rows."""
     given = {key: values for key, values in arrays.items() if values is not None}
     index = common_index(given)

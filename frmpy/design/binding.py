@@ -1,11 +1,14 @@
-"""Deciding what each name in an expression means: a column, a helper or the caller's variable."""
+"""Deciding what each name in an expression means: a column, a helper or the caller's variable.
+
+The expression's syntax tree is rewritten so that columns, variables and transforms are looked up
+in three separate places. It can then be saved as text, and run on new data without the caller.
+"""
 
 import ast
 import builtins
 import copy
 import inspect
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +28,7 @@ _R_SPELLINGS = {
 }
 
 
-def bind(code: str, source: ColumnReader, namespace: Mapping[str, Any]) -> Expression:
+def bind(code: str, source: ColumnReader, namespace: Mapping[str, object]) -> Expression:
     """Make an `Expression` of one factor's or response's code.
 
     A variable of the caller with one value a row is added to `source`, so that it loses the same
@@ -50,11 +53,11 @@ class _Binder(ast.NodeTransformer):
     """Rewrites an expression into the form that `Expression.code` describes."""
 
     def __init__(
-        self, label: str, tree: ast.AST, source: ColumnReader, namespace: Mapping[str, Any]
+        self, label: str, tree: ast.AST, source: ColumnReader, namespace: Mapping[str, object]
     ) -> None:
         self.label, self.source, self.namespace = label, source, namespace
         self.inputs: list[str | tuple[str, ...]] = []
-        self.variables: dict[str, Any] = {}
+        self.variables: dict[str, object] = {}
         self.n_transforms = 0
         self.in_option = False
         nodes = list(ast.walk(tree))
@@ -160,7 +163,7 @@ class _Binder(ast.NodeTransformer):
         return FormulaError(f"{name!r} is neither a column of the data nor a variable. {advice}")
 
 
-def has_rows(value: Any, n: int) -> bool:
+def has_rows(value: object, n: int) -> bool:
     """Say whether a variable holds one value a row."""
     if isinstance(value, list | tuple):
         return len(value) == n

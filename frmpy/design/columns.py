@@ -1,8 +1,12 @@
-"""One column of any dtype, read as numbers or as levels."""
+"""One column of any dtype, read as numbers or as levels.
+
+`read_column` sorts pandas' many dtypes into five kinds. The rest of the module notices text that
+is really numbers, and one label that is spelt in two ways.
+"""
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import islice
@@ -24,6 +28,8 @@ _WRITTEN_NUMBER = re.compile(
 _NUMBER_WITH_UNIT = re.compile(r"\W*\d")
 # A few labels such as 10mg and 20mg are a factor; many are measurements.
 _MOST_LEVELS_WITH_UNITS = 20
+# Case is meaningful in short codes, such as the genotypes AA and Aa, but not in these.
+_SHORT_WORDS = {"no", "y", "n", "m", "f"}
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _TIME_OBJECTS = {"datetime", "datetime64", "date", "time", "timedelta", "timedelta64", "period"}
 
@@ -39,14 +45,17 @@ class Column:
     missing : ndarray of bool, (n,), or None if nothing is missing
     contrast, declared_levels
         The arguments of ``C()``.
+    reference : optional
+        The level that the contrast names by an integer, which the rows in use must have.
     """
 
     name: str
     kind: Literal["number", "flag", "text", "category", "time"]
     values: Any
     missing: np.ndarray | None
-    contrast: Any = None
+    contrast: object = None
     declared_levels: tuple[Level, ...] | None = None
+    reference: Level | None = None
 
     def take(self, rows: np.ndarray) -> "Column":
         """Select rows by ascending positions."""
@@ -56,9 +65,13 @@ class Column:
         return replace(self, values=self.values[rows], missing=missing)
 
     def series(self) -> pd.Series:
-        """Copy complete values into the Series that a formula's expression sees."""
+        """Copy the values into the Series that a formula's expression sees."""
         if self.kind == "text":
             return pd.Series(np.asarray(self.values, dtype=object), dtype=object)
+        if self.kind == "flag" and self.missing is not None:
+            return pd.Series(pd.arrays.BooleanArray(self.values, self.missing, copy=True))
+        if self.kind == "number" and self.missing is not None:
+            return pd.Series(self.numbers(), dtype=float, copy=True)
         if self.kind == "number" and self.values.dtype.itemsize < 8:  # Narrow types overflow.
             return pd.Series(self.values, dtype=float if self.values.dtype.kind == "f" else "int64")
         return pd.Series(self.values, copy=True)
@@ -95,13 +108,25 @@ class Column:
         """Give each row's position (-1 if missing) among the `known` levels."""
         codes, levels = self.codes()
         position = {level: i for i, level in enumerate(known)}
+        numerals = {str(level): i for level, i in position.items()}
         for level in levels:
-            if level not in position:
+            # Whether "2" is read as text or as a number depends on the rows that come with it.
+            if position.setdefault(level, numerals.get(str(level), -1)) < 0:
                 raise InputError(
                     f"{self.name!r} has the level {level!r}, which is not among the model's "
                     f"levels: {show(known)}."
                 )
         return np.array([*(position[level] for level in levels), -1])[codes]
+
+    @property
+    def is_labelled_number(self) -> bool:
+        """Whether these are numbers, some of which a Stata or SPSS file has replaced by labels."""
+        labels = self.values.categories if isinstance(self.values, pd.Categorical) else []
+        texts = [label for label in labels if isinstance(label, str)]
+        numbers = sum(isinstance(label, Real) for label in labels)
+        # A few counts that end in "3+" are a factor.
+        least = 11 if any(_NUMBER_WITH_UNIT.match(text) for text in texts) else 3
+        return self.kind == "category" and bool(texts) and numbers >= least
 
     def time_error(self) -> InputError:
         """Explain that dates are neither numbers nor levels."""
@@ -166,12 +191,12 @@ def _read_text(name: str, series: pd.Series) -> Column:
     return Column(name, "text", values, mask_or_none(codes < 0))
 
 
-def mask_or_none(mask: Any) -> np.ndarray | None:
+def mask_or_none(mask: np.ndarray) -> np.ndarray | None:
     """Keep a mask only if it marks some row."""
     return mask if mask.any() else None
 
 
-def plain_level(label: Any) -> Level:
+def plain_level(label: object) -> Level:
     """Make a label storable, and the same whether or not a NaN made its column float."""
     if isinstance(label, np.number | np.bool_ | np.str_):
         label = label.item()
@@ -179,12 +204,7 @@ def plain_level(label: Any) -> Level:
         label = float(label)
     if isinstance(label, float) and label.is_integer():
         return int(label)
-    return label if type(label) in (str, int, float, bool) else str(label)
-
-
-def is_written_number(level: Level) -> bool:
-    """Say whether a level is a number, or text that a person would read as one."""
-    return isinstance(level, Real) or bool(_WRITTEN_NUMBER.fullmatch(str(level)))
+    return label if isinstance(label, Level) and type(label) in Level.__args__ else str(label)
 
 
 def are_written_numbers(levels: Sequence[Level]) -> bool:
@@ -194,7 +214,7 @@ def are_written_numbers(levels: Sequence[Level]) -> bool:
         count = sum(bool(_NUMBER_WITH_UNIT.match(str(level))) for level in sample)
         if 2 * count >= len(sample):
             return True
-    return 2 * sum(map(is_written_number, sample)) >= len(sample)
+    return 2 * sum(bool(_WRITTEN_NUMBER.fullmatch(str(level))) for level in sample) >= len(sample)
 
 
 def describe_text(column: Column) -> str:
@@ -204,10 +224,15 @@ def describe_text(column: Column) -> str:
     texts = [level for level in levels if isinstance(level, str)]
     unreadable = pd.isna(pd.to_numeric(np.array(texts, dtype=object), errors="coerce"))
     message = f"{column.name!r} holds text, such as {texts[unreadable.argmax()]!r}, not numbers."
-    if are_written_numbers(levels):
+    if column.is_labelled_number:
         message += (
-            " Convert it with pd.to_numeric, or read the file with decimal=, thousands= or "
-            "na_values=."
+            " If that labels a number, read the file with convert_categoricals=False; if it "
+            "stands for missing, name it in missing_values=."
+        )
+    elif are_written_numbers(levels):
+        message += (
+            " Convert it with pd.to_numeric, read the file with decimal= or thousands=, or name "
+            "a mark for missing in missing_values=."
         )
     elif len(levels) == 2:
         name = column.name if column.name.isidentifier() else f"Q({column.name!r})"
@@ -215,23 +240,39 @@ def describe_text(column: Column) -> str:
     return message
 
 
-def refuse_split_levels(column: Column, levels: Sequence[Level]) -> None:
-    """Raise if two spellings have split one label into two levels."""
+def spellings(labels: Iterable[object], loose: bool) -> list[str]:
+    """Write labels alike that differ in spaces or encoding; if `loose`, in case or zeros too."""
+    # As one string, a million identifiers take a few passes and no Python loop.
+    text = unicodedata.normalize("NFKC", "\0".join(["", *map(str, labels), ""]))
+    text = " ".join((text.casefold() if loose else text).split())
+    text = text.replace(" \0", "\0").replace("\0 ", "\0")
+    if loose:
+        text = re.sub(r"\.0+\0", "\0", re.sub(r"\x000+(?=\d)", "\0", text))
+    return text.split("\0")[1:-1]
+
+
+def refuse_split_levels(
+    name: str, levels: Collection[Level], loose: bool, keep_short: bool = False
+) -> None:
+    """Raise if two spellings have split one label in two; `keep_short` spares AA and Aa."""
     seen: dict[str, Level] = {}
-    for level in levels:
-        spelling = unicodedata.normalize("NFKC", str(level)).strip()
-        advice = "Give them one spelling"
-        # Case is meaningful in short codes, such as the genotypes AA and Aa.
-        if column.kind == "text" and len(spelling) > 2:
-            spelling = spelling.casefold().rstrip(".")
-            advice += ", or use .astype('category') if they differ in meaning"
-        twin = seen.setdefault(spelling, level)
+    for level, spelling in zip(levels, spellings(levels, loose), strict=False):
+        if (
+            keep_short
+            and len(spelling) <= 2
+            and spelling.isalpha()
+            and spelling not in _SHORT_WORDS
+        ):
+            spelling = spellings([level], False)[0]
+        twin = seen.setdefault(spelling.rstrip(".") if loose else spelling, level)
         if twin != level:
             raise InputError(
-                f"{column.name!r} has both {twin!a} and {level!a} as levels. {advice}."
+                f"{name!r} has both {twin!a} and {level!a} as levels. Give them one spelling"
+                + ", or use .astype('category') if they differ in meaning" * loose
+                + "."
             )
 
 
-def show(values: Collection[Any], limit: int = 12) -> str:
+def show(values: Collection[object], limit: int = 12) -> str:
     """List the first few values for a message."""
     return ", ".join(map(repr, islice(values, limit))) + (", ..." if len(values) > limit else "")

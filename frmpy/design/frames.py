@@ -1,19 +1,28 @@
-"""Tabular input of any kind as a pandas frame, and its columns by name."""
+"""Tabular input of any kind as a pandas frame, and its columns by name.
 
-from collections.abc import Mapping
+pandas objects are aligned by label, and everything else by position. A `ColumnReader` is the one
+way to a column's values, so it is where declared codes become missing.
+"""
+
+import sys
+from collections.abc import Mapping, Sized
 from difflib import get_close_matches
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from frmpy.design.columns import Column, read_column, show
+from frmpy.design.missing import MissingValues
 from frmpy.exceptions import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: object) -> pd.DataFrame:
     """Take a snapshot of `data` that the caller's later edits do not change.
 
     Parameters
@@ -33,14 +42,14 @@ def as_frame(data: Any) -> pd.DataFrame:
             columns |= named_columns(str(name), values, index)
         return pd.DataFrame(columns, index=index, copy=True)
     if hasattr(data, "to_pandas") and hasattr(data, "columns"):
-        return data.to_pandas()
+        return as_pandas("data", data)
     raise InputError(
         "data must be a pandas or polars DataFrame, a dict of columns or a structured array, "
         f"not {type(data).__name__}."
     )
 
 
-def refuse_dask(name: str, values: Any) -> None:
+def refuse_dask(name: str, values: object) -> None:
     """Raise rather than let NumPy collect what may not fit in memory."""
     if hasattr(type(values), "__dask_graph__"):
         raise InputError(
@@ -49,21 +58,21 @@ def refuse_dask(name: str, values: Any) -> None:
         )
 
 
-def common_index(arrays: Mapping[Any, Any]) -> pd.Index:
+def common_index(arrays: Mapping[str, object]) -> pd.Index:
     """Give the first pandas index among `arrays`, or else number the rows of the first array."""
     for values in arrays.values():
         if isinstance(values, pd.Series | pd.DataFrame):
             return values.index
-    lengths = (len(values) for values in arrays.values() if not is_scalar(values))
+    lengths = (len(x) for x in arrays.values() if isinstance(x, Sized) and not is_scalar(x))
     return pd.RangeIndex(next(lengths, 1))
 
 
-def is_scalar(values: Any) -> bool:
+def is_scalar(values: object) -> bool:
     """Say whether `values` is one value rather than one a row."""
     return pd.api.types.is_scalar(values) or getattr(values, "shape", None) == ()
 
 
-def aligned(name: str, values: Any, index: pd.Index) -> pd.Series | pd.DataFrame:
+def aligned(name: str, values: object, index: pd.Index) -> pd.Series | pd.DataFrame:
     """Put `values` on the rows `index`: pandas objects by label, anything else by position."""
     if isinstance(values, pd.Series | pd.DataFrame):
         if values.index.equals(index):
@@ -88,6 +97,11 @@ def as_pandas(name: str, values: Any) -> pd.Series | pd.DataFrame:
     if isinstance(values, pd.Series | pd.DataFrame):
         return values
     refuse_dask(name, values)
+    polars = sys.modules.get("polars")
+    if polars and isinstance(values, polars.DataFrame):
+        return pd.DataFrame({column.name: _from_polars(column) for column in values}, copy=False)
+    if polars and isinstance(values, polars.Series):
+        return _from_polars(values)
     if hasattr(values, "to_pandas"):
         return values.to_pandas()
     try:
@@ -98,7 +112,22 @@ def as_pandas(name: str, values: Any) -> pd.Series | pd.DataFrame:
         raise InputError(f"{name} must be a 1-D or 2-D array: {error}") from None
 
 
-def named_columns(name: str, values: Any, index: pd.Index) -> dict[str, pd.Series]:
+def _from_polars(column: "pl.Series") -> pd.Series:
+    """Convert through NumPy, since polars' own to_pandas needs pyarrow."""
+    dtype, kind = column.dtype, type(column.dtype).__name__
+    if kind in ("Enum", "Categorical"):
+        levels = dtype.categories.to_list() if kind == "Enum" else None
+        values = pd.Categorical(column.to_numpy(), levels, ordered=kind == "Enum")
+    elif dtype.is_integer() and column.null_count():  # As floats, long identifiers would merge.
+        values = pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    elif dtype.is_nested() or getattr(dtype, "time_zone", None):
+        values = column.to_list()
+    else:
+        values = column.to_numpy()
+    return pd.Series(values, name=column.name)
+
+
+def named_columns(name: str, values: object, index: pd.Index) -> dict[str, pd.Series]:
     """Align `values`, and name the columns of a 2-D array ``name[0]``, ``name[1]``, ..."""
     table = aligned(repr(name), values, index)
     if isinstance(table, pd.Series):
@@ -107,9 +136,10 @@ def named_columns(name: str, values: Any, index: pd.Index) -> dict[str, pd.Serie
 
 
 class ColumnReader:
-    """The columns of one data set, each read at most once."""
+    """The columns of one data set, each read at most once, with the `declared` codes missing."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: object, declared: MissingValues | None = None) -> None:
+        self.declared = declared or MissingValues()
         self.frame = data if isinstance(data, pd.DataFrame) else as_frame(data)
         self.index = self.frame.index
         self._labels = {str(label): label for label in self.frame.columns.tolist()}
@@ -117,9 +147,9 @@ class ColumnReader:
         self._read: dict[str, Column] = {}
 
     @property
-    def names(self) -> Mapping[str, Any]:
-        """The frame's column names as text, mapped to its own labels."""
-        return self._labels
+    def names(self) -> list[str]:
+        """The names of the columns, as text."""
+        return [*self._labels, *self._added]
 
     def add(self, columns: Mapping[str, pd.Series]) -> None:
         """Treat further aligned Series as columns."""
@@ -150,8 +180,11 @@ class ColumnReader:
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._read:
-            self._read[name] = read_column(name, self.series(name))
+            self._read[name] = self.declared.blank(read_column(name, self.series(name)))
         return self._read[name]
+
+    def __setitem__(self, name: str, column: Column) -> None:
+        self._read[name] = column
 
     def suggestion(self, name: str) -> str:
         """Name the column that was probably meant, or else those that exist."""

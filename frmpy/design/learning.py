@@ -1,24 +1,60 @@
-"""Learning a recipe, and building its first table, from formulas or from arrays."""
+"""Learning a recipe, and building its first table, from formulas or from arrays.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+The steps are: bind each name to a column or a variable; make declared codes missing; spread a
+group's values over its rows; drop incomplete rows; evaluate the terms, and drop the rows where one
+is undefined; screen the columns for undeclared codes; find the levels; and build the designs.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from frmpy.design.arrays import read_arrays
+from frmpy.design.arrays import Layout, read_arrays
 from frmpy.design.binding import bind
 from frmpy.design.columns import Column
+from frmpy.design.dependence import singled_out
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader, is_scalar
+from frmpy.design.groups import describes_groups, fill_within_groups
 from frmpy.design.matrices import INTERCEPT_ONLY, Factor, design_of_columns, design_of_terms
+from frmpy.design.missing import MissingValues
 from frmpy.design.recipe import Recipe
 from frmpy.design.responses import learn_responses, missing_rows, one_for_each_column
 from frmpy.design.rows import WEIGHTS, KeptRows
+from frmpy.design.screening import Ranges, screen, tally
 from frmpy.design.syntax import quoting_hint, response_codes, term_codes
-from frmpy.design.table import Table
+from frmpy.design.table import Missed, Table
 from frmpy.exceptions import FormulaError, InputError
+
+
+class Reading(NamedTuple):
+    """How the rows are read.
+
+    Attributes
+    ----------
+    categorical : callable, optional
+        Says by name which responses are categorical items.
+    extras : mapping
+        A column name, array, Series or scalar for any of "freq_weights", "sampling_weights",
+        "groups", "trials", "offset" and "exposure". Rows of zero weight are dropped.
+    missing : {"fiml", "drop", "raise"}
+        "fiml" drops the rows that lack a covariate, an extra or every response, and "drop" also
+        those that lack any response.
+    missing_values : anything that `MissingValues.read` takes
+    of_groups : collection of str
+        The right sides, or arrays, that describe a whole group, as a gate's does; "~" stands for
+        the responses.
+    """
+
+    categorical: Callable[[str], bool] | None = None
+    extras: Mapping[str, object] = {}
+    missing: str = "fiml"
+    missing_values: object = None
+    of_groups: Collection[str] = ()
 
 
 class Formulas(NamedTuple):
@@ -39,18 +75,16 @@ class Formulas(NamedTuple):
 
 
 def learn(
-    data: Any,
+    data: object,
     left: str,
     right_sides: Iterable[str],
     *,
-    namespace: Mapping[str, Any],
-    categorical: Callable[[str], bool] | None = None,
-    extras: Mapping[str, Any] | None = None,
-    missing: str = "fiml",
+    namespace: Mapping[str, object],
+    **options: Any,
 ) -> tuple[Recipe, Table]:
     """Read the responses and the designs of several formulas from the same rows.
 
-    Rows are dropped first, so levels, centres and knots come from the kept rows alone.
+    Levels, centres and knots come from the kept rows alone.
 
     Parameters
     ----------
@@ -61,22 +95,15 @@ def learn(
         Each from `right_side`.
     namespace : mapping
         The caller's variables, from `capture`.
-    categorical : callable, optional
-        Says by name which responses are categorical items.
-    extras : mapping, optional
-        A column name, array, Series or scalar for any of "freq_weights", "sampling_weights",
-        "groups", "trials", "offset" and "exposure". Rows of zero weight are dropped.
-    missing : {"fiml", "drop", "raise"}
-        "fiml" drops the rows that lack a covariate, an extra or every response, and "drop" also
-        those that lack any response.
+    **options
+        The fields of `Reading`.
     """
     source = ColumnReader(data)
-    formulas = parse(source, left, right_sides, namespace)
-    return learn_parsed(source, formulas, categorical, extras, missing)
+    return learn_parsed(source, parse(source, left, right_sides, namespace), Reading(**options))
 
 
 def parse(
-    source: ColumnReader, left: str, right_sides: Iterable[str], namespace: Mapping[str, Any]
+    source: ColumnReader, left: str, right_sides: Iterable[str], namespace: Mapping[str, object]
 ) -> Formulas:
     """Do the part of `learn` that reads no values."""
     with _hinting_at_quotes(left, source):
@@ -96,29 +123,52 @@ def parse(
 def learn_parsed(
     source: ColumnReader,
     formulas: Formulas,
-    categorical: Callable[[str], bool] | None,
-    extras: Mapping[str, Any] | None,
-    missing: str,
+    options: Reading,
+    ranges: Ranges | None = None,
+    arrays: tuple[Layout, Mapping[str, Sequence[str]]] | None = None,
 ) -> tuple[Recipe, Table]:
-    """Do the rest of `learn`."""
+    """Do the rest of `learn`.
+
+    Parameters
+    ----------
+    ranges : mapping, optional
+        From a screening that has been done already.
+    arrays : (Layout, mapping), optional
+        For a fit to arrays, their variables and the names of their columns.
+    """
     outcomes, terms, expressions = formulas
-    rows = complete_rows(source, outcomes, expressions.values(), extras, missing)
+    rows, visits, of_groups = complete_rows(source, formulas, options)
     rows.require_some()
     fitted, columns = _fit_expressions(expressions, rows)
-    factors = {code: Factor.learn(fitted[code], columns[code]) for code in fitted}
-    designs = {right: design_of_terms(right, terms[right], factors, columns) for right in terms}
-    responses, observed = learn_responses(outcomes, source, rows.kept, rows.counts(), categorical)
-    recipe = Recipe(responses, factors, {"1": INTERCEPT_ONLY, **designs}, _lasting(extras))
-    return recipe, recipe.tabulate(rows, observed, columns)
+    if ranges is None:
+        formulas = Formulas(outcomes, terms, fitted)
+        ranges = screen(tallies(formulas, rows, visits), handled_values(formulas))
+    layout, names = arrays or (None, {})
+    if layout is None:
+        factors = {code: Factor.learn(fitted[code], columns[code]) for code in fitted}
+        designs = {right: design_of_terms(right, terms[right], factors, columns) for right in terms}
+    else:
+        factors = {name: Factor(expression) for name, expression in fitted.items()}
+        designs = {key: design_of_columns(key, names[key], layout.variables[key]) for key in terms}
+    responses, observed = learn_responses(
+        outcomes, source, rows.kept, rows.counts(), options.categorical
+    )
+    # Column names and scalars describe new rows too, but weights do not.
+    extras = {
+        role: np.asarray(given).item()
+        for role, given in options.extras.items()
+        if given is not None and role not in WEIGHTS and is_scalar(given)
+    }
+    designs = {"1": INTERCEPT_ONLY, **designs}
+    recipe = Recipe(responses, factors, designs, extras, layout, source.declared, ranges, of_groups)
+    table = recipe.tabulate(rows, observed, columns)
+    if table.row_groups is not None and (visits := visits[table.row_groups[visits] >= 0]).size:
+        table.missed = _missed_visits(recipe, rows, visits)
+    return recipe, table
 
 
 def learn_arrays(
-    endog: Any,
-    designs: Mapping[str, Any],
-    *,
-    categorical: Callable[[str], bool] | None = None,
-    extras: Mapping[str, Any] | None = None,
-    missing: str = "fiml",
+    endog: object, designs: Mapping[str, object], **options: Any
 ) -> tuple[Recipe, Table]:
     """Do as `learn` does, for arrays.
 
@@ -140,19 +190,11 @@ def learn_arrays(
     outcomes = [Expression.of_column(name) for name in names.pop("endog")]
     if not outcomes:
         raise InputError("endog has no columns.")
-    described = {key: design_of_columns(key, names[key], layout.variables[key]) for key in names}
-    factors = {v: Factor(Expression.of_column(v)) for key in names for v in layout.variables[key]}
-
-    covariates = [factor.expression for factor in factors.values()]
-    _refuse_circular(outcomes, covariates)
-    rows = complete_rows(source, outcomes, covariates, extras, missing)
-    rows.require_some()
-    columns = {name: source[name].take(rows.kept) for name in factors}
-    responses, observed = learn_responses(outcomes, source, rows.kept, None, categorical)
-    recipe = Recipe(
-        responses, factors, {"1": INTERCEPT_ONLY, **described}, _lasting(extras), layout
-    )
-    return recipe, recipe.tabulate(rows, observed, columns)
+    terms = {key: [[variable] for variable in layout.variables[key]] for key in names}
+    expressions = {v: Expression.of_column(v) for key in names for v in layout.variables[key]}
+    _refuse_circular(outcomes, expressions.values())
+    formulas = Formulas(outcomes, terms, expressions)
+    return learn_parsed(source, formulas, Reading(**options), arrays=(layout, names))
 
 
 def _refuse_circular(outcomes: Sequence[Expression], covariates: Iterable[Expression]) -> None:
@@ -175,25 +217,109 @@ def _hinting_at_quotes(side: str, source: ColumnReader) -> Iterator[None]:
 
 
 def complete_rows(
-    source: ColumnReader,
-    responses: Sequence[Expression],
-    covariates: Iterable[Expression],
-    extras: Mapping[str, Any] | None,
-    missing: str,
-) -> KeptRows:
-    """Drop the rows that lack what `missing` says they must have."""
-    if missing not in ("fiml", "drop", "raise"):
+    source: ColumnReader, formulas: Formulas, options: Reading
+) -> tuple[KeptRows, np.ndarray, tuple[str, ...]]:
+    """Drop the rows that lack what the options say they must have.
+
+    Returns
+    -------
+    rows : KeptRows
+    visits : ndarray of int
+        With groups, the dropped rows that lack nothing but all their responses.
+    of_groups : tuple of str
+        The columns whose gaps are filled from their group's other rows.
+    """
+    if (missing := options.missing) not in ("fiml", "drop", "raise"):
         raise InputError(f"missing must be 'fiml', 'drop' or 'raise', not {missing!r}.")
-    rows = KeptRows(source, extras or {}, strict=missing == "raise")
-    rows.drop_incomplete(name for expression in covariates for name in expression.columns)
-    masks = {response.label: missing_rows(response, source) for response in responses}
+    source.declared = MissingValues.read(options.missing_values)
+    if source.declared is not options.missing_values:
+        roles = [role for role, given in options.extras.items() if given is not None]
+        source.declared.require_among([*source.names, *filter(None, source.index.names), *roles])
+    rows = KeptRows(source, options.extras, strict=missing == "raise")
+    of_groups = () if rows.strict else _fill_groups(rows, formulas, options.of_groups)
+    rows.drop_incomplete(name for x in formulas.expressions.values() for name in x.needed)
+    masks = {response.label: missing_rows(response, source) for response in formulas.outcomes}
     gaps = {name: mask for name, mask in masks.items() if mask is not None}
+    empty = reduce(np.logical_and, gaps.values()) if gaps and len(gaps) == len(masks) else None
+    visits = rows.kept[:0] if empty is None or rows.groups is None else rows.kept[empty[rows.kept]]
     if missing != "fiml" or len(masks) == 1:
         for name, mask in gaps.items():
             rows.drop_missing(f"missing {name}", name, mask)
-    elif gaps and len(gaps) == len(masks):
-        rows.drop("missing every response", reduce(np.logical_and, gaps.values()))
-    return rows
+    rows.drop("missing every response", empty)
+    return rows, visits, of_groups
+
+
+def _fill_groups(rows: KeptRows, formulas: Formulas, sides: Collection[str]) -> tuple[str, ...]:
+    """Spread each covariate of a whole group over the group's rows, and name those covariates."""
+    source, groups, (outcomes, terms, expressions) = rows.source, rows.groups, formulas
+    if groups is None:
+        return ()
+    if 1 < len(groups.labels) == len(rows.kept) <= len(source.index) / 2 and "~" not in sides:
+        raise InputError(
+            f"{groups.labels.name or 'groups'!r} is given once for each group, and is missing in "
+            "the other rows. Repeat it in every row of its group, as with .ffill()."
+        )
+    known = [expressions[code] for side in sides for term in terms.get(side, ()) for code in term]
+    names = [name for x in (*known, *(outcomes if "~" in sides else ())) for name in x.needed]
+    used = np.zeros(len(source.index), dtype=bool)
+    for gaps in (outcome.gaps(source) for outcome in outcomes):
+        used |= True if gaps is None else ~gaps
+    for name in dict.fromkeys(name for x in expressions.values() for name in x.needed):
+        if name not in names and describes_groups(source[name], groups, used):
+            names.append(name)
+    for name in names:
+        source[name] = fill_within_groups(source[name], groups)
+    return tuple(dict.fromkeys(names))
+
+
+def tallies(
+    formulas: Formulas, rows: KeptRows, visits: np.ndarray, whole: bool = True
+) -> dict[str, pd.Series]:
+    """Count the values that the model reads from each column that is to be screened."""
+    source = rows.source
+    used = np.sort(np.concatenate([rows.kept, visits]), kind="stable") if len(visits) else rows.kept
+    expressions = [*formulas.outcomes, *formulas.expressions.values()]
+    everywhere = {name for x in expressions if not x.by_row for name in x.columns}
+    columns = {name: source[name] for x in expressions for name in x.columns}
+    columns |= {role: rows.extras[role] for role in rows.given}
+    return {
+        key: tally(column if key in everywhere else column.take(used), whole)
+        for key, column in columns.items()
+        if source.declared.of(column.name) != ()
+    }
+
+
+def handled_values(formulas: Formulas) -> set[tuple[str, object]]:
+    """List each (column, value) that some term treats apart, which shows that it is known."""
+    return {
+        (name, value)
+        for x in (*formulas.outcomes, *formulas.expressions.values())
+        for value in (singled_out(x.code) if x.code else ())
+        for name in x.columns
+    }
+
+
+def _missed_visits(recipe: Recipe, rows: KeptRows, visits: np.ndarray) -> Missed | None:
+    """Build the designs of those missed visits that the model can predict for."""
+    if "exposure" in rows.extras:
+        visits = visits[rows.extra("exposure", visits) > 0]
+    source, inside = rows.source, visits
+    for x in (source[name].numbers() for name in recipe.variables if source[name].kind == "number"):
+        seen = pd.Series(x[rows.kept])
+        inside = inside[~((x[inside] < seen.min()) | (x[inside] > seen.max()))]
+    for chosen in (visits, inside):
+        with suppress(InputError):  # A spline does not reach past the fitted rows.
+            factors = recipe.factors.items() if len(chosen) else ()
+            columns = {key: factor.expression.evaluate(source, chosen) for key, factor in factors}
+            readable = [factor.readable(columns[key]) for key, factor in factors]
+            usable = np.flatnonzero(np.logical_and.reduce([chosen >= 0, *readable]))
+            if not usable.size:
+                return None
+            values = {key: factor.read(columns[key].take(usable)) for key, factor in factors}
+            designs = {key: d.build(values, len(usable)) for key, d in recipe.designs.items()}
+            extras = {x: rows.extra(x, chosen[usable]) for x in rows.extras if x not in WEIGHTS}
+            return Missed(chosen[usable], designs, extras)
+    return None
 
 
 def _fit_expressions(
@@ -215,12 +341,3 @@ def _fit_expressions(
                     "Compute it as a column beforehand."
                 )
     return fitted, columns
-
-
-def _lasting(extras: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Keep the column names and scalars that describe new rows too, which weights do not."""
-    return {
-        role: np.asarray(given).item()
-        for role, given in (extras or {}).items()
-        if given is not None and role not in WEIGHTS and is_scalar(given)
-    }

@@ -1,10 +1,13 @@
-"""Design matrices: which columns a right side has, and filling them in."""
+"""Design matrices: which columns a right side has, and filling them in.
+
+patsy sees only each factor's levels or width, and decides the columns and contrasts. Each column
+is then a product of one column of each of its factors, which NumPy computes for any rows.
+"""
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import patsy
@@ -21,6 +24,7 @@ from frmpy.design.expressions import Expression
 from frmpy.design.plain import decode, encode
 from frmpy.design.transforms import MAX_COLUMNS
 from frmpy.exceptions import FormulaError, InputError
+from frmpy.typing import State
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Factor:
         if column.kind == "number":
             return cls(expression, width=math.prod(column.values.shape[1:]))
         name, (_, levels) = column.name, column.codes()
-        if column.kind == "text" and are_written_numbers(levels):
+        labelled = column.is_labelled_number and not expression.label.startswith("C(")
+        if labelled or (column.kind == "text" and are_written_numbers(levels)):
             advice = f"If it is a factor, write C({expression.label})."
             raise InputError(f"{describe_text(column)} {advice}")
         if len(levels) > MAX_COLUMNS:
@@ -49,8 +54,17 @@ class Factor:
             )
         if len(levels) == 1:
             raise InputError(f"{name!r} has only the level {levels[0]!r} in the rows used.")
-        refuse_split_levels(column, levels)
+        if column.reference not in (None, *levels):
+            raise InputError(f"No row in use has {column.reference!r}, the reference of {name!r}.")
+        refuse_split_levels(name, levels, loose=column.kind == "text", keep_short=True)
         return cls(expression, column.declared_levels or levels)
+
+    def readable(self, column: Column) -> np.ndarray:
+        """Mark the rows (n,) whose value is finite, or is one of the levels."""
+        if self.levels is None:
+            return np.isfinite(self.read(column)).all(axis=1)
+        codes, levels = column.codes()
+        return np.array([*(level in self.levels for level in levels), False])[codes]
 
     def read(self, column: Column) -> np.ndarray:
         """Give level codes, (n,), or numbers, (n, width)."""
@@ -63,13 +77,13 @@ class Factor:
             )
         return values
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         """Give the plain state."""
         expression = self.expression.to_state()
         return {"expression": expression, "levels": encode(self.levels), "width": self.width}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], namespace: Mapping[str, Any]) -> "Factor":
+    def from_state(cls, state: State, namespace: Mapping[str, object]) -> "Factor":
         """Invert `to_state`."""
         expression = Expression.from_state(state["expression"], namespace)
         return cls(expression, decode(state["levels"]), state["width"])
@@ -119,7 +133,7 @@ class Design:
                     )
         return matrix
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         """Give the plain state."""
         return {
             "columns": list(self.columns),
@@ -129,7 +143,7 @@ class Design:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Design":
+    def from_state(cls, state: State) -> "Design":
         """Invert `to_state`."""
         return cls(
             tuple(state["columns"]),
@@ -177,7 +191,7 @@ def design_of_terms(
 _NO_VARIABLES = patsy.EvalEnvironment([])
 
 
-def _product(subterm: Any) -> Product:
+def _product(subterm: patsy.SubtermInfo) -> Product:
     contrasts = {f: np.array(c.matrix, float) for f, c in subterm.contrast_matrices.items()}
     return tuple((factor.key, contrasts.get(factor)) for factor in subterm.factors)
 
@@ -199,10 +213,10 @@ class _StandIn:
     def name(self) -> str:
         return self.factor.expression.label
 
-    def memorize_passes_needed(self, state: Any, eval_env: Any) -> int:
+    def memorize_passes_needed(self, state: object, eval_env: object) -> int:
         return 0
 
-    def eval(self, state: Any, data: Any) -> Any:
+    def eval(self, state: object, data: object) -> object:
         if self.factor.levels is None:
             return np.zeros((1, self.factor.width))
         return patsy.builtins.C([], self.contrast, self.factor.levels)

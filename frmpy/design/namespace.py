@@ -1,34 +1,38 @@
-"""The caller's variables: capturing them, and storing those that a formula uses."""
+"""The caller's variables: capturing them, and storing those that a formula uses.
+
+A variable is stored as plain state or by its importable name. One that has neither stays
+`Unresolved` after loading, which costs only the ability to apply its term to new data.
+"""
 
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import patsy
 
 from frmpy.design.plain import decode, encode
 from frmpy.exceptions import InputError
+from frmpy.typing import State
 
 
-class Namespace(ChainMap[str, Any]):
+class Namespace(ChainMap[str, object]):
     """The variables that a formula may use beside the data's columns."""
 
 
-class _PatsyVariables(dict[str, Any]):
+class _PatsyVariables(dict[str, object]):
     """patsy's look-up object, which cannot be iterated, as a layer of a `Namespace`."""
 
-    def __init__(self, environment: Any) -> None:
+    def __init__(self, environment: patsy.EvalEnvironment) -> None:
         self._variables = environment.namespace
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> object:
         return self._variables[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._variables
 
 
-def capture(eval_env: Any = 0, reference: int = 0) -> Namespace:
+def capture(eval_env: object = 0, reference: int = 0) -> Namespace:
     """Capture the variables of a calling frame.
 
     Parameters
@@ -56,10 +60,10 @@ def capture(eval_env: Any = 0, reference: int = 0) -> Namespace:
 class Unresolved:
     """Stands for a variable that could not be stored, or could not be imported again."""
 
-    state: Any
+    state: State
 
 
-def store_variable(value: Any) -> dict[str, Any]:
+def store_variable(value: object) -> State:
     """Give the plain state of a variable, which is empty if it has none."""
     if isinstance(value, Unresolved):
         return value.state
@@ -69,7 +73,7 @@ def store_variable(value: Any) -> dict[str, Any]:
         return {}
 
 
-def restore_variable(name: str, state: dict[str, Any], namespace: Mapping[str, Any]) -> Any:
+def restore_variable(name: str, state: State, namespace: Mapping[str, object]) -> object:
     """Invert `store_variable`, turning to `namespace` for what the state cannot give."""
     try:
         return decode(state["value"])

@@ -5,6 +5,7 @@ numeric arrays. Anything else becomes a dict whose "type" says how to rebuild it
 """
 
 import datetime
+import enum
 import importlib
 import math
 import pickle
@@ -17,10 +18,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from frmpy.typing import State
+
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
-def encode(value: Any) -> Any:
+def encode(value: object) -> object:
     """Give the plain form of `value`, or raise TypeError if it has none."""
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = float(value) if isinstance(value, np.floating) else value.item()
@@ -30,7 +33,7 @@ def encode(value: Any) -> Any:
         return value
     if type(value) is list:
         return [encode(item) for item in value]
-    if type(value) in _COLLECTIONS.values():
+    if isinstance(value, tuple | set | frozenset) and type(value) in _COLLECTIONS.values():
         return {"type": type(value).__name__, "items": encode(list(value))}
     if type(value) is dict:
         return {"type": "dict", "items": [encode(list(pair)) for pair in value.items()]}
@@ -47,12 +50,14 @@ def encode(value: Any) -> Any:
         return {"type": "index", "index": encode_index(value)}
     if isinstance(value, datetime.datetime):
         return {"type": "timestamp", "text": value.isoformat()}
-    if isinstance(value, datetime.date):
-        return {"type": "date", "text": value.isoformat()}
+    if isinstance(value, datetime.date | datetime.time):
+        return {"type": "date" if hasattr(value, "day") else "time", "text": value.isoformat()}
+    if isinstance(value, bytes):
+        return {"type": "bytes", "text": value.hex()}
     return _encode_import(value)
 
 
-def decode(state: Any) -> Any:
+def decode(state: object) -> Any:
     """Invert `encode`. An import that fails raises ImportError or AttributeError."""
     if isinstance(state, list):
         return [decode(item) for item in state]
@@ -73,15 +78,19 @@ def decode(state: Any) -> Any:
             return decode_index(state["index"])
         case "timestamp":
             return pd.Timestamp(state["text"])
-        case "date":
-            return datetime.date.fromisoformat(state["text"])
+        case "date" | "time":
+            return getattr(datetime, state["type"]).fromisoformat(state["text"])
+        case "bytes":
+            return bytes.fromhex(state["text"])
+        case "instance":
+            return decode(state["class"])(decode(state["argument"]))
         case "import":
             return reduce(getattr, state["path"], importlib.import_module(state["module"]))
         case collection:
             return _COLLECTIONS[collection](decode(state["items"]))
 
 
-def _encode_import(value: Any) -> dict[str, Any]:
+def _encode_import(value: object) -> State:
     module, path = "__main__", []
     if isinstance(value, ModuleType):
         module = value.__name__
@@ -94,24 +103,29 @@ def _encode_import(value: Any) -> dict[str, Any]:
     return {"type": "import", "module": module, "path": path}
 
 
-def encode_index(index: pd.Index) -> dict[str, Any]:
+def encode_index(index: pd.Index) -> State:
     """Give the plain form of any index; a label that has none is stored as text."""
     return {"names": [_encode_label(name) for name in index.names], **_encode_labels(index)}
 
 
-def decode_index(state: dict[str, Any]) -> pd.Index:
+def decode_index(state: State) -> pd.Index:
     """Invert `encode_index`."""
     return _decode_labels(state).set_names(decode(state["names"]))
 
 
-def _encode_label(label: Any) -> Any:
-    try:
-        return encode(label)
-    except TypeError:
-        return str(label)
+def _encode_label(label: object) -> object:
+    with suppress(TypeError):
+        return encode(tuple(label) if isinstance(label, tuple) else label)
+    # A UUID, a Decimal, a path and their like are rebuilt from their text.
+    argument = label.value if isinstance(label, enum.Enum) else str(label)
+    with suppress(TypeError, ValueError):
+        state = {"type": "instance", "class": encode(type(label)), "argument": encode(argument)}
+        if decode(state) == label:
+            return state
+    return str(label)
 
 
-def _encode_labels(index: Any) -> dict[str, Any]:
+def _encode_labels(index: pd.Index) -> State:
     if isinstance(index, pd.RangeIndex):
         return {"kind": "range", "range": [index.start, index.stop, index.step]}
     if isinstance(index, pd.MultiIndex):
@@ -121,7 +135,7 @@ def _encode_labels(index: Any) -> dict[str, Any]:
         ends = [_encode_labels(index.left), _encode_labels(index.right)]
         return {"kind": "interval", "ends": ends, "closed": index.closed}
     if isinstance(index, pd.CategoricalIndex):
-        values: Any = index.array
+        values = index.array
         levels = [_encode_labels(values.categories)]
         return {
             "kind": "category",
@@ -136,8 +150,7 @@ def _encode_labels(index: Any) -> dict[str, Any]:
             "dtype": str(index.dtype),
         }
     if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
-        times: Any = index
-        ticks = (times.tz_convert(None) if getattr(times, "tz", None) else times).to_numpy()
+        ticks = (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
         return {
             "kind": "time",
             "ticks": ticks.view(np.int64),
@@ -165,7 +178,7 @@ def _dtype_name(index: pd.Index, otherwise: str) -> str:
     return str(index.dtype)
 
 
-def _decode_labels(state: dict[str, Any]) -> pd.Index:
+def _decode_labels(state: State) -> pd.Index:
     levels = [_decode_labels(level) for level in state.get("levels", [])]
     match state["kind"]:
         case "range":
@@ -178,10 +191,10 @@ def _decode_labels(state: dict[str, Any]) -> pd.Index:
         case "category":
             return pd.Index(pd.Categorical.from_codes(state["codes"], levels[0], state["ordered"]))
         case "period":
-            dtype: Any = pd.api.types.pandas_dtype(state["dtype"])
+            dtype = pd.api.types.pandas_dtype(state["dtype"])
             return pd.Index(pd.arrays.PeriodArray(state["ticks"], dtype=dtype))
         case "time":
-            times: Any = pd.Index(state["ticks"].view(state["unit"]))
+            times = pd.Index(state["ticks"].view(state["unit"]))
             if state["dtype"] != state["unit"]:
                 times = times.tz_localize("UTC").astype(state["dtype"])
             with suppress(ValueError):  # A calendar with holidays is not in the frequency's name.

@@ -1,22 +1,30 @@
-"""What was learned from the fitted data, and how to apply it to new data."""
+"""What was learned from the fitted data, and how to apply it to new data.
+
+A recipe has the levels, contrasts, knots and centres of the fit, its declared codes and the range
+of each column, so that a new row is read as a fitted one was, whatever rows come with it.
+"""
 
 import pickle
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from frmpy.design.arrays import Layout
 from frmpy.design.columns import Column, Level
 from frmpy.design.frames import ColumnReader
+from frmpy.design.groups import fill_within_groups
 from frmpy.design.matrices import Design, Factor
+from frmpy.design.missing import MissingValues
 from frmpy.design.namespace import store_variable
 from frmpy.design.plain import decode, encode
 from frmpy.design.responses import read_responses
 from frmpy.design.rows import KeptRows
+from frmpy.design.screening import Ranges, screen_new
 from frmpy.design.table import Table
+from frmpy.typing import State
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +42,21 @@ class Recipe:
         The column names and scalars, by role, that also hold for new data.
     layout : Layout or None
         For a fit to arrays, the names of their columns.
+    declared : MissingValues
+    ranges : mapping of str to (float, float)
+        The lowest and highest value of each screened numeric column, or role.
+    of_groups : tuple of str
+        The raw columns that describe a whole group, so that any of its rows may give the value.
     """
 
     response_factors: tuple[Factor, ...]
     factors: Mapping[str, Factor]
     designs: Mapping[str, Design]
-    extras: Mapping[str, Any]
-    layout: Layout | None = None
+    extras: Mapping[str, object]
+    layout: Layout | None
+    declared: MissingValues
+    ranges: Ranges
+    of_groups: tuple[str, ...]
 
     @property
     def responses(self) -> tuple[str, ...]:
@@ -59,10 +75,10 @@ class Recipe:
 
     def apply(
         self,
-        data: Any,
+        data: object,
         *,
         responses: Literal["require", "ignore"],
-        extras: Mapping[str, Any] | None = None,
+        extras: Mapping[str, object] | None = None,
     ) -> Table:
         """Build the arrays for new data, dropping the rows that lack a covariate or an extra.
 
@@ -77,9 +93,10 @@ class Recipe:
             As for `learn`; these replace the remembered ones.
         """
         if self.layout is None:
-            source = ColumnReader(data)
+            source = ColumnReader(data, self.declared)
         else:
-            source = self.layout.source(data, "endog" if responses == "require" else "exog")
+            bare_key = "endog" if responses == "require" else "exog"
+            source = self.layout.source(data, bare_key, self.declared)
         remembered = {
             role: x
             for role, x in self.extras.items()
@@ -88,7 +105,15 @@ class Recipe:
         rows = KeptRows(
             source, remembered | {r: x for r, x in (extras or {}).items() if x is not None}
         )
-        rows.drop_incomplete(self.variables)
+        if rows.groups is not None:
+            for name in self.of_groups:
+                source[name] = fill_within_groups(source[name], rows.groups)
+        rows.drop_incomplete(x for f in self.factors.values() for x in f.expression.needed)
+        read = [*self.factors.values(), *(self.response_factors if responses == "require" else ())]
+        columns = {name: source[name] for factor in read for name in factor.expression.columns}
+        for key, column in (columns | {role: rows.extras[role] for role in rows.given}).items():
+            if key in self.ranges and column.kind == "number":
+                screen_new(column.take(rows.kept), *self.ranges[key])
         return self.read(rows, responses)
 
     def read(self, rows: KeptRows, responses: Literal["require", "ignore"]) -> Table:
@@ -114,7 +139,7 @@ class Recipe:
         designs = {key: d.build(values, len(rows.kept)) for key, d in self.designs.items()}
         return rows.table(responses, designs, self.variables)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         """Give the state as dicts, lists, strings, numbers and numeric arrays."""
         return {
             "responses": [factor.to_state() for factor in self.response_factors],
@@ -123,12 +148,14 @@ class Recipe:
             "extras": {role: encode(given) for role, given in self.extras.items()},
             "layout": self.layout
             and {"variables": dict(self.layout.variables), "constants": self.layout.constants},
+            "missing_values": encode(self.declared.everywhere),
+            "missing_values_by_column": encode(dict(self.declared.by_column)),
+            "ranges": encode(dict(self.ranges)),
+            "of_groups": list(self.of_groups),
         }
 
     @classmethod
-    def from_state(
-        cls, state: dict[str, Any], namespace: Mapping[str, Any] | None = None
-    ) -> "Recipe":
+    def from_state(cls, state: State, namespace: Mapping[str, object] | None = None) -> "Recipe":
         """Invert `to_state`. The state holds code and imports modules, so it must be trusted.
 
         Parameters
@@ -145,9 +172,15 @@ class Recipe:
             {key: Design.from_state(design) for key, design in state["designs"]},
             {role: decode(given) for role, given in state["extras"].items()},
             layout and Layout(layout["variables"], layout["constants"]),
+            MissingValues(
+                decode(state["missing_values"]),
+                decode(state["missing_values_by_column"]),
+            ),
+            decode(state["ranges"]),
+            tuple(state["of_groups"]),
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # Each variable without a plain state is pickled apart, so that one which cannot be
         # written or read back costs only the ability to apply its term.
         pickled = {}
@@ -158,14 +191,14 @@ class Recipe:
                         pickled[name] = pickle.dumps(value)
         return _unpickle, (self.to_state(), pickled)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Recipe":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Recipe":
         return self
 
 
 _PICKLING_ERRORS = (pickle.PickleError, AttributeError, TypeError, ImportError, NotImplementedError)
 
 
-def _unpickle(state: dict[str, Any], pickled: dict[str, bytes]) -> Recipe:
+def _unpickle(state: State, pickled: dict[str, bytes]) -> Recipe:
     namespace = {}
     for name, payload in pickled.items():
         with suppress(*_PICKLING_ERRORS):

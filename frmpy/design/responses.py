@@ -1,4 +1,7 @@
-"""The responses as one matrix of numbers and level codes."""
+"""The responses as one matrix (n, D) of numbers and level codes, with NaN where missing.
+
+Each response is evaluated on the rows that have it, so that one gap costs a row no other response.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -8,6 +11,8 @@ from frmpy.design.columns import (
     Column,
     Level,
     are_written_numbers,
+    describe_text,
+    mask_or_none,
     refuse_split_levels,
 )
 from frmpy.design.expressions import Expression
@@ -20,20 +25,6 @@ from frmpy.exceptions import FormulaError, InputError
 _MOST_WHOLE_LEVELS = 25
 _MOST_FRACTIONAL_LEVELS = 10
 _MOST_TEXT_LEVELS = 100
-_MISSING_MARKS = {
-    "na",
-    "n/a",
-    "#n/a",
-    "n.a.",
-    "nan",
-    "null",
-    "none",
-    "missing",
-    ".",
-    "-",
-    "--",
-    "?",
-}
 
 
 def one_for_each_column(expressions: Sequence[Expression]) -> list[Expression]:
@@ -52,9 +43,16 @@ def one_for_each_column(expressions: Sequence[Expression]) -> list[Expression]:
 
 
 def missing_rows(expression: Expression, source: ColumnReader) -> np.ndarray | None:
-    """Mark the rows in which an input of a response is missing, if there are any."""
-    masks = [mask for name in expression.columns if (mask := source[name].missing) is not None]
-    return np.logical_or.reduce(masks) if masks else None
+    """Mark the rows (N,) that lack a response, if there are any."""
+    missing = expression.gaps(source)
+    if expression.needed == expression.columns:
+        return missing
+    # A term such as y.diff() or y.mask(y < 0) says itself where it is missing.
+    missing = np.zeros(len(source.index), dtype=bool) if missing is None else missing.copy()
+    if (rows := np.flatnonzero(~missing)).size:
+        undefined = expression.learn(source, rows, None)[1].missing
+        missing[rows] = False if undefined is None else undefined
+    return mask_or_none(missing)
 
 
 def learn_responses(
@@ -127,22 +125,17 @@ def item_levels(column: Column) -> tuple[Level, ...]:
         raise column.time_error()
     name, (_, levels) = column.name, column.codes()
     most = MAX_COLUMNS if column.kind == "category" else _MOST_WHOLE_LEVELS
+    if column.is_labelled_number and len(levels) > _MOST_WHOLE_LEVELS and name[:2] != "C(":
+        raise InputError(describe_text(column))
     if column.kind == "number" and any(isinstance(level, float) for level in levels):
         most = min(_MOST_FRACTIONAL_LEVELS, max(2, len(column.values) - 1))
     elif column.kind == "text" and not are_written_numbers(levels):
         most = _MOST_TEXT_LEVELS
-    elif column.kind == "text":
-        marks = [level for level in levels if str(level).strip().lower() in _MISSING_MARKS]
-        if marks:
-            raise InputError(
-                f"{name!r} has {marks[0]!r} among its numeric codes. If that means missing, read "
-                "the file with na_values=; if it is an answer, use .astype('category')."
-            )
     if len(levels) > most:
         raise InputError(
             f"{name!r} has {len(levels)} distinct values, such as {levels[1]!r}: too many for a "
             f"categorical item. For a measurement or a count pass indicators={{{name!r}: "
             "'gaussian'} or 'poisson'; if these are categories, use .astype('category')."
         )
-    refuse_split_levels(column, levels)
+    refuse_split_levels(name, levels, loose=column.kind == "text", keep_short=True)
     return column.declared_levels or levels

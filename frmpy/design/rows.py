@@ -1,13 +1,16 @@
-"""Which rows are used, and the weights, groups and offsets that come with them."""
+"""Which rows are used, and the weights, groups and offsets that come with them.
+
+Rows are known by position, never by label, since an index may repeat its labels.
+"""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from frmpy.design.columns import Column, read_column
-from frmpy.design.frames import ColumnReader, aligned
+from frmpy.design.frames import ColumnReader, aligned, is_scalar
+from frmpy.design.groups import Groups, fill_within_groups, read_groups
 from frmpy.design.table import Table
 from frmpy.design.transforms import Counts
 from frmpy.exceptions import InputError
@@ -21,21 +24,36 @@ class KeptRows:
     Parameters
     ----------
     extras : mapping
-        A column name, array, Series or scalar for each role, such as "freq_weights".
+        A column name, array, Series or scalar for each role, such as "freq_weights"; or a
+        `Column` or `Groups` that has been read already.
     strict : bool
         Raise rather than drop a row for a missing value.
+
+    Attributes
+    ----------
+    groups : Groups or None
+    extras : dict of str to Column
+        The other roles' values in all the rows.
+    given : list of str
+        The roles whose values are the caller's, one for each row, and so may hold codes.
     """
 
     def __init__(
-        self, source: ColumnReader, extras: Mapping[str, Any], strict: bool = False
+        self, source: ColumnReader, extras: Mapping[str, object], strict: bool = False
     ) -> None:
         self.source, self.strict = source, strict
         self.kept = np.arange(len(source.index))
         self.dropped: dict[str, int] = {}
-        self._extras: dict[str, np.ndarray] = {}
-        self._group_labels: pd.Index | None = None
+        self.groups: Groups | None = None
+        self.extras: dict[str, Column] = {}
+        self.given: list[str] = []
+        if (groups := extras.get("groups")) is not None:
+            if not isinstance(groups, Groups):
+                groups = read_groups(*self._series("groups", groups), source.declared)
+            self.groups = groups
+            self.drop_missing("missing groups", groups.labels.name or "groups", groups.codes < 0)
         for role, given in extras.items():
-            if given is not None:
+            if given is not None and role != "groups":
                 self._add_extra(role, given)
 
     def drop(self, reason: str, mask: np.ndarray | None) -> None:
@@ -81,11 +99,15 @@ class KeptRows:
 
     def weights(self, role: str) -> np.ndarray:
         """Give the kept rows' weights of one kind, which are 1 if there are none."""
-        return self._extras[role][self.kept] if role in self._extras else np.ones(len(self.kept))
+        return self.extra(role, self.kept) if role in self.extras else np.ones(len(self.kept))
+
+    def extra(self, role: str, rows: np.ndarray) -> np.ndarray:
+        """Give a role's numbers in some rows."""
+        return self.extras[role].numbers()[rows].astype(float, copy=False)
 
     def counts(self) -> Counts:
         """Give how often each kept row is repeated, if there are whole frequency weights."""
-        if "freq_weights" not in self._extras:
+        if "freq_weights" not in self.extras:
             return None
         weights = self.weights("freq_weights")
         return None if np.any(weights % 1) else weights
@@ -95,24 +117,32 @@ class KeptRows:
     ) -> Table:
         """Gather the arrays of the kept rows."""
         index, kept = self.source.index, self.kept
-        extras = {role: values[kept] for role, values in self._extras.items()}
-        labels = self._group_labels
-        if labels is not None:
-            extras["groups"], order = pd.factorize(extras["groups"])
-            labels = labels[order]
+        extras = {role: self.extra(role, kept) for role in self.extras}
         for role, values in extras.items():
             self.source.refuse_infinite(role, values, kept)
+        labels = row_groups = None
+        if self.groups is not None:
+            codes, order = pd.factorize(self.groups.codes[kept])
+            renumbered = np.full(len(self.groups.labels) + 1, -1)
+            renumbered[order] = np.arange(len(order))
+            labels, row_groups = self.groups.labels[order], renumbered[self.groups.codes]
+            extras = {"groups": codes, **extras}
         raw = {name: self.source[name].take(kept).series() for name in variables}
         covariates = pd.DataFrame(raw or None, None if raw else range(len(kept)), copy=False)
         covariates.index = index if len(kept) == len(index) else index[kept]
-        return Table(index, kept, responses, designs, extras, labels, covariates, self.dropped)
+        return Table(
+            index, kept, responses, designs, extras, labels, covariates, self.dropped, row_groups
+        )
 
-    def _add_extra(self, role: str, given: Any) -> None:
+    def _series(self, role: str, given: object) -> tuple[str, pd.Series]:
+        """Give a role's values along all the rows, and their name in messages."""
         source = self.source
         name = given if isinstance(given, str) else role
         if not isinstance(given, str):
             _refuse_several_names(role, given, source)
             series = aligned(role, given, source.index)
+            if (own := getattr(given, "name", None)) in source.declared.by_column:
+                name = str(own)
         elif name not in source and name in source.index.names:
             series = source.index.get_level_values(name).to_series(index=source.index)
         else:
@@ -121,25 +151,29 @@ class KeptRows:
             if series.shape[1] != 1:
                 raise InputError(f"{role} must be one column, not {series.shape[1]}.")
             series = series.iloc[:, 0]
-        if role == "groups":
-            self._extras[role], labels = pd.factorize(series)
-            self._group_labels = labels.rename(series.name)
-            self.drop_missing("missing groups", name, self._extras[role] < 0)
-            return
-        column = read_column(name, series)
-        values = self._extras[role] = np.asarray(column.numbers(), dtype=float)
-        self.drop_missing(f"missing {role}", name, column.missing)
+        return name, series
+
+    def _add_extra(self, role: str, given: object) -> None:
+        column = given if isinstance(given, Column) else read_column(*self._series(role, given))
+        if column is not given and (isinstance(given, str) or not is_scalar(given)):
+            column = self.source.declared.blank(column)
+            self.given.append(role)
+        if role in WEIGHTS and self.groups is not None and not self.strict:
+            column = fill_within_groups(column, self.groups)
+        self.extras[role], values = column, column.numbers()
+        self.drop_missing(f"missing {role}", column.name, column.missing)
         if role in WEIGHTS:
             if (invalid := (values < 0) | np.isinf(values)).any():
                 first = int(invalid.argmax())
                 raise InputError(
-                    f"{role} must be finite and not negative, but {name!r} is {values[first]:g} "
-                    f"in {source.row_name(first)}."
+                    f"{role} must be finite and not negative, but {column.name!r} is "
+                    f"{values[first]:g} in {self.source.row_name(first)}. If that stands for "
+                    "missing, name it in missing_values=."
                 )
             self.drop("zero weight", values == 0)
 
 
-def _refuse_several_names(role: str, given: Any, source: ColumnReader) -> None:
+def _refuse_several_names(role: str, given: object, source: ColumnReader) -> None:
     if not isinstance(given, list | tuple) or len(given) in (0, len(source.index)):
         return
     if all(isinstance(name, str) and name in source for name in given):

@@ -1,12 +1,21 @@
-"""One data set as the arrays that the engine works on."""
+"""One data set as the arrays that the engine works on, with the way back to the caller's rows."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from frmpy.design.plain import decode_index, encode_index
+from frmpy.typing import State
+
+
+class Missed(NamedTuple):
+    """Missed visits: rows of the kept groups that have all but a response. See `Table`."""
+
+    rows: np.ndarray
+    designs: dict[str, np.ndarray]
+    extras: dict[str, np.ndarray]
 
 
 @dataclass(eq=False)
@@ -31,6 +40,9 @@ class Table:
         The raw variables of the right sides, under the kept rows' labels.
     dropped : dict of str to int
         The other rows, each counted under the first reason that applies.
+    row_groups : ndarray of int, (N,), or None
+        The position in `group_labels` of every row, kept or not; -1 if its group is not there.
+    missed : Missed or None
     """
 
     index: pd.Index
@@ -41,9 +53,28 @@ class Table:
     group_labels: pd.Index | None
     covariates: pd.DataFrame
     dropped: dict[str, int]
+    row_groups: np.ndarray | None = None
+    missed: Missed | None = None
 
-    def to_state(self) -> dict[str, Any]:
+    def with_missed(self) -> "Table":
+        """Append the missed visits, for predictions: the weights and covariates are left out."""
+        if self.missed is None or self.row_groups is None:
+            return self
+        rows, designs, extras = self.missed
+        kept = np.concatenate([self.kept, rows])
+        return replace(
+            self,
+            kept=kept,
+            responses=np.pad(self.responses, [(0, len(rows)), (0, 0)], constant_values=np.nan),
+            designs={key: np.vstack([self.designs[key], x]) for key, x in designs.items()},
+            extras={role: np.concatenate([self.extras[role], x]) for role, x in extras.items()}
+            | {"groups": self.row_groups[kept]},
+            missed=None,
+        )
+
+    def to_state(self) -> State:
         """Give the state as dicts, lists, strings, numbers and numeric arrays."""
+        missed = self.missed
         return {
             "index": encode_index(self.index),
             "kept": self.kept,
@@ -53,13 +84,20 @@ class Table:
             "group_labels": None if self.group_labels is None else encode_index(self.group_labels),
             "covariates": [encode_index(pd.Index(x)) for _, x in self.covariates.items()],
             "dropped": [list(pair) for pair in self.dropped.items()],
+            "row_groups": self.row_groups,
+            "missed": missed
+            and {
+                "rows": missed.rows,
+                "designs": [*map(list, missed.designs.items())],
+                "extras": missed.extras,
+            },
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Table":
+    def from_state(cls, state: State) -> "Table":
         """Invert `to_state`."""
         index, kept, labels = decode_index(state["index"]), state["kept"], state["group_labels"]
-        ones = np.broadcast_to(1.0, (len(kept), 1))
+        ones, missed = np.broadcast_to(1.0, (len(kept), 1)), state["missed"]
         columns = {
             x.name: pd.Series(x, dtype=x.dtype) for x in map(decode_index, state["covariates"])
         }
@@ -73,4 +111,6 @@ class Table:
             None if labels is None else decode_index(labels),
             covariates.set_axis(index[kept]),
             dict(state["dropped"]),
+            state["row_groups"],
+            missed and Missed(missed["rows"], dict(missed["designs"]), dict(missed["extras"])),
         )

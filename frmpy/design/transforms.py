@@ -11,11 +11,14 @@ from typing import Any
 
 import numpy as np
 import patsy
+from numpy.typing import ArrayLike
 
 MAX_COLUMNS = 500
 
 Learned = dict[str, Any]
 Counts = np.ndarray | None
+Arguments = tuple[object, ...]
+Options = dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,16 @@ class Transform:
     """``learn(counts, *arrays, **options)`` finds the keywords of ``apply(*arrays, ...)``."""
 
     learn: Callable[..., Learned]
-    apply: Callable[..., Any]
+    apply: Callable[..., np.ndarray]
     n_arrays: int | None = 1
 
-    def fit(self, counts: Counts, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Learned:
+    def fit(self, counts: Counts, args: Arguments, kwargs: Options) -> Learned:
         """Learn from the rows where the arguments are finite."""
         arrays, finite = self._finite_rows(args)
         counts = None if counts is None else counts[finite]
         return self.learn(counts, *arrays, *args[len(arrays) :], **kwargs)
 
-    def run(self, learned: Learned, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, learned: Learned, args: Arguments, kwargs: Options) -> np.ndarray:
         """Transform the arguments, with NaN in the rows where they are NaN."""
         arrays, finite = self._finite_rows(args)
         if not finite.any():
@@ -44,7 +47,7 @@ class Transform:
         padded[finite] = values
         return padded
 
-    def _finite_rows(self, args: tuple[Any, ...]) -> tuple[list[np.ndarray], np.ndarray]:
+    def _finite_rows(self, args: Arguments) -> tuple[list[np.ndarray], np.ndarray]:
         arrays = [np.asarray(arg, dtype=float) for arg in args[: self.n_arrays]]
         if any(np.isinf(array).any() for array in arrays):
             raise ValueError("its argument is infinite in some rows")
@@ -54,20 +57,20 @@ class Transform:
 
 @dataclass(frozen=True)
 class CallersTransform:
-    """A function made with ``patsy.stateful_transform``; what it learns is its attributes."""
+    """The class behind a ``patsy.stateful_transform``; what it learns is its attributes."""
 
-    function: Any
+    kind: type
 
-    def fit(self, counts: Counts, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Learned:
+    def fit(self, counts: Counts, args: Arguments, kwargs: Options) -> Learned:
         """Learn from each row once: patsy's protocol has no weights."""
-        transform = self.function.__patsy_stateful_transform__()
+        transform = self.kind()
         transform.memorize_chunk(*args, **kwargs)
         transform.memorize_finish()
         return vars(transform)
 
-    def run(self, learned: Learned, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, learned: Learned, args: Arguments, kwargs: Options) -> np.ndarray:
         """Transform the arguments."""
-        transform = self.function.__patsy_stateful_transform__()
+        transform = self.kind()
         vars(transform).update(learned)
         return transform.transform(*args, **kwargs)
 
@@ -88,7 +91,7 @@ def _learn_standardize(
     return {"shift": mean if center else 0.0, "spread": spread}
 
 
-def _shift_and_scale(x: np.ndarray, shift: Any, spread: Any) -> np.ndarray:
+def _shift_and_scale(x: np.ndarray, shift: np.ndarray, spread: np.ndarray) -> np.ndarray:
     return (x - shift) / spread
 
 
@@ -96,7 +99,7 @@ def _learn_bs(
     counts: Counts,
     x: np.ndarray,
     df: int | None = None,
-    knots: Any = None,
+    knots: ArrayLike | None = None,
     degree: int = 3,
     include_intercept: bool = False,
     lower_bound: float | None = None,
@@ -108,15 +111,15 @@ def _learn_bs(
     return {"knots": np.array(knots, float), **_bounds(x, lower_bound, upper_bound), **options}
 
 
-def _apply_bs(x: np.ndarray, **learned: Any) -> np.ndarray:
-    lower, upper = learned["lower_bound"], learned["upper_bound"]
+def _apply_bs(x: np.ndarray, lower_bound: float, upper_bound: float, **rest: object) -> np.ndarray:
+    lower, upper = lower_bound, upper_bound
     outside = x[(x < lower) | (x > upper)]
     if outside.size:
         raise ValueError(
             f"{outside[0]:g} is outside the spline's range, {lower:g} to {upper:g}. Fit with a "
             "wider lower_bound= and upper_bound=, or with cr(), which extrapolates"
         )
-    return patsy.bs(x, **learned)
+    return patsy.bs(x, lower_bound=lower, upper_bound=upper, **rest)
 
 
 def _learn_cubic(
@@ -124,10 +127,10 @@ def _learn_cubic(
     counts: Counts,
     x: np.ndarray,
     df: int | None = None,
-    knots: Any = None,
+    knots: ArrayLike | None = None,
     lower_bound: float | None = None,
     upper_bound: float | None = None,
-    constraints: Any = None,
+    constraints: ArrayLike | None = None,
 ) -> Learned:
     learned = _bounds(x, lower_bound, upper_bound)
     if knots is None:
@@ -141,7 +144,10 @@ def _learn_cubic(
 
 
 def _learn_constraints(
-    basis: Callable[..., np.ndarray], counts: Counts, *arrays: np.ndarray, constraints: Any = None
+    basis: Callable[..., np.ndarray],
+    counts: Counts,
+    *arrays: np.ndarray,
+    constraints: ArrayLike | None = None,
 ) -> Learned:
     if isinstance(constraints, str) and constraints == "center":
         constraints = np.average(basis(*arrays), axis=0, weights=counts)

@@ -2,14 +2,15 @@
 
 Each partition counts its rows and sends a few *examples*: rows that between them show every
 level of every factor and item. The recipe is learned from the examples by the usual code, and so
-it has the levels, and raises the errors, that the whole frame would.
+it has the levels, and raises the errors, that the whole frame would. Codes for missing data are
+looked for in the sum of the partitions' tallies.
 """
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,15 +19,22 @@ from frmpy.design import Recipe
 from frmpy.design.columns import Column
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
-from frmpy.design.learning import Formulas, complete_rows, learn_parsed
+from frmpy.design.learning import (
+    Formulas,
+    Reading,
+    complete_rows,
+    handled_values,
+    learn_parsed,
+    tallies,
+)
 from frmpy.design.matrices import Factor
 from frmpy.design.responses import item_levels, observed_among
 from frmpy.design.rows import KeptRows
+from frmpy.design.screening import add_tallies, screen
 from frmpy.design.transforms import MAX_COLUMNS
 from frmpy.distributed.partitions import Partitions
 from frmpy.distributed.transforms import fit_transforms
 from frmpy.exceptions import FormulaError
-from frmpy.extras import require
 from frmpy.linalg import Array
 
 # Enough rows for the checks that compare a column's number of values with its length.
@@ -38,14 +46,11 @@ class RowChoice:
     """Which rows of a partition are used; the arguments are those of `design.learn`."""
 
     formulas: Formulas
-    extras: Mapping[str, Any]
-    missing: str
+    options: Reading
 
     def complete(self, frame: pd.DataFrame) -> KeptRows:
         """Return the rows that lack nothing."""
-        outcomes, _, expressions = self.formulas
-        source = ColumnReader(frame)
-        return complete_rows(source, outcomes, expressions.values(), self.extras, self.missing)
+        return complete_rows(ColumnReader(frame), self.formulas, self.options)[0]
 
     def defined(self, frame: pd.DataFrame) -> KeptRows:
         """Return the complete rows in which every factor has a value."""
@@ -64,26 +69,27 @@ class Census(NamedTuple):
     kept : int
     nobs, sampled : float
         The kept rows' summed frequency weights, and those times the sampling weights.
+    tallies : mapping of str to Series
+        By column; see `design.screening`.
     """
 
     kept: int
     nobs: float
     sampled: float
     dropped: Counter[str]
+    tallies: Mapping[str, pd.Series]
 
 
-def learn_recipe(
-    partitions: Partitions, choice: RowChoice, categorical: Callable[[str], bool] | None
-) -> tuple[Recipe, list[Census]]:
+def learn_recipe(partitions: Partitions, choice: RowChoice) -> tuple[Recipe, list[Census]]:
     """Return the recipe of the whole frame, and the census of each partition."""
-    outcomes, terms, expressions = choice.formulas
+    (outcomes, terms, expressions), categorical = choice.formulas, choice.options.categorical
     # As in memory, transforms are fitted again once the undefined rows have been dropped.
     provisional = fit_transforms(expressions, partitions, choice.complete)
     choice = replace(choice, formulas=Formulas(outcomes, terms, provisional))
-    everything: dict[Any, Expression] = dict([*expressions.items(), *enumerate(outcomes)])
+    everything: dict[str | int, Expression] = dict([*expressions.items(), *enumerate(outcomes)])
     fitted = fit_transforms(everything, partitions, choice.defined)
     outcomes = [fitted.pop(j) for j in range(len(outcomes))]
-    formulas = Formulas(outcomes, terms, fitted)
+    formulas = Formulas(outcomes, terms, {code: fitted[code] for code in expressions})
 
     items = [bool(categorical and categorical(outcome.label)) for outcome in outcomes]
     survey = partial(_survey, formulas, items)
@@ -92,19 +98,25 @@ def learn_recipe(
         nothing = KeptRows(ColumnReader(pd.DataFrame()), {})
         nothing.dropped = sum((census.dropped for census in censuses), Counter())
         nothing.require_some()
-    # Unlike that of pandas, Dask's concat joins categoricals whose categories differ.
-    source = ColumnReader(require("dask.dataframe.dispatch", "dask").concat(list(examples)))
-    recipe, _ = learn_parsed(source, formulas, categorical, choice.extras, choice.missing)
+    counted = {key: add_tallies([c.tallies[key] for c in censuses]) for key in censuses[0].tallies}
+    ranges = screen(counted, handled_values(formulas))
+    source = ColumnReader(pd.concat(examples))
+    recipe, _ = learn_parsed(source, formulas, choice.options, ranges)
     for factor in (*recipe.response_factors, *recipe.factors.values()):
-        _require_by_row(factor.expression)
+        factor.expression.require_by_row()
     return recipe, list(censuses)
 
 
-def _survey(formulas: Formulas, items: Sequence[bool], rows: KeptRows) -> tuple[Any, Census]:
+def _survey(
+    formulas: Formulas, items: Sequence[bool], rows: KeptRows
+) -> tuple[pd.DataFrame | None, Census]:
     """Return a partition's examples, or None if it has no rows to use, and its census."""
     source, kept = rows.source, rows.kept
     frequency, sampling = rows.weights("freq_weights"), rows.weights("sampling_weights")
-    census = Census(len(kept), frequency.sum(), frequency @ sampling, Counter(rows.dropped))
+    counted = tallies(formulas, rows, kept[:0], whole=False)
+    census = Census(
+        len(kept), frequency.sum(), frequency @ sampling, Counter(rows.dropped), counted
+    )
     if not kept.size:
         return None, census
     picks = [kept[:_FIRST_ROWS]]
@@ -130,7 +142,7 @@ def _survey(formulas: Formulas, items: Sequence[bool], rows: KeptRows) -> tuple[
 
 def _evaluate(expression: Expression, source: ColumnReader, rows: Array) -> Column:
     checked, column = expression.learn(source, rows, None)
-    _require_by_row(checked)
+    checked.require_by_row()
     return column
 
 
@@ -144,17 +156,8 @@ def _is_numerals(column: Column, least: int) -> bool:
     return bool(pd.to_numeric(column.values.categories, errors="coerce").notna().all())
 
 
-def _one_for_each_level(column: Column, refuse: Callable[[Column], Any]) -> Array:
+def _one_for_each_level(column: Column, refuse: Callable[[Column], object]) -> Array:
     """Return a position of each level, unless `refuse` finds that no model can use them."""
     if column.kind == "time" or len((coded := column.codes())[1]) > MAX_COLUMNS:
         refuse(column)
     return np.flatnonzero(~pd.Series(coded[0]).duplicated())
-
-
-def _require_by_row(expression: Expression) -> None:
-    if not expression.by_row:
-        raise FormulaError(
-            f"{expression.label!r} depends on all the rows at once, so it would mean something "
-            "else in each partition of a Dask frame. Use center(x) or standardize(x), or compute "
-            "it as a column beforehand."
-        )

@@ -1,4 +1,8 @@
-"""A Dask frame as the `Observations` of a fit or of a prediction."""
+"""A Dask frame as the `Observations` of a fit or of a prediction.
+
+The recipe is learned once from all the partitions. After that each partition becomes in-memory
+`Observations` of its own wherever it is used, and outputs are lazy maps over the partitions.
+"""
 
 import re
 import sys
@@ -7,27 +11,30 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 
-from frmpy.data import Rows, Source
+from frmpy.data import Source
 from frmpy.design import Recipe, frames
 from frmpy.design.binding import has_rows
-from frmpy.design.learning import parse
+from frmpy.design.learning import Reading, parse
 from frmpy.distributed.learning import RowChoice, learn_recipe
 from frmpy.distributed.partitions import Partitions
 from frmpy.distributed.source import DaskSource
 from frmpy.exceptions import FormulaError, InputError
-from frmpy.linalg import Array
-from frmpy.observations import Observations
+from frmpy.observations import Counts, Labels, Observations, Output
+from frmpy.typing import State
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 Reader = Callable[[pd.DataFrame], Observations]
 
 
-def is_dask_frame(data: Any) -> bool:
+def is_dask_frame(data: object) -> bool:
     """Say whether `data` is a Dask DataFrame, without importing Dask."""
     return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
 
@@ -42,31 +49,35 @@ class DaskObservations(Observations):
     read : callable
         From one partition to its own observations.
     source : DaskSource, optional
-        For a fit; new data have neither this nor any counts.
+    dropped : mapping, optional
+        For a fit; new data have neither.
     """
 
-    def __init__(
-        self, recipe: Recipe, data: Any, read: Reader, source: DaskSource | None = None
-    ) -> None:
-        self.recipe, self.frame, self._table, self._rows = recipe, None, None, None
-        self._data, self._read, self._source = data, read, source
-        self.roles = read(data._meta).roles
+    _why_no_rows = (
+        "This needs all the rows in memory, so it is not available for a Dask frame. Use a pandas "
+        "frame, such as data.sample(frac=0.01).compute()."
+    )
 
-    def _held(self, value: Any) -> Any:
-        if value is None:
-            raise InputError(
-                "This needs all the rows in memory, so it is not available for a Dask frame. Use "
-                "a pandas frame, such as data.sample(frac=0.01).compute()."
-            )
-        return value
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: "dd.DataFrame",
+        read: Reader,
+        source: DaskSource | None = None,
+        dropped: Mapping[str, int] | None = None,
+    ) -> None:
+        nobs = source.total_weight if source else 0.0
+        super().__init__(recipe, Counts(read(_header(data)).roles, nobs, nobs, dropped or {}))
+        self._data, self._read, self._source = data, read, source
 
     def source(self, collapse: bool = False) -> Source:
-        source = self._held(self._source)
-        return source.collapsed() if collapse else source
+        if self._source is None:
+            raise InputError(self._why_no_rows)
+        return self._source.collapsed() if collapse else self._source
 
-    def per_row(self, function: Callable[[Rows], Array], columns: Sequence[Any]) -> Any:
+    def per_row(self, function: Output, columns: Labels) -> "dd.DataFrame":
         output = _Output(self._read, function, columns)
-        empty = pd.DataFrame(index=self._data._meta.index, columns=columns, dtype=float)
+        empty = pd.DataFrame(index=_header(self._data).index, columns=columns, dtype=float)
         return self._data.map_partitions(output, meta=empty)
 
 
@@ -75,8 +86,8 @@ class _Output:
     """One partition's share of `per_row`, under a name that spares Dask hashing a model."""
 
     read: Reader
-    function: Callable[[Rows], Array]
-    columns: Sequence[Any]
+    function: Output
+    columns: Labels
     token: str = field(default_factory=lambda: uuid4().hex)
 
     def __call__(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -87,53 +98,50 @@ class _Output:
 
 
 def observe(
-    data: Any,
-    subset: Any,
+    data: "dd.DataFrame",
+    subset: object,
     left: str,
     right_sides: Sequence[str],
-    namespace: Mapping[str, Any],
-    categorical: Callable[[str], bool] | None,
-    extras: Mapping[str, Any],
-    missing: str,
+    namespace: Mapping[str, object],
+    options: Reading,
 ) -> Observations:
     """Read a Dask frame for a fit. See `design.learn` for the arguments."""
+    extras = options.extras
     _require_within_partitions(extras, grouped=extras.get("groups") is not None)
     if subset is not None:
         if not isinstance(subset, sys.modules["dask.dataframe"].Series) or subset.dtype.kind != "b":
             raise InputError('With a Dask frame, subset must be a condition such as data["x"] > 0.')
         data = data[subset]
     with _blaming_outside_columns(data, [left, *right_sides], namespace):
-        formulas = parse(frames.ColumnReader(data._meta), left, right_sides, namespace)
-        choice = RowChoice(formulas, extras, missing)
-        choice.complete(data._meta)  # A wrong argument is reported before any partition is read.
+        formulas = parse(frames.ColumnReader(_header(data)), left, right_sides, namespace)
+        # A wrong argument is reported before any partition is read.
+        declared = RowChoice(formulas, options).complete(_header(data)).source.declared
+        choice = RowChoice(formulas, options._replace(missing_values=declared))
         expressions = [*formulas.outcomes, *formulas.expressions.values()]
         data = _project(data, [*(c for x in expressions for c in x.columns), *extras.values()])
-        partitions = Partitions.of(data)
-        recipe, censuses = learn_recipe(partitions, choice, categorical)
+        partitions = Partitions.of(data := _with_known_categories(data))
+        recipe, censuses = learn_recipe(partitions, choice)
 
-    kept, nobs, sampled, dropped = zip(*censuses, strict=True)
+    kept, nobs, sampled, dropped, _ = zip(*censuses, strict=True)
     # A recipe travels as its fields, since its own pickle leaves out lambdas and local functions.
     read = partial(_read_fitted, vars(recipe), choice, sum(sampled) / sum(nobs))
     filled = partitions.only([i for i, count in enumerate(kept) if count])
     source = DaskSource(filled.then(lambda frame: read(frame).rows), sum(kept), float(sum(nobs)))
-    observations = DaskObservations(recipe, data, read, source)
-    observations.nobs = observations.n_rows = source.total_weight
-    observations.dropped = dict(sum(dropped, Counter()))
-    return observations
+    return DaskObservations(recipe, data, read, source, dict(sum(dropped, Counter())))
 
 
 def observe_new(
-    data: Any,
+    data: "dd.DataFrame",
     fitted: Observations,
     responses: bool,
-    extras: Mapping[str, Any],
+    extras: Mapping[str, object],
     check: Callable[[Observations], None],
 ) -> Observations:
     """Do as `Observations.new` does, lazily; `check` sees each partition as it is read."""
     recipe = fitted.recipe
     _require_within_partitions(extras, grouped=responses and "groups" in fitted.roles)
     read = partial(_read_new, vars(recipe), responses, extras, check)
-    read(data._meta)  # Only the whole header can suggest the column that was meant.
+    read(_header(data))  # Only the whole header can suggest the column that was meant.
     if recipe.layout is None:
         outcomes = [factor.expression for factor in recipe.response_factors] if responses else []
         used = [*recipe.variables, *(c for x in outcomes for c in x.columns)]
@@ -141,7 +149,7 @@ def observe_new(
     return DaskObservations(recipe, data, read)
 
 
-def _require_within_partitions(extras: Mapping[str, Any], grouped: bool) -> None:
+def _require_within_partitions(extras: Mapping[str, object], grouped: bool) -> None:
     if grouped:
         raise InputError(
             "groups is not available for a Dask frame, because a group may span partitions. "
@@ -154,7 +162,7 @@ def _require_within_partitions(extras: Mapping[str, Any], grouped: bool) -> None
 
 @contextmanager
 def _blaming_outside_columns(
-    data: Any, sides: Sequence[str], namespace: Mapping[str, Any]
+    data: "dd.DataFrame", sides: Sequence[str], namespace: Mapping[str, object]
 ) -> Iterator[None]:
     """Explain the failure of a formula that uses a variable of the caller as a column."""
     try:
@@ -171,13 +179,31 @@ def _blaming_outside_columns(
         raise
 
 
-def _project(data: Any, names: Sequence[Any]) -> Any:
+def _header(data: "dd.DataFrame") -> pd.DataFrame:
+    """Return the columns and dtypes, as a pandas frame with no rows."""
+    return sys.modules["dask.dataframe.dispatch"].make_meta(data)
+
+
+def _with_known_categories(data: "dd.DataFrame") -> "dd.DataFrame":
+    """Give all partitions the same categories: sorted, as by pandas, unless they already agree."""
+    names = [x for x in data.columns if data[x].dtype == "category" and not data[x].cat.known]
+    if names:
+        data = data.copy()
+        found = Partitions.of(data[names]).then(lambda frame: frame.dtypes).values()
+    for name in names:
+        orders = {tuple(dtypes[name].categories) for dtypes in found} - {()}
+        union = sorted(set().union(*orders), key=lambda label: (isinstance(label, str), label))
+        data[name] = data[name].cat.set_categories(list(*orders) if len(orders) == 1 else union)
+    return data
+
+
+def _project(data: "dd.DataFrame", names: Sequence[object]) -> "dd.DataFrame":
     """Select the named columns, so that Dask reads no others; but one at least, for the rows."""
     return data[[label for label in data.columns if str(label) in names] or [data.columns[0]]]
 
 
 def _read_fitted(
-    fields: Mapping[str, Any], choice: RowChoice, sampling_mean: float, frame: pd.DataFrame
+    fields: State, choice: RowChoice, sampling_mean: float, frame: pd.DataFrame
 ) -> Observations:
     recipe = Recipe(**fields)
     table = recipe.read(choice.complete(frame), "require")
@@ -185,9 +211,9 @@ def _read_fitted(
 
 
 def _read_new(
-    fields: Mapping[str, Any],
+    fields: State,
     responses: bool,
-    extras: Mapping[str, Any],
+    extras: Mapping[str, object],
     check: Callable[[Observations], None],
     frame: pd.DataFrame,
 ) -> Observations:

@@ -6,10 +6,10 @@ spares it the hashing and optimising of Dask's collections.
 
 import pickle
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import numpy as np
@@ -17,6 +17,12 @@ import numpy as np
 from frmpy.data import add, one_blas_thread
 from frmpy.exceptions import InputError
 from frmpy.extras import require
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    from distributed import Client
+
+Step = Callable[..., object]
 
 # Values are added in fixed runs on the workers, until this many are left for the caller to add.
 _RUN = 32
@@ -36,12 +42,12 @@ class Partitions:
         What turns an input into the value. They run in one task with whatever uses the value.
     """
 
-    graph: Mapping[Any, Any]
-    keys: Sequence[Any]
-    steps: tuple[Callable[[Any], Any], ...] = ()
+    graph: Mapping[Hashable, object]
+    keys: Sequence[Hashable]
+    steps: tuple[Step, ...] = ()
 
     @staticmethod
-    def of(frame: Any) -> "Partitions":
+    def of(frame: "dd.DataFrame") -> "Partitions":
         """Return the pandas frames that make up a Dask one."""
         optimised = frame.optimize()
         return Partitions(dict(optimised.__dask_graph__()), optimised.__dask_keys__())
@@ -50,20 +56,20 @@ class Partitions:
         """Return some of the partitions."""
         return replace(self, keys=[self.keys[i] for i in positions])
 
-    def then(self, function: Callable[[Any], Any]) -> "Partitions":
+    def then(self, function: Step) -> "Partitions":
         """Return a function of each value, still to be computed."""
         return replace(self, steps=(*self.steps, function))
 
     def beside(self, other: "Partitions") -> "Partitions":
         """Return (position, own value, other value) for each partition."""
-        left, right = self._as_tasks(), other._as_tasks()
+        left, right = self.as_tasks(), other.as_tasks()
         triples = zip(range(len(left.keys)), left.keys, right.keys, strict=True)
         tasks = [(_together, *triple) for triple in triples]
-        return Partitions({**left.graph, **right.graph}, ())._with("pair", tasks)
+        return Partitions({**left.graph, **right.graph}, ()).with_tasks("pair", tasks)
 
     def values(self) -> list[Any]:
         """Bring the values here. Of several partitions with bad input, the first is reported."""
-        values = replace(self, steps=(partial(_value_or_error, self.steps),))._as_tasks()._get()
+        values = replace(self, steps=(partial(_value_or_error, self.steps),)).as_tasks().compute()
         for value in values:
             if isinstance(value, InputError):
                 raise value
@@ -71,46 +77,49 @@ class Partitions:
 
     def total(self) -> Any:
         """Add the values, in an order that does not depend on the workers."""
-        sums = self._as_tasks()
+        sums = self.as_tasks()
         while (count := len(sums.keys)) > _RUN:
             runs = [sums.keys[start : start + _RUN] for start in range(0, count, _RUN)]
-            sums = sums._with("add", [(_sum, *run) for run in runs])
-        return _sum(*sums._get())
+            sums = sums.with_tasks("add", [(_sum, *run) for run in runs])
+        return _sum(*sums.compute())
 
     def held(self) -> "Partitions":
         """Compute the values and keep them: on the workers if there is a client, or else here.
 
         The scheduler remembers how each was made, and makes it again if its worker is lost.
         """
-        boxes = self.then(_Box)._as_tasks()
-        values = boxes._get(sync=False) if client() else boxes._get()
+        boxes = self.then(_Box).as_tasks()
+        values = boxes.compute(sync=False) if client() else boxes.compute()
         return Partitions(dict(zip(boxes.keys, values, strict=True)), boxes.keys, (_Box.open,))
 
-    def _as_tasks(self) -> "Partitions":
+    def as_tasks(self) -> "Partitions":
+        """Return the same values, with the steps written into the graph."""
         work = partial(_run, self.steps, np.geterr())
         if client():
             # Every task carries a copy, so it is pickled once, and its index tables are shrunk.
             work = partial(
                 _run_packed, zlib.compress(require("cloudpickle", "dask").dumps(work), 1)
             )
-        return self._with("work", [(work, key) for key in self.keys])
+        return self.with_tasks("work", [(work, key) for key in self.keys])
 
-    def _with(self, label: str, tasks: Sequence[Any]) -> "Partitions":
+    def with_tasks(self, label: str, tasks: Sequence[object]) -> "Partitions":
+        """Return the values of further tasks, which may refer to this graph's keys."""
         name = f"frmpy-{label}-{uuid4().hex}"
-        added = {(name, i): task for i, task in enumerate(tasks)}
+        added: dict[Hashable, object] = {(name, i): task for i, task in enumerate(tasks)}
         return Partitions({**self.graph, **added}, list(added))
 
-    def _get(self, **options: Any) -> list[Any]:
+    def compute(self, **options: bool) -> list[Any]:
+        """Run the graph, and return the keys' values before any steps."""
         with one_blas_thread():
             return list(_scheduler()(dict(self.graph), list(self.keys), **options))
 
 
-def _scheduler() -> Any:
+def _scheduler() -> Callable[..., Sequence[object]]:
     """Return the function that runs graphs under Dask's present configuration."""
     return require("dask.base", "dask").get_scheduler() or require("dask.threaded", "dask").get
 
 
-def client() -> Any:
+def client() -> "Client | None":
     """Return the `distributed.Client` that runs graphs, or None if they run locally."""
     return getattr(_scheduler(), "__self__", None)
 
@@ -118,20 +127,20 @@ def client() -> Any:
 class _Box:
     """A held value that knows its size, by which workers decide what to spill to disk."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self._value = value
         arrays: list[pickle.PickleBuffer] = []
         rest = require("cloudpickle", "dask").dumps(value, 5, buffer_callback=arrays.append)
         self._bytes = len(rest) + sum(array.raw().nbytes for array in arrays)
 
-    def open(self) -> Any:
+    def open(self) -> object:
         return self._value
 
     def __sizeof__(self) -> int:
         return self._bytes
 
 
-def _run(steps: Sequence[Callable[[Any], Any]], handling: Any, value: Any) -> Any:
+def _run(steps: Sequence[Step], handling: Mapping[str, Any], value: object) -> object:
     # Workers do not inherit the caller's handling of floating-point errors.
     with np.errstate(**handling):
         for step in steps:
@@ -139,20 +148,20 @@ def _run(steps: Sequence[Callable[[Any], Any]], handling: Any, value: Any) -> An
     return value
 
 
-def _run_packed(work: bytes, value: Any) -> Any:
+def _run_packed(work: bytes, value: object) -> object:
     return pickle.loads(zlib.decompress(work))(value)
 
 
-def _value_or_error(steps: Sequence[Callable[[Any], Any]], value: Any) -> Any:
+def _value_or_error(steps: Sequence[Step], value: object) -> object:
     try:
         return _run(steps, {}, value)
     except InputError as error:
         return error.with_traceback(None)
 
 
-def _together(*values: Any) -> tuple[Any, ...]:
+def _together(*values: object) -> tuple[object, ...]:
     return values
 
 
-def _sum(*values: Any) -> Any:
+def _sum(*values: object) -> object:
     return reduce(add, values)

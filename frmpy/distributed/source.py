@@ -1,9 +1,13 @@
-"""The engine's `Source` and `Chunks`, over partitions."""
+"""The engine's `Source` and `Chunks`, over partitions.
+
+A sum is taken within each partition and then across them. The search's sample is systematic along
+each partition's keys, with a different phase in each.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -90,7 +94,7 @@ class DaskSource:
         return rows.take(order, rows.weights[order])
 
 
-def _draw(step: float, partition: tuple[int, Rows, Any]) -> tuple[Rows, Array]:
+def _draw(step: float, partition: tuple[int, Rows, LocalChunks[Array]]) -> tuple[Rows, Array]:
     """Return a unit for each `step` of weight along the keys, and those units' keys."""
     position, rows, chunks = partition
     keys = np.hstack(chunks.items)

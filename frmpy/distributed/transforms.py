@@ -8,7 +8,7 @@ import ast
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,15 +21,19 @@ from frmpy.distributed.partitions import Partitions
 from frmpy.exceptions import FormulaError
 from frmpy.linalg import Array
 
+Key = TypeVar("Key")
+# Two rows and their counts: unweighted, and with the frequency weights if those are whole.
+StandIns = tuple[tuple[Array, Array], tuple[Array, Array] | None]
+
 _NEED_MOMENTS = ("center", "standardize", "scale")
 _NEED_RANGE = ("bs", "cr", "cc")
 
 
 def fit_transforms(
-    expressions: Mapping[Any, Expression],
+    expressions: Mapping[Key, Expression],
     partitions: Partitions,
     choose_rows: Callable[[pd.DataFrame], KeptRows],
-) -> dict[Any, Expression]:
+) -> dict[Key, Expression]:
     """Fit every transform to the chosen rows, in one pass for each level of nesting."""
     fitted = dict(expressions)
     waiting = {key: _transform_calls(expression) for key, expression in fitted.items()}
@@ -45,8 +49,8 @@ def fit_transforms(
     return fitted
 
 
-def _name(call: ast.Call) -> Any:
-    return getattr(call.args[1], "value", None)
+def _name(call: ast.Call) -> str:
+    return str(getattr(call.args[1], "value", ""))
 
 
 def _transform_calls(expression: Expression) -> list[ast.Call]:
@@ -67,7 +71,9 @@ def _transform_calls(expression: Expression) -> list[ast.Call]:
     return sorted(calls, key=lambda call: ast.literal_eval(call.args[0]))
 
 
-def _stand_ins(arguments: Mapping[Any, tuple[Expression, str]], rows: KeptRows) -> dict[Any, Any]:
+def _stand_ins(
+    arguments: Mapping[Key, tuple[Expression, str]], rows: KeptRows
+) -> dict[Key, StandIns]:
     """Reduce each argument twice: with the frequency weights, if they are whole, and without."""
     found, counts = {}, rows.counts()
     for key, (argument, name) in arguments.items():
@@ -94,7 +100,7 @@ def _two_rows(x: Array, counts: Array, name: str) -> tuple[Array, Array]:
     return np.array([low, high]), np.full(2, counts.sum() / 2)
 
 
-def _fit_call(expression: Expression, call: ast.Call, pieces: list[Any]) -> Expression:
+def _fit_call(expression: Expression, call: ast.Call, pieces: list[StandIns]) -> Expression:
     plain, weighted = zip(*pieces, strict=True)
     chosen = plain if any(piece is None for piece in weighted) else weighted
     values, counts = map(np.concatenate, zip(*chosen, strict=True))

@@ -151,9 +151,9 @@ def posteriors(fit: Fit, new: NewData, by_row: bool = False, modal: bool = False
         own = score(rows)[0]
         if modal:
             own = np.where(np.isnan(own[:, :1]), np.nan, 1.0 + own.argmax(1)[:, None])
-        return rows.per_row(own.T).T if by_row else own
+        return own
 
-    label = observations.per_row if by_row else observations.per_unit
+    label = observations.per_member if by_row else observations.per_unit
     return label(values, ["class"] if modal else class_labels(fit.likelihood.K))
 
 
@@ -181,7 +181,9 @@ def given_responses(fit: Fit, new: NewData, fill: bool) -> Labelled:
         expected = np.einsum("kn,knd->nd", posterior, np.concatenate(means, axis=-1))
         return np.where(np.isnan(observed), expected, observed) if fill else expected
 
-    return _squeezed(new.read(fit, responses=True).per_row(expectation, likelihood.outcomes))
+    observations = new.read(fit, responses=True)
+    observations = observations.with_missed_visits() if fill else observations
+    return _squeezed(observations.per_row(expectation, likelihood.outcomes))
 
 
 def random_effects(fit: Fit, new: NewData, by_class: bool) -> pd.DataFrame:

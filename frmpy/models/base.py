@@ -121,7 +121,6 @@ class MixtureModel(GenericLikelihoodModel):
         self.problem = Problem(likelihood, sample, terms.predictors, self._label())
         if known is None:
             require_valid(likelihood, terms.predictors, observations)
-            faults.refuse_extreme_covariates(self.problem)
 
         responses, held = observations.recipe.responses, observations.has_rows
         # The base class gets only the responses: it would count parameters from `exog`.

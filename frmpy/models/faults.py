@@ -1,51 +1,41 @@
-"""Faults in the data that would defeat a fit, each named by its columns and values."""
+"""Why every start collapsed, where the data are the cause: a far outlier, or collinear columns.
 
-from functools import partial
+These are looked for only after a search has failed. Codes for missing data are refused earlier, by
+`design.screening`.
+"""
 
 import numpy as np
+import pandas as pd
 
 from frmpy.components import Categorical, Regression
 from frmpy.core import Problem
-from frmpy.data import INTERCEPT, Rows
+from frmpy.data import Rows
 from frmpy.data.basis import first_dependence
-from frmpy.data.extremes import most_extreme
 from frmpy.data.moments import design_root, join_roots
+from frmpy.design.columns import read_numbers
+from frmpy.design.screening import add_tallies, tally
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
-# In ranges of the column's other values. Past the first, one row hides a covariate's whole
-# effect; past the second, it is enough to draw a class onto itself.
-_CODE_DISTANCE, _OUTLIER_DISTANCE = 5000.0, 1.0
-
-
-def refuse_extreme_covariates(problem: Problem) -> None:
-    """Name a covariate's value that lies so far out that it can only be a code."""
-    designs = problem.observations.recipe.designs
-    for key in designs.keys() - {INTERCEPT}:
-        if names := designs[key].columns:
-            found = most_extreme(problem.observations.source().chunks(), partial(_design, key))
-            if found.distance > _CODE_DISTANCE:
-                raise InputError(
-                    f"{names[found.column]!r} holds {found.value:.10g}, thousands of times further "
-                    "out than the range of its other values. If that is a code for missing, "
-                    "replace it with NaN; otherwise transform the column."
-                )
-
-
-def _design(key: str, rows: Rows) -> Array:
-    return rows.designs[key]
-
 
 def outlier_hint(problem: Problem) -> str:
-    """Name a response's value that lies far from the rest, if there is one."""
-    found = most_extreme(problem.source.chunks(), lambda rows: rows.responses)
-    if found.distance <= _OUTLIER_DISTANCE:
-        return ""
-    return (
-        f"{problem.observations.recipe.responses[found.column]!r} holds {found.value:.10g}, far "
-        "from its other values, and a class shrinks onto it. Check that value: if it is a code "
-        'for missing, replace it with NaN. For heavy tails, try a log or family="student".'
-    )
+    """Name the response's value that lies furthest from the rest, if by more than their range."""
+
+    def ends(rows: Rows) -> list[pd.Series]:
+        return [tally(read_numbers("", column), whole=False) for column in rows.responses.T]
+
+    furthest, hint = 1.0, ""
+    parts = zip(*problem.source.chunks().map(ends), strict=True)
+    for name, own in zip(problem.observations.recipe.responses, parts, strict=True):
+        values = add_tallies(own).index.to_numpy()
+        # With fewer than four values, a column is a set of codes and has no bulk.
+        for x in (values, values[::-1]) if len(values) > 3 else ():
+            if (distance := (x[0] - x[1]) / (x[1] - x[-1])) > furthest:
+                furthest, hint = distance, f"{name!r} holds {x[0]:.10g}, far from its other values"
+    advice = "Check that value. For heavy tails, try a log"
+    if isinstance(problem.likelihood.components[0], Regression):
+        advice += ' or the "student" family'
+    return hint and f"{hint}, and a class shrinks onto it. {advice}."
 
 
 def refuse_collinear_responses(problem: Problem) -> None:

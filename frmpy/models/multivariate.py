@@ -85,6 +85,9 @@ class MixtureMVN(MixtureModel):
         freq_weights, sampling_weights : str or array_like
         missing : {"fiml", "drop", "raise"}
             By default, rows that lack some responses are used in full.
+        missing_values : list, or dict of lists by column
+            Codes to read as missing, such as ``[-999]``. A value that looks like a code is
+            refused unless it is named here; ``[]`` says that every value is real.
         subset : array_like
             The rows to use, as for ``data.loc``.
         eval_env : int or mapping

@@ -1,4 +1,8 @@
-"""From a model's arguments, with formulas or with arrays, to observations and a specification."""
+"""From a model's arguments, with formulas or with arrays, to observations and a specification.
+
+The keywords are sorted into those that say how to read the rows, those that give a distributional
+parameter a formula or a design, and the rest. The data are then read once for all the formulas.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from frmpy import design, distributed
 from frmpy.data import INTERCEPT
+from frmpy.design.learning import Reading
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError
 from frmpy.models.keywords import as_names, is_dpar_keyword
@@ -15,7 +20,7 @@ from frmpy.observations import Observations
 from frmpy.specification import Options, Specification
 
 # The keywords that every model's `from_formula` takes, as an error message lists them.
-COMMON_KEYWORDS = ("equal", *WEIGHTS, "missing", "subset")
+COMMON_KEYWORDS = ("equal", *WEIGHTS, "missing", "missing_values", "subset")
 
 
 class Arguments:
@@ -41,19 +46,20 @@ class Arguments:
         options: Options,
         keywords: Mapping[str, Any],
         stems: Iterable[str],
-        extras: Mapping[str, Any] | None = None,
+        extras: Mapping[str, object] | None = None,
         categorical: Callable[[str], bool] | None = None,
     ) -> None:
-        self._K, self._options, self._categorical = K, options, categorical
+        self._K, self._options = K, options
         rest = dict(keywords)
         self._equal = as_names(rest.pop("equal", None))
-        self._missing = rest.pop("missing", "fiml")
-        self._extras = {**(extras or {}), **{role: rest.pop(role, None) for role in WEIGHTS}}
+        extras = {**(extras or {}), **{role: rest.pop(role, None) for role in WEIGHTS}}
+        missing = rest.pop("missing", "fiml"), rest.pop("missing_values", None)
+        self._reading = Reading(categorical, extras, *missing)
         self._others = {name: x for name, x in rest.items() if not is_dpar_keyword(name, stems)}
         self._dpars = {n: x for n, x in rest.items() if n not in self._others and x is not None}
 
     def read_formula(
-        self, formula: str, data: Any, sides: Sequence[str] = ()
+        self, formula: str, data: object, sides: Sequence[str] = ()
     ) -> tuple[Observations, Specification]:
         """Read the data for a formula, and for any further right `sides` that the options name.
 
@@ -71,18 +77,17 @@ class Arguments:
         keys = {name: design.right_side(text) for name, text in self._dpars.items()}
         specification = self._specify(formula, main, keys, others, data_name)
         rights = [main, *keys.values(), *sides]
+        options = self._reading._replace(of_groups=_of_gate(keys))
         if distributed.is_dask_frame(data):
-            observations = distributed.observe(
-                data, subset, left, rights, namespace, **self._row_options
-            )
+            observations = distributed.observe(data, subset, left, rights, namespace, options)
             return observations, specification
         frame = design.as_frame(data)
         frame = frame if subset is None else frame.loc[subset]
-        recipe, table = design.learn(frame, left, rights, namespace=namespace, **self._row_options)
+        recipe, table = design.learn(frame, left, rights, namespace=namespace, **options._asdict())
         return Observations(recipe, table, frame), specification
 
     def read_arrays(
-        self, endog: ArrayLike, designs: Mapping[str, Any]
+        self, endog: ArrayLike, designs: Mapping[str, object]
     ) -> tuple[Observations, Specification]:
         """Read responses and design matrices, of which the main one is "exog"."""
         if formulas := [name for name, x in self._dpars.items() if isinstance(x, str)]:
@@ -90,13 +95,11 @@ class Arguments:
                 f"{formulas[0]}= takes a design matrix here; for a formula use from_formula."
             )
         main = INTERCEPT if designs["exog"] is None else "exog"
-        specification = self._specify(None, main, {n: n for n in self._dpars}, self._others)
-        recipe, table = design.learn_arrays(endog, {**designs, **self._dpars}, **self._row_options)
+        keys = {name: name for name in self._dpars}
+        specification = self._specify(None, main, keys, self._others)
+        options = self._reading._replace(of_groups=_of_gate(keys))
+        recipe, table = design.learn_arrays(endog, {**designs, **self._dpars}, **options._asdict())
         return Observations(recipe, table), specification
-
-    @property
-    def _row_options(self) -> dict[str, Any]:
-        return {"categorical": self._categorical, "extras": self._extras, "missing": self._missing}
 
     def _specify(
         self,
@@ -111,9 +114,14 @@ class Arguments:
         return Specification(self._K, formula, main, keys, self._equal, self._options, data_name)
 
 
-def _name_in_caller(data: Any, eval_env: Any, reference: int) -> str:
+def _of_gate(keys: Mapping[str, str]) -> list[str]:
+    """List the designs of the mixing logits, which belong to a whole group."""
+    return [key for name, key in keys.items() if is_dpar_keyword(name, ["theta"])]
+
+
+def _name_in_caller(data: object, eval_env: object, reference: int) -> str:
     """Return the user's name for the data, from the frame that `design.capture` would read."""
     if type(eval_env) is not int or eval_env < 0:
         return "data"
-    variables = sys._getframe(eval_env + reference + 1).f_locals.items()
+    variables = sys._getframe(eval_env + reference + 1).f_locals.items()  # noqa: SLF001
     return next((name for name, x in variables if x is data and name[0] != "_"), "data")

@@ -43,7 +43,7 @@ from frmpy.results.delta import Delta
 from frmpy.results.intervals import Prediction
 from frmpy.results.summary import summarise
 from frmpy.specification import Model
-from frmpy.typing import Data, EvalEnv, Labelled, RowValues, Seed
+from frmpy.typing import Codes, Data, EvalEnv, Labelled, RowValues, Seed
 
 
 class MixtureResults(GenericLikelihoodModelResults):
@@ -454,8 +454,8 @@ class MixtureResults(GenericLikelihoodModelResults):
             lacks a covariate; a group with no usable row is left out. By default, the rows used
             in the fit.
         by_row : bool
-            With groups, repeat each group's values for its rows, under the rows' labels. Use
-            this to assign the result to a column of the frame.
+            With groups, repeat each group's values for all its rows, even those with no response.
+            Use this to assign the result to a column of the frame.
         **extras
             ``groups``, ``trials``, ``offset`` or ``exposure`` for the new rows, where the fit had
             them as arrays.
@@ -701,6 +701,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         data: Data | None = None,
         *,
         reference: int | None = None,
+        missing_values: Codes = None,
         eval_env: EvalEnv = 0,
     ) -> stepwise.MembershipResults:
         """Regress the latent class on covariates, allowing for errors of classification.
@@ -723,6 +724,8 @@ class MixtureResults(GenericLikelihoodModelResults):
             row a group, and the groups' column as a column or as its index.
         reference : int, optional
             The class that the others are compared with; by default the last.
+        missing_values : list, or dict of lists by column, optional
+            Codes to read as missing, besides those of the fit. ``[]`` says that all are real.
         eval_env : int or mapping
             Where to find the formula's functions; by default among the caller's variables.
 
@@ -732,7 +735,9 @@ class MixtureResults(GenericLikelihoodModelResults):
             With `params`, `bse`, `odds_ratios`, `predict`, `wald_test_terms` and `summary`.
         """
         names = design.capture(eval_env, reference=1)
-        return stepwise.membership(self.fit, formula, method, assignment, data, reference, names)
+        return stepwise.membership(
+            self.fit, formula, method, assignment, data, missing_values, reference, names
+        )
 
     def distal(
         self,
@@ -743,6 +748,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         assignment: str = "modal",
         data: Data | None = None,
         *,
+        missing_values: Codes = None,
         eval_env: EvalEnv = 0,
     ) -> stepwise.DistalResults:
         """Compare the classes on an outcome, allowing for errors of classification.
@@ -760,7 +766,7 @@ class MixtureResults(GenericLikelihoodModelResults):
             "two-step" take overdispersed whole numbers from 0 as negative binomial.
         covariates : str, optional
             A right side to adjust for, with slopes common to the classes.
-        assignment, data, eval_env
+        assignment, data, missing_values, eval_env
             As for `membership`.
 
         Returns
@@ -771,7 +777,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         """
         names = design.capture(eval_env, reference=1)
         return stepwise.distal(
-            self.fit, outcome, method, family, covariates, assignment, data, names
+            self.fit, outcome, method, family, covariates, assignment, data, missing_values, names
         )
 
     # Plots

@@ -25,7 +25,7 @@ from frmpy.stepwise.request import Request, check_request, gate_on
 from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
-from frmpy.typing import Data
+from frmpy.typing import Codes, Data
 
 
 class DistalResults(StepwiseResults):
@@ -167,12 +167,13 @@ def distal(
     covariates: str | None,
     assignment: str,
     data: Data | None,
+    missing_values: Codes,
     namespace: Mapping[str, object],
 ) -> DistalResults:
     """Compare a fit's classes on an outcome; `MixtureResults.distal` has the arguments."""
     first = FirstStep(fit)
-    matched = match(first.observations, data)
-    source = ColumnReader(matched.frame)
+    matched = match(first.observations, data, missing_values)
+    source = ColumnReader(matched.frame, matched.declared)
     if not isinstance(outcome, str) or ("~" in outcome and outcome not in source):
         raise InputError(
             "outcome must be one column's name or an expression; pass other data as data=, and "
@@ -184,7 +185,8 @@ def distal(
     left, categorical = outcome, family == "categorical"
     if outcome in source:
         left = f"Q({outcome!r})"
-        categorical |= family is None and source[outcome].kind in ("text", "category")
+        is_label = source[outcome].kind in ("text", "category")
+        categorical |= family is None and is_label and not source[outcome].is_labelled_number
     elif family is None:
         categorical = outcome.lstrip().startswith("C(")
     variables = read_variables(first.observations, matched, left, right, namespace, categorical)

@@ -1,17 +1,23 @@
-"""Pairing the rows of ``data=`` with those of the fit, and refusing a pairing that is in doubt."""
+"""Pairing the rows of ``data=`` with those of the fit, and refusing a pairing that is in doubt.
+
+Rows are paired by index, or by the groups' identifier. Whatever both sides hold then checks the
+pairing: the fit's own variables must agree, and no other column may look reordered.
+"""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from frmpy import design
+from frmpy.design.columns import spellings
 from frmpy.design.frames import ColumnReader
 from frmpy.design.responses import read_responses
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.observations import Observations
+from frmpy.typing import Codes, Data
 
 
 class Matched(NamedTuple):
@@ -19,19 +25,23 @@ class Matched(NamedTuple):
 
     frame: pd.DataFrame
     absent: Array
+    declared: design.MissingValues
 
 
-def match(observations: Observations, data: Any) -> Matched:
+def match(observations: Observations, data: Data | None, missing_values: Codes) -> Matched:
     """Return the columns of `data`, then the fitted frame's others."""
     fitted, table = observations.frame, observations.table
     absent = np.zeros(len(table.index), dtype=bool)
+    own = design.MissingValues.read(missing_values)
+    declared = observations.recipe.declared.extended(own)
     if data is None:
         if fitted is None:
             raise InputError(
                 "A loaded fit, or a fit to arrays, holds no other columns. Pass them as data=, "
                 "with the index of the fitted rows."
             )
-        return Matched(fitted, absent)
+        own.require_among(ColumnReader(fitted).names)
+        return Matched(fitted, absent, declared)
     data = data.to_frame() if isinstance(data, pd.Series) else data
     frame = design.as_frame(data)
     parts = data.values() if isinstance(data, Mapping) else [data]
@@ -45,10 +55,15 @@ def match(observations: Observations, data: Any) -> Matched:
     positions[table.kept] = found = _pair(observations, frame)
     absent[table.kept] = found < 0
     if not frame.index.equals(table.index):
+        # A group's value may stand in a row that the fit dropped, such as a missed visit.
+        if table.row_groups is not None and frame.index.is_unique and table.index.is_unique:
+            by_label = frame.index.get_indexer(table.index)
+            positions = by_label if np.array_equal(by_label[table.kept], found) else positions
         frame = frame.reset_index(drop=True).reindex(positions).set_axis(table.index)
     if fitted is not None:
         frame = pd.concat([frame, fitted.loc[:, ~fitted.columns.isin(frame.columns)]], axis=1)
-    return Matched(frame, absent)
+    own.require_among(ColumnReader(frame).names)
+    return Matched(frame, absent, declared)
 
 
 def _pair(observations: Observations, frame: pd.DataFrame) -> Array:
@@ -89,6 +104,8 @@ def _pair(observations: Observations, frame: pd.DataFrame) -> Array:
             "a response of the fit in data, so that the pairing can be checked, or, if the labels "
             "are right, pass data.reindex(fitted_frame.index)."
         )
+    if not any(name in frame for name in observations.recipe.responses):
+        _refuse_reordered(observations, frame, found)
     return found
 
 
@@ -101,7 +118,8 @@ def _comparisons(
     observations: Observations, frame: pd.DataFrame, found: Array
 ) -> Iterator[tuple[str, Array]]:
     """Yield each variable of the fit that `frame` has too, and where paired values differ."""
-    table, source, paired = observations.table, ColumnReader(frame), found >= 0
+    declared = observations.recipe.declared
+    table, source, paired = observations.table, ColumnReader(frame, declared), found >= 0
     for factor, fitted in zip(observations.recipe.response_factors, table.responses.T, strict=True):
         if all(name in source for name in factor.expression.columns):
             given = read_responses([factor], source, found[paired])[:, 0]
@@ -112,7 +130,45 @@ def _comparisons(
     for name, column in others.items():
         if name in source:
             given = source.series(name).to_numpy()[found[paired]]
+            if name in table.covariates:  # These are compared as the fit read them.
+                given = source[name].series().to_numpy()[found[paired]]
             yield name, _differs(column.to_numpy()[paired], given)
+
+
+def _refuse_reordered(observations: Observations, frame: pd.DataFrame, found: Array) -> None:
+    """Refuse a column of both frames, such as an identifier, whose values are in other rows."""
+    table, paired = observations.table, found >= 0
+    fitted = pd.DataFrame(index=table.index) if observations.frame is None else observations.frame
+    ours, theirs = _with_index(fitted), _with_index(frame)
+    for name in [name for name in ours if name in theirs]:
+        pair = ours[name].to_numpy()[table.kept[paired]], theirs[name].to_numpy()[found[paired]]
+        one, other = (pd.Series(x[~(pd.isna(pair[0]) | pd.isna(pair[1]))]) for x in pair)
+        if one.equals(other):
+            continue
+        # One file may hold an identifier as text, and the other as a number.
+        one, other = (pd.Series(spellings(x, loose=True), dtype=object) for x in (one, other))
+        if not (differs := one != other).any():
+            continue
+        is_recoded = one.nunique() == other.nunique() == (one + "\0" + other).nunique() < 10
+        is_shuffled = sorted(one) == sorted(other) and not is_recoded
+        everyone = spellings(ours[name], loose=True)
+        identifies = (
+            one.is_unique and other.is_unique and other[differs].isin(everyone).mean() > 0.25
+        )
+        if is_shuffled or identifies:
+            raise InputError(
+                f"data does not line up with the fit: {name!r} has the fitted frame's values, but "
+                f"{differs.sum()} of them in other rows. Rows are paired by index, so keep the "
+                f"fitted frame's, or merge on {name!r} first. If it was reordered on purpose, "
+                "give it another name."
+            )
+
+
+def _with_index(frame: pd.DataFrame) -> dict[object, pd.Series | pd.Index]:
+    """Return the columns, and the named levels of the index."""
+    names = enumerate(frame.index.names)
+    levels = {name: frame.index.get_level_values(j) for j, name in names if name is not None}
+    return levels | dict(frame.items())
 
 
 def _differs(fitted: Array, given: Array) -> Array:

@@ -21,7 +21,7 @@ from frmpy.stepwise.request import Request, check_request, gate_on
 from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
-from frmpy.typing import Data
+from frmpy.typing import Codes, Data
 
 # Log-odds with this error have an interval from never to always. Fewer units may be outliers.
 _VAGUE_ERROR, _VAGUE_UNITS = 5.0, 3
@@ -119,6 +119,7 @@ def membership(
     method: str,
     assignment: str,
     data: Data | None,
+    missing_values: Codes,
     reference: int | None,
     namespace: Mapping[str, object],
 ) -> MembershipResults:
@@ -127,7 +128,7 @@ def membership(
         raise InputError(f'formula must be text such as "~ age + sex", not {formula!r}.')
     first = FirstStep(fit)
     reference = first.K if reference is None else whole_number("reference", reference, 1, first.K)
-    right, matched = design.right_side(formula), match(first.observations, data)
+    right, matched = design.right_side(formula), match(first.observations, data, missing_values)
     variables = read_variables(first.observations, matched, "", right, namespace)
     if not variables.recipe.designs[right].columns:
         raise InputError(f"The formula {formula!r} has no terms.")

@@ -1,13 +1,19 @@
-"""The outcome and covariates of the last step, with one row for each unit of the fit."""
+"""The outcome and covariates of the last step, with one row for each unit of the fit.
+
+They are read as a model's columns are, on all the rows that the fit was given, with a weight of
+zero in those that are not wanted. With groups, any row of a group may give the group's value.
+"""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from frmpy import design
 from frmpy.data import LocalSource, Moments, Rows, moments_of
+from frmpy.design.columns import read_numbers
+from frmpy.design.groups import Groups
 from frmpy.exceptions import FormulaError, InputError
 from frmpy.linalg import Array
 from frmpy.observations import Observations
@@ -46,13 +52,16 @@ def read_variables(
     matched: Matched,
     left: str,
     right: str,
-    namespace: Mapping[str, Any],
+    namespace: Mapping[str, object],
     categorical: bool = False,
 ) -> Variables:
     """Read a left side, which may be empty, and a right side, from the matched columns."""
-    fitted, (frame, absent) = observations.table, matched
-    unit_of, frequency = np.full(len(frame), -1), np.zeros(len(frame))
-    unit_of[fitted.kept] = fitted.extras.get("groups", np.arange(len(fitted.kept)))
+    fitted, (frame, absent, declared) = observations.table, matched
+    unit_of, groups = np.full(len(frame), -1), None
+    unit_of[fitted.kept] = np.arange(len(fitted.kept))
+    if fitted.row_groups is not None:
+        groups = Groups(unit_of := fitted.row_groups, fitted.group_labels)
+    frequency = np.zeros(len(frame))
     frequency[fitted.kept] = fitted.extras.get("freq_weights", 1.0)
 
     def learn(weights: Array) -> tuple[design.Recipe, design.Table]:
@@ -63,7 +72,9 @@ def read_variables(
             [right],
             namespace=namespace,
             categorical=lambda _: categorical,
-            extras={"freq_weights": weights},
+            extras={"groups": groups, "freq_weights": read_numbers("weights", weights)},
+            missing_values=declared,
+            of_groups=["~", right],
         )
 
     try:
@@ -77,7 +88,8 @@ def read_variables(
     if (unmatched := np.setdiff1d(np.flatnonzero(absent), table.kept)).size:
         dropped["absent from data"], frequency[unmatched] = len(unmatched), 0
         recipe, table = learn(frequency)
-    dropped |= {reason: n for reason, n in table.dropped.items() if reason != "zero weight"}
+    unwanted = ("zero weight", "missing groups")
+    dropped |= {reason: n for reason, n in table.dropped.items() if reason not in unwanted}
     if fitted.group_labels is not None:
         chosen = _one_row_a_group(recipe, table, unit_of[table.kept], fitted.group_labels)
         lost = len(fitted.group_labels) - len(chosen)
@@ -99,9 +111,14 @@ def _one_row_a_group(
     """Return the first complete row of each group, having checked that the others agree."""
     _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
     outcomes = zip(recipe.responses, table.responses.T, strict=True)
-    for name, column in (*outcomes, *table.covariates.items()):
-        values = np.asarray(column)
-        if (differs := values != values[first][inverse]).any():
+    terms = [
+        (term, table.designs[key][:, j])
+        for key, own in recipe.designs.items()
+        for term, positions in own.terms.items()
+        for j in positions
+    ]
+    for name, values in (*outcomes, *terms):
+        if (differs := ~np.isclose(values, values[first][inverse], 1e-12, 0)).any():
             raise InputError(
                 f"{name!r} varies in group {labels[groups[differs.argmax()]]}, but a class "
                 "belongs to a whole group. Summarise it for each group first."

@@ -7,16 +7,16 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 from uuid import uuid4
 
 import numpy as np
 
 from frmpy.exceptions import InputError
+from frmpy.typing import State
 
 Destination = str | os.PathLike[str] | IO[bytes]
 # Dicts, lists, strings, numbers, None and numeric arrays, as they come from a file.
-State = dict[str, Any]
 
 
 def write_state(state: State, destination: Destination) -> None:

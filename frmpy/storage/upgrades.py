@@ -6,6 +6,9 @@ A pickle restores a model and its fit apart, so each has a state and a version o
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import numpy as np
+
+from frmpy.design.plain import decode_index, encode
 from frmpy.exceptions import InputError
 from frmpy.storage.archive import State
 
@@ -13,7 +16,18 @@ FORMAT_VERSION = 2
 
 
 def _model_from_1(state: State) -> State:
-    return state
+    """Declare no codes, screen no new data, and know the groups of the kept rows alone."""
+    codes = {"missing_values": None, "missing_values_by_column": encode({}), "ranges": encode({})}
+    if (table := state["observations"]["table"]) is not None:
+        row_groups = None
+        if "groups" in table["extras"]:
+            row_groups = np.full(len(decode_index(table["index"])), -1)
+            row_groups[table["kept"]] = table["extras"]["groups"]
+        table = table | {"row_groups": row_groups, "missed": None}
+    return state | {
+        "recipe": state["recipe"] | codes | {"of_groups": []},
+        "observations": state["observations"] | {"table": table},
+    }
 
 
 def _fit_from_1(state: State) -> State:

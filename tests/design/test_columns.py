@@ -127,11 +127,21 @@ def test_a_duplicated_name_matters_only_if_used(frame):
 
 def test_polars_frames_keep_enum_order():
     pl = pytest.importorskip("polars")
-    pytest.importorskip("pyarrow")
     levels = pl.Series(["lo", "hi", None, "lo"], dtype=pl.Enum(["lo", "hi"]))
     recipe, table = fit("y ~ v", pl.DataFrame({"y": Y, "v": levels}))
     assert last(recipe.designs).columns == ("Intercept", "v[T.hi]")
     assert list(table.kept) == [0, 1, 3]
+
+
+def test_polars_frames_need_no_pyarrow(monkeypatch):
+    pl = pytest.importorskip("polars")
+    monkeypatch.setattr(pl.DataFrame, "to_pandas", None)
+    monkeypatch.setattr(pl.Series, "to_pandas", None)
+    columns = {"id": [2**60, None, 2**60 + 1], "flag": [True, None, False], "s": ["a", None, "b"]}
+    data = pl.DataFrame(columns | {"lists": [[1], [2, 3], []]})
+    frame = as_frame(data.with_columns(c=pl.col("s").cast(pl.Categorical)))
+    for name, values in (columns | {"c": columns["s"]}).items():
+        assert frame[name].dropna().tolist() == values[::2]
 
 
 def test_structured_arrays_and_dicts_with_matrices():

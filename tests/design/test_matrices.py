@@ -116,6 +116,81 @@ def test_terms_that_depend_on_other_rows_fit_but_refuse_new_data(frame, right):
         Recipe.from_state(stored(recipe.to_state())).apply(frame, responses="ignore")
 
 
+@pytest.mark.parametrize(
+    "right",
+    [
+        "x.shift(1)",
+        "x.diff() + w",
+        "I(x.shift(-1) * w)",
+        "x.groupby(i).shift()",
+        "x.rolling(3, min_periods=1).mean()",
+        "lag(x)",
+        "I(w - x.mean())",
+        "x.fillna(0) + x.isna()",
+        "x.fillna(x.mean())",
+        "x.ffill()",
+        "np.nan_to_num(x)",
+        "np.where(flag, x, 0)",
+        "np.where(np.isnan(x), 0, x > 0)",
+        "x.apply(zero_for_gap)",
+        "g.fillna('other')",
+    ],
+)
+def test_terms_see_the_rows_before_any_is_dropped(frame, right):
+    def lag(values):
+        return values.shift(1)
+
+    def zero_for_gap(value):
+        return 0 if pd.isna(value) else value
+
+    rows = frame.index
+    frame = frame.assign(
+        y1=frame.y1.mask(rows % 5 == 1),
+        x=frame.x.mask(rows % 7 == 2),
+        w=frame.w.mask(rows % 9 == 3),
+        g=frame.g.mask(rows % 6 == 0),
+    )
+    _, table = fit(f"y1 ~ {right}", frame)
+    _, expected = patsy.dmatrices(f"y1 ~ {right}", frame, return_type="dataframe")
+    assert list(table.kept) == list(expected.index)
+    assert_allclose(table.designs[right], expected)
+
+
+@pytest.mark.parametrize(
+    "right", ["I(x > np.median(x))", "I(x > x.mean())", "np.where(x > 0, 1, 0)"]
+)
+def test_a_comparison_never_calls_a_gap_false(frame, right):
+    frame.loc[[3, 8], "x"] = np.nan
+    _, table = fit(f"y1 ~ {right}", frame)
+    assert_allclose(table.designs[right], patsy.dmatrix(right, frame.dropna()))
+
+
+def test_a_differenced_response(frame):
+    _, table = fit("y1.diff() ~ x", frame.assign(x=frame.x.mask(frame.index == 4)))
+    assert_allclose(table.responses[:, 0], frame.y1.diff().drop([0, 4]))
+
+
+def test_a_dependence_that_only_new_data_show_is_refused(frame):
+    recipe, _ = fit("y1 ~ w.clip(upper=w.mean() + 3 * w.std())", frame)
+    with pytest.raises(FormulaError, match="all the rows"):
+        recipe.apply(frame.assign(w=frame.w.mask(frame.index == 0, 50)), responses="ignore")
+
+
+def test_codes_of_categories_are_those_of_the_fit(frame):
+    recipe, table = fit("y1 ~ g.cat.codes", frame.astype({"g": "category"}))
+    new = frame[:2].astype({"g": "category"})
+    built = Recipe.from_state(stored(recipe.to_state())).apply(new, responses="ignore")
+    assert_allclose(last(built.designs), last(table.designs)[:2])
+
+
+def test_a_reference_by_position_counts_unused_levels(frame):
+    frame["g"] = pd.Categorical(frame.g, ["unused", "a", "b", "c"])
+    assert "[T.a]" not in str(last(fit("y1 ~ C(C(g, Treatment(1)))", frame)[0].designs).columns)
+    assert "[S.b]" not in str(last(fit("y1 ~ C(g, Sum(2))", frame)[0].designs).columns)
+    with pytest.raises(InputError, match="No row in use has 'unused'"):
+        fit("y1 ~ C(g, Treatment(0))", frame)
+
+
 def test_fixed_cuts_apply_to_new_data(frame):
     recipe, table = fit("y1 ~ pd.cut(x, [-9, 0, 9])", frame)
     new = recipe.apply(frame[:1], responses="ignore")

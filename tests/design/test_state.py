@@ -3,7 +3,11 @@
 import copy
 import datetime
 import pickle
+import uuid
+from decimal import Decimal
 from functools import partial
+from http import HTTPStatus
+from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -133,6 +137,8 @@ DAYS = pd.date_range("2021-03-27", periods=3, name="day")
         pd.Index([1, "a", (2, 3)], tupleize_cols=False),
         pd.Index([1, None, 3], dtype="Int64"),
         pd.Index(DAYS.date),
+        pd.Index([uuid.UUID(int=7), Decimal("1.10"), b"\xff"]),
+        pd.Index([datetime.time(9), PurePosixPath("a/b"), HTTPStatus.OK]),
         DAYS,
         DAYS.tz_localize("Europe/Paris"),
         DAYS.tz_localize(datetime.timezone(datetime.timedelta(hours=2))),

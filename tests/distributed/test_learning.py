@@ -40,6 +40,7 @@ def frame():
     "right",
     [
         "x + site",
+        "x.fillna(0) + x.isna()",
         "x * C(block, Sum) + I(w > 2)",
         "center(x) + standardize(block) + scale(w, ddof=1)",
         "I(center(x) * center(w)) + center(standardize(x) ** 2)",
@@ -85,8 +86,22 @@ def test_the_cuts_do_not_matter(edges):
 
 def test_categories_keep_their_order_or_are_joined(frame):
     ordered = frame.astype({"site": pd.CategoricalDtype(["tails", "unused", "gone", "heads", "a"])})
-    for data in (split(ordered, *EDGES), split(frame, 100, 300).astype({"site": "category"})):
-        assert_same_model(fmf.mixture("y1 ~ site", data), fmf.mixture("y1 ~ site", data.compute()))
+    unknown = split(frame, 100, 300).astype({"site": "category"})
+    for data, whole in ((split(ordered, *EDGES), ordered), (unknown, frame)):
+        assert_same_model(fmf.mixture("y1 ~ site", data), fmf.mixture("y1 ~ site", whole))
+
+
+def test_the_codes_of_unknown_categories_are_those_of_the_whole_frame(frame):
+    whole, parts = (x.astype({"site": "category"}) for x in (frame, split(frame, *EDGES)))
+    assert_same_model(*(fmf.mixture("y1 ~ site.cat.codes", data) for data in (parts, whole)))
+
+
+def test_declared_codes_are_missing_in_every_partition(frame):
+    coded = frame.fillna({"x": -999}).assign(
+        late=frame["late"].astype(str).mask(frame.index < 300, ".")
+    )
+    ours = fmf.mixture_mvn("y1 + late ~ x", split(coded, *EDGES), missing_values=[-999, "."])
+    assert_same_model(ours, fmf.mixture_mvn("y1 + late ~ x", frame))
 
 
 def test_only_the_used_columns_are_read(frame):
@@ -112,6 +127,9 @@ def _last(value):
         ("y1 ~ w", "y1", _last(-np.inf), {}),
         ("y1 ~ w", "w", _last("n/a"), {}),
         ("y1 ~ w", "y1", _last("1,5"), {}),
+        ("y1 ~ w", "w", _last(-999.0), {}),
+        ("y1 ~ coin", "coin", _last("."), {}),
+        ("y1 ~ w", "m", _last(999), {"freq_weights": "m"}),
         ("y1 ~ coin", "coin", _last("Heads"), {}),
         ("y1 ~ coin", "coin", lambda column: "heads", {}),
         ("y1 ~ w", "w", lambda column: pd.Timestamp("2020-01-01"), {}),

@@ -63,8 +63,8 @@ def test_a_covariate_with_less_leverage_than_that_gets_its_error():
 
 
 def test_the_outlier_that_every_start_collapses_onto_is_named():
-    with pytest.raises(DegenerateFitError, match="'y1' holds 9999, far from"):
-        fmf.mixture_mvn("y1 + y2 ~ 1", with_cell("y1", 9999)).fit()
+    with pytest.raises(DegenerateFitError, match="'y1' holds 9876, far from"):
+        fmf.mixture_mvn("y1 + y2 ~ 1", with_cell("y1", 9876)).fit()
 
 
 @pytest.mark.parametrize("scale", [1e4, 1e9])

@@ -35,6 +35,20 @@ def test_row_numbers_that_cannot_be_checked_are_refused():
     assert plain().distal("y", data=FRAME.head(400)).nobs == 400
 
 
+@pytest.mark.parametrize("label", [lambda i: i, lambda i: i // 3, "p{}".format])
+def test_renumbered_rows_are_caught_by_an_identifier(label):
+    frame = FRAME.assign(who=FRAME.index.map(label))
+    results, later = fit(frame), frame[["who"]].assign(new=frame["y"])
+    with pytest.raises(InputError, match="'who' has the fitted frame's values"):
+        results.distal("new", data=later[::-1].reset_index(drop=True))
+    assert results.distal("new", data=later[::-1].astype({"who": str})).nobs == 600
+
+
+def test_a_recoded_column_is_not_taken_for_a_reordered_one():
+    frame = FRAME.assign(even=FRAME.index % 2)
+    assert fit(frame).distal("even", data=1 - frame[["even"]]).nobs == 600
+
+
 def test_absent_labels_are_counted_apart_from_missing_values():
     data = SOME.assign(y=SOME["y"].mask(SOME.index < 5))
     assert plain().distal("y", data=data).dropped == {"absent from data": 120, "missing y": 4}

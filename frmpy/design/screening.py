@@ -1,0 +1,234 @@
+"""Finding codes for missing data, such as -999 or ".", in the columns that a model uses.
+
+Each column is reduced to a *tally*: its distinct values with their counts, and for numbers only
+those near the two ends. Tallies add over partitions, so a Dask frame is judged as a whole. A
+suspect value is refused with the way to declare it, and is never dropped or recoded on a guess.
+The manual's page on data has the rules in one table.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
+
+import numpy as np
+import pandas as pd
+
+from frmpy.design.columns import Column, Level, are_written_numbers, plain_level, read_numbers, show
+from frmpy.design.missing import MissingValues
+from frmpy.exceptions import InputError
+from frmpy.linalg import Array
+
+# The lowest and highest value of each numeric column of a fit, which new data are judged by.
+Ranges = Mapping[str, Sequence[float]]
+
+_LONG_CODES = frozenset(
+    float(sign + digits)
+    for n in range(2, 13)
+    for digits in (
+        *(digit * n for digit in "678"),
+        *("9" * (n - 1) + last for last in "6789"),
+        *("9" * n + fraction for fraction in (".9", ".99", ".999")),
+    )
+    for sign in "+-"
+) | {-9.9, -9.99, -9.999, -32767, -32768, 32767, 65535, 2**31 - 1, -(2**31)}
+_CODES = _LONG_CODES | {*range(-9, 0), 7, 8, 9}
+MARKS = frozenset(
+    {"na", "n/a", "n.a.", "n.a", "<na>", "nan", "nat", "null", "\\n", "missing", "(missing)"}
+    | {"#n/a", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}  # spreadsheets
+    | {".", "..", "...", "*", "?", "??", "-", "--", "---", "\u2013", "\u2014", "_"}
+    | {f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"}  # Stata and SAS
+)
+_SYMBOLS, _WORD = re.compile(r"\W+"), re.compile(r"\W*[^\W\d]")
+_END_VALUES = 24
+_MOST_LABELS = 2000  # Text with more is no factor, and is refused or parsed elsewhere.
+_EXPECTED_IN_GAP = 15
+# In ranges of the other values: for a value in several rows, and for one in a single row.
+_FAR_IF_REPEATED, _FAR = 10, 5000
+
+
+def screen_matrix(matrix: Array, names: Sequence[str], missing_values: object = None) -> Array:
+    """Return numbers (n, D) with NaN for the declared codes, having refused any other code."""
+    declared = MissingValues.read(missing_values)
+    declared.require_among(names)
+    columns = [declared.blank(read_numbers(*pair)) for pair in zip(names, matrix.T, strict=True)]
+    screen({x.name: tally(x) for x in columns if declared.of(x.name) != ()})
+    if all(column.missing is None for column in columns):
+        return matrix
+    return np.column_stack([column.numbers() for column in columns])
+
+
+def tally(column: Column, whole: bool = True) -> pd.Series:
+    """Count numbers in ascending order, and text in order of appearance.
+
+    If the column is `whole`, and no partition, numbers that cannot hold a code are spared the sort
+    and give only their range.
+    """
+    if column.kind == "category" and (labels := column.values.categories).dtype.kind in "fi":
+        # A categorical's levels are declared, so only one that nobody would choose is in doubt.
+        values = column.numbers()
+        chosen = [x for x in labels if -99 < x < 999 and is_code(x)]
+        column = read_numbers(column.name, values[~np.isin(values, chosen)])
+    if column.kind == "text" and len(labels := column.values.categories) <= _MOST_LABELS:
+        order = pd.unique(codes := column.values.codes)
+        order = order[order >= 0]
+        counts = np.bincount(codes[codes >= 0], minlength=len(labels))[order]
+        return pd.Series(counts, labels[order], name=column.name)
+    if column.kind != "number" or not len(values := np.ascontiguousarray(column.numbers())):
+        return pd.Series([], dtype=int, name=column.name)
+    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+    if whole and not (is_code(low) or is_code(high)):
+        sample = values[:: len(values) // 1000 + 1]
+        inner = sample[(sample > low) & (sample < high)].astype(float)
+        spread = np.ptp(inner) if len(inner) else np.inf * (len(sample) == len(values))
+        if high - low <= _FAR_IF_REPEATED * spread:
+            return pd.Series(np.ones(2), np.array([low, high]), name=column.name)
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    return _ends(pd.Series(counts, distinct.astype(float), name=column.name))
+
+
+def add_tallies(parts: Sequence[pd.Series]) -> pd.Series:
+    """Return the tally of a column from those of its partitions."""
+    filled = [part for part in parts if len(part)] or parts
+    total = pd.concat(filled).groupby(level=0, sort=False).sum()
+    return _ends(total.sort_index()) if total.index.dtype.kind == "f" else total
+
+
+def _ends(counts: pd.Series) -> pd.Series:
+    if len(counts) <= 2 * _END_VALUES:
+        return counts
+    return counts.iloc[np.r_[:_END_VALUES, -_END_VALUES:0]]
+
+
+def screen(
+    tallies: Mapping[str, pd.Series], handled: Collection[tuple[str, object]] = ()
+) -> Ranges:
+    """Refuse the first column with a code, unless a term has `handled` that (column, code)."""
+    texts = {
+        name: counts for name, counts in tallies.items() if counts.index.dtype.kind not in "fi"
+    }
+    _refuse_header_rows(texts)
+    for name, counts in tallies.items():
+        found = text_codes(counts) if name in texts else numeric_codes(counts)
+        if codes := [code for code in found if (name, code) not in handled]:
+            among_numbers = name in texts and are_written_numbers(counts.index)
+            raise code_error(counts.name, codes, among_numbers)
+    numbers = {name: x.index for name, x in tallies.items() if name not in texts and len(x)}
+    return {name: [float(values[0]), float(values[-1])] for name, values in numbers.items()}
+
+
+def code_error(name: str, codes: Sequence[Level], among_numbers: bool = False) -> InputError:
+    """Return the refusal that names a column, its suspect values and how to declare them."""
+    if not isinstance(codes[0], str):
+        found = f"{show(codes)}, far from its other values"
+    else:
+        found = f"text, such as {codes[0]!r}" + " among its numeric codes" * among_numbers
+    return InputError(
+        f"{name!r} holds {found}. If that stands for missing, pass missing_values="
+        f"{ {name: list(codes)} }, or replace it with NaN. If it is real, pass missing_values="
+        f"{ {name: []} }."
+    )
+
+
+def is_code(value: float) -> bool:
+    """Say whether a number is written as codes are, allowing for a trip through float32."""
+    return (value if value % 1 == 0 else float(f"{value:.7g}")) in _CODES
+
+
+def numeric_codes(counts: pd.Series) -> list[Level]:
+    """List the suspect values at the two ends of a tally of numbers."""
+    values, rows = counts.index.to_numpy(float), counts.to_numpy()
+    found = {*_codes_at_end(values, rows), *_codes_at_end(values[::-1], rows[::-1])}
+    return [plain_level(v if v % 1 == 0 else float(f"{v:.7g}")) for v in sorted(found)]
+
+
+def _codes_at_end(values: Array, counts: Array) -> Array:
+    """Return the longest suspect run at the start of distinct values that go inwards."""
+    stop = len(values) - len(list(takewhile(lambda v: abs(v) > 9 and is_code(v), values[::-1])))
+    for k in range(min(len(list(takewhile(is_code, values))), stop - 2), 0, -1):
+        if _stand_apart(values[:k], counts[:k], values[k:stop], counts[k:stop]):
+            return values[:k]
+    if stop > 2:
+        # A few doses may be orders of magnitude apart, but not of opposite signs.
+        has_bulk = stop > 10 or values[0] < 0 <= values[1]
+        limit = _FAR_IF_REPEATED if counts[0] >= 3 and values[0] and has_bulk else _FAR
+        distance = (values[0] - values[1]) / (values[1] - values[stop - 1])
+        if distance > limit and (stop > 3 or has_bulk):
+            return values[:1]
+    return values[:0]
+
+
+def _stand_apart(codes: Array, counts: Array, others: Array, other_counts: Array) -> bool:
+    """Say whether values that are written as codes are no part of the column's distribution."""
+    last, gap, steps = codes[-1], abs(codes[-1] - others[0]), np.abs(np.diff(others[:10]))
+    rows, neighbours = counts[np.abs(codes - last) < 10].sum(), other_counts[0]
+    only_negatives = last < 0 <= others.min()
+    if abs(last) <= 9:
+        with_nine = abs(last) >= 7 and np.copysign(9, last) in codes and others.min() <= 1
+        # The times or doses of a design are about equally frequent, and some scales skip zero.
+        balanced = 0.75 < rows / other_counts.max() < 1.33 and gap <= 2 * np.ptp(others)
+        bipolar = np.array_equal(-codes[::-1], others)
+        with_nine &= last < 0 or rows > 1 or steps.max() == 1  # Else it is just an outlier.
+        if not (only_negatives or with_nine) or (len(others) <= 20 and (balanced or bipolar)):
+            return False
+    if only_negatives:
+        heaped = counts.max() >= 3 and (gap != steps[0] or counts[-1] > 3 * neighbours + 10)
+        if str(codes[0]).startswith("-99") or (heaped and len(others) >= 10):
+            return True
+    # A tail that reached the code would put at least this many rows on each step of the gap.
+    step, density = steps.max(), max(rows, np.sqrt(rows * neighbours))
+    least = 2 if step == 1 and abs(last) <= 9 else 4
+    return gap >= least * step and (gap / step - 1) * density >= _EXPECTED_IN_GAP
+
+
+def text_codes(counts: pd.Series, strays: bool = True) -> list[Level]:
+    """List the suspect labels in a tally of text; `strays` adds rare words among numbers."""
+    labels = counts.index.to_numpy(object)
+    texts, rows = [str(label).strip().casefold() for label in labels], counts.to_numpy()
+    numbers = pd.to_numeric(np.array(texts, dtype=object), errors="coerce").astype(float)
+    numeral, marks = np.isfinite(numbers), MARKS
+    symbols = {text for text in texts if _SYMBOLS.fullmatch(text)}
+    if symbols - marks:  # "-" beside "+", or "*" beside "**", is an answer.
+        marks -= symbols
+    if 2 * rows[numeral].sum() > rows.sum():
+        codes = numeric_codes(counts[numeral].groupby(numbers[numeral]).sum())
+        suspect, marks = np.isin(numbers, codes), marks | {"none"}
+        if strays and rows[numeral].sum() >= 20 * rows[~numeral].sum():
+            suspect |= (rows <= 2) & [bool(_WORD.match(text)) for text in texts]
+    else:
+        suspect = numeral & all(is_code(x) and not 0 < x <= 9 for x in numbers[numeral])
+    return labels[suspect | np.array([text in marks for text in texts], dtype=bool)].tolist()
+
+
+def _refuse_header_rows(texts: Mapping[str, pd.Series]) -> None:
+    """Refuse a first row whose labels, such as a survey's questions, occur nowhere else."""
+    firsts = {
+        name: str(counts.index[0])
+        for name, counts in texts.items()
+        if len(counts) > 2 and counts.iloc[0] == 1 and counts.sum() >= 10 * len(counts)
+    }
+    for name, label in firsts.items():
+        if len(firsts) > 1 or label == name or label.endswith("?") or len(label.split()) > 4:
+            raise InputError(
+                f"{name!r} holds {label!r} in its first row alone, like a second line of the "
+                "header. Skip such lines when reading the file, as with skiprows=[1, 2]. If it "
+                f"is an answer, pass missing_values={ {name: []} }."
+            )
+
+
+def screen_new(column: Column, low: float, high: float) -> None:
+    """Refuse a code in new data, which may be a single row, by the range that the fit saw."""
+    values = column.numbers()
+    outside = np.unique(values[(values < low) | (values > high)]).astype(float)
+    coded = np.array([is_code(value) for value in outside.tolist()], dtype=bool)
+    # A grid of predictions may run far past the fit's range, and through a code.
+    others = np.r_[low, high, outside[~coded]]
+    for value in outside[coded]:
+        far = (abs(value) > 9 or value == -9) and np.abs(others - value).min() > high - low > 0
+        negative = value < 0 and others.min() >= (0 if value <= -99 else 1)
+        if far or negative:
+            raise InputError(
+                f"{column.name!r} holds {value:.10g} in the new data, far from the {low:g} to "
+                f"{high:g} of the fit. If that stands for missing, replace it with NaN, or fit "
+                f"with missing_values=. If it is real, fit with missing_values="
+                f"{ {column.name: []} }."
+            )
