@@ -2,25 +2,16 @@
 
 import numpy as np
 
-from frmpy.components import Gaussian, RandomEffects, Regression
+from frmpy.components import Gaussian
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.extras import require
-from frmpy.families import Zero
 from frmpy.inference.wald import critical_value
-from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.figure_data import (
-    POINTS,
-    Responses,
-    for_panels,
-    marginal_densities,
-    subsample,
-    variables_of,
-)
+from frmpy.plots.figure_data import POINTS, Responses, for_panels, subsample, variables_of
 from frmpy.plots.style import Panel, Panels, class_names, colour, marker, text
 
-_MOST_BINS, _UNCERTAINTIES = 80, 10_000
+_UNCERTAINTIES = 10_000
 
 
 def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
@@ -87,49 +78,4 @@ def uncertainty(fit: Fit, ax: Panel) -> Panel:
     ax.set_ylabel("Uncertainty (1 \N{MINUS SIGN} largest posterior)")
     patch = require("matplotlib.patches", "plot").Patch
     style.legend(ax, [patch(color=colour(k)) for k in range(K)], class_names(fit))
-    return ax
-
-
-def histogram_edges(values: Array, discrete: bool) -> Array:
-    """Return equal bins over the values (n,), as narrow as can be if they are counts."""
-    low, high = values.min(), values.max()
-    bins = _MOST_BINS if discrete else int(np.clip(3 * np.cbrt(len(values)), 8, _MOST_BINS))
-    if (values != values.round()).any():
-        return np.histogram_bin_edges(values, bins)
-    # Bins that hold unequally many whole numbers would show peaks that are not there.
-    step = np.ceil((high - low + 1) / bins)
-    return low - 0.5 + step * np.arange((high - low) // step + 2)
-
-
-def density(fit: Fit, ax: Panel) -> Panel:
-    """Plot a histogram of the one response, under the mixture's density."""
-    part, *others = fit.likelihood.components
-    if others or not isinstance(part, Regression | RandomEffects):
-        raise InputError("plot_density is only for mixture; see plot_pairs() or plot_items().")
-    families, names = part.families if isinstance(part, Regression) else (), class_names(fit)
-    rows, discrete = fit.observations.rows, bool(families) and all(f.discrete for f in families)
-    values, weights = rows.responses[:, 0], rows.per_row(rows.weights)
-    weights = weights / weights.sum()
-    # Beside continuous classes a point mass has no density, so only the legend shows it.
-    if not discrete and any(atoms := [isinstance(family, Zero) for family in families]):
-        names = [name + ", at 0" * atom for name, atom in zip(names, atoms, strict=True)]
-        values, weights = values[values != 0], weights[values != 0]
-    edges = histogram_edges(values, discrete)
-    heights = np.histogram(values, edges, weights=weights)[0] / np.diff(edges)
-    grid = np.linspace(values.min(), values.max(), 300)
-    grid = np.unique(grid.round()) if discrete else grid
-    densities, label = marginal_densities(fit, grid), fit.observations.recipe.responses[0]
-    ax = style.panel(ax)
-    bars = ax.bar(edges[:-1], heights, np.diff(edges), align="edge", color="#DDDDDD", ec="white")
-    dotted, lines = discrete and len(grid) <= 60, []
-    for k, density in enumerate(densities):
-        look = {"marker": marker(k), "ms": 4.5, "lw": 1} if dotted else {"lw": 1.8}
-        shown = np.where(density > 0, density, np.nan)
-        lines += ax.plot(grid, shown, color=colour(k), label=f"class{k + 1}", **look)
-    look = {"marker": "_", "ms": 9, "mew": 1.5, "ls": ""} if dotted else {"ls": "--", "lw": 1.2}
-    lines += ax.plot(grid, densities.sum(0), color="black", label="mixture", **look)
-    if discrete:
-        style.whole_ticks(ax)
-    ax.set(xlabel=text(label, 60), ylabel="Probability" if discrete else "Density", ylim=(0, None))
-    style.legend(ax, [*lines, bars], [*names, "Mixture", "Data"])
     return ax

@@ -24,7 +24,7 @@ Responses = str | Sequence[str] | None
 
 POINTS, _MOST_PANELS = 3000, 12
 _GRID_POINTS, _MOST_CATEGORIES = 101, 12
-_UNITS_FOR_AVERAGES = 1000
+UNITS_FOR_AVERAGES = 1000
 
 
 class Axis(NamedTuple):
@@ -55,7 +55,7 @@ class Subsample(NamedTuple):
         return self.rows.per_row(self.posterior.argmax(1))
 
 
-def _thinned(rows: Rows, size: int) -> Rows:
+def thinned(rows: Rows, size: int) -> Rows:
     """Return at most `size` units, evenly spread over the first response."""
     if len(rows) <= size:
         return rows
@@ -69,7 +69,7 @@ def subsample(fit: Fit, size: int) -> Subsample:
     # Labelling puts the engine's rows in the table's order, which is the inverse of what we need.
     in_order = fit.observations.label_rows(np.arange(len(rows.responses))[:, None], [0])
     positions = in_order[0].to_numpy().argsort()
-    rows = _thinned(replace(rows, extras={**rows.extras, "position": positions}), size)
+    rows = thinned(replace(rows, extras={**rows.extras, "position": positions}), size)
     with np.errstate(all="ignore"):
         posterior = fit.likelihood.scorer(fit.state)(rows)[0]
     return Subsample(rows, rows.extras["position"], posterior)
@@ -217,7 +217,7 @@ def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     if not numeric:
         raise InputError("This model has no numeric response; use plot_items().")
     # The gradient of an average needs far fewer rows than the average itself.
-    chunks = LocalChunks([_thinned(fit.observations.rows, _UNITS_FOR_AVERAGES)])
+    chunks = LocalChunks([thinned(fit.observations.rows, UNITS_FOR_AVERAGES)])
 
     def averages(working: Array) -> Array:
         local = likelihood.split_local(working)
@@ -234,18 +234,3 @@ def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
         values, errors.reshape(values.shape), LINE, critical_value(alpha, fit.df_resid)
     )
     return [j for part in numeric.values() for j in part.columns], np.array([values, *limits])
-
-
-def marginal_densities(fit: Fit, grid: Array) -> Array:
-    """Return each class's share (K, m) of one response's density, averaged over the rows."""
-    likelihood = fit.likelihood
-    rows = _thinned(fit.observations.rows.ungrouped(), _UNITS_FOR_AVERAGES)
-    kernels = likelihood.kernels(fit.state[None])
-    bounds = np.arange(len(rows) + 1) if "groups" in fit.observations.roles else None
-
-    def average(value: float) -> Array:
-        moved = replace(rows, responses=np.full((len(rows), 1), value), bounds=bounds)
-        return np.exp(likelihood.log_joint(kernels, likelihood.prepare(moved))[0][0]) @ rows.weights
-
-    with np.errstate(all="ignore"):
-        return np.transpose([average(value) for value in grid]) / rows.weights.sum()

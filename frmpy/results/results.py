@@ -34,6 +34,7 @@ from frmpy.inference.wald import Wald, ratios
 from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.plots import curves, distributions
+from frmpy.plots.density import density
 from frmpy.plots.figure_data import Held
 from frmpy.plots.items import item_probabilities
 from frmpy.plots.style import Panel, Panels
@@ -885,9 +886,9 @@ class MixtureResults(GenericLikelihoodModelResults):
     def plot_density(self, *, ax: Panel = None) -> Panel:
         """Plot a histogram of the one response, with the mixture's density and each class's part.
 
-        The densities are averaged over the data's covariates.
+        The densities are averaged over the rows that the bars count, with their covariates.
         """
-        return distributions.density(self.fit, ax)
+        return density(self.fit, ax)
 
     # Saving
 

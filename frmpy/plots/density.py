@@ -1,0 +1,120 @@
+"""A histogram of one response, under the density that the fit gives the same rows.
+
+Bars and curves must estimate the same thing, so the curves average over the rows that the bars
+count, and are averaged within each bar wherever the bars could not follow them. The bars have the
+width that Scott (1979, Biometrika 66) shows to be best for a given density, here the fitted one.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from frmpy.components import RandomEffects, Regression
+from frmpy.core import Fit
+from frmpy.data import Rows
+from frmpy.exceptions import InputError
+from frmpy.families import Zero
+from frmpy.linalg import Array
+from frmpy.plots import style
+from frmpy.plots.figure_data import UNITS_FOR_AVERAGES, thinned
+from frmpy.plots.style import Panel, colour, marker, text
+
+_FEWEST_BARS, _MOST_BARS = 8, 80
+# A curve whose peak is this many times its tallest mean over a bar is too narrow for the bars.
+_UNRESOLVED = 1.25
+
+
+def density(fit: Fit, ax: Panel) -> Panel:
+    """Plot a histogram of the one response, with the mixture's density and each class's part."""
+    part, *others = fit.likelihood.components
+    if others or not isinstance(part, Regression | RandomEffects):
+        raise InputError("plot_density is only for mixture; see plot_pairs() or plot_items().")
+    families = part.families if isinstance(part, Regression) else [None] * fit.likelihood.K
+    discrete = all(family and family.discrete for family in families)
+    # Beside continuous classes a point mass has no density, so only the legend shows it.
+    atoms = np.array([isinstance(family, Zero) and not discrete for family in families])
+    rows = _rows_with_shares(fit)
+    values, weights = rows.responses[:, 0], rows.weights / rows.weights.sum()
+    n = rows.weights.sum() / np.sum(weights * rows.extras.get("sampling_weights", 1.0))
+    if atoms.any():
+        values, weights = values[values != 0], weights[values != 0]
+    origin, step = (0.0, 1.0) if discrete else _lattice(values, weights)
+    ends = np.array([values.min(), values.max()])
+    if step:  # the bars then end half-way between the values that occur
+        ends = origin + step * (np.round((ends - origin) / step) + np.array([-0.5, 0.5]))
+
+    # The midpoint rule, on cells that are short wherever the data are dense.
+    knots = np.r_[np.linspace(ends[0], ends[1], 500), np.quantile(values, np.linspace(0, 1, 200))]
+    if discrete:  # each of those counts is a cell of its own
+        knots = (np.floor(knots)[:, None] + [-0.5, 0.5]).clip(*ends)
+    knots = np.unique(knots)
+    grid = (knots[1:] + knots[:-1]) / 2
+    grid = np.floor(grid) if discrete else grid
+    curves = _class_densities(fit, rows, grid) * ~atoms[:, None]
+    roughness = np.nansum(np.diff(curves.sum(0)) ** 2 / np.diff(grid))
+    bars = np.ptp(ends) * np.cbrt(n * roughness / 6)
+    bars = _MOST_BARS if discrete else np.clip(np.ceil(bars), _FEWEST_BARS, _MOST_BARS)
+    # Bars that hold unequally many points of a lattice would show peaks that are not there.
+    width = step * np.ceil(np.ptp(ends) / bars / step - 1e-9) if step else np.ptp(ends) / bars
+    edges = ends[0] + width * np.arange(np.ceil(np.ptp(ends) / width - 1e-9) + 1)
+    heights = np.histogram(values.clip(edges[0], edges[-1]), edges, weights=weights)[0] / width
+    cumulative = np.pad((curves * np.diff(knots)).cumsum(1), [(0, 0), (1, 0)])
+    means = np.diff([np.interp(edges, knots, own) for own in cumulative]) / width
+    if averaged := discrete or (curves.max(1) > _UNRESOLVED * means.max(1)).any():
+        grid, curves = edges[:-1] + width / 2, means
+
+    ax, lines = style.panel(ax), []
+    handle = ax.bar(edges[:-1], heights, width, align="edge", color="#D4D4D4", ec="white", lw=0.4)
+    for k, curve in enumerate(np.where(curves > 0, curves, np.nan)):
+        look = {"marker": marker(k), "ms": 3.5, "lw": 1} if averaged else {"lw": 1.8}
+        lines += ax.plot(grid, curve, color=colour(k), label=f"class{k + 1}", **look)
+    look = {"marker": "_", "ms": 6, "mew": 1.5, "ls": ""} if averaged else {"ls": "--", "lw": 1.2}
+    lines += ax.plot(grid, curves.sum(0), color="black", label="mixture", **look)
+    if discrete:
+        style.whole_ticks(ax)
+    ylabel = "Probability" if discrete else "Density"
+    ylabel += ", averaged over each bar" * bool(width > 1 if discrete else averaged)
+    ax.set(xlabel=text(fit.observations.recipe.responses[0], 60), ylabel=ylabel, ylim=(0, None))
+    names = [a + ", at 0" * b for a, b in zip(style.class_names(fit), atoms.tolist(), strict=True)]
+    style.legend(ax, [*lines, handle], [*names, "Mixture", "Data"])
+    return ax
+
+
+def _rows_with_shares(fit: Fit) -> Rows:
+    """Return the rows that have a response, with each class's share of each as an extra (n, K)."""
+    rows = fit.observations.rows
+    if rows.bounds is None:
+        shares = fit.likelihood.class_probabilities(fit.state, rows)
+    else:  # a group's length and times can depend on its class, as when one class drops out early
+        shares = rows.per_row(fit.likelihood.scorer(fit.state)(rows)[0].T)
+    shares = np.broadcast_to(shares.T, (len(rows.responses), len(shares)))
+    rows = replace(rows, extras={**rows.extras, "shares": shares}).ungrouped()
+    seen = np.flatnonzero(~np.isnan(rows.responses))
+    return rows.take(seen, rows.weights[seen])
+
+
+@np.errstate(all="ignore")
+def _class_densities(fit: Fit, rows: Rows, grid: Array) -> Array:
+    """Return each class's part (K, m) of the density at `grid` (m,), averaged over the rows."""
+    (part, state), rows = fit.components[0], thinned(rows, UNITS_FOR_AVERAGES)
+    kernel, weights = part.kernel(state[None]), rows.extras["shares"].T * rows.weights
+    bounds = np.arange(len(rows) + 1) if "groups" in fit.observations.roles else None
+
+    def total(value: float) -> Array:
+        moved = replace(rows, responses=np.full((len(rows), 1), value), bounds=bounds)
+        return (np.exp(part.expect(kernel, part.prepare(moved, False))[0][0]) * weights).sum(1)
+
+    return np.transpose([total(value) for value in grid]) / rows.weights.sum()
+
+
+def _lattice(values: Array, weights: Array) -> tuple[float, float]:
+    """Return a point and the step of the lattice that most values (n,) lie on; else a step of 0."""
+    levels, codes = np.unique(values.round(9 - int(np.log10(np.ptp(values)))), return_inverse=True)
+    shares = np.bincount(codes, weights) / weights.sum()
+    # Rare values, such as imputed ones, may lie anywhere.
+    order = (-shares).argsort(kind="stable")
+    gaps = np.diff(np.sort(levels[order[: 2 + shares[order].cumsum().searchsorted(0.8)]]))
+    typical = np.quantile(gaps, 0.5, method="lower")
+    step = gaps[np.abs(gaps / typical - 1) < 0.1].mean()  # thirds are written as 0.33 and 0.67
+    resultant = shares @ np.exp(2j * np.pi * (levels - levels[order[0]]) / step)
+    return levels[order[0]], step if resultant.real > 0.7 else 0.0

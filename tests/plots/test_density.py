@@ -1,0 +1,70 @@
+"""Under the true model the curve follows the bars, whatever the rows are like."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import frmpy.formula.api as fmf
+
+N = 6000
+RNG = np.random.default_rng(3)
+HIGH = RNG.random(N) < 0.35
+NORMAL = RNG.normal(5 * HIGH, 1)
+SIZE = RNG.choice([8, 40, 300], N)
+
+
+def visits():
+    """People of one class come once, and the others at six times."""
+    person, time = np.arange(N // 3).repeat(6), np.tile(np.arange(6), N // 3)
+    y = np.where(HIGH[person], 7 + time, -2 * time) + RNG.normal(size=len(time))
+    return pd.DataFrame({"person": person, "time": time, "y": y})[HIGH[person] | (time == 0)]
+
+
+CASES = {
+    "dropout": ("y ~ time", visits(), {"groups": "person"}),
+    "weights": ("y ~ 1", {"y": NORMAL, "w": 1 + 6 * HIGH}, {"sampling_weights": "w"}),
+    "thirds": ("y ~ 1", {"y": ((3 * NORMAL).round() / 3).round(2)}, {}),
+    "fives": ("y ~ 1", {"y": 2.5 + 5 * (4 * NORMAL).round()}, {}),
+    "imputed": ("y ~ 1", {"y": np.where(np.arange(N) % 20, (2 * NORMAL).round() / 2, NORMAL)}, {}),
+    "narrow class": ("y ~ 1", {"y": np.where(HIGH, NORMAL / 500, NORMAL)}, {}),
+    "millions": ("y ~ 1", {"y": RNG.poisson(np.where(HIGH, 3e6, 1))}, {"family": "poisson"}),
+    "zeros": ("y ~ 1", {"y": RNG.poisson(900 * HIGH)}, {"family": ["zero", "poisson"]}),
+    "exposure": (
+        "y ~ 1",
+        {"y": RNG.poisson(SIZE * (1 + 3 * HIGH)), "size": SIZE},
+        {"family": "poisson", "exposure": "size"},
+    ),
+    "trials": (
+        "y ~ 1",
+        {"y": RNG.binomial(SIZE, 0.1 + 0.6 * HIGH), "size": SIZE},
+        {"family": "binomial", "trials": "size"},
+    ),
+}
+
+
+def bars_and_curve(ax):
+    left, width, height = np.array(
+        [(b.get_x(), b.get_width(), b.get_height()) for b in ax.patches]
+    ).T
+    return left, width, height, np.interp(left + width / 2, *ax.lines[-1].get_data())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_curve_follows_the_bars(case):
+    formula, data, options = CASES[case]
+    ax = fmf.mixture(formula, data, **options).fit(starts=3).plot_density()
+    _, width, height, curve = bars_and_curve(ax)
+    assert width @ height == pytest.approx(1)
+    assert width @ np.abs(height - curve) < 0.08
+    assert ax.lines[-1].get_ydata().max() == pytest.approx(height.max(), rel=0.15)
+
+
+def test_wide_counts_show_the_mean_probability_in_each_bar():
+    y = np.random.default_rng(0).poisson(np.where(HIGH, 700, 3))
+    results = fmf.mixture("y ~ 1", {"y": y}, family="poisson").fit(starts=1)
+    left, width, _, curve = bars_and_curve(results.plot_density())
+    means = results.class_means.to_numpy()
+    masses = stats.poisson.cdf(left + width, means) - stats.poisson.cdf(left, means)
+    assert_allclose(curve * width, results.class_shares.to_numpy() @ masses, atol=5e-4)
