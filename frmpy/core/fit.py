@@ -46,6 +46,8 @@ class SearchRecord(NamedTuple):
         The largest entry of the scaled gradient.
     starts : mapping of str to sequence
         The columns of `MixtureResults.starts`.
+    gain_by_reassigning : float
+        How much higher the maximum is if other classes take the formulas for single classes.
     """
 
     llf: float = np.nan
@@ -58,6 +60,16 @@ class SearchRecord(NamedTuple):
     allow_spurious: bool = False
     requested_starts: int | None = None
     starts: Mapping[str, Sequence[float | str]] = {}
+    assign: str = "same"
+    gain_by_reassigning: float = 0.0
+
+    @property
+    def assignment_note(self) -> str:
+        return (self.gain_by_reassigning > 0) * (
+            "The classes are those of the model without its keywords for single classes. Giving "
+            "those formulas to other classes raises the log-likelihood by "
+            f'{self.gain_by_reassigning:.2f}; fit(assign="best") does so.'
+        )
 
     @property
     def convergence_note(self) -> str:

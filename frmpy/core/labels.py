@@ -41,20 +41,24 @@ def standard_order(problem: Problem, state: Array) -> Array:
     return order
 
 
+def matching(shared: Array, sets: Sequence[Sequence[int]]) -> list[int]:
+    """Pair each row of shared units (K, K) with a column of its own set, to share the most."""
+    order = np.arange(len(shared))
+    for classes in map(np.array, sets):
+        order[classes] = classes[linear_sum_assignment(-shared[np.ix_(classes, classes)])[1]]
+    return order.tolist()
+
+
 def aligned(problem: Problem, working: Array, target: Array) -> Array:
     """Return the equivalent of working parameters (P,) whose classes best match `target`'s."""
-    likelihood, order = problem.likelihood, np.arange(problem.likelihood.K)
-    if sets := [classes for classes in exchangeable_sets(likelihood) if len(classes) > 1]:
-        kernels = likelihood.kernels(np.array([likelihood.to_state(w) for w in (target, working)]))
+    likelihood = problem.likelihood
+    kernels = likelihood.kernels(np.array([likelihood.to_state(w) for w in (target, working)]))
 
-        def shared_units(chunk: Chunk) -> Array:
-            wanted, own = likelihood.posterior(kernels, chunk)[0]
-            return (wanted * chunk.weights) @ own.T
+    def shared_units(chunk: Chunk) -> Array:
+        wanted, own = likelihood.posterior(kernels, chunk)[0]
+        return (wanted * chunk.weights) @ own.T
 
-        overlap = problem.chunks.total(shared_units)
-        for classes in sets:
-            matches = linear_sum_assignment(overlap[np.ix_(classes, classes)], maximize=True)[1]
-            order[classes] = np.array(classes)[matches]
+    order = matching(problem.chunks.total(shared_units), exchangeable_sets(likelihood))
     return in_chart_of(likelihood, permuted(likelihood, working, order), target)
 
 

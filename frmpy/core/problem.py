@@ -59,6 +59,8 @@ class Problem:
         Those of the components, and then of the gate.
     label : str
         The model's name in print.
+    baseline : MixtureLikelihood, optional
+        The model without its keywords for single classes, whose fit says which class is which.
     prior : float
         The imaginary units that the likelihood is penalised with.
     prepared : Chunks, optional
@@ -69,6 +71,7 @@ class Problem:
     sample: Sample
     predictors: Sequence[Predictor] = ()
     label: str = ""
+    baseline: MixtureLikelihood | None = None
     prior: float = 0.0
     threads: int = CORES
     prepared: Chunks[Chunk] | None = None

@@ -6,7 +6,7 @@ their `SearchOptions`.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 
@@ -17,6 +17,7 @@ from frmpy.core.information import TOLERANCE
 from frmpy.core.labels import permuted, standard_order
 from frmpy.data import one_blas_thread
 from frmpy.estimation.ascent import ascend
+from frmpy.estimation.assignment import Partition, search_assignments
 from frmpy.estimation.conclusion import Solution
 from frmpy.estimation.effort import MAX_STARTS
 from frmpy.estimation.multistart import Multistart
@@ -37,10 +38,12 @@ class SearchOptions:
 
     Attributes
     ----------
-    starts, allow_spurious, method, maxiter, tol
+    starts, allow_spurious, method, maxiter, tol, assign
         As for `MixtureModel.fit`.
     start : (P,) ndarray, optional
         Working parameters to climb from, with no search. The classes keep their order.
+    partition : Partition, optional
+        Likewise, classes to climb from.
     em : bool
         Whether the climb from `start` takes EM steps before scipy's.
     axes : (P, m) ndarray, optional
@@ -59,7 +62,9 @@ class SearchOptions:
     method: str | None = None
     maxiter: int | None = None
     tol: float = TOLERANCE
+    assign: str = "same"
     start: Array | None = None
+    partition: Partition | None = None
     em: bool = True
     axes: Array | None = None
     hints: Sequence[Array] = ()
@@ -76,8 +81,8 @@ class SearchOptions:
             scipy_method(self.method)
         if self.starts is not None:
             whole_number("starts", self.starts, 1, MAX_STARTS)
-        if self.start is not None and self.starts not in (None, 1):
-            raise InputError("Give start_params or starts, not both.")
+        if self.assign not in ("same", "best"):
+            raise InputError(f'assign must be "same" or "best", not {self.assign!r}.')
 
 
 def search(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int] = 0) -> Fit:
@@ -88,6 +93,31 @@ def search(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int] =
     DegenerateFitError
         If every start collapses.
     """
+
+    def climb(start: Array) -> Fit:
+        return _maximise(problem, replace(options, start=start), rng)
+
+    def explore(hints: Sequence[Array]) -> Fit:
+        return _maximise(problem, replace(options, hints=[*options.hints, *hints]), rng)
+
+    with np.errstate(all="ignore"):
+        if options.partition:
+            return options.partition.numbered(climb(options.partition.start(problem.likelihood)))
+        if options.start is not None or problem.baseline is None:
+            return explore(())
+        plain = problem.baseline.with_prior(problem.likelihood.pseudo_weight)
+        plain_options = SearchOptions(options.starts, options.allow_spurious, tick=options.tick)
+        try:
+            baseline = _maximise(
+                replace(problem, likelihood=plain, prepared=None), plain_options, rng
+            )
+        except DegenerateFitError:  # then only the formulas can say which class is which
+            return explore(())
+        return search_assignments(problem, baseline, options.assign == "same", explore, climb)
+
+
+def _maximise(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int]) -> Fit:
+    """Search, or climb from the options' start, with no regard to which class is which."""
     likelihood, start, axes = problem.likelihood, options.start, options.axes
     with np.errstate(all="ignore"), one_blas_thread():
         if start is not None and axes is not None and axes.shape[1] < len(start):
@@ -121,6 +151,7 @@ def search(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int] =
         spurious=solution.verdict == SPURIOUS,
         allow_spurious=options.allow_spurious,
         requested_starts=options.starts,
+        assign=options.assign,
         starts=_describe_starts(solution),
     )
     return Fit(problem, working, record)

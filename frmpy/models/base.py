@@ -46,11 +46,13 @@ from frmpy.models.keywords import (
     read_structure,
     unknown_keyword,
 )
+from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
 from frmpy.parallel import Progress, thread_count
 from frmpy.results import MixtureResults
 from frmpy.selection.cells import bootstrap_tests, fit_cells
+from frmpy.selection.comparable import fits_of
 from frmpy.selection.grid import Cell, Key, Selection, check_criterion
 from frmpy.specification import MAX_CLASSES, Specification
 from frmpy.typing import Data, EvalEnv, Labelled, RowValues, Seed
@@ -112,13 +114,13 @@ class MixtureModel(GenericLikelihoodModel):
         sample = known or moments_of(observations.source().chunks())
         if isinstance(sample, Moments):
             sample = Sample(observations, sample, self._main_is_gate)
-        terms = Terms(specification, observations.recipe.designs)
-        components = self._components(terms, sample.moments)
-        logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in range(1, self.K)]
+        likelihood, terms = self._likelihood(specification, sample.moments)
         terms.require_all_used(self._arguments)
-        likelihood = MixtureLikelihood(Gate(logits, sample.moments), components)
         require_size("parameters", len(likelihood.parameters), MAX_PARAMETERS)
-        self.problem = Problem(likelihood, sample, terms.predictors, self._label())
+        general, baseline = keywords_for(0, specification.keywords), None
+        if self.K > 1 and general != specification.keywords:
+            baseline = self._likelihood(replace(specification, keywords=general), sample.moments)[0]
+        self.problem = Problem(likelihood, sample, terms.predictors, self._label(), baseline)
         if known is None:
             require_valid(likelihood, terms.predictors, observations)
 
@@ -132,6 +134,14 @@ class MixtureModel(GenericLikelihoodModel):
         self.nobs = int(n) if (n := observations.nobs).is_integer() else n
         self.nparams = self.df_model = len(self.param_names)
         self.k_constant, self.df_resid = 0, self.nobs - self.nparams
+
+    def _likelihood(
+        self, specification: Specification, moments: Moments
+    ) -> tuple[MixtureLikelihood, Terms]:
+        terms = Terms(specification, self.observations.recipe.designs)
+        components = self._components(terms, moments)
+        logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in range(1, self.K)]
+        return MixtureLikelihood(Gate(logits, moments), components), terms
 
     @classmethod
     def from_parts(
@@ -175,6 +185,9 @@ class MixtureModel(GenericLikelihoodModel):
         cov_type: str = "nonrobust",
         progress: bool | None = None,
         *,
+        like: MixtureResults | None = None,
+        start_classes: RowValues = None,
+        assign: str = "same",
         cov_kwds: Mapping[str, object] | None = None,
         prior: float = 0.0,
         allow_spurious: bool = False,
@@ -207,6 +220,15 @@ class MixtureModel(GenericLikelihoodModel):
             Sampling weights make "nonrobust" mean "HC0".
         progress : bool, optional
             By default a bar appears on long work, on a terminal or in a notebook.
+        like : MixtureResults, optional
+            Climb from the classes of another fit with the same K, and number them as it does.
+        start_classes : str or array_like, optional
+            Climb from these classes, and keep their order: a column of K labels, in their sorted
+            order and missing where unknown, or probabilities (n, K). With groups, either may
+            have a row for each group.
+        assign : {"same", "best"}
+            Whom a keyword such as ``mu2=`` is for. By default it is class 2 of the same call
+            without such keywords. "best" gives the formulas to whichever classes they fit best.
         cov_kwds : mapping, optional
             For "cluster": ``groups`` (a column name or an array) and ``use_correction``.
         prior : float
@@ -253,7 +275,7 @@ class MixtureModel(GenericLikelihoodModel):
         )
         options = SearchOptions(
             *(starts, allow_spurious, method, maxiter, tol if gtol is None else gtol),
-            start=None if start_params is None else self.to_working(start_params),
+            assign=assign,
             em=method is None and maxiter is None,
             callback=None if callback is None else lambda working: callback(to_public(working)),
             tick=bar.tick,
@@ -262,6 +284,15 @@ class MixtureModel(GenericLikelihoodModel):
         if not prior:
             self.require_enough_rows()
         problem = self.problem.with_settings(prior, thread_count(n_jobs))
+        given = [x is not None for x in (start_params, like, start_classes)]
+        if sum(given) + (starts not in (None, 1)) > 1:
+            raise InputError("Give only one of start_params, like, start_classes and starts.")
+        if start_params is not None:
+            options = replace(options, start=self.to_working(start_params))
+        elif like is not None:
+            options = replace(options, partition=partition_like(problem, *fits_of(like)))
+        elif start_classes is not None:
+            options = replace(options, partition=given_partition(problem, start_classes))
         try:
             with bar:
                 fit = search(problem, options, rng)
@@ -285,6 +316,7 @@ class MixtureModel(GenericLikelihoodModel):
         *,
         criterion: str = "bic",
         nrep: int = 0,
+        assign: str = "same",
         starts: int | None = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
@@ -319,7 +351,7 @@ class MixtureModel(GenericLikelihoodModel):
             If positive, test each cell against one class fewer by `frmpy.bootstrap_lrt`.
         starts, rng, n_jobs, progress, cov_type, cov_kwds, prior, allow_spurious
             As for `fit`.
-        method, maxiter, tol
+        assign, method, maxiter, tol
             As for `fit`.
 
         Returns
@@ -328,7 +360,7 @@ class MixtureModel(GenericLikelihoodModel):
         """
         criterion, nrep = check_criterion(criterion), whole_number("nrep", nrep, 0, 10**6)
         options, keys = (
-            SearchOptions(starts, allow_spurious, method, maxiter, tol),
+            SearchOptions(starts, allow_spurious, method, maxiter, tol, assign),
             cls._grid(K, model),
         )
         family, (first, _), (_, most) = keywords.get("family"), keys[0], keys[-1]

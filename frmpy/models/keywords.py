@@ -61,7 +61,7 @@ def keywords_for(K: int, keywords: Mapping[str, str]) -> dict[str, str]:
     """Leave out the keywords for the classes and logits that a model with K classes lacks."""
 
     def applies(name: str) -> bool:
-        numbered = re.fullmatch(r"(?!mud\d)([a-z]+)(\d+)(d\d+)?", name)
+        numbered = re.fullmatch(r"(?!mud\d)(.+?)(\d+)(d\d+)?", name)
         return not numbered or int(numbered[2]) <= K - (numbered[1] == "theta")
 
     return {name: key for name, key in keywords.items() if applies(name)}

@@ -105,6 +105,7 @@ def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
     notes = [
         f"Entropy: {fit.classification.relative_entropy:.3f}" if fit.likelihood.K > 1 else "",
         search if fit.likelihood.K > 1 else "",
+        fit.record.assignment_note,
         fit.errors.description,
         fit.record.convergence_note,
         fit.record.spurious_note,

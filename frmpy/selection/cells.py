@@ -111,7 +111,9 @@ def _objection(fit: Fit, key: Key, done: Mapping[Key, Outcome]) -> str:
     record = fit.record
     reason = identification_note(fit.problem) or record.convergence_note
     reason = reason or ("" if record.allow_spurious else record.spurious_note)
-    for (name, K), (rival, barred) in done.items() if not (reason or fit.problem.prior) else ():
+    # Under a prior, or with classes held to a baseline's, a larger model can rightly be lower.
+    is_constrained = fit.problem.prior or fit.problem.baseline
+    for (name, K), (rival, barred) in done.items() if not (reason or is_constrained) else ():
         higher = rival and not barred and rival.record.llf > record.llf + _NESTING_SLACK
         if higher and _nested((name, K), key):
             reason = (

@@ -38,7 +38,7 @@ class _Searcher:
         record, self.rows = fit.record, one_by_one(fit.problem.sample.rows)
         self._problem = fit.problem.with_rows(self.rows)
         starts = record.requested_starts if starts is None else starts
-        self._options = SearchOptions(starts, record.allow_spurious)
+        self._options = SearchOptions(starts, record.allow_spurious, assign=record.assign)
         self._accept_spurious = record.allow_spurious or record.spurious
 
     def llf(self, responses: Array, rng: np.random.Generator) -> float:

@@ -55,6 +55,8 @@ _SEARCH = _Keys(
     allow_spurious="allow_spurious",
     requested_starts="requested_starts",
     starts="starts",
+    assign="assign",
+    gain_by_reassigning="gain_by_reassigning",
 )
 _ERRORS = _Keys(cov_type="cov_type", clusters="clusters", correction="correction", use_t="use_t")
 _COVARIANCE = _Keys(matrix="matrix", flat="flat")

@@ -31,7 +31,7 @@ def _model_from_1(state: State) -> State:
 
 
 def _fit_from_1(state: State) -> State:
-    search = dict(state["fit"])
+    search = state["fit"] | {"assign": "best", "gain_by_reassigning": 0.0}
     prior, errors = search.pop("prior"), state["errors"] | {"use_t": state["use_t"]}
     return state | {"search": search, "prior": prior, "errors": errors}
 

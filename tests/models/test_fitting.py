@@ -81,7 +81,7 @@ def test_the_starts_are_listed_and_counted(best):
         ({"start_params": {"mu": 1}}, "differ in"),
         ({"start_params": [np.nan] * 7}, "mu1d1_Intercept"),
         ({"start_params": "best"}, "params"),
-        ({"start_params": np.ones(7), "starts": 5}, "not both"),
+        ({"start_params": np.ones(7), "starts": 5}, "only one of"),
         ({"start_params": np.full(7, -1e4), "method": "bfgs"}, "not finite"),
         ({"starts": 0}, "starts"),
         ({"method": "em"}, "'em'.*bfgs"),

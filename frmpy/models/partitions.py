@@ -1,0 +1,99 @@
+"""The classes that a user asks a fit to start from: ``like=`` and ``start_classes=``."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from frmpy.core import Fit, Problem
+from frmpy.data import LocalSource
+from frmpy.data.arguments import as_numbers
+from frmpy.estimation.assignment import Partition
+from frmpy.exceptions import InputError
+from frmpy.inference.predictions import NewData, posteriors
+from frmpy.linalg import Array
+from frmpy.observations import Observations
+from frmpy.typing import RowValues
+
+
+def partition_like(problem: Problem, other: Fit) -> Partition:
+    """Return the posteriors that another fit gives to this problem's units."""
+    if (K := other.likelihood.K) != problem.likelihood.K:
+        raise InputError(f"like= has K={K}, but this model has K={problem.likelihood.K}.")
+    ours, theirs = problem.observations, other.observations
+    if ours.frame is not None and theirs.recipe.layout is None:
+        table, roles = ours.table, set(theirs.roles) - {"freq_weights", "sampling_weights"}
+        extras = {role: values for role, values in table.extras.items() if role in roles}
+        try:
+            found = posteriors(other, NewData(ours.frame.iloc[table.kept], extras), by_row=True)
+        except InputError as error:
+            raise InputError(f"The fit in like= cannot classify these data. {error}") from None
+        return _partition(problem, _by_unit(ours, found.to_numpy()))
+    # With no frame to read, the other fit can only use the columns that have been built here.
+    columns = [{key: d.columns for key, d in o.recipe.designs.items()} for o in (ours, theirs)]
+    responses = [(o.recipe.responses, o.recipe.levels) for o in (ours, theirs)]
+    if responses[0] != responses[1] or not columns[1].items() <= columns[0].items():
+        raise InputError(
+            "The fit in like= has other responses or designs than this model. For the same rows, "
+            "pass its mixture_probs() as start_classes=."
+        )
+    return Partition.of(other, problem.source)
+
+
+def given_partition(problem: Problem, given: RowValues) -> Partition:
+    """Return the partition of a column's name, of labels, or of probabilities (n, K)."""
+    observations, K = problem.observations, problem.likelihood.K
+    if isinstance(given, str):
+        if observations.frame is None or given not in observations.frame:
+            raise InputError(f"start_classes={given!r} is not a column of the data.")
+        given = observations.frame[given]
+    table = _on_fitted_rows(observations, given)
+    if table.shape[1] == 1:
+        codes, levels = pd.factorize(table.iloc[:, 0], sort=True)
+        if len(levels) != K:
+            raise InputError(f"start_classes has {len(levels)} different labels, but K={K}.")
+        shares = np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(K))
+    else:
+        shares = as_numbers("start_classes", table)
+        if shares.shape[1] != K or (shares < 0).any() or np.isinf(shares).any():
+            raise InputError(f"start_classes must be labels, or probabilities in K={K} columns.")
+    return _partition(problem, _by_unit(observations, shares))
+
+
+def _on_fitted_rows(observations: Observations, given: RowValues) -> pd.DataFrame:
+    """Return values that are given by row or by group, by label or position, for each kept row."""
+    table, values = observations.table, pd.DataFrame(given)
+    labelled = isinstance(given, pd.Series | pd.DataFrame)
+    places = [(table.index, table.kept), (observations.row_index, slice(None))]
+    if table.group_labels is not None:
+        by_group = table.group_labels, table.extras["groups"]
+        is_named = values.index.name is not None and values.index.name == by_group[0].name
+        places.insert(0 if is_named or len(values) == len(by_group[0]) else 2, by_group)
+    for index, positions in places:
+        if values.index.equals(index) if labelled else len(values) == len(index):
+            return values.iloc[positions]
+    index, positions = places[0]
+    if not (labelled and values.index.is_unique and index.isin(values.index).any()):
+        raise InputError(
+            f"start_classes has {len(values)} rows, which match neither the labels nor the number "
+            "of the data's rows or groups."
+        )
+    return values.reindex(index).iloc[positions]
+
+
+def _by_unit(observations: Observations, shares: Array) -> Array:
+    """Turn the kept rows' shares (n, K), NaN where unknown, into memberships (U, K)."""
+    if (groups := observations.table.extras.get("groups")) is not None:
+        shares = pd.DataFrame(shares).groupby(groups).sum().to_numpy()
+    shares = np.nan_to_num(shares)
+    return shares / np.maximum(shares.sum(1, keepdims=True), 1e-300)
+
+
+def _partition(problem: Problem, memberships: Array) -> Partition:
+    """Let memberships (U, K) travel with their units, through any chunking or sampling."""
+    if len(empty := np.flatnonzero(memberships.sum(0) == 0)):
+        raise InputError(f"The starting classes put no unit in class {empty[0] + 1}.")
+    rows = problem.sample.rows
+    rows = replace(rows, extras={**rows.extras, "memberships": rows.per_row(memberships.T).T})
+    source = LocalSource(rows, problem.threads)
+    return Partition(source, lambda rows: rows.per_unit(rows.extras["memberships"]).T)
