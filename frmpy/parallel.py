@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
 
 from frmpy.exceptions import InputError, whole_number
 
@@ -19,8 +20,14 @@ _QUIET_SECONDS = 2.0
 _SECONDS_WORTH_PROCESSES = 5.0
 
 
+def _configured(n_jobs: int | None) -> int | None:
+    """Fill in `n_jobs` from an enclosing ``joblib.parallel_config``, if that gives it."""
+    return get_active_backend()[1] if n_jobs is None else n_jobs
+
+
 def thread_count(n_jobs: int | None) -> int:
     """Return the threads for one fit: as joblib counts `n_jobs`, but None is every core."""
+    n_jobs = _configured(n_jobs)
     if n_jobs is not None and not whole_number("n_jobs", n_jobs, -4096, 4096):
         raise InputError("n_jobs cannot be 0; use 1 for no parallel work, or -1 for every core.")
     return n_jobs if n_jobs and n_jobs > 0 else max(CORES + 1 + (n_jobs or -1), 1)
@@ -75,7 +82,7 @@ def run_tasks(
     With `n_jobs` None, an enclosing ``joblib.parallel_config`` decides. Failing that, tasks run
     here until the pace of `progress` shows that the rest is worth spreading over every core.
     """
-    thread_count(n_jobs)
+    thread_count(n_jobs := _configured(n_jobs))
     results: list[R] = []
     # joblib's Dask backend ignores n_jobs, and would send the tasks away even when it is 1.
     if n_jobs == 1 or (n_jobs is None and effective_n_jobs(None) == 1):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from frmpy import datasets
@@ -32,6 +34,7 @@ def test_the_description_covers_exactly_the_columns_and_gives_credit(name):
     entry = CATALOGUE[name]
     assert ", ".join(entry.columns) == ", ".join(datasets.load(name).columns)
     assert all(part in datasets.describe(name) for part in [entry.credit, *entry.columns])
+    assert re.search(rf"came with {entry.package}, .*(GPL|Apache)", datasets.describe(name))
 
 
 def test_empty_cells_are_missing_values():

@@ -1,8 +1,14 @@
 """Tasks through joblib, and the progress bar."""
 
+import os
+import threading
+
 import joblib
+import numpy as np
 import pytest
 
+import frmpy.formula.api as fmf
+from frmpy.data import Basis
 from frmpy.parallel import CORES, Progress, run_tasks, thread_count
 
 
@@ -21,3 +27,25 @@ def test_short_work_shows_a_bar_only_on_request(show, capsys):
     with Progress(show, "Counting", 3) as bar:
         run_tasks(abs, [1, 2, 3], None, bar)
     assert ("Counting" in capsys.readouterr().err) == bool(show)
+
+
+def test_one_job_in_joblibs_configuration_holds_however_long_the_work(monkeypatch):
+    monkeypatch.setattr(Progress, "is_long", lambda _: True)
+    with joblib.parallel_config(n_jobs=1), Progress(False, "Work", 8) as bar:
+        assert thread_count(None) == 1
+        assert set(run_tasks(lambda _: os.getpid(), range(8), None, bar)) == {os.getpid()}
+
+
+def test_one_job_uses_no_other_thread_for_a_fit_or_what_follows_it(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = {"y": rng.normal([0, 5] * 150_000), "z": rng.normal(size=300_000)}
+    model, threads, original = fmf.mixture("y ~ 1", data), set(), Basis.project
+
+    def watched(*arguments):
+        threads.add(threading.get_ident())
+        return original(*arguments)
+
+    monkeypatch.setattr(Basis, "project", watched)
+    results = model.fit(starts=1, n_jobs=1, cov_type="HC0")
+    results.summary(), results.class_means, results.distal("z")
+    assert threads == {threading.get_ident()}

@@ -4,7 +4,7 @@ from importlib.resources import as_file, files
 
 import pandas as pd
 
-from frmpy.datasets.catalogue import CATALOGUE, Entry
+from frmpy.datasets.catalogue import CATALOGUE, LICENCES, Entry
 from frmpy.exceptions import InputError
 
 __all__ = ["describe", "load", "names"]
@@ -49,11 +49,14 @@ def describe(name: str) -> str:
     Returns
     -------
     str
-        Text to print: the subject, the meaning of each column, and the credit.
+        Text to print: the subject, the meaning of each column, the source and the terms.
     """
     entry = _entry(name)
     columns = "\n".join(f"  {column}: {meaning}" for column, meaning in entry.columns.items())
-    return f"{name}: {entry.subject}\n\nColumns\n{columns}\n\nCredit: {entry.credit}"
+    terms = f"This copy came with {entry.package}, which is under {LICENCES[entry.package]}."
+    return (
+        f"{name}: {entry.subject}\n\nColumns\n{columns}\n\nSource: {entry.credit}\nTerms: {terms}"
+    )
 
 
 def _entry(name: str) -> Entry:

@@ -1,4 +1,4 @@
-"""The file, columns and credit of each bundled data set."""
+"""The file, columns, source and terms of each bundled data set."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,17 @@ class Entry(NamedTuple):
     subject: str
     columns: dict[str, str]
     credit: str
+    package: str
+
+
+# The R packages that the data came with, and the terms under which each is distributed.
+LICENCES = {
+    "R": "the GNU GPL, version 2 or 3",
+    "DAAG": "the GNU GPL, version 3",
+    "OpenMx": "the Apache License, version 2.0",
+} | dict.fromkeys(
+    ["flexmix", "lme4", "mclust", "mixtools", "poLCA"], "the GNU GPL, version 2 or later"
+)
 
 
 CATALOGUE = {
@@ -24,7 +35,8 @@ CATALOGUE = {
             "Month, Day": "the date",
         },
         "New York State Department of Conservation and the US National Weather Service, "
-        "in Chambers, Cleveland, Kleiner and Tukey (1983); distributed with R.",
+        "in Chambers, Cleveland, Kleiner and Tukey (1983).",
+        "R",
     ),
     "ais": Entry(
         "ais.csv",
@@ -42,7 +54,8 @@ CATALOGUE = {
             "sex": "f or m",
             "sport": "the athlete's sport",
         },
-        "Telford and Cunningham (1991); distributed with the R package DAAG.",
+        "Telford and Cunningham (1991).",
+        "DAAG",
     ),
     "betablocker": Entry(
         "betablocker.csv",
@@ -53,8 +66,8 @@ CATALOGUE = {
             "Center": "the centre's number",
             "Treatment": "Control or Treated",
         },
-        "Yusuf, Peto, Lewis, Collins and Sleight (1985), in McLachlan and Peel (2000); "
-        "distributed with the R package flexmix.",
+        "Yusuf, Peto, Lewis, Collins and Sleight (1985), in McLachlan and Peel (2000).",
+        "flexmix",
     ),
     "biochemists": Entry(
         "biochemists.csv",
@@ -67,13 +80,15 @@ CATALOGUE = {
             "phd": "the department's prestige",
             "ment": "the mentor's articles in the same three years",
         },
-        "Long (1990); distributed with the R package flexmix.",
+        "Long (1990).",
+        "flexmix",
     ),
     "carcinoma": Entry(
         "carcinoma.csv",
         "Seven pathologists' readings of 118 slides of the uterine cervix.",
         {"A, B, C, D, E, F, G": "one pathologist's verdict: 1 no carcinoma, 2 carcinoma"},
-        "Agresti (2002), table 13.1; distributed with the R package poLCA.",
+        "Agresti (2002), table 13.1.",
+        "poLCA",
     ),
     "cheating": Entry(
         "cheating.csv",
@@ -85,7 +100,8 @@ CATALOGUE = {
             "COPYEXAM": "copied answers in an exam",
             "GPA": "grade point average in five ascending bands; four are missing",
         },
-        "Dayton (1998); distributed with the R package poLCA.",
+        "Dayton (1998).",
+        "poLCA",
     ),
     "co2data": Entry(
         "co2data.csv",
@@ -95,7 +111,8 @@ CATALOGUE = {
             "CO2": "carbon dioxide emitted per head",
             "country": "the country's abbreviation",
         },
-        "Hurn, Justel and Robert (2003); distributed with the R package mixtools.",
+        "Hurn, Justel and Robert (2003).",
+        "mixtools",
     ),
     "diabetes": Entry(
         "diabetes.csv",
@@ -107,7 +124,8 @@ CATALOGUE = {
             "insulin": "despite the name, the area under the glucose curve",
             "sspg": "despite the name, the area under the insulin curve",
         },
-        "Reaven and Miller (1979); distributed with the R package mclust.",
+        "Reaven and Miller (1979).",
+        "mclust",
     ),
     "election": Entry(
         "election.csv.gz",
@@ -122,19 +140,22 @@ CATALOGUE = {
             "GENDER": "1 male, 2 female",
             "PARTY": "from 1, strong Democrat, to 7, strong Republican",
         },
-        "The American National Election Studies (2000); distributed with the R package poLCA.",
+        "The American National Election Studies (2000).",
+        "poLCA",
     ),
     "faithful": Entry(
         "faithful.csv",
         "272 eruptions of the Old Faithful geyser.",
         {"eruptions": "the eruption's length, minutes", "waiting": "minutes until the next one"},
-        "Haerdle (1991); distributed with R.",
+        "Haerdle (1991).",
+        "R",
     ),
     "growth": Entry(
         "growth.csv",
         "Simulated linear growth of 500 people in two classes, one row a person.",
         {"x1, x2, x3, x4, x5": "the outcome at times 0 to 4"},
-        "The OpenMx project; distributed with the R package OpenMx as myGrowthMixtureData.",
+        "The OpenMx project, as myGrowthMixtureData.",
+        "OpenMx",
     ),
     "iris": Entry(
         "iris.csv",
@@ -143,7 +164,8 @@ CATALOGUE = {
             "Sepal.Length, Sepal.Width, Petal.Length, Petal.Width": "sizes in cm",
             "Species": "setosa, versicolor or virginica",
         },
-        "Anderson (1935) and Fisher (1936); distributed with R.",
+        "Anderson (1935) and Fisher (1936).",
+        "R",
     ),
     "npreg": Entry(
         "npreg.csv",
@@ -154,7 +176,8 @@ CATALOGUE = {
             "class": "the true class",
             "id1, id2": "two groupings of the rows",
         },
-        "Leisch (2004); distributed with the R package flexmix as NPreg.",
+        "Leisch (2004), as NPreg.",
+        "flexmix",
     ),
     "sleepstudy": Entry(
         "sleepstudy.csv",
@@ -164,6 +187,7 @@ CATALOGUE = {
             "Days": "the day, 0 to 9",
             "Subject": "the person's number",
         },
-        "Belenky and others (2003); distributed with the R package lme4.",
+        "Belenky and others (2003).",
+        "lme4",
     ),
 }

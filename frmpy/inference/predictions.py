@@ -34,6 +34,7 @@ class NewData(NamedTuple):
 
     data: Data | None = None
     extras: Mapping[str, RowValues] = {}
+    transform: bool = True
 
     def read(self, fit: Fit, responses: bool, groups: bool = True) -> Observations:
         """Return the rows as observations; the flags say what the prediction needs of them."""
@@ -44,6 +45,13 @@ class NewData(NamedTuple):
             raise InputError(f"Unexpected keyword {unknown[0]!r}: {allowed}.")
         if self.data is None:
             return fitted
+        data, recipe = self.data, fitted.recipe
+        if recipe.layout is None and not self.transform:
+            raise InputError("Each formula builds its own design, so transform must be True.")
+        if recipe.layout is None and isinstance(data, pd.Series):
+            # As in statsmodels, a Series is one row unless it is named for a variable.
+            is_column = data.name in (*recipe.variables, *recipe.responses)
+            data = data.to_frame() if is_column else pd.DataFrame([data])
 
         # With Dask this travels to each partition, so it must not refer to the fit's rows.
         def check(observations: Observations) -> None:
@@ -54,9 +62,9 @@ class NewData(NamedTuple):
                     raise InputError(f"The fit used {role}, so new data need {source}.")
             require_valid(likelihood, predictors, observations, responses)
 
-        if is_dask_frame(self.data):
-            return observe_new(self.data, fitted, responses, self.extras, check)
-        check(observations := fitted.new(self.data, responses, self.extras))
+        if is_dask_frame(data):
+            return observe_new(data, fitted, responses, self.extras, check)
+        check(observations := fitted.new(data, responses, self.extras))
         return observations
 
 

@@ -15,7 +15,7 @@ MAX_PARAMETERS = 20_000
 # What to write here in place of other packages' keywords and values.
 _KEYWORDS = {
     "k G nclass n_components n_classes": "K=",
-    "modelNames covariance_type": 'model=, such as model="VVV"',
+    "modelNames covariance_type": 'model= of mixture_mvn, such as model="VVV"',
     "weights sample_weight": "freq_weights= or sampling_weights=",
     "random_state seed": "rng= in fit() or select()",
     "nrep n_init nstart": "starts= in fit() or select()",

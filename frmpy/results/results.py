@@ -82,15 +82,26 @@ class MixtureResults(GenericLikelihoodModelResults):
         label = self.fit.problem.label
         return f"<MixtureResults of {label}: logLik {self.llf:.3f}, BIC {self.bic:.3f}>"
 
-    def summary(self, alpha: float = 0.05) -> Report:
+    def summary(
+        self,
+        alpha: float = 0.05,
+        *,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+    ) -> Report:
         """Summarise the fit, with intervals of level 1 - alpha.
+
+        As in statsmodels, `yname` names the response, `xname` each entry of `params`, and `title`
+        the whole.
 
         Returns
         -------
         Report
             Print it, or use ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``.
         """
-        return summarise(self._with_errors(), self.model.specification, self._estimates, alpha)
+        fit, specification = self._with_errors(), self.model.specification
+        return summarise(fit, specification, self._estimates, alpha, yname, xname, title)
 
     # The maximum
 
@@ -532,6 +543,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         which: str = "mean",
         *,
         exog: Data | None = None,
+        transform: bool = True,
         **extras: RowValues,
     ) -> Labelled:
         """Predict for the fitted rows, or for new ones.
@@ -547,14 +559,14 @@ class MixtureResults(GenericLikelihoodModelResults):
             in missing responses, use `impute`. The others are "class_means", "prior",
             "posterior", "log_density", and any distributional parameter on its natural scale,
             such as "mu2d1", "sigma1" or "theta1".
-        exog : optional
-            statsmodels' name for `newdata`.
+        exog, transform : optional
+            statsmodels' name for `newdata`, and its flag that the formulas are to be applied.
 
         Returns
         -------
         DataFrame, or Series if there is one column
         """
-        new = NewData(exog if newdata is None else newdata, extras)
+        new = NewData(exog if newdata is None else newdata, extras, transform)
         return predictions.predict(self.fit, new, which)
 
     def get_prediction(
@@ -563,6 +575,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         which: str = "mean",
         *,
         exog: Data | None = None,
+        transform: bool = True,
         **extras: RowValues,
     ) -> Prediction:
         """Predict as `predict` does, with delta-method errors and intervals that stay in range.
@@ -572,7 +585,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         Prediction
             With ``predicted``, ``se``, ``limits``, ``conf_int`` and ``summary_frame``.
         """
-        new = NewData(exog if newdata is None else newdata, extras)
+        new = NewData(exog if newdata is None else newdata, extras, transform)
         return Prediction(Bands(self._with_errors(), new, which))
 
     @property

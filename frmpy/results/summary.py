@@ -1,10 +1,13 @@
 """The printed summary of a fit."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from frmpy.components import Gaussian
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
+from frmpy.exceptions import InputError
 from frmpy.inference.identification import boundaries, identification_note, missing_errors_note
 from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
 from frmpy.inference.wald import Wald
@@ -14,11 +17,23 @@ from frmpy.specification import Specification
 _MOST_LINKS = 24
 
 
-def summarise(fit: Fit, specification: Specification, estimates: Wald, alpha: float) -> Report:
+def summarise(
+    fit: Fit,
+    specification: Specification,
+    estimates: Wald,
+    alpha: float,
+    yname: str | None,
+    xname: Sequence[str] | None,
+    title: str | None,
+) -> Report:
     """Lay out the model, the estimates, the classes and anything that the reader must know."""
     natural = [natural_table(fit, alpha, section) for section in SECTIONS]
     further, spread, items = (estimates_table(table, alpha) for table in natural)
     coefficients = coefficient_table(fit, estimates, alpha)
+    if xname is not None:
+        if len(xname) != len(names := estimates.params.index):
+            raise InputError(f"xname needs a name for each of the {len(names)} entries of params.")
+        coefficients = coefficients.rename(dict(zip(names, xname, strict=True)))
     owner = "Random-Effect" if specification.options.get("random") else "Class"
     sections = {
         "Regression Coefficients": estimates_table(coefficients, alpha, fit.df_resid),
@@ -28,8 +43,9 @@ def summarise(fit: Fit, specification: Specification, estimates: Wald, alpha: fl
         "Item Probabilities": items,
     }
     on_boundary = [name for table in natural for name in table.index[table["boundary"]]]
-    shown = {title: table for title, table in sections.items() if len(table)}
-    return Report(_header(fit, specification), shown, _notes(fit, on_boundary))
+    shown = {heading: table for heading, table in sections.items() if len(table)}
+    given = [(label, text) for label, text in (("Title", title), ("Response", yname)) if text]
+    return Report(given + _header(fit, specification), shown, _notes(fit, on_boundary))
 
 
 def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:

@@ -12,8 +12,9 @@ from statsmodels.genmod import families as glm
 from statsmodels.genmod.families import links
 from statsmodels.tools.numdiff import approx_hess
 
+import frmpy
 import frmpy.formula.api as fmf
-from tests.cases import simulated
+from tests.cases import fitted, simulated
 from tests.reference import frame
 
 pytestmark = [
@@ -149,3 +150,35 @@ def test_a_link_under_which_a_full_step_gives_a_negative_mean(K):
     model = fmf.mixture("count ~ x", simulated(), K=K, family=family)
     start = [5, 1] if K == 1 else [1.6, 0.3, 9, 1.5, 0]
     assert model.fit().llf >= model.fit(start_params=start).llf - 1e-6
+
+
+def test_the_summary_takes_statsmodels_names_and_title():
+    results = fitted("poisson")
+    names = [f"b{j}" for j in range(results.df_model)]
+    report = results.summary(title="Visits", yname="Count", xname=names)
+    assert report.header[:2] == [("Title", "Visits"), ("Response", "Count")]
+    assert list(report.tables[0].index) == names[:3]
+    with pytest.raises(frmpy.InputError, match="each of the 4"):
+        results.summary(xname=["a"])
+
+
+def test_a_series_is_one_row_or_the_column_that_it_is_named_for():
+    data = simulated()
+    mixed, single = fmf.mixture("y1 ~ x + coin", data).fit(), fmf.mixture("y1 ~ x", data).fit()
+    assert mixed.predict(data.loc[7]).to_dict() == {7: pytest.approx(mixed.fittedvalues[7])}
+    assert mixed.get_prediction(data.loc[7], transform=True).predicted.index == [7]
+    assert single.predict(data["x"]).tolist() == pytest.approx(single.fittedvalues.tolist())
+    with pytest.raises(frmpy.InputError, match="transform must be True"):
+        single.predict(np.ones((2, 2)), transform=False)
+
+
+def test_use_t_reaches_every_interval():
+    model = fmf.mixture_mvn("y1 + y2 ~ x", simulated(40), theta="z")
+
+    def widths(results):
+        tables = [results.natural_params(), np.log(results.odds_ratios()), results.fixef()]
+        limits = [table.iloc[:, 2:4].to_numpy() for table in tables]
+        limits.append(np.stack(results.get_prediction({"x": [1], "z": [0]}).limits(), -1)[0])
+        return np.ptp(np.vstack(limits), axis=1)
+
+    assert (widths(model.fit(use_t=True)) > 1.02 * widths(model.fit())).all()
