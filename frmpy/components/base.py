@@ -146,6 +146,10 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         A local coordinate with less information than this is on a boundary.
     step_halvings : int
         How often an update may be halved because it gives a row an impossible mean.
+    retreats : int
+        How often such an update may be halved because it gives a row an impossible mean.
+    remedy : str
+        What the user can fit instead when a class collapses.
     """
 
     blocks: Sequence[Block]
@@ -157,6 +161,7 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     rows_needed: Array | float = 1.0
     steps_to_fit: int = 1
     step_halvings: int = 0
+    remedy: str = ""
     least_information: Array | float = 1e-9
 
     # EM
@@ -249,7 +254,7 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         return Diagnostics(counts)
 
     def describe_collapse(self, state: Array, k: int) -> str:
-        """Say where the narrow class k of a state (K, M) lies, and what the user can do."""
+        """Say where the narrow class k of a state (K, M) lies."""
         return ""
 
     # Reports and prediction, for a state (K, M)

@@ -76,6 +76,11 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         Fit as if each response had extra noise, of this share of its variance.
     """
 
+    remedy = (
+        'Columns with few distinct values suit lca(); otherwise try equal variances (model="EEI" '
+        'or "EEE"), fewer classes, or fit(prior=1)'
+    )
+
     def __init__(
         self,
         predictors: Sequence[Sequence[Predictor]],
@@ -390,10 +395,7 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
             j = int(loading.argmax())
             value = self._centre[j] + self._scale[j] * slopes[j, 0]
             where = f"rows with {name_value(self.outcomes[j], value, self._scale[j])}"
-        return (
-            f"{where}. Columns with few distinct values suit lca(); otherwise try equal "
-            'variances (model="EEI" or "EEE"), fewer classes, or fit(prior=1)'
-        )
+        return where
 
     def quantities(self) -> list[Quantities]:
         return spread_quantities(len(self.initial), self.outcomes, self._unscaled, self._algebra)

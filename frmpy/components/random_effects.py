@@ -76,6 +76,10 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
 
     steps_to_fit = 3
 
+    remedy = (
+        'Try one residual variance (equal=["sigma"]), fewer effects or classes, or fit(prior=1)'
+    )
+
     def __init__(
         self,
         means: Sequence[Predictor],
@@ -278,10 +282,7 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
         return Diagnostics(stats.rows, relative_variances(variance, variance, stats.rows))
 
     def describe_collapse(self, state: Array, k: int) -> str:
-        return (
-            f"groups in which {self.outcomes[0]} fits the random effects exactly. Try one "
-            'residual variance (equal=["sigma"]), fewer effects or classes, or fit(prior=1)'
-        )
+        return f"groups in which {self.outcomes[0]} fits the random effects exactly"
 
     def _standard_effects(self, kernel: _Kernel, data: _Data) -> Array:
         """Return the expected effects (K, m, U) on the orthonormal Z, in standard units."""

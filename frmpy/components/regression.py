@@ -79,6 +79,10 @@ class Regression(Component[_Data, _Kernel, _Stats]):
     """
 
     steps_to_fit = 4
+    remedy = (
+        'Try equal variances (equal=["sigma"]), a "zero" class for excess zeros, a discrete '
+        "family, fewer classes, or fit(prior=1)"
+    )
 
     def __init__(
         self,
@@ -299,10 +303,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         if np.abs(state[k, self._slots["mu"]][1:]).max(initial=0) < 1e-3:
             value = self.families[k].mean(typical, np.ones(1)).item()
             where = f"rows with {name_value(self.outcomes[0], value, self._sd)}"
-        return (
-            f'{where}. Try equal variances (equal=["sigma"]), a "zero" class for excess zeros, '
-            "a discrete family, fewer classes, or fit(prior=1)"
-        )
+        return where
 
     def linear_predictors(self, state: Array, rows: Rows) -> dict[str, Array]:
         """Return each parameter's predictor (K, n), with any offset."""

@@ -29,6 +29,8 @@ _PENALTIES: dict[str, Callable[[float], float]] = {
     "icl": np.log,
 }
 CRITERIA = tuple(_PENALTIES)
+# The kinds of start that owe nothing to any other, and how many must agree on a maximum.
+INDEPENDENT, REPLICATIONS = ("k-means", "random", "given"), 5
 
 
 class NotForThisModelError(InputError, AttributeError):
@@ -70,6 +72,28 @@ class SearchRecord(NamedTuple):
             "those formulas to other classes raises the log-likelihood by "
             f'{self.gain_by_reassigning:.2f}; fit(assign="best") does so.'
         )
+
+    def _independent_statuses(self) -> list[float | str]:
+        pairs = zip(self.starts["kind"], self.starts["status"], strict=True)
+        return [status for kind, status in pairs if kind in INDEPENDENT]
+
+    @property
+    def agreed(self) -> int:
+        """The independent starts that reached the maximum; moves and warm starts never count."""
+        return self._independent_statuses().count("best")
+
+    @property
+    def replication_note(self) -> str:
+        tried, searched = len(self._independent_statuses()), "move" in self.starts["kind"]
+        verdict = "Replicated" if self.agreed >= REPLICATIONS else "Not replicated"
+        note = f"{verdict}: {self.agreed} of {tried} starts reached the best maximum."
+        if searched and self.agreed < REPLICATIONS:
+            note = (
+                f"The best maximum was not replicated within the search's budget: of {tried} "
+                f"independent starts, {self.agreed} reached it. Fit again with another rng."
+            )
+        spurious = self.starts["status"].count("spurious")
+        return note + f" Set aside as spurious: {spurious}." * bool(spurious)
 
     @property
     def convergence_note(self) -> str:

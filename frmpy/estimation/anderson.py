@@ -1,4 +1,4 @@
-"""The last stretch of EM for one run, by Anderson acceleration.
+"""The last stretch of EM for one run, by Anderson acceleration (Walker and Ni, 2011).
 
 Near a maximum the EM map is almost linear, and a few of its steps reveal the fixed point. Each
 step costs one pass over the data, where a cycle of `Runs` costs three. The method has no
@@ -14,14 +14,14 @@ from frmpy.linalg import Array, damped_solve
 _MOST_STEPS, _MEMORY = 25, 8
 
 
-def home_in(
+def anderson(
     likelihood: MixtureLikelihood, data: Chunks[Chunk], state: Array, tolerance: float
 ) -> tuple[Array, bool]:
-    """Move a state (K, M) towards its maximum, and say whether it arrived.
+    """Move a state (K, M) towards its maximum, and say whether it converged.
 
-    It has arrived when one more EM step is expected to gain less than `tolerance`.
+    That is when one more EM step is expected to gain less than `tolerance`.
     """
-    point, sound, height = state, state, -np.inf
+    point, valid, previous = state, state, -np.inf
     images: list[Array] = []
     moves: list[Array] = []
     gain_per_move = np.nan
@@ -30,24 +30,24 @@ def home_in(
         image, objective = likelihood.update(expectation)[0], expectation.objective[0]
         if not np.isfinite(objective + image.sum()):
             return state, False
-        if objective < height - 1e-12 * abs(objective):
+        if objective < previous - 1e-12 * abs(objective):
             break
         # An extrapolated point can lie outside the model, but its image never does.
-        sound = image if step > 1 else point
+        valid = image if step > 1 else point
         images.append(image.ravel())
         moves.append((image - point).ravel())
         length = moves[-1] @ moves[-1]
         if step == 1:  # the first step was a plain one, so it shows what a move is worth
-            gain_per_move = max(objective - height, 0.0) / (moves[0] @ moves[0] + 1e-300)
+            gain_per_move = max(objective - previous, 0.0) / (moves[0] @ moves[0] + 1e-300)
         if gain_per_move * length < tolerance:
             return image, True
-        height = objective
+        previous = objective
         ahead = _fixed_point(np.array(images[-_MEMORY:]), np.array(moves[-_MEMORY:]))
         # A fixed point that lies behind, against EM's own direction, is a saddle.
         if (ahead - point.ravel()) @ moves[-1] <= 0:
             break
         point = ahead.reshape(state.shape)
-    return sound, False
+    return valid, False
 
 
 def _fixed_point(images: Array, moves: Array) -> Array:

@@ -43,7 +43,9 @@ def ascend(
     def here() -> Ascent:
         if not surface.valid:
             return Ascent(surface.working, -np.inf, surface.expectation, np.zeros(axes.shape[1]))
-        return Ascent(surface.working, surface.height, surface.expectation, surface.gradient @ axes)
+        return Ascent(
+            surface.working, surface.objective, surface.expectation, surface.gradient @ axes
+        )
 
     best = here()
     if best.converged or not surface.valid:
@@ -53,7 +55,7 @@ def ascend(
     def loss(x: Array) -> tuple[float, Array]:
         nonlocal best
         value = min(section.value(x), WALL)
-        if surface.valid and surface.height >= best.objective:
+        if surface.valid and surface.objective >= best.objective:
             best = here()
         return value, section.slope(x)
 

@@ -1,26 +1,32 @@
-"""The end of a search: from the last few runners, on all the data, to one maximum or an error."""
+"""The end of a search: from the last few candidates to one maximum, or to an error.
 
-from collections.abc import Callable
+A candidate is taken to its maximum on all the data by accelerated EM and then by scipy. So is any
+other that might yet overtake it.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import NamedTuple, NoReturn
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
+from frmpy.core.fit import INDEPENDENT
 from frmpy.data import Chunks
-from frmpy.estimation.anderson import home_in
+from frmpy.estimation.anderson import anderson
+from frmpy.estimation.em import Runs
 from frmpy.estimation.polish import TOLERANCE, Optimum
-from frmpy.estimation.race import Runner, Start, Track
-from frmpy.estimation.screening import DEGENERATE, REGULAR, diagnose, screen
+from frmpy.estimation.pool import Candidate, Pool, Start
+from frmpy.estimation.screening import DEGENERATE, diagnose, screen
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
 Finisher = Callable[[MixtureLikelihood, Chunks[Chunk], Array], Optimum]
 
-_FINAL_CYCLES, _MOST_CLIMBS, _STEEP_GAIN = 12, 10, 0.3
-# Rivals within this of the leader are run to a gain small enough to tell them apart.
-_CLOSE_FINISH, _CLOSE_GAIN = 0.3, 1e-6
+_FEWEST_CYCLES, _MOST_CYCLES, _STEEP_GAIN = 12, 120, 0.3
+_MOST_FINISHED = 3
+_SAME_CLASS = 1e-2  # in states, which are standardised
 
 
 class Solution(NamedTuple):
@@ -37,86 +43,102 @@ class Conclusion:
 
     Attributes
     ----------
-    track : Track
-        All the data, whose units' weights sum to `total_weight`.
+    pool : Pool
+        On all the data, whose units' weights sum to `total_weight`.
     finish : callable
         Takes working parameters to the maximum.
     record : list of Start
         Every start of the search.
     """
 
-    track: Track
+    pool: Pool
     total_weight: float
     finish: Finisher
     record: list[Start]
 
-    def best_of(self, runners: list[Runner]) -> Solution:
-        """Finish the runners in turn, until one stays as sound as it looked."""
-        likelihood, fallback = self.track.likelihood, None
-        for runner in self._photo_finish(runners):
-            if fallback and runner.verdict != REGULAR:
-                break
-            for climber in self._climb(runner):
-                solution = self.maximum_near(runner.starts, likelihood.to_working(climber.state))
-                if solution and (solution.verdict == REGULAR or self.track.allow_spurious):
-                    return solution
-                fallback = fallback or solution
-        return fallback or self.give_up()
+    def best_of(self, candidates: Sequence[Candidate]) -> Solution | None:
+        """Return the best maximum that ranked candidates lead to; None if they all collapse."""
+        accepted: list[Solution] = []
+        spurious = coinciding = None
+        for candidate in candidates:
+            best = max((solution.optimum.objective for solution in accepted), default=-np.inf)
+            hopeful = candidate.objective + candidate.prospect > best
+            hopeful &= len(accepted) < _MOST_FINISHED or self.record[0] in candidate.starts
+            if (accepted or spurious) and not (hopeful and self.pool.accepts(candidate.verdict)):
+                continue
+            if solution := self._maximum_above(candidate):
+                if self._only_repeats_a_class(solution):
+                    coinciding = coinciding or solution
+                elif self.pool.accepts(solution.verdict):
+                    accepted.append(solution)
+                else:
+                    spurious = spurious or solution
+        fallback = spurious or (None if self.pool.collapsed else coinciding)
+        return max(accepted, key=lambda solution: solution.optimum.objective, default=fallback)
 
-    def _photo_finish(self, runners: list[Runner]) -> list[Runner]:
-        """Rank the runners again, after running on those that are too close to call."""
-        is_close = [abs(r.objective - runners[0].objective) < _CLOSE_FINISH for r in runners]
-        if sum(is_close) < 2:
-            return runners
-        close = list(compress(runners, is_close))
-        rest = [r for r, near in zip(runners, is_close, strict=True) if not near]
-        close = self.track.race(close, [(_FINAL_CYCLES, len(close))], _CLOSE_GAIN)
-        return self.track.merge(close + rest, len(runners))
+    def _only_repeats_a_class(self, solution: Solution) -> bool:
+        """Say whether two classes coincide, while many starts led to irregular maxima above.
 
-    def _climb(self, runner: Runner) -> list[Runner]:
-        """Run EM until it converges or turns slow; return the runner, unless it collapsed."""
-        n, P = self.total_weight, len(self.track.likelihood.parameters)
+        Equal classes are a stationary point of every mixture, and no sign of a regular maximum.
+        """
+        verdicts = [start.verdict for start in self.record if start.kind in INDEPENDENT]
+        if 4 * sum(not self.pool.accepts(verdict) for verdict in verdicts) <= len(verdicts):
+            return False
+        likelihood = self.pool.likelihood
+        classes = np.hstack(
+            likelihood.split_state(likelihood.to_state(solution.optimum.working))[1:]
+        )
+        return bool(pdist(classes, "chebyshev").min(initial=np.inf) < _SAME_CLASS)
+
+    def _maximum_above(self, candidate: Candidate) -> Solution | None:
+        """Run EM until it converges or turns slow, and then finish; None if it collapses."""
+        likelihood, data = self.pool.likelihood, self.pool.data
         # The gain sums over parameters, of which the tolerance bounds the largest.
-        tolerance = TOLERANCE**2 * n * max(P / 20, 1)
-        climbers = [self.track.interior(runner)]
-        if np.isfinite(runner.objective):  # it has raced, so it is near a maximum
-            state, arrived = home_in(
-                self.track.likelihood, self.track.data, climbers[0].state, tolerance
-            )
-            climbers = [runner._replace(state=state)]
-            if arrived:
-                return climbers
-        for _ in range(_MOST_CLIMBS):
-            climbers = self.track.race(climbers, [(_FINAL_CYCLES, 1)], tolerance)
+        tolerance = TOLERANCE**2 * self.total_weight * max(len(likelihood.parameters) / 20, 1)
+        state = likelihood.to_interior(candidate.state[None])[0]
+        if candidate.objective > -np.inf:  # it has had some EM, so it is near a maximum
+            state, converged = anderson(likelihood, data, state, tolerance)
+            if converged:
+                return self.maximum_near(candidate.starts, likelihood.to_working(state))
+        runs = Runs.at(state[None])
+        for cycle in range(1, _MOST_CYCLES):
+            runs.cycle(likelihood, data)
+            if runs.verdict[0] == DEGENERATE:
+                self.pool.record(candidate.starts, np.nan, DEGENERATE, True)
+                self.pool.collapsed.append(runs.state[0])
+                return None
             # Gains that stay large mean a collapse under way, which EM follows better than scipy.
-            if not climbers or climbers[0].gain < _STEEP_GAIN:
+            slow = cycle >= _FEWEST_CYCLES and runs.gain[0] < _STEEP_GAIN
+            if slow or runs.gain[0] < tolerance:
                 break
-        return climbers
+        return self.maximum_near(candidate.starts, likelihood.to_working(runs.state[0]))
 
     def maximum_near(self, starts: list[Start], working: Array) -> Solution | None:
         """Return the maximum near working parameters (P,), unless it is degenerate."""
-        likelihood = self.track.likelihood
-        optimum = self.finish(likelihood, self.track.data, working)
+        likelihood = self.pool.likelihood
+        optimum = self.finish(likelihood, self.pool.data, working)
         verdict = int(screen(likelihood, optimum.expectation, exact=True)[0])
-        self.track.record(starts, optimum.objective, verdict, True)
+        self.pool.record(starts, optimum.objective, verdict, True)
         if verdict == DEGENERATE:
-            self.track.wrecks.append(likelihood.to_state(optimum.working))
+            self.pool.collapsed.append(likelihood.to_state(optimum.working))
             return None
         return Solution(optimum, verdict, self.record)
 
     def give_up(self) -> NoReturn:
         """Raise an error that says what the starts collapsed onto."""
-        likelihood = self.track.likelihood
+        likelihood = self.pool.likelihood
         findings = []
-        for wreck in self.track.wrecks:
-            # A sudden collapse shows only in the steps after the last sound state.
-            state = wreck[None]
-            for _ in range(3):
-                expectation = likelihood.expect(state, self.track.data)
+        for last_valid in self.pool.collapsed:
+            # A sudden collapse shows only in the steps after the last valid state.
+            state = last_valid[None]
+            for _ in range(6):
+                expectation = likelihood.expect(state, self.pool.data)
                 findings.append(diagnose(likelihood, state[0], expectation))
                 if not np.isfinite(state := likelihood.update(expectation)).all():
                     break
-        finding = min(findings, key=lambda text: "collapses" not in text)
+            if "collapses" in findings[-1]:
+                break
+        finding = max(reversed(findings), key=lambda text: "collapses" in text)
         raise DegenerateFitError(
             f"No start reached a regular maximum with K={likelihood.K}: {finding}."
         )

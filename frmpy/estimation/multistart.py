@@ -1,8 +1,13 @@
 """The search for the best regular maximum.
 
-Varied starts race on a sample. The leaders are then improved by moves, each of which relocates
-one class, for as long as that pays. Those that might still be best go on to larger samples and
-at last to all the data, where a `Conclusion` finishes the winner.
+Independent starts, and moves that each relocate one class of the best maxima so far, join a `Pool`
+in rounds. The rounds end when enough independent starts have reached the best maximum and moves no
+longer improve it, or when the budget is spent.
+
+On large data this happens on a sample, and the candidates that could be best go on through larger
+samples to all the rows. A sample can hide a small class, so the search is taken up again on each
+larger one until every class is worth more than a hidden one could be. A distant class can be
+hidden at any worth, so the rows that are explained worst, among all the rows, are searched too.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,24 +15,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from frmpy.core.fit import INDEPENDENT, REPLICATIONS
 from frmpy.data import Chunks, LocalSource, Rows, Source, sample_by_keys
 from frmpy.estimation.conclusion import Conclusion, Finisher, Solution
-from frmpy.estimation.effort import Effort, plan_effort, plan_second_look, sample_sizes
+from frmpy.estimation.effort import Effort, plan_effort, sample_sizes
+from frmpy.estimation.point_masses import refuse_point_masses
 from frmpy.estimation.polish import polish
-from frmpy.estimation.race import SAME_HEIGHT, Runner, Start, Track
-from frmpy.estimation.screening import REGULAR
+from frmpy.estimation.pool import SAME_LOGLIKE, Candidate, Pool, Start
 from frmpy.estimation.starts import Sampler
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
-# Gains in log-likelihood, from one EM step, at which runs can be ranked.
-_RANKING_GAIN = 1e-3
-# Likewise, at which a lone run is as near the data's maximum as a sample can take it.
-_NEAR_ENOUGH_GAIN = 0.05
-_PARENTS = 2
-# In log-density. More rows from a true model lower the worst by only two or three.
-_STRAY_MARGIN = 12.0
-_PROMOTION_HEATS = [(1, 4), (3, 3), (10, 3)]
+_OPENING_STARTS, _CYCLES_IN_ROUND, _PARENTS, _SPLITS = 11, 5, 3, 3
+# In log-likelihood: about the most that one row gains from having a class near it.
+_GAIN_OF_A_ROW = 15.0
+# In log-density, below the first percentile. Rows from the model itself seldom lie so far.
+_OUTLYING = 10.0
+_SAMPLE_TOLERANCE = 0.3
+_MOST_UNITS_TO_SCAN = 64_000
 
 
 @dataclass(eq=False)
@@ -41,7 +46,7 @@ class Multistart:
     starts : int or None
         None chooses the effort from the problem, and allows moves.
     finish : callable
-        Takes the winner's working parameters to the maximum.
+        Takes a candidate's working parameters to the maximum.
     tick : callable
         Called after each stage of the work.
     """
@@ -57,12 +62,13 @@ class Multistart:
     def __post_init__(self) -> None:
         self._record: list[Start] = []
         self._rows = self.source.rows if isinstance(self.source, LocalSource) else None
-        self._whole = Track(self.likelihood, self.data, True, self.allow_spurious)
 
     def run(
         self, rng: np.random.Generator, hints: Sequence[Array] = (), smaller: Sequence[Array] = ()
     ) -> Solution:
         """Search from scratch.
+
+        Warm starts are added to the search that would be made without them, and do not alter it.
 
         Parameters
         ----------
@@ -71,44 +77,58 @@ class Multistart:
         smaller : sequence of (K, M) ndarray
             States whose last class is a spare copy, for moves to put to use.
         """
-        samples, self._warm = self._samples(), bool(hints or smaller)
-        while True:
-            sampler = Sampler(self.likelihood, samples.pop(0))
-            track = self._whole if sampler.rows is self._rows else self._track(sampler.data)
-            runners = self._explore(sampler, track, rng, hints, smaller)
+        self._rng, samples = rng, self._samples()
+        for first, rows in enumerate(samples):
+            self._record.clear()
+            sampler, effort = Sampler(self.likelihood, rows), self._effort(rows, True)
+            pool = self._pool(sampler.data, effort, rows is not self._rows)
+            worth = self._search(sampler, pool, effort)
             # A sample can lack the rows that hold a class up.
-            if runners or not samples:
+            if pool.is_sample:
+                pool.advance()
+            if pool.candidates or first == len(samples) - 1:
                 break
-        if track is self._whole:
-            return self._conclusion().best_of(runners)
-        self._whole.wrecks += track.wrecks
-        for rows in samples:
-            if rows is not self._rows:
-                larger = self._track(
-                    self.likelihood.prepare_all(LocalSource(rows, self.source.threads))
-                )
-                runners, track = self._promote(runners, track, larger, rows, rng), larger
-        runners = self._promote(runners, track, self._whole, self._rows, rng)
-        return self._conclusion().best_of(self._keep_up_with(hints, runners))
+        warm = self._enter("warm", hints)
+        if smaller:
+            splits = sampler.moves(np.array(smaller), _SPLITS, np.random.default_rng(0), spare=True)
+            warm += self._enter("split", splits)
+        if pool.is_sample:
+            pool, candidates = self._scale_up(sampler, pool, worth, samples[first + 1 :], warm)
+            candidates += self._hints_above(hints, pool)
+        else:
+            pool.add(warm)
+            pool.advance()
+            candidates = pool.candidates
+        conclusion = self._conclusion(pool)
+        solution = conclusion.best_of(candidates)
+        state = solution and self.likelihood.to_state(solution.optimum.working)
+        rows = [samples[0], *(rows for rows in samples if len(rows) <= _MOST_UNITS_TO_SCAN)][-1]
+        refuse_point_masses(self.likelihood, rows, state)
+        return solution or conclusion.give_up()
 
     def resume(self, working: Array, with_em: bool = True) -> Solution:
         """Climb from given working parameters (P,), by EM first or by `finish` alone."""
-        runners = self._enter("given", self.likelihood.to_state(working)[None])
-        conclusion = self._conclusion()
+        given = self._enter("given", [self.likelihood.to_state(working)])
+        conclusion = self._conclusion(Pool(self.likelihood, self.data, False, self.allow_spurious))
         if with_em:
-            return conclusion.best_of(runners)
-        return conclusion.maximum_near(runners[0].starts, working) or conclusion.give_up()
+            return conclusion.best_of(given) or conclusion.give_up()
+        return conclusion.maximum_near(given[0].starts, working) or conclusion.give_up()
 
-    def _conclusion(self) -> Conclusion:
-        return Conclusion(self._whole, self.source.total_weight, self.finish, self._record)
+    def _conclusion(self, pool: Pool) -> Conclusion:
+        return Conclusion(pool, self.source.total_weight, self.finish, self._record)
 
-    def _track(self, data: Chunks[Chunk]) -> Track:
-        return Track(self.likelihood, data, False, self.allow_spurious)
+    def _effort(self, rows: Rows | None, is_first: bool) -> Effort:
+        n_rows = self.source.n_rows if rows is None else len(rows.responses)
+        return plan_effort(self.likelihood, n_rows, is_first)
 
-    def _enter(self, kind: str, states: Sequence[Array] | Array) -> list[Runner]:
-        runners = [Runner(state, [Start(kind)]) for state in states]
-        self._record += [runner.starts[0] for runner in runners]
-        return runners
+    def _pool(self, data: Chunks[Chunk], effort: Effort, is_sample: bool) -> Pool:
+        tolerance = _SAMPLE_TOLERANCE if is_sample else SAME_LOGLIKE
+        return Pool(self.likelihood, data, is_sample, self.allow_spurious, effort.cycles, tolerance)
+
+    def _enter(self, kind: str, states: Sequence[Array] | Array) -> list[Candidate]:
+        candidates = [Candidate(state, [Start(kind)]) for state in states]
+        self._record += [candidate.starts[0] for candidate in candidates]
+        return candidates
 
     def _samples(self) -> list[Rows]:
         """Return nested samples, smallest first, and then the rows themselves if in memory."""
@@ -124,94 +144,177 @@ class Multistart:
             samples.insert(0, sample_by_keys(samples[0], keys_of_sample, size))
         return samples if self._rows is None else [*samples, self._rows]
 
-    def _explore(
-        self,
-        sampler: Sampler,
-        track: Track,
-        rng: np.random.Generator,
-        hints: Sequence[Array],
-        smaller: Sequence[Array],
-    ) -> list[Runner]:
-        """Race the starts and then the moves; return the best few runners."""
-        effort = plan_effort(self.likelihood, sampler.rows, self.source, self.starts, self._warm)
-        runners = self._enter("k-means", sampler.kmeans(1 + min(effort.starts // 8, 3)))
-        if effort.starts > len(runners) and self.likelihood.K > 1:
-            runners += self._enter("random", sampler.random(effort.starts - len(runners), rng))
-        runners += self._enter("warm", hints)
-        if smaller:
-            moves = sampler.moves(np.array(smaller), effort.moves, rng, spare=True)
-            runners += self._enter("split", moves)
-        if len(runners) == 1 and track.whole:
-            return runners
-        # The first start runs all the heats, so more effort seldom does worse than `starts=1`.
-        gain = _RANKING_GAIN if len(runners) > 1 else _NEAR_ENOUGH_GAIN
-        best = track.race(runners, effort.schedule(len(runners)), gain, seeded=True)
-        self.tick()
-        return self._improve(best, sampler, track, rng, effort)
+    # One set of rows
 
-    def _improve(
-        self,
-        best: list[Runner],
-        sampler: Sampler,
-        track: Track,
-        rng: np.random.Generator,
-        effort: Effort,
-    ) -> list[Runner]:
-        """Race rounds of moves until the leader has stood long enough, or agreed with others."""
-        quiet = 0
+    def _search(self, sampler: Sampler, pool: Pool, effort: Effort) -> float:
+        """Add the search's runs to its first pool; return `_secure_worth` where it is needed."""
+        pool.add(self._enter("k-means", sampler.kmeans()))
+        if self.likelihood.K == 1:
+            return np.inf
+        if self.starts:
+            # Whole batches are drawn, so that fewer starts are the beginning of more.
+            while (missing := self.starts - len(self._record)) > 0:
+                size = _OPENING_STARTS if len(self._record) == 1 else effort.batch
+                pool.add(self._enter("random", sampler.random(size, self._rng)[:missing]))
+                if missing > size:
+                    pool.advance(_CYCLES_IN_ROUND)
+                    self.tick()
+            return np.inf
+        pool.add(self._enter("random", sampler.random(_OPENING_STARTS, self._rng)))
+        pool.advance(_CYCLES_IN_ROUND)
+        if _replications(pool) >= REPLICATIONS:
+            pool.advance()
+            if _replications(pool) >= REPLICATIONS and (worth := self._secure_worth(sampler, pool)):
+                return worth
+        self._explore(sampler, pool, effort)
+        return self._secure_worth(sampler, pool) if pool.is_sample else 0.0
+
+    def _explore(self, sampler: Sampler, pool: Pool, effort: Effort) -> None:
+        """Add rounds of starts and moves, until the best maximum is replicated or has stood."""
+        best, quiet = -np.inf, 0
+
+        def is_done() -> bool:
+            nonlocal best, quiet
+            if pool.best and pool.best.objective > best + 2 * pool.tolerance:
+                best, quiet = pool.best.objective, 0
+            replicated = _replications(pool) >= REPLICATIONS and quiet >= 2
+            return bool(pool.best) and (replicated or quiet >= effort.patience)
+
+        is_done()
         for _ in range(effort.rounds):
-            if best:
-                parents = np.array([runner.state for runner in best[:_PARENTS]])
-                entrants = self._enter("move", sampler.moves(parents, effort.moves, rng))
-            else:
-                entrants = self._enter("random", sampler.random(effort.moves, rng))
-            bar = best[0].objective if best and best[0].verdict == REGULAR else -np.inf
-            found = track.race(entrants, effort.schedule(len(entrants)), _RANKING_GAIN, bar)
-            before, best = best[:1], track.merge(best + found, effort.finalists)
+            # Where nothing is regular yet, moving the class that collapsed can lead somewhere.
+            parents = pool.best_states(_PARENTS) or [c.state for c in pool.candidates]
+            parents = parents or pool.collapsed
+            moves = 2 * effort.batch // 3 if parents else 0
+            pool.add(self._enter("random", sampler.random(effort.batch - moves, self._rng)))
+            if parents:
+                pool.add(self._enter("move", sampler.moves(np.array(parents), moves, self._rng)))
+            pool.advance(_CYCLES_IN_ROUND)
+            quiet += 1
             self.tick()
-            stood = bool(before) and before[0].verdict == best[0].verdict
-            stood = stood and best[0].objective < before[0].objective + 2 * SAME_HEIGHT
-            quiet = quiet + 1 if stood else 0
-            if quiet >= effort.patience(len(best[0].starts) if best else 0):
+            if is_done():
+                pool.advance()
+                if is_done():
+                    return
+        pool.advance()
+
+    def _secure_worth(self, sampler: Sampler, pool: Pool) -> float:
+        """Return the least that a class adds to the log-likelihood, for each unit of weight.
+
+        It is 0 unless that is far more than any new class would add, whether one that these rows
+        show or one that has too few of them to be fitted.
+        """
+        if not pool.best:
+            return 0.0
+        likelihood, state, weights = self.likelihood, pool.best.state, sampler.rows.weights
+        log_density = sampler.posterior(np.concatenate([[state], sampler.merged(state)]))[1]
+        loglikes = np.nan_to_num(log_density @ weights, nan=-np.inf)
+        worth = loglikes[0] - loglikes[1:].max()
+        if worth < _GAIN_OF_A_ROW * (likelihood.rows_needed / likelihood.K + 2):
+            return 0.0
+        gains = sampler.new_classes(log_density[[0] * 4], self._rng)[1]
+        return worth / weights.sum() if worth > 2 * gains.max() else 0.0
+
+    # Large data
+
+    def _scale_up(
+        self, sampler: Sampler, pool: Pool, worth: float, larger: list[Rows], warm: list[Candidate]
+    ) -> tuple[Pool, list[Candidate]]:
+        """Take a sample's contenders to all the data; return that pool and its candidates."""
+        likelihood = self.likelihood
+        for rows in [*(rows for rows in larger if rows is not self._rows), self._rows]:
+            plain, warm = self._contenders(pool, warm)
+            if is_last := rows is self._rows:
+                plain += self._outlying_classes(sampler, plain, worth)
+            effort, collapsed, seen = self._effort(rows, False), pool.collapsed, len(self._record)
+            data = (
+                likelihood.prepare_all(LocalSource(rows, self.source.threads))
+                if rows and not is_last
+                else self.data
+            )
+            pool = self._pool(data, effort, not is_last)
+            pool.collapsed = collapsed
+            explores = bool(rows and effort.rounds and not worth)
+            if is_last and len(plain + warm) == 1 and not explores:
+                candidates = plain + warm
                 break
-        return best
+            pool.add([_interior(likelihood, candidate) for candidate in plain])
+            if rows and explores:
+                pool.advance(2)
+                larger_sampler = Sampler(likelihood, rows)
+                self._explore(larger_sampler, pool, effort)
+                worth = self._secure_worth(larger_sampler, pool)
+            pool.add([_interior(likelihood, candidate) for candidate in warm] * is_last)
+            pool.advance()
+            candidates = pool.candidates
+            self.tick()
+        if not worth:  # then agreement on a sample says little about all the rows
+            counted = {self._record[0], *self._record[seen:]}
+            for candidate in candidates:
+                pool.record(list(set(candidate.starts) - counted), np.nan, candidate.verdict, True)
+                candidate.starts = (
+                    list(counted.intersection(candidate.starts)) or candidate.starts[:1]
+                )
+        return pool, candidates
 
-    def _promote(
-        self,
-        runners: list[Runner],
-        track: Track,
-        larger: Track,
-        rows: Rows | None,
-        rng: np.random.Generator,
-    ) -> list[Runner]:
-        """Take the runners that might be best on to more rows."""
-        runners = [track.interior(runner) for runner in track.contenders(runners)]
-        in_doubt, favourite = len(runners) > 1, runners[0].starts[0] if runners else None
-        if in_doubt or not larger.whole:
-            runners = larger.race(runners, _PROMOTION_HEATS, 10 * _RANKING_GAIN)
-        # An upset, or rivals that stay close, mean that the sample did not settle some class.
-        # It may belong where the sample had too few rows to show it.
-        if in_doubt and runners and favourite in runners[0].starts:
-            in_doubt = len(larger.contenders(runners)) > 1
-        if rows and runners:
-            effort = plan_second_look(self.likelihood, rows, self.starts, self._warm)
-            if effort and (in_doubt or self._has_strays(runners[0], track, larger)):
-                sampler = Sampler(self.likelihood, rows)
-                runners = self._improve(runners, sampler, larger, rng, effort)
-        self.tick()
-        return runners
+    def _contenders(
+        self, pool: Pool, warm: list[Candidate]
+    ) -> tuple[list[Candidate], list[Candidate]]:
+        """Return a sample's contenders, and the others that warm starts then lead to."""
+        plain = pool.contenders()
+        if not warm:
+            return plain, []
+        ours = {start for candidate in plain for start in candidate.starts}
+        pool.add([_interior(self.likelihood, candidate) for candidate in warm])
+        pool.advance()
+        return plain, [c for c in pool.contenders() if ours.isdisjoint(c.starts)][:2]
 
-    def _has_strays(self, leader: Runner, track: Track, larger: Track) -> bool:
-        """Say whether the larger data hold rows far less likely than any that the sample had."""
-        worst = track.lowest_density(leader.state), larger.lowest_density(leader.state)
-        return worst[1] < worst[0] - _STRAY_MARGIN
+    def _outlying_classes(
+        self, sampler: Sampler, contenders: list[Candidate], worth: float
+    ) -> list[Candidate]:
+        """Search a sample that has all the rows explained worst, if they could repay a class."""
+        if worth == np.inf:
+            return []
+        likelihood, source = self.likelihood, self.source
+        state = contenders[0].state[None] if contenders else sampler.pooled
+        kernels, size = likelihood.kernels(state), len(sampler.rows)
+        low = np.quantile(sampler.posterior(state)[1], 0.01)
+        shortfalls = self.data.transform(
+            lambda chunk: (low - likelihood.posterior(kernels, chunk)[1][0], chunk.weights)
+        )
+        count, gain = shortfalls.total(
+            lambda own: np.array([own[0] > _OUTLYING, own[0] * (own[0] > _OUTLYING)]) @ own[1]
+        )
+        if not gain > max(worth * source.total_weight, 3 * _OUTLYING):
+            return []
+        boost = max(source.total_weight / max(size, 10 * count), 1.0)
+        keys = shortfalls.transform(
+            lambda own: np.array([own[0], np.where(own[0] > _OUTLYING, boost, 1.0)])
+        )
+        enriched = Sampler(likelihood, source.sample(size, keys))
+        effort = self._effort(enriched.rows, True)._replace(patience=1)
+        pool = self._pool(enriched.data, effort, True)
+        pool.add(self._enter("move", enriched.moves(state, effort.batch, self._rng)))
+        self._explore(enriched, pool, effort)
+        return pool.contenders()[:2]
 
-    def _keep_up_with(self, hints: Sequence[Array], runners: list[Runner]) -> list[Runner]:
-        """Let back in any hint that, on all the data, beats what the samples chose."""
+    def _hints_above(self, hints: Sequence[Array], pool: Pool) -> list[Candidate]:
+        """Return the best hint, which is finished if it beats what the samples chose."""
         if not hints:
-            return runners
-        runners = self._whole.race(runners, [(1, 2)], _RANKING_GAIN)
-        heights = self.likelihood.expect(np.array(hints), self.data).objective
-        if runners and runners[0].verdict == REGULAR and runners[0].objective >= heights.max():
-            return runners
-        return [*self._enter("warm", [hints[int(np.nanargmax(heights))]]), *runners]
+            return []
+        objectives = np.nan_to_num(self.likelihood.expect(np.array(hints), self.data).objective)
+        best = int(objectives.argmax())
+        start = next(start for start in self._record if start.kind == "warm")
+        return [Candidate(hints[best], [start], objectives[best], prospect=0.0)]
+
+
+def _replications(pool: Pool) -> int:
+    """Count the independent starts that have reached the pool's best objective."""
+    least = pool.best.objective - pool.tolerance / 2 if pool.best else np.inf
+    starts = [c.starts for c in pool.candidates if c.objective > least and pool.accepts(c.verdict)]
+    return sum(start.kind in INDEPENDENT for own in starts for start in own)
+
+
+def _interior(likelihood: MixtureLikelihood, candidate: Candidate) -> Candidate:
+    """Return the candidate, moved off any boundary that EM could not leave on other rows."""
+    return Candidate(likelihood.to_interior(candidate.state[None])[0], candidate.starts)

@@ -88,7 +88,7 @@ class Points:
         return distances
 
     def kmeans(self, K: int, tries: int) -> Array:
-        """Return the memberships (tries, K, U) from short runs of k-means, best first."""
+        """Return the memberships (1, K, U) from the best of some short runs of k-means."""
         # K centres span few dimensions, and the others would only add noise to the distances.
         if len(self.plain) > K + 1 and self._principal is not None:
             leading = self._principal[1][:, -K:].T @ self.plain
@@ -105,7 +105,7 @@ class Points:
             distances = (planes @ extended).reshape(distances.shape)
         # Rounding keeps noise from choosing between runs that differ only in their labels.
         spread = (distances.min(1) @ self.weights / self.weights.sum()).round(9)
-        return nearest_class(distances[spread.argsort(kind="stable")])
+        return nearest_class(distances[[spread.argmin()]])
 
 
 def nearest_class(distances: Array) -> Array:

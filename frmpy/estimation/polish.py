@@ -8,7 +8,7 @@ of plain L-BFGS, and far less than Newton's method.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -81,7 +81,7 @@ class _ScaledSurface(Surface):
 
     def __init__(self, likelihood: MixtureLikelihood, data: Chunks[Chunk], working: Array) -> None:
         super().__init__(likelihood, data, working)
-        if not np.isfinite(self.height):
+        if not np.isfinite(self.objective):
             raise InputError("The log-likelihood is not finite at the starting parameters.")
         self.root_n = np.sqrt(self.expectation.counts.sum())
         self._rescale()
@@ -92,18 +92,18 @@ class _ScaledSurface(Surface):
         )
 
     @property
-    def steepness(self) -> float:
+    def largest_gradient(self) -> float:
         return float(np.abs(self.gradient / self.scale).max() / self.root_n)
 
     def settle(self, tolerance: float) -> None:
         """Take EM steps while they flatten the gradient, since they need no line search."""
         for _ in range(_SHORTEST_RUN):
-            before, steepness = self.working, self.steepness
+            before, largest_gradient = self.working, self.largest_gradient
             state = self.likelihood.update(self.expectation)[0]
-            if steepness <= tolerance or not np.isfinite(state).all():
+            if largest_gradient <= tolerance or not np.isfinite(state).all():
                 return
             valid = self.move_to(self.likelihood.to_working(state))
-            if not (valid and self.steepness < steepness):
+            if not (valid and self.largest_gradient < largest_gradient):
                 self.move_to(before)
                 return
 
@@ -122,7 +122,7 @@ class _ScaledSurface(Surface):
         method: str,
         steps: int,
         tolerance: float,
-        callback: Callable[[Array], Any] | None,
+        callback: Callable[[Array], object] | None,
         axes: Array | None = None,
     ) -> int:
         """Run one scipy method from the current point, and return its iterations."""
@@ -133,14 +133,14 @@ class _ScaledSurface(Surface):
         def curvature(x: Array) -> Array:
             return self._scaled_information() if self.move_to(point(x)) else np.eye(len(x))
 
-        def watch(x: Array, *_: Any) -> None:
+        def watch(x: Array, *_: object) -> None:
             if callback:
                 callback(point(x))
-            if quasi_newton and self.steepness <= tolerance:
+            if quasi_newton and self.largest_gradient <= tolerance:
                 raise StopIteration
 
         options = {"maxfun" if method == "tnc" else "maxiter": steps, **_OPTIONS.get(method, {})}
-        if quasi_newton and self.steepness <= tolerance:
+        if quasi_newton and self.largest_gradient <= tolerance:
             options["gtol"] = np.inf
         smooth = method not in _NO_GRADIENT and method not in ("newton-cg", "slsqp")
         result = optimize.minimize(
@@ -166,7 +166,7 @@ def polish(
     method: str | None = None,
     maxiter: int | None = None,
     tolerance: float = TOLERANCE,
-    callback: Callable[[Array], Any] | None = None,
+    callback: Callable[[Array], object] | None = None,
 ) -> Optimum:
     """Climb from working parameters (P,) to the nearest maximum.
 
@@ -191,14 +191,14 @@ def polish(
         axes = surface.whitening() if restart else None
         taken = surface.descend(name, steps, tolerance, callback, axes)
         iterations += taken
-        if surface.steepness <= tolerance or (restart and not taken):
+        if surface.largest_gradient <= tolerance or (restart and not taken):
             break
         if screen(likelihood, surface.expectation, exact=False)[0] == DEGENERATE:
             break  # there is no maximum to reach
     # Rounding error in the objective can stop a line search short of the tolerance.
-    if not method and maxiter is None and tolerance < surface.steepness < 1e4 * tolerance:
+    if not method and maxiter is None and tolerance < surface.largest_gradient < 1e4 * tolerance:
         surface.settle(tolerance)
-    converged = surface.steepness <= 10 * tolerance
+    converged = surface.largest_gradient <= 10 * tolerance
     return Optimum(
-        surface.working, surface.expectation, surface.steepness, converged, iterations, name
+        surface.working, surface.expectation, surface.largest_gradient, converged, iterations, name
     )

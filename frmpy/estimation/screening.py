@@ -14,7 +14,7 @@ from frmpy.linalg import Array
 REGULAR, SPURIOUS, DEGENERATE = range(3)
 
 _COLLAPSED = 1e-8
-_ROWS_PER_DIMENSION = 5
+ROWS_PER_DIMENSION = 5
 # Effective rows are fractions, so a class may fall this far short of the rows that it needs.
 _SLACK = 0.5
 
@@ -30,7 +30,7 @@ def screen(likelihood: MixtureLikelihood, expectation: Expectation, exact: bool)
             verdict[np.broadcast_to(narrowness == 0, counts.shape).any(1)] = DEGENERATE
             continue
         degenerate = (narrowness < _COLLAPSED) | (rows < part.rows_needed - _SLACK)
-        few = rows < _ROWS_PER_DIMENSION * (len(part.columns) + 1)
+        few = rows < ROWS_PER_DIMENSION * (len(part.columns) + 1)
         # With no row to spare, a class merely repeats its rows: one outlier, say.
         spurious = ((narrowness < NARROW) & few) | too_fine | (rows < part.rows_needed + _SLACK)
         own = np.where(degenerate, DEGENERATE, spurious & (likelihood.K > 1))
@@ -48,7 +48,8 @@ def diagnose(likelihood: MixtureLikelihood, state: Array, expectation: Expectati
         findings.append((narrowness.min(), i, int(narrowness.argmin())))
     narrowness, i, k = min(findings)
     if narrowness < NARROW:
-        return f"a class collapses onto {likelihood.parts[i].describe_collapse(states[i], k)}"
+        part = likelihood.parts[i]
+        return f"a class collapses onto {part.describe_collapse(states[i], k)}. {part.remedy}"
     return (
         "a class keeps too few rows for its own parameters. "
         "Try fewer classes, a simpler model, or fit(prior=1)"

@@ -85,7 +85,7 @@ class SearchOptions:
             raise InputError(f'assign must be "same" or "best", not {self.assign!r}.')
 
 
-def search(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int] = 0) -> Fit:
+def search(problem: Problem, options: SearchOptions, rng: Seed = 0) -> Fit:
     """Return the fit at the best regular maximum found, or else at the best spurious one.
 
     Raises

@@ -1,4 +1,8 @@
-"""The objective as scipy's minimisers want it, for finishing a fit and for maxima near one."""
+"""The objective as scipy's minimisers want it, for finishing a fit and for maxima near one.
+
+One E-step gives both the value and, by Fisher's identity, the gradient. A `Surface` keeps the last
+of them, and a `Section` restricts it to given axes and changes its sign.
+"""
 
 import numpy as np
 
@@ -28,12 +32,12 @@ class Surface:
         self.gradient = self.likelihood.gradient(working, self.expectation)
 
     @property
-    def height(self) -> float:
+    def objective(self) -> float:
         return self.expectation.objective[0]
 
     @property
     def valid(self) -> bool:
-        return bool(np.isfinite(self.height + self.gradient.sum()))
+        return bool(np.isfinite(self.objective + self.gradient.sum()))
 
     def move_to(self, working: Array) -> bool:
         """Evaluate at `working`, unless that was the last point; return whether it is valid."""
@@ -62,7 +66,7 @@ class Section:
         reach: float | None = None,
     ) -> None:
         self._surface, self._axes, self._scale = surface, axes, scale
-        self.origin, self._height = surface.working, surface.height
+        self.origin, self._objective = surface.working, surface.objective
         self.unit = 1.0
         if reach is not None:
             self.unit = min(float(np.linalg.norm(self._gradient())), reach) or 1.0
@@ -79,7 +83,7 @@ class Section:
     def value(self, x: Array) -> float:
         """Move the surface to x, and return the fall there."""
         valid = self._surface.move_to(self.point(x))
-        return (self._height - self._surface.height) / self.unit**2 if valid else WALL
+        return (self._objective - self._surface.objective) / self.unit**2 if valid else WALL
 
     def slope(self, x: Array) -> Array:
         """Move the surface to x, and return the gradient (m,) of `value`."""

@@ -382,14 +382,14 @@ class MixtureModel(GenericLikelihoodModel):
                 cells[key] = Cell(
                     None, models[key].nparams if key in models else np.nan, str(error)
                 )
-        seed = int(np.random.default_rng(rng).integers(2**62))
-        for key, (fit, reason) in fit_cells(problems, options, seed, n_jobs, progress).items():
+        rng = np.random.default_rng(rng)
+        for key, (fit, reason) in fit_cells(problems, options, rng, n_jobs, progress).items():
             own = models[key]
             results = MixtureResults(own, replace(fit, errors=errors)) if fit else None
             reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
             cells[key] = Cell(results, own.nparams, reason)
         cells = {key: cells[key] for key in keys}
-        plan = Replication(nrep, seed, n_jobs, progress)
+        plan = Replication(nrep, int(rng.integers(2**62)), n_jobs, progress)
         return Selection(cells, criterion, bootstrap_tests(cells, plan, starts) if nrep else None)
 
     @classmethod
@@ -424,7 +424,7 @@ class MixtureModel(GenericLikelihoodModel):
         except InputError as cause:
             return cause
         hint = faults.outlier_hint(self.problem)
-        return DegenerateFitError(f"No start reached a regular maximum: {hint}") if hint else error
+        return DegenerateFitError(f"{error} {hint}") if hint else error
 
     # The likelihood
 

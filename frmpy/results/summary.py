@@ -111,16 +111,13 @@ def _response_notes(fit: Fit) -> list[str]:
 
 
 def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
-    statuses, covariance = fit.record.starts["status"], fit.covariance
-    search = f"{statuses.count('best')} of {len(statuses)} starts reached the best maximum."
-    if spurious := statuses.count("spurious"):
-        search += f" Set aside as spurious: {spurious}."
+    covariance = fit.covariance
     boundary = f"On the boundary, with no standard error: {list_names(on_boundary)}."
     # Flat directions that the boundaries account for need no second mention.
     unexplained = covariance.flat.size and not boundaries(fit)[1]
     notes = [
         f"Entropy: {fit.classification.relative_entropy:.3f}" if fit.likelihood.K > 1 else "",
-        search if fit.likelihood.K > 1 else "",
+        fit.record.replication_note if fit.likelihood.K > 1 else "",
         fit.record.assignment_note,
         fit.errors.description,
         fit.record.convergence_note,

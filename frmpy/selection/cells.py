@@ -1,8 +1,15 @@
-"""Fit a grid of problems, each starting also from the maxima of those nested in it."""
+"""Fit a grid of problems.
+
+Each cell gets the very search that a plain fit would, from the same random numbers, and then also
+starts from the maxima of the cells nested in it. So it ends below neither.
+"""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from frmpy.core import Fit, Problem, SearchRecord
 from frmpy.core.fit import Sums
@@ -31,7 +38,7 @@ class Outcome(NamedTuple):
 def fit_cells(
     problems: Mapping[Key, Problem],
     options: SearchOptions,
-    seed: int,
+    rng: np.random.Generator,
     n_jobs: int | None,
     progress: bool | None,
 ) -> dict[Key, Outcome]:
@@ -50,7 +57,7 @@ def fit_cells(
                 (
                     replace(problems[key], sample=sample),
                     _warm(options, problems[key], key, done),
-                    seed,
+                    deepcopy(rng),
                 )
                 for key in wave
             ]
@@ -93,14 +100,13 @@ def _warm(
 
 
 def _search_cell(
-    task: tuple[Problem, SearchOptions, int],
+    task: tuple[Problem, SearchOptions, np.random.Generator],
 ) -> tuple[Array, SearchRecord, Sums] | str:
     """Return what is new in a cell's fit, which is small enough to send, or why there is none."""
-    problem, options, seed = task
-    likelihood = problem.likelihood
+    problem, options, rng = task
     try:
         # The copy holds the prepared rows, so that they last no longer than the search.
-        fit = search(replace(problem), options, [seed, likelihood.K, len(likelihood.parameters)])
+        fit = search(replace(problem), options, rng)
     except (DegenerateFitError, InputError) as error:
         return str(error)
     return fit.working, fit.record, Sums(classification=fit.classification)

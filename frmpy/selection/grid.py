@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from frmpy.core.fit import CRITERIA
+from frmpy.core.fit import CRITERIA, REPLICATIONS
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.plots import plot_criteria
 from frmpy.plots.style import Panel
@@ -27,7 +27,7 @@ _FEW_UNITS = 5
 _ABSENT = "-"
 _LEGEND = (
     "* marks the lowest value of each criterion. Smallest is the smallest class's share. "
-    "Agreed counts the starts that reached the maximum."
+    "Agreed counts the independent starts that reached the maximum."
 )
 
 
@@ -51,7 +51,7 @@ class Cell(NamedTuple):
         fit = self.results.fit
         smallest, agreed = (
             fit.classification.shares.min(),
-            fit.record.starts["status"].count("best"),
+            fit.record.agreed,
         )
         return fit_statistics(fit) | {"smallest": smallest, "agreed": agreed}
 
@@ -159,8 +159,8 @@ class Selection(Generic[Fitted]):
             notes.append("The best model has the largest K tried, so a larger K may be better.")
         if units < _FEW_UNITS:
             notes.append(f"The best model's smallest class has only {units:.1f} units.")
-        if winner["agreed"] == 1:
-            notes.append("Only one start reached the best model's maximum; try more with starts=.")
+        if winner["agreed"] < REPLICATIONS:
+            notes.append("The best model's maximum was not replicated; try another rng.")
         return notes
 
     def plot(self, criterion: str | None = None, ax: Panel = None) -> Panel:

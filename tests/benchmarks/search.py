@@ -1,86 +1,112 @@
-"""How often a default fit reaches the best known maximum: python -m tests.benchmarks.search
+"""How good the maxima are that a default fit finds: python -m tests.benchmarks.search COMMAND
 
-A cell is one data set, covariance structure and K. The references are the mclust_*.json files
-of tests/reference, or of other folders that peers/search_reference.R has filled.
+mclust       the cells of mclust_*.json files, each one data set, covariance structure and K
+mplus        the latent class runs in enumeration.csv, and the hard cases in cases.json
+replication  simulated problems: how often ten more searches beat a "replicated" maximum
 """
 
 import argparse
 import json
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+import frmpy
 import frmpy.formula.api as fmf
-from frmpy.exceptions import DegenerateFitError
 from tests import reference
-
-WITHIN = 0.1
-
-
-def fit_cells(path, starts):
-    """Yield a record for each cell of one reference file."""
-    known = json.loads(path.read_text(encoding="utf-8"))
-    beside = path.with_name(known["data"])
-    frame = pd.read_csv(beside) if beside.exists() else reference.frame(known["data"])
-    formula = " + ".join(f"Q({column!r})" for column in known["columns"]) + " ~ 1"
-    mclust = {(cell["model"], cell["K"]): cell["llf"] for cell in known["default_grid"]}
-    for cell in known["best_known"]:
-        model, K = cell["model"], cell["K"]
-        began = time.perf_counter()
-        try:
-            llf = fmf.mixture_mvn(formula, frame, K=K, model=model).fit(starts=starts).llf
-        except DegenerateFitError:
-            llf = np.nan
-        yield {
-            "data": beside.stem,
-            "model": model,
-            "K": K,
-            "best_known": cell["llf"],
-            "frmpy": llf,
-            "mclust": mclust[model, K] or np.nan,
-            "ms": 1000 * (time.perf_counter() - began),
-        }
+from tests.benchmarks.problems import problem
 
 
-def reached(cells, program):
-    """A failed fit is NaN, and so a miss."""
-    return cells[program] >= cells["best_known"] - WITHIN
+def timed_fit(model, **options):
+    """A failed fit has a log-likelihood of NaN, and so is a miss."""
+    began, llf, replicated, runs = time.process_time(), np.nan, False, np.nan
+    try:
+        fit = model.fit(**options)
+        llf, runs = fit.llf, len(fit.starts)
+        replicated = fit.fit.record.replication_note.startswith("Replicated")
+    except frmpy.DegenerateFitError:
+        pass
+    ms = 1000 * (time.process_time() - began)
+    return {"llf": llf, "replicated": replicated, "runs": runs, "ms": ms}
 
 
-def summarise(cells):
+def mclust(arguments):
+    """A peers/search_reference.R run fills a folder with such files."""
+    for path in sorted((arguments.folder or reference.FOLDER).glob("mclust_*.json")):
+        known = json.loads(path.read_text(encoding="utf-8"))
+        beside = [path.with_name(known["data"]), path.parent / "data" / known["data"]]
+        beside = [file for file in beside if file.exists()]
+        frame = pd.read_csv(beside[0]) if beside else reference.frame(known["data"])
+        formula = " + ".join(f"Q({column!r})" for column in known["columns"]) + " ~ 1"
+        for cell in known["best_known"]:
+            model = fmf.mixture_mvn(formula, frame, K=cell["K"], model=cell["model"])
+            labels = {"group": path.stem, "case": f"{cell['model']}, K={cell['K']}"}
+            yield labels | {"goal": cell["llf"] - 0.1} | timed_fit(model, rng=arguments.rng)
+
+
+def mplus(arguments):
+    folder = arguments.folder
+    patterns = pd.read_csv(folder / "data" / "patterns.csv.gz")
+    for run in pd.read_csv(folder / "enumeration.csv").itertuples():
+        frame = patterns[patterns["table"] == run.table].dropna(axis=1, how="all")
+        formula = " + ".join(frame.filter(regex=r"^y\d")) + " ~ 1"
+        model = fmf.lca(formula, frame, K=run.K, freq_weights="count")
+        labels = {"group": "enumeration", "case": f"table {run.table}, K={run.K}"}
+        yield labels | {"goal": run.llf - 0.02} | timed_fit(model, rng=arguments.rng)
+    for name, case in json.loads((folder / "cases.json").read_text(encoding="utf-8")).items():
+        if "hard search" in case["kind"]:
+            frame, (K, columns) = pd.read_csv(folder / case["data"]), [*case["model"].values()][:2]
+            formula = " + ".join(columns) + " ~ 1"
+            if "binary" in case["model"]:
+                model = fmf.lca(formula, frame, K=K)
+            else:
+                model = fmf.mixture_mvn(formula, frame, K=K, model="VVI")
+            for rng in range(10):
+                labels = {"group": name, "case": f"rng={rng}", "goal": case["llf"] - 0.02}
+                yield labels | timed_fit(model, rng=rng)
+
+
+def replication(arguments):
+    for seed in range(arguments.rng, arguments.rng + arguments.problems):
+        kind, model = problem(seed)
+        found = timed_fit(model)
+        if found["replicated"]:
+            longer = np.nanmax([timed_fit(model, rng=rng)["llf"] for rng in range(1, 11)])
+            yield {"group": kind, "case": seed, "goal": longer - 0.1} | found
+
+
+def summarise(fits):
     return {
-        "cells": len(cells),
-        "frmpy %": 100 * reached(cells, "frmpy").mean(),
-        "ms a cell": cells["ms"].mean(),
-        "mclust %": 100 * reached(cells, "mclust").mean(),
+        "fits": len(fits),
+        "reached %": 100 * (fits["llf"] >= fits["goal"]).mean(),
+        "replicated %": 100 * fits["replicated"].mean(),
+        "runs": fits["runs"].mean(),
+        "ms a fit": fits["ms"].mean(),
     }
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    commands = {command.__name__: command for command in (mclust, mplus, replication)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
-    add("data", nargs="*", help="names of data sets; default: all")
-    add("--references", type=Path, action="append", metavar="DIR", help="repeatable")
-    add("--starts", type=int, help="instead of the default search")
-    add("--misses", action="store_true", help="list the cells that frmpy misses")
+    add("command", choices=commands)
+    add("folder", nargs="?", type=Path, help="of the references; for mclust, tests/reference")
+    add("--rng", type=int, default=0, help="of the fits; for replication, the first problem")
+    add("--problems", type=int, default=500, help="for replication")
     arguments = parser.parse_args()
-    paths = [
-        path
-        for folder in arguments.references or [reference.FOLDER]
-        for name in arguments.data or ["*"]
-        for path in sorted(folder.glob(f"mclust_{name}.json"))
-    ]
-    if not paths:
-        parser.error("no mclust_<data>.json file matches")
-
-    cells = pd.DataFrame(record for path in paths for record in fit_cells(path, arguments.starts))
-    table = {name: summarise(group) for name, group in [*cells.groupby("data"), ("all", cells)]}
+    if arguments.command == "mplus" and not arguments.folder:
+        parser.error("mplus needs the folder that holds enumeration.csv")
+    warnings.simplefilter("ignore")
+    fits = pd.DataFrame(commands[arguments.command](arguments))
+    table = {name: summarise(group) for name, group in [*fits.groupby("group"), ("all", fits)]}
     print(pd.DataFrame.from_dict(table, orient="index").round(1).to_string())
-    if arguments.misses:
-        misses = cells[~reached(cells, "frmpy")].eval("short_by = best_known - frmpy")
-        print("", misses.round(2).to_string(index=False), sep="\n")
+    if len(misses := fits[~(fits["llf"] >= fits["goal"])]):
+        print("\nMissed:", misses.round(2).to_string(index=False), sep="\n")
 
 
 if __name__ == "__main__":

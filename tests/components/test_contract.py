@@ -118,9 +118,9 @@ def test_accelerated_em_never_falls_from_random_starts(name):
     starts = Sampler(model.problem.likelihood, model.problem.source.rows).random(
         6, np.random.default_rng(0)
     )
-    runs, heights = Runs(model.problem.likelihood, model.problem.chunks, starts), []
+    runs, heights = Runs.at(starts), []
     for _ in range(6):
-        runs.advance(np.arange(6), 1, 0.0)
+        runs.cycle(model.problem.likelihood, model.problem.chunks)
         heights.append(runs.objective.copy())
     assert (np.array(heights[1:]) >= np.array(heights[:-1]) - 1e-8).all()
     assert heights[-1].max() > heights[0].max() - 1e-8 > -np.inf

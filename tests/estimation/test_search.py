@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
+from scipy import stats
 
 import frmpy.formula.api as fmf
 from frmpy import Mixture, MixtureMVN
 from frmpy.exceptions import DegenerateFitError
 from tests import reference
+from tests.benchmarks.problems import problem
 from tests.models.support import mvn, mvn_params
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -77,6 +79,64 @@ def test_regressions_that_cross(slopes, seed):
     assert sorted(found.params.filter(like="_x")) == pytest.approx(slopes, abs=0.15)
 
 
+def line_of_classes(rng, sizes, means, sds):
+    y = rng.permutation(rng.normal(np.repeat(means, sizes), np.repeat(sds, sizes)))
+    density = stats.norm.pdf(y[:, None], means, sds) @ (np.array(sizes) / len(y))
+    return Mixture(y, K=len(sizes)), np.log(density).sum()
+
+
+def test_fourteen_classes_on_a_line():
+    rng = np.random.default_rng(1)
+    model, truth = line_of_classes(rng, rng.integers(15, 250, 14), 7 * np.arange(14), np.ones(14))
+    assert model.fit().llf > truth
+
+
+@pytest.mark.parametrize(
+    ("sizes", "means", "sds"),
+    [
+        ([14_500, 450], [0, -0.4], [1, 0.03]),
+        ([12_000, 12_000, 120], [0, 14, 7], [1.5, 1.5, 0.2]),
+        ([40_000, 20_000, 15], [0, 3, 60], [1, 1, 1]),
+    ],
+    ids=["narrow", "small", "distant"],
+)
+def test_a_class_that_a_sample_hides(sizes, means, sds):
+    model, truth = line_of_classes(np.random.default_rng(2), sizes, means, sds)
+    assert model.fit().llf > truth
+
+
+def test_a_distant_class_outbids_a_real_one_that_is_worth_less():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(40_000, 2)) + [3.0, 0.0] * rng.integers(2, size=(40_000, 1))
+    y[:16, 1] += 80
+    assert MixtureMVN(y, K=2).fit().class_shares.min() == pytest.approx(4e-4, rel=0.01)
+
+
+# More effort never ends lower
+
+
+@pytest.mark.filterwarnings("ignore::frmpy.SpuriousFitWarning")
+@pytest.mark.parametrize("seed", [0, 1, 4, 6])
+def test_more_starts_contain_fewer(seed):
+    model = problem(seed)[1]
+    llf = {starts: model.fit(starts=starts).llf for starts in (1, 4, 12, 30, None)}
+    assert (np.diff([llf[1], llf[4], llf[12], llf[30]]) > -0.02).all()
+    assert llf[None] > llf[12] - 0.02
+
+
+@pytest.mark.parametrize("starts", [None, 3])
+def test_a_cell_of_a_grid_contains_the_plain_fit(starts):
+    data = reference.frame("iris").iloc[:, :4].set_axis(list("abcd"), axis=1)
+    options = {"starts": starts, "rng": 7}
+    grid = MixtureMVN.select("a + b + c + d ~ 1", data, [5, 6], ["EEI", "VVI"], **options)
+    for structure in ("EEI", "VVI"):
+        plain = mvn(data, K=6, model=structure).fit(**options)
+        assert grid[structure, 6].llf > plain.llf - 1e-6
+        assert_series_equal(
+            grid[structure, 6].starts["kind"][: len(plain.starts)], plain.starts["kind"]
+        )
+
+
 # The record of the starts
 
 
@@ -94,7 +154,13 @@ def test_the_starts_are_truthful(K, starts):
     assert (table["llf"].isna() == (table["status"] == "degenerate")).all()
     best = table.query("status == 'best'")
     assert best["llf"].to_numpy() == pytest.approx(results.llf, abs=0.01)
-    assert f"{len(best)} of {len(table)}" in " ".join(str(results.summary()).split())
+    tried, agreed = (len(rows.query("kind != 'move'")) for rows in (table, best))
+    summary = " ".join(str(results.summary()).split())
+    assert ("not replicated" in summary.lower()) == (agreed < 5)
+    assert (
+        f"{agreed} of {tried} starts" in summary
+        or f"{tried} independent starts, {agreed} " in summary
+    )
     assert len(best)
     others = table.query("status not in ['best', 'spurious', 'degenerate']")
     assert set(others["status"]) <= {"local maximum", "stopped early"}
@@ -125,13 +191,10 @@ def test_one_start_ignores_the_seed():
 
 
 def test_the_search_goes_on_longer_when_few_starts_agree():
-    fits = [searched(2, None), *(iris(K).fit(rng=seed) for K in (6, 7) for seed in range(3))]
-    agreed = [fit.starts.query("status == 'best' and kind != 'move'").shape[0] for fit in fits]
-    easy, *hard = (fit.starts["kind"].eq("move").sum() for fit in fits)
-    lonely = [moves for moves, count in zip(hard, agreed[1:], strict=True) if count <= 1]
-    assert agreed[0] > 10
-    assert lonely
-    assert min(lonely) > 2 * easy
+    easy, hard = searched(2, None).starts, searched(7, None).starts
+    independent = "status == 'best' and kind in ['k-means', 'random']"
+    assert len(easy.query(independent)) >= 5 > len(hard.query(independent))
+    assert len(hard) > 5 * len(easy)
 
 
 # Hopeless data

@@ -192,7 +192,9 @@ def test_a_cell_is_the_model_fitted_alone(name, tmp_path):
         assert results.model.loglike(results.params) == pytest.approx(row.llf)
         assert (results.model.K, len(results.params)) == (row.K, row.df)
         assert row.smallest == pytest.approx(results.class_shares.min())
-        assert row.agreed == (results.starts["status"] == "best").sum()
+        assert row.agreed == len(
+            results.starts.query("status == 'best' and kind in ['k-means', 'random']")
+        )
         results.save(tmp_path / "cell")
         loaded = frmpy.load(tmp_path / "cell")
         assert_frame_equal(loaded.mixture_probs(), results.mixture_probs())
@@ -341,4 +343,4 @@ def test_the_report_says_why_to_doubt_the_winner():
     assert "only 4.0 units" in notes
     grid = frmpy.Mixture.select("y ~ 1", data, K=2, starts=1)
     assert "largest K" not in str(grid)
-    assert "Only one start" in str(grid)
+    assert "not replicated" in str(grid)
