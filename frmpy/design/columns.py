@@ -150,7 +150,11 @@ def read_column(name: str, series: pd.Series) -> Column:
     if isinstance(dtype, pd.ArrowDtype):
         return read_column(name, series.array.__arrow_array__().to_pandas())
     if isinstance(dtype, pd.CategoricalDtype):
-        return Column(name, "category", series.array, mask_or_none(series.array.isna()))
+        filled = [not isinstance(x, str) or bool(x.strip()) for x in dtype.categories]
+        values = (
+            series.array if all(filled) else series.array.set_categories(dtype.categories[filled])
+        )
+        return Column(name, "category", values, mask_or_none(values.isna()))
     content = pd.api.types.infer_dtype(series)
     if content in _TIME_OBJECTS:
         return Column(name, "time", series.array, mask_or_none(series.array.isna()))

@@ -135,12 +135,10 @@ class Expression:
         if self.by_row:
             return self.evaluate_alone(source, rows)
         complete = self._complete_rows(source)
-        if len(complete) < len(source.index):
+        if len(complete) < len(everything := np.arange(len(source.index))):
             # One gap makes np.median(x) NaN, and with it the term the same in every row.
             with suppress(FormulaError):
-                values = self.evaluate_alone(source, np.arange(len(source.index)), learned).take(
-                    rows
-                )
+                values = self.evaluate_alone(source, everything, learned).take(rows)
                 if pd.Series(_sizes(values)).nunique() > 1:
                     return values
         return self.evaluate_alone(source, complete, learned).take(complete.searchsorted(rows))

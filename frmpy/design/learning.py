@@ -25,7 +25,7 @@ from frmpy.design.missing import MissingValues
 from frmpy.design.recipe import Recipe
 from frmpy.design.responses import learn_responses, missing_rows, one_for_each_column
 from frmpy.design.rows import WEIGHTS, KeptRows
-from frmpy.design.screening import Ranges, screen, tally
+from frmpy.design.screening import Ranges, numeric_codes, screen, tally
 from frmpy.design.syntax import quoting_hint, response_codes, term_codes
 from frmpy.design.table import Missed, Table
 from frmpy.exceptions import FormulaError, InputError
@@ -282,8 +282,17 @@ def tallies(
     everywhere = {name for x in expressions if not x.by_row for name in x.columns}
     columns = {name: source[name] for x in expressions for name in x.columns}
     columns |= {role: rows.extras[role] for role in rows.given}
+
+    def count(column: Column, chosen: np.ndarray) -> pd.Series:
+        counts = tally(column.take(chosen), whole)
+        if rows.groups is None or column.kind != "number" or not numeric_codes(counts):
+            return counts
+        # One person's age in ten rows is one odd value, and no heap of them.
+        pairs = pd.DataFrame({"group": rows.groups.codes, "value": column.numbers()}).iloc[chosen]
+        return tally(column.take(chosen[~pairs.duplicated()]))
+
     return {
-        key: tally(column if key in everywhere else column.take(used), whole)
+        key: count(column, np.arange(len(source.index)) if key in everywhere else used)
         for key, column in columns.items()
         if source.declared.of(column.name) != ()
     }

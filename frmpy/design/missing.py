@@ -61,7 +61,8 @@ class MissingValues:
             return read_numbers(column.name, np.where(coded, np.nan, column.numbers()))
         labels = column.values.categories
         coded = among(labels.to_numpy(object), codes)
-        values, rest = column.values.remove_categories(labels[coded]), labels[~coded]
+        rest = labels[~coded]
+        values = column.values.set_categories(rest)  # remove_categories would sort them.
         if column.kind == "text":
             numeric = any(isinstance(code, str) for code in codes)
         else:

@@ -177,7 +177,9 @@ def _stand_apart(codes: Array, counts: Array, others: Array, other_counts: Array
     # A tail that reached the code would put at least this many rows on each step of the gap.
     step, density = steps.max(), max(rows, np.sqrt(rows * neighbours))
     least = 2 if step == 1 and abs(last) <= 9 else 4
-    return gap >= least * step and (gap / step - 1) * density >= _EXPECTED_IN_GAP
+    # Among fractions, chance would hardly land on a code even once.
+    is_unlikely = (gap / step - 1) * density >= _EXPECTED_IN_GAP or (others[:10] % 1).all()
+    return bool(gap >= least * step and is_unlikely)
 
 
 def text_codes(counts: pd.Series, strays: bool = True) -> list[Level]:
@@ -196,6 +198,10 @@ def text_codes(counts: pd.Series, strays: bool = True) -> list[Level]:
             suspect |= (rows <= 2) & [bool(_WORD.match(text)) for text in texts]
     else:
         suspect = numeral & all(is_code(x) and not 0 < x <= 9 for x in numbers[numeral])
+        if set(texts) - {"none"} in ({"yes", "no"}, {"true", "false"}):
+            marks |= {"none"}
+    if strays and rows.sum() >= 40:  # The header again, from files that were joined.
+        suspect |= (rows <= 2) & (labels == counts.name)
     return labels[suspect | np.array([text in marks for text in texts], dtype=bool)].tolist()
 
 
@@ -222,10 +228,11 @@ def screen_new(column: Column, low: float, high: float) -> None:
     coded = np.array([is_code(value) for value in outside.tolist()], dtype=bool)
     # A grid of predictions may run far past the fit's range, and through a code.
     others = np.r_[low, high, outside[~coded]]
+    apart = numeric_codes(tally(column)) if coded.any() else []
     for value in outside[coded]:
         far = (abs(value) > 9 or value == -9) and np.abs(others - value).min() > high - low > 0
         negative = value < 0 and others.min() >= (0 if value <= -99 else 1)
-        if far or negative:
+        if far or negative or value in apart:
             raise InputError(
                 f"{column.name!r} holds {value:.10g} in the new data, far from the {low:g} to "
                 f"{high:g} of the fit. If that stands for missing, replace it with NaN, or fit "

@@ -47,6 +47,7 @@ def test_case_distinguishes_short_codes_and_declared_categories():
 
 def test_blank_text_is_missing():
     assert column_design(["b", " ", "a", "b"], object) == (("v[T.b]",), [1, 0, 1])
+    assert column_design(["b", "", "a", "b"], "category") == (("v[T.b]",), [1, 0, 1])
 
 
 def test_arrow_text_and_dictionaries():

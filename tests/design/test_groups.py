@@ -106,6 +106,13 @@ def test_a_gate_covariate_or_weight_may_stand_in_any_row_of_its_group():
     assert_allclose(ours.mixture_probs(once), expected.mixture_probs())
 
 
+def test_one_persons_odd_value_is_no_heap_of_codes():
+    score = np.where(_id == 1, -3, 2 + _id)
+    assert len(fit("y ~ score", LONG.assign(score=score), extras={"groups": "id"})[1].kept) == G * T
+    with pytest.raises(InputError, match="'score' holds -3"):
+        fit("y ~ score", LONG.assign(score=np.where(_id < 6, -3, score)), extras={"groups": "id"})
+
+
 def test_gaps_in_a_covariate_of_the_mean():
     def read(right, data):
         return fit(f"y ~ {right}", data, extras={"groups": "id"})[1]

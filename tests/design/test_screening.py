@@ -51,6 +51,8 @@ def spoiled(name, codes, rows=12):
         *((name, [99], 12) for name in ("z", "age", "rating", "binary", "count")),
         *((name, [-1], 12) for name in ("age", "rating", "income")),
         ("age", [999], 1),
+        ("z", [-9], 1),
+        ("word", ["word"], 1),
         ("age", [-1], 1),
         ("binary", [9], 2),
         ("rating", [9], 5),
@@ -120,6 +122,17 @@ def test_a_categorical_declares_its_levels_but_not_minus_999():
     with pytest.raises(InputError, match="'rating' holds -999"):
         fit("y ~ rating", data)
     assert last(fit("y ~ rating", data, missing_values=[-999])[1].designs).shape == (N - 12, 5)
+
+
+def test_none_is_no_answer_to_a_yes_or_no_question():
+    with pytest.raises(InputError, match="'v' holds text, such as 'None'"):
+        fit("y ~ v", CLEAN.assign(v=np.resize(["Yes", "No", "None"], N)))
+
+
+def test_the_order_of_categories_survives_a_declared_code():
+    v = pd.Categorical(np.resize(["low", "high", "refused"], N), ["refused", "low", "high"])
+    recipe, _ = fit("y ~ v", CLEAN.assign(v=v), missing_values=["refused"])
+    assert last(recipe.designs).columns == ("Intercept", "v[T.high]")
 
 
 def test_declaring_one_code_does_not_hide_another():
@@ -211,6 +224,8 @@ def test_an_undeclared_code_in_one_new_row_is_refused_but_a_wide_grid_is_not():
     for row in ({"z": -999, "age": 40}, {"z": 0, "age": 999}, {"z": 0, "age": -1}):
         with pytest.raises(InputError, match="in the new data"):
             recipe.apply(row, responses="ignore")
+    with pytest.raises(InputError, match="'age' holds 99 in the new data"):
+        recipe.apply(spoiled("age", [99]), responses="ignore")
     grid = {"z": np.arange(-100, 100), "age": np.arange(-10, 190)}
     assert len(recipe.apply(grid, responses="ignore").kept) == 200
 
