@@ -8,19 +8,19 @@ working ones for each class, so that a component never has to know about ties or
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
-from frmpy.linalg import Array, damped_solve
+from frmpy.linalg import Array, damped_solve, transposed
 
 Role = Literal["location", "gate", "dispersion"]
 _ROLE_ORDER: tuple[Role, ...] = ("location", "gate", "dispersion")
 _LARGEST_DENSE_LIFT = 100_000
-_solve = partial(linalg.solve_triangular, check_finite=False)
+_NONE = np.zeros(0, dtype=int)
 
 
 class Parameter(NamedTuple):
@@ -64,67 +64,93 @@ class TiedBlock:
     def width(self) -> int:
         return self.index.shape[1]
 
-    def entries(self) -> tuple[Array, Array, Array, Array]:
-        """Return the class, slot, parameter and value of the nonzero entries of the map."""
-        classes, slots = np.nonzero(self.index >= 0)
-        return classes, slots, self.index[classes, slots], np.ones(len(slots))
+    def entries(self) -> list[Array]:
+        """Return the position, parameter and value of the nonzero entries of the map."""
+        slots = np.flatnonzero(self.index >= 0)
+        return [slots, self.index.ravel()[slots], np.ones(len(slots))]
+
+
+class Loadings(NamedTuple):
+    """The loadings of n separate sets of p parameters, each on m local coordinates of its own."""
+
+    slots: Array  # (n, m) positions among the block's K * width coordinates
+    places: Array  # (n, p) positions among its parameters
+    values: Array  # (n, m, p)
 
 
 class LinearBlock:
-    """Parameters with local coordinates ``loadings @ public + offset``.
+    """Parameters with local coordinates ``loadings @ public + offset`` (K, width).
 
-    Parameters
-    ----------
-    loadings : (K, width, p) ndarray
-    offset : (K, width) ndarray
+    The QR decomposition of the loadings splits that map in two. The working parameters are
+    ``R @ public + shift``, and the local coordinates are ``Q @ working + origin``.
 
     Attributes
     ----------
-    basis : (K, width, p) ndarray
-        Orthonormal columns, with local coordinates ``basis @ working + origin``.
-    triangle, shift : (p, p) and (p,) ndarray
-        The working parameters are ``triangle @ public + shift``.
+    triangles : list of ((n, p), (n, p, p)) ndarray
+        The places of each `Loadings`, and its R.
     """
 
     def __init__(
-        self, parameters: Sequence[Parameter], loadings: Array, offset: Array, role: Role
+        self,
+        parameters: Sequence[Parameter],
+        loadings: Sequence[Loadings],
+        offset: Array,
+        role: Role,
     ) -> None:
-        self.parameters, self.role = parameters, role
-        K, self.width, p = loadings.shape
-        basis, self.triangle = np.linalg.qr(loadings.reshape(K * self.width, p))
-        self.shift = offset.ravel() @ basis
-        origin = offset.ravel() - basis @ self.shift
-        # A second projection removes the rounding error that a large offset leaves.
-        self.origin = (origin - basis @ (origin @ basis)).reshape(K, self.width)
-        self.basis = basis.reshape(loadings.shape)
-        self.unconstrained = p == K * self.width
+        self.parameters, self.role, self.width = parameters, role, offset.shape[1]
+        self.unconstrained = len(parameters) == offset.size
+        self.shift, origin = np.zeros(len(parameters)), offset.flatten()
+        self.triangles: list[tuple[Array, Array]] = []
+        self._bases: list[Loadings] = []
+        for slots, places, values in loadings:
+            basis, triangle = np.linalg.qr(values)
+            self._bases.append(Loadings(slots, places, basis))
+            self.triangles.append((places, triangle))
+            self.shift[places] = (origin[slots][:, None] @ basis)[:, 0]
+            for _ in range(2):  # the second removes the rounding error that a large offset leaves
+                origin[slots] -= (origin[slots][:, None] @ basis @ transposed(basis))[:, 0]
+        self.origin = origin.reshape(offset.shape)
 
-    def entries(self) -> tuple[Array, Array, Array, Array]:
-        """Return the class, slot, parameter and value of the nonzero entries of the map."""
-        classes, slots, parameters = np.nonzero(self.basis)
-        return classes, slots, parameters, self.basis[classes, slots, parameters]
+    def entries(self) -> list[Array]:
+        """Return the position, parameter and value of the entries of Q."""
+        parts = [np.broadcast_arrays(s[..., None], p[:, None], q) for s, p, q in self._bases]
+        return [np.concatenate(own, axis=None) for own in zip([_NONE] * 3, *parts, strict=True)]
 
-    def newton_step(self, information: Array, gradient: Array, limit: float = np.inf) -> Array:
-        """Return the Newton step (S, K, width) that respects the ties and omitted terms.
+    @cached_property
+    def _joint(self) -> Loadings:
+        """Q as a single dense set."""
+        slots, places, values = self.entries()
+        basis = np.zeros((1, self.origin.size, len(self.parameters)))
+        basis[0, slots, places] = values
+        return Loadings(np.arange(basis.shape[1])[None], np.arange(basis.shape[2])[None], basis)
+
+    def newton_step(
+        self, information: Array, gradient: Array, limit: float = np.inf, coupled: bool = False
+    ) -> Array:
+        """Return the Newton step that respects the ties and omitted terms.
 
         Parameters
         ----------
-        information : (S, K, width, width) or (S, K * width, K * width) ndarray
-            The second form is for information that couples the classes.
-        gradient : (S, K, width) ndarray
+        information : (S, B, w, w) ndarray
+            The blocks along its diagonal, where B w = K width.
+        gradient : (S, B, w) ndarray
+            The step has this shape too.
         limit : float
             Longer steps are cut back so that no coordinate moves further than this.
+        coupled : bool
+            Whether a block spans more than one predictor.
         """
-        flat = self.basis.reshape(self.origin.size, len(self.parameters))
-        if information.ndim == 3:
-            product = information @ flat
-        elif self.unconstrained:
+        if self.unconstrained:
             return _shorten(damped_solve(information, gradient[..., None])[..., 0], limit)
-        else:
-            product = (information @ self.basis).reshape(len(gradient), *flat.shape)
-        reduced = gradient.reshape(len(gradient), -1) @ flat
-        step = damped_solve(flat.T @ product, reduced[..., None])[..., 0]
-        return _shorten(step @ flat.T, limit).reshape(gradient.shape)
+        S, B, w = gradient.shape
+        step, gradient = np.zeros((S, B * w)), gradient.reshape(S, -1, 1)
+        for slots, _, basis in [self._joint] if coupled else self._bases:
+            blocks = slots[:, ::w] // w
+            product = information[:, blocks] @ basis.reshape(*blocks.shape, w, -1)
+            reduced = transposed(basis) @ product.reshape(S, *basis.shape)
+            move = damped_solve(reduced, transposed(basis) @ gradient[:, slots])
+            step[:, slots] = (basis @ move)[..., 0]
+        return _shorten(step, limit).reshape(S, B, w)
 
 
 def _shorten(steps: Array, limit: float) -> Array:
@@ -170,11 +196,7 @@ class ParameterMap:
         )
         places = slices([len(block.parameters) for block, _ in ordered])
         self._layout = [(*pair, place) for pair, place in zip(ordered, places, strict=True)]
-        self._linear = [
-            (block, place)
-            for block, _, place in self._layout
-            if isinstance(block, LinearBlock) and block.parameters
-        ]
+        self._triangles: list[tuple[Array, Array]] = []
         self.entries = [parameter for block, _ in ordered for parameter in block.parameters]
         self.names = [parameter.name for parameter in self.entries]
         self._origin = np.zeros((K, slots[-1].stop))
@@ -182,6 +204,7 @@ class ParameterMap:
         for block, slot, place in self._layout:
             if isinstance(block, LinearBlock):
                 self._origin[:, slot], self._shift[place] = block.origin, block.shift
+                self._triangles += [(at + place.start, own) for at, own in block.triangles]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -191,7 +214,8 @@ class ParameterMap:
         """The derivative (K * q, P) of local by working coordinates; sparse when large."""
         parts = []
         for block, slot, place in self._layout:
-            classes, slots, parameters, values = block.entries()
+            positions, parameters, values = block.entries()
+            classes, slots = np.divmod(positions, max(block.width, 1))
             rows = classes * self._origin.shape[1] + slots + slot.start
             parts.append((rows, parameters + place.start, values))
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
@@ -236,22 +260,26 @@ class ParameterMap:
 
     def public_steps(self, steps: Array) -> Array:
         """Turn changes (P, ...) in the working parameters into changes in the public ones."""
-        return self._by_triangle(steps, _solve)
+        return self._by_triangle(steps, np.linalg.inv)
 
     def working_steps(self, steps: Array) -> Array:
         """Turn changes (P, ...) in the public parameters into changes in the working ones."""
-        return self._by_triangle(steps, np.matmul)
+        return self._by_triangle(steps, np.asarray)
 
     def public_derivatives(self, derivatives: Array) -> Array:
         """Turn derivatives (P, ...) by the working parameters into those by the public ones."""
-        return self._by_triangle(derivatives, lambda triangle, own: triangle.T @ own)
+        return self._by_triangle(derivatives, transposed)
 
     def working_derivatives(self, derivatives: Array) -> Array:
         """Turn derivatives (P, ...) by the public parameters into those by the working ones."""
-        return self._by_triangle(derivatives, partial(_solve, trans=1))
+        return self._by_triangle(derivatives, lambda own: transposed(np.linalg.inv(own)))
 
-    def _by_triangle(self, values: Array, operation: Callable[[Array, Array], Array]) -> Array:
+    def _by_triangle(self, values: Array, function: Callable[[Array], Array]) -> Array:
+        """Multiply values (P, ...) by a function of each linear block's R."""
         values = values.astype(float)
-        for block, place in self._linear if values.size else ():
-            values[place] = operation(block.triangle, values[place])
+        for places, triangle in self._triangles if values.size else ():
+            own = values[places]
+            values[places] = (function(triangle) @ own.reshape(*places.shape, -1)).reshape(
+                own.shape
+            )
         return values

@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from frmpy.parameters import LinearBlock, Parameter, ParameterMap, class_block
+from frmpy.parameters import LinearBlock, Loadings, Parameter, ParameterMap, class_block
 
 RNG = np.random.default_rng(0)
 LOADINGS, OFFSET, PUBLIC = RNG.normal(size=(2, 2, 3)), RNG.normal(size=(2, 2)), RNG.normal(size=7)
-LINEAR = LinearBlock([Parameter(name, "mu", 1) for name in "abc"], LOADINGS, OFFSET, "location")
+SET = Loadings(np.arange(4)[None], np.arange(3)[None], LOADINGS.reshape(1, 4, 3))
+LINEAR = LinearBlock([Parameter(name, "mu", 1) for name in "abc"], [SET], OFFSET, "location")
 MAP = ParameterMap([class_block("s", 2, 2, True), LINEAR, class_block("v", 2, 1, False)], 2)
 
 
@@ -20,8 +21,8 @@ def test_locations_are_named_first_and_ties_repeat_in_each_class():
 
 def test_derivatives_follow_the_chain_rule():
     by_local = np.arange(10.0).reshape(2, 5)
-    heights = [(by_local * MAP.expand(MAP.to_working(p))).sum() for p in np.eye(8, 7)]
-    by_public = np.array(heights[:-1]) - heights[-1]
+    values = [(by_local * MAP.expand(MAP.to_working(p))).sum() for p in np.eye(8, 7)]
+    by_public = np.array(values[:-1]) - values[-1]
     assert_allclose(MAP.public_derivatives(MAP.pull(by_local)), by_public)
     assert_allclose(MAP.working_derivatives(by_public), MAP.pull(by_local))
 

@@ -98,8 +98,9 @@ class Gate(Component[Array, Array, _Stats]):
             return np.log(stats.sums / stats.sums[:, -1:])
         _, gradient, pairs = stats
         S, K, r = gradient.shape
-        information = self._information(pairs).swapaxes(2, 3).reshape(S, K * r, K * r)
-        return kernel + step * self._block.newton_step(information, gradient, _LONGEST_STEP)
+        information = self._information(pairs).swapaxes(2, 3).reshape(S, 1, K * r, K * r)
+        move = self._block.newton_step(information, gradient.reshape(S, 1, -1), _LONGEST_STEP, True)
+        return kernel + step * move.reshape(S, K, r)
 
     def _information(self, pairs: Array) -> Array:
         """Assemble the information (S, K, K, r, r) from sums over pairs of distinct classes."""

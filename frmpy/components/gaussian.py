@@ -232,12 +232,13 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         self, kernel: _Kernel, xx: Array, yx: Array, current: Array
     ) -> Array:
         """Return the best slopes when ties or unequal formulas couple the regressions."""
-        S, K, D, r = current.shape
+        S, r = len(current), self._r
         gradient = self._algebra.times(kernel.precision, yx - current @ xx)
-        precision = self._algebra.to_dense(kernel.precision)
-        information = precision[:, :, :, None, :, None] * xx[:, :, None, :, None, :]
+        # A diagonal precision leaves each response's regression apart from the others'.
+        w = kernel.precision.shape[-1] * r
+        information = kernel.precision[:, :, :, None, :, None] * xx[:, :, None, :, None, :]
         step = self._means.block.newton_step(
-            information.reshape(S, K, D * r, D * r), gradient.reshape(S, K, D * r)
+            information.reshape(S, -1, w, w), gradient.reshape(S, -1, w), coupled=w > r
         )
         return current + step.reshape(current.shape)
 

@@ -1,4 +1,8 @@
-"""Linear predictors, and the block of parameters that a table of them makes."""
+"""Linear predictors, and the block of parameters that a table of them makes.
+
+All the predictors of a table are written on one orthonormal basis of their designs, so that
+classes with different formulas have coefficients of one shape, and are computed together.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -10,7 +14,7 @@ import numpy as np
 from frmpy.data import INTERCEPT, Basis, Moments
 from frmpy.exceptions import require_size
 from frmpy.linalg import Array, packing
-from frmpy.parameters import LinearBlock, Parameter, Role
+from frmpy.parameters import LinearBlock, Loadings, Parameter, Role
 
 MAX_COEFFICIENTS = 4000
 
@@ -76,7 +80,7 @@ class Predictors:
     Parameters
     ----------
     table : (K, C) nested sequence of Predictor or None
-        None holds the cell at its origin.
+        None holds the cell at its origin. Only cells of one column may share a parameter.
     origin, unit : array_like, broadcast to (K, C)
 
     Attributes
@@ -104,30 +108,42 @@ class Predictors:
         designs = {p.design: p.columns for _, _, p in cells}
         self.cells = cells
         self.basis = Basis(moments, designs)
-        require_size("coefficients", shape[0] * shape[1] * self.basis.size, MAX_COEFFICIENTS)
+        r = self.basis.size
+        if r > 1 or any(p.shared for _, _, p in cells):
+            require_size("coefficients", shape[0] * shape[1] * r, MAX_COEFFICIENTS)
         self.origin, self.unit = origin + np.zeros(shape), unit * np.ones(shape)
         uses = Counter(own.name for _, _, p in cells for own in p.parameters)
-        place = {name: i for i, name in enumerate(uses)}
         parameters = {own.name: own for _, _, p in cells for own in p.parameters}
+        place = {name: i for i, name in enumerate(uses)}
         on_basis = {key: self.basis.loadings(key) for key in designs}
 
-        loadings = np.zeros((*shape, self.basis.size, len(place)))
-        offset = np.zeros((*shape, self.basis.size))
-        self.own_columns = np.zeros(shape[0])
+        offset, self.own_columns = np.zeros((*shape, r)), np.zeros(shape[0])
         forms: list[list[Hashable]] = [[] for _ in table]
+        # Cells that share no parameter stay apart, so that the cost is linear in their number.
+        linked: dict[Hashable, list[tuple[int, int, Predictor]]] = {}
         for k, c, p in cells:
-            loadings[k, c][:, [place[own.name] for own in p.parameters]] = on_basis[p.design]
-            offset[k, c, 0] = -self.origin[k, c]
+            offset[k, c, 0] = -self.origin[k, c] / self.unit[k, c]
             shared = frozenset(own.name for own in p.parameters if uses[own.name] > 1)
             self.own_columns[k] = max(self.own_columns[k], len(p.columns) - len(shared))
             forms[k].append((c, p.design, shared))
+            if p.columns:
+                linked.setdefault(c if shared else (k, c), []).append((k, c, p))
         self.labels: list[Hashable] = [tuple(form) for form in forms]
-        width = shape[1] * self.basis.size
+
+        by_shape: dict[Hashable, list[tuple[list[int], list[int], Array]]] = {}
+        for members in linked.values():
+            wanted = [[place[own.name] for own in p.parameters] for _, _, p in members]
+            places = sorted(set().union(*wanted))
+            values = np.zeros((len(members), r, len(places)))
+            for own, at, (k, c, p) in zip(values, wanted, members, strict=True):
+                own[:, [places.index(i) for i in at]] = on_basis[p.design] / self.unit[k, c]
+            slots = [(k * shape[1] + c) * r + i for k, c, _ in members for i in range(r)]
+            by_shape.setdefault(values.shape, []).append(
+                (slots, places, values.reshape(len(slots), -1))
+            )
+        loadings = [Loadings(*map(np.array, zip(*sets, strict=True))) for sets in by_shape.values()]
         self.block = LinearBlock(
-            list(parameters.values()),
-            (loadings / self.unit[..., None, None]).reshape(shape[0], width, len(place)),
-            (offset / self.unit[..., None]).reshape(shape[0], width),
-            role,
+            [*parameters.values()], loadings, offset.reshape(shape[0], -1), role
         )
 
     def constants(self) -> dict[str, int]:

@@ -24,7 +24,7 @@ from frmpy.components.predictors import Predictor, Predictors, apply, weighted_s
 from frmpy.components.regression import relative_variances
 from frmpy.data import Basis, Moments, Rows
 from frmpy.linalg import Array, Dense, diagonal, eigh, invert_leading, transposed
-from frmpy.parameters import LinearBlock, class_block
+from frmpy.parameters import LinearBlock, Loadings, class_block
 
 _INTERIOR = 1e-2
 _EDGE = 1e-5
@@ -109,8 +109,14 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
         loadings = self._z_triangle[row[:, None], row] * (column[:, None] == column) / self._scale
         q = len(row)
         entries = class_block("reraw", K, q, shared).parameters
-        stacked = np.kron(np.ones((K, 1)) if shared else np.eye(K), loadings).reshape(K, q, -1)
-        factors = LinearBlock(entries, stacked, np.zeros((K, q)), "dispersion")
+        slots, places = np.arange(K * q).reshape(len(entries) // q, -1), np.arange(len(entries))
+        values = np.tile(loadings, (K, 1)).reshape(*slots.shape, q)
+        factors = LinearBlock(
+            entries,
+            [Loadings(slots, places.reshape(-1, q), values)],
+            np.zeros((K, q)),
+            "dispersion",
+        )
 
         self.blocks = [self._means.block, noise.block, factors]
         factor = np.tile(np.eye(m)[self._upper] * 0.5, (K, 1))

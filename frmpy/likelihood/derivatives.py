@@ -29,8 +29,7 @@ from frmpy.parameters import slices
 
 # A unit is left out of a pair whose r_k r_l is under this.
 _NEGLIGIBLE = 1e-12
-# The numbers that one working array may hold, if the Hessian itself has fewer.
-_ROOM = 2_000_000
+_LEAST_ROOM = 2_000_000
 
 # Two classes, and whether each part's features are common to them.
 _Pair = tuple[int, int, tuple[bool, ...]]
@@ -68,14 +67,19 @@ class Derivatives:
         self._kernels = likelihood.kernels(likelihood.to_state(working)[None])
         self._slots = slices([local.shape[1] for local in self._locals])
         self._feature_slots = slices([part.n_features for part in likelihood.parts])
-        self._F, self._room = self._feature_slots[-1].stop, max(_ROOM, self._P**2)
+        self._F = self._feature_slots[-1].stop
         pull_part = likelihood.parameters.pull_part
         self._gate = pull_part(slice(None), self._slots[0])
         by_class = [pull_part(slice(k, k + 1), slice(None)) for k in range(self._K)]
         self._used, self._pulls = zip(*by_class, strict=True)
         self._maps: list[Array] = []
-        if self._F * sum(map(len, self._used)) <= self._room:
+        if self._F * sum(map(len, self._used)) <= self.room:
             self._maps = [self._to_scores(k, np.eye(self._F)) for k in range(self._K)]
+
+    @property
+    def room(self) -> int:
+        """How many numbers the sums of one pass may hold, and likewise the stored maps."""
+        return max(_LEAST_ROOM, self._P**2)
 
     def _to_scores(self, k: int, features: Array) -> Array:
         """Map all the parts' features (F, m) to scores (p, m) by the parameters class k uses."""
@@ -166,7 +170,7 @@ class Derivatives:
         tasks = list(combinations_with_replacement(range(self._K), 2))
         # Classes that share a large covariance have sums far larger than their Hessian, so
         # each pass over the data takes only as many pairs as there is room for.
-        size = max(self._room // (2 * self._F) ** 2, 1)
+        size = max(self.room // (2 * self._F) ** 2, 1)
         for start in range(0, len(tasks), size):
             stats, classes, pairs = data.total(partial(self._sums, tasks[start : start + size]))
             while classes:

@@ -99,7 +99,7 @@ class MultinomialRegression(Component[_Pair, Array, _Pair]):
         return (logs * chosen).sum(-2), accumulate
 
     def update(self, kernel: Array, stats: _Pair, step: Array) -> Array:
-        return kernel + step * self._block.newton_step(stats[1], stats[0], _LONGEST_STEP)
+        return kernel + step * self._block.newton_step(stats[1], stats[0], _LONGEST_STEP, True)
 
     def gradient(self, local: Array, kernel: Array, stats: _Pair) -> Array:
         return stats[0][0]

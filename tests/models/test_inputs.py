@@ -227,7 +227,7 @@ def test_lca_names_the_cause(formula, keywords, cause):
     [
         (2000, 2, "EII", "2,000 responses"),
         (250, 2, "VVV", "correlation parameters"),
-        (200, 100, "VVI", "coefficients"),
+        (200, 100, "VVI", "parameters"),
     ],
 )
 def test_size_limits_refuse_when_the_model_is_built(D, K, structure, cause):
