@@ -61,18 +61,48 @@ def test_coordinates_survive_a_round_trip(name):
     assert_allclose(likelihood.to_state(model.to_working(again)), state, atol=1e-9)
 
 
-def test_statistics_and_hessians_add_over_chunks(name):
+@pytest.mark.parametrize(("threads", "precompute"), [(1, False), (3, True)])
+def test_every_sum_adds_over_chunks(name, threads, precompute):
     model, point = near_the_maximum(name)
     likelihood, working = model.problem.likelihood, model.to_working(point)
-    pieces = LocalChunks([likelihood.prepare(rows) for rows in model.problem.source.rows.split(7)])
-    state = likelihood.to_state(working)[None]
-    whole, summed = likelihood.expect(state, model.problem.chunks), likelihood.expect(state, pieces)
-    assert_allclose(summed.objective, whole.objective)
-    assert_allclose(flattened(summed.stats), flattened(whole.stats), atol=1e-8)
-    derivatives = Derivatives(likelihood, working)
-    assert_allclose(
-        derivatives.hessian(pieces), derivatives.hessian(model.problem.chunks), atol=1e-6
+    rows, derivatives = model.problem.sample.rows, Derivatives(likelihood, working)
+    # One row alone makes a chunk with no missing value, even where the others have some.
+    units = np.split(np.arange(len(rows)), [1, *range(4, len(rows), len(rows) // 18)])
+    pieces = [likelihood.prepare(rows.take(own, rows.weights[own]), precompute) for own in units]
+    assert len(pieces) > 16  # fewer would not be shared among threads
+
+    def sums(data):
+        expectation = likelihood.expect_at(working, data)
+        scores = np.hstack(list(data.map(derivatives.unit_scores)))
+        return {
+            "objective": expectation.objective,
+            "statistics": flattened(expectation.stats),
+            "gradient": likelihood.gradient(working, expectation),
+            "Hessian": derivatives.hessian(data),
+            "score products": scores @ scores.T,
+        }
+
+    whole = sums(LocalChunks([likelihood.prepare(rows)]))
+    for label, summed in sums(LocalChunks(pieces, threads)).items():
+        assert_allclose(summed, whole[label], rtol=1e-9, atol=1e-8, err_msg=label)
+
+
+def test_the_hessian_is_the_same_with_room_for_one_pair_of_classes(name, monkeypatch):
+    model, point = near_the_maximum(name)
+    expected, scores = model.hessian(point), model.score_obs(point)
+    monkeypatch.setattr(Derivatives, "room", 1)
+    assert_allclose(model.hessian(point), expected, rtol=1e-9, atol=1e-8)
+    assert_allclose(model.score_obs(point), scores, atol=1e-9)
+
+
+def test_class_scores_average_to_the_units_scores(name):
+    model, point = near_the_maximum(name)
+    derivatives = Derivatives(model.problem.likelihood, model.to_working(point))
+    (chunk,) = model.problem.chunks.items
+    averaged = np.einsum(
+        "ku,kpu->pu", derivatives.posterior(chunk), derivatives.class_scores(chunk)
     )
+    assert_allclose(averaged, derivatives.unit_scores(chunk), atol=1e-9)
 
 
 def test_weights_equal_repetition(name):

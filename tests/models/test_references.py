@@ -1,4 +1,8 @@
-"""Other programs' results on public data."""
+"""Other programs' results on public data.
+
+Our search must end no lower than theirs. It may end at another maximum, so their estimates are
+compared with the maximum that we reach by climbing from them.
+"""
 
 import numpy as np
 import pandas as pd
@@ -21,6 +25,13 @@ def entries_of(program):
     return [name for name, entry in REGRESSION.items() if entry["source"].startswith(program)]
 
 
+def climbed(model, params, shares):
+    """The maximum above named parameters and class shares, with the others starting from 0."""
+    logits = {f"theta{k}_Intercept": np.log(s / shares[-1]) for k, s in enumerate(shares[:-1], 1)}
+    start = pd.Series(params | logits).reindex(model.param_names, fill_value=0.0)
+    return model.fit(start_params=start)
+
+
 @pytest.mark.parametrize("structure", STRUCTURES)
 @pytest.mark.parametrize("name", ["ais", "diabetes", "faithful", "iris"])
 def test_mclust(name, structure):
@@ -34,6 +45,16 @@ def test_mclust(name, structure):
     results = model.fit()
     assert results.converged
     assert results.llf >= theirs["llf"] - 1e-6
+    ours = model.fit(start_params=params, allow_spurious=True)
+    if structure == "VVE":  # mclust stops where the likelihood is still rising
+        assert ours.llf > theirs["llf"] + 1e-3
+        return
+    order = matching(ours.class_means.iloc[:, 0], np.array(theirs["means"])[:, 0])
+    sds = np.sqrt(np.diagonal(theirs["covariances"], axis1=1, axis2=2))
+    gaps = np.asarray(ours.class_covariances)[order] - theirs["covariances"]
+    assert_allclose(ours.class_shares.iloc[order], theirs["weights"], atol=1e-3)
+    assert_allclose((ours.class_means.to_numpy()[order] - theirs["means"]) / sds, 0, atol=5e-3)
+    assert_allclose(gaps / (sds[:, None] * sds[..., None]), 0, atol=5e-3)
 
 
 @pytest.mark.parametrize("name", entries_of("MoEClust"))
@@ -47,9 +68,9 @@ def test_moeclust(name):
         results = fmf.mixture_mvn(formula, data, theirs["K"], theirs["model"], **common).fit()
     assert (results.df_model, results.nobs) == (theirs["df"], theirs["nobs"])
     assert results.llf >= theirs["llf"] - 1e-6
-    if results.llf < theirs["llf"] + 1e-3:
-        sizes = results.mixture_probs().sum()
-        assert_allclose(sorted(sizes), sorted(theirs["class_sizes"]), atol=0.05)
+    # There are no estimates to climb from, so the search itself must reach their maximum.
+    sizes = results.mixture_probs().sum()
+    assert_allclose(sorted(sizes), sorted(theirs["class_sizes"]), atol=0.05)
 
 
 @pytest.mark.parametrize("name", entries_of("flexmix"))
@@ -61,15 +82,18 @@ def test_flexmix(name):
     assert results.df_model == theirs["df"]
     assert results.nobs == (data[theirs["groups"]].nunique() if theirs["groups"] else len(data))
     assert results.llf >= theirs["llf"] - 1e-6
-    if results.llf > theirs["llf"] + 0.05:
-        return
-    intercepts = [own["coef.(Intercept)"] for own in theirs["coefficients"]]
-    order = matching(results.params.filter(regex=r"mu\d_Intercept"), intercepts)
-    for k, own in zip(order + 1, theirs["coefficients"], strict=True):
+    published = {}
+    for k, own in enumerate(theirs["coefficients"], 1):
         # flexmix and patsy name and order their columns differently.
-        published = {key[5:].strip("(")[:3]: x for key, x in own.items() if key != "sigma"}
-        for label, (value, error, *_) in results.fixef().filter(like=f"mu{k}_", axis=0).iterrows():
-            assert value == pytest.approx(published[label[4:7]], abs=0.02 * error)
+        values = {key[5:].strip("(")[:3]: x for key, x in own.items() if key != "sigma"}
+        published |= {p: values[p[4:7]] for p in results.params.filter(like=f"mu{k}_").index}
+        published |= {f"sigma{k}_Intercept": np.log(own["sigma"])} if "sigma" in own else {}
+    ours = climbed(results.model, published, theirs["class_sizes"])
+    intercepts = [own["coef.(Intercept)"] for own in theirs["coefficients"]]
+    order = matching(ours.params.filter(regex=r"mu\d_Intercept"), intercepts) + 1
+    for label in ours.params.filter(like="mu").index:
+        own = f"mu{order[int(label[2]) - 1]}{label[3:]}"
+        assert ours.params[own] == pytest.approx(published[label], abs=0.02 * ours.bse[own])
 
 
 def test_lme4():
@@ -93,12 +117,14 @@ def test_polca(name):
     assert (results.df_model, results.nobs) == (theirs["df"], theirs["nobs"])
     assert results.converged
     assert results.llf >= theirs["llf"] - 1e-6
-    if results.llf < theirs["llf"] + 1e-3:
-        order = matching(results.class_shares, theirs["class_shares"])
-        assert results.bic == pytest.approx(theirs["bic"], abs=2e-3)
-        assert_allclose(results.class_shares.iloc[order], theirs["class_shares"], atol=1e-3)
-        probabilities = np.hstack(list(theirs["item_probabilities"].values()))
-        assert_allclose(results.class_means.iloc[order], probabilities, atol=2e-3)
+    items = [np.maximum(own, 1e-12) for own in theirs["item_probabilities"].values()]
+    logits = np.hstack([np.log(own[:, 1:] / own[:, :1]) for own in items])
+    published = dict(zip(results.params.filter(like="mu").index, logits.ravel(), strict=True))
+    ours = climbed(results.model, published, theirs["class_shares"])
+    order = matching(ours.class_shares, theirs["class_shares"])
+    assert ours.bic == pytest.approx(theirs["bic"], abs=2e-3)
+    assert_allclose(ours.class_shares.iloc[order], theirs["class_shares"], atol=1e-3)
+    assert_allclose(ours.class_means.iloc[order], np.hstack(items), atol=2e-3)
 
 
 def openmx_mvn(name):
