@@ -12,7 +12,7 @@ from frmpy.core.classification import Classification, classification_of
 from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.labels import permuted
 from frmpy.core.problem import Problem
-from frmpy.core.survey import ErrorSettings
+from frmpy.core.survey import DegreesOfFreedom, ErrorSettings
 from frmpy.exceptions import InputError
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
@@ -173,9 +173,13 @@ class Fit:
         return "clusters" if self.errors.cov_type == "cluster" else ""
 
     @property
+    def degrees_of_freedom(self) -> DegreesOfFreedom:
+        return self.errors.degrees_of_freedom(self.problem.sample.nobs - len(self.working))
+
+    @property
     def df_resid(self) -> float | None:
         """The degrees of freedom of t tests; None where tests use the normal distribution."""
-        return self.problem.sample.nobs - len(self.working) if self.errors.use_t else None
+        return self.degrees_of_freedom.resid
 
     @cached_property
     def inverse_information(self) -> Covariance:

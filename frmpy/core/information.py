@@ -4,6 +4,9 @@ A probability on its boundary, a gate that separates the classes and an unidenti
 leave *flat* directions, along which the likelihood does not curve. A function that changes along
 one has no standard error. Every other function has the same error wherever the flat directions
 are held, so they are held fixed: there is no ridge and no pseudo-inverse.
+
+A sandwich may also have *unseen* directions, in which the data show it no variation. A function
+that would owe much of its variance to them has no standard error either.
 """
 
 from collections.abc import Callable
@@ -19,6 +22,8 @@ from frmpy.linalg import Array
 TOLERANCE = 1e-6
 # A function is undetermined when this share of its gradient lies along a flat direction.
 _FLAT_SHARE = 1e-3
+# It is also when the unseen directions would add this share to its variance.
+_UNSEEN_SHARE = 0.5
 
 
 class Covariance(NamedTuple):
@@ -30,15 +35,29 @@ class Covariance(NamedTuple):
         With the flat directions held fixed.
     flat : (P, f) ndarray
         Those directions, each with 1 as its largest entry.
+    unseen : (P, u) ndarray
+        Directions that `matrix` leaves out, each about as long as its standard error would be.
     """
 
     matrix: Array
     flat: Array
+    unseen: Array
+
+    def _variances(self, jacobian: Array) -> Array:
+        return np.abs(np.einsum("mp,mp->m", jacobian @ self.matrix, jacobian))
 
     def undetermined(self, jacobian: Array) -> Array:
         """Say which functions, with gradients (m, P), the data do not determine."""
         along = np.abs(jacobian @ self.flat).max(1, initial=0.0)
-        return ~(along <= _FLAT_SHARE * np.abs(jacobian).max(1, initial=0.0))
+        found = ~(along <= _FLAT_SHARE * np.abs(jacobian).max(1, initial=0.0))
+        if self.unseen.size:
+            left_out = np.square(jacobian @ self.unseen).sum(1)
+            found |= left_out > _UNSEEN_SHARE * self._variances(jacobian)
+        return found
+
+    def with_flat(self, directions: Array) -> "Covariance":
+        """Return the covariance with further flat directions (P, f)."""
+        return self._replace(flat=np.hstack([self.flat, _normalised(directions)]))
 
     def of(self, jacobian: Array) -> Array:
         """Return the covariance (m, m) of functions with gradients (m, P); NaN if undetermined."""
@@ -46,13 +65,12 @@ class Covariance(NamedTuple):
 
     def errors(self, jacobian: Array) -> Array:
         """Return the standard errors (m,) of functions with gradients (m, P)."""
-        variances = np.einsum("mp,mp->m", jacobian @ self.matrix, jacobian)
-        return np.where(self.undetermined(jacobian), np.nan, np.sqrt(np.abs(variances)))
+        return np.where(self.undetermined(jacobian), np.nan, np.sqrt(self._variances(jacobian)))
 
     def mapped(self, linear: Callable[[Array], Array]) -> "Covariance":
         """Return the covariance in other coordinates, given the map of steps (P, m) into them."""
-        flat = linear(self.flat)
-        return Covariance(linear(linear(self.matrix).T), flat / np.abs(flat).max(0, initial=0.0))
+        matrix = linear(linear(self.matrix).T)
+        return Covariance(matrix, _normalised(linear(self.flat)), linear(self.unseen))
 
     def axes(self) -> Array:
         """Return independent directions (P, P) of one standard error, but no longer than 1."""
@@ -74,6 +92,10 @@ class Covariance(NamedTuple):
             change = function(working + move) - function(working - move)
             jacobian[j] = np.ravel(change) / (2 * steps[j])
         return jacobian.T
+
+
+def _normalised(directions: Array) -> Array:
+    return directions / np.abs(directions).max(0, initial=0.0)
 
 
 def blanked(matrix: Array, which: Array) -> Array:
@@ -106,7 +128,7 @@ def invert_information(
         matrix[np.ix_(free, free)] = inverse @ inverse.T
         flat[free] = -inverse @ root[:rank, rank:]
     flat *= unit[:, None]
-    return Covariance(matrix * unit * unit[:, None], flat / np.abs(flat).max(0, initial=0.0))
+    return Covariance(matrix * unit * unit[:, None], _normalised(flat), np.empty((len(unit), 0)))
 
 
 @np.errstate(all="ignore")

@@ -2,14 +2,19 @@
 
 With V the inverse information and s_i the units' weighted scores, the sandwich is V (sum s_i s_i')
 V (White, 1982). Under clusters, the scores are first summed within each (Liang and Zeger, 1986).
+
+The scores sum to zero at the estimate, so the sandwich sees no variance in a direction that only
+one unit or one cluster informs. Nor does it in that of an infinite logit, where all the scores
+vanish together. Such directions are found from the scores, and reported as `Covariance.unseen`.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.problem import Problem
@@ -25,12 +30,37 @@ _DESCRIPTIONS = {
     "cluster": "the cluster-robust sandwich estimator",
     "opg": "the outer product of the scores",
 }
+# Shares of a direction's information. Scores whose squares sum to under the first are small, and to
+# under the second are rounding error. A cluster that holds the third holds all of it.
+_SMALL, _ROUNDING, _ALL = 0.02, 1e-14, 1 - 1e-4
+# The squared sum of scores over their sum of squares is 0 at a root, and at least 1 if all have
+# one sign.
+_ONE_SIDED = 0.25
+
+
+# Gives the chosen units (u,) as chunks in that order or, for None, all the units in any order.
+Arranged = Callable[[Array | None], Chunks[Chunk]]
 
 
 class Scored(Protocol):
     """Whatever gives each unit's term (P, U) of estimating equations, as `Derivatives` does."""
 
     def unit_scores(self, chunk: Chunk) -> Array: ...
+
+
+class DegreesOfFreedom(NamedTuple):
+    """What sets the reference distributions of Wald tests.
+
+    Attributes
+    ----------
+    resid : float or None
+        Of t and F tests; None where tests are normal and chi-square.
+    design : int or None
+        Of a covariance estimated from clusters, whose rank cannot be higher.
+    """
+
+    resid: float | None = None
+    design: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +75,16 @@ class ErrorSettings:
         Whether to apply statsmodels' small-sample factor for clusters.
     use_t : bool
         Whether tests and intervals use the t distribution.
+    n_clusters, design_df : int or None
+        The number of clusters, and the degrees of freedom that they give. Both outlive the rows.
     """
 
     cov_type: str = "nonrobust"
     clusters: Array | None = None
     correction: bool = True
     use_t: bool = False
+    n_clusters: int | None = None
+    design_df: int | None = None
 
     @classmethod
     def read(
@@ -58,7 +92,7 @@ class ErrorSettings:
         observations: Observations,
         cov_type: str,
         cov_kwds: Mapping[str, object] | None = None,
-        use_t: bool = False,
+        use_t: bool | None = None,
     ) -> "ErrorSettings":
         """Return the settings for `fit`'s arguments."""
         name = {known.lower(): known for known in _DESCRIPTIONS}.get(str(cov_type).lower())
@@ -74,18 +108,38 @@ class ErrorSettings:
                 raise InputError("cov_type='opg' is not valid with sampling_weights; use 'HC0'.")
             name = "HC0" if name == "nonrobust" else name
         if name != "cluster":
-            return cls(name, use_t=use_t)
+            return cls(name, use_t=bool(use_t))
         if keywords.get("groups") is None:
             raise InputError("cov_type='cluster' needs cov_kwds={'groups': column name or array}.")
         groups = observations.unit_values("cluster groups", keywords["groups"])
         clusters, labels = pd.factorize(groups)
-        if len(labels) < 2:
+        if (G := len(labels)) < 2:
             raise InputError("cov_type='cluster' needs at least two clusters in groups.")
-        return cls(name, clusters, bool(keywords.get("use_correction", True)), use_t)
+        correction = bool(keywords.get("use_correction", True))
+        return cls(name, clusters, correction, use_t is None or bool(use_t), G, G - 1)
+
+    def among(self, units: Array) -> "ErrorSettings":
+        """Return the settings that count only the clusters of some units (u,)."""
+        if self.clusters is None or self.design_df is None:
+            return self
+        G = len(np.unique(self.clusters[units]))
+        return replace(self, n_clusters=G, design_df=max(G - 1, 1))
+
+    def degrees_of_freedom(self, df_resid: float | None = None) -> DegreesOfFreedom:
+        """Return the design's degrees of freedom, which take the place of a model's `df_resid`."""
+        return DegreesOfFreedom(self.design_df or df_resid if self.use_t else None, self.design_df)
+
+    @property
+    def source(self) -> str:
+        """Where the errors come from, in words."""
+        text = _DESCRIPTIONS[self.cov_type]
+        if self.n_clusters:
+            text += f" with {self.n_clusters} clusters"
+        return f"{text} (t on {self.design_df} df)" if self.use_t and self.design_df else text
 
     @property
     def description(self) -> str:
-        return f"Standard errors are from {_DESCRIPTIONS[self.cov_type]}."
+        return f"Standard errors are from {self.source}."
 
     def without_rows(self) -> "ErrorSettings":
         return replace(self, clusters=None)
@@ -99,7 +153,7 @@ class ErrorSettings:
             return inverse_information()
         derivatives = Derivatives(problem.likelihood, working)
         if self.cov_type == "opg":
-            products = _unit_products(derivatives, problem.chunks)
+            products = _unit_sums(derivatives, problem.chunks)[1]
             return observed_covariance(problem, working, products)
 
         def arranged(order: Array | None) -> Chunks[Chunk]:
@@ -115,8 +169,10 @@ class ErrorSettings:
         self,
         bread: Covariance,
         scored: Scored,
-        arranged: Callable[[Array | None], Chunks[Chunk]],
+        arranged: Arranged,
         nobs: float,
+        direct: Scored | None = None,
+        may_be_exact: bool = False,
     ) -> Covariance:
         """Return the robust covariance of the root of some estimating equations.
 
@@ -124,30 +180,87 @@ class ErrorSettings:
         ----------
         bread : Covariance
             The inverse of minus the equations' derivative.
-        arranged : callable
-            Gives the units as chunks, in a given order (U,) or, for None, in any.
+        direct : Scored, optional
+            The equations' own terms, where `scored` adds the effects of earlier estimates.
+        may_be_exact : bool
+            Whether the estimates are plain means, which rightly have no variance in a class where
+            the outcome is constant. Only what has no variance at all then loses its error.
         """
-        if self.clusters is None:
-            meat = _unit_products(scored, arranged(None))
-        else:
-            order = self.clusters.argsort(kind="stable")
+        total, meat = _unit_sums(direct or scored, arranged(None))
+        axes, ratios, small = _score_axes(bread.matrix, total, meat)
+        unseen = axes[:, :small] * (np.sqrt(_ROUNDING) if may_be_exact else 1.0)
+        if self.clusters is not None:
+            order, axes = self.clusters.argsort(kind="stable"), axes[:, small:]
             meat = _cluster_products(scored, arranged(order), self.clusters[order])
+            lone = _lone_axes(direct or scored, arranged, self.clusters, axes, ratios[small:])
+            # These could vary between clusters as much as the direction that varies most.
+            design_effect = np.einsum("pa,pa->a", axes, meat @ axes).max(initial=1.0)
+            unseen = np.hstack([unseen, lone * np.sqrt(design_effect)])
             if self.correction:
                 G = self.clusters.max() + 1
                 meat *= G / (G - 1) * (nobs - 1) / max(nobs - len(meat), 1)
-        return Covariance(bread.matrix @ meat @ bread.matrix, bread.flat)
+        elif direct:
+            meat = _unit_sums(scored, arranged(None))[1]
+        return Covariance(bread.matrix @ meat @ bread.matrix, bread.flat, unseen)
 
 
-def _unit_products(scored: Scored, data: Chunks[Chunk]) -> Array:
-    """Sum the outer products (P, P) of the units' weighted scores."""
+def _score_axes(inverse: Array, total: Array, products: Array) -> tuple[Array, Array, int]:
+    """Compare the scores' outer products (P, P) with the information, given its inverse (P, P).
 
-    def products(chunk: Chunk) -> Array:
-        # A frequency weight repeats a unit, while a sampling weight magnifies its score.
-        weights = chunk.weights if chunk.sampling is None else chunk.weights * chunk.sampling
-        scores = scored.unit_scores(chunk) * np.sqrt(weights)
-        return scores @ scores.T
+    Returns
+    -------
+    axes : (P, r) ndarray
+        Directions of unit information, along which the scores are uncorrelated.
+    ratios : (r,) ndarray
+        The scores' sum of squares along each, ascending.
+    small : int
+        How many of the first are unseen: their scores vanish, or are small and yet do not cancel
+        in their `total` (P,), as on the way to an infinite estimate.
+    """
+    factor, order, rank, _ = linalg.lapack.dpstrf(inverse, tol=0.0)
+    root = np.triu(factor)[:rank, order.argsort()].T
+    ratios, vectors = np.linalg.eigh(np.nan_to_num(root.T @ products @ root))
+    axes = root @ vectors
+    one_sided = (ratios < _SMALL) & ((total @ axes) ** 2 > _ONE_SIDED * ratios)
+    vanishing = ratios < _ROUNDING * ratios.max(initial=1.0)
+    return axes, ratios, np.flatnonzero(one_sided | vanishing).max(initial=-1) + 1
 
-    return data.total(products)
+
+def _lone_axes(
+    scored: Scored, arranged: Arranged, clusters: Array, axes: Array, ratios: Array
+) -> Array:
+    """Return the directions (P, u), among those of `_score_axes`, that one cluster alone informs.
+
+    Scaled to have unit sums of squares, that cluster's scores have a singular value of 1 there.
+    """
+    scales = 1 / np.sqrt(ratios)[:, None]
+
+    def scaled(chunk: Chunk) -> Array:
+        return scales * (axes.T @ scored.unit_scores(chunk)) * _root_weights(chunk)
+
+    squares = arranged(np.arange(len(clusters))).map(lambda chunk: np.square(scaled(chunk)).sum(0))
+    leverages, found = np.bincount(clusters, np.concatenate(list(squares))), [scales[:, :0]]
+    for cluster in np.flatnonzero(leverages > _ALL):
+        own = np.hstack(list(arranged(np.flatnonzero(clusters == cluster)).map(scaled)))
+        vectors, values, _ = np.linalg.svd(own, full_matrices=False)
+        found.append(scales * vectors[:, values**2 > _ALL])
+    return axes @ np.linalg.qr(np.hstack(found))[0]
+
+
+def _root_weights(chunk: Chunk) -> Array:
+    # A frequency weight repeats a unit, while a sampling weight magnifies its score.
+    return np.sqrt(chunk.weights if chunk.sampling is None else chunk.weights * chunk.sampling)
+
+
+def _unit_sums(scored: Scored, data: Chunks[Chunk]) -> tuple[Array, Array]:
+    """Sum the units' weighted scores (P,), and their outer products (P, P)."""
+
+    def sums(chunk: Chunk) -> tuple[Array, Array]:
+        scores = scored.unit_scores(chunk)
+        weighted = scores * _root_weights(chunk)
+        return scores @ chunk.weights, weighted @ weighted.T
+
+    return data.total(sums)
 
 
 def _cluster_products(scored: Scored, data: Chunks[Chunk], clusters: Array) -> Array:

@@ -15,7 +15,7 @@ from frmpy import design
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.inference import terms
-from frmpy.inference.wald import Wald, joint_tests
+from frmpy.inference.wald import JointTest, Wald, joint_tests
 from frmpy.linalg import Array
 
 # Anything that patsy reads as a constraint, such as "mu1_x = mu2_x" or a matrix.
@@ -33,7 +33,7 @@ def departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None)
     own = (
         contrast_covariance(fit, matrix) if cov_p is None else matrix @ np.asarray(cov_p) @ matrix.T
     )
-    return Wald(pd.Series(matrix @ fit.params - constants.ravel()), own, fit.df_resid)
+    return Wald(pd.Series(matrix @ fit.params - constants.ravel()), own, fit.degrees_of_freedom)
 
 
 def t_test(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None) -> ContrastResults:
@@ -60,12 +60,19 @@ def wald_test(
         gaps = found.params.to_numpy()
         chi2, df = gaps @ np.asarray(invcov) @ gaps, len(gaps)
     elif found.bse.hasnans:
-        raise InputError("The hypothesis involves a parameter on a boundary or not identified.")
+        raise InputError("The hypothesis involves a parameter that has no standard error.")
     else:
-        chi2, df, _ = found.joint_test()
-    df, statistic = df_constraints or df, np.float64(chi2) if scalar else np.array([[chi2]])
+        chi2, df, *_ = found.joint_test()
+    if df > (fit.errors.design_df or df):
+        raise InputError(
+            f"The hypothesis has {df} constraints, but {fit.errors.n_clusters} clusters can test "
+            f"at most {fit.errors.design_df} at once."
+        )
+    df, shape = df_constraints or df, () if scalar else (1, 1)
     if fit.df_resid is not None:
-        return ContrastResults(F=statistic / df, df_denom=fit.df_resid, df_num=df)
+        test = JointTest.of(chi2, df, fit.degrees_of_freedom)
+        return ContrastResults(F=np.full(shape, test.F)[()], df_denom=test.df_denom, df_num=df)
+    statistic = np.full(shape, chi2)[()]
     return ContrastResults(
         chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
     )
@@ -100,10 +107,9 @@ def term_tests(
         for term, own in chosen.items()
     }
     table = _tests(fit, hypotheses | dict(extra_constraints))
-    table = table[["statistic", "pvalue", "df"]].rename(columns={"df": "df_constraint"})
     if fit.df_resid is not None:
-        table["statistic"] /= table["df_constraint"]
-        table["df_denom"] = fit.df_resid
+        table["statistic"] = table.pop("F")
+    table.insert(2, "df_constraint", table.pop("df"))
     return WaldTestResults(None, "chi2" if fit.df_resid is None else "F", None, table=table)
 
 
@@ -114,4 +120,4 @@ def log_odds_ratios(fit: Fit, reference: int) -> Wald:
     matrix = np.array(list(contrasts.values()))
     index = pd.MultiIndex.from_tuples(list(contrasts), names=["class", "term"])
     logs = pd.Series(matrix @ fit.params, index)
-    return Wald(logs, contrast_covariance(fit, matrix), fit.df_resid)
+    return Wald(logs, contrast_covariance(fit, matrix), fit.degrees_of_freedom)

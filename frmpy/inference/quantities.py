@@ -24,9 +24,9 @@ def labelled_params(fit: Fit, working: Array) -> pd.Series:
 
 
 def undetermined_parameters(fit: Fit) -> Array:
-    """Say which public parameters (P,) change along a flat direction."""
+    """Say which public parameters (P,) have no standard error."""
     P = len(fit.working)
-    if not fit.covariance.flat.size:
+    if not (fit.covariance.flat.size or fit.covariance.unseen.size):
         return np.zeros(P, dtype=bool)
     return fit.covariance.undetermined(fit.likelihood.parameters.public_steps(np.eye(P)))
 

@@ -1,9 +1,17 @@
-"""Wald tests and intervals, for any estimates that have a covariance matrix."""
+"""Wald tests and intervals, for any estimates that have a covariance matrix.
+
+A covariance from clusters has only d degrees of freedom. The statistic W of q constraints is then
+Hotelling's T-squared, so it is referred as (d - q + 1) W / (d q) to F(q, d - q + 1): the adjusted
+Wald test of survey analysis. With more constraints than d there is no test.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from frmpy.core.survey import DegreesOfFreedom
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
@@ -31,6 +39,28 @@ def interval(values: Array, errors: Array, bounds: Bounds, critical: float) -> A
     return values * np.exp(margins / values) if np.isfinite(low) else values + margins
 
 
+class JointTest(NamedTuple):
+    """Wald's `statistic` on the chi-square scale and, where the reference is F, on that scale."""
+
+    statistic: float
+    df: int
+    pvalue: float
+    F: float = np.nan
+    df_denom: float = np.nan
+
+    @classmethod
+    def of(cls, statistic: float, df: int, degrees: DegreesOfFreedom) -> "JointTest":
+        """Refer a statistic of `df` independent constraints to its distribution."""
+        resid, design = degrees
+        if not 0 < df <= (design or df):
+            return cls(np.nan, df, np.nan)
+        if resid is None:
+            return cls(statistic, df, float(special.chdtrc(df, statistic)))
+        denominator = resid - df + 1 if design else resid
+        F = statistic / df * denominator / resid
+        return cls(statistic, df, float(special.fdtrc(df, denominator, F)), F, denominator)
+
+
 class Wald:
     """Named estimates (m,) that are approximately normal, with their covariance (m, m).
 
@@ -40,8 +70,9 @@ class Wald:
         The degrees of freedom of t and F tests; None where tests are normal and chi-square.
     """
 
-    def __init__(self, estimates: pd.Series, covariance: Array, df_resid: float | None) -> None:
-        self._estimates, self._matrix, self.df_resid = estimates, covariance, df_resid
+    def __init__(self, estimates: pd.Series, covariance: Array, degrees: DegreesOfFreedom) -> None:
+        self._estimates, self._matrix, self._degrees = estimates, covariance, degrees
+        self.df_resid = degrees.resid
 
     @property
     def params(self) -> pd.Series:
@@ -79,25 +110,26 @@ class Wald:
         names = ["estimate", "error", "lower", "upper", "z", "p"]
         return pd.DataFrame(np.column_stack(columns), self._estimates.index, names)
 
-    def joint_test(self) -> tuple[float, int, float]:
-        """Test that all are zero: the chi-square statistic, its degrees of freedom and p."""
+    def joint_test(self) -> JointTest:
+        """Test that all are zero."""
         errors = self.bse.to_numpy()
         if not (len(errors) and (errors > 0).all()):
-            return np.nan, len(errors), np.nan
+            return JointTest(np.nan, len(errors), np.nan)
         # On the correlation scale, the rank does not depend on the parameters' units.
         values, vectors = np.linalg.eigh(self._matrix / np.outer(errors, errors))
         kept = values > 1e-13 * len(values)
         along = self.tvalues.to_numpy() @ vectors[:, kept]
-        statistic, df = float((along**2 / values[kept]).sum()), int(kept.sum())
-        if self.df_resid is None:
-            return statistic, df, float(special.chdtrc(df, statistic))
-        return statistic, df, float(special.fdtrc(df, self.df_resid, statistic / df))
+        # A rank that reaches the design's limit shows too few clusters, not repeated constraints.
+        df = len(errors) if kept.sum() >= (self._degrees.design or np.inf) else int(kept.sum())
+        return JointTest.of(float((along**2 / values[kept]).sum()), df, self._degrees)
 
 
 def joint_tests(hypotheses: dict[str, Wald]) -> pd.DataFrame:
-    """Return a row for each named set of effects: ``statistic``, ``df`` and ``pvalue``."""
+    """Return a `JointTest` for each named set of effects, with its F only where that is used."""
     rows = [effects.joint_test() for effects in hypotheses.values()]
-    return pd.DataFrame(rows, list(hypotheses), ["statistic", "df", "pvalue"])
+    table = pd.DataFrame(rows, list(hypotheses), JointTest._fields)
+    uses_f = any(effects.df_resid is not None for effects in hypotheses.values())
+    return table if uses_f else table.drop(columns=["F", "df_denom"])
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -195,7 +195,7 @@ class MixtureModel(GenericLikelihoodModel):
         maxiter: int | None = None,
         tol: float = TOLERANCE,
         callback: Callable[[Array], object] | None = None,
-        use_t: bool = False,
+        use_t: bool | None = None,
         disp: bool = False,
         gtol: float | None = None,
         full_output: bool = True,
@@ -245,8 +245,9 @@ class MixtureModel(GenericLikelihoodModel):
             For the largest entry of the gradient, scaled by the information and the root of n.
         callback : callable, optional
             Called with the parameters after each of scipy's iterations.
-        use_t : bool
-            Use the t distribution, and not the normal, for tests and intervals.
+        use_t : bool, optional
+            Use the t distribution, and not the normal, for tests and intervals. That is the
+            default with clusters, where it has one degree of freedom fewer than there are clusters.
         disp : bool
             Print how the optimiser ended.
         gtol : float, optional

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from frmpy.core.survey import DegreesOfFreedom
 from frmpy.inference.wald import Wald, critical_value
 from frmpy.linalg import Array
 from frmpy.report import Report, as_estimates, estimates_table, format_number, format_pvalue
@@ -17,12 +18,12 @@ class Delta(Wald):
     """
 
     def __init__(
-        self, estimates: pd.Series, covariance: Array, df_resid: float | None, alpha: float
+        self, estimates: pd.Series, covariance: Array, degrees: DegreesOfFreedom, alpha: float
     ) -> None:
         critical_value(alpha)
-        super().__init__(estimates, covariance, df_resid)
+        super().__init__(estimates, covariance, degrees)
         self._alpha = alpha
-        self.statistic, self.df, self.pvalue = self.joint_test()
+        self.statistic, self.df, self.pvalue, *_ = self.joint_test()
 
     def conf_int(self, alpha: float | None = None) -> pd.DataFrame:
         """Return Wald intervals, with the limits in the columns 0 and 1."""
@@ -35,12 +36,13 @@ class Delta(Wald):
 
     def summary(self) -> Report:
         """Tabulate the estimates, with the joint test below."""
-        test = (
-            f"Wald test that all are zero: chi-square = {format_number(self.statistic, 2)}, "
-            f"df = {self.df}, p = {format_pvalue(self.pvalue)}."
-        )
+        test = self.joint_test()
+        found = f"chi-square = {format_number(test.statistic, 2)}, df = {test.df}"
+        if test.df_denom > 0:
+            found = f"F = {format_number(test.F, 2)}, df = {test.df} and {test.df_denom:.10g}"
+        note = f"Wald test that all are zero: {found}, p = {format_pvalue(test.pvalue)}."
         table = estimates_table(self.table(self._alpha), self._alpha, self.df_resid)
-        return Report([], {"Delta Method": table}, [test])
+        return Report([], {"Delta Method": table}, [note])
 
     def __repr__(self) -> str:
         return self.summary().as_text()

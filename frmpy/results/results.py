@@ -212,6 +212,11 @@ class MixtureResults(GenericLikelihoodModelResults):
     def use_t(self, value: bool) -> None:
         self.fit = self._using_t(value)
 
+    @property
+    def df_resid_inference(self) -> float:
+        """The degrees of freedom of t tests: the clusters less one, or else `df_resid`."""
+        return self.fit.errors.design_df or self.df_resid
+
     def _using_t(self, use_t: bool | None) -> Fit:
         errors = replace(self.fit.errors, use_t=bool(self.use_t if use_t is None else use_t))
         return replace(self.fit, errors=errors)
@@ -232,7 +237,7 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     @property
     def _estimates(self) -> Wald:
-        return Wald(self.params, self._public_covariance, self.fit.df_resid)
+        return Wald(self.params, self._public_covariance, self.fit.degrees_of_freedom)
 
     @property
     def normalized_cov_params(self) -> pd.DataFrame:
@@ -383,7 +388,8 @@ class MixtureResults(GenericLikelihoodModelResults):
         -------
         DataFrame
             Wald's chi-square ``statistic``, ``df`` and ``pvalue``, in the row "joint" and, if
-            the term is in several responses, in a row for each.
+            the term is in several responses, in a row for each. Under `use_t` the p-value is
+            that of the further columns ``F`` and ``df_denom``.
         """
         return hypotheses.equality_tests(self._with_errors(), term)
 
@@ -401,7 +407,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         Delta
         """
         fit = self._with_errors()
-        return Delta(*quantities.delta_method(fit, function), fit.df_resid, alpha)
+        return Delta(*quantities.delta_method(fit, function), fit.degrees_of_freedom, alpha)
 
     def profile_conf_int(self, names: str | Iterable[str], alpha: float = 0.05) -> pd.DataFrame:
         """Return profile-likelihood intervals, which need no symmetry about the estimate.

@@ -43,7 +43,8 @@ class DistalResults(StepwiseResults):
         self.outcome, self.family, self._levels = outcome.name, outcome.family, outcome.levels
         self._adjustment = f"{right} ({outcome.link} link)" if outcome.adjusted else ""
         likelihood, working, rows = method.likelihood, method.working, method.variables.rows
-        covariance, parameters = stacked_covariance(method), likelihood.parameters
+        plain_means = not (request.is_likelihood or outcome.adjusted)
+        covariance, parameters = stacked_covariance(method, plain_means), likelihood.parameters
         # Without covariates one row stands for all.
         averaged = rows if outcome.adjusted else rows.take(np.zeros(1, dtype=int), np.ones(1))
         chunks = LocalSource(averaged).chunks()
@@ -154,7 +155,7 @@ class DistalResults(StepwiseResults):
             "Adjusted " * bool(self._adjustment) + title: estimates_table(means, alpha),
             "Covariate Effects": estimates_table(slopes, alpha, self.df_resid),
             "Omnibus Test": format_tests(self._omnibus()),
-            "Pairwise Tests": format_tests(self.pairwise_tests(), ["Pr(>Chi2)", "Holm"]),
+            "Pairwise Tests": format_tests(self.pairwise_tests()),
         }
 
 

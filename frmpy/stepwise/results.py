@@ -1,10 +1,11 @@
 """What the results of both stepwise analyses share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import pandas as pd
 
+from frmpy.core import ErrorSettings
 from frmpy.core.information import Covariance
 from frmpy.exceptions import warn
 from frmpy.inference.wald import Wald, joint_tests
@@ -45,8 +46,9 @@ class StepwiseResults(Wald, ABC):
         jacobian: Array,
         covariance: Covariance,
     ) -> None:
-        super().__init__(estimates, covariance.of(jacobian), None)
         first, labels = method.first, class_labels(method.first.K)
+        errors = first.fit.errors.among(method.variables.units)
+        super().__init__(estimates, covariance.of(jacobian), errors.degrees_of_freedom())
         self.K, self.method, self._title = first.K, request.method, method.title
         self.assignment: str | None = "modal" if request.modal else "proportional"
         if self.method == "two-step":
@@ -54,7 +56,7 @@ class StepwiseResults(Wald, ABC):
         self.nobs, self.dropped = method.variables.nobs, dict(method.variables.dropped)
         self._jacobian, self._covariance = jacobian, covariance
         self._units = "groups" if "groups" in first.observations.roles else "observations"
-        self._notes = [_describe_errors(self.method, first.fit.errors.clusters is not None)]
+        self._notes = [_describe_errors(self.method, errors)]
         self.error_matrix = None
         if isinstance(method, ThreeStep):
             self.error_matrix = pd.DataFrame(method.errors, labels, labels)
@@ -66,8 +68,8 @@ class StepwiseResults(Wald, ABC):
         self.problems = [note for note in (request.change, *method.problems) if note]
         if unknown := list(self.bse.index[self.bse.isna()]):
             self.problems.append(
-                f"There is no standard error for {list_names(unknown)}: on a boundary, or not "
-                "determined by these data or by the fit of the classes."
+                f"There is no standard error for {list_names(unknown)}: infinite or on a boundary, "
+                "resting on one unit or cluster, or not determined by the fit of the classes."
             )
 
     def warn_of_problems(self) -> None:
@@ -78,7 +80,7 @@ class StepwiseResults(Wald, ABC):
     def _contrasts(self, matrix: Array, index: pd.Index | None = None) -> Wald:
         """Return a matrix (m, len(params)) times `params`."""
         effects = pd.Series(matrix @ self._estimates.to_numpy(), index)
-        return Wald(effects, self._covariance.of(matrix @ self._jacobian), self.df_resid)
+        return Wald(effects, self._covariance.of(matrix @ self._jacobian), self._degrees)
 
     def _tests(self, hypotheses: Mapping[str, Array]) -> pd.DataFrame:
         """Test, for each matrix (m, len(params)), that its product with `params` is zero."""
@@ -113,8 +115,9 @@ class StepwiseResults(Wald, ABC):
         return f"<{type(self).__name__} of {self._heading()[0][1]}: {self._title}>"
 
 
-def _describe_errors(method: str, clustered: bool) -> str:
-    kind = f"Standard errors are from the {'cluster-robust ' * clustered}sandwich estimator"
+def _describe_errors(method: str, errors: ErrorSettings) -> str:
+    source = errors.source if errors.n_clusters else "the sandwich estimator"
+    kind = f"Standard errors are from {source}"
     if method == "naive":
         return (
             f"{kind}. The naive method takes the assigned classes for the true ones, so it "
@@ -123,9 +126,13 @@ def _describe_errors(method: str, clustered: bool) -> str:
     return f"{kind}, and include the uncertainty of the fitted classes."
 
 
-def format_tests(tests: pd.DataFrame, pvalues: Sequence[str] = ("Pr(>Chi2)",)) -> pd.DataFrame:
-    """Format Wald tests, whose last columns are p-values to be given these titles."""
-    text = {"Chi2": [format_number(x, 2) for x in tests["statistic"]], "df": tests["df"].map(str)}
-    for title, column in zip(pvalues, tests.columns[-len(pvalues) :], strict=True):
-        text[title] = tests[column].map(format_pvalue)
+def format_tests(tests: pd.DataFrame) -> pd.DataFrame:
+    """Format a table of `joint_tests`, and its ``pvalue_holm`` if it has one."""
+    name, column = ("F", "F") if "F" in tests else ("Chi2", "statistic")
+    text = {name: [format_number(x, 2) for x in tests[column]], "df": tests["df"].map(str)}
+    if "F" in tests:
+        text["Den. df"] = [format_number(x, 0) for x in tests["df_denom"]]
+    for title, column in {f"Pr(>{name})": "pvalue", "Holm": "pvalue_holm"}.items():
+        if column in tests:
+            text[title] = tests[column].map(format_pvalue)
     return pd.DataFrame(text, index=tests.index)

@@ -28,15 +28,37 @@ from frmpy.stepwise.methods import Method, ThreeStep, TwoStep, sum_over_classes
 _NOTICEABLE_SHIFT = 0.05
 
 
-class _Influence:
-    """Each unit's influence, for chunks whose only part is their units' positions in the fit."""
+class _LastStep:
+    """Each unit's u, for chunks whose only part is their units' positions in the fit."""
 
     def __init__(self, method: Method) -> None:
-        self._method, self._first = method, method.first
-        first, units = method.first, method.variables.units
-        self._derivatives = Derivatives(first.likelihood, first.fit.working)
-        self._place = np.full(len(first.rows), -1)
+        self._method, units = method, method.variables.units
+        self._place = np.full(len(method.first.rows), -1)
         self._place[units] = np.arange(len(units))
+
+    def _where_present(
+        self, function: Callable[[Array], Array], units: Array, *shape: int
+    ) -> Array:
+        """Evaluate (*shape, U) a function of the last step's units; the others get zeros."""
+        at, values = self._place[units], np.zeros((*shape, len(units)))
+        if (present := at >= 0).all():
+            return function(at)
+        if present.any():
+            values[..., present] = function(at[present])
+        return values
+
+    def unit_scores(self, chunk: Chunk) -> Array:
+        """Return u (Q, U), not multiplied by the units' weights."""
+        return self._where_present(self._method.scores, chunk.parts[0], len(self._method.working))
+
+
+class _Influence(_LastStep):
+    """Each unit's whole influence."""
+
+    def __init__(self, method: Method) -> None:
+        super().__init__(method)
+        first = self._first = method.first
+        self._derivatives = Derivatives(first.likelihood, first.fit.working)
         self._loadings: Array | None = None
         self.shifts = np.empty((len(method.working), 0))
         if isinstance(method, ThreeStep):
@@ -50,13 +72,13 @@ class _Influence:
             self.shifts = method.bread.matrix @ slopes @ bread.flat
 
     def chunks(self, order: Array | None = None) -> Chunks[Chunk]:
-        """Return all the fit's units, in their own order or the given one (U,)."""
+        """Return the chosen units (u,) of the fit in that order, or by default all."""
         first, rows = self._first, self._first.rows
         sampling = rows.extras.get("sampling_weights")
         order = np.arange(len(rows)) if order is None else order
         sampling = None if sampling is None else rows.per_unit(sampling)
         size = min(first.likelihood.chunk_rows, self._method.likelihood.chunk_rows, 4096)
-        blocks = np.array_split(order, min(-(-len(rows.responses) // size), len(rows)))
+        blocks = np.array_split(order, min(-(-len(rows.responses) // size), len(order)))
         chunks = [
             Chunk(rows.weights[units], None if sampling is None else sampling[units], (units,))
             for units in blocks
@@ -65,17 +87,6 @@ class _Influence:
 
     def _measured(self, chunk: Chunk) -> Chunk:
         return self._first.likelihood.prepare(self._first.rows.take(chunk.parts[0], chunk.weights))
-
-    def _where_present(
-        self, function: Callable[[Array], Array], units: Array, *shape: int
-    ) -> Array:
-        """Evaluate (*shape, U) a function of the last step's units; the others get zeros."""
-        at, values = self._place[units], np.zeros((*shape, len(units)))
-        if (present := at >= 0).all():
-            return function(at)
-        if present.any():
-            values[..., present] = function(at[present])
-        return values
 
     def _through_errors(self, method: ThreeStep, units: Array) -> Array:
         """Return h (K, Q, U)."""
@@ -96,8 +107,7 @@ class _Influence:
 
     def unit_scores(self, chunk: Chunk) -> Array:
         """Return the influence (Q, U), not multiplied by the units' weights."""
-        method, units = self._method, chunk.parts[0]
-        total = self._where_present(method.scores, units, len(method.working))
+        method, units, total = self._method, chunk.parts[0], super().unit_scores(chunk)
         if isinstance(method, ThreeStep):
             posterior = self._first.posterior[:, units]
             total += sum_over_classes(posterior, self._through_errors(method, units))
@@ -106,12 +116,16 @@ class _Influence:
         return total
 
 
-def stacked_covariance(method: Method) -> Covariance:
-    """Return the covariance of the last step's working parameters."""
+def stacked_covariance(method: Method, may_be_exact: bool = False) -> Covariance:
+    """Return the covariance of the last step's working parameters; see `ErrorSettings.sandwich`."""
     influence, settings = _Influence(method), method.first.fit.errors
-    matrix, flat = settings.sandwich(
-        method.bread, influence, influence.chunks, method.variables.nobs
+    covariance = settings.sandwich(
+        method.bread,
+        influence,
+        influence.chunks,
+        method.variables.nobs,
+        _LastStep(method),
+        may_be_exact,
     )
-    errors = np.sqrt(np.abs(matrix.diagonal()))[:, None]
-    shifts = influence.shifts[:, (np.abs(influence.shifts) > _NOTICEABLE_SHIFT * errors).any(0)]
-    return Covariance(matrix, np.hstack([flat, shifts / np.abs(shifts).max(0, initial=0.0)]))
+    errors, shifts = np.sqrt(np.abs(covariance.matrix.diagonal()))[:, None], influence.shifts
+    return covariance.with_flat(shifts[:, (np.abs(shifts) > _NOTICEABLE_SHIFT * errors).any(0)])

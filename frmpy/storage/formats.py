@@ -58,8 +58,15 @@ _SEARCH = _Keys(
     assign="assign",
     gain_by_reassigning="gain_by_reassigning",
 )
-_ERRORS = _Keys(cov_type="cov_type", clusters="clusters", correction="correction", use_t="use_t")
-_COVARIANCE = _Keys(matrix="matrix", flat="flat")
+_ERRORS = _Keys(
+    cov_type="cov_type",
+    clusters="clusters",
+    correction="correction",
+    use_t="use_t",
+    n_clusters="n_clusters",
+    design_df="design_df",
+)
+_COVARIANCE = _Keys(matrix="matrix", flat="flat", unseen="unseen")
 _CLASSIFICATION = _Keys(
     prior="prior", crossing="crossing", entropy="entropy", certainty="certainty"
 )

@@ -33,6 +33,11 @@ def _model_from_1(state: State) -> State:
 def _fit_from_1(state: State) -> State:
     search = state["fit"] | {"assign": "best", "gain_by_reassigning": 0.0}
     prior, errors = search.pop("prior"), state["errors"] | {"use_t": state["use_t"]}
+    # The clusters did not set the degrees of freedom, and their number went with the rows.
+    counted = None if errors["clusters"] is None else int(errors["clusters"].max()) + 1
+    errors |= {"n_clusters": counted, "design_df": None}
+    if known := state.get("covariance"):
+        state = state | {"covariance": known | {"unseen": known["flat"][:, :0]}}
     return state | {"search": search, "prior": prior, "errors": errors}
 
 
