@@ -29,6 +29,8 @@ _PENALTIES: dict[str, Callable[[float], float]] = {
     "icl": np.log,
 }
 CRITERIA = tuple(_PENALTIES)
+# The same criteria, with the effective number of parameters of a survey design.
+DESIGN_CRITERIA = {"daic": "aic", "dbic": "bic"}
 # The kinds of start that owe nothing to any other, and how many must agree on a maximum.
 INDEPENDENT, REPLICATIONS = ("k-means", "random", "given"), 5
 
@@ -116,6 +118,7 @@ class Sums:
     covariance: Covariance | None = None
     classification: Classification | None = None
     class_means: Array | None = None
+    effective_df: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,17 +163,34 @@ class Fit:
         raise NotForThisModelError(f"{member} is only for {models}.")
 
     def criterion(self, name: str) -> float:
-        """Return one of `CRITERIA`. ICL has mclust's form: BIC - 2 sum ln max posterior."""
-        penalty = len(self.working) * _PENALTIES[name](self.problem.sample.nobs)
+        """Return one of `CRITERIA` or `DESIGN_CRITERIA`; ICL has mclust's form."""
+        df = self.effective_df if name in DESIGN_CRITERIA else len(self.working)
+        penalty = df * _PENALTIES[DESIGN_CRITERIA.get(name, name)](self.problem.sample.nobs)
         doubt = self.classification.certainty if name == "icl" else 0.0
         return float(penalty - 2 * (self.record.llf + doubt))
 
     @property
     def survey_design(self) -> str:
-        """Name what makes the likelihood only a working one, whose ratios are not chi-square."""
-        if "sampling_weights" in self.observations.roles:
-            return "sampling_weights"
-        return "clusters" if self.errors.cov_type == "cluster" else ""
+        return self.errors.survey_design(self.observations)
+
+    @property
+    def effective_df(self) -> float:
+        """The number of parameters times their mean design effect (Lumley and Scott, 2015).
+
+        The design effects sum to the trace of the information times the sandwich. Their mean is
+        held to at least 1, since a few clusters can put it far below by chance.
+        """
+        if not self.survey_design:
+            return len(self.working)
+        if self.sums.effective_df is None:
+            # The copy holds the prepared rows, so that a grid does not keep them for every cell.
+            problem, P = replace(self.problem), len(self.working)
+            information = problem.information(self.working)
+            bread = observed_covariance(problem, self.working, information)
+            sandwich = self.errors.covariance(problem, self.working, lambda: bread).matrix
+            mean_effect = np.sum(information * sandwich) / max(P - bread.flat.shape[1], 1)
+            self.sums.effective_df = P * float(np.fmax(mean_effect, 1.0))
+        return self.sums.effective_df
 
     @property
     def degrees_of_freedom(self) -> DegreesOfFreedom:
@@ -212,7 +232,7 @@ class Fit:
 
     def all_sums(self) -> Sums:
         """Work out, while the rows can be reached, all that a summary needs of them."""
-        return Sums(self.covariance, self.classification, self.class_means)
+        return Sums(self.covariance, self.classification, self.class_means, self.effective_df)
 
     def reordered(self, order: Sequence[int]) -> "Fit":
         """Return the fit in which the old class ``order[k]``, from 0, is class k."""
@@ -225,6 +245,7 @@ class Fit:
                 )
         # What is known already is carried over, since the rows may have been removed.
         sums = Sums(class_means=None if known.class_means is None else known.class_means[order])
+        sums.effective_df = known.effective_df
         if known.covariance is not None:
             # Renumbering is affine, so unit steps give its derivative exactly.
             moved = np.transpose([permuted(likelihood, e, order) for e in np.eye(P + 1, P)])

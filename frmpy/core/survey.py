@@ -141,6 +141,12 @@ class ErrorSettings:
     def description(self) -> str:
         return f"Standard errors are from {self.source}."
 
+    def survey_design(self, observations: Observations) -> str:
+        """Name what makes the likelihood only a working one, whose ratios are not chi-square."""
+        if "sampling_weights" in observations.roles:
+            return "sampling_weights"
+        return "clusters" if self.cov_type == "cluster" else ""
+
     def without_rows(self) -> "ErrorSettings":
         return replace(self, clusters=None)
 

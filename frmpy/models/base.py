@@ -315,7 +315,7 @@ class MixtureModel(GenericLikelihoodModel):
         K: int | Iterable[int] = range(1, 10),
         model: str | Iterable[str] | None = None,
         *,
-        criterion: str = "bic",
+        criterion: str | None = None,
         nrep: int = 0,
         assign: str = "same",
         starts: int | None = None,
@@ -346,8 +346,9 @@ class MixtureModel(GenericLikelihoodModel):
         K : int or iterable of int
         model : str or iterable of str, optional
             For `MixtureMVN`; by default all 14 structures.
-        criterion : {"bic", "aic", "sabic", "caic", "icl"}
-            Chooses ``.best``.
+        criterion : {"bic", "aic", "sabic", "caic", "icl", "dbic", "daic"}, optional
+            Chooses ``.best``. By default BIC or, with sampling weights or clusters, the
+            design-based "dbic".
         nrep : int
             If positive, test each cell against one class fewer by `frmpy.bootstrap_lrt`.
         starts, rng, n_jobs, progress, cov_type, cov_kwds, prior, allow_spurious
@@ -359,7 +360,7 @@ class MixtureModel(GenericLikelihoodModel):
         -------
         Selection
         """
-        criterion, nrep = check_criterion(criterion), whole_number("nrep", nrep, 0, 10**6)
+        nrep = whole_number("nrep", nrep, 0, 10**6)
         options, keys = (
             SearchOptions(starts, allow_spurious, method, maxiter, tol, assign),
             cls._grid(K, model),
@@ -370,6 +371,8 @@ class MixtureModel(GenericLikelihoodModel):
         eval_env = eval_env + 1 if type(eval_env) is int and eval_env >= 0 else eval_env
         base: MixtureModel = cls.from_formula(formula, data, eval_env=eval_env, **keywords)
         errors = ErrorSettings.read(base.observations, cov_type, cov_kwds)
+        by_design = bool(errors.survey_design(base.observations))
+        criterion = check_criterion(criterion or ("dbic" if by_design else "bic"), by_design)
         base.require_fittable(prior, n_jobs)
 
         models, problems, cells = {}, {}, {}
@@ -391,7 +394,8 @@ class MixtureModel(GenericLikelihoodModel):
             cells[key] = Cell(results, own.nparams, reason)
         cells = {key: cells[key] for key in keys}
         plan = Replication(nrep, int(rng.integers(2**62)), n_jobs, progress)
-        return Selection(cells, criterion, bootstrap_tests(cells, plan, starts) if nrep else None)
+        pvalues = bootstrap_tests(cells, plan, starts) if nrep else None
+        return Selection(cells, criterion, by_design, pvalues)
 
     @classmethod
     def _grid(cls, K: int | Iterable[int], model: str | Iterable[str] | None) -> list[Key]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from frmpy.core.fit import CRITERIA
+from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError
 from frmpy.plots import style
 from frmpy.plots.style import Panel, text
@@ -16,6 +16,7 @@ from frmpy.plots.style import Panel, text
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_PENALISED = (*CRITERIA, *DESIGN_CRITERIA)
 _LARGER_IS_BETTER = {"llf": "Log-likelihood", "entropy": "Entropy"}
 
 
@@ -29,7 +30,7 @@ def plot_criteria(
     table : DataFrame
         With the columns ``model``, ``K`` and the criteria. A NaN leaves a gap.
     criterion : str or list of str
-        "aic", "bic", "sabic", "caic", "icl", "llf" or "entropy". Several models get a line each.
+        A criterion in the table, or "llf" or "entropy". Several models get a line each.
         A single model gets a line for each information criterion, with this one in bold, or for
         each in a list.
     ax : matplotlib Axes, optional
@@ -39,7 +40,7 @@ def plot_criteria(
     Axes
     """
     asked = [criterion] if isinstance(criterion, str) else list(criterion)
-    known = [name for name in (*CRITERIA, *_LARGER_IS_BETTER) if name in table]
+    known = [name for name in (*_PENALISED, *_LARGER_IS_BETTER) if name in table]
     if not asked or not set(asked) <= set(known):
         raise InputError(f"criterion must be among {', '.join(known)}, not {criterion!r}.")
     if absent := [name for name in ("model", "K") if name not in table]:
@@ -48,7 +49,7 @@ def plot_criteria(
         raise InputError("The table has two rows for the same model and K.")
     models = {str(m): rows for m, rows in table.groupby("model", sort=False, dropna=False)}
     chosen, single = asked[0], len(models) == 1
-    if len(asked) > 1 and not (single and set(asked) <= set(CRITERIA)):
+    if len(asked) > 1 and not (single and set(asked) <= set(_PENALISED)):
         raise InputError("Only the information criteria of a single model can share a plot.")
     if table[chosen].isna().all():
         raise InputError(f"No row of the table has a value of {chosen}.")
@@ -56,7 +57,7 @@ def plot_criteria(
     larger = chosen in _LARGER_IS_BETTER
     title = _LARGER_IS_BETTER.get(chosen, chosen.upper())
     if by_criterion := single and not larger:
-        shown = [c for c in CRITERIA if c in known] if isinstance(criterion, str) else asked
+        shown = [c for c in _PENALISED if c in known] if isinstance(criterion, str) else asked
         lines = {name.upper(): table.set_index("K")[name] for name in shown}
     else:
         lines = {model: rows.set_index("K")[chosen] for model, rows in models.items()}

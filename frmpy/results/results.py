@@ -175,6 +175,21 @@ class MixtureResults(GenericLikelihoodModelResults):
         """The integrated completed likelihood, in mclust's form: BIC - 2 sum ln max posterior."""
         return self.fit.criterion("icl")
 
+    @property
+    def effective_df(self) -> float:
+        """p times the mean design effect of sampling weights or clusters; without them, p."""
+        return self.fit.effective_df
+
+    @property
+    def daic(self) -> float:
+        """The design-based AIC, which counts `effective_df` parameters."""
+        return self.fit.criterion("daic")
+
+    @property
+    def dbic(self) -> float:
+        """The design-based BIC, which counts `effective_df` parameters."""
+        return self.fit.criterion("dbic")
+
     def relabel(
         self, order: Sequence[int] | None = None, reference: int | None = None
     ) -> MixtureResults:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import chdtrc, softmax
 
 from frmpy.core import Fit
-from frmpy.core.fit import CRITERIA
+from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError
 from frmpy.inference.quantities import undetermined_parameters
 from frmpy.selection.comparable import Results, data_difference, fits_of, is_regularly_nested
@@ -32,6 +32,8 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
         A row for each fit: ``K``, ``llf``, ``df``, the criteria (smaller is better), ``entropy``,
         and for AIC and BIC the difference from the best and the weight. ``lr_stat``, ``lr_df``
         and ``lr_pvalue`` test the fit against ``lr_null``, the largest of the others nested in it.
+        With sampling weights or clusters there are also ``effective_df``, ``daic`` and ``dbic``,
+        which are then the ones to go by, with their differences and weights.
 
     Notes
     -----
@@ -51,19 +53,22 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
         if difference := data_difference(fits[one].problem, fits[other].problem):
             raise InputError(f"{one} and {other} were fitted to different {difference}.")
 
-    table = pd.DataFrame(
-        [{"K": f.likelihood.K, **fit_statistics(f)} for f in fits.values()], labels
-    )
-    for criterion in ("aic", "bic"):
+    by_design = any(fit.survey_design for fit in fits.values())
+    rows = [{"K": fit.likelihood.K, **fit_statistics(fit, by_design)} for fit in fits.values()]
+    table = pd.DataFrame(rows, labels)
+    for criterion in ("aic", "bic", *(DESIGN_CRITERIA if by_design else ())):
         table[f"delta_{criterion}"] = table[criterion] - table[criterion].min()
         table[f"{criterion}_weight"] = softmax(-table[criterion].to_numpy() / 2)
     tests = [_test(fit, fits) for fit in fits.values()]
     return table.join(pd.DataFrame(tests, labels, ["lr_null", "lr_stat", "lr_df", "lr_pvalue"]))
 
 
-def fit_statistics(fit: Fit) -> dict[str, float]:
+def fit_statistics(fit: Fit, by_design: bool) -> dict[str, float]:
     """Return the log-likelihood, the number of parameters, the criteria and the entropy."""
     criteria = {name: fit.criterion(name) for name in CRITERIA}
+    if by_design:
+        criteria["effective_df"] = fit.effective_df
+        criteria |= {name: fit.criterion(name) for name in DESIGN_CRITERIA}
     entropy = fit.classification.relative_entropy
     return {"llf": fit.record.llf, "df": len(fit.working), **criteria, "entropy": entropy}
 

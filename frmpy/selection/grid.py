@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from frmpy.core.fit import CRITERIA, REPLICATIONS
+from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA, REPLICATIONS
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.plots import plot_criteria
 from frmpy.plots.style import Panel
@@ -29,6 +29,10 @@ _LEGEND = (
     "* marks the lowest value of each criterion. Smallest is the smallest class's share. "
     "Agreed counts the independent starts that reached the maximum."
 )
+_DESIGN_NOTE = (
+    "With sampling weights or clusters the usual criteria favour too many classes. DAIC and DBIC "
+    "are the design-based AIC and BIC, which count the effective parameters (Eff. df)."
+)
 
 
 class Cell(NamedTuple):
@@ -44,16 +48,17 @@ class Cell(NamedTuple):
     df: float
     reason: str = ""
 
-    def row(self) -> dict[str, float]:
+    def row(self, by_design: bool) -> dict[str, float]:
         if self.results is None or self.reason:
-            names = ["llf", "df", *CRITERIA, "entropy", "smallest", "agreed"]
+            added = ["effective_df", *DESIGN_CRITERIA] * by_design
+            names = ["llf", "df", *CRITERIA, *added, "entropy", "smallest", "agreed"]
             return dict.fromkeys(names, np.nan) | {"df": self.df}
         fit = self.results.fit
         smallest, agreed = (
             fit.classification.shares.min(),
             fit.record.agreed,
         )
-        return fit_statistics(fit) | {"smallest": smallest, "agreed": agreed}
+        return fit_statistics(fit, by_design) | {"smallest": smallest, "agreed": agreed}
 
 
 class Selection(Generic[Fitted]):
@@ -67,7 +72,8 @@ class Selection(Generic[Fitted]):
         A row for each cell: ``model``, ``K``, ``llf``, ``df``, the five criteria, ``entropy``,
         the ``smallest`` class's share, the starts that ``agreed`` on the maximum, the bootstrap
         test's ``pvalue`` against one class fewer if that was asked for, and the ``reason`` why a
-        cell has no figures.
+        cell has no figures. Sampling weights or clusters add ``effective_df``, ``daic`` and
+        ``dbic``.
     criterion : str
         What chooses `best`.
     """
@@ -76,15 +82,20 @@ class Selection(Generic[Fitted]):
         self,
         cells: Mapping[Key, Cell],
         criterion: str,
+        by_design: bool,
         pvalues: Mapping[Key, float] | None = None,
     ) -> None:
         self._cells, self.criterion = cells, criterion
         self.table = pd.DataFrame(
-            {"model": model, "K": K, **cell.row()}
+            {"model": model, "K": K, **cell.row(by_design)}
             | ({} if pvalues is None else {"pvalue": pvalues.get((model, K), np.nan)})
             | {"reason": cell.reason}
             for (model, K), cell in cells.items()
         )
+
+    @property
+    def _by_design(self) -> bool:
+        return "effective_df" in self.table
 
     def __getitem__(self, key: Key | int) -> Fitted:
         found = [cell for place, cell in self._cells.items() if key in (place, place[1])]
@@ -95,8 +106,8 @@ class Selection(Generic[Fitted]):
         return cast(Fitted, found[0].results)
 
     def best_by(self, criterion: str) -> Fitted:
-        """Return the fit with the smallest "aic", "bic", "sabic", "caic" or "icl"."""
-        if (ranked := self._ranked(check_criterion(criterion))).empty:
+        """Return the fit with the smallest value of one of the table's criteria."""
+        if (ranked := self._ranked(check_criterion(criterion, self._by_design))).empty:
             reason = next(iter(self._cells.values())).reason
             raise DegenerateFitError(f"No cell of the grid could be fitted. The first: {reason}")
         return self[ranked["model"].iloc[0], ranked["K"].iloc[0]]
@@ -112,19 +123,21 @@ class Selection(Generic[Fitted]):
         """The fit with the smallest `criterion`."""
         return self.best_by(self.criterion)
 
-    def summary(self, top: int | None = None, criteria: str | Sequence[str] = CRITERIA) -> Report:
+    def summary(
+        self, top: int | None = None, criteria: str | Sequence[str] | None = None
+    ) -> Report:
         """Return the table for print, as text, HTML, LaTeX or CSV.
 
         Parameters
         ----------
         top : int, optional
             Show only this many of the best cells, best first.
-        criteria : str or sequence of str
+        criteria : str or sequence of str, optional
             The criteria to show; two or three fit the width of a page.
         """
-        names = [
-            check_criterion(c) for c in ([criteria] if isinstance(criteria, str) else criteria)
-        ]
+        if criteria is None:
+            criteria = [name for name in (*CRITERIA, *DESIGN_CRITERIA) if name in self.table]
+        names = [check_criterion(name, self._by_design) for name in np.atleast_1d(criteria)]
         ranked, table, header = self._ranked(self.criterion), self.table, []
         if len(ranked):
             model, K = ranked[["model", "K"]].iloc[0]
@@ -135,6 +148,8 @@ class Selection(Generic[Fitted]):
 
         text = {"K": table["K"].astype(str), "logLik": _column(table["llf"], 2)}
         text["df"] = _column(table["df"], 0)
+        if self._by_design:
+            text["Eff. df"] = _column(table["effective_df"], 1)
         for name in names:
             # A mark in front leaves the digits aligned in every format.
             marks = np.where(table[name] <= self.table[name].min() + _TIE, "*", "")
@@ -146,7 +161,12 @@ class Selection(Generic[Fitted]):
             text["BLRT p"] = table["pvalue"].map(format_pvalue).replace("NA", _ABSENT)
             legend += " BLRT p is from the bootstrap test against one class fewer."
         body = pd.DataFrame(text).set_axis(table["model"])
-        notes = [legend, *self._cautions(ranked), *_failure_notes(self.table)]
+        notes = [
+            legend,
+            *[_DESIGN_NOTE] * self._by_design,
+            *self._cautions(ranked),
+            *_failure_notes(self.table),
+        ]
         return Report(header, {"Model Selection": body}, notes)
 
     def _cautions(self, ranked: pd.DataFrame) -> list[str]:
@@ -177,10 +197,12 @@ class Selection(Generic[Fitted]):
         return self._glance().as_html()
 
 
-def check_criterion(criterion: str) -> str:
-    """Return the name of a criterion as the table spells it."""
-    if (name := str(criterion).lower()) not in CRITERIA:
-        raise InputError(f"criterion={criterion!r} is not known; use {', '.join(CRITERIA)}.")
+def check_criterion(criterion: str, by_design: bool) -> str:
+    """Return the name of a criterion as the table spells it, with or without a survey design."""
+    known, name = [*CRITERIA, *(DESIGN_CRITERIA if by_design else ())], str(criterion).lower()
+    if name not in known:
+        fault = "needs sampling_weights or clusters" if name in DESIGN_CRITERIA else "is not known"
+        raise InputError(f"criterion={criterion!r} {fault}; use {', '.join(known)}.")
     return name
 
 

@@ -123,6 +123,7 @@ def fit_state(fit: Fit) -> State:
         "covariance": covariance and _COVARIANCE.write(covariance),
         "classification": sums.classification and _CLASSIFICATION.write(sums.classification),
         "class_means": sums.class_means,
+        "effective_df": sums.effective_df,
     }
 
 
@@ -131,6 +132,7 @@ def read_fit(state: State, problem: Problem) -> Fit:
     state, parameters = upgraded_fit(state), problem.likelihood.parameters
     saved = dict(zip(state["names"], state["params"], strict=True))
     sums = Sums(class_means=state.get("class_means"))
+    sums.effective_df = state.get("effective_df", None if problem.observations.has_rows else np.nan)
     if known := state.get("covariance"):
         sums.covariance = Covariance(**_COVARIANCE.read(known)).mapped(parameters.working_steps)
     if known := state.get("classification"):
