@@ -54,6 +54,7 @@ from frmpy.results import MixtureResults
 from frmpy.selection.cells import bootstrap_tests, fit_cells
 from frmpy.selection.comparable import fits_of
 from frmpy.selection.grid import Cell, Key, Selection, check_criterion
+from frmpy.selection.ratings import without_scale_classes
 from frmpy.specification import MAX_CLASSES, Specification
 from frmpy.typing import Data, EvalEnv, Labelled, RowValues, Seed
 
@@ -299,6 +300,8 @@ class MixtureModel(GenericLikelihoodModel):
                 fit = search(problem, options, rng)
         except DegenerateFitError as error:
             raise self.explained(error) from None
+        if self.K > 1 and not prior and start_params is None:
+            faults.refuse_false_responses(self.problem, choosing=False)
         results = MixtureResults(self, replace(fit, errors=errors))
         if disp:
             print(f"{results.mle_retvals}, log-likelihood {results.llf:.6f}")
@@ -392,7 +395,9 @@ class MixtureModel(GenericLikelihoodModel):
             results = MixtureResults(own, replace(fit, errors=errors)) if fit else None
             reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
             cells[key] = Cell(results, own.nparams, reason)
-        cells = {key: cells[key] for key in keys}
+        if any(size > 1 and not cell.reason for (_, size), cell in cells.items()):
+            faults.refuse_false_responses(base.problem, choosing=True)
+        cells = without_scale_classes({key: cells[key] for key in keys}, criterion)
         plan = Replication(nrep, int(rng.integers(2**62)), n_jobs, progress)
         pvalues = bootstrap_tests(cells, plan, starts) if nrep else None
         return Selection(cells, criterion, by_design, pvalues)

@@ -1,13 +1,13 @@
-"""Why every start collapsed, where the data are the cause: a far outlier, or collinear columns.
+"""Faults in the responses that defeat continuous classes, each named by its columns and values.
 
-These are looked for only after a search has failed. Codes for missing data are refused earlier, by
-`design.screening`.
+A far outlier and exactly collinear columns make every start collapse, and are looked for once a
+search has failed. Two values or a rounded total let it succeed, and the fit is then refused.
 """
 
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Categorical, Regression
+from frmpy.components import Categorical, Component, Gaussian, Regression
 from frmpy.core import Problem
 from frmpy.data import Rows
 from frmpy.data.basis import first_dependence
@@ -16,6 +16,11 @@ from frmpy.design.columns import read_numbers
 from frmpy.design.screening import add_tallies, tally
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
+from frmpy.report import list_names
+
+_SAMPLE_ROWS, _SPARE_ROWS = 2000, 20
+# Residuals may exceed what rounding alone gives by this factor, in variance and in range.
+_ROUNDING_SLACK = 1.5
 
 
 def outlier_hint(problem: Problem) -> str:
@@ -41,8 +46,7 @@ def outlier_hint(problem: Problem) -> str:
 def refuse_collinear_responses(problem: Problem) -> None:
     """Name the columns of any exact linear relation among the responses and their design."""
     first, *others = problem.likelihood.components
-    discrete = isinstance(first, Regression) and any(f.discrete for f in first.families)
-    if others or discrete or isinstance(first, Categorical):
+    if others or not _is_continuous(first):
         return
 
     def complete_root(rows: Rows) -> Array:
@@ -65,3 +69,77 @@ def refuse_collinear_responses(problem: Problem) -> None:
             f"The columns {listed} are collinear: one is determined by the others, so the "
             "likelihood has no maximum. Remove one of them."
         ) from None
+
+
+def refuse_false_responses(problem: Problem, choosing: bool) -> None:
+    """Refuse a continuous response that has two values, or that is a total of other columns.
+
+    Neither has a normal distribution in any class, so classes would be spent on its two values, or
+    on the rounding error that is all it adds to the others. Classes with no correlations do not
+    see that error, so they may have a total unless their number is what we are `choosing`.
+    """
+    parts = problem.likelihood.components
+    columns = [j for part in parts if _is_continuous(part) for j in part.columns]
+    if not columns or problem.sample.nobs < _SPARE_ROWS:
+        return
+    key, stride = problem.predictors[0].design, problem.source.n_rows // _SAMPLE_ROWS + 1
+    parts_of_sample = problem.source.chunks().map(
+        lambda rows: np.hstack([rows.responses[::stride], rows.designs[key][::stride]])
+    )
+    recipe, moments = problem.observations.recipe, problem.sample.moments
+    table = np.vstack(list(parts_of_sample))
+    low, high = (f.reduce(table[:, columns]) for f in (np.fmin, np.fmax))
+    # Only a variable with two values has the largest variance that its range and mean allow.
+    largest = (moments.mean[columns] - low) * (high - moments.mean[columns])
+    for i in np.flatnonzero(np.abs(largest / moments.sd[columns] ** 2 - 1) < 1e-9):
+        if np.isin(np.nan_to_num(table[:, columns[i]], nan=low[i]), [low[i], high[i]]).all():
+            raise InputError(
+                f"The response {recipe.responses[columns[i]]!r} takes only the values {low[i]:g} "
+                f"and {high[i]:g}, so continuous classes would split on it whatever it means. Make "
+                'it a categorical item of lca(), with any others as "gaussian" indicators; code it '
+                '0 and 1 for mixture(family="binomial"); or use it as a covariate.'
+            )
+    table = table[~np.isnan(table).any(1)]
+    is_diagonal = isinstance(parts[0], Gaussian) and parts[0].structure.diagonal
+    checked = len(parts) == 1 and (choosing or not is_diagonal)
+    if checked and len(table) >= table.shape[1] + _SPARE_ROWS:
+        varying = np.flatnonzero(np.ptp(table, axis=0))
+        _refuse_rounded_total(problem, table[:, varying], varying)
+
+
+def _is_continuous(part: Component) -> bool:
+    if isinstance(part, Regression):
+        return not any(family.discrete for family in part.families)
+    return not isinstance(part, Categorical)
+
+
+def _refuse_rounded_total(problem: Problem, table: Array, positions: Array) -> None:
+    """Refuse a response whose regression on the other columns (n, m) leaves only rounding error.
+
+    The columns are at these `positions` (m,) among the responses and then their design.
+    """
+    recipe, (n, m) = problem.observations.recipe, table.shape
+    names = [*recipe.responses, *recipe.designs[problem.predictors[0].design].columns]
+    z = (table - table.mean(0)) / table.std(0)
+    values, vectors = np.linalg.eigh(z.T @ z / (n - m))
+    if values.min(initial=1.0) < 1e-13:
+        if len(recipe.responses) > 1:
+            refuse_collinear_responses(problem)
+        return
+    precision = vectors / values @ vectors.T
+    slopes, gaps = precision / precision.diagonal(), np.diff(np.sort(z, axis=0), axis=0)
+    steps = gaps.min(0, where=gaps > 1e-6, initial=np.inf)
+    # Values that were rounded recur, or are one step apart, more than once.
+    steps[(gaps < 1.01 * steps).sum(0) < 3] = 0.0
+    # A rating or a dummy is exact as it stands, and only a finer measurement brings its rounding.
+    errors = np.abs(slopes) * steps[:, None] * ((steps[:, None] < 0.2) | np.eye(m, dtype=bool))
+    fits = 1 / precision.diagonal() < _ROUNDING_SLACK * np.sum(errors**2, axis=0) / 12
+    fits &= np.abs(z @ slopes).max(0) < _ROUNDING_SLACK * errors.sum(0) / 2
+    if len(found := np.flatnonzero(fits & (positions < len(recipe.responses)))):
+        j = found[table.std(0)[found].argmax()]
+        terms = [names[i] for i in positions[(np.abs(slopes[:, j]) > 0.02) & (np.arange(m) != j)]]
+        raise InputError(
+            f"The response {names[positions[j]]!r} is collinear with {list_names(terms)} but for "
+            "rounding, as a total or a mean is, so classes would be fitted to its rounding error. "
+            "Remove one of these columns."
+        )

@@ -8,7 +8,7 @@ import pytest
 
 import frmpy
 import frmpy.formula.api as fmf
-from frmpy import InputError, Mixture
+from frmpy import InputError, Mixture, MixtureMVN
 
 QUICK = {"starts": 10, "n_jobs": 1}
 
@@ -55,3 +55,67 @@ def test_a_simple_sample_has_no_design_based_columns():
     assert "dbic" not in grid.table
     with pytest.raises(InputError, match="needs sampling_weights"):
         grid.best_by("dbic")
+
+
+def profiles(seed, n=400):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(np.outer(rng.integers(2, size=n), [30, -20, 25]), 7)
+    return pd.DataFrame(values + 60, columns=["a", "b", "c"])
+
+
+def select(data, K=range(1, 5), model="EEE", **options):
+    return MixtureMVN.select(" + ".join(data) + " ~ 1", data, K, model, **QUICK, **options)
+
+
+@pytest.mark.parametrize("values", [[0, 1], [1, 2], [-0.5, 0.5, 0.5, 0.5, np.nan]])
+def test_a_response_with_two_values_is_refused(values):
+    data = profiles(0).assign(sex=np.random.default_rng(1).choice(values, 400))
+    for call in (
+        lambda: select(data),
+        lambda: MixtureMVN(data, model="EEI").fit(),
+        lambda: fmf.mixture("sex ~ a", data).fit(),
+        lambda: fmf.lca(
+            "a + sex ~ 1", data, indicators=dict.fromkeys(["a", "sex"], "gaussian")
+        ).fit(),
+    ):
+        with pytest.raises(
+            ValueError, match=r"(?s)'sex' takes only the values.*lca|collapses.*sex"
+        ):
+            call()
+    assert MixtureMVN(data, K=1).fit().class_means["sex"].item() == pytest.approx(
+        data["sex"].mean(), abs=0.02
+    )
+
+
+TOTALS = {
+    "sum": lambda d: d.assign(extra=d.sum(axis=1).round()),
+    "mean to halves": lambda d: d.round().assign(extra=(2 * d.round().mean(axis=1)).round() / 2),
+    "all rounded": lambda d: d.assign(extra=300 - d.sum(axis=1)).round(1),
+    "other units": lambda d: d.assign(extra=(d["a"] / 2.54).round(1)),
+    "mean of ratings": lambda d: (r := (d / 6).round()).assign(extra=r.mean(axis=1).round()),
+}
+
+
+@pytest.mark.parametrize("kind", TOTALS)
+@pytest.mark.parametrize("n", [60, 5000])
+def test_a_rounded_total_is_refused(kind, n):
+    data = TOTALS[kind](profiles(2, n))
+    for call in (lambda: select(data, model="EEI"), lambda: MixtureMVN(data).fit()):
+        with pytest.raises(InputError, match=r"'?extra.*but for rounding"):
+            call()
+
+
+def test_a_total_with_an_error_of_its_own_is_a_response():
+    data = profiles(3)
+    data["extra"] = data.sum(axis=1) + np.random.default_rng(0).normal(0, 0.2, 400)
+    assert select(data.round(1)).best.K == 2
+
+
+@pytest.mark.parametrize(("means", "top"), [([6.1], 7), ([2.2, 3.9], 4), ([0.8, 4, 6.8], 7)])
+def test_the_ends_of_a_rating_scale_add_no_class(means, top):
+    rng = np.random.default_rng(len(means))
+    answers = rng.normal(rng.choice(means, (1200, 1)), 0.8, (1200, 4)).round().clip(1, top)
+    grid = select(pd.DataFrame(answers).add_prefix("item"), range(1, 6), "EEI")
+    assert len(means) == grid.best.K
+    assert grid[5].bic < grid.best.bic
+    assert "floor or ceiling of item0" in " ".join(str(grid).split())

@@ -1,0 +1,137 @@
+"""Keep a grid from buying classes with the floor or ceiling of a rating scale.
+
+A class that reaches the end of a scale is heaped there, and further normal classes fit that heap
+far better than any criterion's penalty. So the classes are counted again under a likelihood that
+knows the scale: each response is a normal that is rounded to the scale's step and censored at its
+ends (McLachlan and Jones, 1988, Biometrics 44). Responses are independent within its classes. Any
+true correlation adds classes to its count, which is therefore an upper limit for every structure.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from frmpy import families
+from frmpy.components import Component, Gaussian, Predictor, Regression
+from frmpy.core import Fit, Problem, Sample
+from frmpy.estimation import SearchOptions, search
+from frmpy.exceptions import DegenerateFitError
+from frmpy.families.base import Etas
+from frmpy.likelihood import MixtureLikelihood
+from frmpy.linalg import Array
+from frmpy.report import list_names
+from frmpy.selection.grid import Cell, Key
+
+# An end of a scale is a heap when it holds this share of the rows, and this many.
+_HEAP_SHARE, _HEAP_ROWS = 0.03, 10
+# In SDs: the step of a response that is measured finely between its ends.
+_FINE_STEP = 1e-3
+_STARTS = 12
+
+
+class Rating(families.Gaussian):
+    """A normal, rounded to a `step` and censored at `low` and `high`."""
+
+    name = "rating"
+    discrete = True
+
+    def __init__(self, low: float, high: float, step: float) -> None:
+        self.low, self.high, self.step = low, high, step
+
+    def _interval(self, y: Array, eta: Etas) -> tuple[Array, Array, Array | slice]:
+        """Return standardised limits (2, ..., m), their log-probability, and each row's place."""
+        is_constant = all(np.shape(own)[-1:] == (1,) for own in eta)
+        levels, rows = np.unique(y, return_inverse=True) if is_constant else (y, slice(None))
+        lower = np.where(levels > self.low, levels - self.step / 2, -np.inf)
+        upper = np.where(levels < self.high, levels + self.step / 2, np.inf)
+        z = np.array([(limit - eta[0]) * np.exp(-eta[1]) for limit in (lower, upper)])
+        # The difference of two probabilities keeps its digits only in the lower tail.
+        small, large = log_ndtr(np.where(z[0] > 0, -z[::-1], z))
+        return z, large + np.log(-np.expm1(small - large)), rows
+
+    def log_density(self, y: Array, eta: Etas) -> Array:
+        _, log_probability, rows = self._interval(y, eta)
+        return log_probability[..., rows]
+
+    def gradient(self, y: Array, eta: Etas) -> Etas:
+        z, log_probability, rows = self._interval(y, eta)
+        hazard = np.exp(-z * z / 2 - log_probability) / np.sqrt(2 * np.pi)
+        tilted = hazard * np.where(np.isinf(z), 0.0, z)
+        by_mu, by_sigma = (hazard[0] - hazard[1]) * np.exp(-eta[1]), tilted[0] - tilted[1]
+        return [by_mu[..., rows], by_sigma[..., rows]]
+
+    hessian = families.Family.hessian
+
+
+def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, Cell]:
+    """Set aside the cells with more classes than heaped responses support, if one would win."""
+    fits = {
+        key: cell.results.fit for key, cell in cells.items() if cell.results and not cell.reason
+    }
+    if not fits:
+        return cells
+    name, most = min(fits, key=lambda key: fits[key].criterion(criterion))
+    by_size = {K: fit for (_, K), fit in fits.items() if most >= K}
+    if len(by_size) == 1 or not (scales := _heaped_scales(fits[name, most].problem)):
+        return cells
+    best, limit = np.inf, most
+    for K, fit in sorted(by_size.items()):
+        if limit + 2 < K:
+            break
+        if (value := _criterion_as_ratings(fit, scales, criterion)) < best:
+            best, limit = value, K
+    if limit == most:
+        return cells
+    names = [fits[name, most].observations.recipe.responses[j] for j in scales]
+    reason = (
+        f"Classes beyond {limit} only fit the floor or ceiling of {list_names(names)}: they are "
+        "not needed once the responses are taken as rounded and censored there. To model the "
+        "answers themselves, use lca()."
+    )
+    return {
+        key: cell._replace(reason=reason) if key in fits and key[1] > limit else cell
+        for key, cell in cells.items()
+    }
+
+
+def _heaped_scales(problem: Problem) -> dict[int, Rating]:
+    """Return the scale of each response that has a heap at an end, if all classes are normal."""
+    part, *others = problem.likelihood.components
+    is_normal = isinstance(part, Regression) and set(part.families) == {families.Gaussian()}
+    if others or not (is_normal or isinstance(part, Gaussian)):
+        return {}
+    chunks, moments = problem.source.chunks(), problem.sample.moments
+    ranges = chunks.map(lambda rows: [f.reduce(rows.responses) for f in (np.fmin, np.fmax)])
+    lows, highs = np.swapaxes(list(ranges), 0, 1)
+    ends = np.array([np.fmin.reduce(lows), np.fmax.reduce(highs)])
+    heaps = chunks.total(
+        lambda rows: rows.per_row(rows.weights) @ (rows.responses == ends[:, None])
+    )
+    heaped = heaps.max(0) >= max(_HEAP_SHARE * moments.rows, _HEAP_ROWS)
+    steps = np.maximum(moments.spacing, _FINE_STEP * moments.sd)
+    return {j: Rating(ends[0, j], ends[1, j], steps[j]) for j in np.flatnonzero(heaped).tolist()}
+
+
+def _criterion_as_ratings(fit: Fit, scales: Mapping[int, Rating], criterion: str) -> float:
+    """Return the lower criterion of a fit's model as ratings, with equal or with free SDs."""
+    problem, K, values = fit.problem, fit.likelihood.K, [np.inf]
+    moments, names = problem.sample.moments, fit.observations.recipe.responses
+    # Clusters refer to the units as they stand, so only without them can patterns be merged.
+    merge = fit.errors.clusters is None and "groups" not in fit.observations.roles
+    sample = Sample(fit.observations, moments, merge)
+    for shared in [frozenset(["Intercept"]), frozenset[str]()][:K]:
+        parts: list[Component] = []
+        for j, name in enumerate(names):
+            means = [p for p in problem.predictors if p.kind == "mu" and p.response == name]
+            sigmas = [Predictor("sigma", p.k, suffix=p.suffix, shared=shared) for p in means]
+            family = scales.get(j, families.Gaussian())
+            parts.append(Regression({"mu": means, "sigma": sigmas}, [family] * K, j, name, moments))
+        likelihood = MixtureLikelihood(fit.likelihood.gate, parts)
+        rated = Problem(likelihood, sample, threads=problem.threads)
+        with suppress(DegenerateFitError):
+            found = search(rated, SearchOptions(_STARTS, tol=1e-3))
+            values.append(replace(found, errors=fit.errors).criterion(criterion))
+    return min(values)
