@@ -96,6 +96,9 @@ class Observations:
             mean = sampling_mean or sampling @ rows.weights / self.nobs
             extras["sampling_weights"] = extras["sampling_weights"] / mean
             rows.weights[:] *= rows.per_unit(extras["sampling_weights"])
+        if (known := rows.known_classes) is not None:
+            given = np.where(np.isnan(extras["labels"]), rows.per_row(known), extras["labels"])
+            self._same_in_group(rows, np.nan_to_num(given, nan=-1), "labels")
         self._rows = rows
 
     # The rows

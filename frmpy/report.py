@@ -186,7 +186,7 @@ def as_estimates(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     return table[["estimate", "error", "lower", "upper"]].astype(float).set_axis(names, axis=1)
 
 
-def list_names(names: Sequence[str], most: int = 8) -> str:
+def list_names(names: Sequence[object], most: int = 8) -> str:
     """Join names with commas, counting those past the first few."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + rest

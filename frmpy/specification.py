@@ -22,6 +22,7 @@ class Options(TypedDict, total=False):
     random: str | None  # the key of the random effects' design
     named: Sequence[str]  # the indicators whose type was given
     numeric: Sequence[str]  # those that are not categorical
+    labelled: Sequence[float]  # the share of the units that has each known label
 
 
 @dataclass(frozen=True)

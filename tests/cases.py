@@ -52,6 +52,7 @@ def simulated(n=360, seed=0):
         wins=rng.binomial(frame["m"], np.where(second, 0.75, 0.2)),
         curve=5 * second + (1 + 0.6 * effects[0]) * x + effects[1] + 0.5 * rng.normal(size=n),
         coin=rng.choice(["heads", "tails"], n),
+        known=pd.Series(np.where(second, "high", "low")).where(group % 4 == 0),
     )
 
 
@@ -74,6 +75,7 @@ BUILDERS = {
     **{f"{name} missing": _mvn("h1 + h2 + h3 + h4 ~ x", name) for name in STRUCTURES},
     "tied": _mvn("y1 + y2 ~ x + w", "VVV", equal=["x"]),
     "three classes": _mvn("y1 + y2 ~ 1", "EEE", K=3, theta1="~ z + w", theta2="~ z"),
+    "labels": _mvn("h1 + h2 ~ x", "VVV", labels="known", theta="~ z"),
     "gaussian": _mixture("y1 ~ x", sigma2="~ w", theta="~ z"),
     "student": _mixture("heavy ~ x", family="student", equal=["nu"]),
     "lognormal": _mixture("positive ~ x", family="lognormal", equal=["sigma"]),

@@ -1,5 +1,6 @@
 """Sums over the units' posteriors, from which every classification statistic follows."""
 
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.special import entr
 
 from frmpy.core.problem import Problem
 from frmpy.likelihood import Chunk
-from frmpy.likelihood.posterior import class_labels, relative_entropy
+from frmpy.likelihood.posterior import relative_entropy
 from frmpy.linalg import Array
 
 
@@ -42,10 +43,10 @@ class Classification(NamedTuple):
         return relative_entropy(self.entropy, self.prior.sum(), len(self.prior))
 
     @np.errstate(all="ignore")
-    def table(self) -> pd.DataFrame:
+    def table(self, labels: Sequence[Hashable]) -> pd.DataFrame:
         """Return the table of `MixtureResults.classification_table`."""
         K, shares, modal = len(self.prior), self.shares, self.crossing.sum(0)
-        averages, labels = self.crossing / modal, class_labels(K)
+        averages = self.crossing / modal
         own, others = averages.diagonal(), (averages * (1 - np.eye(K))).sum(0)
         columns = {
             "share": shares,

@@ -240,8 +240,9 @@ class Fit:
         for k, old in enumerate(order):
             if likelihood.labels[k] != likelihood.labels[old]:
                 raise InputError(
-                    f"class{old + 1} cannot become class{k + 1}: they differ in family, formulas "
-                    "or ties. For odds against another class, use odds_ratios(reference=)."
+                    f"class{old + 1} cannot become class{k + 1}: they differ in family, formulas, "
+                    "ties or known labels. For odds against another class, use "
+                    "odds_ratios(reference=)."
                 )
         # What is known already is carried over, since the rows may have been removed.
         sums = Sums(class_means=None if known.class_means is None else known.class_means[order])

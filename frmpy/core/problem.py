@@ -1,6 +1,6 @@
 """A likelihood with its data, and that likelihood's value and derivatives at any parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -59,6 +59,8 @@ class Problem:
         Those of the components, and then of the gate.
     label : str
         The model's name in print.
+    names : sequence
+        Those of the first classes; the others go by their numbers.
     baseline : MixtureLikelihood, optional
         The model without its keywords for single classes, whose fit says which class is which.
     prior : float
@@ -71,6 +73,7 @@ class Problem:
     sample: Sample
     predictors: Sequence[Predictor] = ()
     label: str = ""
+    names: Sequence[Hashable] = ()
     baseline: MixtureLikelihood | None = None
     prior: float = 0.0
     threads: int = CORES
@@ -82,6 +85,16 @@ class Problem:
         if isinstance(self.sample.data, Rows):
             raise TypeError("A problem of bare rows has no labels.")
         return self.sample.data
+
+    @property
+    def classes(self) -> list[Hashable]:
+        """Each class's label in tables: its name, or else ``class<k>``."""
+        return [*self.names, *(f"class{k + 1}" for k in range(len(self.names), self.likelihood.K))]
+
+    @property
+    def class_values(self) -> list[Hashable]:
+        """What stands for each class in a column: its number from 1, unless classes have names."""
+        return self.classes if self.names else list(range(1, self.likelihood.K + 1))
 
     @property
     def source(self) -> Source:

@@ -52,6 +52,14 @@ class Rows:
         """Average values (..., n) over the rows of each unit, giving (..., U)."""
         return values if self.bounds is None else self.unit_sums(values) / np.diff(self.bounds)
 
+    @property
+    def known_classes(self) -> Array | None:
+        """Each unit's class (U,) from 0, NaN if unknown, where there are labels."""
+        labels = self.extras.get("labels")
+        if labels is None or self.bounds is None:
+            return labels
+        return np.fmax.reduceat(labels, self.bounds[:-1])
+
     def ungrouped(self) -> "Rows":
         """Return the same rows, each as its own unit."""
         return replace(self, weights=self.per_row(self.weights), bounds=None)

@@ -40,7 +40,7 @@ class Reading(NamedTuple):
         Says by name which responses are categorical items.
     extras : mapping
         A column name, array, Series or scalar for any of "freq_weights", "sampling_weights",
-        "groups", "trials", "offset" and "exposure". Rows of zero weight are dropped.
+        "groups", "labels", "trials", "offset" and "exposure". Rows of zero weight are dropped.
     missing : {"fiml", "drop", "raise"}
         "fiml" drops the rows that lack a covariate, an extra or every response, and "drop" also
         those that lack any response.
@@ -153,14 +153,15 @@ def learn_parsed(
     responses, observed = learn_responses(
         outcomes, source, rows.kept, rows.counts(), options.categorical
     )
-    # Column names and scalars describe new rows too, but weights do not.
+    # Column names and scalars describe new rows too, but weights and labels do not.
     extras = {
         role: np.asarray(given).item()
         for role, given in options.extras.items()
-        if given is not None and role not in WEIGHTS and is_scalar(given)
+        if given is not None and role not in (*WEIGHTS, "labels") and is_scalar(given)
     }
     designs = {"1": INTERCEPT_ONLY, **designs}
-    recipe = Recipe(responses, factors, designs, extras, layout, source.declared, ranges, of_groups)
+    learned = source.declared, ranges, of_groups, rows.label_levels()
+    recipe = Recipe(responses, factors, designs, extras, layout, *learned)
     table = recipe.tabulate(rows, observed, columns)
     if table.row_groups is not None and (visits := visits[table.row_groups[visits] >= 0]).size:
         table.missed = _missed_visits(recipe, rows, visits)

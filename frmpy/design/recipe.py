@@ -47,6 +47,8 @@ class Recipe:
         The lowest and highest value of each screened numeric column, or role.
     of_groups : tuple of str
         The raw columns that describe a whole group, so that any of its rows may give the value.
+    classes : tuple
+        The levels of the known labels, if there are any.
     """
 
     response_factors: tuple[Factor, ...]
@@ -57,6 +59,7 @@ class Recipe:
     declared: MissingValues
     ranges: Ranges
     of_groups: tuple[str, ...]
+    classes: tuple[Level, ...]
 
     @property
     def responses(self) -> tuple[str, ...]:
@@ -137,6 +140,7 @@ class Recipe:
             values[key] = self.factors[key].read(column)
             rows.source.refuse_infinite(column.name, values[key], rows.kept)
         designs = {key: d.build(values, len(rows.kept)) for key, d in self.designs.items()}
+        rows.code_labels(self.classes)
         return rows.table(responses, designs, self.variables)
 
     def to_state(self) -> State:
@@ -152,6 +156,7 @@ class Recipe:
             "missing_values_by_column": encode(dict(self.declared.by_column)),
             "ranges": encode(dict(self.ranges)),
             "of_groups": list(self.of_groups),
+            "classes": list(self.classes),
         }
 
     @classmethod
@@ -178,6 +183,7 @@ class Recipe:
             ),
             decode(state["ranges"]),
             tuple(state["of_groups"]),
+            tuple(state["classes"]),
         )
 
     def __reduce__(self) -> tuple[object, ...]:

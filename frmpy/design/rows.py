@@ -3,12 +3,12 @@
 Rows are known by position, never by label, since an index may repeat its labels.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from frmpy.design.columns import Column, read_column
+from frmpy.design.columns import Column, Level, read_column, read_numbers, refuse_split_levels
 from frmpy.design.frames import ColumnReader, aligned, is_scalar
 from frmpy.design.groups import Groups, fill_within_groups, read_groups
 from frmpy.design.table import Table
@@ -105,6 +105,30 @@ class KeptRows:
         """Give a role's numbers in some rows."""
         return self.extras[role].numbers()[rows].astype(float, copy=False)
 
+    def label_levels(self) -> tuple[Level, ...]:
+        """Give the known classes that occur in the kept rows, if there are labels."""
+        if "labels" not in self.extras:
+            return ()
+        column = self.extras["labels"].take(self.kept)
+        name, levels = column.name, column.codes()[1]
+        if not levels:
+            raise InputError(f"The labels {name!r} are missing in every row used.")
+        # scikit-learn's semi-supervised estimators mark a row without a label by -1.
+        if -1 in levels and set(levels) != {-1, 1} and self.source.declared.of(name) != ():
+            raise InputError(
+                f"The labels {name!r} hold -1. If that means unknown, pass missing_values="
+                f"{ {name: [-1]} }; if it is a class, pass missing_values={ {name: []} }."
+            )
+        refuse_split_levels(name, levels, loose=column.kind == "text", keep_short=True)
+        return levels
+
+    def code_labels(self, levels: Sequence[Level]) -> None:
+        """Replace any labels of the kept rows by their positions among the levels."""
+        if column := self.extras.get("labels"):
+            codes = np.full(len(self.source.index), -1.0)
+            codes[self.kept] = column.take(self.kept).codes_among(levels)
+            self.extras["labels"] = read_numbers(column.name, np.where(codes < 0, np.nan, codes))
+
     def counts(self) -> Counts:
         """Give how often each kept row is repeated, if there are whole frequency weights."""
         if "freq_weights" not in self.extras:
@@ -158,6 +182,9 @@ class KeptRows:
         if column is not given and (isinstance(given, str) or not is_scalar(given)):
             column = self.source.declared.blank(column)
             self.given.append(role)
+        if role == "labels":  # they may be text, and a row without one is kept
+            self.extras[role] = column
+            return
         if role in WEIGHTS and self.groups is not None and not self.strict:
             column = fill_within_groups(column, self.groups)
         self.extras[role], values = column, column.numbers()

@@ -137,6 +137,8 @@ def _survey(
                 picks.append(observed[_one_for_each_level(column, item_levels)])
             elif not is_item and not _is_numerals(column, least=0):
                 column.numbers()  # Text is best described here, where the culprit is.
+    if labels := rows.extras.get("labels"):
+        picks.append(kept[_one_for_each_level(labels.take(kept), item_levels)])
     return source.frame.iloc[np.unique(np.concatenate(picks))], census
 
 

@@ -9,12 +9,13 @@ for a new class are screened by the partial EM of Verbeek, Vlassis and Kröse (2
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from frmpy.data import LocalChunks, Rows
 from frmpy.estimation.points import Points, nearest_class
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.likelihood.posterior import normalise
-from frmpy.linalg import Array
+from frmpy.linalg import Array, transposed
 
 # Every class gets this many units' worth of the whole sample, so that no start is singular.
 _PADDING, _LIGHT_PADDING = 0.5, 0.02
@@ -81,7 +82,7 @@ class Sampler:
         """Return one deterministic start (1, K, M), from the best of a few runs of k-means."""
         if self._K == 1:
             return self.pooled
-        return self.fit(self._points.kmeans(self._K, _KMEANS_TRIES), self.pooled)
+        return self._start(self._points.kmeans(self._K, _KMEANS_TRIES))
 
     def random(self, count: int, rng: np.random.Generator) -> Array:
         """Return varied starts (count, K, M).
@@ -98,6 +99,15 @@ class Sampler:
         partial = loose | (kind < _TIGHT_SHARE)
         closest = self._closest(distances[partial].reshape(-1, U), rng)
         memberships[partial] = closest.reshape(-1, K, U)
+        return self._start(memberships)
+
+    def _start(self, memberships: Array) -> Array:
+        """Fit to memberships (S, K, U), in the order that agrees best with any known labels."""
+        if (known := self.rows.known_classes) is not None:
+            labels = known == np.c_[: self._K]
+            for own, shared in zip(memberships, labels @ transposed(memberships), strict=True):
+                own[:] = own[linear_sum_assignment(-shared)[1]]
+            memberships = np.where(np.isnan(known), memberships, labels)
         return self.fit(memberships, self.pooled)
 
     def _closest(self, distances: Array, rng: np.random.Generator) -> Array:

@@ -17,7 +17,6 @@ from frmpy.exceptions import InputError
 from frmpy.inference.bootstrap import Measure, bootstrap
 from frmpy.inference.quantities import natural_table
 from frmpy.inference.replicates import Replication, monte_carlo_pvalue
-from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 
 # With fewer units than this for each cell, the statistics do not follow a chi-square.
@@ -33,9 +32,7 @@ def items_of(fit: Fit, member: str) -> tuple[Categorical, Array]:
 def probability_table(fit: Fit, alpha: float) -> pd.DataFrame:
     """Return `natural_table` for the items, indexed by item, class and level."""
     items, table = items_of(fit, "item_probs")[0], natural_table(fit, alpha, "items")
-    cells = [
-        (item, k, level) for k in class_labels(fit.likelihood.K) for item, level in items.cells
-    ]
+    cells = [(item, k, level) for k in fit.problem.classes for item, level in items.cells]
     # Codes in order of appearance keep the items' order, and let pandas search the index.
     columns = [pd.Index(own).factorize() for own in zip(*cells, strict=True)]
     codes, levels = zip(*columns, strict=True)

@@ -14,14 +14,13 @@ from frmpy.data import Rows
 from frmpy.distributed import is_dask_frame, observe_new
 from frmpy.exceptions import InputError, whole_number
 from frmpy.likelihood import MixtureLikelihood
-from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.report import list_names
 from frmpy.typing import Data, Labelled, RowValues, Seed
 
 MAX_DRAWN_VALUES = 10**9
-_ROLES = ("groups", "trials", "offset", "exposure")
+_ROLES = ("groups", "labels", "trials", "offset", "exposure")
 _ALIASES = {"weights": "prior", "logpdf": "log_density", "loglike": "log_density"}
 _GIVEN_RESPONSES = ("conditional", "posterior", "log_density")
 
@@ -56,7 +55,8 @@ class NewData(NamedTuple):
         # With Dask this travels to each partition, so it must not refer to the fit's rows.
         def check(observations: Observations) -> None:
             for role in roles:
-                if role not in observations.roles and (groups or role != "groups"):
+                optional = role == "labels" or (role == "groups" and not groups)
+                if role not in observations.roles and not optional:
                     column = observations.recipe.extras.get(role)
                     source = f"the column {column!r} or " * bool(column) + f"the keyword {role}="
                     raise InputError(f"The fit used {role}, so new data need {source}.")
@@ -102,7 +102,7 @@ def _mixture_mean(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Ar
 def find_target(fit: Fit, which: str) -> Target:
     """Return what `which` names, among the predictions that need no responses."""
     likelihood, which = fit.likelihood, _ALIASES.get(which, which)
-    classes, outcomes = class_labels(likelihood.K), likelihood.outcomes
+    classes, outcomes = fit.problem.classes, likelihood.outcomes
 
     def prior(state: Array, rows: Rows) -> Array:
         return rows.per_row(likelihood.class_probabilities(state, rows)).T
@@ -162,12 +162,16 @@ def posteriors(fit: Fit, new: NewData, by_row: bool = False, modal: bool = False
         return own
 
     label = observations.per_member if by_row else observations.per_unit
-    return label(values, ["class"] if modal else class_labels(fit.likelihood.K))
+    return label(values, ["class"] if modal else fit.problem.classes)
 
 
 def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:
-    """Return the most probable classes as whole numbers, which are nullable if any is missing."""
-    classes = posteriors(fit, new, by_row, modal=True)["class"]
+    """Return the most probable classes as their names, or as numbers that may be nullable."""
+    classes, values = posteriors(fit, new, by_row, modal=True)["class"], fit.problem.class_values
+    if values != list(range(1, len(values) + 1)):
+        names = pd.Series(values, np.arange(1.0, len(values) + 1))
+        lazy = {} if isinstance(classes, pd.Series) else {"meta": ("class", names.dtype)}
+        return classes.map(names.to_dict(), **lazy)
     complete = not classes.hasnans if isinstance(classes, pd.Series) else new.data is None
     return classes.astype("int64" if complete else "Int64")
 
@@ -203,7 +207,7 @@ def random_effects(fit: Fit, new: NewData, by_class: bool) -> pd.DataFrame:
         own = effects.predicted_effects(state, rows)
         return np.vstack(list(own)).T if by_class else np.einsum("uk,kmu->um", score(rows)[0], own)
 
-    columns = pd.MultiIndex.from_product([class_labels(len(state)), names]) if by_class else names
+    columns = pd.MultiIndex.from_product([fit.problem.classes, names]) if by_class else names
     return new.read(fit, responses=True).per_unit(predicted, columns)
 
 
@@ -214,7 +218,7 @@ def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.
     nsim = whole_number("nsim", nsim, 1, max(MAX_DRAWN_VALUES // max(rows.responses.size, 1), 1))
     if classes and "class" in recipe.responses:
         raise InputError("classes=True adds a column 'class', which is the name of a response.")
-    added = {"class": tuple(range(1, fit.likelihood.K + 1))} if classes else {}
+    added = {"class": fit.problem.class_values} if classes else {}
     generator, frames = np.random.default_rng(rng), []
     for _ in range(nsim):
         drawn, values = fit.likelihood.draw(fit.state, rows, generator)

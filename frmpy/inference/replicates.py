@@ -120,7 +120,7 @@ def one_by_one(rows: Rows) -> Rows:
 
 
 class Simulator:
-    """Draws responses from a model, keeping the covariates, groups and missing entries."""
+    """Draws responses and labels from a model, keeping the covariates, groups and gaps."""
 
     def __init__(self, fit: Fit) -> None:
         if fit.errors.cov_type == "cluster":
@@ -129,9 +129,14 @@ class Simulator:
         self._rows = one_by_one(fit.problem.sample.rows)
 
     def __call__(self, rng: np.random.Generator) -> Rows:
-        responses = self._likelihood.draw(self._state, self._rows, rng)[1]
-        responses[np.isnan(self._rows.responses)] = np.nan
-        return replace(self._rows, responses=responses)
+        rows, extras = self._rows, dict(self._rows.extras)
+        classes, responses = self._likelihood.draw(self._state, rows, rng)
+        responses[np.isnan(rows.responses)] = np.nan
+        if "labels" in extras:
+            classes = rows.per_row(classes)
+            unknown = np.isnan(extras["labels"]) | (classes >= len(self._likelihood.labelled))
+            extras["labels"] = np.where(unknown, np.nan, classes)
+        return replace(rows, responses=responses, extras=extras)
 
 
 Task = Callable[[np.random.Generator], Array]

@@ -1,14 +1,13 @@
 """Which parameters belong to a term of a formula, in each class and each response."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from frmpy.components import Categorical
 from frmpy.core import Problem
 from frmpy.exceptions import InputError
-from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.parameters import Parameter
 from frmpy.report import list_names
@@ -70,13 +69,13 @@ def equality_contrasts(problem: Problem, term: str) -> dict[str, Array]:
     return contrasts
 
 
-def odds_contrasts(problem: Problem, reference: int) -> dict[tuple[str, str], Array]:
+def odds_contrasts(problem: Problem, reference: int) -> dict[tuple[Hashable, str], Array]:
     """Return, by class and column, the contrast (P,) of its logit with the reference class's."""
     logits = [{p.column: p.name for p in own} for own in _by_class(problem)["theta", ""]]
     base, names = logits[reference - 1], problem.likelihood.parameters.names
     return {
         (label, column): contrast(names, own.get(column), base.get(column))
-        for label, own in zip(class_labels(len(logits)), logits, strict=True)
+        for label, own in zip(problem.classes, logits, strict=True)
         for column in own | base
         if own is not base and column not in CONSTANTS
     }

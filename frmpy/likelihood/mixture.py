@@ -39,11 +39,15 @@ class Chunk(NamedTuple):
         The part of the weights that is not repetition.
     parts : tuple
         The prepared data of the gate, then of each component.
+    evidence : (K, U) ndarray or None
+        Log-densities that have no parameters, such as minus infinity where a label rules a class
+        out.
     """
 
     weights: Array
     sampling: Array | None
     parts: tuple[Any, ...]
+    evidence: Array | None = None
 
 
 class Expectation(NamedTuple):
@@ -70,6 +74,11 @@ class Expectation(NamedTuple):
 class MixtureLikelihood:
     """A gate and components, whose states (S, K, M) and local coordinates (K, q) are joined.
 
+    Parameters
+    ----------
+    labelled : sequence of float
+        For each of the first classes, the share of the units whose label puts them in it.
+
     Attributes
     ----------
     parts : tuple of Component
@@ -82,13 +91,16 @@ class MixtureLikelihood:
         every class with this share of its weight.
     """
 
-    def __init__(self, gate: Gate, components: Sequence[Component]) -> None:
-        self.gate, self.components = gate, tuple(components)
+    def __init__(
+        self, gate: Gate, components: Sequence[Component], labelled: Sequence[float] = ()
+    ) -> None:
+        self.gate, self.components, self.labelled = gate, tuple(components), labelled
         self.parts: tuple[Component, ...] = (gate, *components)
         self.K = len(gate.initial)
         self.parameters = ParameterMap([b for part in self.parts for b in part.blocks], self.K)
         self.initial = np.hstack([part.initial for part in self.parts])
-        self.labels = list(zip(*(part.labels for part in self.parts), strict=True))
+        known = [min(k, len(labelled)) for k in range(self.K)]
+        self.labels = list(zip(known, *(part.labels for part in self.parts), strict=True))
         self.outcomes = [name for part in self.parts for name in part.outcomes]
         self.footprint = sum(part.footprint for part in self.parts) + 3 * self.K
         self.work = self.K * (self.footprint + _WORK_OF_A_POSTERIOR)
@@ -108,7 +120,10 @@ class MixtureLikelihood:
         """Return these rows as one chunk."""
         sampling = rows.extras.get("sampling_weights")
         parts = tuple(part.prepare(rows, precompute) for part in self.parts)
-        return Chunk(rows.weights, None if sampling is None else rows.per_unit(sampling), parts)
+        sampling, evidence = None if sampling is None else rows.per_unit(sampling), None
+        if (known := rows.known_classes) is not None:
+            evidence = np.where(np.isnan(known) | (known == np.c_[: self.K]), 0.0, -np.inf)
+        return Chunk(rows.weights, sampling, parts, evidence)
 
     @property
     def chunk_rows(self) -> int:
@@ -176,8 +191,12 @@ class MixtureLikelihood:
             possible = np.where(np.isneginf(log), 0.0, log)
             log_prior += self.pseudo_weight * (possible.sum(1) * chunk.weights).sum(-1)
         total = logs[-1]
+        if total.shape[-1] < chunk.weights.shape[-1]:  # a gate alone, with no covariates
+            total = total.repeat(chunk.weights.shape[-1], axis=-1)
         for log in logs[:-1]:
             total += log
+        if chunk.evidence is not None:
+            total += chunk.evidence
         return total, list(accumulators), log_prior
 
     def expect(self, state: Array, data: Chunks[Chunk]) -> Expectation:
@@ -226,7 +245,7 @@ class MixtureLikelihood:
         """Return a key that orders the units by their data, and a boost to their chance (2, U).
 
         Neither depends on the units of measure. The boost brings enough rows of a rare factor
-        level into a sample; choosing rows by their covariates does not bias a fit.
+        level or label into a sample; choosing rows by their covariates does not bias a fit.
         """
         keys = np.ones((2, len(chunk.weights)))
         for part, kernel, data in zip(self.parts, self._initial_kernels, chunk.parts, strict=True):
@@ -235,6 +254,10 @@ class MixtureLikelihood:
                 leverage = np.einsum("ru,ru->u", x, x)
                 keys[0] += leverage
                 np.maximum(keys[1], leverage / max(_HIGH_LEVERAGE, 3 * len(x)), out=keys[1])
+        if self.labelled and chunk.evidence is not None:
+            is_known = np.isinf(chunk.evidence).any(0)
+            shares = np.take(self.labelled, chunk.evidence.argmax(0))
+            np.maximum(keys[1], is_known / (_HIGH_LEVERAGE * shares), out=keys[1])
         return keys
 
     @cached_property

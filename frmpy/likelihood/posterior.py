@@ -12,11 +12,6 @@ from frmpy.linalg import Array
 _FLOOR = -200.0
 
 
-def class_labels(K: int) -> list[str]:
-    """Return ``class1`` to ``class<K>``."""
-    return [f"class{k}" for k in range(1, K + 1)]
-
-
 def normalise(
     log_joint: Array, weights: Array | float = 1.0, floored: bool = False
 ) -> tuple[Array, Array]:

@@ -50,6 +50,7 @@ from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
 from frmpy.parallel import Progress, thread_count
+from frmpy.report import list_names
 from frmpy.results import MixtureResults
 from frmpy.selection.cells import bootstrap_tests, fit_cells
 from frmpy.selection.comparable import fits_of
@@ -112,6 +113,10 @@ class MixtureModel(GenericLikelihoodModel):
         """Build the problem. Data whose moments are `known` have been checked already."""
         self.observations, self.specification = observations, specification
         self.K, self.formula = specification.K, specification.formula
+        if len(names := observations.recipe.classes) > self.K:
+            raise InputError(
+                f"labels has {len(names)} different values ({list_names(names)}), but K={self.K}."
+            )
         sample = known or moments_of(observations.source().chunks())
         if isinstance(sample, Moments):
             sample = Sample(observations, sample, self._main_is_gate)
@@ -121,7 +126,7 @@ class MixtureModel(GenericLikelihoodModel):
         general, baseline = keywords_for(0, specification.keywords), None
         if self.K > 1 and general != specification.keywords:
             baseline = self._likelihood(replace(specification, keywords=general), sample.moments)[0]
-        self.problem = Problem(likelihood, sample, terms.predictors, self._label(), baseline)
+        self.problem = Problem(likelihood, sample, terms.predictors, self._label(), names, baseline)
         if known is None:
             require_valid(likelihood, terms.predictors, observations)
 
@@ -142,7 +147,8 @@ class MixtureModel(GenericLikelihoodModel):
         terms = Terms(specification, self.observations.recipe.designs)
         components = self._components(terms, moments)
         logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in range(1, self.K)]
-        return MixtureLikelihood(Gate(logits, moments), components), terms
+        labelled = specification.options.get("labelled", ())
+        return MixtureLikelihood(Gate(logits, moments), components, labelled), terms
 
     @classmethod
     def from_parts(

@@ -41,7 +41,7 @@ class LCA(MixtureModel):
         self,
         endog: ArrayLike,
         exog: ArrayLike | None = None,
-        K: int = 2,
+        K: int | None = None,
         indicators: Mapping[str, FamilyLike] | None = None,
         **keywords: object,
     ) -> None:
@@ -53,7 +53,7 @@ class LCA(MixtureModel):
         cls,
         formula: str,
         data: Data,
-        K: int = 2,
+        K: int | None = None,
         indicators: Mapping[str, FamilyLike] | None = None,
         **keywords: object,
     ) -> LCA:
@@ -65,8 +65,8 @@ class LCA(MixtureModel):
             Such as ``"a + b + c ~ age"``. The items are on the left, as numbers, text or
             categoricals. The right side applies to every mixing logit ``theta<k>``.
         data : DataFrame or mapping of columns
-        K : int
-            The number of classes.
+        K : int, optional
+            The number of classes: by default 2, or the number of different `labels`.
         indicators : mapping, optional
             A family for each indicator that is not categorical, such as
             ``{"bmi": "gaussian", "visits": "poisson"}``.
@@ -110,7 +110,7 @@ class LCA(MixtureModel):
 
 
 def _read_arguments(
-    K: int, indicators: Mapping[str, FamilyLike] | None, keywords: Mapping[str, object]
+    K: int | None, indicators: Mapping[str, FamilyLike] | None, keywords: Mapping[str, object]
 ) -> Arguments:
     indicators = {} if indicators is None else indicators
     if not isinstance(indicators, Mapping):

@@ -44,7 +44,7 @@ class MixtureMVN(MixtureModel):
         self,
         endog: ArrayLike,
         exog: ArrayLike | None = None,
-        K: int = 2,
+        K: int | None = None,
         model: str = "VVV",
         **keywords: object,
     ) -> None:
@@ -56,7 +56,7 @@ class MixtureMVN(MixtureModel):
         cls,
         formula: str,
         data: Data,
-        K: int = 2,
+        K: int | None = None,
         model: str = "VVV",
         D: int | None = None,
         **keywords: object,
@@ -68,8 +68,8 @@ class MixtureMVN(MixtureModel):
         formula : str
             Such as ``"y1 + y2 ~ x"``. The right side applies to every mean ``mu<k>d<j>``.
         data : DataFrame or mapping of columns
-        K : int
-            The number of classes.
+        K : int, optional
+            The number of classes: by default 2, or the number of different `labels`.
         model : str
             The covariance structure: EII, VII, EEI, VEI, EVI, VVI, EEE, VEE, EVE, VVE, EEV, VEV,
             EVV or VVV. The letters say whether volume, shape and orientation are equal across
@@ -82,6 +82,9 @@ class MixtureMVN(MixtureModel):
             more specific name wins.
         equal : list of str
             Terms or parameters that are equal across classes.
+        labels : str or array_like
+            Known classes, missing where unknown. The classes take the names and order of its
+            levels, and a larger K adds classes that have no label.
         freq_weights, sampling_weights : str or array_like
         missing : {"fiml", "drop", "raise"}
             By default, rows that lack some responses are used in full.

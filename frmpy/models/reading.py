@@ -6,21 +6,24 @@ parameter a formula or a design, and the rest. The data are then read once for a
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from frmpy import design, distributed
-from frmpy.data import INTERCEPT
+from frmpy.data import INTERCEPT, Rows
 from frmpy.design.learning import Reading
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError
+from frmpy.linalg import Array
 from frmpy.models.keywords import as_names, is_dpar_keyword
 from frmpy.observations import Observations
 from frmpy.specification import Options, Specification
 
 # The keywords that every model's `from_formula` takes, as an error message lists them.
-COMMON_KEYWORDS = ("equal", *WEIGHTS, "missing", "missing_values", "subset")
+COMMON_KEYWORDS = ("equal", "labels", *WEIGHTS, "missing", "missing_values", "subset")
 
 
 class Arguments:
@@ -42,7 +45,7 @@ class Arguments:
 
     def __init__(
         self,
-        K: int,
+        K: int | None,
         options: Options,
         keywords: Mapping[str, Any],
         stems: Iterable[str],
@@ -52,7 +55,7 @@ class Arguments:
         self._K, self._options = K, options
         rest = dict(keywords)
         self._equal = as_names(rest.pop("equal", None))
-        extras = {**(extras or {}), **{role: rest.pop(role, None) for role in WEIGHTS}}
+        extras = {**(extras or {}), **{role: rest.pop(role, None) for role in (*WEIGHTS, "labels")}}
         missing = rest.pop("missing", "fiml"), rest.pop("missing_values", None)
         self._reading = Reading(categorical, extras, *missing)
         self._others = {name: x for name, x in rest.items() if not is_dpar_keyword(name, stems)}
@@ -75,16 +78,16 @@ class Arguments:
         if not left:
             raise FormulaError(f"The formula {formula!r} needs responses on its left: 'y ~ x'.")
         keys = {name: design.right_side(text) for name, text in self._dpars.items()}
-        specification = self._specify(formula, main, keys, others, data_name)
         rights = [main, *keys.values(), *sides]
         options = self._reading._replace(of_groups=_of_gate(keys))
         if distributed.is_dask_frame(data):
             observations = distributed.observe(data, subset, left, rights, namespace, options)
-            return observations, specification
-        frame = design.as_frame(data)
-        frame = frame if subset is None else frame.loc[subset]
-        recipe, table = design.learn(frame, left, rights, namespace=namespace, **options._asdict())
-        return Observations(recipe, table, frame), specification
+        else:
+            frame = design.as_frame(data)
+            frame = frame if subset is None else frame.loc[subset]
+            learned = design.learn(frame, left, rights, namespace=namespace, **options._asdict())
+            observations = Observations(*learned, frame)
+        return self._specify(observations, formula, main, keys, others, data_name)
 
     def read_arrays(
         self, endog: ArrayLike, designs: Mapping[str, object]
@@ -96,22 +99,31 @@ class Arguments:
             )
         main = INTERCEPT if designs["exog"] is None else "exog"
         keys = {name: name for name in self._dpars}
-        specification = self._specify(None, main, keys, self._others)
         options = self._reading._replace(of_groups=_of_gate(keys))
         recipe, table = design.learn_arrays(endog, {**designs, **self._dpars}, **options._asdict())
-        return Observations(recipe, table), specification
+        return self._specify(Observations(recipe, table), None, main, keys, self._others)
 
     def _specify(
         self,
+        observations: Observations,
         formula: str | None,
         main: str,
         keys: dict[str, str],
         unknown: Iterable[str],
         data_name: str = "data",
-    ) -> Specification:
+    ) -> tuple[Observations, Specification]:
+        K = max(len(observations.recipe.classes), 2) if self._K is None else self._K
         # Unknown keywords are refused by `Terms`, which by then can list the valid ones.
         keys = keys | dict.fromkeys(unknown, INTERCEPT)
-        return Specification(self._K, formula, main, keys, self._equal, self._options, data_name)
+        options = self._options.copy()
+        if classes := observations.recipe.classes:
+            counts = observations.source().chunks().total(partial(_count_labels, len(classes)))
+            options["labelled"] = (counts / observations.nobs).tolist()
+        return observations, Specification(K, formula, main, keys, self._equal, options, data_name)
+
+
+def _count_labels(levels: int, rows: Rows) -> Array:
+    return (rows.known_classes == np.c_[:levels]) @ rows.weights
 
 
 def _of_gate(keys: Mapping[str, str]) -> list[str]:

@@ -81,7 +81,8 @@ class Mixture(MixtureModel):
             Such as ``"y ~ x"``. The right side applies to every mean ``mu<k>``.
         data : DataFrame or mapping of columns
         K : int, optional
-            The number of classes: by default 2, or the length of a list of families.
+            The number of classes: by default 2, the number of different `labels`, or the length
+            of a list of families.
         family : str, statsmodels family, Family, or a list of them
             "gaussian", "student", "lognormal", "gamma", "poisson", "negbinomial", "binomial" or
             "zero" (a point mass). A list gives each class its own.
@@ -212,10 +213,10 @@ def _count_zero_units(rows: Rows) -> int:
 
 def _read_families(
     K: int | None, family: FamilyLike | Sequence[FamilyLike]
-) -> tuple[int, list[Family]]:
+) -> tuple[int | None, list[Family]]:
     """Return K, and one family for all classes or one for each."""
     if not isinstance(family, list | tuple):
-        return 2 if K is None else K, [find_family(family)]
+        return K, [find_family(family)]
     if K not in (None, len(family)) or not family:
         raise InputError(f"K={K!r}, but family lists {len(family)} families.")
     return len(family), [find_family(one) for one in family]

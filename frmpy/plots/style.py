@@ -45,8 +45,9 @@ def text(label: object, width: int = 40) -> str:
 
 def class_names(fit: Fit) -> list[str]:
     """Return the legend's entry for each class."""
-    shares = fit.classification.shares
-    return [f"Class {k} ({s:.{0 if s >= 0.01 else 1}%})" for k, s in enumerate(shares, 1)]
+    shares, labels = fit.classification.shares, fit.problem.classes
+    names = ["Class " + str(k) if x == f"class{k}" else text(x) for k, x in enumerate(labels, 1)]
+    return [f"{x} ({s:.{0 if s >= 0.01 else 1}%})" for x, s in zip(names, shares, strict=True)]
 
 
 def panels(

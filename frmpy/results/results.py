@@ -31,7 +31,6 @@ from frmpy.inference.predictions import NewData
 from frmpy.inference.profile import profile_limits
 from frmpy.inference.replicates import Replication
 from frmpy.inference.wald import Wald, ratios
-from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.plots import curves, distributions
 from frmpy.plots.density import density
@@ -491,19 +490,19 @@ class MixtureResults(GenericLikelihoodModelResults):
             Use this to assign the result to a column of the frame.
         **extras
             ``groups``, ``trials``, ``offset`` or ``exposure`` for the new rows, where the fit had
-            them as arrays.
+            them as arrays. New rows' classes are taken as unknown, unless ``labels`` is given.
 
         Returns
         -------
         DataFrame
-            Columns class1 to class<K>; a row for each group, if there are groups.
+            Columns class1 to class<K>, or the labels; a row for each group, if there are groups.
         """
         return predictions.posteriors(self.fit, NewData(newdata, extras), by_row)
 
     def classify(
         self, newdata: Data | None = None, *, by_row: bool = False, **extras: RowValues
     ) -> pd.Series:
-        """Return each unit's most probable class, 1 to K. See `mixture_probs`."""
+        """Return each unit's most probable class: 1 to K, or its label. See `mixture_probs`."""
         return predictions.modal_classes(self.fit, NewData(newdata, extras), by_row)
 
     @property
@@ -514,7 +513,7 @@ class MixtureResults(GenericLikelihoodModelResults):
     @property
     def class_shares(self) -> pd.Series:
         """Each class's prior probability (K,), averaged over the units."""
-        return pd.Series(self.fit.classification.shares, class_labels(self.K), name="share")
+        return pd.Series(self.fit.classification.shares, self.fit.problem.classes, name="share")
 
     @property
     def class_means(self) -> pd.DataFrame:
@@ -523,7 +522,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         A categorical item has a column for the probability of each level.
         """
         outcomes = self.fit.likelihood.outcomes
-        return pd.DataFrame(self.fit.class_means, class_labels(self.K), outcomes, copy=True)
+        return pd.DataFrame(self.fit.class_means, self.fit.problem.classes, outcomes, copy=True)
 
     @property
     def class_covariances(self) -> Array:
@@ -548,7 +547,7 @@ class MixtureResults(GenericLikelihoodModelResults):
             class k. ``occ`` is the odds of correct classification: the odds of
             ``avg_posterior`` over those of ``share``.
         """
-        return self.fit.classification.table()
+        return self.fit.classification.table(self.fit.problem.classes)
 
     @property
     def re_covariances(self) -> Array:

@@ -87,7 +87,7 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
 
 
 def _class_sizes(fit: Fit) -> pd.DataFrame:
-    table = fit.classification.table()
+    table = fit.classification.table(fit.problem.classes)
     whole = (table["modal_count"] % 1 == 0).all()
     columns = {
         "Share": ("share", 3),
@@ -102,6 +102,9 @@ def _class_sizes(fit: Fit) -> pd.DataFrame:
 def _response_notes(fit: Fit) -> list[str]:
     observations, notes = fit.observations, []
     names, counts = observations.recipe.responses, observations.missing_responses
+    if known := fit.likelihood.labelled:
+        numbered = [f"{k} = {name}" for k, name in enumerate(fit.problem.names, 1)]
+        notes.append(f"Classes: {list_names(numbered, _MOST_LINKS)}. Known: {sum(known):.1%}.")
     if isinstance(fit.likelihood.components[0], Gaussian):
         numbered = [f"d{j} = {name}" for j, name in enumerate(names, 1)]
         notes.append(f"Responses: {list_names(numbered, _MOST_LINKS)}.")

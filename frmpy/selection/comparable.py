@@ -35,9 +35,12 @@ def data_difference(first: Problem, second: Problem) -> str:
         return f"responses: only one has {list_names(sorted(odd))}"
     if odd := set(one.recipe.levels) ^ set(other.recipe.levels):
         return f"responses: only one treats {list_names(sorted(odd))} as categorical"
-    for role in ("sampling_weights", "groups"):
+    for role in ("sampling_weights", "groups", "labels"):
         if (role in one.roles) != (role in other.roles):
             return f"{role}: only one has them"
+    known, others = first.likelihood.labelled, second.likelihood.labelled
+    if first.names[: len(known)] != second.names[: len(others)] or not np.allclose(known, others):
+        return "labels"
     if not np.isclose(one.n_rows, other.n_rows, rtol=1e-12):
         what = "rows or freq_weights" if "freq_weights" in one.roles + other.roles else "rows"
         return f"{what}: {one.n_rows:.10g} against {other.n_rows:.10g}"

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy.core import Fit
+from frmpy.data import Rows
 from frmpy.estimation import SearchOptions
 from frmpy.exceptions import DegenerateFitError, InputError
 from frmpy.inference.replicates import (
@@ -41,16 +42,18 @@ class _Searcher:
         self._options = SearchOptions(starts, record.allow_spurious, assign=record.assign)
         self._accept_spurious = record.allow_spurious or record.spurious
 
-    def llf(self, responses: Array, rng: np.random.Generator) -> float:
-        problem = self._problem.with_rows(replace(self.rows, responses=responses))
+    def llf(self, drawn: Rows, rng: np.random.Generator) -> float:
+        labels = {role: values for role, values in drawn.extras.items() if role == "labels"}
+        rows = replace(self.rows, responses=drawn.responses, extras={**self.rows.extras, **labels})
+        problem = self._problem.with_rows(rows)
         return search_replicate(problem, self._options, rng, self._accept_spurious).record.llf
 
 
 def _replicate(
     simulate: Simulator, null: _Searcher, alternative: _Searcher, rng: np.random.Generator
 ) -> Array:
-    responses = simulate(rng).responses
-    return np.array([_ratio(null.llf(responses, rng), alternative.llf(responses, rng))])
+    drawn = simulate(rng)
+    return np.array([_ratio(null.llf(drawn, rng), alternative.llf(drawn, rng))])
 
 
 def _ratio(smaller: float, larger: float) -> float:
@@ -137,12 +140,12 @@ def bootstrap_lrt(
     small, large = fits = fits_of(smaller, larger)
     _require_testable(small, large)
     null, alternative = _Searcher(small, starts), _Searcher(large, starts)
-    if not np.array_equal(data := null.rows.responses, alternative.rows.responses, equal_nan=True):
+    if not np.array_equal(null.rows.responses, alternative.rows.responses, equal_nan=True):
         raise InputError("smaller and larger must have their rows and responses in the same order.")
     generator, statistic = np.random.default_rng(rng), _ratio(small.record.llf, large.record.llf)
     if starts or any({"given", "warm", "split"} & set(fit.record.starts["kind"]) for fit in fits):
         try:
-            again = _ratio(null.llf(data, generator), alternative.llf(data, generator))
+            again = _ratio(null.llf(null.rows, generator), alternative.llf(null.rows, generator))
         except ReplicateError as failure:
             raise DegenerateFitError(
                 f"Searched like a replicate, the data give only a {failure} fit; raise starts."

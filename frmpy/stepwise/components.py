@@ -18,35 +18,6 @@ _LONGEST_STEP = 3.0
 _Pair = tuple[Array, Array]
 
 
-class FixedDensity(Component[Array, Array, Array]):
-    """Log-densities (K, U) that have no parameters. They are its data, put into each chunk."""
-
-    rows_needed = 0.0
-
-    def __init__(self, K: int) -> None:
-        self.blocks, self.initial, self.labels = [], np.empty((K, 0)), range(K)
-
-    def prepare(self, rows: Rows, precompute: bool) -> Array:
-        return np.zeros((len(self.initial), len(rows)))
-
-    def kernel(self, state: Array) -> Array:
-        return state
-
-    def expect(self, kernel: Array, data: Array) -> tuple[Array, Accumulator[Array]]:
-        return np.tile(data, (len(kernel), 1, 1)), lambda resp: np.zeros(len(resp))
-
-    def update(self, kernel: Array, stats: Array, step: Array) -> Array:
-        return kernel
-
-    def gradient(self, local: Array, kernel: Array, stats: Array) -> Array:
-        return local
-
-    information_diagonal = gradient
-
-    def differentiate(self, kernel: Array, data: Array) -> UnitDerivatives:
-        return UnitDerivatives(lambda k, units: data[:0, units], common=True)
-
-
 class MultinomialRegression(Component[_Pair, Array, _Pair]):
     """One categorical response of L levels, with logits against the first.
 

@@ -14,7 +14,6 @@ from frmpy.design.frames import ColumnReader
 from frmpy.exceptions import InputError
 from frmpy.families import FamilyLike
 from frmpy.inference.wald import critical_value, interval
-from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.report import estimates_table, list_names
 from frmpy.stepwise.first import FirstStep
@@ -57,7 +56,7 @@ class DistalResults(StepwiseResults):
         moved = np.setdiff1d(np.arange(len(working)), likelihood.parameters_of(0))
         slopes = np.array([parameters.names.index(name) for name in outcome.slopes.values()], int)
         cells = [f"[{level}]" for level in outcome.levels] or [""]
-        names = [label + cell for label in class_labels(likelihood.K) for cell in cells]
+        names = [f"{label}{cell}" for label in method.first.fit.problem.classes for cell in cells]
         self._count = len(names)
         values = np.concatenate([means(working), parameters.to_public(working)[slopes]])
         jacobian = np.vstack(
@@ -106,7 +105,7 @@ class DistalResults(StepwiseResults):
         """A row for each class, with its mean or with each level's probability."""
         values = self._estimates.to_numpy()[: self._count].reshape(self.K, -1)
         columns = list(self._levels) or [self.outcome]
-        return pd.DataFrame(values, class_labels(self.K), columns, copy=True)
+        return pd.DataFrame(values, self.classes, columns, copy=True)
 
     def _difference(self, k: int, other: int) -> Array:
         """Return the contrasts between two classes, without the level that the others imply."""
@@ -131,7 +130,7 @@ class DistalResults(StepwiseResults):
             pairs. For a numeric outcome, the ``difference`` and its ``error`` come first.
         """
         pairs = {
-            f"class{k + 1} - class{other + 1}": self._difference(k, other)
+            f"{self.classes[k]} - {self.classes[other]}": self._difference(k, other)
             for k, other in combinations(range(self.K), 2)
         }
         tests = self._tests(pairs)

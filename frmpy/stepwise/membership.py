@@ -10,7 +10,6 @@ from frmpy import design
 from frmpy.core import Fit
 from frmpy.exceptions import InputError, whole_number
 from frmpy.inference.wald import ratios
-from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.report import as_estimates, estimates_table
@@ -32,6 +31,7 @@ class MembershipResults(StepwiseResults):
 
     def __init__(self, request: Request, method: Method, right: str, reference: int) -> None:
         self.formula, self.reference = f"class ~ {right}", reference
+        self._against = str(method.first.fit.problem.classes[reference - 1])
         K, parameters = method.first.K, method.likelihood.parameters
         described = method.variables.recipe.designs[right]
         columns, self._terms = described.columns, dict(described.terms)
@@ -53,7 +53,7 @@ class MembershipResults(StepwiseResults):
         if len(classes := np.array(others)[vague.sum(1) >= _VAGUE_UNITS]):
             self.problems.append(
                 "The covariates nearly separate the classes: the log-odds of "
-                f"{', '.join(f'class{k + 1}' for k in classes)} against class{self.reference} "
+                f"{', '.join(str(self.classes[k]) for k in classes)} against {self._against} "
                 f"have an error above {_VAGUE_ERROR:g} for {vague.any(0).sum()} rows. A class is "
                 "probably all but absent at some values, so those odds ratios and Wald tests mean "
                 "little. Compare the classes with distal(), or merge levels."
@@ -62,7 +62,7 @@ class MembershipResults(StepwiseResults):
     def _odds(self, alpha: float, reference: int) -> pd.DataFrame:
         columns = self._recipe.designs[self._right].columns
         against = _rebasing(self.K, len(columns), self.reference, reference)
-        labels = [label for k, label in enumerate(class_labels(self.K), 1) if k != reference]
+        labels = [label for k, label in enumerate(self.classes, 1) if k != reference]
         index = pd.MultiIndex.from_product([labels, columns], names=["class", "term"])
         odds = ratios(self._contrasts(against, index), alpha)
         return odds[index.get_level_values("term") != "Intercept"]
@@ -78,7 +78,7 @@ class MembershipResults(StepwiseResults):
         slopes = self._estimates.to_numpy().reshape(self.K - 1, -1)
         slopes = np.insert(slopes, self.reference - 1, 0.0, axis=0)
         return Observations.of_new(self._recipe, newdata, False, {}).per_row(
-            lambda rows: softmax(rows.designs[self._right] @ slopes.T, axis=1), class_labels(self.K)
+            lambda rows: softmax(rows.designs[self._right] @ slopes.T, axis=1), self.classes
         )
 
     def wald_test_terms(self) -> pd.DataFrame:
@@ -94,7 +94,7 @@ class MembershipResults(StepwiseResults):
         )
 
     def _heading(self) -> list[tuple[str, str]]:
-        return [("Formula", self.formula), ("Reference", f"class{self.reference}")]
+        return [("Formula", self.formula), ("Reference", self._against)]
 
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
         columns = np.tile(self._recipe.designs[self._right].columns, self.K - 1)

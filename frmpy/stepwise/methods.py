@@ -16,7 +16,6 @@ from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError
 from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood, WeightedDerivatives
 from frmpy.linalg import Array
-from frmpy.stepwise.components import FixedDensity
 from frmpy.stepwise.first import FirstStep, check_error_matrix
 from frmpy.stepwise.variables import Variables
 
@@ -194,7 +193,7 @@ class BCH(Naive, ThreeStep):
 
 
 class _Latent(Method):
-    """Maximises a mixture likelihood in which the first step is a `FixedDensity`."""
+    """Maximises a mixture likelihood in which the first step is `Chunk.evidence`."""
 
     @abstractmethod
     def _evidence(self, units: Array) -> list[tuple[Array | float, Array]]:
@@ -203,7 +202,7 @@ class _Latent(Method):
     def _copies(self, at: Array, chunk: Chunk) -> Iterator[tuple[Array | float, Chunk]]:
         """Yield the copies of a chunk, which hold its prepared variables in common."""
         for share, fixed in self._evidence(self.variables.units[at]):
-            yield share, Chunk(chunk.weights * share, None, (*chunk.parts, fixed))
+            yield share, Chunk(chunk.weights * share, None, chunk.parts, fixed)
 
     def _start(self) -> Array:
         """Return working parameters (Q,) near the uncorrected estimates."""
@@ -213,8 +212,7 @@ class _Latent(Method):
         return self.likelihood.to_working(self.likelihood.to_interior(state)[0])
 
     def _solve(self) -> None:
-        parts = [*self.likelihood.components, FixedDensity(self.first.K)]
-        mixture, start = MixtureLikelihood(self.likelihood.gate, parts), self._start()
+        mixture, start = self.likelihood, self._start()
         chunks = [copy for at in self._blocks() for _, copy in self._copies(at, self._chunk(at))]
         sample = Sample(self.variables.rows, self.variables.moments)
         problem = Problem(mixture, sample, threads=self.first.threads, prepared=LocalChunks(chunks))

@@ -9,7 +9,6 @@ from frmpy.core import ErrorSettings
 from frmpy.core.information import Covariance
 from frmpy.exceptions import warn
 from frmpy.inference.wald import Wald, joint_tests
-from frmpy.likelihood.posterior import class_labels
 from frmpy.linalg import Array
 from frmpy.report import Report, format_number, format_pvalue, list_names
 from frmpy.stepwise.methods import Method, ThreeStep
@@ -25,6 +24,8 @@ class StepwiseResults(Wald, ABC):
 
     Attributes
     ----------
+    classes : list
+        Their labels.
     method : str
     assignment : str or None
         None for the two-step method, which assigns no one.
@@ -46,10 +47,11 @@ class StepwiseResults(Wald, ABC):
         jacobian: Array,
         covariance: Covariance,
     ) -> None:
-        first, labels = method.first, class_labels(method.first.K)
+        first, labels = method.first, method.first.fit.problem.classes
         errors = first.fit.errors.among(method.variables.units)
         super().__init__(estimates, covariance.of(jacobian), errors.degrees_of_freedom())
         self.K, self.method, self._title = first.K, request.method, method.title
+        self.classes = labels
         self.assignment: str | None = "modal" if request.modal else "proportional"
         if self.method == "two-step":
             self.assignment = None

@@ -25,7 +25,7 @@ def _model_from_1(state: State) -> State:
             row_groups[table["kept"]] = table["extras"]["groups"]
         table = table | {"row_groups": row_groups, "missed": None}
     return state | {
-        "recipe": state["recipe"] | codes | {"of_groups": []},
+        "recipe": state["recipe"] | codes | {"of_groups": [], "classes": []},
         "observations": state["observations"] | {"table": table},
     }
 

@@ -107,7 +107,7 @@ def test_the_order_of_columns(structure, columns):
 
 @pytest.mark.parametrize("name", ["VVV", "gamma", "equal effects", "indicators"])
 def test_single_precision_is_only_a_way_to_store_numbers(name):
-    single = DATA.drop(columns="coin").astype(np.float32)
+    single = DATA.select_dtypes("number").astype(np.float32)
     first, second = (BUILDERS[name](d).fit(starts=1) for d in (single, single.astype(float)))
     assert_array_equal(first.params, second.params)
 

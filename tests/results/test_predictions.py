@@ -26,7 +26,7 @@ def outputs(results):
     ]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "labels"])
 def test_new_data_are_matched_by_name_and_one_unit_equals_the_batch(name):
     results = fitted(name)
     grouped = results.nobs < len(DATA)
@@ -87,7 +87,8 @@ def test_class_summaries_average_the_predictions(name):
     means, probs = results.predict(which="class_means"), results.mixture_probs()
     assert_allclose(results.class_means.to_numpy().ravel(), means.mean())
     assert_allclose(results.class_shares, probs.mean(), atol=1e-4)
-    assert_array_equal(results.classify(), probs.to_numpy().argmax(1) + 1)
+    modal = probs.idxmax(axis=1).str.removeprefix("class")
+    assert_array_equal(results.classify().astype(str), modal)
     assert results.entropy == pytest.approx(frmpy.entropy(probs))
     assert results.predict(which="log_density").sum() == pytest.approx(results.llf)
 
