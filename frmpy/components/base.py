@@ -28,7 +28,6 @@ Stats = TypeVar("Stats")
 
 # Turns responsibilities (S, K, U) into statistics.
 Accumulator = Callable[[Array], Stats]
-Units = Array | slice
 
 # A class is narrow when its variance in some direction is under this share of the pooled one.
 NARROW = 1e-2
@@ -40,7 +39,7 @@ class UnitDerivatives(NamedTuple):
     Attributes
     ----------
     features : callable
-        Takes k and some units to their features (F, u), of which `Component.to_scores` makes
+        Takes k and the positions (u,) of some units to their features (F, u), of which `Component.to_scores` makes
         their scores. They may simply be the scores.
     hessian : callable
         Takes k and its responsibilities (U,) to the sum over units that `Component.hessian`
@@ -49,7 +48,7 @@ class UnitDerivatives(NamedTuple):
         Whether the features are the same in every class, as sufficient statistics are.
     """
 
-    features: Callable[[int, Units], Array]
+    features: Callable[[int, Array], Array]
     hessian: Callable[[int, Array], Array | float] = lambda k, resp: 0.0
     common: bool = False
 

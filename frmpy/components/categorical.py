@@ -122,7 +122,7 @@ class Categorical(Component[Array, _Kernel, Array]):
         return (self._item_totals(stats) * variance)[0][:, self._free]
 
     def differentiate(self, kernel: _Kernel, data: Array) -> UnitDerivatives:
-        return UnitDerivatives(lambda k, units: data[:, units], common=True)
+        return UnitDerivatives(lambda k, units: data.take(units, 1), common=True)
 
     @property
     def n_features(self) -> int:

@@ -128,7 +128,7 @@ class Gate(Component[Array, Array, _Stats]):
         return np.einsum("kkii->ki", self._information(stats.pairs)[0])
 
     def differentiate(self, kernel: Array, data: Array) -> UnitDerivatives:
-        return UnitDerivatives(lambda k, units: data[:, units], common=True)
+        return UnitDerivatives(lambda k, units: data.take(units, 1), common=True)
 
     def normaliser(self, kernel: Array, data: Array) -> Array:
         """Return the derivative (K, r, U) of the log of the logits' normaliser."""

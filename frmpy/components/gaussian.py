@@ -24,7 +24,6 @@ from frmpy.components.base import (
     Diagnostics,
     Quantities,
     UnitDerivatives,
-    Units,
     name_value,
     spread_quantities,
 )
@@ -292,20 +291,20 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         data, pairs, r = self._standardised(data), self._products.pairs, self._r
         z, missingness, centred = data.z, data.missingness, self._centred(kernel)
         if not centred and not missingness:
-            return UnitDerivatives(lambda k, units: pairs.products(z[:, units]), common=True)
+            return UnitDerivatives(lambda k, units: pairs.products(z.take(units, 1)), common=True)
         filled, _, blocks = self._residuals(kernel, data)
         if not centred:
             filled += kernel.slopes[0] @ z[:r]
 
-        def moments(k: int, units: Units) -> tuple[Array, Array]:
+        def moments(k: int, units: Array) -> tuple[Array, Array]:
             """Return the products of the expected z, and the responses' packed covariances."""
-            products = pairs.products(np.vstack([z[:r, units], filled[k][:, units]]))
+            products = pairs.products(np.vstack([z[:r].take(units, 1), filled[k].take(units, 1)]))
             if not missingness:
                 return products, np.zeros((1, 1))
             among = self._products.response_pairs
-            return products, missingness.conditional_covariances(blocks, k, among)[:, units]
+            return products, missingness.conditional_covariances(blocks, k, among).take(units, 1)
 
-        def features(k: int, units: Units) -> Array:
+        def features(k: int, units: Array) -> Array:
             products, covariances = moments(k, units)
             products[-len(covariances) :] += covariances
             return products

@@ -264,10 +264,10 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
             total[r + 1 :, r + 1 :] += by_covariance * (column[:, None] == column)
             return total
 
-        return UnitDerivatives(lambda k, units: scores[k][:, units], hessian)
+        return UnitDerivatives(lambda k, units: scores[k].take(units, 1), hessian)
 
     def embed(self, kernel: _Kernel, data: _Data) -> Array:
-        scores = self.differentiate(kernel, data).features(0, slice(None))
+        scores = self.differentiate(kernel, data).features(0, np.arange(len(data.sizes)))
         effects = self._standard_effects(kernel, data)[0]
         spread = np.vstack([effects, scores[: self._r + 1]])
         weights = np.r_[np.ones(len(effects)), np.full(self._r + 1, 0.3)][:, None]

@@ -260,7 +260,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                     total[other, slot] = total[slot, other].T
             return total
 
-        return UnitDerivatives(lambda k, units: scores(k)[:, units], hessian)
+        return UnitDerivatives(lambda k, units: scores(k).take(units, 1), hessian)
 
     def covariates(self, data: _Data) -> Array:
         return data.rows.unit_means(max(data.x.values(), key=len))

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from frmpy.components.base import UnitDerivatives, Units
+from frmpy.components.base import UnitDerivatives
 from frmpy.data import Chunks
 from frmpy.likelihood.mixture import Chunk, MixtureLikelihood
 from frmpy.likelihood.posterior import normalise
@@ -97,7 +97,8 @@ class Derivatives:
         return [part.differentiate(kernel, data) for part, kernel, data in triples]
 
     @staticmethod
-    def _features(parts: Sequence[UnitDerivatives], k: int, units: Units = slice(None)) -> Array:
+    def _features(parts: Sequence[UnitDerivatives], k: int, chunk: Chunk) -> Array:
+        units = np.arange(chunk.weights.shape[-1])
         return np.concatenate([part.features(k, units) for part in parts], dtype=float)
 
     def posterior(self, chunk: Chunk) -> Array:
@@ -110,7 +111,7 @@ class Derivatives:
         normaliser = likelihood.gate.normaliser(self._kernels[0], chunk.parts[0])
         scores = np.zeros((self._K, self._P, normaliser.shape[-1]))
         for k, used in enumerate(self._used):
-            scores[k, used] = self._to_scores(k, self._features(parts, k))
+            scores[k, used] = self._to_scores(k, self._features(parts, k, chunk))
         at, pull = self._gate
         scores[:, at] -= pull @ normaliser.reshape(-1, scores.shape[-1])
         return scores
@@ -122,7 +123,7 @@ class Derivatives:
         """
         parts, total = self._differentiate(chunk), np.zeros((self._P, coefficients.shape[1]))
         for k, used in enumerate(self._used):
-            sums = self._features(parts, k) @ coefficients[k].T
+            sums = self._features(parts, k, chunk) @ coefficients[k].T
             sums[self._feature_slots[0]] *= gate
             total[used] += self._to_scores(k, sums)
         return total
@@ -133,7 +134,7 @@ class Derivatives:
         normaliser = self._likelihood.gate.normaliser(self._kernels[0], chunk.parts[0])
         scores = np.zeros((self._P, posterior.shape[1]))
         for k, used in enumerate(self._used):
-            features = self._features(parts, k)
+            features = self._features(parts, k, chunk)
             features *= posterior[k]
             features[self._feature_slots[0]] -= normaliser[k]
             scores[used] += self._to_scores(k, features)

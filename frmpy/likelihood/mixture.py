@@ -128,8 +128,7 @@ class MixtureLikelihood:
     @property
     def chunk_rows(self) -> int:
         """The number of rows to work on at a time."""
-        scores = self.K * self._local_slots[-1].stop
-        return min(max(_CHUNK_ROOM // max(self.footprint, scores // 2), 2048), 16384)
+        return min(max(_CHUNK_ROOM // self.footprint, 2048), 16384)
 
     @property
     def rows_needed(self) -> float:
