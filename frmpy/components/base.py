@@ -39,8 +39,8 @@ class UnitDerivatives(NamedTuple):
     Attributes
     ----------
     features : callable
-        Takes k and the positions (u,) of some units to their features (F, u), of which `Component.to_scores` makes
-        their scores. They may simply be the scores.
+        Takes k and the positions (u,) of some units to their features (F, u), of which
+        `Component.to_scores` makes their scores. They may simply be the scores.
     hessian : callable
         Takes k and its responsibilities (U,) to the sum over units that `Component.hessian`
         needs besides the statistics. It may simply be the Hessian (q, q).
@@ -61,7 +61,7 @@ class Diagnostics(NamedTuple):
     rows : (S, K) ndarray
         The effective number of rows.
     narrowness : (S, K) ndarray or float
-        The smallest ratio, over directions, of the class's variance to the pooled one.
+        A lower bound on the ratio, in any direction, of the class's variance to the pooled one.
     too_fine : (S, K) boolean ndarray or bool
         Whether the class's variance in some response is less than its rounding alone would give.
     """
@@ -249,7 +249,7 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         return state
 
     def diagnostics(self, kernel: Kernel, stats: Stats, counts: Array, exact: bool) -> Diagnostics:
-        """Measure the classes; unless `exact`, a lower bound on narrowness will do."""
+        """Measure the classes; if `exact`, narrowness is on the right side of `NARROW`."""
         return Diagnostics(counts)
 
     def describe_collapse(self, state: Array, k: int) -> str:

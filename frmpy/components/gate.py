@@ -74,10 +74,9 @@ class Gate(Component[Array, Array, _Stats]):
         return logits, weights
 
     def expect(self, kernel: Array, data: Array) -> tuple[Array, Accumulator[_Stats]]:
-        if self.constant:
-            log_weights = kernel - np.logaddexp.reduce(kernel, axis=-2, keepdims=True)
-            return log_weights, lambda resp: _Stats(weighted_sums(resp, data))
         log_weights, weights = self._weights(kernel, data)
+        if self.constant:
+            return log_weights, lambda resp: _Stats(weighted_sums(resp, data))
 
         def accumulate(resp: Array) -> _Stats:
             expected = weights * resp.sum(-2, keepdims=True)

@@ -41,7 +41,7 @@ _NARROWEST_FOR_PRODUCTS = 1e-5
 _NARROWEST_FOR_FEATURES = 1e-3
 _COMPLEX_STEP = 1e-30
 # Past this many responses for each class and start, forming the products costs more than it saves.
-_RESPONSES_PER_CLASS = 7
+_RESPONSES_PER_CLASS = 3
 
 
 class _Data(NamedTuple):
@@ -151,8 +151,7 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         constant *= -0.5
         # Among many starts one class may be collapsing at any time, and need not slow them all.
         widths = pivots if len(state) == 1 else pivots.sum(1)
-        wide = _RESPONSES_PER_CLASS * constant.size <= self._D and not self.structure.diagonal
-        if wide or np.fmin.reduce(np.abs(widths), axis=None) < _NARROWEST_FOR_PRODUCTS:
+        if np.fmin.reduce(np.abs(widths), axis=None) < _NARROWEST_FOR_PRODUCTS:
             return _Kernel(slopes, covariance, precision, pivots, constant, None)
         coefficients = self._products.exponent(slopes, precision)
         coefficients[..., 0] += constant
@@ -162,7 +161,12 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         data = self._standardised(data)
         if kernel.coefficients is None or data.missingness:
             return self._expect_from_residuals(kernel, data)
-        products = self._products.pairs.products(data.z) if data.products is None else data.products
+        z, products = data.z, data.products
+        if products is None:
+            if _RESPONSES_PER_CLASS * kernel.constant.size < kernel.covariance.shape[-1]:
+                forms = self._products.quadratic_forms(kernel.coefficients, z)
+                return forms, lambda resp: self._products.sums(resp, z)
+            products = self._products.pairs.products(z)
         return apply(kernel.coefficients, products), lambda resp: weighted_sums(resp, products)
 
     def _residuals(self, kernel: _Kernel, data: _Data | Rows) -> tuple[Array, Array, list[Array]]:
@@ -374,13 +378,11 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         narrowness = 1 / (kernel.precision.reshape(S, K, -1) @ transposed(pooled))[..., 0]
         narrowness[~(kernel.pivots > 1e-12 * variances + 1e-20).all(-1)] = 0.0
         if exact and (doubtful := (narrowness < NARROW) & (narrowness * D >= NARROW)).any():
-            if self.structure.diagonal:
-                narrowness[doubtful] = (variances / pooled)[doubtful].min(1)
-            else:
-                values, vectors = eigh(pooled[doubtful.nonzero()[0]].reshape(-1, D, D))
-                whiten = vectors / np.sqrt(values)[:, None]
-                relative = transposed(whiten) @ kernel.covariance[doubtful] @ whiten
-                narrowness[doubtful] = eigh(relative)[0][:, 0]
+            # Every ratio is above NARROW exactly when this difference is positive definite.
+            own = kernel.covariance[doubtful]
+            excess = own - NARROW * pooled[doubtful.nonzero()[0]].reshape(own.shape)
+            doubtful[doubtful] = (self._algebra.invert(excess)[1] > 0).all(1)
+            narrowness[doubtful] = NARROW
         return Diagnostics(counts, narrowness, (variances < self._rounding).any(-1))
 
     def describe_collapse(self, state: Array, k: int) -> str:

@@ -17,6 +17,8 @@ from frmpy.linalg import Array, packing
 from frmpy.parameters import LinearBlock, Loadings, Parameter, Role
 
 MAX_COEFFICIENTS = 4000
+# In multiplications. On AVX-512 a thin product up to this size is nearly twice as fast.
+_SMALL_PRODUCT = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -157,15 +159,28 @@ class Predictors:
         return coefficients
 
 
+def _column_blocks(rows: int, features: Array) -> list[slice]:
+    """Split features (F, U) for a product with few rows, which OpenBLAS then need not copy."""
+    width = _SMALL_PRODUCT // (rows * len(features) or 1)
+    if not 500 < width < features.shape[1]:
+        return [slice(None)]
+    return [slice(start, start + width) for start in range(0, features.shape[1], width)]
+
+
 def apply(coefficients: Array, features: Array) -> Array:
-    """Multiply coefficients (..., F) into features (F, U), as one matrix product."""
-    flat = coefficients.reshape(-1, len(features)) @ features
-    return flat.reshape(*coefficients.shape[:-1], features.shape[1])
+    """Multiply coefficients (..., F) into features (F, U), giving (..., U)."""
+    flat = coefficients.reshape(-1, len(features))
+    out = np.empty((len(flat), features.shape[1]))
+    for block in _column_blocks(len(flat), features):
+        np.matmul(flat, features[:, block], out=out[:, block])
+    return out.reshape(*coefficients.shape[:-1], features.shape[1])
 
 
 def weighted_sums(weights: Array, features: Array) -> Array:
-    """Sum features (F, U) by weights (..., U), as one matrix product giving (..., F)."""
-    return apply(weights, features.T)
+    """Sum features (F, U) by weights (..., U), giving (..., F)."""
+    flat = weights.reshape(-1, features.shape[1])
+    sums = [flat[:, block] @ features[:, block].T for block in _column_blocks(len(flat), features)]
+    return sum(sums[1:], sums[0]).reshape(*weights.shape[:-1], len(features))
 
 
 def weighted_gram(weights: Array, x: Array) -> Array:

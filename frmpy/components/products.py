@@ -8,7 +8,13 @@ Isserlis's (1918) theorem, the covariance of the products z_a z_b and z_i z_j is
 
 import numpy as np
 
+from frmpy.components.predictors import apply
 from frmpy.linalg import Array, Dense, Diagonal, in_blocks, packing, transposed
+
+# Multiplying a triangle in bands of this many rows skips most of its zeros.
+_BAND = 12
+# A row with less than this share of a class's greatest weight is left out of its sums.
+_NEGLIGIBLE = 1e-12
 
 
 class Products:
@@ -46,6 +52,27 @@ class Products:
         """Return the coefficients (..., F) of -e' precision e / 2, where e = y - slopes x."""
         crossed = self._algebra.times(precision, slopes)
         return self.pack(transposed(slopes) @ crossed, crossed, precision) * self._weights
+
+    def quadratic_forms(self, coefficients: Array, z: Array) -> Array:
+        """Multiply coefficients (S, K, F) into the products of z (r + D, U), never forming them."""
+        upper = np.zeros((*coefficients.shape[:2], len(z), len(z)))
+        upper[..., self.pairs.first, self.pairs.second] = coefficients
+        forms = np.zeros((*coefficients.shape[:2], z.shape[1]))
+        for i in range(0, len(z), _BAND):
+            band = apply(upper[..., i : i + _BAND, i:], z[i:])
+            forms += np.einsum("skdu,du->sku", band, z[i : i + _BAND])
+        return forms
+
+    def sums(self, resp: Array, z: Array) -> Array:
+        """Sum the products of z (r + D, U) by responsibilities (S, K, U), never forming them."""
+        sums = np.empty((*resp.shape[:2], len(self.pairs)))
+        for at in np.ndindex(sums.shape[:2]):
+            # In many dimensions most rows are far from most classes.
+            units = np.flatnonzero(~(resp[at] < _NEGLIGIBLE * resp[at].max()))
+            weighted = z.take(units, 1)
+            weighted *= np.sqrt(resp[at][units])
+            sums[at] = (weighted @ weighted.T)[self.pairs.first, self.pairs.second]
+        return sums
 
     def about(self, xx: Array, yx: Array, yy: Array, slopes: Array) -> tuple[Array, Array, Array]:
         """Turn sums of the products of (x, y) into those of (x, y - slopes x)."""

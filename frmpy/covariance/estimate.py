@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from frmpy.covariance.structures import Structure
-from frmpy.linalg import Array, diagonal, eigh, invert, transposed
+from frmpy.linalg import Array, eigh, invert, transposed
 
 
 def estimate_covariances(
@@ -45,7 +45,7 @@ def estimate_covariances(
         spread, axes = eigh(scatter)
     else:
         spread, axes = _turn_common_axes(scatter, common_axes(previous), share)
-    return axes @ (share(spread[..., None]) * transposed(axes)) / units
+    return axes @ np.multiply(share(spread[..., None]), transposed(axes), order="C") / units
 
 
 def _share(structure: Structure, spread: Array, counts: Array, previous: Array) -> Array:
@@ -79,31 +79,39 @@ def _turn_common_axes(
     scatter: Array, axes: Array, share: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
     """Turn each pair of axes once by its best angle; return the new diagonals and axes."""
-    turned = transposed(axes) @ scatter @ axes
-    precision = 1 / share(diagonal(turned)[..., None])[..., 0]
-    contrast = precision[..., None, :] - precision[..., None]
-    for pairing in _disjoint_pairs(scatter.shape[-1]):
-        spread = diagonal(turned)
-        gap = (contrast * (spread[..., None] - spread[..., None, :])).sum(1, keepdims=True)
-        skew = (contrast * turned).sum(1, keepdims=True)
-        angle = 0.5 * np.arctan2(2 * skew, gap) * pairing
-        cosine = np.cos(np.abs(angle).sum(-1))
-        rotation = cosine[..., None] * np.eye(len(pairing)) - np.sin(angle)
-        axes = axes @ rotation
-        turned = transposed(rotation) @ turned @ rotation
-    return diagonal(turned), axes
+    S, K, D, _ = scatter.shape
+
+    def turn(matrices: Array, rotation: Array) -> Array:
+        """Rotate matrices (S, D, K, D), whose layout lets one product cover all the classes."""
+        half = matrices.reshape(S, D * K, D) @ rotation
+        return (transposed(rotation).copy() @ half.reshape(S, D, K * D)).reshape(S, D, K, D)
+
+    axes, unturned = axes[:, 0], np.tile(np.eye(D), (S, 1, 1))
+    turned = turn(scatter.swapaxes(1, 2), axes)
+    precision = 1 / share(turned.diagonal(0, 1, 3)[..., None])[..., 0].transpose(2, 0, 1)
+    for rows, columns in _disjoint_pairs(D):
+        # For each pair (i, j), the entries ii, jj and ij, summed by the classes' contrasts.
+        contrast = precision[rows[1]] - precision[rows[0]]
+        own, other, between, _ = np.einsum("epsk,psk->esp", turned[:, rows, :, columns], contrast)
+        angle = 0.5 * np.arctan2(2 * between, own - other)
+        cosine, sine, rotation = np.cos(angle), np.sin(angle), unturned.copy()
+        rotation[:, rows.ravel(), columns.ravel()] = np.concatenate(
+            [cosine, cosine, -sine, sine], 1
+        )
+        axes, turned = axes @ rotation, turn(turned, rotation)
+    return turned.diagonal(0, 1, 3), axes[:, None]
 
 
 @cache
-def _disjoint_pairs(D: int) -> list[Array]:
-    """Return a round-robin schedule: symmetric (D, D) masks that cover each pair once."""
-    players = D + D % 2
-    last = players - 1
-    rounds = []
+def _disjoint_pairs(D: int) -> list[tuple[Array, Array]]:
+    """Cover each pair (i, j) once, in rounds of p disjoint pairs, as a round robin does.
+
+    A round is the rows (4, p) and columns (4, p) of the entries ii, jj, ij and ji.
+    """
+    last, rounds = D + D % 2 - 1, []
     for turn in range(last):
-        mask = np.zeros((players, players))
-        mask[turn, last] = 1
-        for gap in range(1, players // 2):
-            mask[(turn + gap) % last, (turn - gap) % last] = 1
-        rounds.append((mask + mask.T)[:D, :D])
+        gaps = np.arange(1, (last + 1) // 2)
+        i, j = np.r_[turn, (turn + gaps) % last], np.r_[last, (turn - gaps) % last]
+        i, j = i[j < D], j[j < D]
+        rounds.append((np.array([i, j, i, j]), np.array([i, j, j, i])))
     return rounds

@@ -27,8 +27,9 @@ from frmpy.likelihood.posterior import normalise
 from frmpy.linalg import Array, symmetric
 from frmpy.parameters import slices
 
-# A unit is left out of a pair whose r_k r_l is under this.
-_NEGLIGIBLE = 1e-12
+# A unit is left out of a pair whose r_k r_l is under this, which changes the information by a few
+# parts in 1e8.
+_NEGLIGIBLE = 1e-10
 _LEAST_ROOM = 2_000_000
 
 # Two classes, and whether each part's features are common to them.

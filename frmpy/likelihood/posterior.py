@@ -31,9 +31,9 @@ def normalise(
     top = log_joint.max(-2, keepdims=True)
     log_joint -= top
     if floored:
-        np.maximum(log_joint, _FLOOR, out=log_joint)
+        log_joint.clip(_FLOOR, 0.0, out=log_joint)  # several times as fast as np.maximum
     joint = np.exp(log_joint, out=log_joint)
-    total = joint.sum(-2, keepdims=True)
+    total = np.ones((1, joint.shape[-2])) @ joint
     joint *= weights / total
     top += np.log(total, out=total)
     return joint, top[..., 0, :]

@@ -83,7 +83,8 @@ class MultinomialRegression(Component[_Pair, Array, _Pair]):
         p = np.exp(self._logs(kernel[0], x)[:, 1:])
         scores = ((chosen[1:] - p)[:, :, None] * x).reshape(len(p), -1, x.shape[1])
         return UnitDerivatives(
-            lambda k, units: scores[k].take(units, 1), lambda k, resp: -self._information(p[k], x, resp)
+            lambda k, units: scores[k].take(units, 1),
+            lambda k, resp: -self._information(p[k], x, resp),
         )
 
     def means(self, state: Array, rows: Rows) -> Array:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from frmpy.data import LocalChunks
 from tests.models.support import mvn
 
 
@@ -42,6 +43,20 @@ def test_narrow_classes_that_overlap_far_from_the_centre(structure, missing):
     data = clusters(600, 3, 3, 1.5, missing).drop(columns="x")
     data["y0"] += 2e4 * (np.arange(600) % 3 == 0)
     assert_matches_differences(mvn(data, K=3, model=structure).fit(), 1e-5)
+
+
+@pytest.mark.parametrize("D", [8, 30])
+def test_many_responses_give_the_same_sums_without_their_products(D):
+    data = clusters(400, D, 2, 1.0)
+    results = mvn(data, "x", data.columns[:-1]).fit(starts=1)
+    likelihood, rows = results.model.problem.likelihood, results.model.problem.sample.rows
+    working = results.model.to_working(results.params + 0.01)
+    direct, expanded = (
+        likelihood.expect_at(working, LocalChunks([likelihood.prepare(rows, precompute)]))
+        for precompute in (False, True)
+    )
+    assert_allclose(direct.objective, expanded.objective, rtol=1e-12)
+    assert_allclose(direct.stats[1], expanded.stats[1], atol=1e-9)
 
 
 @pytest.mark.parametrize(
