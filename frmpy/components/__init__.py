@@ -4,6 +4,7 @@ from frmpy.components.base import Component
 from frmpy.components.categorical import Categorical
 from frmpy.components.gate import Gate
 from frmpy.components.gaussian import Gaussian
+from frmpy.components.multivariate import Multivariate
 from frmpy.components.predictors import Predictor
 from frmpy.components.random_effects import RandomEffects
 from frmpy.components.regression import Regression
@@ -13,6 +14,7 @@ __all__ = [
     "Component",
     "Gate",
     "Gaussian",
+    "Multivariate",
     "Predictor",
     "RandomEffects",
     "Regression",

@@ -28,13 +28,13 @@ from frmpy.components.base import (
     spread_quantities,
 )
 from frmpy.components.missing import DiagonalMissingness, Missingness
-from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
+from frmpy.components.multivariate import LOG_2PI, Multivariate
+from frmpy.components.predictors import Predictor, apply, weighted_gram, weighted_sums
 from frmpy.components.products import Products
 from frmpy.covariance import Coordinates, Structure, estimate_covariances
-from frmpy.data import Chunks, Moments, Rows
+from frmpy.data import Moments, Rows
 from frmpy.linalg import Array, damped_solve, eigh, in_blocks, symmetric, transposed
 
-_LOG_2PI = np.log(2 * np.pi)
 # Below this variance, with the responses' own as 1, products keep fewer than ten digits.
 _NARROWEST_FOR_PRODUCTS = 1e-5
 # The same for products of products, which the Hessian sums.
@@ -61,7 +61,7 @@ class _Kernel(NamedTuple):
     coefficients: Array | None
 
 
-class Gaussian(Component[_Data | Rows, _Kernel, Array]):
+class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
     """Normal classes for all the responses. The state is slopes (D, r), then covariance (D, c).
 
     The covariance has c = D columns, or 1 if it is diagonal. The statistics are `Products`.
@@ -88,20 +88,12 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         moments: Moments,
         ridge: Array | float = 0.0,
     ) -> None:
-        K, D = len(predictors), len(names)
-        self.structure, self.outcomes, self.columns = structure, names, range(D)
-        self._centre, self._scale = moments.mean, moments.sd
-        self._log_scale = np.log(self._scale)
-        self._rounding = moments.rounding_variance / self._scale**2
+        super().__init__(predictors, names, moments)
+        K, D, self.structure = len(predictors), len(names), structure
         self._ridge, self._ridged = ridge * np.ones(D), bool(np.any(ridge))
-        self._means = Predictors(predictors, moments, "location", self._centre, self._scale)
         self._coordinates = Coordinates(structure, K, self._scale)
-        self._D, self._r = D, self._means.basis.size
-        self._n_slopes = D * self._r
-        self._log_volume = D * _LOG_2PI + 2 * self._log_scale.sum()
         self._algebra, self._products = structure.algebra, Products(self._r, D, structure.algebra)
         self.blocks = [self._means.block, *self._coordinates.blocks]
-        self.labels = self._means.labels
         identity = self._algebra.of_diagonal(np.ones((K, D)))
         self.initial = np.hstack([self._means.block.origin, self._join(identity)])
         # A mean has no boundary, and under a spherical covariance may rightly have little weight.
@@ -111,17 +103,9 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         needed = self._means.own_columns + structure.spare_rows(D)
         self.rows_needed = 0.0 if self._ridged else needed
 
-    def _split(self, state: Array) -> tuple[Array, Array]:
-        batch, D, r = state.shape[:-1], self._D, self._r
-        return state[..., : D * r].reshape(*batch, D, r), state[..., D * r :].reshape(*batch, D, -1)
-
-    @staticmethod
-    def _join(*parts: Array) -> Array:
-        return np.concatenate([part.reshape(*part.shape[:-2], -1) for part in parts], axis=-1)
-
     def prepare(self, rows: Rows, precompute: bool) -> _Data | Rows:
         if (missing := np.isnan(rows.responses.T)).any():
-            z = self._standardised(rows).z
+            z = self._standardise(rows)
             z[self._r :][missing] = 0.0
             return _Data(
                 z,
@@ -130,17 +114,14 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
             )
         if not precompute:  # standardising them on every pass costs little, and saves a copy
             return rows
-        z = self._standardised(rows).z
+        z = self._standardise(rows)
         return _Data(z, self._products.pairs.products(z))
 
     def _standardised(self, data: _Data | Rows) -> _Data:
-        if isinstance(data, _Data):
-            return data
-        z = np.empty((self._r + self._D, len(data)))
-        z[: self._r] = self._means.basis.project(data)
-        np.subtract(data.responses.T, self._centre[:, None], out=z[self._r :])
-        z[self._r :] *= 1 / self._scale[:, None]
-        return _Data(z)
+        return data if isinstance(data, _Data) else _Data(self._standardise(data))
+
+    def _z(self, data: _Data | Rows) -> Array:
+        return self._standardised(data).z
 
     def kernel(self, state: Array) -> _Kernel:
         slopes, covariance = self._split(state)
@@ -187,7 +168,7 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         residuals, distances, blocks = self._residuals(kernel, data)
         log_density = kernel.constant[..., None] - 0.5 * distances.reshape(S, K, -1)
         if data.missingness:
-            log_density += (self._log_scale + _LOG_2PI / 2) @ data.missingness.missing
+            log_density += (self._log_scale + LOG_2PI / 2) @ data.missingness.missing
 
         def accumulate(resp: Array) -> Array:
             resp = resp.reshape(S * K, -1)
@@ -219,7 +200,9 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
     def update(self, kernel: _Kernel, stats: Array, step: Array) -> Array:
         (xx, yx, yy), origin = self._moments(stats), self._origin(kernel)
         if not self._means.block.unconstrained:
-            change = self._generalised_least_squares(kernel, xx, yx, kernel.slopes - origin)
+            change = kernel.slopes - origin
+            gradient = self._algebra.times(kernel.precision, yx - change @ xx)
+            change += self._least_squares_step(kernel.precision, xx, gradient)
             scatter = self._products.about(xx, yx, yy, change)[2]
         elif self._r == 1:
             change, scatter = yx / xx, yy - self._algebra.outer(yx, yx) / xx
@@ -230,20 +213,6 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
             self.structure, scatter, xx[..., 0, 0], kernel.covariance, self._scale
         )
         return self._join(origin + change, covariance)
-
-    def _generalised_least_squares(
-        self, kernel: _Kernel, xx: Array, yx: Array, current: Array
-    ) -> Array:
-        """Return the best slopes when ties or unequal formulas couple the regressions."""
-        S, r = len(current), self._r
-        gradient = self._algebra.times(kernel.precision, yx - current @ xx)
-        # A diagonal precision leaves each response's regression apart from the others'.
-        w = kernel.precision.shape[-1] * r
-        information = kernel.precision[:, :, :, None, :, None] * xx[:, :, None, :, None, :]
-        step = self._means.block.newton_step(
-            information.reshape(S, -1, w, w), gradient.reshape(S, -1, w), coupled=w > r
-        )
-        return current + step.reshape(current.shape)
 
     def to_state(self, local: Array) -> Array:
         covariance = self._coordinates.covariances(local[:, self._n_slopes :])
@@ -357,13 +326,6 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
             covariance = self._algebra.of_diagonal(covariance[..., 0])
         return self._join(slopes, covariance)
 
-    def outlyingness(self, kernel: _Kernel, data: _Data | Rows) -> Array:
-        y = self._standardised(data).z[self._r :]
-        return np.einsum("du,du->u", y, y)
-
-    def covariates(self, data: _Data | Rows) -> Array | None:
-        return self._standardised(data).z[: self._r] if self._r > 1 else None
-
     def embed(self, kernel: _Kernel, data: _Data | Rows) -> Array:
         residuals = self._residuals(kernel, data)[0][0]
         return residuals / np.sqrt(self._algebra.diagonal(kernel.covariance[0, 0]))[:, None]
@@ -406,35 +368,17 @@ class Gaussian(Component[_Data | Rows, _Kernel, Array]):
         """Return the stored covariances (K, D, c) in the responses' own units."""
         return self._split(state)[1] * self._algebra.outer(*[self._scale[:, None]] * 2)
 
-    def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
-        means = self.means(state, rows)
-        return {predictor.name: means[k, :, j] for k, j, predictor in self._means.cells}
-
     def covariances(self, state: Array) -> Array:
-        """Return the class covariances (K, D, D) in the responses' own units."""
         return self._algebra.to_dense(self._unscaled(state))
-
-    response_covariances = covariances
-
-    def means(self, state: Array, rows: Rows) -> Array:
-        coefficients = self._means.coefficients(self._split(state)[0])
-        return transposed(apply(coefficients, self._means.basis.project(rows)))
-
-    def average_means(self, state: Array, chunks: Chunks[Rows]) -> Array:
-        # Every basis column but the constant averages zero.
-        return self._centre + self._scale * self._split(state)[0][..., 0]
 
     def conditional_means(self, state: Array, rows: Rows) -> Array:
         residuals = self._residuals(self.kernel(state[None]), self.prepare(rows, False))[0]
         return self.means(state, rows) + transposed(residuals) * self._scale
 
-    def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
-        draws = rng.standard_normal((len(rows), self._D))
-        coefficients = self._means.coefficients(self._split(state)[0])
-        x = self._means.basis.project(rows).T
+    def _draw_residuals(self, state: Array, classes: Array, rng: np.random.Generator) -> Array:
+        draws = rng.standard_normal((len(classes), self._D))
         for k, root in enumerate(np.linalg.cholesky(self.covariances(state))):
-            members = np.flatnonzero(classes == k)
-            draws[members] = x[members] @ coefficients[k].T + draws[members] @ root.T
+            draws[classes == k] = draws[classes == k] @ root.T
         return draws
 
 

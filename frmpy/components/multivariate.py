@@ -1,0 +1,116 @@
+"""What multivariate classes share whatever their covariance: a regression for each mean.
+
+The responses are standardised, and follow the r basis columns of the means' designs in one array
+z. A class's state is its slopes (D, r), then c numbers for each response that give its covariance.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from frmpy.components.base import Component, Data, Kernel, Stats
+from frmpy.components.predictors import Predictor, Predictors, apply
+from frmpy.data import Chunks, Moments, Rows
+from frmpy.linalg import Array, transposed
+
+LOG_2PI = np.log(2 * np.pi)
+
+
+class Multivariate(Component[Data, Kernel, Stats]):
+    """Classes for all D responses, which a subclass gives their spread about the means.
+
+    Parameters
+    ----------
+    predictors : (K, D) nested sequence of Predictor
+    names : sequence of str
+        The responses.
+    """
+
+    def __init__(
+        self, predictors: Sequence[Sequence[Predictor]], names: Sequence[str], moments: Moments
+    ) -> None:
+        D = len(names)
+        self.outcomes, self.columns = names, range(D)
+        self._centre, self._scale = moments.mean, moments.sd
+        self._log_scale = np.log(self._scale)
+        self._log_volume = D * LOG_2PI + 2 * self._log_scale.sum()
+        self._rounding = moments.rounding_variance / self._scale**2
+        self._means = Predictors(predictors, moments, "location", self._centre, self._scale)
+        self._D, self._r = D, self._means.basis.size
+        self._n_slopes = D * self._r
+        self.labels = self._means.labels
+
+    @abstractmethod
+    def _z(self, data: Data) -> Array:
+        """Return z (r + D, U) of prepared rows, with 0 for a missing response."""
+
+    @abstractmethod
+    def _draw_residuals(self, state: Array, classes: Array, rng: np.random.Generator) -> Array:
+        """Draw each row's responses (n, D) about its class's mean, in their own units."""
+
+    @abstractmethod
+    def covariances(self, state: Array) -> Array:
+        """Return the class covariances (K, D, D) in the responses' own units."""
+
+    def response_covariances(self, state: Array) -> Array:
+        return self.covariances(state)
+
+    def _split(self, state: Array) -> tuple[Array, Array]:
+        batch, D, r = state.shape[:-1], self._D, self._r
+        return state[..., : D * r].reshape(*batch, D, r), state[..., D * r :].reshape(*batch, D, -1)
+
+    @staticmethod
+    def _join(*parts: Array) -> Array:
+        return np.concatenate([part.reshape(*part.shape[:-2], -1) for part in parts], axis=-1)
+
+    def _standardise(self, rows: Rows) -> Array:
+        """Return z (r + D, U), with NaN for a missing response."""
+        z = np.empty((self._r + self._D, len(rows)))
+        z[: self._r] = self._means.basis.project(rows)
+        np.subtract(rows.responses.T, self._centre[:, None], out=z[self._r :])
+        z[self._r :] *= 1 / self._scale[:, None]
+        return z
+
+    def _least_squares_step(self, precision: Array, xx: Array, gradient: Array) -> Array:
+        """Return the generalised least-squares step that keeps to ties and unequal formulas.
+
+        Parameters
+        ----------
+        precision : (S, K, D, D or 1) ndarray
+            A diagonal one leaves each response's regression apart from the others'.
+        xx : (S, K, r, r) ndarray
+        gradient : (S, K, D, r) ndarray
+            By the slopes. The step has this shape too.
+        """
+        S, w = len(gradient), precision.shape[-1] * self._r
+        information = precision[:, :, :, None, :, None] * xx[:, :, None, :, None, :]
+        step = self._means.block.newton_step(
+            information.reshape(S, -1, w, w), gradient.reshape(S, -1, w), coupled=w > self._r
+        )
+        return step.reshape(gradient.shape)
+
+    def outlyingness(self, kernel: Kernel, data: Data) -> Array:
+        y = self._z(data)[self._r :]
+        return np.einsum("du,du->u", y, y)
+
+    def covariates(self, data: Data) -> Array | None:
+        return self._z(data)[: self._r] if self._r > 1 else None
+
+    def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
+        means = self.means(state, rows)
+        return {predictor.name: means[k, :, j] for k, j, predictor in self._means.cells}
+
+    def means(self, state: Array, rows: Rows) -> Array:
+        coefficients = self._means.coefficients(self._split(state)[0])
+        return transposed(apply(coefficients, self._means.basis.project(rows)))
+
+    def average_means(self, state: Array, chunks: Chunks[Rows]) -> Array:
+        # Every basis column but the constant averages zero.
+        return self._centre + self._scale * self._split(state)[0][..., 0]
+
+    def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
+        draws, x = self._draw_residuals(state, classes, rng), self._means.basis.project(rows).T
+        for k, coefficients in enumerate(self._means.coefficients(self._split(state)[0])):
+            draws[classes == k] += x[classes == k] @ coefficients.T
+        return draws
