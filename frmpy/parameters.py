@@ -180,7 +180,8 @@ class ParameterMap:
     Parameters
     ----------
     blocks : sequence of Block
-        In the order of their local slots. Public parameters are ordered by role.
+        In the order of their local slots. Public parameters are ordered by role. A block may end
+        before the last class, which then has no part in it.
 
     Attributes
     ----------
@@ -203,7 +204,8 @@ class ParameterMap:
         self._shift = np.zeros(len(self.names))
         for block, slot, place in self._layout:
             if isinstance(block, LinearBlock):
-                self._origin[:, slot], self._shift[place] = block.origin, block.shift
+                self._origin[: len(block.origin), slot] = block.origin
+                self._shift[place] = block.shift
                 self._triangles += [(at + place.start, own) for at, own in block.triangles]
 
     def __len__(self) -> int:

@@ -6,6 +6,7 @@ from typing import ClassVar, Protocol, TypedDict
 
 from numpy.typing import ArrayLike
 
+from frmpy.components.noise import Box
 from frmpy.core import Problem
 from frmpy.exceptions import InputError, whole_number
 from frmpy.families import Family
@@ -22,6 +23,7 @@ class Options(TypedDict, total=False):
     random: str | None  # the key of the random effects' design
     named: Sequence[str]  # the indicators whose type was given
     numeric: Sequence[str]  # those that are not categorical
+    noise: Box
     labelled: Sequence[float]  # the share of the units that has each known label
 
 

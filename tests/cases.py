@@ -52,6 +52,8 @@ def simulated(n=360, seed=0):
         wins=rng.binomial(frame["m"], np.where(second, 0.75, 0.2)),
         curve=5 * second + (1 + 0.6 * effects[0]) * x + effects[1] + 0.5 * rng.normal(size=n),
         coin=rng.choice(["heads", "tails"], n),
+        stray=frame["y2"].mask(np.arange(n) % 9 == 0, rng.uniform(-30, 40, n)),
+        wild=lambda d: d["curve"].mask(group % 9 == 0, rng.uniform(-20, 25, n)),
         known=pd.Series(np.where(second, "high", "low")).where(group % 4 == 0),
     )
 
@@ -76,6 +78,8 @@ BUILDERS = {
     "tied": _mvn("y1 + y2 ~ x + w", "VVV", equal=["x"]),
     "three classes": _mvn("y1 + y2 ~ 1", "EEE", K=3, theta1="~ z + w", theta2="~ z"),
     "labels": _mvn("h1 + h2 ~ x", "VVV", labels="known", theta="~ z"),
+    "noise": _mvn("h1 + stray ~ x", "VVV", noise=True, theta="~ z"),
+    "noisy effects": _mixture("wild ~ x", groups="g", re_formula="~ 1", noise=True),
     "gaussian": _mixture("y1 ~ x", sigma2="~ w", theta="~ z"),
     "student": _mixture("heavy ~ x", family="student", equal=["nu"]),
     "lognormal": _mixture("positive ~ x", family="lognormal", equal=["sigma"]),

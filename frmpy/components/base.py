@@ -145,8 +145,8 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         A local coordinate with less information than this is on a boundary.
     step_halvings : int
         How often an update may be halved because it gives a row an impossible mean.
-    retreats : int
-        How often such an update may be halved because it gives a row an impossible mean.
+    extra_df : int
+        The constants that were estimated from the data beforehand.
     remedy : str
         What the user can fit instead when a class collapses.
     """
@@ -162,6 +162,12 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     step_halvings: int = 0
     remedy: str = ""
     least_information: Array | float = 1e-9
+    extra_df: int = 0
+
+    @property
+    def regular(self) -> "Component":
+        """The component without any noise class."""
+        return self
 
     # EM
 

@@ -1,4 +1,4 @@
-"""The mixing weights: a multinomial logit against the last class.
+"""The mixing weights: a multinomial logit against the last regular class.
 
 Without covariates the M-step is the classes' shares. With them (Dayton and Macready, 1988,
 "Concomitant-variable latent-class models", JASA 83) it is one Newton step.
@@ -35,13 +35,19 @@ class Gate(Component[Array, Array, _Stats]):
     Parameters
     ----------
     predictors : sequence of Predictor
-        ``theta1`` to ``theta<K-1>``.
+        The logit of each class but the reference.
+    reference : int, optional
+        That class, from 0. It is the last, unless a noise class follows it.
     """
 
-    def __init__(self, predictors: Sequence[Predictor], moments: Moments) -> None:
+    def __init__(
+        self, predictors: Sequence[Predictor], moments: Moments, reference: int | None = None
+    ) -> None:
         K = len(predictors) + 1
         table: list[list[Predictor | None]] = [[predictor] for predictor in predictors]
-        logits = Predictors([*table, [None]], moments, "gate")
+        self.reference = K - 1 if reference is None else reference
+        table.insert(self.reference, [None])
+        logits = Predictors(table, moments, "gate")
         self.basis, self._block = logits.basis, logits.block
         r = self.basis.size
         self.blocks = [self._block]
@@ -55,7 +61,9 @@ class Gate(Component[Array, Array, _Stats]):
         terms = [set(predictor.columns) for predictor in predictors]
         untied = len(self._block.parameters) == sum(map(len, terms))
         least = [k for k, own in enumerate(terms) if untied and all(own <= t for t in terms)]
-        self.labels = [*logits.labels[:-1], logits.labels[least[0]] if least else "reference"]
+        labels = [label for k, label in enumerate(logits.labels) if k != self.reference]
+        labels.insert(self.reference, labels[least[0]] if least else "reference")
+        self.labels = labels
 
     def prepare(self, rows: Rows, precompute: bool) -> Array:
         return self.basis.project(rows.first_rows())
@@ -94,7 +102,7 @@ class Gate(Component[Array, Array, _Stats]):
 
     def update(self, kernel: Array, stats: _Stats, step: Array) -> Array:
         if self.constant:
-            return np.log(stats.sums / stats.sums[:, -1:])
+            return np.log(stats.sums / stats.sums[:, self.reference, None])
         _, gradient, pairs = stats
         S, K, r = gradient.shape
         information = self._information(pairs).swapaxes(2, 3).reshape(S, 1, K * r, K * r)
@@ -114,7 +122,7 @@ class Gate(Component[Array, Array, _Stats]):
         return data
 
     def to_local(self, state: Array) -> Array:
-        return state - state[-1]
+        return state - state[self.reference]
 
     def gradient(self, local: Array, kernel: Array, stats: _Stats) -> Array:
         if self.constant:

@@ -156,15 +156,15 @@ class Fit:
         return list(zip(self.likelihood.components, states, strict=True))
 
     def component(self, kind: type[Part], member: str, models: str) -> tuple[Part, Array]:
-        """Return the component of this kind and its state, or say which `models` have one."""
+        """Return this kind of component and its regular classes, or say which `models` have one."""
         for part, state in self.components:
-            if isinstance(part, kind):
-                return part, state
+            if isinstance(regular := part.regular, kind):
+                return regular, state[: self.likelihood.regular_classes]
         raise NotForThisModelError(f"{member} is only for {models}.")
 
     def criterion(self, name: str) -> float:
         """Return one of `CRITERIA` or `DESIGN_CRITERIA`; ICL has mclust's form."""
-        df = self.effective_df if name in DESIGN_CRITERIA else len(self.working)
+        df = self.effective_df if name in DESIGN_CRITERIA else self.likelihood.df
         penalty = df * _PENALTIES[DESIGN_CRITERIA.get(name, name)](self.problem.sample.nobs)
         doubt = self.classification.certainty if name == "icl" else 0.0
         return float(penalty - 2 * (self.record.llf + doubt))
@@ -181,7 +181,7 @@ class Fit:
         held to at least 1, since a few clusters can put it far below by chance.
         """
         if not self.survey_design:
-            return len(self.working)
+            return self.likelihood.df
         if self.sums.effective_df is None:
             # The copy holds the prepared rows, so that a grid does not keep them for every cell.
             problem, P = replace(self.problem), len(self.working)
@@ -189,7 +189,7 @@ class Fit:
             bread = observed_covariance(problem, self.working, information)
             sandwich = self.errors.covariance(problem, self.working, lambda: bread).matrix
             mean_effect = np.sum(information * sandwich) / max(P - bread.flat.shape[1], 1)
-            self.sums.effective_df = P * float(np.fmax(mean_effect, 1.0))
+            self.sums.effective_df = self.likelihood.df * float(np.fmax(mean_effect, 1.0))
         return self.sums.effective_df
 
     @property
@@ -236,7 +236,8 @@ class Fit:
 
     def reordered(self, order: Sequence[int]) -> "Fit":
         """Return the fit in which the old class ``order[k]``, from 0, is class k."""
-        likelihood, known, order, P = self.likelihood, self.sums, list(order), len(self.working)
+        likelihood, known, P = self.likelihood, self.sums, len(self.working)
+        order = [*order, *range(len(order), likelihood.K)]  # noise stays last
         for k, old in enumerate(order):
             if likelihood.labels[k] != likelihood.labels[old]:
                 raise InputError(

@@ -89,12 +89,15 @@ class Problem:
     @property
     def classes(self) -> list[Hashable]:
         """Each class's label in tables: its name, or else ``class<k>``."""
-        return [*self.names, *(f"class{k + 1}" for k in range(len(self.names), self.likelihood.K))]
+        K = self.likelihood.regular_classes
+        numbered = [f"class{k + 1}" for k in range(len(self.names), K)]
+        return [*self.names, *numbered, *["noise"] * (self.likelihood.K - K)]
 
     @property
     def class_values(self) -> list[Hashable]:
         """What stands for each class in a column: its number from 1, unless classes have names."""
-        return self.classes if self.names else list(range(1, self.likelihood.K + 1))
+        K = 0 if self.names else self.likelihood.regular_classes
+        return [*range(1, K + 1), *self.classes[K:]]
 
     @property
     def source(self) -> Source:
@@ -143,7 +146,7 @@ def require_valid(
     """Refuse a gating covariate that varies in a group, or a response that cannot occur."""
     for key in {predictor.design for predictor in predictors if predictor.kind == "theta"}:
         observations.require_unit_level(key)
-    parts = [part for part in likelihood.components if isinstance(part, Regression)]
+    parts = [part for part in likelihood.components if isinstance(part.regular, Regression)]
     if responses and parts:
         chunks = observations.source().chunks()
         if found := chunks.total(lambda rows: [m for p in parts if (m := p.objection(rows))]):

@@ -173,7 +173,7 @@ class Sampler:
         """Return states (count, K, M) that each move one class of a parent (p, K, M).
 
         The class is dissolved into the others. It then takes one half of another class, or
-        becomes one of the `new_classes`. With `spare`, it is always the last class that moves.
+        becomes one of the `new_classes`. With `spare`, the last regular class always moves.
         With covariates, some moves instead swap two classes among part of the units.
         """
         likelihood, points, K, at = self._likelihood, self._points, self._K, np.arange(count)
@@ -189,7 +189,7 @@ class Sampler:
         guided = rng.random((count, 1)) < _GUIDED_SHARE
         luck = rng.gumbel(size=(2, count, K))
         moved = (luck[0] - 2 * guided * np.log1p(np.abs(loss))[parent]).argmax(1)
-        moved = np.full(count, K - 1) if spare else moved
+        moved = np.full(count, likelihood.regular_classes - 1) if spare else moved
         luck[1, at, moved] = -np.inf
         donor = (luck[1] + guided * (np.log(sizes) + 2 * diffuseness)[parent]).argmax(1)
 

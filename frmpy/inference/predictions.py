@@ -120,7 +120,8 @@ def find_target(fit: Fit, which: str) -> Target:
         return Target(which, lambda *at: np.hstack(list(likelihood.means(*at))), columns)
     if which in _GIVEN_RESPONSES:
         raise InputError(f"which={which!r} has no intervals; predict() gives its values.")
-    kinds = {p.name: p.kind for p in fit.problem.predictors} | {f"theta{likelihood.K}": "theta"}
+    K = likelihood.regular_classes
+    kinds = {p.name: p.kind for p in fit.problem.predictors} | {f"theta{K}": "theta"}
     if which not in kinds:
         known = ["mean", "class_means", "prior", *_GIVEN_RESPONSES, *kinds]
         raise InputError(f"which={which!r} is not known; use {list_names(known, 30)}.")
@@ -171,7 +172,10 @@ def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:
     if values != list(range(1, len(values) + 1)):
         names = pd.Series(values, np.arange(1.0, len(values) + 1))
         lazy = {} if isinstance(classes, pd.Series) else {"meta": ("class", names.dtype)}
-        return classes.map(names.to_dict(), **lazy)
+        named = classes.map(names.to_dict(), **lazy)
+        # Numbers and text can be sorted together only as categories.
+        mixed = len(set(map(type, values))) > 1
+        return named.astype(pd.CategoricalDtype(values, ordered=True)) if mixed else named
     complete = not classes.hasnans if isinstance(classes, pd.Series) else new.data is None
     return classes.astype("int64" if complete else "Int64")
 
@@ -185,7 +189,7 @@ def given_responses(fit: Fit, new: NewData, fill: bool) -> Labelled:
         # A multivariate normal class's conditional means repeat the observed responses.
         means = [
             part.conditional_means(own, rows)
-            if fill or isinstance(part, RandomEffects)
+            if fill or isinstance(part.regular, RandomEffects)
             else part.means(own, rows)
             for part, own in components
         ]
@@ -205,9 +209,12 @@ def random_effects(fit: Fit, new: NewData, by_class: bool) -> pd.DataFrame:
 
     def predicted(rows: Rows) -> Array:
         own = effects.predicted_effects(state, rows)
-        return np.vstack(list(own)).T if by_class else np.einsum("uk,kmu->um", score(rows)[0], own)
+        if by_class:
+            return np.vstack(list(own)).T
+        return np.einsum("uk,kmu->um", score(rows)[0][:, : len(own)], own)
 
-    columns = pd.MultiIndex.from_product([fit.problem.classes, names]) if by_class else names
+    classes = fit.problem.classes[: len(state)]
+    columns = pd.MultiIndex.from_product([classes, names]) if by_class else names
     return new.read(fit, responses=True).per_unit(predicted, columns)
 
 

@@ -21,7 +21,7 @@ def _by_class(problem: Problem) -> dict[tuple[str, str], list[list[Parameter]]]:
     found = defaultdict(list)
     for predictor in problem.predictors:
         found[predictor.kind, predictor.response].append(predictor.parameters)
-    found["theta", ""].append([])  # the reference class's logit is zero
+    found["theta", ""].insert(problem.likelihood.gate.reference, [])  # its logit is zero
     for part in problem.likelihood.components:
         if isinstance(part, Categorical):
             logits, classes = part.blocks[0].parameters, range(1, problem.likelihood.K + 1)

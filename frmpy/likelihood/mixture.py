@@ -83,7 +83,11 @@ class MixtureLikelihood:
     ----------
     parts : tuple of Component
         The gate, then the components.
+    K, regular_classes : int
+        The number of classes, with and without any noise class.
     parameters : ParameterMap
+    df : int
+        The parameters, and any other quantities estimated from the data.
     work : int
         Roughly the cost of one row in an E-step, in numbers touched.
     pseudo_weight : float
@@ -96,8 +100,9 @@ class MixtureLikelihood:
     ) -> None:
         self.gate, self.components, self.labelled = gate, tuple(components), labelled
         self.parts: tuple[Component, ...] = (gate, *components)
-        self.K = len(gate.initial)
+        self.K, self.regular_classes = len(gate.initial), gate.reference + 1
         self.parameters = ParameterMap([b for part in self.parts for b in part.blocks], self.K)
+        self.df = len(self.parameters) + sum(part.extra_df for part in components)
         self.initial = np.hstack([part.initial for part in self.parts])
         known = [min(k, len(labelled)) for k in range(self.K)]
         self.labels = list(zip(known, *(part.labels for part in self.parts), strict=True))

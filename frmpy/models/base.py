@@ -17,6 +17,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy import storage
 from frmpy.components import Component, Gate
+from frmpy.components.noise import WithNoise
 from frmpy.core import ErrorSettings, Fit, Problem, Sample
 from frmpy.core.information import TOLERANCE
 from frmpy.core.problem import require_valid
@@ -138,17 +139,21 @@ class MixtureModel(GenericLikelihoodModel):
         self.data.ynames = responses[0] if len(responses) == 1 else _Names(responses)
         self.data.xnames = list(self.param_names)
         self.nobs = int(n) if (n := observations.nobs).is_integer() else n
-        self.nparams = self.df_model = len(self.param_names)
-        self.k_constant, self.df_resid = 0, self.nobs - self.nparams
+        self.nparams, self.df_model = len(self.param_names), likelihood.df
+        self.k_constant, self.df_resid = 0, self.nobs - self.df_model
 
     def _likelihood(
         self, specification: Specification, moments: Moments
     ) -> tuple[MixtureLikelihood, Terms]:
         terms = Terms(specification, self.observations.recipe.designs)
         components = self._components(terms, moments)
-        logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in range(1, self.K)]
-        labelled = specification.options.get("labelled", ())
-        return MixtureLikelihood(Gate(logits, moments), components, labelled), terms
+        classes, options = list(range(1, self.K)), specification.options
+        if "noise" in options:
+            components = [WithNoise(part, options["noise"]) for part in components]
+            classes.append(self.K + 1)
+        logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in classes]
+        gate = Gate(logits, moments, self.K - 1)
+        return MixtureLikelihood(gate, components, options.get("labelled", ())), terms
 
     @classmethod
     def from_parts(

@@ -38,7 +38,7 @@ def outlier_hint(problem: Problem) -> str:
             if (distance := (x[0] - x[1]) / (x[1] - x[-1])) > furthest:
                 furthest, hint = distance, f"{name!r} holds {x[0]:.10g}, far from its other values"
     advice = "Check that value. For heavy tails, try a log"
-    if isinstance(problem.likelihood.components[0], Regression):
+    if isinstance(problem.likelihood.components[0].regular, Regression):
         advice += ' or the "student" family'
     return hint and f"{hint}, and a class shrinks onto it. {advice}."
 
@@ -78,7 +78,7 @@ def refuse_false_responses(problem: Problem, choosing: bool) -> None:
     on the rounding error that is all it adds to the others. Classes with no correlations do not
     see that error, so they may have a total unless their number is what we are `choosing`.
     """
-    parts = problem.likelihood.components
+    parts = [part.regular for part in problem.likelihood.components]
     columns = [j for part in parts if _is_continuous(part) for j in part.columns]
     if not columns or problem.sample.nobs < _SPARE_ROWS:
         return

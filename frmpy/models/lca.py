@@ -112,6 +112,8 @@ class LCA(MixtureModel):
 def _read_arguments(
     K: int | None, indicators: Mapping[str, FamilyLike] | None, keywords: Mapping[str, object]
 ) -> Arguments:
+    if keywords.get("noise"):
+        raise InputError("noise= is for the continuous responses of mixture_mvn and mixture.")
     indicators = {} if indicators is None else indicators
     if not isinstance(indicators, Mapping):
         raise InputError('indicators must map names to families, as in {"bmi": "gaussian"}.')

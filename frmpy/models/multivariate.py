@@ -85,6 +85,9 @@ class MixtureMVN(MixtureModel):
         labels : str or array_like
             Known classes, missing where unknown. The classes take the names and order of its
             levels, and a larger K adds classes that have no label.
+        noise : bool or float
+            Add a uniform class for outliers, named "noise". A number is its volume, which by
+            default is that of the smallest box around the data.
         freq_weights, sampling_weights : str or array_like
         missing : {"fiml", "drop", "raise"}
             By default, rows that lack some responses are used in full.

@@ -7,12 +7,14 @@ parameter a formula or a design, and the rest. The data are then read once for a
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from frmpy import design, distributed
+from frmpy.components.noise import noise_box
 from frmpy.data import INTERCEPT, Rows
 from frmpy.design.learning import Reading
 from frmpy.design.rows import WEIGHTS
@@ -23,7 +25,7 @@ from frmpy.observations import Observations
 from frmpy.specification import Options, Specification
 
 # The keywords that every model's `from_formula` takes, as an error message lists them.
-COMMON_KEYWORDS = ("equal", "labels", *WEIGHTS, "missing", "missing_values", "subset")
+COMMON_KEYWORDS = ("equal", "labels", "noise", *WEIGHTS, "missing", "missing_values", "subset")
 
 
 class Arguments:
@@ -54,7 +56,10 @@ class Arguments:
     ) -> None:
         self._K, self._options = K, options
         rest = dict(keywords)
-        self._equal = as_names(rest.pop("equal", None))
+        self._equal, self._noise = as_names(rest.pop("equal", None)), rest.pop("noise", False)
+        is_number = isinstance(self._noise, Real | np.bool_) and 0 < float(self._noise) < np.inf
+        if not (is_number or self._noise is False):
+            raise InputError(f"noise must be True, False or a volume above 0, not {self._noise!r}.")
         extras = {**(extras or {}), **{role: rest.pop(role, None) for role in (*WEIGHTS, "labels")}}
         missing = rest.pop("missing", "fiml"), rest.pop("missing_values", None)
         self._reading = Reading(categorical, extras, *missing)
@@ -119,6 +124,11 @@ class Arguments:
         if classes := observations.recipe.classes:
             counts = observations.source().chunks().total(partial(_count_labels, len(classes)))
             options["labelled"] = (counts / observations.nobs).tolist()
+        if self._noise:
+            if "noise" in classes:
+                raise InputError('With noise=, no label may be "noise". Leave those rows blank.')
+            volume = None if isinstance(self._noise, bool | np.bool_) else float(self._noise)
+            options["noise"] = noise_box(observations.source().chunks(), volume)
         return observations, Specification(K, formula, main, keys, self._equal, options, data_name)
 
 

@@ -123,6 +123,8 @@ class Mixture(MixtureModel):
             raise InputError('trials= is for family="binomial".')
         if "exposure" in roles and any(f.links.get("mu", "log") != "log" for f in families):
             raise InputError("exposure= needs a family with a log link; otherwise use offset=.")
+        if "noise" in self.specification.options and any(f.discrete for f in families):
+            raise InputError(f"noise= needs continuous classes, not {self._family_names()}.")
         if self.specification.options["random"]:
             return [self._random_effects(terms, moments)]
         return [regression(terms, families, 0, responses[0], moments)]

@@ -169,7 +169,7 @@ def _guess_time(fit: Fit, sample: Subsample) -> str | None:
     covariates = observations.table.covariates.iloc[sample.positions][choices]
     counts = covariates.groupby(rows.per_row(np.arange(len(rows)))).nunique()
     varying = [name for name in choices if counts[name].max() > 1]
-    if isinstance(part := fit.likelihood.components[0], RandomEffects):
+    if isinstance(part := fit.likelihood.components[0].regular, RandomEffects):
         random = observations.recipe.designs[part.design].variables
         varying = [name for name in varying if name in random] or varying
     return varying[0] if len(varying) == 1 else None

@@ -13,7 +13,7 @@ from frmpy.components import RandomEffects, Regression
 from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
-from frmpy.families import Zero
+from frmpy.families import Family, Zero
 from frmpy.linalg import Array
 from frmpy.plots import style
 from frmpy.plots.figure_data import UNITS_FOR_AVERAGES, thinned
@@ -26,10 +26,11 @@ _UNRESOLVED = 1.25
 
 def density(fit: Fit, ax: Panel) -> Panel:
     """Plot a histogram of the one response, with the mixture's density and each class's part."""
-    part, *others = fit.likelihood.components
+    part, *others = (part.regular for part in fit.likelihood.components)
     if others or not isinstance(part, Regression | RandomEffects):
         raise InputError("plot_density is only for mixture; see plot_pairs() or plot_items().")
-    families = part.families if isinstance(part, Regression) else [None] * fit.likelihood.K
+    families: list[Family | None] = list(part.families) if isinstance(part, Regression) else []
+    families += [None] * (fit.likelihood.K - len(families))
     discrete = all(family and family.discrete for family in families)
     # Beside continuous classes a point mass has no density, so only the legend shows it.
     atoms = np.array([isinstance(family, Zero) and not discrete for family in families])

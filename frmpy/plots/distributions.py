@@ -21,10 +21,10 @@ def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
         raise InputError(f"responses must name two or more, not {responses!r}.")
     sample = subsample(fit, POINTS)
     rows, classes, centres, at = sample.rows, sample.classes, fit.class_means, list(chosen)
-    fitted = gaussian.means(state, rows)[classes, np.arange(len(rows))]
+    fitted = fit.likelihood.means(fit.state, rows)[classes, np.arange(len(rows))]
     points = (rows.responses - fitted + centres[classes])[:, at]
     labels = [name + " (adjusted)" * bool(variables_of(fit, "mu")) for name in chosen.values()]
-    means, covariances = centres[:, at], gaussian.covariances(state)[:, at][:, :, at]
+    means, covariances = centres[: len(state), at], gaussian.covariances(state)[:, at][:, :, at]
     # In the plane, a normal's squared Mahalanobis distance is exponential with mean 2.
     critical_value(alpha)
     angles = np.linspace(0, 2 * np.pi, 121)

@@ -73,7 +73,8 @@ class MixtureResults(GenericLikelihoodModelResults):
     # The base constructors count parameters from one design and invert the Hessian at once.
     def __init__(self, model: Model, fit: Fit) -> None:
         self.model, self.fit = model, fit
-        self.K, self.nobs, self.df_model = fit.likelihood.K, model.nobs, len(fit.working)
+        self.K, self.df_model = fit.likelihood.regular_classes, fit.likelihood.df
+        self.nobs = model.nobs
         self.df_resid, self.k_constant, self.scale = self.nobs - self.df_model, 0, 1.0
         self._cache: dict[str, object] = {}
 

@@ -105,7 +105,9 @@ def _response_notes(fit: Fit) -> list[str]:
     if known := fit.likelihood.labelled:
         numbered = [f"{k} = {name}" for k, name in enumerate(fit.problem.names, 1)]
         notes.append(f"Classes: {list_names(numbered, _MOST_LINKS)}. Known: {sum(known):.1%}.")
-    if isinstance(fit.likelihood.components[0], Gaussian):
+    if (K := fit.likelihood.K) > fit.likelihood.regular_classes:
+        notes.append(f"Class {K} is the noise: a uniform class for outliers.")
+    if isinstance(fit.likelihood.components[0].regular, Gaussian):
         numbered = [f"d{j} = {name}" for j, name in enumerate(names, 1)]
         notes.append(f"Responses: {list_names(numbered, _MOST_LINKS)}.")
     if gaps := [f"{n:.10g} {name}" for name, n in zip(names, counts, strict=True) if n]:

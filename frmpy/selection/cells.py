@@ -94,7 +94,7 @@ def _warm(
     fewer, smaller = fits.get((name, K - 1)), []
     # Classes with formulas of their own can make the two states differ in shape.
     if fewer and fewer.state.shape[1] == problem.likelihood.initial.shape[1]:
-        smaller = [fewer.state[[*range(K - 1), -1]]]
+        smaller = [np.insert(fewer.state, K - 1, fewer.state[K - 2], axis=0)]
     hints = [problem.likelihood.from_nested(fit.likelihood, fit.state) for fit in same_K[:2]]
     return replace(options, hints=hints, smaller=smaller)
 

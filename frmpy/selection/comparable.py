@@ -103,6 +103,7 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
 def _part_is_nested(small: Component, large: Component) -> bool:
     if type(small) is not type(large) or list(small.columns) != list(large.columns):
         return False
+    small, large = small.regular, large.regular
     if isinstance(small, Gaussian) and isinstance(large, Gaussian):
         # Spherical classes have no axes, so a model with free axes is singular there.
         singular = small.structure.shape == "I" and large.structure.needs_axes

@@ -54,7 +54,10 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
             raise InputError(f"{one} and {other} were fitted to different {difference}.")
 
     by_design = any(fit.survey_design for fit in fits.values())
-    rows = [{"K": fit.likelihood.K, **fit_statistics(fit, by_design)} for fit in fits.values()]
+    rows = [
+        {"K": fit.likelihood.regular_classes, **fit_statistics(fit, by_design)}
+        for fit in fits.values()
+    ]
     table = pd.DataFrame(rows, labels)
     for criterion in ("aic", "bic", *(DESIGN_CRITERIA if by_design else ())):
         table[f"delta_{criterion}"] = table[criterion] - table[criterion].min()
@@ -70,7 +73,7 @@ def fit_statistics(fit: Fit, by_design: bool) -> dict[str, float]:
         criteria["effective_df"] = fit.effective_df
         criteria |= {name: fit.criterion(name) for name in DESIGN_CRITERIA}
     entropy = fit.classification.relative_entropy
-    return {"llf": fit.record.llf, "df": len(fit.working), **criteria, "entropy": entropy}
+    return {"llf": fit.record.llf, "df": fit.likelihood.df, **criteria, "entropy": entropy}
 
 
 def _test(large: Fit, fits: Mapping[Hashable, Fit]) -> tuple[Hashable, float, float, float]:

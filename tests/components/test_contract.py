@@ -17,7 +17,7 @@ pytestmark = pytest.mark.parametrize("name", BUILDERS)
 
 def near_the_maximum(name, seed=1):
     results = fitted(name)
-    noise = np.random.default_rng(seed).normal(size=results.df_model)
+    noise = np.random.default_rng(seed).normal(size=len(results.params))
     return results.model, results.params.to_numpy() + 0.03 * noise
 
 

@@ -21,7 +21,11 @@ def outputs(results):
     kinds = ("mean", "class_means", "prior", "posterior", "log_density", "theta1")
     return [
         *(lambda new, which=which: results.predict(new, which) for which in kinds),
-        results.classify,
+        lambda new: (
+            results.classify(new)
+            .map(lambda k: 0 if k == "noise" else k, na_action="ignore")
+            .astype(float)
+        ),
         results.impute,
     ]
 
