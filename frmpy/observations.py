@@ -5,6 +5,7 @@ a row. Outputs go back to the caller's order, under the labels of the rows or of
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from frmpy.design.frames import aligned
 from frmpy.design.groups import read_groups
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
+from frmpy.parallel import CORES
 from frmpy.typing import State
 
 _ROWS_AT_A_TIME = 4096
@@ -60,6 +62,7 @@ class Observations:
         Which of groups, weights, offsets and the like were given.
     """
 
+    threads = CORES
     _why_no_rows = (
         "This needs the rows of the fit, which remove_data() has removed. A fit to a Dask frame "
         "is always saved without them."
@@ -122,7 +125,13 @@ class Observations:
 
     def source(self, collapse: bool = False) -> Source:
         """Return the rows for the engine; `collapse` allows identical ones to be merged."""
-        return LocalSource(self.rows.collapsed() if collapse else self.rows)
+        return LocalSource(self.rows.collapsed() if collapse else self.rows, self.threads)
+
+    def using(self, threads: int) -> "Observations":
+        """Return the same observations, to be worked on by this many threads."""
+        other = self if threads == self.threads else copy(self)
+        other.threads = threads
+        return other
 
     @cached_property
     def missing_responses(self) -> list[float]:
@@ -229,7 +238,7 @@ class Observations:
         """Return these rows and their groups' rows without a response, for predictions only."""
         if self._table is None or self._table.missed is None:
             return self
-        return Observations(self.recipe, self._table.with_missed())
+        return Observations(self.recipe, self._table.with_missed()).using(self.threads)
 
     def per_row(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Label a function's values (n, len(columns)), in the caller's order of rows."""

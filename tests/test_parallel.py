@@ -48,4 +48,5 @@ def test_one_job_uses_no_other_thread_for_a_fit_or_what_follows_it(monkeypatch):
     monkeypatch.setattr(Basis, "project", watched)
     results = model.fit(starts=1, n_jobs=1, cov_type="HC0")
     results.summary(), results.class_means, results.distal("z")
+    results.classify(), results.predict(data), results.impute()
     assert threads == {threading.get_ident()}

@@ -84,7 +84,7 @@ class Problem:
         """The user's data, with their labels."""
         if isinstance(self.sample.data, Rows):
             raise TypeError("A problem of bare rows has no labels.")
-        return self.sample.data
+        return self.sample.data.using(self.threads)
 
     @property
     def classes(self) -> list[Hashable]:

@@ -64,7 +64,7 @@ class NewData(NamedTuple):
 
         if is_dask_frame(data):
             return observe_new(data, fitted, responses, self.extras, check)
-        check(observations := fitted.new(data, responses, self.extras))
+        check(observations := fitted.new(data, responses, self.extras).using(fitted.threads))
         return observations
 
 

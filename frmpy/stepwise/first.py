@@ -51,7 +51,7 @@ class FirstStep:
             measured = log_joint - likelihood.gate.expect(kernels[0], chunk.parts[0])[0][0]
             return np.array([normalise(log_joint)[0], measured - measured.max(0)])
 
-        chunks = self.observations.source().using(self.threads).chunks(likelihood.chunk_rows)
+        chunks = self.observations.source().chunks(likelihood.chunk_rows)
         return np.concatenate(list(chunks.map(evaluate)), axis=-1)
 
     @property
