@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Component, Gaussian, RandomEffects, Regression
+from frmpy.components import Categorical, Component, Gaussian, RandomEffects, Regression
 from frmpy.core import Fit, Problem
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
@@ -35,6 +35,13 @@ def data_difference(first: Problem, second: Problem) -> str:
         return f"responses: only one has {list_names(sorted(odd))}"
     if odd := set(one.recipe.levels) ^ set(other.recipe.levels):
         return f"responses: only one treats {list_names(sorted(odd))} as categorical"
+    measures = _measures(first), _measures(second)
+    for name in names:
+        if measures[0][name] != measures[1][name]:
+            return (
+                f"kinds of response: one gives {name!r} {measures[0][name]} and the other "
+                f"{measures[1][name]}, so their likelihoods cannot be compared"
+            )
     for role in ("sampling_weights", "groups", "labels"):
         if (role in one.roles) != (role in other.roles):
             return f"{role}: only one has them"
@@ -55,6 +62,21 @@ def data_difference(first: Problem, second: Problem) -> str:
     if (differs := gaps > 1e-9 * a.sd + 1e-13 * np.abs(a.mean)).any():
         return f"rows, weights or values of {names[differs.argmax()]!r}"
     return ""
+
+
+def _measures(problem: Problem) -> dict[str, str]:
+    """Say, for each response, what its likelihood is."""
+    found: dict[str, str] = {}
+    for part in problem.likelihood.components:
+        discrete = {isinstance(part, Categorical)}
+        if isinstance(part, Regression):
+            discrete = {family.discrete for family in part.families}
+        measure = "a discrete probability" if all(discrete) else "a continuous density"
+        measure = (
+            "a hurdle (a probability at zero beside a density)" if len(discrete) > 1 else measure
+        )
+        found |= {problem.observations.recipe.responses[j]: measure for j in part.columns}
+    return found
 
 
 def _row_difference(first: Problem, second: Problem, columns: list[int]) -> str:

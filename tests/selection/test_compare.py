@@ -6,7 +6,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import frmpy.formula.api as fmf
-from frmpy import InputError, compare, datasets
+from frmpy import InputError, bootstrap_lrt, compare, datasets
 from tests.cases import simulated
 
 pytestmark = pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning")
@@ -101,3 +101,14 @@ def test_as_many_rows_but_other_ones_are_refused():
 def test_the_order_of_rows_and_responses_does_not_matter():
     other = fmf.mixture_mvn("y2 + y1 ~ 1", DATA.iloc[::-1]).fit(starts=1)
     assert compare(mvn(), other)["delta_bic"].max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    "families",
+    [("negbinomial", "student"), (["zero", "gamma"], "gaussian"), (["zero", "gamma"], "poisson")],
+)
+@pytest.mark.parametrize("function", [compare, bootstrap_lrt])
+def test_likelihoods_of_different_kinds_are_refused(function, families):
+    models = [fmf.mixture("count ~ 1", DATA, K=1 + isinstance(f, list), family=f) for f in families]
+    with pytest.raises(InputError, match="kinds of response: one gives 'count' a"):
+        function(*(model.fit(starts=1) for model in models))
