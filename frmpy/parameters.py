@@ -19,6 +19,8 @@ from frmpy.linalg import Array, damped_solve, transposed
 
 Role = Literal["location", "gate", "dispersion"]
 _ROLE_ORDER: tuple[Role, ...] = ("location", "gate", "dispersion")
+# What a formula, and statsmodels for an array, call the constant column.
+CONSTANTS = ("Intercept", "const")
 _LARGEST_DENSE_LIFT = 100_000
 _NONE = np.zeros(0, dtype=int)
 

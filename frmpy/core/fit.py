@@ -12,6 +12,7 @@ from frmpy.core.classification import Classification, classification_of
 from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.labels import permuted
 from frmpy.core.problem import Problem
+from frmpy.core.ridges import Identification, coinciding_classes, identification_of, share_trades
 from frmpy.core.survey import DegreesOfFreedom, ErrorSettings
 from frmpy.exceptions import InputError
 from frmpy.likelihood import MixtureLikelihood
@@ -113,12 +114,21 @@ class SearchRecord(NamedTuple):
 
 @dataclass(eq=False)
 class Sums:
-    """What a fit has worked out from its rows so far. It outlives the rows, and is saved."""
+    """What a fit has worked out from its rows so far. It outlives the rows, and is saved.
+
+    Attributes
+    ----------
+    unpenalised : (P,) ndarray or None
+        The working estimate with no prior, where the prior was found to swamp the data.
+    """
 
     covariance: Covariance | None = None
     classification: Classification | None = None
     class_means: Array | None = None
     effective_df: float | None = None
+    identification: Identification | None = None
+    coinciding: Array | None = None
+    unpenalised: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,17 +211,54 @@ class Fit:
         """The degrees of freedom of t tests; None where tests use the normal distribution."""
         return self.degrees_of_freedom.resid
 
+    @property
+    def identification(self) -> Identification:
+        if self.sums.identification is None:
+            self.sums.identification = identification_of(self.problem)
+        return self.sums.identification
+
+    @property
+    def coinciding(self) -> Array:
+        """The pairs of classes (m, 2), from 0, that the data do not tell apart."""
+        if self.sums.coinciding is None:
+            self.sums.coinciding = coinciding_classes(self.problem, self.state)
+        return self.sums.coinciding
+
+    @property
+    def arbitrary(self) -> Array:
+        """Which public parameters (P,) are not identified, or belong to classes that coincide."""
+        classes = set((self.coinciding + 1).ravel().tolist())
+        own = [
+            p.k in classes or (p.kind == "theta" and self.likelihood.K in classes)
+            for p in self.likelihood.parameters.entries
+        ]
+        return self.identification.at_fault | np.array(own, dtype=bool)
+
+    def with_ridges(self, covariance: Covariance) -> Covariance:
+        """Return a covariance under which every `arbitrary` parameter is undetermined."""
+        if not self.arbitrary.any():
+            return covariance
+        parameters, steps = self.likelihood.parameters, np.eye(len(self.working))
+        trades = share_trades(self.likelihood, self.coinciding, self.classification.shares)
+        covariance = covariance.with_flat(trades)
+        # Where the information has found a ridge itself, what is constant along it keeps its error.
+        missed = self.arbitrary & ~covariance.undetermined(parameters.public_steps(steps))
+        return covariance.with_flat(parameters.working_steps(steps[:, missed]))
+
     @cached_property
     def inverse_information(self) -> Covariance:
         """The inverse of the observed information, whatever the `errors`."""
-        return observed_covariance(self.problem, self.working)
+        return self.with_ridges(observed_covariance(self.problem, self.working))
 
     @property
     def covariance(self) -> Covariance:
         """The covariance of the working parameters."""
         if self.sums.covariance is None:
-            self.sums.covariance = self.errors.covariance(
+            found = self.errors.covariance(
                 self.problem, self.working, lambda: self.inverse_information
+            )
+            self.sums.covariance = (
+                self.with_ridges(found) if self.errors.cov_type == "opg" else found
             )
         return self.sums.covariance
 
@@ -232,7 +279,8 @@ class Fit:
 
     def all_sums(self) -> Sums:
         """Work out, while the rows can be reached, all that a summary needs of them."""
-        return Sums(self.covariance, self.classification, self.class_means, self.effective_df)
+        known = self.covariance, self.classification, self.class_means, self.effective_df
+        return Sums(*known, self.identification, self.coinciding, self.sums.unpenalised)
 
     def reordered(self, order: Sequence[int]) -> "Fit":
         """Return the fit in which the old class ``order[k]``, from 0, is class k."""
@@ -248,6 +296,11 @@ class Fit:
         # What is known already is carried over, since the rows may have been removed.
         sums = Sums(class_means=None if known.class_means is None else known.class_means[order])
         sums.effective_df = known.effective_df
+        sums.identification = known.identification
+        if known.coinciding is not None:
+            sums.coinciding = np.sort(np.argsort(order)[known.coinciding])
+        if known.unpenalised is not None:
+            sums.unpenalised = permuted(likelihood, known.unpenalised, order)
         if known.covariance is not None:
             # Renumbering is affine, so unit steps give its derivative exactly.
             moved = np.transpose([permuted(likelihood, e, order) for e in np.eye(P + 1, P)])

@@ -1,52 +1,140 @@
-"""Why some parameters have no standard error: a boundary, or a model that is not identified."""
+"""What the reader must be told of estimates that the data do not determine.
+
+The causes are a boundary, a model that is not identified, classes that coincide, a direction that
+a sandwich cannot see, and a prior that outweighs the data.
+"""
 
 from math import prod
 
 import numpy as np
+import pandas as pd
 
-from frmpy.components import Categorical
-from frmpy.core import Fit, Problem
+from frmpy.components import Categorical, Regression
+from frmpy.core import Fit
+from frmpy.core.information import observed_covariance
+from frmpy.estimation import SearchOptions, search
+from frmpy.exceptions import DegenerateFitError
 from frmpy.inference.quantities import SECTIONS, natural_table, undetermined_parameters
+from frmpy.inference.wald import POSITIVE
+from frmpy.linalg import Array
 from frmpy.report import list_names
 
+# A prior swamps a scale that it multiplies by this, if that is also so many standard errors.
+_SWAMPED, _ERRORS = 1.2, 2.5
 
-def identification_note(problem: Problem) -> str:
-    """Say why the model cannot be identified, if counting parameters shows that."""
-    likelihood = problem.likelihood
-    items, *others = likelihood.components
-    if others or not isinstance(items, Categorical) or not likelihood.gate.constant:
+
+def _listed(fit: Fit, chosen: Array) -> str:
+    return list_names([fit.likelihood.parameters.names[j] for j in np.flatnonzero(chosen)])
+
+
+def identification_note(fit: Fit) -> str:
+    """Say that the model is not identified, if it is not, and name the parameters at fault."""
+    (rank, at_fault), (items, *others) = fit.identification, fit.likelihood.components
+    if not at_fault.any():
         return ""
-    P, free_cells = len(likelihood.parameters), prod(items.sizes.tolist()) - 1
-    return (free_cells < P) * (
-        f"The model is not identified: it has {P} parameters, but the table of these items has "
-        f"only {free_cells} free cells. Use fewer classes or more items."
+    fixed = f"data like these can fix only {rank} combinations of them"
+    if isinstance(items, Categorical) and not others and rank == prod(items.sizes.tolist()) - 1:
+        fixed = f"the table of these items has only {rank} free cells"
+    return (
+        f"The model is not identified: it has {len(at_fault)} parameters, but {fixed}. Other "
+        f"values of these fit equally well: {_listed(fit, at_fault)}. Use fewer classes or random "
+        "effects, or more items, trials or occasions."
+    )
+
+
+def coincidence_note(fit: Fit) -> str:
+    """Name the classes that coincide, if any do."""
+    classes = fit.problem.classes
+    pairs = [f"{classes[k]} and {classes[j]}" for k, j in fit.coinciding]
+    return bool(pairs) * (
+        f"These classes coincide: {list_names(pairs)}. The data do not tell them apart, so their "
+        "shares are arbitrary, and neither those nor their own parameters have standard errors. "
+        "Fit fewer classes."
     )
 
 
 def boundaries(fit: Fit) -> tuple[list[str], bool]:
-    """Name the quantities on a boundary, and say whether they explain every flat direction."""
+    """Name the quantities on a boundary, and say whether they explain every missing error."""
     names: list[str] = []
     for section in SECTIONS:
         table = natural_table(fit, 0.05, section).query("boundary")
         # An item's probability of 1 only repeats that its other levels have 0.
         names += list(table.index[(table["estimate"] < 0.5) | (section != "items")])
-    explained = fit.covariance.flat.shape[1] <= len(names)
-    return names, explained and not identification_note(fit.problem)
+    explained = fit.covariance.flat.shape[1] + fit.covariance.unseen.shape[1] <= len(names)
+    return names, explained and not fit.arbitrary.any()
 
 
 def missing_errors_note(fit: Fit) -> str:
     """Name the parameters that have no standard error, and the cause."""
-    known = fit.likelihood.parameters.names
-    if not (names := [known[j] for j in np.flatnonzero(undetermined_parameters(fit))]):
+    if not (missing := undetermined_parameters(fit)).any():
         return ""
     on_boundary, explained = boundaries(fit)
-    cause = (
-        f"Estimates lie on the boundary of their range: {list_names(on_boundary)}. So these "
-        "parameters have no standard error"
-        if explained
-        else "The information matrix is singular. These parameters are not identified, or are "
-        "infinite, and have no standard error"
-    )
+    if explained:
+        cause = (
+            f"Estimates lie on the boundary of their range: {list_names(on_boundary)}. So these "
+            "parameters have"
+        )
+    elif fit.covariance.flat.shape[1] > len(on_boundary) or fit.arbitrary.any():
+        cause = (
+            "The information matrix is singular. These parameters are not identified, or are "
+            "infinite, and have"
+        )
+    else:
+        unit = "cluster" if fit.errors.n_clusters else "unit"
+        cause = f"These parameters are infinite or rest on a single {unit}, and have"
     rest = "are valid" if fit.record.converged else "hold only at a maximum, which this is not"
-    others = f" The other errors {rest}." if len(names) < len(known) else ""
-    return f"{cause}: {list_names(names)}.{others}"
+    others = "" if missing.all() else f" The other errors {rest}."
+    return f"{cause} no standard error: {_listed(fit, missing)}.{others}"
+
+
+def _scales(fit: Fit, working: Array) -> pd.Series:
+    """Return the classes' SDs at working parameters (P,), and sigmas at the mean covariates."""
+    likelihood, values = fit.likelihood, dict[str, float]()
+    states = likelihood.split_state(likelihood.to_state(working))
+    for part, state in zip(likelihood.parts, states, strict=True):
+        if isinstance(part, Regression):
+            logs = part.kernel(state).coefficients.get("sigma", np.empty((0, 1)))[:, 0]
+            of = f"({part.outcomes[0]})" * (len(likelihood.components) > 1)
+            own = (k for k, f in enumerate(part.families) if "sigma" in f.links)
+            values |= {f"sigma{k + 1}{of}": np.exp(logs[k]) for k in own}
+            continue
+        for group in part.quantities():
+            if group.bounds == POSITIVE:
+                values |= dict(zip(group.names, group.values(state), strict=True))
+    return pd.Series(values, dtype=float)
+
+
+@np.errstate(all="ignore")
+def unpenalised_estimate(fit: Fit) -> Array | None:
+    """Return the nearest estimate (P,) with no prior, if the prior swamps a scale that it fixes."""
+    if not (fit.problem.prior and fit.record.converged and len(own := _scales(fit, fit.working))):
+        return None
+    problem = fit.problem.with_settings(0.0, fit.problem.threads)
+    try:
+        plain = search(problem, SearchOptions(start=fit.working))
+    except DegenerateFitError:  # the prior is doing its job
+        return None
+    excess = np.log(own / _scales(fit, plain.working)).to_numpy()
+    if plain.record.spurious or not (inflated := excess > np.log(_SWAMPED)).any():
+        return None
+    covariance = observed_covariance(problem, plain.working)
+    slopes = covariance.differentiate(lambda at: np.log(_scales(fit, at).to_numpy()), plain.working)
+    return plain.working if (excess > _ERRORS * covariance.errors(slopes))[inflated].any() else None
+
+
+def prior_note(fit: Fit) -> str:
+    """Name the scales that the prior swamps, and a prior that would not."""
+    if fit.sums.unpenalised is None:
+        return ""
+    own, plain = _scales(fit, fit.working), _scales(fit, fit.sums.unpenalised)
+    ratios = (own / plain)[plain > 1e-6 * own].sort_values(ascending=False)
+    names = ratios.index[ratios > _SWAMPED]
+    found = list_names(
+        [f"{name} is {own[name]:.3g} and not {plain[name]:.3g}" for name in names], 4
+    )
+    # The excess variance is proportional to the prior; this leaves at most a twentieth.
+    smaller = 10 ** np.floor(np.log10(fit.problem.prior / 20 / (ratios.iloc[0] ** 2 - 1)))
+    return (
+        f"The prior outweighs the data: because of it, {found}. Its imaginary units are spread "
+        f"like all the data, which is far wider than these classes. Use prior={smaller:g}, or none."
+    )

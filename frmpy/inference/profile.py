@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from frmpy.core import Fit
 from frmpy.core.labels import in_chart_of
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, IdentificationWarning, InputError, warn
+from frmpy.inference.identification import coincidence_note, identification_note
 from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
 from frmpy.report import list_names
@@ -36,14 +38,17 @@ def profile_limits(fit: Fit, names: str | Iterable[str], alpha: float) -> pd.Dat
             f"A profile likelihood is not valid with {fit.survey_design}; "
             "use conf_int() or bootstrap()."
         )
-    limits, gain = np.empty((len(names), 2)), 0.0
-    for row, name in zip(limits, names, strict=True):
+    limits, gain = np.full((len(names), 2), np.nan), 0.0
+    arbitrary = fit.arbitrary[[known.index(name) for name in names], None]
+    if arbitrary.any():
+        warn(identification_note(fit) or coincidence_note(fit), IdentificationWarning)
+    for row, name in compress(zip(limits, names, strict=True), ~arbitrary[:, 0]):
         profile = Profile(fit, parameters.working_derivatives(np.array(known) == name))
         row[:] = [fit.params[known.index(name)] + profile.limit(critical, s) for s in (-1, 1)]
         gain = max(gain, profile.gain)
     for which, problem, category in (
         (np.isinf(limits), "is unbounded: the data set no limit", IdentificationWarning),
-        (np.isnan(limits), "could not be followed to a limit", ConvergenceWarning),
+        (np.isnan(limits) & ~arbitrary, "could not be followed to a limit", ConvergenceWarning),
     ):
         if ends := [f"{names[i]} ({['below', 'above'][j]})" for i, j in np.argwhere(which)]:
             warn(f"The profile of {list_names(ends)} {problem}.", category)

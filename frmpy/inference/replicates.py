@@ -1,7 +1,6 @@
 """New data sets like the one that was fitted, and running one task on many of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -129,14 +128,7 @@ class Simulator:
         self._rows = one_by_one(fit.problem.sample.rows)
 
     def __call__(self, rng: np.random.Generator) -> Rows:
-        rows, extras = self._rows, dict(self._rows.extras)
-        classes, responses = self._likelihood.draw(self._state, rows, rng)
-        responses[np.isnan(rows.responses)] = np.nan
-        if "labels" in extras:
-            classes = rows.per_row(classes)
-            unknown = np.isnan(extras["labels"]) | (classes >= len(self._likelihood.labelled))
-            extras["labels"] = np.where(unknown, np.nan, classes)
-        return replace(rows, responses=responses, extras=extras)
+        return self._likelihood.redrawn(self._state, self._rows, rng)
 
 
 Task = Callable[[np.random.Generator], Array]

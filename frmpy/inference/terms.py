@@ -9,11 +9,8 @@ from frmpy.components import Categorical
 from frmpy.core import Problem
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
-from frmpy.parameters import Parameter
+from frmpy.parameters import CONSTANTS, Parameter
 from frmpy.report import list_names
-
-# What a formula, and statsmodels for an array, call the constant column.
-CONSTANTS = ("Intercept", "const")
 
 
 def _by_class(problem: Problem) -> dict[tuple[str, str], list[list[Parameter]]]:

@@ -7,6 +7,7 @@ responsibilities, and each part sums its statistics by those. The M-step sees on
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -337,3 +338,13 @@ class MixtureLikelihood:
         for part, own in zip(self.components, self.split_state(state)[1:], strict=True):
             responses[:, list(part.columns)] = part.draw(own, rows, classes, rng)
         return classes, responses
+
+    def redrawn(self, state: Array, rows: Rows, rng: np.random.Generator) -> Rows:
+        """Return the rows with responses and labels from `draw`, missing in the same places."""
+        (classes, responses), extras = self.draw(state, rows, rng), dict(rows.extras)
+        responses[np.isnan(rows.responses)] = np.nan
+        if "labels" in extras:
+            classes = rows.per_row(classes)
+            unknown = np.isnan(extras["labels"]) | (classes >= len(self.labelled))
+            extras["labels"] = np.where(unknown, np.nan, classes)
+        return replace(rows, responses=responses, extras=extras)

@@ -34,7 +34,7 @@ from frmpy.exceptions import (
     whole_number,
 )
 from frmpy.inference import predictions
-from frmpy.inference.identification import identification_note
+from frmpy.inference.identification import identification_note, prior_note, unpenalised_estimate
 from frmpy.inference.predictions import NewData
 from frmpy.inference.replicates import Replication
 from frmpy.likelihood import Derivatives, MixtureLikelihood
@@ -246,6 +246,7 @@ class MixtureModel(GenericLikelihoodModel):
         prior : float
             Regularise with this many imaginary units, spread like the data and shared equally
             among the classes. 1 is enough to stop classes collapsing. The default is no prior.
+            A warning says if it swamps a variance, as it can when classes lie far apart.
         allow_spurious : bool
             Let a maximum win although a class is both very small and very narrow.
         method : str, optional
@@ -313,11 +314,13 @@ class MixtureModel(GenericLikelihoodModel):
             raise self.explained(error) from None
         if self.K > 1 and not prior and start_params is None:
             faults.refuse_false_responses(self.problem, choosing=False)
+        fit.sums.unpenalised = unpenalised_estimate(fit)
         results = MixtureResults(self, replace(fit, errors=errors))
         if disp:
             print(f"{results.mle_retvals}, log-likelihood {results.llf:.6f}")
         warn(fit.record.convergence_note if maxiter != 0 else "", ConvergenceWarning)
-        warn(identification_note(problem), IdentificationWarning)
+        warn(identification_note(fit), IdentificationWarning)
+        warn(prior_note(fit), UserWarning)
         warn("" if allow_spurious else fit.record.spurious_note, SpuriousFitWarning)
         return results
 

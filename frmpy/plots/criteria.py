@@ -28,7 +28,8 @@ def plot_criteria(
     Parameters
     ----------
     table : DataFrame
-        With the columns ``model``, ``K`` and the criteria. A NaN leaves a gap.
+        With the columns ``model``, ``K`` and the criteria. A NaN leaves a gap, and so does
+        a ``reason`` why the model cannot win.
     criterion : str or list of str
         A criterion in the table, or "llf" or "entropy". Several models get a line each.
         A single model gets a line for each information criterion, with this one in bold, or for
@@ -39,6 +40,10 @@ def plot_criteria(
     -------
     Axes
     """
+    if "reason" in table:
+        table = table.assign(
+            **table.filter([*CRITERIA, *DESIGN_CRITERIA]).where(table["reason"].fillna("") == "")
+        )
     asked = [criterion] if isinstance(criterion, str) else list(criterion)
     known = [name for name in (*_PENALISED, *_LARGER_IS_BETTER) if name in table]
     if not asked or not set(asked) <= set(known):

@@ -1,10 +1,12 @@
 """Errors and intervals from bootstrap replicates."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from frmpy.core import Fit
+from frmpy.core.information import Covariance
 from frmpy.inference.quantities import ParameterFunction, labelled_params, labelled_values
 from frmpy.inference.replicates import Replicates
 from frmpy.inference.wald import critical_value
@@ -14,6 +16,10 @@ from frmpy.report import Report, as_estimates, estimates_table
 
 class Bootstrap:
     """What `MixtureResults.bootstrap` returns. Its intervals are percentile intervals.
+
+    Few clusters make those too short, so the replicates are first stretched about the estimate to
+    match a t distribution. What the fit leaves arbitrary, or what rests on one cluster, has no
+    error: the replicates cannot show how it varies.
 
     Attributes
     ----------
@@ -31,27 +37,52 @@ class Bootstrap:
 
     def __init__(self, fit: Fit, replicates: Replicates, method: str) -> None:
         self._likelihood, self._working, self._replicates = fit.likelihood, fit.working, replicates
-        parameters, working = fit.likelihood.parameters, fit.working
         self.method, self.failures = method, replicates.failures
-        self.failed = len(self.failures)
-        self.estimate = labelled_params(fit, working)
-        changes = parameters.public_steps((replicates.values - working).T).T
+        self.failed, self.estimate = len(self.failures), labelled_params(fit, fit.working)
         numbers = pd.Index(replicates.numbers, name="replicate")
-        self.params = pd.DataFrame(self.estimate.to_numpy() + changes, numbers, parameters.names)
+        self.params = pd.DataFrame([self._labelled(own) for own in replicates.values], numbers)
+        self._errors, none = fit.errors, np.empty((len(fit.working), 0))
+        known = fit.covariance if fit.errors.n_clusters else Covariance(none @ none.T, none, none)
+        self._covariance = fit.with_ridges(known._replace(flat=none))
+
+    def _labelled(self, working: Array) -> pd.Series:
+        parameters = self._likelihood.parameters
+        return pd.Series(parameters.to_public(working), parameters.names)
+
+    def _tabulate(self, function: Callable[[Array], pd.Series], alpha: float) -> pd.DataFrame:
+        """Give a function (m,) of the working parameters the error and limits of its replicates."""
+
+        def values(working: Array) -> Array:
+            return function(working).to_numpy()
+
+        working, points, covariance = self._working, self._replicates.values, self._covariance
+        found, normal = np.array([values(point) for point in points]), critical_value(alpha)
+        error = pd.DataFrame(found).std(skipna=False).to_numpy()
+        if (df := self._errors.degrees_of_freedom().resid) is not None:
+            stretch = np.sqrt((df + 1) / df) * critical_value(alpha, df) / normal
+            found = np.array([values(working + stretch * (point - working)) for point in points])
+        # This rule takes the 5th and 195th of 199 replicates, and errs on neither side for others.
+        lower, upper = np.quantile(found, [alpha / 2, 1 - alpha / 2], axis=0, method="weibull")
+        columns = {"estimate": function(working), "error": error, "lower": lower, "upper": upper}
+        table = pd.DataFrame(columns)
+        if covariance.flat.size or covariance.unseen.size:
+            slopes = covariance.differentiate(values, working)
+            # On a boundary there is no slope to judge by.
+            table.iloc[covariance.undetermined(slopes) | ~slopes.any(1), 1:] = np.nan
+        return table
 
     @property
     def bse(self) -> pd.Series:
         """The SD of each parameter over the replicates."""
-        return self.params.std()
+        return self._tabulate(self._labelled, 0.05)["error"].rename(None)
 
     def cov_params(self) -> pd.DataFrame:
         """Return the covariance of the parameters over the replicates."""
-        return self.params.cov()
+        return (self.params + 0 * self.bse).cov()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the parameters' intervals, with the limits in the columns 0 and 1."""
-        table = _tabulate(self.estimate, self.params, alpha)
-        return table[["lower", "upper"]].set_axis([0, 1], axis=1)
+        return self._tabulate(self._labelled, alpha)[["lower", "upper"]].set_axis([0, 1], axis=1)
 
     def apply(self, function: ParameterFunction, alpha: float = 0.05) -> pd.DataFrame:
         """Return errors and intervals for any function, in the columns of `fixef`.
@@ -61,9 +92,8 @@ class Bootstrap:
         function : callable
             From the labelled parameters to a number, an array, a Series or a dict.
         """
-        values = [labelled_values(function(params)) for _, params in self.params.iterrows()]
-        estimate = labelled_values(function(self.estimate.copy()))
-        return as_estimates(_tabulate(estimate, values, alpha), alpha)
+        table = self._tabulate(lambda at: labelled_values(function(self._labelled(at))), alpha)
+        return as_estimates(table, alpha)
 
     def natural_params(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return class and item probabilities, sigmas, SDs and correlations, as `apply` does."""
@@ -73,35 +103,28 @@ class Bootstrap:
         likelihood = self._likelihood
         groups = [(i, g) for i, part in enumerate(likelihood.parts) for g in part.quantities()]
 
-        @np.errstate(all="ignore")
-        def at(working: Array) -> Array:
-            states = likelihood.split_state(likelihood.to_state(working))
-            return np.concatenate([[], *(group.values(states[i]) for i, group in groups)])
+        names = pd.Index([name for _, group in groups for name in group.names])
 
-        estimate = pd.Series(at(self._working), [name for _, g in groups for name in g.names])
-        return _tabulate(estimate, [at(working) for working in self._replicates.values], alpha)
+        @np.errstate(all="ignore")
+        def at(working: Array) -> pd.Series:
+            states = likelihood.split_state(likelihood.to_state(working))
+            return pd.Series(np.concatenate([[], *(g.values(states[i]) for i, g in groups)]), names)
+
+        return self._tabulate(at, alpha)
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Tabulate the estimates with their bootstrap errors and intervals."""
         tables = {
-            "Parameters": _tabulate(self.estimate, self.params, alpha),
+            "Parameters": self._tabulate(self._labelled, alpha),
             "On Their Natural Scale": self._natural(alpha),
         }
+        widened = f", widened for {self._errors.n_clusters} clusters"
+        widened *= self._errors.degrees_of_freedom().resid is not None
         return Report(
             [("Bootstrap", self.method), ("Replicates", self._replicates.describe())],
             {title: estimates_table(table, alpha) for title, table in tables.items() if len(table)},
-            ["The intervals are percentiles of the replicates."],
+            [f"The intervals are percentiles of the replicates{widened}."],
         )
 
     def __repr__(self) -> str:
         return f"<Bootstrap, {self.method}: {self._replicates.describe()}>"
-
-
-def _tabulate(estimate: pd.Series, replicates: ArrayLike, alpha: float) -> pd.DataFrame:
-    """Give estimates (m,) the error and limits of their replicates (B, m)."""
-    critical_value(alpha)
-    values = np.asarray(replicates, dtype=float)
-    # This rule takes the 5th and 195th of 199 replicates, and errs on neither side for others.
-    lower, upper = np.quantile(values, [alpha / 2, 1 - alpha / 2], axis=0, method="weibull")
-    error = pd.DataFrame(values).std(skipna=False).to_numpy()
-    return pd.DataFrame({"estimate": estimate, "error": error, "lower": lower, "upper": upper})

@@ -18,7 +18,6 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from frmpy import design, stepwise, storage
 from frmpy.components import RandomEffects
 from frmpy.core import ErrorSettings, Fit, NotForThisModelError
-from frmpy.core.fit import Sums
 from frmpy.core.labels import read_order
 from frmpy.exceptions import IdentificationWarning, warn, whole_number
 from frmpy.families import FamilyLike
@@ -26,7 +25,7 @@ from frmpy.inference import hypotheses, item_fit, predictions, quantities
 from frmpy.inference.bands import Bands
 from frmpy.inference.bootstrap import bootstrap
 from frmpy.inference.hypotheses import Hypothesis
-from frmpy.inference.identification import missing_errors_note
+from frmpy.inference.identification import coincidence_note, missing_errors_note
 from frmpy.inference.predictions import NewData
 from frmpy.inference.profile import profile_limits
 from frmpy.inference.replicates import Replication
@@ -238,7 +237,10 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     @cached_property
     def _missing_errors(self) -> str:
-        warn(note := missing_errors_note(self.fit), IdentificationWarning)
+        warn(
+            note := coincidence_note(self.fit) or missing_errors_note(self.fit),
+            IdentificationWarning,
+        )
         return note
 
     def _with_errors(self, use_t: bool | None = None) -> Fit:
@@ -348,7 +350,9 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     def _covariance_by(self, cov_type: str) -> Array:
         errors = ErrorSettings.read(self.fit.observations, cov_type)
-        return quantities.public_covariance(replace(self.fit, errors=errors, sums=Sums()))
+        return quantities.public_covariance(
+            replace(self.fit, errors=errors, sums=replace(self.fit.sums, covariance=None))
+        )
 
     # Tests
 
@@ -438,7 +442,8 @@ class MixtureResults(GenericLikelihoodModelResults):
         -------
         DataFrame
             Limits in the columns 0 and 1, as from `conf_int`. With a warning, a limit is infinite
-            if the data set none, and NaN if a class collapses before the profile reaches it.
+            if the data set none, and NaN if a class collapses before the profile reaches it, or if
+            the parameter is not identified.
         """
         return profile_limits(self.fit, names, alpha)
 
@@ -676,20 +681,21 @@ class MixtureResults(GenericLikelihoodModelResults):
     @property
     def g2(self) -> float:
         """The likelihood-ratio statistic of `goodness_of_fit`."""
-        return float(item_fit.table_statistics(self.fit, "g2")[0])
+        return item_fit.complete_row_statistic(self.fit, "g2")
 
     @property
     def x2(self) -> float:
         """The Pearson statistic of `goodness_of_fit`."""
-        return float(item_fit.table_statistics(self.fit, "x2")[1])
+        return item_fit.complete_row_statistic(self.fit, "x2")
 
     def goodness_of_fit(
         self, nrep: int = 0, rng: Seed = 0, n_jobs: int | None = None, progress: bool | None = None
     ) -> pd.DataFrame:
         """Compare the table of all the categorical items with the model's.
 
-        The table counts the rows that answer every item, which assumes that answers are missing
-        completely at random. It is summed over any covariates and other indicators.
+        The table counts the rows that answer every item, summed over any covariates and other
+        indicators. If those rows answer differently from the rest, as under a skip pattern, the
+        statistics are NaN, with a warning.
 
         Parameters
         ----------
@@ -705,7 +711,8 @@ class MixtureResults(GenericLikelihoodModelResults):
             Rows G2 and X2, with ``statistic``, ``df`` and ``pvalue``. ``df`` is the cells less
             one, less the parameters of the items and K - 1 class shares; NaN with other
             indicators. ``pvalue`` is NaN too where the chi-square does not hold: with under five
-            units a cell, incomplete rows, covariates, sampling weights, clusters or a prior.
+            units a cell, incomplete rows, covariates, sampling weights, clusters or a prior, and
+            for a model that is not identified.
         """
         return item_fit.goodness_of_fit(self.fit, Replication(nrep, rng, n_jobs, progress))
 
@@ -714,8 +721,8 @@ class MixtureResults(GenericLikelihoodModelResults):
     ) -> pd.DataFrame:
         """Measure the association that the classes leave between each pair of items.
 
-        A pair's table counts the rows that answer both. The arguments are those of
-        `goodness_of_fit`.
+        A pair's table counts the rows that answer both, and answers may be missing at random, as
+        under a skip pattern. The arguments are those of `goodness_of_fit`.
 
         Returns
         -------

@@ -8,7 +8,13 @@ from frmpy.components import Gaussian
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
 from frmpy.exceptions import InputError
-from frmpy.inference.identification import boundaries, identification_note, missing_errors_note
+from frmpy.inference.identification import (
+    boundaries,
+    coincidence_note,
+    identification_note,
+    missing_errors_note,
+    prior_note,
+)
 from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
 from frmpy.inference.wald import Wald
 from frmpy.report import Report, estimates_table, format_number, list_names
@@ -116,10 +122,9 @@ def _response_notes(fit: Fit) -> list[str]:
 
 
 def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
-    covariance = fit.covariance
     boundary = f"On the boundary, with no standard error: {list_names(on_boundary)}."
-    # Flat directions that the boundaries account for need no second mention.
-    unexplained = covariance.flat.size and not boundaries(fit)[1]
+    # Missing errors that another note accounts for need no second mention.
+    missing = "" if fit.arbitrary.any() else missing_errors_note(fit)
     notes = [
         f"Entropy: {fit.classification.relative_entropy:.3f}" if fit.likelihood.K > 1 else "",
         fit.record.replication_note if fit.likelihood.K > 1 else "",
@@ -127,9 +132,11 @@ def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
         fit.errors.description,
         fit.record.convergence_note,
         fit.record.spurious_note,
-        identification_note(fit.problem),
+        prior_note(fit),
+        identification_note(fit),
+        coincidence_note(fit),
         boundary if on_boundary else "",
-        missing_errors_note(fit) if unexplained else "",
+        missing if missing and not boundaries(fit)[1] else "",
         *_response_notes(fit),
     ]
     return [note for note in notes if note]

@@ -17,7 +17,7 @@ from frmpy.covariance import STRUCTURES
 from frmpy.data import LocalSource
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError
-from frmpy.inference.identification import identification_note
+from frmpy.inference.identification import identification_note, unpenalised_estimate
 from frmpy.inference.replicates import Replication
 from frmpy.linalg import Array
 from frmpy.parallel import Progress, run_tasks
@@ -109,13 +109,14 @@ def _search_cell(
         fit = search(replace(problem), options, rng)
     except (DegenerateFitError, InputError) as error:
         return str(error)
-    return fit.working, fit.record, Sums(classification=fit.classification)
+    sums = Sums(classification=fit.classification, identification=fit.identification)
+    return fit.working, fit.record, replace(sums, unpenalised=unpenalised_estimate(fit))
 
 
 def _objection(fit: Fit, key: Key, done: Mapping[Key, Outcome]) -> str:
     """Say why a cell that was fitted cannot win, if it cannot."""
     record = fit.record
-    reason = identification_note(fit.problem) or record.convergence_note
+    reason = identification_note(fit) or record.convergence_note
     reason = reason or ("" if record.allow_spurious else record.spurious_note)
     # Under a prior, or with classes held to a baseline's, a larger model can rightly be lower.
     is_constrained = fit.problem.prior or fit.problem.baseline

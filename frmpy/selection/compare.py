@@ -39,7 +39,8 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
     -----
     The tests are NaN wherever the chi-square does not hold: between numbers of classes, families
     or sets of random effects (see `bootstrap_lrt`); with sampling weights, clusters or a prior;
-    when a tested parameter is on a boundary; and when a fit is not at a sound maximum.
+    when a tested parameter is on a boundary; and when a fit is not identified, has classes that
+    coincide, or is not at a sound maximum.
     """
     labels: list[Hashable] = (
         [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)
@@ -99,4 +100,5 @@ def _chi_square_holds(small: Fit, large: Fit) -> bool:
         return False
     tested = ~np.isin(large.likelihood.parameters.names, small.likelihood.parameters.names)
     nested = is_regularly_nested(small.problem, large.problem)
-    return nested and not undetermined_parameters(large)[tested].any()
+    regular = nested and not (small.arbitrary.any() or large.arbitrary.any())
+    return regular and not undetermined_parameters(large)[tested].any()

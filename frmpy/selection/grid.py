@@ -8,6 +8,7 @@ import pandas as pd
 
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA, REPLICATIONS
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
+from frmpy.inference.identification import identification_note, prior_note
 from frmpy.plots import plot_criteria
 from frmpy.plots.style import Panel
 from frmpy.report import Report, format_number, format_pvalue
@@ -49,7 +50,8 @@ class Cell(NamedTuple):
     reason: str = ""
 
     def row(self, by_design: bool) -> dict[str, float]:
-        if self.results is None or self.reason:
+        # Enumeration tables report the likelihood of a model that is merely not identified.
+        if self.results is None or self.reason not in ("", identification_note(self.results.fit)):
             added = ["effective_df", *DESIGN_CRITERIA] * by_design
             names = ["llf", "df", *CRITERIA, *added, "entropy", "smallest", "agreed"]
             return dict.fromkeys(names, np.nan) | {"df": self.df}
@@ -72,8 +74,8 @@ class Selection(Generic[Fitted]):
         A row for each cell: ``model``, ``K``, ``llf``, ``df``, the five criteria, ``entropy``,
         the ``smallest`` class's share, the starts that ``agreed`` on the maximum, the bootstrap
         test's ``pvalue`` against one class fewer if that was asked for, and the ``reason`` why a
-        cell has no figures. Sampling weights or clusters add ``effective_df``, ``daic`` and
-        ``dbic``.
+        cell cannot win. Such a cell has figures only if it was fitted but is not identified.
+        Sampling weights or clusters add ``effective_df``, ``daic`` and ``dbic``.
     criterion : str
         What chooses `best`.
     """
@@ -114,7 +116,9 @@ class Selection(Generic[Fitted]):
 
     def _ranked(self, criterion: str) -> pd.DataFrame:
         """Return the rows that can win, best first; of equals, the simplest model comes first."""
-        table = self.table.dropna(subset=criterion).sort_values(criterion)
+        table = (
+            self.table[self.table["reason"] == ""].dropna(subset=criterion).sort_values(criterion)
+        )
         places = (table[criterion].diff() > _TIE).cumsum()
         return table.iloc[np.lexsort((table.index, places))]
 
@@ -152,7 +156,9 @@ class Selection(Generic[Fitted]):
             text["Eff. df"] = _column(table["effective_df"], 1)
         for name in names:
             # A mark in front leaves the digits aligned in every format.
-            marks = np.where(table[name] <= self.table[name].min() + _TIE, "*", "")
+            marks = np.where(
+                (table[name] <= ranked[name].min() + _TIE) & (table["reason"] == ""), "*", ""
+            )
             text[name.upper()] = marks.astype(object) + _column(table[name], 1)
         text |= {"Entropy": _column(table["entropy"], 3), "Smallest": _column(table["smallest"], 3)}
         text["Agreed"] = _column(table["agreed"], 0)
@@ -174,7 +180,7 @@ class Selection(Generic[Fitted]):
         if ranked.empty or (winner := ranked.iloc[0])["K"] == 1:
             return []
         sizes, units = self.table["K"], winner["smallest"] * self.best.fit.problem.sample.nobs
-        notes = []
+        notes = [note] if (note := prior_note(self.best.fit)) else []
         if sizes.min() < winner["K"] == sizes.max():
             notes.append("The best model has the largest K tried, so a larger K may be better.")
         if units < _FEW_UNITS:

@@ -11,6 +11,7 @@ from frmpy.core import ErrorSettings, Fit, Problem, SearchRecord
 from frmpy.core.classification import Classification
 from frmpy.core.fit import Sums
 from frmpy.core.information import Covariance
+from frmpy.core.ridges import Identification
 from frmpy.data import Moments
 from frmpy.design import Recipe
 from frmpy.families import family_from_state, family_state
@@ -67,6 +68,7 @@ _ERRORS = _Keys(
     design_df="design_df",
 )
 _COVARIANCE = _Keys(matrix="matrix", flat="flat", unseen="unseen")
+_IDENTIFICATION = _Keys(rank="rank", at_fault="at_fault")
 _CLASSIFICATION = _Keys(
     prior="prior", crossing="crossing", entropy="entropy", certainty="certainty"
 )
@@ -124,6 +126,9 @@ def fit_state(fit: Fit) -> State:
         "classification": sums.classification and _CLASSIFICATION.write(sums.classification),
         "class_means": sums.class_means,
         "effective_df": sums.effective_df,
+        "identification": sums.identification and _IDENTIFICATION.write(sums.identification),
+        "coinciding": sums.coinciding,
+        "unpenalised": None if sums.unpenalised is None else parameters.to_public(sums.unpenalised),
     }
 
 
@@ -131,8 +136,12 @@ def read_fit(state: State, problem: Problem) -> Fit:
     """Invert `fit_state`, given the problem of the saved model."""
     state, parameters = upgraded_fit(state), problem.likelihood.parameters
     saved = dict(zip(state["names"], state["params"], strict=True))
-    sums = Sums(class_means=state.get("class_means"))
+    sums = Sums(class_means=state.get("class_means"), coinciding=state["coinciding"])
     sums.effective_df = state.get("effective_df", None if problem.observations.has_rows else np.nan)
+    if known := state["identification"]:
+        sums.identification = Identification(**_IDENTIFICATION.read(known))
+    if state["unpenalised"] is not None:
+        sums.unpenalised = parameters.to_working(state["unpenalised"])
     if known := state.get("covariance"):
         sums.covariance = Covariance(**_COVARIANCE.read(known)).mapped(parameters.working_steps)
     if known := state.get("classification"):

@@ -38,7 +38,14 @@ def _fit_from_1(state: State) -> State:
     errors |= {"n_clusters": counted, "design_df": None}
     if known := state.get("covariance"):
         state = state | {"covariance": known | {"unseen": known["flat"][:, :0]}}
-    return state | {"search": search, "prior": prior, "errors": errors}
+    # Its errors allowed only for the ridges that the information showed.
+    P = len(state["names"])
+    ridges = {
+        "identification": {"rank": P, "at_fault": np.zeros(P, dtype=bool)},
+        "coinciding": np.empty((0, 2), dtype=int),
+        "unpenalised": None,
+    }
+    return state | ridges | {"search": search, "prior": prior, "errors": errors}
 
 
 def _upgraded(upgrades: Mapping[int, Callable[[State], State]], state: State) -> State:

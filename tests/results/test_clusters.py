@@ -133,3 +133,12 @@ def test_an_outcome_that_the_classes_nearly_determine_keeps_its_errors(noise, co
 def test_an_outcome_that_one_class_never_has_still_compares_the_classes():
     data = survey(gap=30.0).eval("outcome = 1 * (high & (later > 0))")
     assert fmf.mixture("y ~ 1", data).fit().distal("outcome").omnibus_test()["pvalue"] < 1e-10
+
+
+def test_a_bootstrap_of_few_clusters_is_as_wide_as_their_t_intervals():
+    results = fmf.mixture("y ~ a + I(site == 0)", survey(5), K=1).fit(**BY_SITE)
+    with pytest.warns(Warning, match="collinear design"):
+        boot = results.bootstrap(199, n_jobs=1)
+    assert boot.bse.isna().equals(results.bse.isna())
+    widths = [own.conf_int().diff(axis=1).loc["mu1_a", 1] for own in (boot, results)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.25)

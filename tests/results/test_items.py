@@ -71,8 +71,54 @@ def test_statistics_match_the_full_table_with_covariates_and_missing_answers():
     assert_allclose(table["statistic"], naive)
     assert table["df"].tolist() == [36 - 1 - 13] * 2
     assert table["pvalue"].isna().all()
+    pairs = [naive_pair(results, data, *pair) for pair in combinations(ITEMS, 2)]
+    assert_allclose(results.bivariate_residuals()["statistic"], pairs)
+
+
+def naive_pair(results, data, first, second):
+    """X2 against independence within classes, among the rows that answer both items."""
+    rows, expected = data.dropna(subset=[first, second]), 0
+    for _, members in results.mixture_probs(rows).items():
+        margins = [members.groupby(rows[item]).sum() for item in (first, second)]
+        expected += np.outer(*margins) / members.sum()
+    observed = pd.crosstab(rows[first], rows[second]).to_numpy()
+    return ((observed - expected) ** 2 / expected).sum()
+
+
+def test_complete_pairs_are_compared_with_the_models_own_table():
+    data = simulated().dropna(subset=ITEMS)
+    results = fmf.lca(" + ".join(ITEMS) + " ~ z", data).fit(starts=1, prior=5)
     pairs = [stats.chisquare(*naive_table(results, data, [*p]))[0] for p in combinations(ITEMS, 2)]
     assert_allclose(results.bivariate_residuals()["statistic"], pairs)
+
+
+def questionnaire(asked_anyway, copied=0.0):
+    """Item c is put to those who say yes to a, and to some others. It sometimes copies d."""
+    rng = np.random.default_rng(3)
+    chance = np.where(rng.random((4000, 1)) < 0.3, 0.75, 0.2)
+    data = pd.DataFrame(1.0 * (rng.random((4000, 6)) < chance), columns=list("abcdef"))
+    data["c"] = data["c"].mask(rng.random(4000) < copied, data["d"])
+    data["c"] = data["c"].where((data["a"] == 1) | (rng.random(4000) < asked_anyway))
+    return fmf.lca("a + b + c + d + e + f ~ 1", data).fit(starts=1)
+
+
+@pytest.mark.parametrize("asked_anyway", [0.0, 0.1])
+def test_a_skip_pattern_neither_fakes_nor_hides_dependence(asked_anyway):
+    residuals = questionnaire(asked_anyway).bivariate_residuals()["bvr"]
+    assert residuals.max() < 4
+    assert residuals.isna().sum() == (asked_anyway == 0)  # a is constant wherever c is answered
+    residuals = questionnaire(asked_anyway, copied=0.3).bivariate_residuals()["bvr"]
+    assert residuals.idxmax() == ("c", "d")
+    assert residuals.max() > 20
+
+
+def test_the_table_of_complete_rows_is_not_tested_under_a_skip_pattern():
+    results = questionnaire(0.1)
+    with pytest.warns(UserWarning, match="differ from the others on a"):
+        table = results.goodness_of_fit(19)
+    assert table[["statistic", "pvalue", "bootstrap_pvalue"]].isna().all(axis=None)
+    with pytest.warns(UserWarning, match="skip pattern"):
+        assert results.g2 > 500
 
 
 def test_one_class_gives_the_test_of_independence_under_frequency_weights():

@@ -92,6 +92,7 @@ def test_sampling_weights_and_clusters_give_the_sandwich_errors():
         assert_allclose(results.bootstrap(150, n_jobs=1).bse, results.bse, rtol=0.2)
 
 
+@pytest.mark.filterwarnings("ignore:The prior outweighs")
 def test_a_prior_is_kept_in_the_replicates():
     results = BUILDERS["VVV"](simulated()).fit(starts=1, prior=100)
     centre = results.bootstrap(20, n_jobs=1).params.mean()

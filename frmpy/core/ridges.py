@@ -1,0 +1,179 @@
+"""Ridges of the likelihood that the information at the estimate can miss.
+
+A prior curves a ridge, and a ridge that ends on a boundary looks like that boundary alone. So
+identification is judged away from the estimate and without the prior. A model is locally
+identified if the scores of its possible responses span every direction, and their rank is the same
+at almost all parameters, so one random point will do. Classes that coincide leave another ridge,
+along which they trade their shares.
+"""
+
+from collections import defaultdict
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from frmpy.components import Categorical, Component, RandomEffects, Regression
+from frmpy.core.problem import Problem
+from frmpy.data import Rows, one_blas_thread
+from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
+from frmpy.likelihood.posterior import normalise
+from frmpy.linalg import Array
+from frmpy.parameters import CONSTANTS
+
+# Relative singular values of the scores: zero is under the first, and is believed only if all the
+# others are over the second. Those of a model that is merely ill-conditioned fade gradually.
+_ZERO, _CLEAR = 1e-13, 1e-8
+_UNITS_A_CHUNK, _MOST_CHUNKS, _LEAST_DRAWS, _MOST_ROUNDS = 100, 10, 500, 6
+# The squared distance, in SDs of a unit, under which two classes are one. The likelihood is so flat
+# there that a converged fit may leave them this far apart.
+_SAME_CLASS = 2.5e-3
+
+
+class Identification(NamedTuple):
+    """How many combinations of its parameters a model fixes, and which (P,) it leaves free."""
+
+    rank: int
+    at_fault: Array
+
+
+def _may_be_unidentified(part: Component) -> bool:
+    """Say whether a unit's responses can hold too little: few values, or too few occasions."""
+    if isinstance(part, Regression):
+        return not any(f.supports(np.array([1e9]), np.ones(1)).any() for f in part.families)
+    return isinstance(part, Categorical | RandomEffects)
+
+
+@np.errstate(all="ignore")
+def identification_of(problem: Problem) -> Identification:
+    """Return the rank of the scores, given the data's covariates, trials and missing entries."""
+    likelihood, P = problem.likelihood, len(problem.likelihood.parameters)
+    identified = Identification(P, np.zeros(P, dtype=bool))
+    if not (P and all(map(_may_be_unidentified, likelihood.components))):
+        return identified
+    chunks, rng = problem.source.chunks(likelihood.chunk_rows), np.random.default_rng(0)
+    samples = chunks.total(_spaced_units)[:1]
+    with one_blas_thread():
+        point, root, null = _random_point(problem, samples[0], rng), np.empty((0, P)), np.eye(P)
+        for _ in range(_MOST_ROUNDS):
+            draws = (_LEAST_DRAWS + 2 * P) // len(samples)
+            more = [_scores(likelihood, point, rows, draws, rng).T for rows in samples]
+            root = np.vstack([root, *more])
+            # Cholesky settles a clear case at a small part of the cost.
+            products = root.T @ root
+            if linalg.lapack.dpstrf(products, tol=1e-11 * products.max())[2] == P:
+                return identified
+            _, values, vectors = linalg.svd(np.linalg.qr(root, mode="r"))
+            rank = int((values > _ZERO * values[0]).sum())
+            if rank == P or values[rank - 1] < _CLEAR * values[0]:
+                return identified
+            if P - rank == null.shape[1]:
+                return Identification(rank, _moving(likelihood, null))
+            # Only the units that inform what is left need a closer look, however rare they are.
+            null = vectors[rank:].T
+            found = chunks.total(partial(_informative_units, likelihood, point, null))
+            samples = [rows for _, rows in sorted(found, key=lambda f: -f[0])[:_MOST_CHUNKS]]
+    return identified
+
+
+def _moving(likelihood: MixtureLikelihood, null: Array) -> Array:
+    """Say which public parameters (P,) change along orthonormal directions (P, f)."""
+    gradients = likelihood.parameters.public_steps(np.eye(len(null)))
+    return np.linalg.norm(gradients @ null, axis=1) > 1e-6 * np.linalg.norm(gradients, axis=1)
+
+
+def _spaced_units(rows: Rows) -> list[Rows]:
+    units = np.arange(0, len(rows), -(-len(rows) // _UNITS_A_CHUNK))
+    return [rows.take(units, np.ones(len(units)))]
+
+
+def _random_point(problem: Problem, rows: Rows, rng: np.random.Generator) -> Array:
+    """Return working parameters (P,) with distinct classes, and no probability near 0 or 1."""
+    likelihood, K = problem.likelihood, problem.likelihood.K
+    # A covariate has variance 1 in working units, so it is within the root of n in every row.
+    slope = 1 / np.sqrt(np.clip(problem.sample.moments.rows, 1, 1e7))
+    step = rng.uniform(-1, 1, len(likelihood.parameters))
+    places: dict[object, Array] = defaultdict(lambda: rng.permutation(K))
+    for j, p in enumerate(likelihood.parameters.entries):
+        if p.term not in ("", *CONSTANTS):
+            step[j] *= slope
+        elif p.kind == "theta":
+            step[j] /= 5
+        elif p.kind == "mu" and p.k:  # evenly spread classes give the best-conditioned scores
+            place = places[p.response, p.column][p.k - 1] + 0.5 + step[j] / 4
+            step[j] = np.log(np.tan(np.pi / 2 * place / K)) * (2 if p.column in CONSTANTS else 1)
+    centre, chunk = likelihood.to_working(likelihood.initial), likelihood.prepare(rows)
+    for _ in range(10):  # under some links, a long step gives impossible means
+        kernels = likelihood.kernels(likelihood.to_state(centre + 2 * step)[None])
+        if not np.isnan(likelihood.log_joint(kernels, chunk)[0]).any():
+            break
+        step /= 2
+    return centre + step
+
+
+def _scores(
+    likelihood: MixtureLikelihood, point: Array, rows: Rows, draws: int, rng: np.random.Generator
+) -> Array:
+    """Return the scores (P, m) of at least `draws` simulated units, which cycle through `rows`."""
+    units = np.tile(np.arange(len(rows)), -(-draws // len(rows)))
+    copies = rows.take(units, np.ones(len(units)))
+    copies = likelihood.redrawn(likelihood.to_state(point), copies, rng)
+    # Rare answers matter as much as any, so some are replaced by ones that are all equally likely.
+    rates = copies.per_row(rng.uniform(-1, 1, len(copies)))
+    for part in likelihood.components:
+        own = copies.responses[:, part.columns]
+        if isinstance(part, Regression):
+            trials = copies.extras.get("trials", np.ones(len(own))).astype(int)
+            chosen, even = rates[:, None] > 0, rng.binomial(trials, np.abs(rates))[:, None]
+        elif isinstance(part, Categorical):
+            chosen, even = rng.random(own.shape) < 0.3, rng.integers(part.sizes, size=own.shape)
+        else:
+            continue
+        copies.responses[:, part.columns] = np.where(chosen & ~np.isnan(own), even, own)
+    scores = Derivatives(likelihood, point).unit_scores(likelihood.prepare(copies))
+    return np.nan_to_num(scores / np.maximum(np.linalg.norm(scores, axis=0), 1.0))
+
+
+def _informative_units(
+    likelihood: MixtureLikelihood, point: Array, null: Array, rows: Rows
+) -> list[tuple[float, Rows]]:
+    """Return the units whose scores reach furthest along directions (P, f), and how far."""
+    along = null.T @ _scores(likelihood, point, rows, 1, np.random.default_rng(1))
+    reach = np.linalg.norm(along, axis=0)
+    units = np.argsort(-reach)[:_UNITS_A_CHUNK]
+    units = units[reach[units] >= _CLEAR * reach.max()]
+    return [(reach.max(), rows.take(units, np.ones(len(units))))]
+
+
+@np.errstate(all="ignore")
+def coinciding_classes(problem: Problem, state: Array) -> Array:
+    """Return the pairs of classes (m, 2) that give units the same densities at a state (K, M)."""
+    likelihood = problem.likelihood
+    pairs = np.transpose(np.triu_indices(likelihood.K, 1))
+    kernels = likelihood.kernels(state[None])
+
+    def sums(chunk: Chunk) -> Array:
+        log_joint = likelihood.log_joint(kernels, chunk)[0][0]
+        logs = log_joint - likelihood.gate.expect(kernels[0], chunk.parts[0])[0][0]
+        members, totals = normalise(log_joint, chunk.weights)[0], np.zeros((2, len(pairs)))
+        for i, (k, j) in enumerate(pairs):
+            # For close classes, the squared log-ratio averages the squared distance.
+            squares, weights = np.fmin((logs[k] - logs[j]) ** 2, 1.0), members[k] + members[j]
+            totals[:, i] = squares @ weights, weights.sum()
+        return totals
+
+    squares, weights = problem.chunks.total(sums)
+    return pairs[squares < _SAME_CLASS * weights]
+
+
+def share_trades(likelihood: MixtureLikelihood, pairs: Array, shares: Array) -> Array:
+    """Return directions (P, f) that move share within pairs (m, 2), and keep the others'."""
+    (K, r), P = likelihood.gate.initial.shape, len(likelihood.parameters)
+    origin, trades = likelihood.parameters.expand(np.zeros(P)), []
+    for k, j in pairs:
+        for column in range(r):
+            move = np.zeros(origin.shape)
+            move[[k, j], column] = shares[j], -shares[k]
+            trades.append(likelihood.parameters.locate(origin + move - move[K - 1]))
+    return np.reshape([trade for trade in trades if np.abs(trade).max() > 1e-12], (-1, P)).T
