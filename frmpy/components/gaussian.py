@@ -27,7 +27,7 @@ from frmpy.components.base import (
     name_value,
     spread_quantities,
 )
-from frmpy.components.missing import DiagonalMissingness, Missingness
+from frmpy.components.missing import DiagonalMissingness, Filled, Missingness
 from frmpy.components.multivariate import LOG_2PI, Multivariate
 from frmpy.components.predictors import Predictor, apply, weighted_gram, weighted_sums
 from frmpy.components.products import Products
@@ -39,18 +39,24 @@ from frmpy.linalg import Array, damped_solve, eigh, in_blocks, symmetric, transp
 _NARROWEST_FOR_PRODUCTS = 1e-5
 # The same for products of products, which the Hessian sums.
 _NARROWEST_FOR_FEATURES = 1e-3
-_COMPLEX_STEP = 1e-30
+COMPLEX_STEP = 1e-30
 # Past this many responses for each class and start, forming the products costs more than it saves.
 _RESPONSES_PER_CLASS = 3
 
 
-class _Data(NamedTuple):
+class NormalData(NamedTuple):
+    """A chunk of rows, as normal classes and their relatives hold it."""
+
     z: Array  # (r + D, U) basis columns, then standardised responses with 0 where missing
     products: Array | None = None  # (F, U)
     missingness: DiagonalMissingness | None = None
+    scale_columns: Array = np.empty((0, 1))  # (s, U) the basis of any regression for the SDs
 
 
-class _Kernel(NamedTuple):
+class NormalKernel(NamedTuple):
+    """A state, with the inverses and determinants of its covariances."""
+
+    state: Array  # (S, K, M)
     slopes: Array  # (S, K, D, r)
     covariance: Array  # (S, K, D, c)
     precision: Array  # (S, K, D, c)
@@ -61,7 +67,7 @@ class _Kernel(NamedTuple):
     coefficients: Array | None
 
 
-class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
+class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     """Normal classes for all the responses. The state is slopes (D, r), then covariance (D, c).
 
     The covariance has c = D columns, or 1 if it is diagonal. The statistics are `Products`.
@@ -103,11 +109,11 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
         needed = self._means.own_columns + structure.spare_rows(D)
         self.rows_needed = 0.0 if self._ridged else needed
 
-    def prepare(self, rows: Rows, precompute: bool) -> _Data | Rows:
+    def prepare(self, rows: Rows, precompute: bool) -> NormalData | Rows:
         if (missing := np.isnan(rows.responses.T)).any():
             z = self._standardise(rows)
             z[self._r :][missing] = 0.0
-            return _Data(
+            return NormalData(
                 z,
                 None,
                 (DiagonalMissingness if self.structure.diagonal else Missingness)(missing),
@@ -115,15 +121,15 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
         if not precompute:  # standardising them on every pass costs little, and saves a copy
             return rows
         z = self._standardise(rows)
-        return _Data(z, self._products.pairs.products(z))
+        return NormalData(z, self._products.pairs.products(z))
 
-    def _standardised(self, data: _Data | Rows) -> _Data:
-        return data if isinstance(data, _Data) else _Data(self._standardise(data))
+    def _standardised(self, data: NormalData | Rows) -> NormalData:
+        return data if isinstance(data, NormalData) else NormalData(self._standardise(data))
 
-    def _z(self, data: _Data | Rows) -> Array:
+    def _z(self, data: NormalData | Rows) -> Array:
         return self._standardised(data).z
 
-    def kernel(self, state: Array) -> _Kernel:
+    def kernel(self, state: Array) -> NormalKernel:
         slopes, covariance = self._split(state)
         precision, pivots = self._algebra.invert(covariance)
         constant = np.log(pivots).sum(-1) + self._log_volume
@@ -133,12 +139,14 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
         # Among many starts one class may be collapsing at any time, and need not slow them all.
         widths = pivots if len(state) == 1 else pivots.sum(1)
         if np.fmin.reduce(np.abs(widths), axis=None) < _NARROWEST_FOR_PRODUCTS:
-            return _Kernel(slopes, covariance, precision, pivots, constant, None)
+            return NormalKernel(state, slopes, covariance, precision, pivots, constant, None)
         coefficients = self._products.exponent(slopes, precision)
         coefficients[..., 0] += constant
-        return _Kernel(slopes, covariance, precision, pivots, constant, coefficients)
+        return NormalKernel(state, slopes, covariance, precision, pivots, constant, coefficients)
 
-    def expect(self, kernel: _Kernel, data: _Data | Rows) -> tuple[Array, Accumulator[Array]]:
+    def expect(
+        self, kernel: NormalKernel, data: NormalData | Rows
+    ) -> tuple[Array, Accumulator[Array]]:
         data = self._standardised(data)
         if kernel.coefficients is None or data.missingness:
             return self._expect_from_residuals(kernel, data)
@@ -150,40 +158,51 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
             products = self._products.pairs.products(z)
         return apply(kernel.coefficients, products), lambda resp: weighted_sums(resp, products)
 
-    def _residuals(self, kernel: _Kernel, data: _Data | Rows) -> tuple[Array, Array, list[Array]]:
-        """Return filled residuals (S K, D, U), with the other outputs of `Missingness.fill`."""
-        data, slopes = self._standardised(data), kernel.slopes.reshape(-1, self._D, self._r)
-        fitted = slopes if self._r == 1 else apply(slopes, data.z[: self._r])
-        residuals = data.z[self._r :] - fitted
-        precision = kernel.precision.reshape(len(slopes), self._D, -1)
+    def _deviations(self, kernel: NormalKernel, data: NormalData) -> Array:
+        """Return the residuals (S K, D, U) that have the kernel's covariance."""
+        slopes = kernel.slopes.reshape(-1, self._D, self._r)
+        return data.z[self._r :] - (slopes if self._r == 1 else apply(slopes, data.z[: self._r]))
+
+    def _fill(self, kernel: NormalKernel, data: NormalData | Rows) -> Filled:
+        residuals = self._deviations(kernel, data := self._standardised(data))
+        precision = kernel.precision.reshape(len(residuals), self._D, -1)
         if data.missingness:
-            return residuals, *data.missingness.fill(residuals, precision)
+            return data.missingness.fill(residuals, precision)
         gradients = self._algebra.times(precision, residuals)
-        return residuals, np.einsum("bdu,bdu->bu", residuals, gradients), []
+        return Filled(residuals, np.einsum("bdu,bdu->bu", residuals, gradients))
+
+    def _log_constant(self, kernel: NormalKernel, data: NormalData, filled: Filled) -> Array:
+        """Return the log-density (S, K, U or 1) of the observed responses at their mean."""
+        if not data.missingness:
+            return kernel.constant[..., None]
+        left_out = (self._log_scale + LOG_2PI / 2) @ data.missingness.missing
+        change = left_out - 0.5 * filled.log_ratio
+        return kernel.constant[..., None] + change.reshape(*kernel.constant.shape, -1)
 
     def _expect_from_residuals(
-        self, kernel: _Kernel, data: _Data
+        self, kernel: NormalKernel, data: NormalData
     ) -> tuple[Array, Accumulator[Array]]:
+        filled = self._fill(kernel, data)
+        distances = filled.distances.reshape(*kernel.constant.shape, -1)
+        log_density = self._log_constant(kernel, data, filled) - 0.5 * distances
+        return log_density, lambda resp: self._sum_products(kernel, data, filled, resp, resp)
+
+    def _sum_products(
+        self, kernel: NormalKernel, data: NormalData, filled: Filled, resp: Array, weights: Array
+    ) -> Array:
+        """Sum expected products by `weights` (S, K, U), and conditional covariances by `resp`."""
         (S, K), x = kernel.constant.shape, data.z[: self._r]
-        residuals, distances, blocks = self._residuals(kernel, data)
-        log_density = kernel.constant[..., None] - 0.5 * distances.reshape(S, K, -1)
+        weights = weights.reshape(S * K, -1)
+        # Multiplying a matrix by its own transpose halves the work, hence the square root.
+        root = np.sqrt(weights)[:, None]
+        weighted = filled.residuals * root
+        scatter = self._algebra.outer(weighted, weighted)
         if data.missingness:
-            log_density += (self._log_scale + LOG_2PI / 2) @ data.missingness.missing
-
-        def accumulate(resp: Array) -> Array:
-            resp = resp.reshape(S * K, -1)
-            # Multiplying a matrix by its own transpose halves the work, hence the square root.
-            root = np.sqrt(resp)[:, None]
-            weighted = residuals * root
-            scatter = self._algebra.outer(weighted, weighted)
-            if data.missingness:
-                scatter += data.missingness.conditional_scatter(blocks, resp)
-            moments = weighted_gram(resp, x), weighted @ transposed(x * root), scatter
-            if kernel.coefficients is not None:
-                moments = self._products.about(*moments, -kernel.slopes.reshape(S * K, self._D, -1))
-            return self._products.pack(*moments).reshape(S, K, -1)
-
-        return log_density, accumulate
+            scatter += data.missingness.conditional_scatter(filled.blocks, resp.reshape(S * K, -1))
+        moments = weighted_gram(weights, x), weighted @ transposed(x * root), scatter
+        if kernel.coefficients is not None:
+            moments = self._products.about(*moments, -kernel.slopes.reshape(S * K, self._D, -1))
+        return self._products.pack(*moments).reshape(S, K, -1)
 
     def _moments(self, stats: Array) -> tuple[Array, Array, Array]:
         """Return the sums of xx', yx' and yy', the last with the ridge."""
@@ -193,11 +212,12 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
         return xx, yx, yy
 
     @staticmethod
-    def _origin(kernel: _Kernel) -> Array:
+    def _origin(kernel: NormalKernel) -> Array:
         """Return the slopes (S, K, D, r) from which the statistics measure the responses."""
         return kernel.slopes if kernel.coefficients is None else np.zeros(kernel.slopes.shape)
 
-    def update(self, kernel: _Kernel, stats: Array, step: Array) -> Array:
+    def _fit_means(self, kernel: NormalKernel, stats: Array) -> tuple[Array, Array]:
+        """Return the best slopes (S, K, D, r), and the scatter (S, K, D, c) about them."""
         (xx, yx, yy), origin = self._moments(stats), self._origin(kernel)
         if not self._means.block.unconstrained:
             change = kernel.slopes - origin
@@ -209,10 +229,14 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
         else:
             change = transposed(damped_solve(xx, transposed(yx)))
             scatter = self._products.about(xx, yx, yy, change)[2]
+        return origin + change, scatter
+
+    def update(self, kernel: NormalKernel, stats: Array, step: Array) -> Array:
+        slopes, scatter = self._fit_means(kernel, stats)
         covariance = estimate_covariances(
-            self.structure, scatter, xx[..., 0, 0], kernel.covariance, self._scale
+            self.structure, scatter, stats[..., 0], kernel.covariance, self._scale
         )
-        return self._join(origin + change, covariance)
+        return self._join(slopes, covariance)
 
     def to_state(self, local: Array) -> Array:
         covariance = self._coordinates.covariances(local[:, self._n_slopes :])
@@ -237,13 +261,18 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
         pulled = self._coordinates.pull(local[..., self._n_slopes :], by_covariance)
         return np.concatenate([self._join(times(precision, ex)), pulled], axis=-1)
 
-    def gradient(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
+    def gradient(self, local: Array, kernel: NormalKernel, stats: Array) -> Array:
         slopes = kernel.slopes - self._origin(kernel)
         return self._gradient(local, slopes[0], kernel.covariance[0], kernel.precision[0], stats[0])
 
-    def information_diagonal(self, local: Array, kernel: _Kernel, stats: Array) -> Array:
+    def information_diagonal(self, local: Array, kernel: NormalKernel, stats: Array) -> Array:
         algebra, xx = self._algebra, np.einsum("kii->ki", self._moments(stats[0])[0])
         by_slopes = algebra.diagonal(kernel.precision[0])[..., None] * xx[:, None]
+        by_covariance = self._covariance_information(local[:, self._n_slopes :], kernel)
+        return np.hstack([self._join(by_slopes), xx[:, :1] * by_covariance])
+
+    def _covariance_information(self, coordinates: Array, kernel: NormalKernel) -> Array:
+        """Return roughly one row's information (K, q) about the covariance's coordinates."""
         # The information is the variance of the gradient, so a few typical gradients gauge it,
         # far more cheaply than a Jacobian would.
         noise = _standard_gradients(*kernel.covariance.shape[2:])
@@ -252,20 +281,20 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
         else:
             root = np.linalg.inv(np.linalg.cholesky(kernel.covariance[0]))
             typical = transposed(root) @ noise @ root
-        pulled = self._coordinates.pull(local[:, self._n_slopes :], typical)
-        return np.hstack([self._join(by_slopes), xx[:, :1] * (pulled * pulled).mean(0)])
+        pulled = self._coordinates.pull(coordinates, typical)
+        return (pulled * pulled).mean(0)
 
     @staticmethod
-    def _centred(kernel: _Kernel) -> bool:
+    def _centred(kernel: NormalKernel) -> bool:
         """Say whether the features are products of each class's residuals, and not of z."""
         return not kernel.pivots.min() >= _NARROWEST_FOR_FEATURES
 
-    def differentiate(self, kernel: _Kernel, data: _Data | Rows) -> UnitDerivatives:
+    def differentiate(self, kernel: NormalKernel, data: NormalData | Rows) -> UnitDerivatives:
         data, pairs, r = self._standardised(data), self._products.pairs, self._r
         z, missingness, centred = data.z, data.missingness, self._centred(kernel)
         if not centred and not missingness:
             return UnitDerivatives(lambda k, units: pairs.products(z.take(units, 1)), common=True)
-        filled, _, blocks = self._residuals(kernel, data)
+        filled, _, _, blocks = self._fill(kernel, data)
         if not centred:
             filled += kernel.slopes[0] @ z[:r]
 
@@ -294,23 +323,25 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
     def n_features(self) -> int:
         return len(self._products.pairs)
 
-    def to_scores(self, local: Array, kernel: _Kernel, k: int, features: Array) -> Array:
+    def to_scores(self, local: Array, kernel: NormalKernel, k: int, features: Array) -> Array:
         slopes = kernel.slopes[0, k] * (not self._centred(kernel))
         at = local[k], slopes, kernel.covariance[0, k], kernel.precision[0, k]
         size = self.initial.shape[1]
         return in_blocks(lambda stats: self._gradient(*at, stats), features.T, size).T
 
-    def hessian(self, local: Array, kernel: _Kernel, stats: Array, k: int, summed: Array) -> Array:
+    def hessian(
+        self, local: Array, kernel: NormalKernel, stats: Array, k: int, summed: Array
+    ) -> Array:
         q, means, times = local.shape[1], self._n_slopes, self._algebra.times
         origin, precision = self._origin(kernel)[0, k], kernel.precision[0, k]
 
         def by_coordinates(which: Array) -> Array:
-            moved = local[k] + 1j * _COMPLEX_STEP * (which[:, None] == np.arange(q))
+            moved = local[k] + 1j * COMPLEX_STEP * (which[:, None] == np.arange(q))
             slopes = moved[:, :means].reshape(-1, *origin.shape) - origin
             covariance = self._coordinates.covariances(moved[:, means:])
             inverse = precision - 1j * times(times(precision, covariance.imag.copy()), precision)
             gradient = self._gradient(moved, slopes, covariance, inverse, stats[0, k])
-            return gradient.imag / _COMPLEX_STEP
+            return gradient.imag / COMPLEX_STEP
 
         hessian = in_blocks(by_coordinates, np.arange(q), self.initial.shape[1])
         if np.ndim(summed):
@@ -326,11 +357,13 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
             covariance = self._algebra.of_diagonal(covariance[..., 0])
         return self._join(slopes, covariance)
 
-    def embed(self, kernel: _Kernel, data: _Data | Rows) -> Array:
-        residuals = self._residuals(kernel, data)[0][0]
+    def embed(self, kernel: NormalKernel, data: NormalData | Rows) -> Array:
+        residuals = self._fill(kernel, data).residuals[0]
         return residuals / np.sqrt(self._algebra.diagonal(kernel.covariance[0, 0]))[:, None]
 
-    def diagnostics(self, kernel: _Kernel, stats: Array, counts: Array, exact: bool) -> Diagnostics:
+    def diagnostics(
+        self, kernel: NormalKernel, stats: Array, counts: Array, exact: bool
+    ) -> Diagnostics:
         if self._ridged:
             return Diagnostics(counts)
         (S, K), D, variances = counts.shape, self._D, self._algebra.diagonal(kernel.covariance)
@@ -372,7 +405,7 @@ class Gaussian(Multivariate[_Data | Rows, _Kernel, Array]):
         return self._algebra.to_dense(self._unscaled(state))
 
     def conditional_means(self, state: Array, rows: Rows) -> Array:
-        residuals = self._residuals(self.kernel(state[None]), self.prepare(rows, False))[0]
+        residuals = self._fill(self.kernel(state[None]), self.prepare(rows, False)).residuals
         return self.means(state, rows) + transposed(residuals) * self._scale
 
     def _draw_residuals(self, state: Array, classes: Array, rng: np.random.Generator) -> Array:

@@ -7,6 +7,7 @@ The E-step is that of Ghahramani and Jordan (1994), "Supervised learning from in
 an EM approach".
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,26 @@ class _Gaps(NamedTuple):
     scatter: sparse.csr_array  # (D * D, m * m * g) puts each pattern's block in its place
 
 
+class Filled(NamedTuple):
+    """Residuals in which the missing ones are their conditional means.
+
+    Attributes
+    ----------
+    residuals : (B, D, U) ndarray
+    distances : (B, U) ndarray
+        The squared Mahalanobis distance of the observed part.
+    log_ratio : (B, U) ndarray or float
+        The log-determinant of the observed part's covariance, less that of the whole.
+    blocks : sequence of ndarray
+        The conditional covariances, in the form that the methods of `Missingness` take.
+    """
+
+    residuals: Array
+    distances: Array
+    log_ratio: Array | float = 0.0
+    blocks: Sequence[Array] = ()
+
+
 class DiagonalMissingness:
     """Where one chunk's responses are missing, for diagonal precisions (B, D, 1).
 
@@ -37,26 +58,18 @@ class DiagonalMissingness:
     def __init__(self, missing: Array) -> None:
         self.missing = missing
 
-    def fill(self, residuals: Array, precision: Array) -> tuple[Array, list[Array]]:
-        """Replace the missing residuals (B, D, U) by their conditional means, in place.
-
-        Returns
-        -------
-        distances : (B, U) ndarray
-            The Mahalanobis distance of the observed part, plus the log-determinant of its
-            covariance less that of the whole.
-        blocks : list of ndarray
-            The conditional covariances, in the form that the other methods take.
-        """
+    def fill(self, residuals: Array, precision: Array) -> Filled:
+        """Replace the missing residuals (B, D, U) by their conditional means, in place."""
         residuals *= ~self.missing
         distances = np.einsum("bdu,bdu,bd->bu", residuals, residuals, precision[..., 0])
-        return distances + np.log(precision[..., 0]) @ self.missing, [1 / precision]
+        log_ratio = np.log(precision[..., 0]) @ self.missing
+        return Filled(residuals, distances, log_ratio, [1 / precision])
 
-    def conditional_scatter(self, blocks: list[Array], weights: Array) -> Array:
+    def conditional_scatter(self, blocks: Sequence[Array], weights: Array) -> Array:
         """Sum the rows' conditional covariances by weights (B, U), giving (B, D, c)."""
         return blocks[0] * (weights @ self.missing.T)[..., None]
 
-    def conditional_covariances(self, blocks: list[Array], b: int, pairs: Packing) -> Array:
+    def conditional_covariances(self, blocks: Sequence[Array], b: int, pairs: Packing) -> Array:
         """Return every row's conditional covariance under precision b, packed by `pairs` (F, U)."""
         return blocks[0][b] * self.missing
 
@@ -81,11 +94,11 @@ class Missingness(DiagonalMissingness):
             repeats = np.diff(starts, append=len(rows))
             self._gaps.append(_Gaps(rows, columns, repeats, starts, own, scatter))
 
-    def fill(self, residuals: Array, precision: Array) -> tuple[Array, list[Array]]:
+    def fill(self, residuals: Array, precision: Array) -> Filled:
         residuals *= ~self.missing
         gradients = precision @ residuals
         distances = np.einsum("bdu,bdu->bu", residuals, gradients)
-        blocks = []
+        log_ratio, blocks = np.zeros(distances.shape), []
         for gaps in self._gaps:
             own = gaps.pattern_columns
             block = precision[:, own[:, None], own].transpose(1, 2, 0, 3).copy()
@@ -93,12 +106,12 @@ class Missingness(DiagonalMissingness):
             gradient = gradients[:, gaps.columns, gaps.rows]
             shift = np.einsum("ijbu,bju->biu", block.repeat(gaps.repeats, axis=-1), gradient)
             residuals[:, gaps.columns, gaps.rows] = -shift
-            logdet = np.log(pivots).sum(0).repeat(gaps.repeats, axis=-1)
-            distances[:, gaps.rows] += logdet - np.einsum("biu,biu->bu", shift, gradient)
+            log_ratio[:, gaps.rows] = np.log(pivots).sum(0).repeat(gaps.repeats, axis=-1)
+            distances[:, gaps.rows] -= np.einsum("biu,biu->bu", shift, gradient)
             blocks.append(block)
-        return distances, blocks
+        return Filled(residuals, distances, log_ratio, blocks)
 
-    def conditional_scatter(self, blocks: list[Array], weights: Array) -> Array:
+    def conditional_scatter(self, blocks: Sequence[Array], weights: Array) -> Array:
         B, D = len(weights), len(self.missing)
         total = np.zeros((D * D, B))
         for gaps, block in zip(self._gaps, blocks, strict=True):
@@ -106,7 +119,7 @@ class Missingness(DiagonalMissingness):
             total += gaps.scatter @ (block * mass).swapaxes(2, 3).reshape(-1, B)
         return total.T.reshape(B, D, D)
 
-    def conditional_covariances(self, blocks: list[Array], b: int, pairs: Packing) -> Array:
+    def conditional_covariances(self, blocks: Sequence[Array], b: int, pairs: Packing) -> Array:
         packed = np.zeros((len(pairs), self.missing.shape[1]))
         for gaps, block in zip(self._gaps, blocks, strict=True):
             entries = pairs.positions[gaps.columns[:, None], gaps.columns]

@@ -294,7 +294,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             residuals, missing = columns - self.means_[..., None], np.isnan(columns)
             if missing.any():
                 residuals[:, missing] = 0.0
-                distances = Missingness(missing).fill(residuals, transposed(roots) @ roots)[0]
+                filled = Missingness(missing).fill(residuals, transposed(roots) @ roots)
+                distances = filled.distances + filled.log_ratio
             else:
                 whitened = roots @ residuals
                 distances = np.einsum("kdu,kdu->ku", whitened, whitened)
