@@ -10,7 +10,7 @@ import numpy as np
 
 from frmpy.components import Component, Gate
 from frmpy.core import Problem, Sample
-from frmpy.core.information import Covariance, invert_information
+from frmpy.core.information import Covariance, invert_information, observed_covariance
 from frmpy.data import Chunks, LocalChunks
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError
@@ -229,7 +229,7 @@ class _Latent(Method):
             self.problems.append(
                 f"The last step has not converged: its scaled gradient is {slope:.2g}."
             )
-        self.working, self.bread = fit.working, fit.inverse_information
+        self.working, self.bread = fit.working, observed_covariance(problem, fit.working)
         self._derivatives = Derivatives(mixture, self.working)
 
     def scores(self, at: Array) -> Array:
