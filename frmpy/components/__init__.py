@@ -8,14 +8,3 @@ from frmpy.components.multivariate import Multivariate
 from frmpy.components.predictors import Predictor
 from frmpy.components.random_effects import RandomEffects
 from frmpy.components.regression import Regression
-
-__all__ = [
-    "Categorical",
-    "Component",
-    "Gate",
-    "Gaussian",
-    "Multivariate",
-    "Predictor",
-    "RandomEffects",
-    "Regression",
-]

@@ -7,5 +7,3 @@ function of a fit.
 from frmpy.core.fit import Fit, NotForThisModelError, SearchRecord
 from frmpy.core.problem import Problem, Sample
 from frmpy.core.survey import ErrorSettings
-
-__all__ = ["ErrorSettings", "Fit", "NotForThisModelError", "Problem", "Sample", "SearchRecord"]

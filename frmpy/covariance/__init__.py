@@ -3,13 +3,3 @@
 from frmpy.covariance.coordinates import Coordinates, us_sigma, us_theta
 from frmpy.covariance.estimate import estimate_covariances
 from frmpy.covariance.structures import STRUCTURES, Structure, find_structure
-
-__all__ = [
-    "STRUCTURES",
-    "Coordinates",
-    "Structure",
-    "estimate_covariances",
-    "find_structure",
-    "us_sigma",
-    "us_theta",
-]

@@ -5,18 +5,3 @@ from frmpy.data.chunks import Chunks, LocalChunks, add, one_blas_thread
 from frmpy.data.moments import INTERCEPT, Moments, moments_of
 from frmpy.data.rows import Rows
 from frmpy.data.source import LocalSource, Source, sample_by_keys
-
-__all__ = [
-    "INTERCEPT",
-    "Basis",
-    "Chunks",
-    "LocalChunks",
-    "LocalSource",
-    "Moments",
-    "Rows",
-    "Source",
-    "add",
-    "moments_of",
-    "one_blas_thread",
-    "sample_by_keys",
-]

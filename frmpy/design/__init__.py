@@ -15,19 +15,3 @@ from frmpy.design.recipe import Recipe
 from frmpy.design.screening import screen_matrix
 from frmpy.design.syntax import linear_constraint, right_side, split_formula
 from frmpy.design.table import Table
-
-__all__ = [
-    "Design",
-    "MissingValues",
-    "Namespace",
-    "Recipe",
-    "Table",
-    "as_frame",
-    "capture",
-    "learn",
-    "learn_arrays",
-    "linear_constraint",
-    "right_side",
-    "screen_matrix",
-    "split_formula",
-]

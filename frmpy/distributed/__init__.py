@@ -5,5 +5,3 @@ import Dask.
 """
 
 from frmpy.distributed.observations import is_dask_frame, observe, observe_new
-
-__all__ = ["is_dask_frame", "observe", "observe_new"]

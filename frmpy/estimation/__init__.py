@@ -1,5 +1,3 @@
 """Finding the maximum: `search` takes a problem through starts, EM and scipy to its fit."""
 
 from frmpy.estimation.search import SearchOptions, search
-
-__all__ = ["SearchOptions", "search"]

@@ -8,7 +8,6 @@ from frmpy.families.lookup import FamilyLike, family_from_state, family_state, f
 __all__ = [
     "Binomial",
     "Family",
-    "FamilyLike",
     "Gamma",
     "Gaussian",
     "LogNormal",
@@ -16,7 +15,4 @@ __all__ = [
     "Poisson",
     "StudentT",
     "Zero",
-    "family_from_state",
-    "family_state",
-    "find_family",
 ]

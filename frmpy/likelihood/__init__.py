@@ -3,13 +3,3 @@
 from frmpy.likelihood.derivatives import Derivatives, WeightedDerivatives
 from frmpy.likelihood.mixture import Chunk, Expectation, MixtureLikelihood
 from frmpy.likelihood.posterior import entropy, posterior_probs
-
-__all__ = [
-    "Chunk",
-    "Derivatives",
-    "Expectation",
-    "MixtureLikelihood",
-    "WeightedDerivatives",
-    "entropy",
-    "posterior_probs",
-]

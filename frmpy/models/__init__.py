@@ -4,5 +4,3 @@ from frmpy.models.base import MixtureModel
 from frmpy.models.lca import LCA
 from frmpy.models.multivariate import MixtureMVN
 from frmpy.models.univariate import Mixture
-
-__all__ = ["LCA", "Mixture", "MixtureMVN", "MixtureModel"]

@@ -1,5 +1,3 @@
 """What users get back: `MixtureResults`, and the labelled objects that its methods return."""
 
 from frmpy.results.results import MixtureResults
-
-__all__ = ["MixtureResults"]

@@ -9,10 +9,4 @@ from frmpy.stepwise.distal import DistalResults, distal
 from frmpy.stepwise.membership import MembershipResults, membership
 from frmpy.stepwise.results import StepwiseWarning
 
-__all__ = [
-    "DistalResults",
-    "MembershipResults",
-    "StepwiseWarning",
-    "distal",
-    "membership",
-]
+__all__ = ["DistalResults", "MembershipResults", "StepwiseWarning"]

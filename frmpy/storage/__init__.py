@@ -7,17 +7,3 @@
 from frmpy.storage.archive import Destination, State, read_state, reporting_damage, write_state
 from frmpy.storage.formats import fit_state, model_state, read_fit, read_model
 from frmpy.storage.upgrades import FORMAT_VERSION, upgraded_fit
-
-__all__ = [
-    "FORMAT_VERSION",
-    "Destination",
-    "State",
-    "fit_state",
-    "model_state",
-    "read_fit",
-    "read_model",
-    "read_state",
-    "reporting_damage",
-    "upgraded_fit",
-    "write_state",
-]
