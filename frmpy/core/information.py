@@ -117,18 +117,23 @@ def invert_information(
     steepness = min(np.abs(gradient / scale).max(), 10 * TOLERANCE)
     leftover = np.minimum(np.abs(gradient), steepness * scale) + steepness * np.minimum(size, n)
     unit = 1 / np.sqrt(least + 1e-11 * size + 30 * leftover)
-    scaled = information * unit * unit[:, None]
-    root, order, rank, _ = linalg.lapack.dpstrf(scaled, tol=1.0)
-    rank *= scaled.diagonal().max() > 1  # LAPACK accepts any positive first pivot
-    free, held = order[:rank] - 1, order[rank:] - 1
-    matrix, flat = np.zeros(information.shape), np.zeros((len(unit), len(held)))
-    flat[held, np.arange(len(held))] = 1.0
-    if rank:
-        inverse = linalg.lapack.dtrtri(np.triu(root[:rank, :rank]))[0]
-        matrix[np.ix_(free, free)] = inverse @ inverse.T
-        flat[free] = -inverse @ root[:rank, rank:]
-    flat *= unit[:, None]
-    return Covariance(matrix * unit * unit[:, None], _normalised(flat), np.empty((len(unit), 0)))
+    # The matrix is large, so one copy of it is factored and then inverted in place.
+    root = (information * unit * unit[:, None]).T
+    curved = root.diagonal().max() > 1  # LAPACK accepts any positive first pivot
+    root, order, rank, _ = linalg.lapack.dpstrf(root, tol=1.0, overwrite_a=True)
+    rank, order, P = rank * curved, order - 1, len(unit)
+    # Holding the other parameters fixed puts the identity in their part of the factor.
+    flat = np.vstack([-root[:rank, rank:], np.eye(P - rank)])
+    root[:, rank:] = np.eye(P, P - rank, -rank)
+    if rank < P:
+        flat = linalg.solve_triangular(root, flat, check_finite=False)
+    root /= unit[order]
+    root = np.tril(linalg.lapack.dpotri(root, overwrite_c=True)[0].T)
+    root[rank:] = 0.0
+    root += np.tril(root, -1).T
+    back = order.argsort()
+    flat = _normalised(flat[back] * unit[:, None])
+    return Covariance(root[np.ix_(back, back)], flat, np.empty((P, 0)))
 
 
 @np.errstate(all="ignore")
