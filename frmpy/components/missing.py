@@ -60,8 +60,8 @@ class DiagonalMissingness:
 
     def fill(self, residuals: Array, precision: Array) -> Filled:
         """Replace the missing residuals (B, D, U) by their conditional means, in place."""
-        residuals *= ~self.missing
-        distances = np.einsum("bdu,bdu,bd->bu", residuals, residuals, precision[..., 0])
+        residuals *= 1.0 - self.missing
+        distances = (precision.swapaxes(1, 2) @ np.square(residuals))[:, 0]
         log_ratio = np.log(precision[..., 0]) @ self.missing
         return Filled(residuals, distances, log_ratio, [1 / precision])
 
@@ -95,7 +95,7 @@ class Missingness(DiagonalMissingness):
             self._gaps.append(_Gaps(rows, columns, repeats, starts, own, scatter))
 
     def fill(self, residuals: Array, precision: Array) -> Filled:
-        residuals *= ~self.missing
+        residuals *= 1.0 - self.missing
         gradients = precision @ residuals
         distances = np.einsum("bdu,bdu->bu", residuals, gradients)
         log_ratio, blocks = np.zeros(distances.shape), []

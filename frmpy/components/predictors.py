@@ -5,9 +5,9 @@ classes with different formulas have coefficients of one shape, and are computed
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -114,39 +114,48 @@ class Predictors:
         if r > 1 or any(p.shared for _, _, p in cells):
             require_size("coefficients", shape[0] * shape[1] * r, MAX_COEFFICIENTS)
         self.origin, self.unit = origin + np.zeros(shape), unit * np.ones(shape)
+        coefficients = {own.name: own for _, _, p in cells for own in p.parameters}
         uses = Counter(own.name for _, _, p in cells for own in p.parameters)
-        parameters = {own.name: own for _, _, p in cells for own in p.parameters}
-        place = {name: i for i, name in enumerate(uses)}
-        on_basis = {key: self.basis.loadings(key) for key in designs}
-
-        offset, self.own_columns = np.zeros((*shape, r)), np.zeros(shape[0])
+        own_columns, occupied = [0] * shape[0], np.zeros(shape)
         forms: list[list[Hashable]] = [[] for _ in table]
         # Cells that share no parameter stay apart, so that the cost is linear in their number.
-        linked: dict[Hashable, list[tuple[int, int, Predictor]]] = {}
+        linked: dict[Hashable, dict[int, Predictor]] = {}
         for k, c, p in cells:
-            offset[k, c, 0] = -self.origin[k, c] / self.unit[k, c]
             shared = frozenset(own.name for own in p.parameters if uses[own.name] > 1)
-            self.own_columns[k] = max(self.own_columns[k], len(p.columns) - len(shared))
+            own_columns[k], occupied[k, c] = max(own_columns[k], len(p.columns) - len(shared)), 1
             forms[k].append((c, p.design, shared))
             if p.columns:
-                linked.setdefault(c if shared else (k, c), []).append((k, c, p))
+                linked.setdefault(c if shared else (k, c), {})[k * shape[1] + c] = p
+        self.own_columns = np.array(own_columns, dtype=float)
         self.labels: list[Hashable] = [tuple(form) for form in forms]
-
-        by_shape: dict[Hashable, list[tuple[list[int], list[int], Array]]] = {}
-        for members in linked.values():
-            wanted = [[place[own.name] for own in p.parameters] for _, _, p in members]
-            places = sorted(set().union(*wanted))
-            values = np.zeros((len(members), r, len(places)))
-            for own, at, (k, c, p) in zip(values, wanted, members, strict=True):
-                own[:, [places.index(i) for i in at]] = on_basis[p.design] / self.unit[k, c]
-            slots = [(k * shape[1] + c) * r + i for k, c, _ in members for i in range(r)]
-            by_shape.setdefault(values.shape, []).append(
-                (slots, places, values.reshape(len(slots), -1))
-            )
-        loadings = [Loadings(*map(np.array, zip(*sets, strict=True))) for sets in by_shape.values()]
+        offset = (-occupied * self.origin / self.unit)[..., None] * np.eye(1, r)
+        loadings = self._loadings(linked.values(), list(coefficients))
         self.block = LinearBlock(
-            [*parameters.values()], loadings, offset.reshape(shape[0], -1), role
+            [*coefficients.values()], loadings, offset.reshape(shape[0], -1), role
         )
+
+    def _loadings(
+        self, linked: Iterable[Mapping[int, Predictor]], names: list[str]
+    ) -> list[Loadings]:
+        """Return the loadings of sets of cells, each by its flat position, batched by shape."""
+        r, place = self.basis.size, {name: i for i, name in enumerate(names)}
+        on_basis = cache(self.basis.loadings)
+        by_shape: dict[Hashable, list[tuple[list[int], list[int], Array]]] = {}
+        for cells in linked:
+            own = [[place[parameter.name] for parameter in p.parameters] for p in cells.values()]
+            places, parts = own[0], [on_basis(p.design) for p in cells.values()]
+            if len(cells) > 1:
+                places = sorted(set().union(*own))
+                pairs = zip(parts, own, strict=True)
+                parts = [np.vstack([x @ np.equal.outer(at, places) for x, at in pairs])]
+            by_shape.setdefault(parts[0].shape, []).append((list(cells), places, parts[0]))
+        loadings = []
+        for sets in by_shape.values():
+            positions, places_of_sets, values = map(np.array, zip(*sets, strict=True))
+            slots = (r * positions[..., None] + np.arange(r)).reshape(len(sets), -1)
+            values /= self.unit.ravel()[slots // r, None]
+            loadings.append(Loadings(slots, places_of_sets, values))
+        return loadings
 
     def constants(self) -> dict[str, int]:
         """Return a class for each distinct predictor that is not `explicit`, by its name."""
@@ -160,27 +169,28 @@ class Predictors:
 
 
 def _column_blocks(rows: int, features: Array) -> list[slice]:
-    """Split features (F, U) for a product with few rows, which OpenBLAS then need not copy."""
-    width = _SMALL_PRODUCT // (rows * len(features) or 1)
-    if not 500 < width < features.shape[1]:
-        return [slice(None)]
-    return [slice(start, start + width) for start in range(0, features.shape[1], width)]
+    """Split features (F, U) for a product with few rows, if OpenBLAS then need not copy them."""
+    width, U = _SMALL_PRODUCT // (rows * len(features) or 1), features.shape[1]
+    return [slice(i, i + width) for i in range(0, U, width)] if 500 < width < U else []
 
 
 def apply(coefficients: Array, features: Array) -> Array:
     """Multiply coefficients (..., F) into features (F, U), giving (..., U)."""
-    flat = coefficients.reshape(-1, len(features))
+    flat, shape = coefficients.reshape(-1, len(features)), coefficients.shape[:-1]
+    if not (blocks := _column_blocks(len(flat), features)):
+        return (flat @ features).reshape(*shape, features.shape[1])
     out = np.empty((len(flat), features.shape[1]))
-    for block in _column_blocks(len(flat), features):
+    for block in blocks:
         np.matmul(flat, features[:, block], out=out[:, block])
-    return out.reshape(*coefficients.shape[:-1], features.shape[1])
+    return out.reshape(*shape, -1)
 
 
 def weighted_sums(weights: Array, features: Array) -> Array:
     """Sum features (F, U) by weights (..., U), giving (..., F)."""
-    flat = weights.reshape(-1, features.shape[1])
-    sums = [flat[:, block] @ features[:, block].T for block in _column_blocks(len(flat), features)]
-    return sum(sums[1:], sums[0]).reshape(*weights.shape[:-1], len(features))
+    flat, shape = weights.reshape(-1, features.shape[1]), weights.shape[:-1]
+    if not (blocks := _column_blocks(len(flat), features)):
+        return (flat @ features.T).reshape(*shape, len(features))
+    return np.sum([flat[:, at] @ features[:, at].T for at in blocks], 0).reshape(*shape, -1)
 
 
 def weighted_gram(weights: Array, x: Array) -> Array:

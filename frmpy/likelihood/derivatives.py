@@ -12,8 +12,7 @@ in a unit's *features*, which are often the same in both classes. So only the fe
 products are summed over units, and they are mapped to the parameters once for each pair.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any
@@ -38,25 +37,32 @@ _Pair = tuple[int, int, tuple[bool, ...]]
 _Sums = tuple[tuple[Any, ...], dict[int, tuple[Array, ...]], dict[_Pair, "_OuterProducts"]]
 
 
-@dataclass
 class _OuterProducts:
-    """The sum ``total + columns @ columns.T``. Columns (F, m) are kept while they are smaller."""
+    """The sum of the outer products of columns (F, m), which are kept while they are fewer than F.
 
-    columns: Array
-    total: Array | None = None
+    Attributes
+    ----------
+    columns : list of (F, m) ndarray
+    total : list of (F, F) ndarray
+        The sum for earlier columns, if there were any.
+    """
 
-    def __post_init__(self) -> None:
-        if self.columns.shape[1] >= len(self.columns):
-            self.total, self.columns = self.matrix(), np.empty((len(self.columns), 0))
-
-    def matrix(self) -> Array:
-        matrix = self.columns @ self.columns.T
-        return matrix if self.total is None else np.add(matrix, self.total, out=matrix)
+    def __init__(self, columns: list[Array], total: list[Array]) -> None:
+        if columns and sum(own.shape[1] for own in columns) >= len(columns[0]):
+            joined = np.hstack(columns) if columns[1:] else columns[0]
+            columns, total = [], [*total, joined @ joined.T]
+        self.columns, self.total = columns, total and [sum(total[1:], total[0])]
 
     def __add__(self, other: "_OuterProducts") -> "_OuterProducts":
-        totals = [one.total for one in (self, other) if one.total is not None]
-        total = sum(totals[1:], totals[0]) if totals else None
-        return _OuterProducts(np.hstack([self.columns, other.columns]), total)
+        return _OuterProducts(self.columns + other.columns, self.total + other.total)
+
+    def transformed(self, linear: Callable[[Array], Array]) -> Array:
+        """Return the sum for the columns' images under a linear map."""
+        columns = np.hstack(self.columns) if self.columns else np.empty((len(self.total[0]), 0))
+        if self.total:
+            return linear(linear(self.total[0] + columns @ columns.T).T)
+        images = linear(columns)
+        return images @ images.T
 
 
 class Derivatives:
@@ -67,8 +73,9 @@ class Derivatives:
         self._locals = likelihood.split_local(working)
         self._kernels = likelihood.kernels(likelihood.to_state(working)[None])
         self._slots = slices([local.shape[1] for local in self._locals])
-        self._feature_slots = slices([part.n_features for part in likelihood.parts])
-        self._F = self._feature_slots[-1].stop
+        widths = [part.n_features for part in likelihood.parts]
+        self._feature_slots, self._F = slices(widths), sum(widths)
+        self._owners = np.arange(len(widths)).repeat(widths)  # the part of each feature
         pull_part = likelihood.parameters.pull_part
         self._gate = pull_part(slice(None), self._slots[0])
         by_class = [pull_part(slice(k, k + 1), slice(None)) for k in range(self._K)]
@@ -163,7 +170,7 @@ class Derivatives:
                     features += [part.features(other, units) for part in differing]
                     columns = np.concatenate(features, dtype=float)
                     columns *= np.sqrt(doubt[units] * chunk.weights[units])
-                    pairs[k, other, common] = _OuterProducts(columns)
+                    pairs[k, other, common] = _OuterProducts([columns], [])
         return tuple(accumulate(resp[None]) for accumulate in accumulators), classes, pairs
 
     def hessian(self, data: Chunks[Chunk]) -> Array:
@@ -181,7 +188,7 @@ class Derivatives:
                 self._add_pair(hessian, *pairs.popitem())
         at, pull = self._gate
         normaliser = self._likelihood.gate.normaliser_hessian(stats[0], self._kernels[0])
-        hessian[np.ix_(at, at)] -= pull @ (pull @ normaliser.reshape(pull.shape[1], -1)).T
+        hessian[at[:, None], at] -= pull @ (pull @ normaliser.reshape(pull.shape[1], -1)).T
         return symmetric(hessian)
 
     def _add_class(
@@ -194,27 +201,24 @@ class Derivatives:
                 self._locals[i], self._kernels[i], stats[i], k, sums[i]
             )
         used, pull = self._used[k], self._pulls[k]
-        hessian[np.ix_(used, used)] += pull @ (pull @ local).T
+        hessian[used[:, None], used] += pull @ (pull @ local).T
 
     def _add_pair(self, hessian: Array, pair: _Pair, products: _OuterProducts) -> None:
         """Add one pair's missing information."""
         k, other, common = pair
         # The first F rows are class k's features. Those of the other that differ come next.
-        differs = ~np.repeat(common, [slot.stop - slot.start for slot in self._feature_slots])
-        rows = np.where(differs, self._F + differs.cumsum() - 1, np.arange(self._F))
-        used = np.union1d(self._used[k], self._used[other])
+        differs = ~np.array(common)[self._owners]
+        rows = np.where(differs, self._F - 1 + differs.cumsum(), np.arange(self._F))
+        used = np.flatnonzero(np.bincount(np.concatenate([self._used[k], self._used[other]])))
+        first, second = used.searchsorted(self._used[k]), used.searchsorted(self._used[other])
 
         def difference(features: Array) -> Array:
             scores = np.zeros((len(used), features.shape[1]))
-            scores[used.searchsorted(self._used[k])] = self._to_scores(k, features[: self._F])
-            scores[used.searchsorted(self._used[other])] -= self._to_scores(other, features[rows])
+            scores[first] = self._to_scores(k, features[: self._F])
+            scores[second] -= self._to_scores(other, features[rows])
             return scores
 
-        if products.total is None:
-            scores = difference(products.columns)
-            hessian[np.ix_(used, used)] += scores @ scores.T
-        else:
-            hessian[np.ix_(used, used)] += difference(difference(products.matrix()).T)
+        hessian[used[:, None], used] += products.transformed(difference)
 
 
 class WeightedDerivatives(Derivatives):

@@ -134,7 +134,9 @@ class MixtureLikelihood:
     @property
     def chunk_rows(self) -> int:
         """The number of rows to work on at a time."""
-        return min(max(_CHUNK_ROOM // self.footprint, 2048), 16384)
+        rows = min(max(_CHUNK_ROOM // self.footprint, 2048), 16384)
+        residuals = self.K * sum(len(part.columns) for part in self.parts)
+        return min(rows, max(_CHUNK_ROOM // max(residuals, 1), 256))
 
     @property
     def rows_needed(self) -> float:
