@@ -43,7 +43,7 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
     return int(value)
 
 
-def require_size(what: str, count: int, limit: int) -> None:
+def require_size(what: str, count: int, limit: int, advice: str = "") -> None:
     """Refuse a model that is past one of the size limits."""
     if count > limit:
-        raise InputError(f"The model has {count:,} {what}, and the limit is {limit:,}.")
+        raise InputError(f"The model has {count:,} {what}, and the limit is {limit:,}.{advice}")

@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     """What is particular to one kind of model."""
 
     model: str  # the covariance structure
+    factors: int | None  # in each class, in place of a structure
     families: Sequence[Family]  # of the classes, or of the `numeric` indicators
     random: str | None  # the key of the random effects' design
     named: Sequence[str]  # the indicators whose type was given

@@ -42,7 +42,7 @@ def simulated(n=360, seed=0):
         frame[f"i{j + 1}"] = np.where(rng.random(n) < 0.1 * (j > 0), np.nan, level)
     mean = np.exp(0.5 + 1.7 * second + 0.2 * x)
     effects = rng.normal(size=(2, n // 4))[:, group]
-    return frame.assign(
+    frame = frame.assign(
         heavy=6 * second + x + rng.standard_t(3, n),
         positive=rng.gamma(6, mean / 6),
         count=rng.poisson(mean),
@@ -56,6 +56,13 @@ def simulated(n=360, seed=0):
         wild=lambda d: d["curve"].mask(group % 9 == 0, rng.uniform(-20, 25, n)),
         known=pd.Series(np.where(second, "high", "low")).where(group % 4 == 0),
     )
+    loadings = np.array([[1, 0], [0, 1], [1, 0.8], [1, -0.8], [0.6, 1], [-0.6, 1]])
+    common = loadings @ rng.normal(size=(2, n)) * np.where(second, 1.3, 0.9)
+    for j, scale in enumerate([1.0, 2.0, 0.5, 3.0, 1.0, 0.7]):
+        v = scale * (3 * second + 0.5 * x + common[j] + 0.8 * rng.normal(size=n))
+        frame[f"v{j + 1}"] = v
+        frame[f"u{j + 1}"] = np.where(rng.random(n) < 0.15 * (j > 0), np.nan, v)
+    return frame
 
 
 def _mvn(left, structure, **keywords):
@@ -71,6 +78,7 @@ def _lca(formula, **keywords):
 
 
 _UNEQUAL = {"mu2d1": "~ 1", "mu1d3": "~ x + w", "theta1": "~ z"}
+_SIX = "v1 + v2 + v3 + v4 + v5 + v6 ~ x"
 
 BUILDERS = {
     **{name: _mvn("y1 + y2 + y3 + y4 ~ x", name, **_UNEQUAL) for name in STRUCTURES},
@@ -80,6 +88,10 @@ BUILDERS = {
     "labels": _mvn("h1 + h2 ~ x", "VVV", labels="known", theta="~ z"),
     "noise": _mvn("h1 + stray ~ x", "VVV", noise=True, theta="~ z"),
     "noisy effects": _mixture("wild ~ x", groups="g", re_formula="~ 1", noise=True),
+    "factors": _mvn(_SIX, "VVV", factors=2, **_UNEQUAL),
+    "factors missing": _mvn(_SIX.replace("v", "u"), "VVV", factors=2),
+    "equal loadings": _mvn(_SIX.replace("v", "u"), "VVV", factors=1, equal=["loadings", "x"]),
+    "equal uniquenesses": _mvn(_SIX, "VVV", factors=2, equal=["uniquenesses"]),
     "gaussian": _mixture("y1 ~ x", sigma2="~ w", theta="~ z"),
     "student": _mixture("heavy ~ x", family="student", equal=["nu"]),
     "lognormal": _mixture("positive ~ x", family="lognormal", equal=["sigma"]),

@@ -2,9 +2,22 @@
 
 from frmpy.components.base import Component
 from frmpy.components.categorical import Categorical
+from frmpy.components.factors import FactorAnalysers
 from frmpy.components.gate import Gate
 from frmpy.components.gaussian import Gaussian
 from frmpy.components.multivariate import Multivariate
 from frmpy.components.predictors import Predictor
 from frmpy.components.random_effects import RandomEffects
 from frmpy.components.regression import Regression
+
+__all__ = [
+    "Categorical",
+    "Component",
+    "FactorAnalysers",
+    "Gate",
+    "Gaussian",
+    "Multivariate",
+    "Predictor",
+    "RandomEffects",
+    "Regression",
+]

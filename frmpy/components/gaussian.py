@@ -24,11 +24,10 @@ from frmpy.components.base import (
     Diagnostics,
     Quantities,
     UnitDerivatives,
-    name_value,
     spread_quantities,
 )
 from frmpy.components.missing import DiagonalMissingness, Filled, Missingness
-from frmpy.components.multivariate import LOG_2PI, Multivariate
+from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate
 from frmpy.components.predictors import Predictor, apply, weighted_gram, weighted_sums
 from frmpy.components.products import Products
 from frmpy.covariance import Coordinates, Structure, estimate_covariances
@@ -94,7 +93,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         moments: Moments,
         ridge: Array | float = 0.0,
     ) -> None:
-        super().__init__(predictors, names, moments)
+        super().__init__(predictors, names, moments, coupled=not structure.diagonal)
         K, D, self.structure = len(predictors), len(names), structure
         self._ridge, self._ridged = ridge * np.ones(D), bool(np.any(ridge))
         self._coordinates = Coordinates(structure, K, self._scale)
@@ -382,17 +381,14 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
 
     def describe_collapse(self, state: Array, k: int) -> str:
         slopes, covariance = self._split(state[k])
-        values, vectors = eigh(self._algebra.to_dense(covariance))
+        if self.structure.diagonal:
+            values = np.nan_to_num(covariance[:, 0])
+            return self._describe_rows(
+                slopes, values <= max(values.min() * 10, values.max() * 1e-6)
+            )
+        values, vectors = eigh(covariance)
         flat = values <= max(values[0] * 10, values[-1] * 1e-6)
-        loading = (vectors[:, flat] ** 2).sum(1)
-        if loading.max() < 0.95 or self._r > 1:
-            involved = ", ".join(self.outcomes[j] for j in np.flatnonzero(loading > 0.02).tolist())
-            where = f"rows that fit an exact linear relation in {involved}"
-        else:
-            j = int(loading.argmax())
-            value = self._centre[j] + self._scale[j] * slopes[j, 0]
-            where = f"rows with {name_value(self.outcomes[j], value, self._scale[j])}"
-        return where
+        return self._describe_rows(slopes, (vectors[:, flat] ** 2).sum(1))
 
     def quantities(self) -> list[Quantities]:
         return spread_quantities(len(self.initial), self.outcomes, self._unscaled, self._algebra)
@@ -401,8 +397,9 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         """Return the stored covariances (K, D, c) in the responses' own units."""
         return self._split(state)[1] * self._algebra.outer(*[self._scale[:, None]] * 2)
 
-    def covariances(self, state: Array) -> Array:
-        return self._algebra.to_dense(self._unscaled(state))
+    def covariances(self, state: Array, columns: Columns = slice(None)) -> Array:
+        stored = self._unscaled(state)[:, columns]
+        return self._algebra.to_dense(stored if self.structure.diagonal else stored[..., columns])
 
     def conditional_means(self, state: Array, rows: Rows) -> Array:
         residuals = self._fill(self.kernel(state[None]), self.prepare(rows, False)).residuals

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from frmpy.components.base import Component, Data, Kernel, Stats
+from frmpy.components.base import Component, Data, Kernel, Stats, name_value
 from frmpy.components.predictors import Predictor, Predictors, apply
 from frmpy.data import Chunks, Moments, Rows
 from frmpy.linalg import Array, transposed
+from frmpy.report import list_names
 
 LOG_2PI = np.log(2 * np.pi)
+Columns = Sequence[int] | slice
 
 
 class Multivariate(Component[Data, Kernel, Stats]):
@@ -25,10 +27,16 @@ class Multivariate(Component[Data, Kernel, Stats]):
     predictors : (K, D) nested sequence of Predictor
     names : sequence of str
         The responses.
+    coupled : bool
+        Whether the means of all the responses are solved for as one dense system.
     """
 
     def __init__(
-        self, predictors: Sequence[Sequence[Predictor]], names: Sequence[str], moments: Moments
+        self,
+        predictors: Sequence[Sequence[Predictor]],
+        names: Sequence[str],
+        moments: Moments,
+        coupled: bool,
     ) -> None:
         D = len(names)
         self.outcomes, self.columns = names, range(D)
@@ -36,7 +44,9 @@ class Multivariate(Component[Data, Kernel, Stats]):
         self._log_scale = np.log(self._scale)
         self._log_volume = D * LOG_2PI + 2 * self._log_scale.sum()
         self._rounding = moments.rounding_variance / self._scale**2
-        self._means = Predictors(predictors, moments, "location", self._centre, self._scale)
+        self._means = Predictors(
+            predictors, moments, "location", self._centre, self._scale, coupled
+        )
         self._D, self._r = D, self._means.basis.size
         self._n_slopes = D * self._r
         self.labels = self._means.labels
@@ -50,8 +60,8 @@ class Multivariate(Component[Data, Kernel, Stats]):
         """Draw each row's responses (n, D) about its class's mean, in their own units."""
 
     @abstractmethod
-    def covariances(self, state: Array) -> Array:
-        """Return the class covariances (K, D, D) in the responses' own units."""
+    def covariances(self, state: Array, columns: Columns = slice(None)) -> Array:
+        """Return the class covariances (K, d, d) of some responses, in their own units."""
 
     def response_covariances(self, state: Array) -> Array:
         return self.covariances(state)
@@ -89,6 +99,16 @@ class Multivariate(Component[Data, Kernel, Stats]):
             information.reshape(S, -1, w, w), gradient.reshape(S, -1, w), coupled=w > self._r
         )
         return step.reshape(gradient.shape)
+
+    def _describe_rows(self, slopes: Array, shares: Array) -> str:
+        """Say where a class lies, given each response's share (D,) in its narrow directions."""
+        if shares.max() < 0.95 or self._r > 1:
+            involved = [self.outcomes[j] for j in np.flatnonzero(shares > 0.02).tolist()]
+            listed = list_names(involved, 20) or "the responses"
+            return f"rows that fit an exact linear relation in {listed}"
+        j = int(shares.argmax())
+        value = self._centre[j] + self._scale[j] * slopes[j, 0]
+        return f"rows with {name_value(self.outcomes[j], value, self._scale[j])}"
 
     def outlyingness(self, kernel: Kernel, data: Data) -> Array:
         y = self._z(data)[self._r :]

@@ -16,7 +16,8 @@ from frmpy.exceptions import require_size
 from frmpy.linalg import Array, packing
 from frmpy.parameters import LinearBlock, Loadings, Parameter, Role
 
-MAX_COEFFICIENTS = 4000
+# In one dense system of equations, and in all.
+MAX_COEFFICIENTS, _MAX_SEPARATE_COEFFICIENTS = 4000, 100_000
 # In multiplications. On AVX-512 a thin product up to this size is nearly twice as fast.
 _SMALL_PRODUCT = 1_000_000
 
@@ -84,6 +85,8 @@ class Predictors:
     table : (K, C) nested sequence of Predictor or None
         None holds the cell at its origin. Only cells of one column may share a parameter.
     origin, unit : array_like, broadcast to (K, C)
+    coupled : bool
+        Whether different cells are solved for together.
 
     Attributes
     ----------
@@ -104,6 +107,7 @@ class Predictors:
         role: Role,
         origin: Array | float = 0.0,
         unit: Array | float = 1.0,
+        coupled: bool = True,
     ) -> None:
         shape = (len(table), len(table[0]))
         cells = [(k, c, p) for k, row in enumerate(table) for c, p in enumerate(row) if p]
@@ -112,7 +116,9 @@ class Predictors:
         self.basis = Basis(moments, designs)
         r = self.basis.size
         if r > 1 or any(p.shared for _, _, p in cells):
-            require_size("coefficients", shape[0] * shape[1] * r, MAX_COEFFICIENTS)
+            together = shape[0] * r * (shape[1] if coupled else 1)
+            require_size("coefficients", together, MAX_COEFFICIENTS)
+            require_size("coefficients", shape[0] * shape[1] * r, _MAX_SEPARATE_COEFFICIENTS)
         self.origin, self.unit = origin + np.zeros(shape), unit * np.ones(shape)
         coefficients = {own.name: own for _, _, p in cells for own in p.parameters}
         uses = Counter(own.name for _, _, p in cells for own in p.parameters)

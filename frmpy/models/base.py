@@ -43,8 +43,8 @@ from frmpy.models import faults
 from frmpy.models.keywords import (
     MAX_PARAMETERS,
     Terms,
+    as_list,
     keywords_for,
-    read_structure,
     unknown_keyword,
 )
 from frmpy.models.partitions import given_partition, partition_like
@@ -55,7 +55,7 @@ from frmpy.report import list_names
 from frmpy.results import MixtureResults
 from frmpy.selection.cells import bootstrap_tests, fit_cells
 from frmpy.selection.comparable import fits_of
-from frmpy.selection.grid import Cell, Key, Selection, check_criterion
+from frmpy.selection.grid import Cell, Selection, check_criterion
 from frmpy.selection.ratings import without_scale_classes
 from frmpy.specification import MAX_CLASSES, Specification
 from frmpy.typing import Data, EvalEnv, Labelled, RowValues, Seed
@@ -83,6 +83,7 @@ class MixtureModel(GenericLikelihoodModel):
     structures: ClassVar[Sequence[str]] = ()
     # Whether the main formula is for the mixing logits, and not the means.
     _main_is_gate: ClassVar[bool] = False
+    _most_parameters: ClassVar[int] = MAX_PARAMETERS
 
     # What a subclass supplies
 
@@ -123,7 +124,7 @@ class MixtureModel(GenericLikelihoodModel):
             sample = Sample(observations, sample, self._main_is_gate)
         likelihood, terms = self._likelihood(specification, sample.moments)
         terms.require_all_used(self._arguments)
-        require_size("parameters", len(likelihood.parameters), MAX_PARAMETERS)
+        require_size("parameters", len(likelihood.parameters), self._most_parameters)
         general, baseline = keywords_for(0, specification.keywords), None
         if self.K > 1 and general != specification.keywords:
             baseline = self._likelihood(replace(specification, keywords=general), sample.moments)[0]
@@ -175,7 +176,7 @@ class MixtureModel(GenericLikelihoodModel):
     def variant(self: Self, name: str, K: int) -> Self:
         """Return the model of the same data with another K and, if it has one, structure."""
         options = self.specification.options.copy()
-        if self.structures:
+        if name in self.structures:
             options["model"] = name
         keywords = keywords_for(K, self.specification.keywords)
         specification = replace(self.specification, K=K, options=options, keywords=keywords)
@@ -378,13 +379,12 @@ class MixtureModel(GenericLikelihoodModel):
         Selection
         """
         nrep = whole_number("nrep", nrep, 0, 10**6)
-        options, keys = (
-            SearchOptions(starts, allow_spurious, method, maxiter, tol, assign),
-            cls._grid(K, model),
-        )
+        options = SearchOptions(starts, allow_spurious, method, maxiter, tol, assign)
+        sizes = sorted({whole_number("K", k, 1, MAX_CLASSES) for k in as_list(K, "K")})
+        keys = [(name, k) for name in cls._grid_names(model, keywords) for k in sizes]
         family, (first, _), (_, most) = keywords.get("family"), keys[0], keys[-1]
         keywords |= {"K": len(family) if isinstance(family, list | tuple) else most}
-        keywords |= {"model": first} if cls.structures else {}
+        keywords |= {"model": first} if first in cls.structures else {}
         eval_env = eval_env + 1 if type(eval_env) is int and eval_env >= 0 else eval_env
         base: MixtureModel = cls.from_formula(formula, data, eval_env=eval_env, **keywords)
         errors = ErrorSettings.read(base.observations, cov_type, cov_kwds)
@@ -417,16 +417,11 @@ class MixtureModel(GenericLikelihoodModel):
         return Selection(cells, criterion, by_design, pvalues)
 
     @classmethod
-    def _grid(cls, K: int | Iterable[int], model: str | Iterable[str] | None) -> list[Key]:
-        """Return the cells that `select`'s arguments ask for, each after those nested in it."""
-        sizes = sorted({whole_number("K", k, 1, MAX_CLASSES) for k in _listed(K, "K")})
-        names = list(cls.structures) or [cls.__name__]
+    def _grid_names(cls, model: object, keywords: Mapping[str, object]) -> list[str]:
+        """Return the models that `select`'s arguments ask for, each after those nested in it."""
         if model is not None:
-            if not cls.structures:
-                raise InputError("model= is for the covariance structures of MixtureMVN.")
-            chosen = {read_structure(name).name for name in _listed(model, "model")}
-            names = [name for name in names if name in chosen]
-        return [(name, k) for name in names for k in sizes]
+            raise InputError("model= is for the covariance structures of MixtureMVN.")
+        return [cls.__name__]
 
     def require_fittable(self, prior: float, n_jobs: int | None) -> None:
         """Refuse arguments, or responses, that no number of classes could be fitted with."""
@@ -561,12 +556,3 @@ class _Names(list[str]):
 
     def __str__(self) -> str:
         return " + ".join(self)
-
-
-def _listed(values: object, name: str) -> list[object]:
-    listed = (
-        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    )
-    if not listed:
-        raise InputError(f"{name} is empty.")
-    return listed

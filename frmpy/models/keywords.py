@@ -44,6 +44,16 @@ def read_structure(name: object) -> Structure:
     return find_structure(name)
 
 
+def as_list(values: object, name: str) -> list[object]:
+    """Return an argument that may be one value or several as a list, which must not be empty."""
+    listed = (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+    if not listed:
+        raise InputError(f"{name} is empty.")
+    return listed
+
+
 def as_names(equal: object) -> tuple[str, ...]:
     """Return the `equal` argument as a tuple of names."""
     names = (equal,) if isinstance(equal, str) else () if equal is None else equal

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from math import sqrt
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from frmpy.components import Component, Gaussian
+from frmpy.components import Component, FactorAnalysers, Gaussian
 from frmpy.covariance import STRUCTURES, Structure, find_structure
 from frmpy.data import Moments
 from frmpy.exceptions import InputError, require_size
 from frmpy.models.base import MixtureModel
-from frmpy.models.keywords import MAX_PARAMETERS, Terms, read_structure
+from frmpy.models.keywords import MAX_PARAMETERS, Terms, as_list, read_structure
 from frmpy.models.reading import Arguments
+from frmpy.specification import Options
 from frmpy.typing import Data
 
-MAX_RESPONSES = 300
+MAX_RESPONSES = 20_000
 # Past this, rounding error swamps the small principal axes.
 _WIDEST_SD_RATIO = 1e10
 _KINDS = ("mu", "theta")
@@ -32,6 +36,8 @@ class MixtureMVN(MixtureModel):
     K : int
     model : str
         One of mclust's 14 covariance structures.
+    factors : int, optional
+        The number of factors in each class, in place of a structure.
     **keywords
         As for `from_formula`, with a design matrix in place of each formula.
     """
@@ -39,6 +45,7 @@ class MixtureMVN(MixtureModel):
     __module__ = "frmpy"
     kind = "MixtureMVN"
     structures = tuple(STRUCTURES)
+    _most_parameters = 1_000_000
 
     def __init__(
         self,
@@ -46,9 +53,11 @@ class MixtureMVN(MixtureModel):
         exog: ArrayLike | None = None,
         K: int | None = None,
         model: str = "VVV",
+        *,
+        factors: int | None = None,
         **keywords: object,
     ) -> None:
-        arguments = Arguments(K, {"model": model}, keywords, _KINDS)
+        arguments = Arguments(K, _options(model, factors), keywords, _KINDS)
         super().__init__(*arguments.read_arrays(endog, {"exog": exog}))
 
     @classmethod
@@ -59,6 +68,8 @@ class MixtureMVN(MixtureModel):
         K: int | None = None,
         model: str = "VVV",
         D: int | None = None,
+        *,
+        factors: int | None = None,
         **keywords: object,
     ) -> MixtureMVN:
         """Specify a mixture of multivariate normal classes.
@@ -76,6 +87,10 @@ class MixtureMVN(MixtureModel):
             classes, varying, or the identity.
         D : int, optional
             The number of responses, checked against the left side.
+        factors : int, optional
+            In place of a structure, give each class the covariance L L' + diag(psi), with loadings
+            L on this many factors and uniquenesses psi. The cost is linear in D. `equal` may hold
+            "loadings", "uniquenesses", or "sigma" for both.
         **keywords
             A right side for any distributional parameter, such as ``mu2d1="~ 1"`` or
             ``theta1="~ z"``. ``mu2``, ``mud1``, ``mu`` and ``theta`` each cover a set, and the
@@ -99,7 +114,7 @@ class MixtureMVN(MixtureModel):
         eval_env : int or mapping
             Where the formulas find other names, as in statsmodels.
         """
-        arguments = Arguments(K, {"model": model}, keywords, _KINDS)
+        arguments = Arguments(K, _options(model, factors), keywords, _KINDS)
         built = cls.from_parts(*arguments.read_formula(formula, data))
         if D not in (None, built.D):
             raise InputError(f"D={D!r}, but the left side of the formula has {built.D} responses.")
@@ -108,8 +123,15 @@ class MixtureMVN(MixtureModel):
     @property
     def structure(self) -> str:
         """The name of the covariance structure; ``equal=["sigma"]`` makes every V an E."""
+        if self.factors:
+            return f"factors={self.factors}"
         name = read_structure(self.specification.options["model"]).name
         return name.replace("V", "E") if "sigma" in self.specification.equal else name
+
+    @property
+    def factors(self) -> int | None:
+        """The number of factors in each class, if the classes are factor analysers."""
+        return self.specification.options.get("factors")
 
     @property
     def D(self) -> int:  # noqa: N802
@@ -117,28 +139,56 @@ class MixtureMVN(MixtureModel):
         return len(self.observations.recipe.responses)
 
     def _components(self, terms: Terms, moments: Moments) -> list[Component]:
-        K, D, structure = self.K, self.D, find_structure(self.structure)
+        K, D, names = self.K, self.D, self.observations.recipe.responses
         if D < 2:
             raise InputError("mixture_mvn needs two or more responses; for one, use mixture().")
-        terms.is_equal("sigma")
+        whole = terms.is_equal("sigma")
         require_size("responses", D, MAX_RESPONSES)
-        frames = {"I": 0, "E": 1, "V": K}[structure.orientation]
-        require_size("correlation parameters", frames * D * (D - 1) // 2, MAX_PARAMETERS)
-        names = self.observations.recipe.responses
         means = [
             [terms.predictor("mu", k, name, f"d{j}", main=True) for j, name in enumerate(names, 1)]
             for k in range(1, K + 1)
         ]
+        if (q := self.factors) is not None:
+            _require_valid_factors(q, D)
+            shared = {part for part in FactorAnalysers.parts if terms.is_equal(part) or whole}
+            return [FactorAnalysers(means, names, moments, q, shared)]
+        structure = find_structure(self.structure)
+        correlations = {"I": 0, "E": 1, "V": K}[structure.orientation] * D * (D - 1) // 2
+        require_size("correlation parameters", correlations, MAX_PARAMETERS, self._try_factors(2))
         return [Gaussian(means, structure, names, moments)]
 
+    @classmethod
+    def _grid_names(cls, model: object, keywords: Mapping[str, object]) -> list[str]:
+        chosen = [] if model is None else [read_structure(x).name for x in as_list(model, "model")]
+        if (q := keywords.get("factors")) is None:
+            return [name for name in STRUCTURES if name in chosen or not chosen]
+        for name in chosen:
+            _options(name, 1)
+        return [f"factors={q}"]
+
+    def _try_factors(self, q: int) -> str:
+        """Suggest up to q factors, unless the responses can carry none."""
+        if (q := min(q, _most_factors(self.D))) < 1:
+            return ""
+        call = f"mixture_mvn(formula, data, K={self.K}, factors={q})"
+        return f" For correlations with few parameters, use {call}."
+
     def _label(self) -> str:
-        return f'mixture_mvn(K = {self.K}, D = {self.D}, model = "{self.structure}")'
+        form = f"factors = {self.factors}" if self.factors else f'model = "{self.structure}"'
+        return f"mixture_mvn(K = {self.K}, D = {self.D}, {form})"
 
     def require_enough_rows(self) -> None:
-        K, D, n, structure = self.K, self.D, self.nobs, find_structure(self.structure)
-        for_means = np.sum(
-            self.problem.likelihood.components[0].rows_needed
-        ) - K * structure.spare_rows(D)
+        K, D, n, part = self.K, self.D, self.nobs, self.problem.likelihood.components[0].regular
+        if isinstance(part, FactorAnalysers):
+            if n < part.rows_in_all:
+                raise InputError(
+                    f"Too few rows: factors={part.q} with K={K} needs at least "
+                    f"{part.rows_in_all:g}, and the data have {n:g}. Use fewer factors, classes or "
+                    "covariates."
+                )
+            return
+        structure = find_structure(self.structure)
+        for_means = np.sum(part.rows_needed) - K * structure.spare_rows(D)
 
         def needed(candidate: Structure) -> float:
             return for_means + candidate.spare_rows_in_all(K, D)
@@ -156,4 +206,32 @@ class MixtureMVN(MixtureModel):
                 f"Too few rows: {structure.name} with K={K} and {D} responses needs at least "
                 f"{needed(structure):g}, and the data have {n:g}. "
                 + (f"They can carry {able}." if able else "Use fewer classes or covariates.")
+                + self._try_factors(min(int(n - for_means) // K - 1, 2))
             )
+
+
+def _options(model: str, factors: int | None) -> Options:
+    """Return the options for a structure, or for factors; their number is checked later."""
+    if factors is None:
+        return {"model": model}
+    if model != "VVV":
+        raise InputError(
+            f"model={model!r} and factors= each give the covariances their form; leave one out. "
+            'With factors, equal=["loadings"] and equal=["uniquenesses"] share either part.'
+        )
+    return {"model": model, "factors": int(factors) if isinstance(factors, np.integer) else factors}
+
+
+def _most_factors(D: int) -> int:
+    """Return Ledermann's (1937) bound: more factors have more parameters than a full matrix."""
+    return int((2 * D + 1 - sqrt(8 * D + 1)) / 2)
+
+
+def _require_valid_factors(q: object, D: int) -> None:
+    if (most := _most_factors(D)) < 1:
+        raise InputError(f"factors={q!r} needs three or more responses; with {D}, leave it out.")
+    if type(q) is not int or not 1 <= q <= most:
+        raise InputError(
+            f"factors={q!r} is not a whole number from 1 to {most}, the most that {D} responses "
+            'identify. No factors is model="VVI", and a full covariance is model="VVV".'
+        )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from frmpy.components import Gaussian, RandomEffects
+from frmpy.components import Multivariate, RandomEffects
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
@@ -145,7 +145,7 @@ def trajectories(
         axis, ylabel, note = along.axis, names[0], along.note
         estimates = along.estimates("class_means", alpha)[:, :, 0]
     else:
-        fit.component(Gaussian, "plot_trajectories", "mixture with groups, and mixture_mvn")
+        fit.component(Multivariate, "plot_trajectories", "mixture with groups, and mixture_mvn")
         if at is not None or (time is not None and np.shape(time) != (len(names),)):
             raise InputError(f"For mixture_mvn, time is {len(names)} numbers and at is not used.")
         times = np.arange(len(names)) if time is None else np.asarray(time, dtype=float)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from frmpy.components import Gaussian
+from frmpy.components import Multivariate
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.extras import require
@@ -16,7 +16,7 @@ _UNCERTAINTIES = 10_000
 
 def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
     """Plot each pair of responses, with each class's ellipse."""
-    gaussian, state = fit.component(Gaussian, "plot_pairs", "mixture_mvn; see plot_profiles()")
+    part, state = fit.component(Multivariate, "plot_pairs", "mixture_mvn; see plot_profiles()")
     if len(chosen := for_panels(fit, responses)) < 2:
         raise InputError(f"responses must name two or more, not {responses!r}.")
     sample = subsample(fit, POINTS)
@@ -24,7 +24,7 @@ def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
     fitted = fit.likelihood.means(fit.state, rows)[classes, np.arange(len(rows))]
     points = (rows.responses - fitted + centres[classes])[:, at]
     labels = [name + " (adjusted)" * bool(variables_of(fit, "mu")) for name in chosen.values()]
-    means, covariances = centres[: len(state), at], gaussian.covariances(state)[:, at][:, :, at]
+    means, covariances = centres[: len(state), at], part.covariances(state, at)
     # In the plane, a normal's squared Mahalanobis distance is exponential with mean 2.
     critical_value(alpha)
     angles = np.linspace(0, 2 * np.pi, 121)

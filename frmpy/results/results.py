@@ -16,7 +16,7 @@ from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from frmpy import design, stepwise, storage
-from frmpy.components import RandomEffects
+from frmpy.components import FactorAnalysers, RandomEffects
 from frmpy.core import ErrorSettings, Fit, NotForThisModelError
 from frmpy.core.labels import read_order
 from frmpy.exceptions import IdentificationWarning, warn, whole_number
@@ -540,6 +540,21 @@ class MixtureResults(GenericLikelihoodModelResults):
                 "sigma and no random effects; see natural_params()."
             )
         return np.array([block_diag(*own) for own in zip(*blocks, strict=True)])
+
+    @property
+    def loadings(self) -> Array:
+        """Each class's factor loadings (K, D, q), in the responses' units.
+
+        Response j has no loading on the factors after the jth, and a positive one on the jth.
+        """
+        part, state = self.fit.component(FactorAnalysers, "loadings", "models with factors=")
+        return part.loadings(state)
+
+    @property
+    def uniquenesses(self) -> Array:
+        """The variances (K, D) that each class's factors leave; 0 on the boundary."""
+        part, state = self.fit.component(FactorAnalysers, "uniquenesses", "models with factors=")
+        return part.uniquenesses(state)
 
     def classification_table(self) -> pd.DataFrame:
         """Return the size of each class, and how cleanly units are assigned to it.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from frmpy.components import Gaussian
+from frmpy.components import Multivariate
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
 from frmpy.exceptions import InputError
@@ -41,11 +41,14 @@ def summarise(
             raise InputError(f"xname needs a name for each of the {len(names)} entries of params.")
         coefficients = coefficients.rename(dict(zip(names, xname, strict=True)))
     owner = "Random-Effect" if specification.options.get("random") else "Class"
+    spreads = f"{owner} SDs and Correlations"
+    if specification.options.get("factors"):
+        spreads = "Loadings and Uniquenesses"
     sections = {
         "Regression Coefficients": estimates_table(coefficients, alpha, fit.df_resid),
         "Further Distributional Parameters": further,
         "Class Sizes": _class_sizes(fit),
-        f"{owner} SDs and Correlations": spread,
+        spreads: spread,
         "Item Probabilities": items,
     }
     on_boundary = [name for table in natural for name in table.index[table["boundary"]]]
@@ -113,7 +116,7 @@ def _response_notes(fit: Fit) -> list[str]:
         notes.append(f"Classes: {list_names(numbered, _MOST_LINKS)}. Known: {sum(known):.1%}.")
     if (K := fit.likelihood.K) > fit.likelihood.regular_classes:
         notes.append(f"Class {K} is the noise: a uniform class for outliers.")
-    if isinstance(fit.likelihood.components[0].regular, Gaussian):
+    if isinstance(fit.likelihood.components[0].regular, Multivariate):
         numbered = [f"d{j} = {name}" for j, name in enumerate(names, 1)]
         notes.append(f"Responses: {list_names(numbered, _MOST_LINKS)}.")
     if gaps := [f"{n:.10g} {name}" for name, n in zip(names, counts, strict=True) if n]:

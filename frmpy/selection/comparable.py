@@ -5,7 +5,14 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Categorical, Component, Gaussian, RandomEffects, Regression
+from frmpy.components import (
+    Categorical,
+    Component,
+    FactorAnalysers,
+    Gaussian,
+    RandomEffects,
+    Regression,
+)
 from frmpy.core import Fit, Problem
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
@@ -123,13 +130,23 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
 
 
 def _part_is_nested(small: Component, large: Component) -> bool:
-    if type(small) is not type(large) or list(small.columns) != list(large.columns):
+    if (small is small.regular) != (large is large.regular) or list(small.columns) != list(
+        large.columns
+    ):
         return False
     small, large = small.regular, large.regular
+    if isinstance(small, FactorAnalysers) and type(large) is Gaussian:
+        equal = small.shared == set(FactorAnalysers.parts)
+        return large.structure.name == "VVV" or (equal and large.structure.name == "EEE")
+    if type(small) is not type(large):
+        return False
     if isinstance(small, Gaussian) and isinstance(large, Gaussian):
         # Spherical classes have no axes, so a model with free axes is singular there.
         singular = small.structure.shape == "I" and large.structure.needs_axes
         return small.structure.nested_in(large.structure) and not singular
+    if isinstance(small, FactorAnalysers) and isinstance(large, FactorAnalysers):
+        # A further factor has no effect, and so no direction, under the smaller model.
+        return small.q == large.q and small.shared >= large.shared
     if isinstance(small, RandomEffects) and isinstance(large, RandomEffects):
         return set(small.effects) == set(large.effects)
     if isinstance(small, Regression) and isinstance(large, Regression):

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from frmpy import families
-from frmpy.components import Component, Gaussian, Predictor, Regression
+from frmpy.components import Component, Multivariate, Predictor, Regression
 from frmpy.core import Fit, Problem, Sample
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError
@@ -101,7 +101,7 @@ def _heaped_scales(problem: Problem) -> dict[int, Rating]:
     """Return the scale of each response that has a heap at an end, if all classes are normal."""
     part, *others = problem.likelihood.components
     is_normal = isinstance(part, Regression) and set(part.families) == {families.Gaussian()}
-    if others or not (is_normal or isinstance(part, Gaussian)):
+    if others or not (is_normal or isinstance(part, Multivariate)):
         return {}
     chunks, moments = problem.source.chunks(), problem.sample.moments
     ranges = chunks.map(lambda rows: [f.reduce(rows.responses) for f in (np.fmin, np.fmax)])

@@ -24,7 +24,6 @@ from frmpy.exceptions import (
 )
 from frmpy.likelihood.posterior import normalise
 from frmpy.linalg import Array, diagonal, transposed
-from frmpy.models.multivariate import MAX_RESPONSES
 from frmpy.parallel import thread_count
 from frmpy.sklearn.problem import Parameters, Problem, Sample
 from frmpy.sklearn.shapes import compact, expanded, free_parameters, inverse_roots, structure_of
@@ -33,6 +32,7 @@ from frmpy.specification import MAX_CLASSES
 _FALLBACK_RIDGE = 1e-6
 _STEPS, _TOLERANCE = 5000, 1e-9
 _NUMBERS_AT_A_TIME = 100_000
+_MAX_FEATURES = 300
 _INIT_PARAMS = ("kmeans", "k-means++", "random", "random_from_data")
 
 
@@ -189,7 +189,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     def _sample(self, data: ArrayLike, sample_weight: ArrayLike | None) -> Sample:
         """Return the rows that have both weight and some observed value."""
         X = self._read(data, reset=not self._is_warm)
-        require_size("features", X.shape[1], MAX_RESPONSES)
+        require_size("features", X.shape[1], _MAX_FEATURES)
         names = list(getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])]))
         weights, missing = _read_weights(sample_weight, len(X)), np.isnan(X)
         if missing.any() or not weights.all():

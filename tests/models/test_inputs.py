@@ -225,9 +225,8 @@ def test_lca_names_the_cause(formula, keywords, cause):
 @pytest.mark.parametrize(
     ("D", "K", "structure", "cause"),
     [
-        (2000, 2, "EII", "2,000 responses"),
+        (210, 2, "EEE", "21,945 correlation parameters"),
         (250, 2, "VVV", "correlation parameters"),
-        (200, 100, "VVI", "parameters"),
     ],
 )
 def test_size_limits_refuse_when_the_model_is_built(D, K, structure, cause):
