@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import orth
 
 from frmpy.core import Fit
 from frmpy.data import Rows
@@ -12,6 +13,8 @@ from frmpy.linalg import Array
 
 # Bounds on the error matrix's smallest singular value, whose inverse magnifies sampling error.
 _SINGULAR, _NEARLY_SINGULAR = 1e-6, 0.2
+# A bias matters if it is this many standard errors of the estimate, and this many of its own.
+_NOTICEABLE_BIAS, _SIGNIFICANT = 0.5, 3.0
 
 
 class FirstStep:
@@ -34,11 +37,46 @@ class FirstStep:
         return {name for factor in factors for name in factor.expression.columns}
 
     @property
+    def _measurement_designs(self) -> list[str]:
+        return sorted({p.design for p in self.fit.problem.predictors if p.kind != "theta"})
+
+    @property
     def measurement_covariates(self) -> set[str]:
         """The columns on which the responses depend within a class."""
         designs = self.observations.recipe.designs
-        keys = {p.design for p in self.fit.problem.predictors if p.kind != "theta"}
-        return {name for key in keys for name in designs[key].variables}
+        return {name for key in self._measurement_designs for name in designs[key].variables}
+
+    def confounds(self, units: Array, values: Array, given: Array) -> bool:
+        """Say whether errors of assignment vary with the `measurement_covariates` as values do.
+
+        The corrections are biased by the covariance of those errors with the values (u, m) of
+        some units (u,). Its part that runs through the covariates is estimated by regressing both
+        on them, after the columns `given` (u, c) and, for the values, the posteriors.
+        """
+        if not self.measurement_covariates:
+            return False
+        rows, posterior = self.rows, self.posterior[:, units]
+        root = np.sqrt(rows.weights[units])[:, None]
+
+        def standardised(columns: Array, *after: Array) -> Array:
+            """Return what is left of the columns (u, m) that vary, with a length of 1."""
+            known = orth(np.hstack([np.ones_like(root), given, *after]) * root)
+            lengths = np.linalg.norm(columns := columns * root, axis=0)
+            columns -= known @ (known.T @ columns)
+            left = np.linalg.norm(columns, axis=0)
+            return columns[:, left > 1e-8 * lengths] / left[left > 1e-8 * lengths]
+
+        x = np.hstack([rows.designs[key] for key in self._measurement_designs])
+        if not (x := standardised(rows.unit_means(x.T).T[units])).size:
+            return False
+        assigned = self.assigned(modal=True, blind=True)
+        errors = posterior * (assigned[:, units] - self.error_matrix(assigned).diagonal()[:, None])
+        x = orth(x)
+        ours, theirs = x.T @ standardised(errors.T), x.T @ standardised(values, posterior.T)
+        # The bias is in standard errors. Either regression alone would give it this much noise.
+        bias = np.linalg.norm(root) * np.abs(ours.T @ theirs)
+        noise = np.hypot.outer(np.linalg.norm(ours, axis=0), np.linalg.norm(theirs, axis=0))
+        return bool((bias > np.maximum(_NOTICEABLE_BIAS, _SIGNIFICANT * noise)).any())
 
     @cached_property
     def _classes(self) -> Array:

@@ -2,15 +2,18 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from frmpy.components import Gate, Predictor
 from frmpy.exceptions import InputError
+from frmpy.report import list_names
 from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.methods import METHODS
 from frmpy.stepwise.variables import Variables
 
 
 class Request(NamedTuple):
-    """The method to use, and a note if it is not the one that was asked for."""
+    """The method to use, and a note if it is not the one that was asked for, or is biased."""
 
     method: str
     modal: bool
@@ -34,14 +37,27 @@ def check_request(first: FirstStep, variables: Variables, method: str, assignmen
             f"{shared[0]!r} is a response of the fit, but the corrections are for variables that "
             "took no part in measuring the classes. See class_means for the responses."
         )
-    if name in ("bch", "ml") and (shared := sorted(used & first.measurement_covariates)):
-        change = (
-            f"The responses depend on {shared[0]!r} within the classes, so errors of assignment "
-            f"vary with it and method={name!r} would be biased. The two-step method, which allows "
-            "for that, was used instead."
+    if name == "naive":
+        return Request(name, modal)
+    rows, covariates = variables.rows, first.measurement_covariates
+    columns, notes = np.hstack(list(rows.designs.values())), []
+    depend = (
+        f"The responses depend on {list_names([*map(repr, sorted(covariates))])} within the classes"
+    )
+    if name != "two-step" and (
+        used & covariates or first.confounds(variables.units, columns, columns[:, :0])
+    ):
+        notes.append(
+            f"{depend}, so errors of assignment vary with these variables and method={name!r} "
+            "would be biased. The two-step method, which allows for that, was used instead."
         )
-        return Request("two-step", modal, change)
-    return Request(name, modal)
+        name = "two-step"
+    if first.confounds(variables.units, rows.responses, columns):
+        notes.append(
+            f"{depend}, and so does the outcome, which biases its class means. Adjust for that "
+            f'with covariates="~ {" + ".join(sorted(covariates))}".'
+        )
+    return Request(name, modal, " ".join(notes))
 
 
 def gate_on(key: str, K: int, variables: Variables) -> Gate:

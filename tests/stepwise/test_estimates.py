@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
 import frmpy.formula.api as fmf
+from frmpy.stepwise import StepwiseWarning
 from tests.stepwise import population
 
 CORRECTED = [*itertools.product(["bch", "ml"], ["modal", "proportional"]), ("two-step", "modal")]
@@ -198,3 +199,19 @@ def test_a_covariate_of_the_responses_does_not_pass_for_one_of_membership():
         found = results.membership("~ x")
     assert found.method == "two-step"
     assert abs(found.tvalues["theta1_x"]) < 3
+
+
+def test_a_variable_that_is_only_correlated_with_a_covariate_of_the_responses():
+    rng, n = np.random.default_rng(5), 6000
+    data = pd.DataFrame(rng.normal(size=(n, 4)), columns=["x", "y", "proxy", "unrelated"])
+    data["high"] = 1 * (rng.random(n) < 0.4)
+    data = data.eval("y = y + high * (2 + 1.5 * x)").eval("proxy = proxy + x")
+    results = fmf.mixture("y ~ x", data).fit(starts=2)
+    with pytest.warns(StepwiseWarning, match="two-step method"):
+        assert abs(results.membership("~ proxy").tvalues["theta1_proxy"]) < 2.5
+    with pytest.warns(StepwiseWarning, match='covariates="~ x"'):
+        results.distal("proxy")
+    with pytest.warns(StepwiseWarning, match="used instead.$"):
+        assert results.distal("proxy", covariates="~ x").omnibus_test()["pvalue"] > 0.01
+    assert not results.membership("~ unrelated").problems
+    assert not results.distal("unrelated").problems
