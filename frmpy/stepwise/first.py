@@ -22,11 +22,8 @@ class FirstStep:
 
     def __init__(self, fit: Fit) -> None:
         self.fit, self.likelihood, self.observations = fit, fit.likelihood, fit.observations
-        self.K, self.rows, self.threads = (
-            fit.likelihood.K,
-            fit.observations.rows,
-            fit.problem.threads,
-        )
+        self.K, self.rows = fit.likelihood.K, fit.observations.rows
+        self.threads = fit.problem.threads
         if self.K == 1:
             raise InputError("The fit has K=1, so there are no classes to compare.")
 

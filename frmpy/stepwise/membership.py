@@ -35,7 +35,7 @@ class MembershipResults(StepwiseResults):
         K, parameters = method.first.K, method.likelihood.parameters
         described = method.variables.recipe.designs[right]
         columns, self._terms = described.columns, dict(described.terms)
-        self._recipe, self._right = method.variables.recipe, right
+        self._recipe, self._right, self._columns = method.variables.recipe, right, columns
         others = [k for k in range(K) if k != reference - 1]
         against = _rebasing(K, len(columns), K, reference)  # the gate's own reference is last
         names = [f"theta{k + 1}_{column}" for k in others for column in columns]
@@ -59,18 +59,15 @@ class MembershipResults(StepwiseResults):
                 "little. Compare the classes with distal(), or merge levels."
             )
 
-    def _odds(self, alpha: float, reference: int) -> pd.DataFrame:
-        columns = self._recipe.designs[self._right].columns
-        against = _rebasing(self.K, len(columns), self.reference, reference)
-        labels = [label for k, label in enumerate(self.classes, 1) if k != reference]
-        index = pd.MultiIndex.from_product([labels, columns], names=["class", "term"])
-        odds = ratios(self._contrasts(against, index), alpha)
-        return odds[index.get_level_values("term") != "Intercept"]
-
     def odds_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
         """Return the table of `MixtureResults.odds_ratios`, by default against `reference`."""
         chosen = self.reference if reference is None else reference
-        odds = self._odds(alpha, whole_number("reference", chosen, 1, self.K))
+        reference = whole_number("reference", chosen, 1, self.K)
+        against = _rebasing(self.K, len(self._columns), self.reference, reference)
+        labels = [label for k, label in enumerate(self.classes, 1) if k != reference]
+        index = pd.MultiIndex.from_product([labels, self._columns], names=["class", "term"])
+        odds = ratios(self._contrasts(against, index), alpha)
+        odds = odds[index.get_level_values("term") != "Intercept"]
         return as_estimates(odds, alpha).assign(pvalue=odds["p"])
 
     def predict(self, newdata: Data | None) -> pd.DataFrame:
@@ -97,7 +94,7 @@ class MembershipResults(StepwiseResults):
         return [("Formula", self.formula), ("Reference", self._against)]
 
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
-        columns = np.tile(self._recipe.designs[self._right].columns, self.K - 1)
+        columns = np.tile(self._columns, self.K - 1)
         odds = ratios(self, alpha).loc[columns != "Intercept", :"upper"]
         return {
             "Log-Odds of Membership": estimates_table(self.table(alpha), alpha, self.df_resid),

@@ -41,7 +41,7 @@ class Method(ABC):
     bread : Covariance
         The inverse of minus the derivative of the summed u.
     problems : list of str
-        What the user must be warned of.
+        What the user must be warned of, among empty notes.
     """
 
     title: str
@@ -212,10 +212,11 @@ class _Latent(Method):
         return self.likelihood.to_working(self.likelihood.to_interior(state)[0])
 
     def _solve(self) -> None:
-        mixture, start = self.likelihood, self._start()
-        chunks = [copy for at in self._blocks() for _, copy in self._copies(at, self._chunk(at))]
+        start = self._start()
+        copies = (self._copies(at, self._chunk(at)) for at in self._blocks())
+        chunks = LocalChunks([copy for own in copies for _, copy in own])
         sample = Sample(self.variables.rows, self.variables.moments)
-        problem = Problem(mixture, sample, threads=self.first.threads, prepared=LocalChunks(chunks))
+        problem = Problem(self.likelihood, sample, threads=self.first.threads, prepared=chunks)
         try:
             fit = search(problem, SearchOptions(allow_spurious=True, start=start, em=False))
         except DegenerateFitError as error:
@@ -224,13 +225,9 @@ class _Latent(Method):
                 "no regular maximum: a class empties, or collapses onto one value. Try "
                 'method="bch", or for an outcome with few values family="categorical".'
             ) from error
-        if not fit.record.converged:
-            slope = fit.record.gradient
-            self.problems.append(
-                f"The last step has not converged: its scaled gradient is {slope:.2g}."
-            )
+        self.problems.append(fit.record.convergence_note.replace("fit", "last step"))
         self.working, self.bread = fit.working, observed_covariance(problem, fit.working)
-        self._derivatives = Derivatives(mixture, self.working)
+        self._derivatives = Derivatives(self.likelihood, self.working)
 
     def scores(self, at: Array) -> Array:
         copies = self._copies(at, self._chunk(at))

@@ -17,7 +17,7 @@ class Request(NamedTuple):
 
     method: str
     modal: bool
-    change: str = ""
+    note: str = ""
 
     @property
     def is_likelihood(self) -> bool:
@@ -32,20 +32,18 @@ def check_request(first: FirstStep, variables: Variables, method: str, assignmen
     if assignment not in ("modal", "proportional"):
         raise InputError(f"assignment must be 'modal' or 'proportional', not {assignment!r}.")
     modal, used = assignment == "modal", set(variables.names)
-    if name != "naive" and (shared := sorted(used & first.response_variables)):
+    if name == "naive":
+        return Request(name, modal)
+    if shared := sorted(used & first.response_variables):
         raise InputError(
             f"{shared[0]!r} is a response of the fit, but the corrections are for variables that "
             "took no part in measuring the classes. See class_means for the responses."
         )
-    if name == "naive":
-        return Request(name, modal)
-    rows, covariates = variables.rows, first.measurement_covariates
+    rows, covariates = variables.rows, sorted(first.measurement_covariates)
     columns, notes = np.hstack(list(rows.designs.values())), []
-    depend = (
-        f"The responses depend on {list_names([*map(repr, sorted(covariates))])} within the classes"
-    )
+    depend = f"The responses depend on {list_names([*map(repr, covariates)])} within the classes"
     if name != "two-step" and (
-        used & covariates or first.confounds(variables.units, columns, columns[:, :0])
+        used & {*covariates} or first.confounds(variables.units, columns, columns[:, :0])
     ):
         notes.append(
             f"{depend}, so errors of assignment vary with these variables and method={name!r} "
@@ -55,7 +53,7 @@ def check_request(first: FirstStep, variables: Variables, method: str, assignmen
     if first.confounds(variables.units, rows.responses, columns):
         notes.append(
             f"{depend}, and so does the outcome, which biases its class means. Adjust for that "
-            f'with covariates="~ {" + ".join(sorted(covariates))}".'
+            f'with covariates="~ {" + ".join(covariates)}".'
         )
     return Request(name, modal, " ".join(notes))
 

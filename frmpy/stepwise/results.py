@@ -52,9 +52,8 @@ class StepwiseResults(Wald, ABC):
         super().__init__(estimates, covariance.of(jacobian), errors.degrees_of_freedom())
         self.K, self.method, self._title = first.K, request.method, method.title
         self.classes = labels
-        self.assignment: str | None = "modal" if request.modal else "proportional"
-        if self.method == "two-step":
-            self.assignment = None
+        rule = "modal" if request.modal else "proportional"
+        self.assignment = None if self.method == "two-step" else rule
         self.nobs, self.dropped = method.variables.nobs, dict(method.variables.dropped)
         self._jacobian, self._covariance = jacobian, covariance
         self._units = "groups" if "groups" in first.observations.roles else "observations"
@@ -67,7 +66,7 @@ class StepwiseResults(Wald, ABC):
                     "Units were assigned from their responses alone, without the fit's gating "
                     "covariates, as the correction requires."
                 )
-        self.problems = [note for note in (request.change, *method.problems) if note]
+        self.problems = [note for note in (request.note, *method.problems) if note]
         if unknown := list(self.bse.index[self.bse.isna()]):
             self.problems.append(
                 f"There is no standard error for {list_names(unknown)}: infinite or on a boundary, "

@@ -64,10 +64,8 @@ class _Influence(_LastStep):
         if isinstance(method, ThreeStep):
             self._by_errors = method.by_errors() / first.counts[:, None, None]
         if isinstance(method, ThreeStep | TwoStep):
-            slopes, bread = (
-                self.chunks().total(self._by_first_step).T,
-                first.fit.inverse_information,
-            )
+            bread = first.fit.inverse_information
+            slopes = self.chunks().total(self._by_first_step).T
             self._loadings = slopes @ bread.matrix
             self.shifts = method.bread.matrix @ slopes @ bread.flat
 
