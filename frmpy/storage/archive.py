@@ -16,7 +16,6 @@ from frmpy.exceptions import InputError
 from frmpy.typing import State
 
 Destination = str | os.PathLike[str] | IO[bytes]
-# Dicts, lists, strings, numbers, None and numeric arrays, as they come from a file.
 
 
 def write_state(state: State, destination: Destination) -> None:

@@ -17,61 +17,36 @@ from frmpy.design import Recipe
 from frmpy.families import family_from_state, family_state
 from frmpy.observations import Observations
 from frmpy.specification import Model, Specification
-from frmpy.storage.archive import State
 from frmpy.storage.upgrades import FORMAT_VERSION, upgraded_fit, upgraded_model
+from frmpy.typing import State
 
 
 class _Keys:
-    """The saved key of each attribute of a record: ``key="attribute"``."""
+    """The keys that a record is saved under. They never change, whatever the record's names.
 
-    def __init__(self, **attributes: str) -> None:
-        self._attributes = attributes
+    A key is also its field's name, unless the field has been renamed: then add ``key="field"``.
+    """
+
+    def __init__(self, keys: str, **renamed: str) -> None:
+        self._fields = {key: key for key in keys.split()} | renamed
 
     def write(self, record: object) -> State:
-        return {key: getattr(record, name) for key, name in self._attributes.items()}
+        return {key: getattr(record, name) for key, name in self._fields.items()}
 
     def read(self, state: State) -> State:
-        return {name: state[key] for key, name in self._attributes.items()}
+        return {name: state[key] for key, name in self._fields.items()}
 
 
-_SPECIFICATION = _Keys(K="K", formula="formula", main="main", data_name="data_name")
-_MOMENTS = _Keys(
-    mean="mean",
-    sd="sd",
-    constant="constant",
-    root="root",
-    first_column="first_column",
-    rows="rows",
-    trials="trials",
-    offset="offset",
-    spacing="spacing",
-)
+_SPECIFICATION = _Keys("K formula main data_name")
+_MOMENTS = _Keys("mean sd constant root first_column rows trials offset spacing")
 _SEARCH = _Keys(
-    llf="llf",
-    converged="converged",
-    gradient="gradient",
-    iterations="iterations",
-    method="method",
-    spurious="spurious",
-    allow_spurious="allow_spurious",
-    requested_starts="requested_starts",
-    starts="starts",
-    assign="assign",
-    gain_by_reassigning="gain_by_reassigning",
+    "llf converged gradient iterations method spurious allow_spurious requested_starts starts "
+    "assign gain_by_reassigning"
 )
-_ERRORS = _Keys(
-    cov_type="cov_type",
-    clusters="clusters",
-    correction="correction",
-    use_t="use_t",
-    n_clusters="n_clusters",
-    design_df="design_df",
-)
-_COVARIANCE = _Keys(matrix="matrix", flat="flat", unseen="unseen")
-_IDENTIFICATION = _Keys(rank="rank", at_fault="at_fault")
-_CLASSIFICATION = _Keys(
-    prior="prior", crossing="crossing", entropy="entropy", certainty="certainty"
-)
+_ERRORS = _Keys("cov_type clusters correction use_t n_clusters design_df")
+_COVARIANCE = _Keys("matrix flat unseen")
+_IDENTIFICATION = _Keys("rank at_fault")
+_CLASSIFICATION = _Keys("prior crossing entropy certainty")
 
 
 def model_state(model: Model) -> State:

@@ -10,7 +10,7 @@ import numpy as np
 
 from frmpy.design.plain import decode_index, encode
 from frmpy.exceptions import InputError
-from frmpy.storage.archive import State
+from frmpy.typing import State
 
 FORMAT_VERSION = 2
 
