@@ -6,11 +6,11 @@ chooses contrasts and supplies spline bases. No patsy object outlives a call, be
 pickled.
 """
 
+from frmpy.design.binding import capture
 from frmpy.design.frames import as_frame
 from frmpy.design.learning import learn, learn_arrays
 from frmpy.design.matrices import Design
 from frmpy.design.missing import MissingValues
-from frmpy.design.namespace import Namespace, capture
 from frmpy.design.recipe import Recipe
 from frmpy.design.screening import screen_matrix
 from frmpy.design.syntax import linear_constraint, right_side, split_formula

@@ -12,12 +12,13 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+import patsy
 
 from frmpy.design.expressions import HELPERS, Expression
 from frmpy.design.frames import ColumnReader, named_columns, refuse_dask
 from frmpy.design.syntax import unescape
 from frmpy.design.transforms import TRANSFORMS
-from frmpy.exceptions import FormulaError
+from frmpy.exceptions import FormulaError, InputError
 
 _R_SPELLINGS = {
     "factor": "C(x)",
@@ -26,6 +27,27 @@ _R_SPELLINGS = {
     "ns": "cr(x, df=4, constraints='center')",
     "ifelse": "np.where(condition, a, b)",
 }
+
+
+def capture(eval_env: object = 0, reference: int = 0) -> Mapping[str, object]:
+    """Capture the variables of a calling frame.
+
+    Parameters
+    ----------
+    eval_env : int, patsy.EvalEnvironment or mapping
+        How many frames above the reference to look, or the variables themselves. As in
+        statsmodels, -1 means no variables.
+    reference : int
+        0 for the function that calls `capture`, 1 for its caller, and so on.
+    """
+    if isinstance(eval_env, Mapping):
+        return dict(eval_env)
+    if eval_env == -1:
+        return {}
+    try:
+        return patsy.EvalEnvironment.capture(eval_env or 0, reference + 1).namespace
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Cannot use eval_env={eval_env!r}: {error}") from None
 
 
 def bind(code: str, source: ColumnReader, namespace: Mapping[str, object]) -> Expression:

@@ -10,8 +10,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from types import CodeType
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ from frmpy.design.columns import (
 )
 from frmpy.design.dependence import is_elementwise, needed_inputs
 from frmpy.design.frames import ColumnReader
-from frmpy.design.namespace import Unresolved, restore_variable, store_variable
+from frmpy.design.plain import Unresolved, restore_variable, store_variable
 from frmpy.design.transforms import TRANSFORMS, CallersTransform, Counts, Learned
 from frmpy.exceptions import FormulaError, InputError
 from frmpy.typing import State
@@ -199,7 +198,7 @@ class Expression:
         }
         try:
             with np.errstate(all="ignore"):  # NaN and infinity are reported by name afterwards.
-                result = eval(_compiled(self.code or "_inputs[0]"), scope)
+                result = eval(self.code or "_inputs[0]", scope)
             column = _as_column(self.label, result, len(rows))
             is_raw = isinstance(result, _Categorised) and result.data is inputs[0]
             return _name_reference(column, source[self.columns[0]] if is_raw else column)
@@ -270,11 +269,6 @@ class Expression:
             for name, value in state["variables"].items()
         }
         return cls(state["label"], state["code"], inputs, variables, state["by_row"])
-
-
-@lru_cache(maxsize=256)
-def _compiled(code: str) -> CodeType:
-    return compile(code, "<formula>", "eval")
 
 
 def _as_column(label: str, result: "ArrayLike | _Categorised", n: int) -> Column:

@@ -1,7 +1,8 @@
 """Python and pandas values as plain state, and back.
 
 Plain state holds only dicts with string keys, lists, strings, finite numbers, booleans, None and
-numeric arrays. Anything else becomes a dict whose "type" says how to rebuild it.
+numeric arrays. Anything else becomes a dict whose "type" says how to rebuild it. A variable that
+a formula uses may have no such form, which costs only the ability to apply its term to new data.
 """
 
 import datetime
@@ -10,7 +11,9 @@ import importlib
 import math
 import pickle
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import reduce
 from types import ModuleType
 from typing import Any
@@ -205,3 +208,28 @@ def _decode_labels(state: State) -> pd.Index:
         case _:
             labels = pd.Index([*decode(state["labels"]), np.nan], dtype=object, tupleize_cols=False)
             return labels.take(state["codes"]).astype(state["dtype"])
+
+
+@dataclass(frozen=True)
+class Unresolved:
+    """Stands for a variable that could not be stored, or could not be imported again."""
+
+    state: State
+
+
+def store_variable(value: object) -> State:
+    """Give the plain state of a variable, which is empty if it has none."""
+    if isinstance(value, Unresolved):
+        return value.state
+    try:
+        return {"value": encode(value)}
+    except TypeError:
+        return {}
+
+
+def restore_variable(name: str, state: State, namespace: Mapping[str, object]) -> object:
+    """Invert `store_variable`, turning to `namespace` for what the state cannot give."""
+    try:
+        return decode(state["value"])
+    except (KeyError, ImportError, AttributeError):
+        return namespace[name] if name in namespace else Unresolved(state)

@@ -18,8 +18,7 @@ from frmpy.design.frames import ColumnReader
 from frmpy.design.groups import fill_within_groups
 from frmpy.design.matrices import Design, Factor
 from frmpy.design.missing import MissingValues
-from frmpy.design.namespace import store_variable
-from frmpy.design.plain import decode, encode
+from frmpy.design.plain import decode, encode, store_variable
 from frmpy.design.responses import read_responses
 from frmpy.design.rows import KeptRows
 from frmpy.design.screening import Ranges, screen_new
