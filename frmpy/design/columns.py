@@ -84,7 +84,7 @@ class Column:
         if self.kind in ("text", "category"):
             codes, levels = self.codes()
             if any(isinstance(level, str) for level in levels):
-                raise InputError(describe_text(self))
+                raise InputError(self.describe_text())
             values = np.array([*levels, np.nan])[codes]
         if self.missing is None or values.dtype.kind == "f":
             return values
@@ -127,6 +127,38 @@ class Column:
         # A few counts that end in "3+" are a factor.
         least = 11 if any(_NUMBER_WITH_UNIT.match(text) for text in texts) else 3
         return self.kind == "category" and bool(texts) and numbers >= least
+
+    def hides_numbers(self, term: str) -> bool:
+        """Say whether these are misread numbers, and not the levels that `term` takes them for."""
+        if self.kind == "text":
+            return are_written_numbers(self.codes()[1])
+        return self.is_labelled_number and not term.startswith("C(")
+
+    def require_one_spelling(self, levels: Collection[Level]) -> None:
+        """Refuse levels of this column that are one label spelt in two ways."""
+        refuse_split_levels(self.name, levels, loose=self.kind == "text", keep_short=True)
+
+    def describe_text(self) -> str:
+        """Say that the column is text, quoting a value that keeps it from being numeric."""
+        # The culprit, such as a line of units, may be in a row that was dropped.
+        levels = [plain_level(label) for label in self.values.categories.tolist()]
+        texts = [level for level in levels if isinstance(level, str)]
+        unreadable = pd.isna(pd.to_numeric(np.array(texts, dtype=object), errors="coerce"))
+        message = f"{self.name!r} holds text, such as {texts[unreadable.argmax()]!r}, not numbers."
+        if self.is_labelled_number:
+            message += (
+                " If that labels a number, read the file with convert_categoricals=False; if it "
+                "stands for missing, name it in missing_values=."
+            )
+        elif are_written_numbers(levels):
+            message += (
+                " Convert it with pd.to_numeric, read the file with decimal= or thousands=, or "
+                "name a mark for missing in missing_values=."
+            )
+        elif len(levels) == 2:
+            name = self.name if self.name.isidentifier() else f"Q({self.name!r})"
+            message += f" For a binomial response, name the success: I({name} == {levels[1]!r})."
+        return message
 
     def time_error(self) -> InputError:
         """Explain that dates are neither numbers nor levels."""
@@ -219,29 +251,6 @@ def are_written_numbers(levels: Sequence[Level]) -> bool:
         if 2 * count >= len(sample):
             return True
     return 2 * sum(bool(_WRITTEN_NUMBER.fullmatch(str(level))) for level in sample) >= len(sample)
-
-
-def describe_text(column: Column) -> str:
-    """Say that a column is text, quoting a value that keeps it from being numeric."""
-    # The culprit, such as a line of units, may be in a row that was dropped.
-    levels = [plain_level(label) for label in column.values.categories.tolist()]
-    texts = [level for level in levels if isinstance(level, str)]
-    unreadable = pd.isna(pd.to_numeric(np.array(texts, dtype=object), errors="coerce"))
-    message = f"{column.name!r} holds text, such as {texts[unreadable.argmax()]!r}, not numbers."
-    if column.is_labelled_number:
-        message += (
-            " If that labels a number, read the file with convert_categoricals=False; if it "
-            "stands for missing, name it in missing_values=."
-        )
-    elif are_written_numbers(levels):
-        message += (
-            " Convert it with pd.to_numeric, read the file with decimal= or thousands=, or name "
-            "a mark for missing in missing_values=."
-        )
-    elif len(levels) == 2:
-        name = column.name if column.name.isidentifier() else f"Q({column.name!r})"
-        message += f" For a binomial response, name the success: I({name} == {levels[1]!r})."
-    return message
 
 
 def spellings(labels: Iterable[object], loose: bool) -> list[str]:

@@ -18,14 +18,7 @@ import pandas as pd
 import patsy
 from numpy.typing import ArrayLike
 
-from frmpy.design.columns import (
-    Column,
-    are_written_numbers,
-    describe_text,
-    plain_level,
-    read_column,
-    read_numbers,
-)
+from frmpy.design.columns import Column, plain_level, read_column, read_numbers
 from frmpy.design.dependence import is_elementwise, needed_inputs
 from frmpy.design.frames import ColumnReader
 from frmpy.design.plain import Unresolved, restore_variable, store_variable
@@ -219,9 +212,8 @@ class Expression:
 
     def _refuse_written_numbers(self, source: ColumnReader) -> None:
         for column in map(source.__getitem__, self.columns):
-            is_text = column.kind == "text" and are_written_numbers(column.codes()[1])
-            if is_text or (column.is_labelled_number and not self.label.startswith("C(")):
-                raise InputError(describe_text(column))
+            if column.hides_numbers(self.label):
+                raise InputError(column.describe_text())
 
     def is_by_row(self, source: ColumnReader, rows: np.ndarray, values: Column) -> bool:
         """Check that rows keep their values among more rows, among fewer, and each alone."""

@@ -13,13 +13,7 @@ import numpy as np
 import patsy
 import patsy.builtins
 
-from frmpy.design.columns import (
-    Column,
-    Level,
-    are_written_numbers,
-    describe_text,
-    refuse_split_levels,
-)
+from frmpy.design.columns import Column, Level
 from frmpy.design.expressions import Expression
 from frmpy.design.plain import decode, encode
 from frmpy.design.transforms import MAX_COLUMNS
@@ -43,10 +37,9 @@ class Factor:
         if column.kind == "number":
             return cls(expression, width=math.prod(column.values.shape[1:]))
         name, (_, levels) = column.name, column.codes()
-        labelled = column.is_labelled_number and not expression.label.startswith("C(")
-        if labelled or (column.kind == "text" and are_written_numbers(levels)):
+        if column.hides_numbers(expression.label):
             advice = f"If it is a factor, write C({expression.label})."
-            raise InputError(f"{describe_text(column)} {advice}")
+            raise InputError(f"{column.describe_text()} {advice}")
         if len(levels) > MAX_COLUMNS:
             raise InputError(
                 f"{name!r} has {len(levels)} levels, but a design may have at most {MAX_COLUMNS} "
@@ -56,7 +49,7 @@ class Factor:
             raise InputError(f"{name!r} has only the level {levels[0]!r} in the rows used.")
         if column.reference not in (None, *levels):
             raise InputError(f"No row in use has {column.reference!r}, the reference of {name!r}.")
-        refuse_split_levels(name, levels, loose=column.kind == "text", keep_short=True)
+        column.require_one_spelling(levels)
         return cls(expression, column.declared_levels or levels)
 
     def readable(self, column: Column) -> np.ndarray:

@@ -7,14 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from frmpy.design.columns import (
-    Column,
-    Level,
-    are_written_numbers,
-    describe_text,
-    mask_or_none,
-    refuse_split_levels,
-)
+from frmpy.design.columns import Column, Level, are_written_numbers, mask_or_none
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.matrices import Factor
@@ -126,7 +119,7 @@ def item_levels(column: Column) -> tuple[Level, ...]:
     name, (_, levels) = column.name, column.codes()
     most = MAX_COLUMNS if column.kind == "category" else _MOST_WHOLE_LEVELS
     if column.is_labelled_number and len(levels) > _MOST_WHOLE_LEVELS and name[:2] != "C(":
-        raise InputError(describe_text(column))
+        raise InputError(column.describe_text())
     if column.kind == "number" and any(isinstance(level, float) for level in levels):
         most = min(_MOST_FRACTIONAL_LEVELS, max(2, len(column.values) - 1))
     elif column.kind == "text" and not are_written_numbers(levels):
@@ -137,5 +130,5 @@ def item_levels(column: Column) -> tuple[Level, ...]:
             f"categorical item. For a measurement or a count pass indicators={{{name!r}: "
             "'gaussian'} or 'poisson'; if these are categories, use .astype('category')."
         )
-    refuse_split_levels(name, levels, loose=column.kind == "text", keep_short=True)
+    column.require_one_spelling(levels)
     return column.declared_levels or levels

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from frmpy.design.columns import Column, Level, read_column, read_numbers, refuse_split_levels
+from frmpy.design.columns import Column, Level, read_column, read_numbers
 from frmpy.design.frames import ColumnReader, aligned, is_scalar
 from frmpy.design.groups import Groups, fill_within_groups, read_groups
 from frmpy.design.table import Table
@@ -119,7 +119,7 @@ class KeptRows:
                 f"The labels {name!r} hold -1. If that means unknown, pass missing_values="
                 f"{ {name: [-1]} }; if it is a class, pass missing_values={ {name: []} }."
             )
-        refuse_split_levels(name, levels, loose=column.kind == "text", keep_short=True)
+        column.require_one_spelling(levels)
         return levels
 
     def code_labels(self, levels: Sequence[Level]) -> None:
