@@ -7,7 +7,6 @@ a row. Outputs go back to the caller's order, under the labels of the rows or of
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,21 +28,13 @@ Output = Callable[[Rows], Array]
 Labels = Sequence[Hashable]
 
 
-class Counts(NamedTuple):
-    """What is known of rows that are not in memory; the attributes are those of `Observations`."""
-
-    roles: tuple[str, ...]
-    nobs: float = 0.0
-    n_rows: float = 0.0
-    dropped: Mapping[str, int] = {}
-
-
 class Observations:
     """The kept rows of a table, with the rows of each group brought together.
 
     Parameters
     ----------
-    table : Table, or Counts if the rows are not in this process's memory
+    table : Table or None
+        None if the rows are not in this process's memory. Their counts are then set from outside.
     frame : DataFrame, optional
         All the caller's columns, for analyses that name other variables later.
     padded : bool
@@ -63,6 +54,7 @@ class Observations:
     """
 
     threads = CORES
+    nobs = n_rows = 0.0
     _why_no_rows = (
         "This needs the rows of the fit, which remove_data() has removed. A fit to a Dask frame "
         "is always saved without them."
@@ -71,19 +63,17 @@ class Observations:
     def __init__(
         self,
         recipe: Recipe,
-        table: Table | Counts,
+        table: Table | None,
         frame: pd.DataFrame | None = None,
         padded: bool = False,
         sampling_mean: float | None = None,
     ) -> None:
         self.recipe, self.frame, self._padded = recipe, frame, padded
-        self._table: Table | None = None
+        self._table = table
         self._rows: Rows | None = None
-        self.dropped: Mapping[str, int] = table.dropped
-        if isinstance(table, Counts):
-            self.roles, self.nobs, self.n_rows = table.roles, table.nobs, table.n_rows
+        if table is None:
             return
-        self._table, self.roles = table, tuple(table.extras)
+        self.roles, self.dropped = tuple(table.extras), table.dropped
         self._order, bounds = _gather_groups(table)
         arranged = Rows(table.responses, table.designs, np.empty(0), _row_extras(table))
         if self._order is not None:
@@ -138,15 +128,11 @@ class Observations:
         """The number of kept rows that lack each response, counting frequency weights."""
         return self.source().chunks().total(_count_missing).round(6).tolist()
 
-    def new(self, data: object, responses: bool, extras: Mapping[str, object]) -> "Observations":
-        """Read other data with the same recipe, with or without its responses."""
-        return Observations.of_new(self.recipe, data, responses, extras)
-
     @staticmethod
     def of_new(
         recipe: Recipe, data: object, responses: bool, extras: Mapping[str, object]
     ) -> "Observations":
-        """Do as `new` does, given only the recipe."""
+        """Read new data by a fit's recipe, with or without their responses."""
         table = recipe.apply(data, responses="require" if responses else "ignore", extras=extras)
         return Observations(recipe, table, padded=True)
 
@@ -279,9 +265,9 @@ class Observations:
         """Invert `to_state`."""
         if state["table"] is not None:
             return Observations(recipe, Table.from_state(state["table"]))
-        counts = Counts(tuple(state["roles"]), state["nobs"], state["n_rows"], state["dropped"])
-        bare = Observations(recipe, counts)
-        bare.missing_responses = state["missing_responses"]
+        bare = Observations(recipe, None)
+        bare.roles, bare.nobs, bare.n_rows = tuple(state["roles"]), state["nobs"], state["n_rows"]
+        bare.dropped, bare.missing_responses = state["dropped"], state["missing_responses"]
         return bare
 
 

@@ -9,8 +9,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
@@ -25,8 +25,7 @@ from frmpy.distributed.learning import RowChoice, learn_recipe
 from frmpy.distributed.partitions import Partitions
 from frmpy.distributed.source import DaskSource
 from frmpy.exceptions import FormulaError, InputError
-from frmpy.observations import Counts, Labels, Observations, Output
-from frmpy.typing import State
+from frmpy.observations import Labels, Observations, Output
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -66,8 +65,9 @@ class DaskObservations(Observations):
         source: DaskSource | None = None,
         dropped: Mapping[str, int] | None = None,
     ) -> None:
-        nobs = source.total_weight if source else 0.0
-        super().__init__(recipe, Counts(read(_header(data)).roles, nobs, nobs, dropped or {}))
+        super().__init__(recipe, None)
+        self.roles, self.dropped = read(_header(data)).roles, dict(dropped or {})
+        self.nobs = self.n_rows = source.total_weight if source else 0.0
         self._data, self._read, self._source = data, read, source
 
     def source(self, collapse: bool = False) -> Source:
@@ -124,10 +124,16 @@ def observe(
 
     kept, nobs, sampled, dropped, _ = zip(*censuses, strict=True)
     # A recipe travels as its fields, since its own pickle leaves out lambdas and local functions.
-    read = partial(_read_fitted, vars(recipe), choice, sum(sampled) / sum(nobs))
-    filled = partitions.only([i for i, count in enumerate(kept) if count])
+    fields, sampling_mean = vars(recipe), sum(sampled) / sum(nobs)
+
+    def read(frame: pd.DataFrame) -> Observations:
+        own = Recipe(**fields)
+        table = own.read(choice.complete(frame), "require")
+        return Observations(own, table, sampling_mean=sampling_mean)
+
+    filled = replace(partitions, keys=list(compress(partitions.keys, kept)))
     source = DaskSource(filled.then(lambda frame: read(frame).rows), sum(kept), float(sum(nobs)))
-    return DaskObservations(recipe, data, read, source, dict(sum(dropped, Counter())))
+    return DaskObservations(recipe, data, read, source, sum(dropped, Counter()))
 
 
 def observe_new(
@@ -137,10 +143,14 @@ def observe_new(
     extras: Mapping[str, object],
     check: Callable[[Observations], None],
 ) -> Observations:
-    """Do as `Observations.new` does, lazily; `check` sees each partition as it is read."""
-    recipe = fitted.recipe
+    """Do as `Observations.of_new` does, lazily; `check` sees each partition as it is read."""
+    recipe, fields = fitted.recipe, vars(fitted.recipe)
     _require_within_partitions(extras, grouped=responses and "groups" in fitted.roles)
-    read = partial(_read_new, vars(recipe), responses, extras, check)
+
+    def read(frame: pd.DataFrame) -> Observations:
+        check(observations := Observations.of_new(Recipe(**fields), frame, responses, extras))
+        return observations
+
     read(_header(data))  # Only the whole header can suggest the column that was meant.
     if recipe.layout is None:
         outcomes = [factor.expression for factor in recipe.response_factors] if responses else []
@@ -200,23 +210,3 @@ def _with_known_categories(data: "dd.DataFrame") -> "dd.DataFrame":
 def _project(data: "dd.DataFrame", names: Sequence[object]) -> "dd.DataFrame":
     """Select the named columns, so that Dask reads no others; but one at least, for the rows."""
     return data[[label for label in data.columns if str(label) in names] or [data.columns[0]]]
-
-
-def _read_fitted(
-    fields: State, choice: RowChoice, sampling_mean: float, frame: pd.DataFrame
-) -> Observations:
-    recipe = Recipe(**fields)
-    table = recipe.read(choice.complete(frame), "require")
-    return Observations(recipe, table, sampling_mean=sampling_mean)
-
-
-def _read_new(
-    fields: State,
-    responses: bool,
-    extras: Mapping[str, object],
-    check: Callable[[Observations], None],
-    frame: pd.DataFrame,
-) -> Observations:
-    observations = Observations.of_new(Recipe(**fields), frame, responses, extras)
-    check(observations)
-    return observations

@@ -52,10 +52,6 @@ class Partitions:
         optimised = frame.optimize()
         return Partitions(dict(optimised.__dask_graph__()), optimised.__dask_keys__())
 
-    def only(self, positions: Sequence[int]) -> "Partitions":
-        """Return some of the partitions."""
-        return replace(self, keys=[self.keys[i] for i in positions])
-
     def then(self, function: Step) -> "Partitions":
         """Return a function of each value, still to be computed."""
         return replace(self, steps=(*self.steps, function))

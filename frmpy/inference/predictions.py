@@ -64,8 +64,8 @@ class NewData(NamedTuple):
 
         if is_dask_frame(data):
             return observe_new(data, fitted, responses, self.extras, check)
-        check(observations := fitted.new(data, responses, self.extras).using(fitted.threads))
-        return observations
+        check(observations := Observations.of_new(recipe, data, responses, self.extras))
+        return observations.using(fitted.threads)
 
 
 class Target(NamedTuple):
