@@ -13,8 +13,7 @@ from frmpy.exceptions import (
     SpuriousFitWarning,
 )
 from frmpy.likelihood import entropy, posterior_probs
-from frmpy.models import LCA, Mixture, MixtureMVN
-from frmpy.models.loading import load
+from frmpy.models import LCA, Mixture, MixtureMVN, load
 from frmpy.results import MixtureResults
 from frmpy.selection.compare import compare
 from frmpy.selection.lrt import bootstrap_lrt

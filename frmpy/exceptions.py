@@ -1,9 +1,14 @@
-"""The errors and warnings that frmpy raises."""
+"""The errors and warnings that frmpy raises, and the checks that any layer makes with them."""
 
 import inspect
 import traceback
 import warnings
+from importlib import import_module
 from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 
 class InputError(ValueError):
@@ -43,7 +48,31 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
     return int(value)
 
 
+def as_numbers(name: str, values: object) -> np.ndarray:
+    """Return an argument as an array of floats, with NaN for every kind of missing value."""
+    try:
+        array = np.asarray(values)
+        filled = np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
+        return filled.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}.") from None
+
+
 def require_size(what: str, count: int, limit: int, advice: str = "") -> None:
     """Refuse a model that is past one of the size limits."""
     if count > limit:
         raise InputError(f"The model has {count:,} {what}, and the limit is {limit:,}.{advice}")
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional module, or say which package and which of frmpy's extras bring it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        top = module.partition(".")[0]
+        package = {"sklearn": "scikit-learn"}.get(top, top)
+        raise ImportError(
+            f"This needs {package}, which could not be imported. Install it with `pip install "
+            f"{package}`, or with `pip install '.[{extra}]'` in a checkout of frmpy.",
+            name=top,
+        ) from error

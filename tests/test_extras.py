@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from frmpy.extras import require
+from frmpy.exceptions import require
 
 
 def test_an_installed_module_is_returned():

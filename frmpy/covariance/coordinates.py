@@ -12,8 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from frmpy.covariance.estimate import common_axes
 from frmpy.covariance.structures import STRUCTURES, Structure
-from frmpy.data.arguments import as_numbers
-from frmpy.exceptions import InputError, whole_number
+from frmpy.exceptions import InputError, as_numbers, whole_number
 from frmpy.linalg import Array, diagonal, transposed, upper_triangle
 from frmpy.parameters import class_block
 

@@ -15,8 +15,7 @@ from uuid import uuid4
 import numpy as np
 
 from frmpy.data import add, one_blas_thread
-from frmpy.exceptions import InputError
-from frmpy.extras import require
+from frmpy.exceptions import InputError, require
 
 if TYPE_CHECKING:
     import dask.dataframe as dd

@@ -5,8 +5,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from frmpy.data.arguments import as_numbers
-from frmpy.exceptions import InputError
+from frmpy.exceptions import InputError, as_numbers
 from frmpy.linalg import Array
 
 _FLOOR = -200.0

@@ -22,13 +22,13 @@ from frmpy.core import ErrorSettings, Fit, Problem, Sample
 from frmpy.core.information import TOLERANCE
 from frmpy.core.problem import require_valid
 from frmpy.data import Moments, Rows, moments_of
-from frmpy.data.arguments import as_numbers
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import (
     DegenerateFitError,
     IdentificationWarning,
     InputError,
     SpuriousFitWarning,
+    as_numbers,
     require_size,
     warn,
     whole_number,

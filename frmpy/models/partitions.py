@@ -7,9 +7,8 @@ import pandas as pd
 
 from frmpy.core import Fit, Problem
 from frmpy.data import LocalSource
-from frmpy.data.arguments import as_numbers
 from frmpy.estimation.assignment import Partition
-from frmpy.exceptions import InputError
+from frmpy.exceptions import InputError, as_numbers
 from frmpy.inference.predictions import NewData, posteriors
 from frmpy.linalg import Array
 from frmpy.observations import Observations

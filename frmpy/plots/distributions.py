@@ -4,8 +4,7 @@ import numpy as np
 
 from frmpy.components import Multivariate
 from frmpy.core import Fit
-from frmpy.exceptions import InputError
-from frmpy.extras import require
+from frmpy.exceptions import InputError, require
 from frmpy.inference.wald import critical_value
 from frmpy.plots import style
 from frmpy.plots.figure_data import POINTS, Responses, for_panels, subsample, variables_of

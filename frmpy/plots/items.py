@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from frmpy.core import Fit
-from frmpy.extras import require
+from frmpy.exceptions import require
 from frmpy.inference.item_fit import items_of
 from frmpy.inference.quantities import natural_table
 from frmpy.linalg import Array

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from frmpy.core import Fit
-from frmpy.exceptions import InputError
-from frmpy.extras import require
+from frmpy.exceptions import InputError, require
 from frmpy.linalg import Array
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """A scikit-learn estimator over frmpy's engine."""
 
-from frmpy.extras import require
+from frmpy.exceptions import require
 
 require("sklearn", "sklearn")
 
