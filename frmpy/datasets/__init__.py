@@ -34,7 +34,7 @@ def load(name: str) -> pd.DataFrame:
     >>> frmpy.datasets.load("faithful").shape
     (272, 2)
     """
-    with as_file(files(__name__) / "data" / _entry(name).file) as path:
+    with as_file(files(__name__) / "data" / f"{name}{_entry(name).suffix}") as path:
         return pd.read_csv(path)
 
 

@@ -1,4 +1,4 @@
-"""The file, columns, source and terms of each bundled data set."""
+"""The columns, source and terms of each bundled data set."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,11 @@ from typing import NamedTuple
 class Entry(NamedTuple):
     """One data set. A key of `columns` may list several columns that share a meaning."""
 
-    file: str
     subject: str
     columns: dict[str, str]
     credit: str
     package: str
+    suffix: str = ".csv"
 
 
 # The R packages that the data came with, and the terms under which each is distributed.
@@ -25,7 +25,6 @@ LICENCES = {
 
 CATALOGUE = {
     "airquality": Entry(
-        "airquality.csv",
         "New York's air on 153 days of 1973, with missing values.",
         {
             "Ozone": "ozone, parts per billion",
@@ -39,7 +38,6 @@ CATALOGUE = {
         "R",
     ),
     "ais": Entry(
-        "ais.csv",
         "Blood and body measurements of 202 athletes at the Australian Institute of Sport.",
         {
             "rcc, wcc": "red and white cell counts",
@@ -58,7 +56,6 @@ CATALOGUE = {
         "DAAG",
     ),
     "betablocker": Entry(
-        "betablocker.csv",
         "Deaths after a heart attack in both arms of a beta-blocker trial at 22 centres.",
         {
             "Deaths": "patients who died",
@@ -70,7 +67,6 @@ CATALOGUE = {
         "flexmix",
     ),
     "biochemists": Entry(
-        "biochemists.csv",
         "Articles by 915 doctoral students of biochemistry: overdispersed counts.",
         {
             "art": "articles in the last three years of the doctorate",
@@ -84,14 +80,12 @@ CATALOGUE = {
         "flexmix",
     ),
     "carcinoma": Entry(
-        "carcinoma.csv",
         "Seven pathologists' readings of 118 slides of the uterine cervix.",
         {"A, B, C, D, E, F, G": "one pathologist's verdict: 1 no carcinoma, 2 carcinoma"},
         "Agresti (2002), table 13.1.",
         "poLCA",
     ),
     "cheating": Entry(
-        "cheating.csv",
         "What 319 undergraduates said about their own cheating (1 no, 2 yes).",
         {
             "LIEEXAM": "lied to get out of an exam",
@@ -104,7 +98,6 @@ CATALOGUE = {
         "poLCA",
     ),
     "co2data": Entry(
-        "co2data.csv",
         "Income and emissions of 28 countries in 1996.",
         {
             "GNP": "gross national product per head",
@@ -115,7 +108,6 @@ CATALOGUE = {
         "mixtools",
     ),
     "diabetes": Entry(
-        "diabetes.csv",
         "Glucose tolerance tests of 145 adults. This is mclust's copy, kept for comparison with "
         "published fits: its measurements are mislabelled, and row 104 has 45 for 455.",
         {
@@ -128,7 +120,6 @@ CATALOGUE = {
         "mclust",
     ),
     "election": Entry(
-        "election.csv.gz",
         "How well six traits fit Gore and Bush, by 1,785 US respondents in 2000, some answers "
         "missing. The traits: moral, caring, knowledgeable, good leader, dishonest, intelligent.",
         {
@@ -142,23 +133,21 @@ CATALOGUE = {
         },
         "The American National Election Studies (2000).",
         "poLCA",
+        ".csv.gz",
     ),
     "faithful": Entry(
-        "faithful.csv",
         "272 eruptions of the Old Faithful geyser.",
         {"eruptions": "the eruption's length, minutes", "waiting": "minutes until the next one"},
         "Haerdle (1991).",
         "R",
     ),
     "growth": Entry(
-        "growth.csv",
         "Simulated linear growth of 500 people in two classes, one row a person.",
         {"x1, x2, x3, x4, x5": "the outcome at times 0 to 4"},
         "The OpenMx project, as myGrowthMixtureData.",
         "OpenMx",
     ),
     "iris": Entry(
-        "iris.csv",
         "Fifty flowers from each of three species of iris.",
         {
             "Sepal.Length, Sepal.Width, Petal.Length, Petal.Width": "sizes in cm",
@@ -168,7 +157,6 @@ CATALOGUE = {
         "R",
     ),
     "npreg": Entry(
-        "npreg.csv",
         "200 simulated rows from two regressions, with responses of three families.",
         {
             "x": "the covariate",
@@ -180,7 +168,6 @@ CATALOGUE = {
         "flexmix",
     ),
     "sleepstudy": Entry(
-        "sleepstudy.csv",
         "Reaction times of 18 people over ten days of a study of sleep restriction.",
         {
             "Reaction": "the day's mean reaction time, ms",
