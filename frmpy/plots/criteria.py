@@ -1,9 +1,6 @@
 """Information criteria against the number of classes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,10 +8,7 @@ import pandas as pd
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError
 from frmpy.plots import style
-from frmpy.plots.style import Panel, text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from frmpy.plots.style import Axes, Panel, text
 
 _PENALISED = (*CRITERIA, *DESIGN_CRITERIA)
 _LARGER_IS_BETTER = {"llf": "Log-likelihood", "entropy": "Entropy"}

@@ -1,9 +1,6 @@
 """Each class's estimates, with their intervals, along a variable or across categories."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +10,7 @@ from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.plots import figure_data, style
 from frmpy.plots.figure_data import POINTS, Axis, Held, Responses, Slice, Subsample, subsample
-from frmpy.plots.style import Panel, Panels, colour, marker, text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from frmpy.plots.style import Axes, Panel, Panels, colour, marker, text
 
 _PATHS = 200
 UNIT_LIMITS = (-0.03, 1.03)
@@ -105,10 +99,8 @@ def means(
     ax: Panels,
 ) -> Panels:
     """Plot the class means against a covariate."""
-    chosen, along = (
-        figure_data.for_panels(fit, responses),
-        Slice(fit, "mu", "covariate", covariate, at),
-    )
+    chosen = figure_data.for_panels(fit, responses)
+    along = Slice(fit, "mu", "covariate", covariate, at)
     estimates, count, K = along.estimates("class_means", alpha), len(chosen), fit.likelihood.K
     columns = count if count <= 3 else int(np.ceil(np.sqrt(count)))
     size = (7.2, 4.2) if count == 1 else (1.8 + 3.3 * columns, 0.6 + 2.8 * -(-count // columns))
@@ -137,9 +129,8 @@ def trajectories(
     """Plot each class's mean curve over some units' own, from long or from wide data."""
     sample, names = subsample(fit, _PATHS), fit.observations.recipe.responses
     if sample.rows.bounds is not None:
-        along = Slice(
-            fit, "mu", "time", _guess_time(fit, sample) if time is None else str(time), at
-        )
+        time = _guess_time(fit, sample) if time is None else str(time)
+        along = Slice(fit, "mu", "time", time, at)
         paths = np.split(along.observed(sample), sample.rows.bounds[1:-1])
         paths = [path[:: -(-len(path) // _PATHS)] for path in paths]
         axis, ylabel, note = along.axis, names[0], along.note

@@ -221,16 +221,12 @@ def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
 
     def averages(working: Array) -> Array:
         local = likelihood.split_local(working)
-        return np.hstack(
-            [p.average_means(p.to_state(local[i]), chunks) for i, p in numeric.items()]
-        )
+        own = [part.average_means(part.to_state(local[i]), chunks) for i, part in numeric.items()]
+        return np.hstack(own)
 
-    values = fit.class_means[
-        :, [likelihood.outcomes.index(n) for p in numeric.values() for n in p.outcomes]
-    ]
+    at = [likelihood.outcomes.index(name) for part in numeric.values() for name in part.outcomes]
+    values, critical = fit.class_means[:, at], critical_value(alpha, fit.df_resid)
     moved = np.unique(np.concatenate([likelihood.parameters_of(i) for i in numeric]))
     errors = covariance.errors(covariance.differentiate(averages, fit.working, moved))
-    limits = interval(
-        values, errors.reshape(values.shape), LINE, critical_value(alpha, fit.df_resid)
-    )
+    limits = interval(values, errors.reshape(values.shape), LINE, critical)
     return [j for part in numeric.values() for j in part.columns], np.array([values, *limits])

@@ -1,9 +1,6 @@
 """The probability of each answer to categorical items, by class."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,10 +11,7 @@ from frmpy.inference.quantities import natural_table
 from frmpy.linalg import Array
 from frmpy.plots import style
 from frmpy.plots.curves import UNIT_LIMITS, draw_profiles
-from frmpy.plots.style import Panels, text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from frmpy.plots.style import Axes, Panels, text
 
 # About how many small letters fit across one class's panel.
 _LETTERS = 30

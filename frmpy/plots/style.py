@@ -13,9 +13,10 @@ from frmpy.exceptions import InputError, require
 from frmpy.linalg import Array
 
 if TYPE_CHECKING:
+    import matplotlib.axes
     from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
 
+Axes: TypeAlias = "matplotlib.axes.Axes"
 Panel: TypeAlias = "Axes | None"
 # For a plot that may have several panels: one Axes, or an array of them.
 Panels: TypeAlias = "Axes | Array | None"
