@@ -190,6 +190,8 @@ class ParameterMap:
     entries : list of Parameter
     names : list of str
         One for each of the P parameters.
+    origin : (K, q) ndarray
+        The local coordinates where the working parameters are zero.
     """
 
     def __init__(self, blocks: Sequence[Block], K: int) -> None:
@@ -202,11 +204,11 @@ class ParameterMap:
         self._triangles: list[tuple[Array, Array]] = []
         self.entries = [parameter for block, _ in ordered for parameter in block.parameters]
         self.names = [parameter.name for parameter in self.entries]
-        self._origin = np.zeros((K, slots[-1].stop))
+        self.origin = np.zeros((K, slots[-1].stop))
         self._shift = np.zeros(len(self.names))
         for block, slot, place in self._layout:
             if isinstance(block, LinearBlock):
-                self._origin[: len(block.origin), slot] = block.origin
+                self.origin[: len(block.origin), slot] = block.origin
                 self._shift[place] = block.shift
                 self._triangles += [(at + place.start, own) for at, own in block.triangles]
 
@@ -220,10 +222,10 @@ class ParameterMap:
         for block, slot, place in self._layout:
             positions, parameters, values = block.entries()
             classes, slots = np.divmod(positions, max(block.width, 1))
-            rows = classes * self._origin.shape[1] + slots + slot.start
+            rows = classes * self.origin.shape[1] + slots + slot.start
             parts.append((rows, parameters + place.start, values))
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-        shape = (self._origin.size, len(self))
+        shape = (self.origin.size, len(self))
         if shape[0] * shape[1] > _LARGEST_DENSE_LIFT:
             return sparse.csr_array((values, (rows, columns)), shape=shape)
         lift = np.zeros(shape)
@@ -232,20 +234,20 @@ class ParameterMap:
 
     def expand(self, working: Array) -> Array:
         """Return the local coordinates (K, q) of working parameters (P,)."""
-        return (self.lift @ working).reshape(self._origin.shape) + self._origin
+        return (self.lift @ working).reshape(self.origin.shape) + self.origin
 
     def locate(self, local: Array) -> Array:
         """Return the working parameters (P,) nearest to local coordinates (K, q)."""
-        return self.pull(local - self._origin) / self.pull_diagonal(np.ones_like(local))
+        return self.pull(local - self.origin) / self.pull_diagonal(np.ones_like(local))
 
     def pull(self, local: Array) -> Array:
         """Turn derivatives (K, q, ...) by local coordinates into (P, ...) by working ones."""
-        return self.lift.T @ local.reshape(self._origin.size, *local.shape[2:])
+        return self.lift.T @ local.reshape(self.origin.size, *local.shape[2:])
 
     def pull_part(self, classes: slice, slots: slice) -> tuple[Array, Array | sparse.csr_array]:
         """Return the parameters (p,) behind m local coordinates, and `pull` for those (p, m)."""
         lift = self.lift[
-            np.arange(self._origin.size).reshape(self._origin.shape)[classes, slots].ravel()
+            np.arange(self.origin.size).reshape(self.origin.shape)[classes, slots].ravel()
         ]
         used = np.unique(lift.nonzero()[1])
         return used, lift[:, used].T
@@ -253,6 +255,10 @@ class ParameterMap:
     def pull_diagonal(self, local: Array) -> Array:
         """Return the diagonal (P,) of a matrix that is diagonal (K, q) in local coordinates."""
         return (self.lift**2).T @ local.ravel()
+
+    def free_steps(self, steps: Array) -> Array:
+        """Turn changes (P, ...) in each parameter's working coordinate into those allowed."""
+        return steps
 
     def to_working(self, public: Array) -> Array:
         """Return the working parameters (P,) of public ones (P,)."""

@@ -166,7 +166,8 @@ def estimates_table(
     level = f"{100 * (1 - alpha):g}%"
     rows = []
     for values in table[["estimate", "error", "lower", "upper"]].to_numpy(float):
-        decimals = max(2, 1 - int(np.floor(np.log10(values[1])))) if 0 < values[1] < 1 else 2
+        error = values[1] or 1e-3  # a fixed value has none
+        decimals = max(2, 1 - int(np.floor(np.log10(error)))) if error < 1 else 2
         # A huge number in an interval as wide as itself has no more digits worth reading.
         vague = (np.abs(values) >= 1e7) & (np.abs(values) / 2 <= values[3] - values[2])
         cells = zip(values, vague, strict=True)

@@ -24,6 +24,8 @@ class Options(TypedDict, total=False):
     random: str | None  # the key of the random effects' design
     named: Sequence[str]  # the indicators whose type was given
     numeric: Sequence[str]  # those that are not categorical
+    fixed: Mapping[str, float]
+    ties: Sequence[Sequence[str]]  # the tuples of `equal`
     noise: Box
     labelled: Sequence[float]  # the share of the units that has each known label
 

@@ -92,6 +92,9 @@ BUILDERS = {
     "factors missing": _mvn(_SIX.replace("v", "u"), "VVV", factors=2),
     "equal loadings": _mvn(_SIX.replace("v", "u"), "VVV", factors=1, equal=["loadings", "x"]),
     "equal uniquenesses": _mvn(_SIX, "VVV", factors=2, equal=["uniquenesses"]),
+    "restricted": _mvn(
+        "h1 + h2 ~ x + w", "VVV", fixed={"mu1d1_w": 0.1}, equal=[("sigmaraw1_3", "sigmaraw2_3")]
+    ),
     "gaussian": _mixture("y1 ~ x", sigma2="~ w", theta="~ z"),
     "student": _mixture("heavy ~ x", family="student", equal=["nu"]),
     "lognormal": _mixture("positive ~ x", family="lognormal", equal=["sigma"]),

@@ -35,6 +35,9 @@ DESIGN_CRITERIA = {"daic": "aic", "dbic": "bic"}
 # The kinds of start that owe nothing to any other, and how many must agree on a maximum.
 INDEPENDENT, REPLICATIONS = ("k-means", "random", "given"), 5
 
+# The kind of a last start that climbed from the maximum of all those before it, in a simpler model.
+FROM_BASELINE = "from baseline"
+
 
 class NotForThisModelError(InputError, AttributeError):
     """Also an AttributeError, so that ``hasattr`` works on members that only some models have."""
@@ -72,7 +75,7 @@ class SearchRecord(NamedTuple):
     def assignment_note(self) -> str:
         return (self.gain_by_reassigning > 0) * (
             "The classes are those of the model without its keywords for single classes. Giving "
-            "those formulas to other classes raises the log-likelihood by "
+            "those keywords to other classes raises the log-likelihood by "
             f'{self.gain_by_reassigning:.2f}; fit(assign="best") does so.'
         )
 
@@ -95,6 +98,8 @@ class SearchRecord(NamedTuple):
                 f"The best maximum was not replicated within the search's budget: of {tried} "
                 f"independent starts, {self.agreed} reached it. Fit again with another rng."
             )
+        if FROM_BASELINE in self.starts["kind"]:
+            note += " That search left out the keywords for single classes, and any restrictions."
         spurious = self.starts["status"].count("spurious")
         return note + f" Set aside as spurious: {spurious}." * bool(spurious)
 
@@ -229,7 +234,7 @@ class Fit:
         """Which public parameters (P,) are not identified, or belong to classes that coincide."""
         classes = set((self.coinciding + 1).ravel().tolist())
         own = [
-            p.k in classes or (p.kind == "theta" and self.likelihood.K in classes)
+            p.k in classes or (p.kind == "theta" and self.likelihood.regular_classes in classes)
             for p in self.likelihood.parameters.entries
         ]
         return self.identification.at_fault | np.array(own, dtype=bool)
@@ -242,8 +247,9 @@ class Fit:
         trades = share_trades(self.likelihood, self.coinciding, self.classification.shares)
         covariance = covariance.with_flat(trades)
         # Where the information has found a ridge itself, what is constant along it keeps its error.
-        missed = self.arbitrary & ~covariance.undetermined(parameters.public_steps(steps))
-        return covariance.with_flat(parameters.working_steps(steps[:, missed]))
+        gradients = parameters.public_steps(steps)
+        missed = self.arbitrary & gradients.any(1) & ~covariance.undetermined(gradients)
+        return covariance.with_flat(parameters.working_steps(np.eye(len(missed))[:, missed]))
 
     @cached_property
     def inverse_information(self) -> Covariance:
@@ -290,7 +296,7 @@ class Fit:
             if likelihood.labels[k] != likelihood.labels[old]:
                 raise InputError(
                     f"class{old + 1} cannot become class{k + 1}: they differ in family, formulas, "
-                    "ties or known labels. For odds against another class, use "
+                    "ties, fixed values or labels. For odds against another class, use "
                     "odds_ratios(reference=)."
                 )
         # What is known already is carried over, since the rows may have been removed.

@@ -112,6 +112,8 @@ def invert_information(
     Curvature counts as none when it is under `least` (P,), lost in rounding, or of the
     size that the remaining `gradient` (P,) of a fit to n units would give a flat direction.
     """
+    if not len(gradient):  # every parameter is fixed
+        return Covariance(information, information, information)
     size = np.abs(information.diagonal())
     scale = np.sqrt(n * (size + 1))
     steepness = min(np.abs(gradient / scale).max(), 10 * TOLERANCE)

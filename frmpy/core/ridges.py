@@ -49,7 +49,7 @@ def _may_be_unidentified(part: Component) -> bool:
 def identification_of(problem: Problem) -> Identification:
     """Return the rank of the scores, given the data's covariates, trials and missing entries."""
     likelihood, P = problem.likelihood, len(problem.likelihood.parameters)
-    identified = Identification(P, np.zeros(P, dtype=bool))
+    identified = Identification(P, np.zeros(len(likelihood.parameters.names), dtype=bool))
     if not (P and all(map(_may_be_unidentified, likelihood.components))):
         return identified
     chunks, rng = problem.source.chunks(likelihood.chunk_rows), np.random.default_rng(0)
@@ -93,7 +93,7 @@ def _random_point(problem: Problem, rows: Rows, rng: np.random.Generator) -> Arr
     likelihood, K = problem.likelihood, problem.likelihood.K
     # A covariate has variance 1 in working units, so it is within the root of n in every row.
     slope = 1 / np.sqrt(np.clip(problem.sample.moments.rows, 1, 1e7))
-    step = rng.uniform(-1, 1, len(likelihood.parameters))
+    step = rng.uniform(-1, 1, len(likelihood.parameters.entries))
     places: dict[object, Array] = defaultdict(lambda: rng.permutation(K))
     for j, p in enumerate(likelihood.parameters.entries):
         if p.term not in ("", *CONSTANTS):
@@ -103,6 +103,7 @@ def _random_point(problem: Problem, rows: Rows, rng: np.random.Generator) -> Arr
         elif p.kind == "mu" and p.k:  # evenly spread classes give the best-conditioned scores
             place = places[p.response, p.column][p.k - 1] + 0.5 + step[j] / 4
             step[j] = np.log(np.tan(np.pi / 2 * place / K)) * (2 if p.column in CONSTANTS else 1)
+    step = likelihood.parameters.free_steps(step)
     centre, chunk = likelihood.to_working(likelihood.initial), likelihood.prepare(rows)
     for _ in range(10):  # under some links, a long step gives impossible means
         kernels = likelihood.kernels(likelihood.to_state(centre + 2 * step)[None])
@@ -169,11 +170,11 @@ def coinciding_classes(problem: Problem, state: Array) -> Array:
 
 def share_trades(likelihood: MixtureLikelihood, pairs: Array, shares: Array) -> Array:
     """Return directions (P, f) that move share within pairs (m, 2), and keep the others'."""
-    (K, r), P = likelihood.gate.initial.shape, len(likelihood.parameters)
-    origin, trades = likelihood.parameters.expand(np.zeros(P)), []
+    gate, P = likelihood.gate, len(likelihood.parameters)
+    origin, trades = likelihood.parameters.origin, []
     for k, j in pairs:
-        for column in range(r):
+        for column in range(gate.initial.shape[1]):
             move = np.zeros(origin.shape)
             move[[k, j], column] = shares[j], -shares[k]
-            trades.append(likelihood.parameters.locate(origin + move - move[K - 1]))
+            trades.append(likelihood.parameters.locate(origin + move - move[gate.reference]))
     return np.reshape([trade for trade in trades if np.abs(trade).max() > 1e-12], (-1, P)).T

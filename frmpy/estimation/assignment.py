@@ -19,7 +19,7 @@ from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 
-_MOST_UNITS, _MOST_ASSIGNMENTS, _MOST_REFITS = 10_000, 120, 12
+_MOST_UNITS, _MOST_ASSIGNMENTS, _MOST_REFITS, _MOST_CLIMBS = 10_000, 120, 12, 6
 # Every class gets this many units' worth of the whole sample, so that no start is singular.
 _PADDING = 0.5
 # In log-likelihood: closer maxima are the same one.
@@ -111,6 +111,33 @@ def _assignments(likelihood: MixtureLikelihood, sets: Sequence[Sequence[int]]) -
     return orders
 
 
+def is_confirmatory(likelihood: MixtureLikelihood) -> bool:
+    """Say whether `fixed` gives some class all its means, and so says which class that is."""
+    means = [p for p in likelihood.parameters.entries if p.kind == "mu" and p.k]
+    free = {p.k for p in means if p.name not in likelihood.restrictions.fixed}
+    return any(p.k not in free for p in means)
+
+
+def best_climb(problem: Problem, states: Sequence[Array], climb: Callable[[Array], Fit]) -> Fit:
+    """Impose the restrictions on states (K, M), and climb from those that suffer least by it."""
+    starts = [problem.likelihood.to_working(state) for state in states]
+    loglikes = np.array([problem.loglike(start) for start in starts])
+    fits = []
+    for i in (-loglikes).argsort()[: min(_MOST_CLIMBS, np.isfinite(loglikes).sum())]:
+        with suppress(DegenerateFitError):
+            fits.append(climb(starts[i]))
+    if not fits:
+        raise DegenerateFitError(
+            "No start reached a regular maximum under fixed= and the tuples of equal=: a class "
+            "collapses, or fits no rows. Check the values, which are on the scale of params."
+        )
+    return max(fits, key=_merit)
+
+
+def _merit(fit: Fit) -> tuple[bool, float]:
+    return fit.record.allow_spurious or not fit.record.spurious, fit.record.objective
+
+
 def search_assignments(
     problem: Problem,
     baseline: Fit,
@@ -159,13 +186,7 @@ def search_assignments(
             + (', or let other classes take the formulas with fit(assign="best").' if best else ".")
         )
     # If the classes are so vague that every climb leaves them, the first is still their successor.
-    fit = max(
-        [fit for fit in fits if corresponds(fit)] or fits[:1],
-        key=lambda fit: (
-            fit.record.allow_spurious or not fit.record.spurious,
-            fit.record.objective,
-        ),
-    )
+    fit = max([fit for fit in fits if corresponds(fit)] or fits[:1], key=_merit)
     gain = (best or fit).record.objective - fit.record.objective
     record = fit.record._replace(gain_by_reassigning=gain * (gain > _SAME_MAXIMUM))
     return partition.numbered(replace(fit, record=record))

@@ -110,7 +110,11 @@ class Multistart:
         """Climb from given working parameters (P,), by EM first or by `finish` alone."""
         given = self._enter("given", [self.likelihood.to_state(working)])
         conclusion = self._conclusion(Pool(self.likelihood, self.data, False, self.allow_spurious))
-        if with_em:
+        if with_em and self.likelihood.restrictions.names:  # EM cannot keep to those
+            working = self.likelihood.to_working(
+                self.likelihood.to_interior(given[0].state[None])[0]
+            )
+        elif with_em:
             return conclusion.best_of(given) or conclusion.give_up()
         return conclusion.maximum_near(given[0].starts, working) or conclusion.give_up()
 

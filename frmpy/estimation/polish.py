@@ -93,7 +93,7 @@ class _ScaledSurface(Surface):
 
     @property
     def largest_gradient(self) -> float:
-        return float(np.abs(self.gradient / self.scale).max() / self.root_n)
+        return float(np.abs(self.gradient / self.scale).max(initial=0.0) / self.root_n)
 
     def settle(self, tolerance: float) -> None:
         """Take EM steps while they flatten the gradient, since they need no line search."""
@@ -186,7 +186,7 @@ def polish(
     run = _SHORTEST_RUN + P * P // (4 * likelihood.work) if restarts else maxiter or _LONG_RUN
     iterations = 0
     for restart in range(1 + _MOST_RESTARTS * restarts):
-        if (steps := run if maxiter is None else min(run, maxiter - iterations)) <= 0:
+        if (steps := run if maxiter is None else min(run, maxiter - iterations)) <= 0 or not P:
             break
         axes = surface.whitening() if restart else None
         taken = surface.descend(name, steps, tolerance, callback, axes)

@@ -13,11 +13,12 @@ from numbers import Real
 import numpy as np
 
 from frmpy.core import Fit, Problem, SearchRecord
+from frmpy.core.fit import FROM_BASELINE
 from frmpy.core.information import TOLERANCE
 from frmpy.core.labels import permuted, standard_order
 from frmpy.data import one_blas_thread
 from frmpy.estimation.ascent import ascend
-from frmpy.estimation.assignment import Partition, search_assignments
+from frmpy.estimation.assignment import Partition, best_climb, is_confirmatory, search_assignments
 from frmpy.estimation.conclusion import Solution
 from frmpy.estimation.effort import MAX_STARTS
 from frmpy.estimation.multistart import Multistart
@@ -98,6 +99,8 @@ def search(problem: Problem, options: SearchOptions, rng: Seed = 0) -> Fit:
         return _maximise(problem, replace(options, start=start), rng)
 
     def explore(hints: Sequence[Array]) -> Fit:
+        if options.start is None and problem.likelihood.restrictions.names:
+            return best_climb(problem, [*options.hints, *hints], climb)
         return _maximise(problem, replace(options, hints=[*options.hints, *hints]), rng)
 
     with np.errstate(all="ignore"):
@@ -105,15 +108,25 @@ def search(problem: Problem, options: SearchOptions, rng: Seed = 0) -> Fit:
             return options.partition.numbered(climb(options.partition.start(problem.likelihood)))
         if options.start is not None or problem.baseline is None:
             return explore(())
-        plain = problem.baseline.with_prior(problem.likelihood.pseudo_weight)
+        plain = replace(problem, likelihood=problem.baseline, prepared=None)
         plain_options = SearchOptions(options.starts, options.allow_spurious, tick=options.tick)
         try:
             baseline = _maximise(
-                replace(problem, likelihood=plain, prepared=None), plain_options, rng
+                plain.with_settings(problem.prior, plain.threads), plain_options, rng
             )
-        except DegenerateFitError:  # then only the formulas can say which class is which
-            return explore(())
-        return search_assignments(problem, baseline, options.assign == "same", explore, climb)
+        except DegenerateFitError:
+            if not problem.likelihood.restrictions.names:
+                return explore(())  # only the formulas can say which class is which
+            # The restrictions may be what keeps the classes regular, so a prior stands in for them.
+            baseline = _maximise(plain.with_settings(1.0, plain.threads), plain_options, rng)
+        keep_classes = options.assign == "same" and not is_confirmatory(problem.likelihood)
+        fit = search_assignments(problem, baseline, keep_classes, explore, climb)
+        if len(fit.record.starts["kind"]) > 1:
+            return fit
+        # A single climb rests on the baseline's search, so that is the one to report.
+        own = {**fit.record.starts, "kind": [FROM_BASELINE]}
+        starts = {key: [*column, *own[key]] for key, column in baseline.record.starts.items()}
+        return replace(fit, record=fit.record._replace(starts=starts))
 
 
 def _maximise(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int]) -> Fit:

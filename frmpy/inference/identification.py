@@ -36,7 +36,7 @@ def identification_note(fit: Fit) -> str:
     if isinstance(items, Categorical) and not others and rank == prod(items.sizes.tolist()) - 1:
         fixed = f"the table of these items has only {rank} free cells"
     return (
-        f"The model is not identified: it has {len(at_fault)} parameters, but {fixed}. Other "
+        f"The model is not identified: it has {len(fit.working)} parameters, but {fixed}. Other "
         f"values of these fit equally well: {_listed(fit, at_fault)}. Use fewer classes or random "
         "effects, or more items, trials or occasions."
     )

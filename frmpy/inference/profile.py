@@ -33,6 +33,8 @@ def profile_limits(fit: Fit, names: str | Iterable[str], alpha: float) -> pd.Dat
     names, known = [names] if isinstance(names, str) else list(names), parameters.names
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"{unknown[0]!r} is not a parameter; use {list_names(known, 20)}.")
+    if fixed := [name for name in names if name in fit.likelihood.restrictions.fixed]:
+        raise InputError(f"{fixed[0]!r} is fixed, so it has no profile.")
     if fit.survey_design:
         raise InputError(
             f"A profile likelihood is not valid with {fit.survey_design}; "

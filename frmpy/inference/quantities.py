@@ -27,7 +27,7 @@ def undetermined_parameters(fit: Fit) -> Array:
     """Say which public parameters (P,) have no standard error."""
     P = len(fit.working)
     if not (fit.covariance.flat.size or fit.covariance.unseen.size):
-        return np.zeros(P, dtype=bool)
+        return np.zeros(len(fit.likelihood.parameters.names), dtype=bool)
     return fit.covariance.undetermined(fit.likelihood.parameters.public_steps(np.eye(P)))
 
 

@@ -90,8 +90,8 @@ class Wald:
 
     @property
     def tvalues(self) -> pd.Series:
-        """The estimates over their errors."""
-        return self._estimates / self.bse
+        """The estimates over their errors; NaN for one that is fixed."""
+        return self._estimates / self.bse.replace(0.0, np.nan)
 
     @property
     def pvalues(self) -> pd.Series:

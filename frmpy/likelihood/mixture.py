@@ -20,6 +20,7 @@ from frmpy.data import Chunks, Rows, Source
 from frmpy.likelihood.posterior import normalise
 from frmpy.linalg import Array
 from frmpy.parameters import ParameterMap, slices
+from frmpy.restrictions import RestrictedMap, Restrictions
 
 # In numbers held. A chunk's work should stay in the cache, and only small data may be expanded.
 _CHUNK_ROOM = 500_000
@@ -110,7 +111,7 @@ class MixtureLikelihood:
         self.outcomes = [name for part in self.parts for name in part.outcomes]
         self.footprint = sum(part.footprint for part in self.parts) + 3 * self.K
         self.work = self.K * (self.footprint + _WORK_OF_A_POSTERIOR)
-        self.pseudo_weight = 0.0
+        self.pseudo_weight, self.restrictions = 0.0, Restrictions()
         self._state_slots = slices([part.initial.shape[1] for part in self.parts])
         self._local_slots = slices([sum(b.width for b in part.blocks) for part in self.parts])
 
@@ -118,6 +119,19 @@ class MixtureLikelihood:
         """Return the same likelihood with another `pseudo_weight`."""
         other = copy(self)
         other.pseudo_weight = pseudo_weight
+        return other
+
+    def restricted(self, restrictions: Restrictions) -> "MixtureLikelihood":
+        """Return the likelihood with some parameters held or tied, which its M-step ignores."""
+        if not (names := set(restrictions.names)):
+            return self
+        other, whole = copy(self), self.parameters
+        other.restrictions, other.parameters = restrictions, RestrictedMap(whole, restrictions)
+        other.df -= len(whole) - len(other.parameters)
+        # A class that a restriction names cannot trade places, nor can a named logit's reference.
+        named = [p for p in whole.entries if p.name in names]
+        pinned = {p.k for p in named} | {self.regular_classes for p in named if p.kind == "theta"}
+        other.labels = [(*own, k * (k in pinned)) for k, own in enumerate(self.labels, 1)]
         return other
 
     # Data

@@ -52,6 +52,7 @@ from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
 from frmpy.parallel import Progress, thread_count
 from frmpy.report import list_names
+from frmpy.restrictions import Restrictions
 from frmpy.results import MixtureResults
 from frmpy.selection.cells import bootstrap_tests, fit_cells
 from frmpy.selection.comparable import fits_of
@@ -126,9 +127,17 @@ class MixtureModel(GenericLikelihoodModel):
         terms.require_all_used(self._arguments)
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
         general, baseline = keywords_for(0, specification.keywords), None
-        if self.K > 1 and general != specification.keywords:
+        options = specification.options
+        restrictions = Restrictions(options.get("fixed", {}), options.get("ties", ()))
+        if known is None:
+            restrictions.require_among(likelihood.parameters.names)
+        restrictions = restrictions.among(likelihood.parameters.names)
+        if restrictions.names or (self.K > 1 and general != specification.keywords):
             baseline = self._likelihood(replace(specification, keywords=general), sample.moments)[0]
-        self.problem = Problem(likelihood, sample, terms.predictors, self._label(), names, baseline)
+        # `loglike` and its derivatives take every parameter, even those that are held or tied.
+        self._whole = Problem(likelihood, sample, terms.predictors, self._label(), names, baseline)
+        likelihood = likelihood.restricted(restrictions)
+        self.problem = replace(self._whole, likelihood=likelihood)
         if known is None:
             require_valid(likelihood, terms.predictors, observations)
 
@@ -303,7 +312,9 @@ class MixtureModel(GenericLikelihoodModel):
         if sum(given) + (starts not in (None, 1)) > 1:
             raise InputError("Give only one of start_params, like, start_classes and starts.")
         if start_params is not None:
-            options = replace(options, start=self.to_working(start_params))
+            options = replace(
+                options, start=problem.likelihood.parameters.to_working(self._public(start_params))
+            )
         elif like is not None:
             options = replace(options, partition=partition_like(problem, *fits_of(like)))
         elif start_classes is not None:
@@ -401,14 +412,14 @@ class MixtureModel(GenericLikelihoodModel):
                 problems[key] = models[key].problem.with_settings(prior, thread_count(n_jobs))
             except InputError as error:
                 cells[key] = Cell(
-                    None, models[key].nparams if key in models else np.nan, str(error)
+                    None, models[key].df_model if key in models else np.nan, str(error)
                 )
         rng = np.random.default_rng(rng)
         for key, (fit, reason) in fit_cells(problems, options, rng, n_jobs, progress).items():
             own = models[key]
             results = MixtureResults(own, replace(fit, errors=errors)) if fit else None
             reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
-            cells[key] = Cell(results, own.nparams, reason)
+            cells[key] = Cell(results, own.df_model, reason)
         if any(size > 1 and not cell.reason for (_, size), cell in cells.items()):
             faults.refuse_false_responses(base.problem, choosing=True)
         cells = without_scale_classes({key: cells[key] for key in keys}, criterion)
@@ -448,7 +459,11 @@ class MixtureModel(GenericLikelihoodModel):
     # The likelihood
 
     def to_working(self, params: Params) -> Array:
-        """Check public parameters, matching them by name if they have names, and convert them."""
+        """Return the working parameters (P,) of public ones, with none held or tied."""
+        return self._whole.likelihood.parameters.to_working(self._public(params))
+
+    def _public(self, params: Params) -> Array:
+        """Check public parameters, matching them by name if they have names."""
         names = self.param_names
         if isinstance(params, pd.Series) and not pd.api.types.is_integer_dtype(params.index):
             params = params.to_dict()
@@ -461,25 +476,25 @@ class MixtureModel(GenericLikelihoodModel):
             raise InputError(f"params must have {len(names)} entries, not shape {values.shape}.")
         if not np.isfinite(values).all():
             raise InputError(f"params is not finite at {names[np.isfinite(values).argmin()]}.")
-        return self.problem.likelihood.parameters.to_working(values)
+        return values
 
     def loglike(self, params: Params) -> float:
         """Return the log-likelihood at parameters (P,)."""
-        return self.problem.loglike(self.to_working(params))
+        return self._whole.loglike(self.to_working(params))
 
     def loglikeobs(self, params: Params) -> Array:
         """Return each unit's log-likelihood times its weight (U,), at parameters (P,)."""
-        score = self.problem.likelihood.scorer(self._at(params).state)
+        score = self._whole.likelihood.scorer(self._at(params).state)
         return self.observations.evaluate(lambda rows: score(rows)[1] * rows.weights, 0)
 
     def score(self, params: Params) -> Array:
         """Return the exact gradient (P,) of `loglike`."""
-        working = self.problem.score(self.to_working(params))
-        return self.problem.likelihood.parameters.public_derivatives(working)
+        working = self._whole.score(self.to_working(params))
+        return self._whole.likelihood.parameters.public_derivatives(working)
 
     def score_obs(self, params: Params) -> Array:
         """Return the exact gradient (U, P) of `loglikeobs`."""
-        likelihood = self.problem.likelihood
+        likelihood = self._whole.likelihood
         derivatives = Derivatives(likelihood, self.to_working(params))
 
         def scores(rows: Rows) -> Array:
@@ -494,11 +509,11 @@ class MixtureModel(GenericLikelihoodModel):
 
     def information(self, params: Params) -> Array:
         """Return the observed information (P, P), which is minus `hessian`."""
-        to_public = self.problem.likelihood.parameters.public_derivatives
-        return to_public(to_public(self.problem.information(self.to_working(params))).T)
+        to_public = self._whole.likelihood.parameters.public_derivatives
+        return to_public(to_public(self._whole.information(self.to_working(params))).T)
 
     def _at(self, params: Params) -> Fit:
-        return Fit(self.problem, self.to_working(params))
+        return Fit(self._whole, self.to_working(params))
 
     def predict(
         self, params: Params, exog: Data | None = None, which: str = "mean", **extras: RowValues
@@ -528,13 +543,13 @@ class MixtureModel(GenericLikelihoodModel):
         raise NotImplementedError("A mixture has no single linear predictor; use hessian().")
 
     def expandparams(self, params: Params) -> NoReturn:
-        """Refuse: parameters are tied with `equal`, or left out of a formula."""
-        raise NotImplementedError("Fixed parameters are not supported; use equal= or a formula.")
+        """Refuse: `fixed` and `equal` restrict the parameters."""
+        raise NotImplementedError("Hold parameters with the model's fixed=, or tie them by equal=.")
 
     reduceparams = expandparams
 
     def __repr__(self) -> str:
-        return f"<{self.problem.label}: {self.nparams} parameters, {self.nobs} observations>"
+        return f"<{self.problem.label}: {self.df_model} parameters, {self.nobs} observations>"
 
     def __copy__(self: Self) -> Self:
         # The saved state would lose the formulas' local functions and the frame's other columns.

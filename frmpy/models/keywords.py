@@ -1,7 +1,12 @@
 """A model's keywords: the predictor that they give each parameter, and help with wrong ones."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from numbers import Real
+
+import pandas as pd
 
 from frmpy.components import Predictor
 from frmpy.covariance import Structure, find_structure
@@ -54,12 +59,28 @@ def as_list(values: object, name: str) -> list[object]:
     return listed
 
 
-def as_names(equal: object) -> tuple[str, ...]:
-    """Return the `equal` argument as a tuple of names."""
-    names = (equal,) if isinstance(equal, str) else () if equal is None else equal
-    if not isinstance(names, Iterable) or not all(isinstance(name, str) for name in names):
+def read_equal(equal: object) -> tuple[tuple[str, ...], list[list[str]]]:
+    """Return the names in the `equal` argument, and its tuples of tied parameters."""
+    given = [equal] if isinstance(equal, str) else () if equal is None else equal
+    entries = list(given) if isinstance(given, Iterable) else [given]
+    ties = [list(own) for own in entries if isinstance(own, tuple | list)]
+    names = tuple(own for own in entries if isinstance(own, str))
+    if len(names) + len(ties) < len(entries) or not all(isinstance(x, str) for x in chain(*ties)):
         raise InputError(f"equal must be a list of names of terms or parameters, not {equal!r}.")
-    return tuple(names)
+    if lone := [tie for tie in ties if len(set(tie)) < 2]:
+        raise InputError(f"A tuple in equal= ties two or more parameters, but one is {lone[0]}.")
+    return names, ties
+
+
+def read_fixed(fixed: object) -> dict[str, float]:
+    """Return the `fixed` argument as finite values by name."""
+    if not isinstance(fixed, Mapping | pd.Series | None):
+        raise InputError(f'fixed must give values by name, as in {{"mu1_x": 0}}, not {fixed!r}.')
+    values = {} if fixed is None else dict(fixed)
+    for name, value in values.items():
+        if not (isinstance(value, Real) and math.isfinite(value)):
+            raise InputError(f"fixed[{name!r}] must be a finite number, not {value!r}.")
+    return {str(name): float(value) for name, value in values.items()}
 
 
 def is_dpar_keyword(name: str, kinds: Iterable[str]) -> bool:
@@ -155,7 +176,8 @@ class Terms:
             if squeezed not in known and not (self._specification.K == 1 and "theta" in name):
                 raise InputError(
                     f"equal=[{name!r}] names no term or parameter of this model; "
-                    f"use {list_names(list(self._ties), 30)}."
+                    f"use {list_names(list(self._ties), 30)}. To tie two of param_names, put them "
+                    "in a tuple: equal=[(first, second)]."
                 )
 
 

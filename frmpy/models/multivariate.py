@@ -95,8 +95,11 @@ class MixtureMVN(MixtureModel):
             A right side for any distributional parameter, such as ``mu2d1="~ 1"`` or
             ``theta1="~ z"``. ``mu2``, ``mud1``, ``mu`` and ``theta`` each cover a set, and the
             more specific name wins.
-        equal : list of str
-            Terms or parameters that are equal across classes.
+        equal : list of str or tuple
+            Terms or parameters that are equal across classes. A tuple, such as
+            ``("mu1d1_x", "mu3d1_x")``, ties any of `param_names` to one another.
+        fixed : mapping of str to float
+            Values at which to hold some of `param_names`, on the scale of ``params``.
         labels : str or array_like
             Known classes, missing where unknown. The classes take the names and order of its
             levels, and a larger K adds classes that have no label.

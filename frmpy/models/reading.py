@@ -20,12 +20,21 @@ from frmpy.design.learning import Reading
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError
 from frmpy.linalg import Array
-from frmpy.models.keywords import as_names, is_dpar_keyword
+from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
 from frmpy.observations import Observations
 from frmpy.specification import Options, Specification
 
 # The keywords that every model's `from_formula` takes, as an error message lists them.
-COMMON_KEYWORDS = ("equal", "labels", "noise", *WEIGHTS, "missing", "missing_values", "subset")
+COMMON_KEYWORDS = (
+    "equal",
+    "fixed",
+    "labels",
+    "noise",
+    *WEIGHTS,
+    "missing",
+    "missing_values",
+    "subset",
+)
 
 
 class Arguments:
@@ -56,7 +65,10 @@ class Arguments:
     ) -> None:
         self._K, self._options = K, options
         rest = dict(keywords)
-        self._equal, self._noise = as_names(rest.pop("equal", None)), rest.pop("noise", False)
+        self._equal, ties = read_equal(rest.pop("equal", None))
+        if (fixed := read_fixed(rest.pop("fixed", None))) or ties:
+            self._options = options | {"fixed": fixed, "ties": ties}
+        self._noise = rest.pop("noise", False)
         is_number = isinstance(self._noise, Real | np.bool_) and 0 < float(self._noise) < np.inf
         if not (is_number or self._noise is False):
             raise InputError(f"noise must be True, False or a volume above 0, not {self._noise!r}.")

@@ -145,7 +145,8 @@ class MixtureResults(GenericLikelihoodModelResults):
 
         The status is "best", "local maximum", "stopped early", "spurious" or "degenerate".
         ``llf`` is NaN for a start that collapsed, or that ran only on a sample of large data.
-        With a prior it includes the log-prior.
+        With a prior it includes the log-prior. If the last kind is "from baseline", the earlier
+        starts are those of the model without its restrictions and keywords for single classes.
         """
         return pd.DataFrame(self.fit.record.starts).rename_axis("start")
 

@@ -71,8 +71,11 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     formulas += [f"{name} ~ {side(key)}" for name, key in specification.keywords.items()]
     if random := specification.options.get("random"):
         formulas.append(f"random effects ~ {side(random)}")
-    if specification.equal:
-        formulas.append(f"equal: {', '.join(specification.equal)}")
+    fixed, ties = fit.likelihood.restrictions
+    if equal := [*specification.equal, *map(" = ".join, ties)]:
+        formulas.append(f"equal: {list_names(equal, _MOST_LINKS)}")
+    if held := [f"{name} = {value:g}" for name, value in fixed.items()]:
+        formulas.append(f"fixed: {list_names(held, _MOST_LINKS)}")
 
     counts = [f"Number of observations: {observations.n_rows:.10g}"]
     if "groups" in observations.roles:

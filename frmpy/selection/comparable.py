@@ -122,6 +122,9 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
     alike = small.likelihood.K == large.likelihood.K and len(parts[0]) == len(parts[1])
     if not (alike and responses[0] == responses[1] and len(inner) < len(outer)):
         return False
+    anywhere = inner.to_public(np.random.default_rng(0).normal(size=len(inner)))
+    if not large.likelihood.restrictions.hold_at(dict(zip(inner.names, anywhere, strict=True))):
+        return False
     # Ties among item probabilities or random effects, which no predictor covers.
     covered = {own for predictor in large.predictors for own in predictor.parameters}
     ties = {own for own in outer.entries if own.k is None and own.kind in ("mu", "reraw")} - covered

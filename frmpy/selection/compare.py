@@ -98,7 +98,8 @@ def _chi_square_holds(small: Fit, large: Fit) -> bool:
             return False
     if large.record.llf < small.record.llf - _SHORTFALL:
         return False
-    tested = ~np.isin(large.likelihood.parameters.names, small.likelihood.parameters.names)
+    free = set(small.likelihood.parameters.names) - set(small.likelihood.restrictions.names)
+    tested = [name not in free for name in large.likelihood.parameters.names]
     nested = is_regularly_nested(small.problem, large.problem)
     regular = nested and not (small.arbitrary.any() or large.arbitrary.any())
     return regular and not undetermined_parameters(large)[tested].any()

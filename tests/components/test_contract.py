@@ -12,7 +12,7 @@ from frmpy.estimation.starts import Sampler
 from frmpy.likelihood import Derivatives
 from tests.cases import BUILDERS, fitted, simulated
 
-pytestmark = pytest.mark.parametrize("name", BUILDERS)
+pytestmark = pytest.mark.parametrize("name", [name for name in BUILDERS if name != "restricted"])
 
 
 def near_the_maximum(name, seed=1):
