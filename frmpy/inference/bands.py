@@ -95,14 +95,14 @@ class Bands:
 
     def observation_limits(self, alpha: float) -> Array:
         """Return limits (2, n, c) for new responses, allowing for the parameters' uncertainty."""
-        critical_value(alpha)
+        stretch = critical_value(alpha, self._fit.df_resid) / critical_value(alpha)
         fit, width, rng = self._fit, len(self.target.columns), np.random.default_rng(0)
         numeric = any(not isinstance(part, Categorical) for part, _ in fit.components)
         if self.target.which not in ("mean", "class_means") or not numeric:
             raise InputError(
                 'obs=True needs a numeric response, and which="mean" or "class_means".'
             )
-        matrix, pairs = fit.covariance.matrix, _PARAMETER_DRAWS // 2
+        matrix, pairs = fit.covariance.matrix * stretch**2, _PARAMETER_DRAWS // 2
         steps = rng.multivariate_normal(0 * fit.working, matrix, pairs, "ignore", method="eigh")
         states = [fit.likelihood.to_state(fit.working + step) for step in (*steps, *-steps)]
 

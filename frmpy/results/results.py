@@ -773,7 +773,8 @@ class MixtureResults(GenericLikelihoodModelResults):
             A right side, such as ``"~ age + sex"``.
         method : {"ml", "bch", "two-step", "naive"}
             "naive" is biased, and is there for comparison. If the responses depend within the
-            classes on one of the variables, "two-step" replaces "ml" and "bch", with a warning.
+            classes on one of the variables, or on something correlated with it, "two-step"
+            replaces "ml" and "bch", with a warning.
         assignment : {"modal", "proportional"}
             Whether a unit goes to its likeliest class, or is shared by its posteriors.
         data : DataFrame, optional

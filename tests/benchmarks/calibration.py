@@ -84,8 +84,46 @@ def size(rng, samples=200):
     return pd.DataFrame([figures])
 
 
+def clusters(rng, samples=1000):
+    """How often true hypotheses are rejected at 5% with few clusters, of 60 rows each.
+
+    Each cluster has its own intercept and slopes. The joint tests are of four slopes.
+    """
+    figures, slopes = {}, list("abcd")
+    for G in (5, 10, 40):
+        site, pvalues = np.arange(G).repeat(60), []
+        for _ in range(samples):
+            data = pd.DataFrame(rng.normal(size=(len(site), 4)), columns=slopes)
+            shifts = 0.5 * rng.normal(size=G)[site] + 6 * (rng.random(len(site)) < 0.4)
+            effects = (data * 0.2 * rng.normal(size=(G, 4))[site]).sum(axis=1)
+            data["y"] = shifts + effects + rng.normal(size=len(site))
+            model = fmf.mixture("y ~ a + b + c + d", data)
+            fit = model.fit(starts=1, cov_type="cluster", cov_kwds={"groups": site})
+            joint = fit.delta_method(lambda params: params[[f"mu1_{x}" for x in slopes]])
+            others = stats.f.sf(joint.statistic / 4, 4, G - 1), stats.chi2.sf(joint.statistic, 4)
+            pvalues.append([fit.pvalues["mu1_a"], joint.pvalue, *others])
+        figures[G] = (np.array(pvalues) < 0.05).mean(0)
+    return pd.DataFrame(figures, ["t", "adjusted F", "plain F", "chi-square"])
+
+
+def skips(rng, samples=200):
+    """How often the bootstrap test of a bivariate residual rejects at 5% under a skip pattern.
+
+    Five binary items measure two classes. Of those who say no to the first, 85% skip the second.
+    """
+    pvalues = []
+    for _ in range(samples):
+        chances = np.where(rng.random((1000, 1)) < 0.35, 0.8, 0.2)
+        data = pd.DataFrame(1.0 * (rng.random((1000, 5)) < chances), columns=list("abcde"))
+        data["b"] = data["b"].mask((data["a"] == 0) & (rng.random(1000) < 0.85))
+        fit = fmf.lca("a + b + c + d + e ~ 1", data).fit(starts=1)
+        pvalues.append(fit.bivariate_residuals(19, rng, n_jobs=1)["bootstrap_pvalue"])
+    rejected = pd.DataFrame(pvalues) <= 0.05
+    return rejected.mean().agg(["min", "mean", "max"])
+
+
 def main():
-    parts = {part.__name__: part for part in (coverage, errors, size)}
+    parts = {part.__name__: part for part in (coverage, errors, size, clusters, skips)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--seed", type=int, default=0)

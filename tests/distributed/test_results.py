@@ -169,3 +169,12 @@ def test_a_sample_of_many_small_partitions_is_spread_like_the_data():
     shares = [0.1, 0.5, 0.9]
     expected = np.quantile(frame["y"].repeat(frame["n"]), shares)
     np.testing.assert_allclose(np.quantile(drawn, shares), expected, atol=0.25)
+
+
+@pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning")
+@pytest.mark.parametrize("last", [2, 3])
+def test_one_row_of_the_last_partition_can_identify_a_model(last):
+    frame = pd.DataFrame({"wins": np.arange(300) // 2 % 3, "games": [2] * 299 + [last]})
+    model = fmf.mixture("wins ~ 1", split(frame, 100, 200), family="binomial", trials="games")
+    opened = pickle.loads(pickle.dumps(model.fit(starts=1, prior=1)))
+    assert ("The model is not identified" in " ".join(opened.summary().notes)) == (last == 2)

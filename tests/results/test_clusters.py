@@ -13,6 +13,7 @@ import frmpy
 import frmpy.formula.api as fmf
 from frmpy.core.survey import DegreesOfFreedom
 from frmpy.inference.wald import Wald
+from tests.fixtures.make import FOLDER
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning"),
@@ -142,3 +143,9 @@ def test_a_bootstrap_of_few_clusters_is_as_wide_as_their_t_intervals():
     assert boot.bse.isna().equals(results.bse.isna())
     widths = [own.conf_int().diff(axis=1).loc["mu1_a", 1] for own in (boot, results)]
     assert widths[0] == pytest.approx(widths[1], rel=0.25)
+
+
+def test_a_fit_saved_in_format_1_keeps_its_normal_intervals():
+    opened = frmpy.load(FOLDER / "version1" / "clustered.frmpy")
+    assert_allclose((opened.conf_int()[1] - opened.params) / opened.bse, stats.norm.ppf(0.975))
+    assert "clusters" in opened.cov_kwds["description"]
