@@ -119,6 +119,10 @@ class Dense:
         """Return the inverses, and the pivots (..., D)."""
         return invert(matrices)
 
+    def inverse_root(self, matrices: Array) -> Array:
+        """Return the upper triangles U for which U U' is the inverse."""
+        return np.triu(transposed(np.linalg.inv(np.linalg.cholesky(matrices))))
+
     def diagonal(self, matrices: Array) -> Array:
         return diagonal(matrices)
 
@@ -147,6 +151,9 @@ class Diagonal(Dense):
 
     def invert(self, matrices: Array) -> tuple[Array, Array]:
         return 1 / matrices, matrices[..., 0]
+
+    def inverse_root(self, matrices: Array) -> Array:
+        return matrices**-0.5
 
     def diagonal(self, matrices: Array) -> Array:
         return matrices[..., 0]

@@ -168,10 +168,26 @@ def slices(widths: Sequence[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
+@dataclass(frozen=True)
+class _Numbered(Sequence[Parameter]):
+    """A block's parameters, named on demand: wide covariances have millions that EM never names."""
+
+    kind: str
+    owners: Sequence[int | None]
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.owners) * self.width
+
+    def __getitem__(self, at: int) -> Parameter:  # type: ignore[override]
+        owner, slot = divmod(range(len(self))[at], self.width)
+        k = self.owners[owner]
+        return Parameter(f"{self.kind}{k or ''}_{slot + 1}", self.kind, k)
+
+
 def class_block(kind: str, K: int, width: int, shared: bool) -> TiedBlock:
     """Return a dispersion block ``<kind>_<i>``, or ``<kind><k>_<i>`` unless it is shared."""
-    owners, slots = [None] if shared else range(1, K + 1), range(1, width + 1)
-    parameters = [Parameter(f"{kind}{k or ''}_{i}", kind, k) for k in owners for i in slots]
+    parameters = _Numbered(kind, [None] if shared else range(1, K + 1), width)
     index = np.arange(width) + width * (not shared) * np.arange(K)[:, None]
     return TiedBlock(parameters, index, "dispersion")
 
@@ -187,9 +203,6 @@ class ParameterMap:
 
     Attributes
     ----------
-    entries : list of Parameter
-    names : list of str
-        One for each of the P parameters.
     origin : (K, q) ndarray
         The local coordinates where the working parameters are zero.
     """
@@ -202,10 +215,8 @@ class ParameterMap:
         places = slices([len(block.parameters) for block, _ in ordered])
         self._layout = [(*pair, place) for pair, place in zip(ordered, places, strict=True)]
         self._triangles: list[tuple[Array, Array]] = []
-        self.entries = [parameter for block, _ in ordered for parameter in block.parameters]
-        self.names = [parameter.name for parameter in self.entries]
         self.origin = np.zeros((K, slots[-1].stop))
-        self._shift = np.zeros(len(self.names))
+        self._shift = np.zeros(places[-1].stop)
         for block, slot, place in self._layout:
             if isinstance(block, LinearBlock):
                 self.origin[: len(block.origin), slot] = block.origin
@@ -213,7 +224,16 @@ class ParameterMap:
                 self._triangles += [(at + place.start, own) for at, own in block.triangles]
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self._shift)
+
+    @cached_property
+    def entries(self) -> list[Parameter]:
+        """The P parameters."""
+        return [parameter for block, *_ in self._layout for parameter in block.parameters]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [parameter.name for parameter in self.entries]
 
     @cached_property
     def lift(self) -> Array | sparse.csr_array:

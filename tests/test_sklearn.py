@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn import mixture
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, KFold
@@ -211,3 +212,83 @@ def test_bad_data_are_named():
         GaussianMixture(3).fit(FAITHFUL[:2])
     with pytest.raises(frmpy.InputError, match="sample_weight"):
         GaussianMixture().fit(FAITHFUL, sample_weight=-np.ones(272))
+
+
+def heaped(kind, seed):
+    """Rows (400, D) of three clusters, with features that sit on a value, and the clusters."""
+    rng = np.random.default_rng(seed)
+    z = rng.integers(3, size=400)
+    blobs = 7 * np.eye(3)[z] + rng.normal(size=(400, 3))
+    features = {
+        "gear": lambda: np.c_[1500.0 * z, rng.normal(size=400)],
+        "floor": lambda: np.maximum(blobs - 4, 0),
+        "coin": lambda: np.c_[blobs, rng.integers(2, size=400), np.zeros(400)],
+        "one-hot": lambda: np.c_[blobs, np.eye(3)[rng.integers(3, size=400)]],
+        "counts": lambda: rng.poisson(np.array([[0, 9, 20], [15, 0, 3], [4, 30, 0]])[z]),
+        "pixels": lambda: (40 * np.tile(blobs, 8) + rng.normal(0, 40, (400, 24))).clip(0, 255) // 1,
+    }
+    return features[kind](), z
+
+
+@pytest.mark.filterwarnings("ignore::frmpy.SpuriousFitWarning")
+@pytest.mark.parametrize("structure", TYPES)
+@pytest.mark.parametrize("kind", ["gear", "floor", "coin", "one-hot", "counts", "pixels"])
+def test_heaped_features_are_clustered_and_scored_as_well_as_by_scikit_learn(kind, structure):
+    X, z = heaped(kind, 0)
+    ours, theirs = (
+        estimator(3, covariance_type=structure, random_state=0).fit(X[::2])
+        for estimator in (GaussianMixture, mixture.GaussianMixture)
+    )
+    agreement = [adjusted_rand_score(z[1::2], fit.predict(X[1::2])) for fit in (ours, theirs)]
+    assert agreement[0] > agreement[1] - 0.03
+    assert ours.score(X[1::2]) > theirs.score(X[1::2]) - 1.5
+
+
+@pytest.mark.filterwarnings("ignore::frmpy.SpuriousFitWarning")
+def test_a_floor_is_found_where_k_means_sees_only_noise():
+    rng = np.random.default_rng(4)
+    idle = rng.random(200) < 0.4
+    X = np.c_[~idle * rng.normal(3, 0.3, 200), rng.normal(0, 500, 200)]
+    assert adjusted_rand_score(idle, GaussianMixture(2).fit_predict(X)) == 1
+
+
+def test_a_pixel_that_is_nearly_always_blank_does_not_ruin_the_score_of_new_rows():
+    X, digit = load_digits(return_X_y=True)
+    X = X[digit > 6]
+    with pytest.warns(frmpy.SpuriousFitWarning, match="reg_covar_"):
+        fit = GaussianMixture(3).fit(X[::2])
+    assert fit.score(X[1::2]) > fit.score(X[::2]) - 100
+
+
+@pytest.mark.filterwarnings("ignore::frmpy.SpuriousFitWarning")
+@pytest.mark.parametrize(("K", "D", "kind"), [(150, 3, "full"), (2, 320, "tied"), (60, 90, "diag")])
+def test_large_models_find_their_clusters(K, D, kind):
+    rng, z = np.random.default_rng(0), np.arange(K).repeat(12)
+    X = rng.normal(0, 1000, (K, D))[z] + rng.normal(size=(len(z), D))
+    assert adjusted_rand_score(z, GaussianMixture(K, covariance_type=kind).fit_predict(X)) == 1
+
+
+def test_codes_are_refused_until_they_are_declared():
+    coded = np.nan_to_num(AIR, nan=-999)
+    with pytest.raises(frmpy.InputError, match=r"'x0' holds -999.*missing_values"):
+        GaussianMixture(2).fit(coded)
+    declared, plain = (
+        GaussianMixture(2, missing_values=[-999]).fit(coded),
+        GaussianMixture(2).fit(AIR),
+    )
+    assert_allclose(declared.score_samples(coded), plain.score_samples(AIR))
+    assert GaussianMixture(missing_values=[]).fit(coded).means_[0, 0] < -200
+
+
+@pytest.mark.parametrize("bright", [99, 255, 65535])
+def test_a_bright_pixel_is_no_code(bright):
+    X = np.random.default_rng(0).integers([4, 256], size=(300, 2)).astype(float)
+    X[:9, 0] = bright
+    assert_allclose(GaussianMixture().fit(X).means_[0], X.mean(0))
+
+
+def test_a_pickle_from_before_missing_values_predicts():
+    fit = GaussianMixture(2).fit(FAITHFUL)
+    expected = fit.predict(FAITHFUL)
+    del fit.missing_values
+    assert_array_equal(pickle.loads(pickle.dumps(fit)).predict(FAITHFUL), expected)

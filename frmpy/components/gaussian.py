@@ -12,6 +12,7 @@ step gives that to rounding error (Squire and Trapp, 1998, SIAM Review 40).
 """
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cache
 from typing import NamedTuple
 
@@ -76,8 +77,6 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     predictors : (K, D) nested sequence of Predictor
     names : sequence of str
         The responses.
-    ridge : float or (D,) ndarray
-        Fit as if each response had extra noise, of this share of its variance.
     """
 
     remedy = (
@@ -91,11 +90,10 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         structure: Structure,
         names: Sequence[str],
         moments: Moments,
-        ridge: Array | float = 0.0,
     ) -> None:
         super().__init__(predictors, names, moments, coupled=not structure.diagonal)
         K, D, self.structure = len(predictors), len(names), structure
-        self._ridge, self._ridged = ridge * np.ones(D), bool(np.any(ridge))
+        self.ridge: Array | None = None
         self._coordinates = Coordinates(structure, K, self._scale)
         self._algebra, self._products = structure.algebra, Products(self._r, D, structure.algebra)
         self.blocks = [self._means.block, *self._coordinates.blocks]
@@ -105,8 +103,14 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         widths = [block.width for block in self.blocks]
         self.least_information = np.repeat([1e-60, 1e-9], [widths[0], sum(widths[1:])])
         self.footprint = len(self._products.pairs)
-        needed = self._means.own_columns + structure.spare_rows(D)
-        self.rows_needed = 0.0 if self._ridged else needed
+        self.rows_needed = self._means.own_columns + structure.spare_rows(D)
+
+    def with_ridge(self, ridge: Array) -> "Gaussian":
+        """Return classes that are fitted as if each response had this share (D,) more variance."""
+        other = copy(self)
+        if ridge.any():
+            other.ridge, other.rows_needed = ridge, 0.0
+        return other
 
     def prepare(self, rows: Rows, precompute: bool) -> NormalData | Rows:
         if (missing := np.isnan(rows.responses.T)).any():
@@ -132,8 +136,8 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         slopes, covariance = self._split(state)
         precision, pivots = self._algebra.invert(covariance)
         constant = np.log(pivots).sum(-1) + self._log_volume
-        if self._ridged:
-            constant += self._algebra.diagonal(precision) @ self._ridge
+        if self.ridge is not None:
+            constant += self._algebra.diagonal(precision) @ self.ridge
         constant *= -0.5
         # Among many starts one class may be collapsing at any time, and need not slow them all.
         widths = pivots if len(state) == 1 else pivots.sum(1)
@@ -206,8 +210,8 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     def _moments(self, stats: Array) -> tuple[Array, Array, Array]:
         """Return the sums of xx', yx' and yy', the last with the ridge."""
         xx, yx, yy = self._products.unpack(stats)
-        if self._ridged:
-            yy += xx[..., :1, :1] * self._algebra.of_diagonal(self._ridge)
+        if self.ridge is not None:
+            yy += xx[..., :1, :1] * self._algebra.of_diagonal(self.ridge)
         return xx, yx, yy
 
     @staticmethod
@@ -363,7 +367,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     def diagnostics(
         self, kernel: NormalKernel, stats: Array, counts: Array, exact: bool
     ) -> Diagnostics:
-        if self._ridged:
+        if self.ridge is not None:
             return Diagnostics(counts)
         (S, K), D, variances = counts.shape, self._D, self._algebra.diagonal(kernel.covariance)
         shares = (counts / counts.sum(1, keepdims=True))[:, None]
@@ -396,6 +400,15 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     def _unscaled(self, state: Array) -> Array:
         """Return the stored covariances (K, D, c) in the responses' own units."""
         return self._split(state)[1] * self._algebra.outer(*[self._scale[:, None]] * 2)
+
+    def parameters_at(self, state: Array) -> tuple[Array, Array]:
+        """Return the average means (K, D) and stored covariances (K, D, c), in the data's units."""
+        return self._centre + self._scale * self._split(state)[0][..., 0], self._unscaled(state)
+
+    def state_of(self, means: Array, covariances: Array) -> Array:
+        """Invert `parameters_at`, for means that have no covariates."""
+        units = self._algebra.outer(*[self._scale[:, None]] * 2)
+        return self._join(((means - self._centre) / self._scale)[..., None], covariances / units)
 
     def covariances(self, state: Array, columns: Columns = slice(None)) -> Array:
         stored = self._unscaled(state)[:, columns]

@@ -21,6 +21,7 @@ from frmpy.linalg import Array
 # The lowest and highest value of each numeric column of a fit, which new data are judged by.
 Ranges = Mapping[str, Sequence[float]]
 
+_SATURATED = (-32768, -32767, 32767, 65535)
 _LONG_CODES = frozenset(
     float(sign + digits)
     for n in range(2, 13)
@@ -30,7 +31,7 @@ _LONG_CODES = frozenset(
         *("9" * n + fraction for fraction in (".9", ".99", ".999")),
     )
     for sign in "+-"
-) | {-9.9, -9.99, -9.999, -32767, -32768, 32767, 65535, 2**31 - 1, -(2**31)}
+) | {-9.9, -9.99, -9.999, *_SATURATED, 2**31 - 1, -(2**31)}
 _CODES = _LONG_CODES | {*range(-9, 0), 7, 8, 9}
 MARKS = frozenset(
     {"na", "n/a", "n.a.", "n.a", "<na>", "nan", "nat", "null", "\\n", "missing", "(missing)"}
@@ -46,12 +47,29 @@ _EXPECTED_IN_GAP = 15
 _FAR_IF_REPEATED, _FAR = 10, 5000
 
 
-def screen_matrix(matrix: Array, names: Sequence[str], missing_values: object = None) -> Array:
-    """Return numbers (n, D) with NaN for the declared codes, having refused any other code."""
+def screen_matrix(
+    matrix: Array, names: Sequence[str], missing_values: object = None, new: bool = False
+) -> Array:
+    """Return features (n, D) with NaN for the declared codes, having refused any other code.
+
+    Features such as pixels share a scale, and are often sparse or saturated. So a suspect must be
+    written as codes are, and either be long or lie outside the values of every column. `new`
+    rows are not screened, since scoring outliers is one use of a density.
+    """
     declared = MissingValues.read(missing_values)
     declared.require_among(names)
     columns = [declared.blank(read_numbers(*pair)) for pair in zip(names, matrix.T, strict=True)]
-    screen({x.name: tally(x) for x in columns if declared.of(x.name) != ()})
+    tallies = {x.name: tally(x) for x in columns if not new and declared.of(x.name) != ()}
+    found = {
+        name: [x for x in numeric_codes(counts) if is_code(float(x)) and x not in _SATURATED]
+        for name, counts in tallies.items()
+    }
+    if any(found.values()):
+        others = np.hstack([own.index.difference(found[name]) for name, own in tallies.items()])
+        low, high = max(others.min(), -98), min(others.max(), 998)
+        for name, suspects in found.items():
+            if codes := [x for x in suspects if not low <= float(x) <= high]:
+                raise code_error(name, codes)
     if all(column.missing is None for column in columns):
         return matrix
     return np.column_stack([column.numbers() for column in columns])
