@@ -201,6 +201,10 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         """Return the coordinates (K, q) nearest `wanted` that give the same classes as `local`."""
         return local
 
+    def on_boundary(self, local: Array) -> Array | bool:
+        """Mark the coordinates (K, q) that lie on a boundary although the likelihood curves."""
+        return False
+
     @abstractmethod
     def gradient(self, local: Array, kernel: Kernel, stats: Stats) -> Array:
         """Return the gradient (K, q) of the log-likelihood."""

@@ -262,6 +262,10 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         signs = np.copysign(1.0, (spread * goal)[..., :-1].sum(1, keepdims=True))
         return self._state(slopes, spread[..., :-1] * signs, np.abs(spread[..., -1]))
 
+    def on_boundary(self, local: Array) -> Array:
+        slopes, spread = self._split(np.zeros(local.shape, dtype=bool))
+        return self._state(slopes, spread[..., :-1], self.uniquenesses(local) == 0)
+
     def gradient(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
         r, raised = self._r, kernel.woodbury.raised
         by_z, by_roots = stats.vz / raised[..., None], kernel.roots * stats.excess / raised**2

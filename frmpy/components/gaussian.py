@@ -420,6 +420,8 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
 
     def _draw_residuals(self, state: Array, classes: Array, rng: np.random.Generator) -> Array:
         draws = rng.standard_normal((len(classes), self._D))
+        if self.structure.diagonal:
+            return draws * np.sqrt(self._unscaled(state)[classes, :, 0])
         for k, root in enumerate(np.linalg.cholesky(self.covariances(state))):
             draws[classes == k] = draws[classes == k] @ root.T
         return draws

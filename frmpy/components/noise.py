@@ -131,6 +131,11 @@ class WithNoise(Component[tuple[Data, Array], Kernel, Stats]):
     def aligned(self, local: Array, wanted: Array) -> Array:
         return _padded(self._inner.aligned(local[:-1], wanted[:-1]))
 
+    def on_boundary(self, local: Array) -> Array:
+        return _padded(
+            self._inner.on_boundary(local[:-1]) | np.zeros(local[:-1].shape, bool), False
+        )
+
     def gradient(self, local: Array, kernel: Kernel, stats: Stats) -> Array:
         return _padded(self._inner.gradient(local[:-1], kernel, stats))
 

@@ -197,6 +197,8 @@ class Fit:
         """
         if not self.survey_design:
             return self.likelihood.df
+        if self.problem.too_large_note:
+            return np.nan
         if self.sums.effective_df is None:
             # The copy holds the prepared rows, so that a grid does not keep them for every cell.
             problem, P = replace(self.problem), len(self.working)
@@ -285,7 +287,8 @@ class Fit:
 
     def all_sums(self) -> Sums:
         """Work out, while the rows can be reached, all that a summary needs of them."""
-        known = self.covariance, self.classification, self.class_means, self.effective_df
+        covariance = None if self.problem.too_large_note else self.covariance
+        known = covariance, self.classification, self.class_means, self.effective_df
         return Sums(*known, self.identification, self.coinciding, self.sums.unpenalised)
 
     def reordered(self, order: Sequence[int]) -> "Fit":

@@ -149,5 +149,5 @@ def observed_covariance(
         problem.information(working) if information is None else information,
         likelihood.gradient(working, expectation),
         expectation.counts.sum(),
-        likelihood.least_information(),
+        likelihood.least_information(working),
     )

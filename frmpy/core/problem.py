@@ -14,6 +14,10 @@ from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.parallel import CORES
 
+# The most parameters of an information matrix. Only past `_WIDE` responses can a model be fitted
+# in far less time and memory than that matrix takes.
+_WIDE, _MOST_IF_WIDE, _MOST_PARAMETERS = 300, 4000, 20_000
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -110,6 +114,21 @@ class Problem:
             return self.likelihood.prepare_all(self.source)
         return self.prepared.using(self.threads)
 
+    @property
+    def too_large_note(self) -> str:
+        """Why the problem has no standard errors; "" if its information matrix can be formed."""
+        P, D = len(self.likelihood.parameters), len(self.sample.moments.sd)
+        limit = _MOST_IF_WIDE if D > _WIDE else _MOST_PARAMETERS
+        return (limit < P) * (
+            f"Standard errors need a matrix of all {P:,} parameters by themselves, and with {D:,} "
+            f"responses the limit is {limit:,}. bootstrap() gives errors without that matrix."
+        )
+
+    def require_information(self) -> None:
+        """Refuse an information matrix that is too large."""
+        if self.too_large_note:
+            raise InputError(self.too_large_note)
+
     def with_settings(self, prior: float, threads: int = CORES) -> "Problem":
         """Return the problem under a prior, and with the threads that its sums may use."""
         likelihood = self.likelihood.with_prior(prior / (self.likelihood.K * self.sample.nobs))
@@ -134,6 +153,7 @@ class Problem:
     @np.errstate(all="ignore")
     def information(self, working: Array) -> Array:
         """Return the observed information (P, P), with that of the prior."""
+        self.require_information()
         return -Derivatives(self.likelihood, working).hessian(self.chunks)
 
 

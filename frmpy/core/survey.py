@@ -155,6 +155,7 @@ class ErrorSettings:
         self, problem: Problem, working: Array, inverse_information: Callable[[], Covariance]
     ) -> Covariance:
         """Return the covariance of a problem's estimate, at working parameters (P,)."""
+        problem.require_information()
         if self.cov_type == "nonrobust":
             return inverse_information()
         derivatives = Derivatives(problem.likelihood, working)

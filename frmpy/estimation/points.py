@@ -12,6 +12,8 @@ from frmpy.linalg import Array
 
 _WHITENED_SHARE = 0.4
 _KMEANS_STEPS = 8
+# Past this many coordinates, principal axes would cost more than the rest of a search.
+_MOST_TO_ROTATE = 300
 
 
 class Points:
@@ -27,7 +29,7 @@ class Points:
     def _principal(self) -> tuple[Array, Array] | None:
         """The principal variances (d,) and axes (d, d), unless the units are too few to tell."""
         points = self.plain
-        if 3 * len(points) > points.shape[1]:
+        if len(points) > min(points.shape[1] / 3, _MOST_TO_ROTATE):
             return None
         return np.linalg.eigh((points * self.weights) @ points.T / self.weights.sum())
 

@@ -41,7 +41,8 @@ def bootstrap(fit: Fit, method: str, plan: Replication, measure: Measure = _work
     else:
         draw = Resampler(sample.rows, clusters)
     # On a boundary, the standard errors say nothing about the shape of the likelihood.
-    axes = None if (inverse := fit.inverse_information).flat.size else inverse.axes()
+    unknown = fit.problem.too_large_note or fit.inverse_information.flat.size
+    axes = None if unknown else fit.inverse_information.axes()
     lenient = fit.record.allow_spurious or fit.record.spurious
     options = SearchOptions(allow_spurious=lenient, start=fit.working, axes=axes)
     problem = fit.problem.with_rows(sample.rows)

@@ -66,7 +66,7 @@ def boundaries(fit: Fit) -> tuple[list[str], bool]:
 
 def missing_errors_note(fit: Fit) -> str:
     """Name the parameters that have no standard error, and the cause."""
-    if not (missing := undetermined_parameters(fit)).any():
+    if fit.problem.too_large_note or not (missing := undetermined_parameters(fit)).any():
         return ""
     on_boundary, explained = boundaries(fit)
     if explained:
@@ -108,6 +108,8 @@ def _scales(fit: Fit, working: Array) -> pd.Series:
 def unpenalised_estimate(fit: Fit) -> Array | None:
     """Return the nearest estimate (P,) with no prior, if the prior swamps a scale that it fixes."""
     if not (fit.problem.prior and fit.record.converged and len(own := _scales(fit, fit.working))):
+        return None
+    if fit.problem.too_large_note:  # there are no errors to judge the excess by
         return None
     problem = fit.problem.with_settings(0.0, fit.problem.threads)
     try:

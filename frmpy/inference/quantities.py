@@ -9,7 +9,7 @@ from frmpy.components.base import Quantities
 from frmpy.core import Fit
 from frmpy.core.information import blanked
 from frmpy.exceptions import InputError
-from frmpy.inference.wald import Wald, critical_value, interval
+from frmpy.inference.wald import critical_value, interval
 from frmpy.linalg import Array
 
 SECTIONS = ("further", "spread", "items")
@@ -37,10 +37,9 @@ def public_covariance(fit: Fit) -> Array:
     return blanked(matrix, undetermined_parameters(fit))
 
 
-def coefficient_table(fit: Fit, estimates: Wald, alpha: float) -> pd.DataFrame:
-    """Return the rows of `Wald.table` for the means, and for other parameters with a formula."""
+def coefficient_table(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table's rows for the means, and for other parameters that have a formula."""
     shown = {own.name for p in fit.problem.predictors if p.explicit for own in p.parameters}
-    table = estimates.table(alpha)
     return table[table.index.isin(shown)]
 
 
@@ -66,6 +65,13 @@ def delta_method(fit: Fit, function: ParameterFunction) -> tuple[pd.Series, Arra
     return values(fit.working), fit.covariance.of(jacobian)
 
 
+def errors_of(fit: Fit, function: Callable[[Array], Array], which: Array) -> Array:
+    """Return the errors (m,) of a function of some working parameters; NaN if a fit has none."""
+    if fit.problem.too_large_note:
+        return np.full(np.size(function(fit.working)), np.nan)
+    return fit.covariance.errors(fit.covariance.differentiate(function, fit.working, which))
+
+
 def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
     """Tabulate some `SECTIONS` of `Quantities`: estimate, error, lower, upper, and boundary."""
     critical = critical_value(alpha, fit.df_resid)
@@ -82,20 +88,19 @@ def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
 
 @np.errstate(all="ignore")
 def _tabulate(fit: Fit, i: int, group: Quantities, critical: float) -> pd.DataFrame:
-    likelihood, covariance = fit.likelihood, fit.covariance
+    likelihood = fit.likelihood
 
     def at(point: Array) -> Array:
         return group.values(likelihood.parts[i].to_state(likelihood.split_local(point)[i]))
 
     values = at(fit.working)
-    errors = covariance.errors(
-        covariance.differentiate(at, fit.working, likelihood.parameters_of(i))
-    )
+    errors = errors_of(fit, at, likelihood.parameters_of(i))
     gap = np.minimum(values - group.bounds[0], group.bounds[1] - values)
     if group.has_limit:
         gap = np.minimum(gap, 1 / values)
     errors[~(gap > group.edge)] = np.nan
     lower, upper = interval(values, errors, group.bounds, critical)
-    boundary = np.isnan(errors) & ~(gap > np.maximum(group.edge, 1e-4))
+    near = 0.0 if fit.problem.too_large_note else 1e-4
+    boundary = np.isnan(errors) & ~(gap > np.maximum(group.edge, near))
     table = {"estimate": values, "error": errors, "lower": lower, "upper": upper}
     return pd.DataFrame(table | {"boundary": boundary}, index=list(group.names))

@@ -307,10 +307,12 @@ class MixtureLikelihood:
             np.hstack([p.information_diagonal(*at) for p, *at in parts])
         )
 
-    def least_information(self) -> Array:
+    def least_information(self, working: Array) -> Array:
         """Return the information (P,) below which each parameter is on a boundary."""
-        slots = zip(self.parts, self._local_slots, strict=True)
-        local = [p.least_information * np.ones((self.K, s.stop - s.start)) for p, s in slots]
+        local = [
+            np.where(part.on_boundary(own), 1e30, part.least_information * np.ones(own.shape))
+            for part, own in zip(self.parts, self.split_local(working), strict=True)
+        ]
         return self.parameters.pull_diagonal(np.hstack(local))
 
     # Prediction

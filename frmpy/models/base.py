@@ -19,6 +19,7 @@ from frmpy import storage
 from frmpy.components import Component, Gate
 from frmpy.components.noise import WithNoise
 from frmpy.core import ErrorSettings, Fit, Problem, Sample
+from frmpy.core.fit import DESIGN_CRITERIA
 from frmpy.core.information import TOLERANCE
 from frmpy.core.problem import require_valid
 from frmpy.data import Moments, Rows, moments_of
@@ -402,6 +403,8 @@ class MixtureModel(GenericLikelihoodModel):
         by_design = bool(errors.survey_design(base.observations))
         criterion = check_criterion(criterion or ("dbic" if by_design else "bic"), by_design)
         base.require_fittable(prior, n_jobs)
+        if criterion in DESIGN_CRITERIA and (note := base.problem.too_large_note):
+            raise InputError(f'{criterion} needs standard errors; use criterion="bic". {note}')
 
         models, problems, cells = {}, {}, {}
         for key in keys:

@@ -14,6 +14,7 @@ from frmpy.data import LocalChunks, Rows, sample_by_keys
 from frmpy.exceptions import InputError
 from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData
+from frmpy.inference.quantities import errors_of
 from frmpy.inference.wald import LINE, critical_value, interval
 from frmpy.linalg import Array
 from frmpy.report import list_names
@@ -211,7 +212,7 @@ class Slice:
 
 def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     """Return the numeric responses' positions, and their class means with limits (3, K, D)."""
-    likelihood, covariance = fit.likelihood, fit.covariance
+    likelihood = fit.likelihood
     parts = enumerate(likelihood.parts)
     numeric = {i: part for i, part in parts if part.columns and not isinstance(part, Categorical)}
     if not numeric:
@@ -227,6 +228,6 @@ def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     at = [likelihood.outcomes.index(name) for part in numeric.values() for name in part.outcomes]
     values, critical = fit.class_means[:, at], critical_value(alpha, fit.df_resid)
     moved = np.unique(np.concatenate([likelihood.parameters_of(i) for i in numeric]))
-    errors = covariance.errors(covariance.differentiate(averages, fit.working, moved))
+    errors = errors_of(fit, averages, moved)
     limits = interval(values, errors.reshape(values.shape), LINE, critical)
     return [j for part in numeric.values() for j in part.columns], np.array([values, *limits])

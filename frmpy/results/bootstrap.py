@@ -42,7 +42,9 @@ class Bootstrap:
         numbers = pd.Index(replicates.numbers, name="replicate")
         self.params = pd.DataFrame([self._labelled(own) for own in replicates.values], numbers)
         self._errors, none = fit.errors, np.empty((len(fit.working), 0))
-        known = fit.covariance if fit.errors.n_clusters else Covariance(none @ none.T, none, none)
+        known = Covariance(np.broadcast_to(0.0, (len(none), len(none))), none, none)
+        if fit.errors.n_clusters and not fit.problem.too_large_note:
+            known = fit.covariance
         self._covariance = fit.with_ridges(known._replace(flat=none))
 
     def _labelled(self, working: Array) -> pd.Series:

@@ -100,7 +100,11 @@ class MixtureResults(GenericLikelihoodModelResults):
             Print it, or use ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``.
         """
         fit, specification = self._with_errors(), self.model.specification
-        return summarise(fit, specification, self._estimates, alpha, yname, xname, title)
+        if fit.problem.too_large_note:
+            table = self.params.to_frame("estimate")
+        else:
+            table = self._estimates.table(alpha)
+        return summarise(fit, specification, table, alpha, yname, xname, title)
 
     # The maximum
 
@@ -303,13 +307,15 @@ class MixtureResults(GenericLikelihoodModelResults):
         DataFrame
             On the link scale, with columns Estimate, Est.Error, Q2.5 and Q97.5.
         """
-        return as_estimates(quantities.coefficient_table(self.fit, self._estimates, alpha), alpha)
+        table = quantities.coefficient_table(self.fit, self._estimates.table(alpha))
+        return as_estimates(table, alpha)
 
     def natural_params(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return class probabilities, sigmas, SDs and correlations, in the columns of `fixef`.
 
         The errors are by the delta method, and the intervals stay in range.
         """
+        self.fit.problem.require_information()
         table = quantities.natural_table(self._with_errors(), alpha, "further", "spread")
         return as_estimates(table, alpha)
 

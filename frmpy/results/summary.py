@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from frmpy.components import Multivariate
+from frmpy.components import FactorAnalysers, Multivariate
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
 from frmpy.exceptions import InputError
@@ -16,28 +16,40 @@ from frmpy.inference.identification import (
     prior_note,
 )
 from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
-from frmpy.inference.wald import Wald
 from frmpy.report import Report, estimates_table, format_number, list_names
 from frmpy.specification import Specification
 
 _MOST_LINKS = 24
+# With more responses than the first, the summary shows as many as the second.
+_MOST_RESPONSES, _SHOWN_RESPONSES = 100, 5
 
 
 def summarise(
     fit: Fit,
     specification: Specification,
-    estimates: Wald,
+    estimates: pd.DataFrame,
     alpha: float,
     yname: str | None,
     xname: Sequence[str] | None,
     title: str | None,
 ) -> Report:
-    """Lay out the model, the estimates, the classes and anything that the reader must know."""
+    """Lay out the model, the estimates, the classes and anything that the reader must know.
+
+    The `estimates` are those of `Wald.table`, or only its first column if a fit has no errors.
+    """
+
+    def formatted(table: pd.DataFrame, df_resid: float | None = None) -> pd.DataFrame:
+        if fit.problem.too_large_note:
+            return table["estimate"].map("{:#.4g}".format).to_frame("Estimate")
+        return estimates_table(table, alpha, df_resid)
+
     natural = [natural_table(fit, alpha, section) for section in SECTIONS]
-    further, spread, items = (estimates_table(table, alpha) for table in natural)
-    coefficients = coefficient_table(fit, estimates, alpha)
+    (further, spread, items), coefficients = natural, coefficient_table(fit, estimates)
+    if left_out := set(_left_out(fit)):
+        hidden = [p.name for p in fit.likelihood.parameters.entries if p.response in left_out]
+        coefficients, spread = coefficients.drop(hidden, errors="ignore"), spread[:0]
     if xname is not None:
-        if len(xname) != len(names := estimates.params.index):
+        if len(xname) != len(names := estimates.index):
             raise InputError(f"xname needs a name for each of the {len(names)} entries of params.")
         coefficients = coefficients.rename(dict(zip(names, xname, strict=True)))
     owner = "Random-Effect" if specification.options.get("random") else "Class"
@@ -45,11 +57,11 @@ def summarise(
     if specification.options.get("factors"):
         spreads = "Loadings and Uniquenesses"
     sections = {
-        "Regression Coefficients": estimates_table(coefficients, alpha, fit.df_resid),
-        "Further Distributional Parameters": further,
+        "Regression Coefficients": formatted(coefficients, fit.df_resid),
+        "Further Distributional Parameters": formatted(further),
         "Class Sizes": _class_sizes(fit),
-        spreads: spread,
-        "Item Probabilities": items,
+        spreads: formatted(spread),
+        "Item Probabilities": formatted(items),
     }
     on_boundary = [name for table in natural for name in table.index[table["boundary"]]]
     shown = {heading: table for heading, table in sections.items() if len(table)}
@@ -57,17 +69,27 @@ def summarise(
     return Report(given + _header(fit, specification), shown, _notes(fit, on_boundary))
 
 
+def _left_out(fit: Fit) -> Sequence[str]:
+    """Return the responses of wide data that the summary does not show."""
+    names, part = fit.observations.recipe.responses, fit.likelihood.components[0].regular
+    wide = len(names) > _MOST_RESPONSES and isinstance(part, Multivariate)
+    return names[_SHOWN_RESPONSES:] if wide else ()
+
+
 def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     observations, formula = fit.observations, specification.formula
     links = [f"{predictor.name} = {predictor.link}" for predictor in fit.problem.predictors]
-    if len(links) > _MOST_LINKS:
-        links = [*links[: _MOST_LINKS - 1], "...", links[-1]]
+    if len(links) > (most := _SHOWN_RESPONSES if _left_out(fit) else _MOST_LINKS):
+        links = [*links[: most - 1], "...", links[-1]]
 
     def side(key: str) -> str:
         return key if formula else " + ".join(observations.recipe.designs[key].columns)
 
     main = "1" if specification.main == INTERCEPT else side(specification.main)
     formulas = [formula or f"{' + '.join(observations.recipe.responses)} ~ {main}"]
+    if left_out := _left_out(fit):
+        shown = [*observations.recipe.responses[:_SHOWN_RESPONSES], "...", left_out[-1]]
+        formulas = [f"{' + '.join(shown)} ~ {main}"]
     formulas += [f"{name} ~ {side(key)}" for name, key in specification.keywords.items()]
     if random := specification.options.get("random"):
         formulas.append(f"random effects ~ {side(random)}")
@@ -121,7 +143,14 @@ def _response_notes(fit: Fit) -> list[str]:
         notes.append(f"Class {K} is the noise: a uniform class for outliers.")
     if isinstance(fit.likelihood.components[0].regular, Multivariate):
         numbered = [f"d{j} = {name}" for j, name in enumerate(names, 1)]
-        notes.append(f"Responses: {list_names(numbered, _MOST_LINKS)}.")
+        most = _SHOWN_RESPONSES if _left_out(fit) else _MOST_LINKS
+        notes.append(f"Responses: {list_names(numbered, most)}.")
+    if _left_out(fit):
+        factors = isinstance(fit.likelihood.components[0].regular, FactorAnalysers)
+        notes.append(
+            f"Only the first {_SHOWN_RESPONSES} responses' means are shown. For the rest, see "
+            f"class_means{', loadings, uniquenesses' * factors} and params."
+        )
     if gaps := [f"{n:.10g} {name}" for name, n in zip(names, counts, strict=True) if n]:
         notes.append(f"Missing responses in the rows used: {list_names(gaps, _MOST_LINKS)}.")
     return notes
@@ -135,7 +164,7 @@ def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
         f"Entropy: {fit.classification.relative_entropy:.3f}" if fit.likelihood.K > 1 else "",
         fit.record.replication_note if fit.likelihood.K > 1 else "",
         fit.record.assignment_note,
-        fit.errors.description,
+        fit.problem.too_large_note or fit.errors.description,
         fit.record.convergence_note,
         fit.record.spurious_note,
         prior_note(fit),

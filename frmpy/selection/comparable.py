@@ -133,9 +133,8 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
 
 
 def _part_is_nested(small: Component, large: Component) -> bool:
-    if (small is small.regular) != (large is large.regular) or list(small.columns) != list(
-        large.columns
-    ):
+    same_noise = (small is small.regular) == (large is large.regular)
+    if not same_noise or list(small.columns) != list(large.columns):
         return False
     small, large = small.regular, large.regular
     if isinstance(small, FactorAnalysers) and type(large) is Gaussian:

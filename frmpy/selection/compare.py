@@ -92,6 +92,7 @@ def _chi_square_holds(small: Fit, large: Fit) -> bool:
         if (
             fit.survey_design
             or fit.problem.prior
+            or fit.problem.too_large_note
             or fit.record.spurious
             or not fit.record.converged
         ):
