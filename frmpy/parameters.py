@@ -192,6 +192,15 @@ def class_block(kind: str, K: int, width: int, shared: bool) -> TiedBlock:
     return TiedBlock(parameters, index, "dispersion")
 
 
+def scaled_block(kind: str, K: int, units: Array, shared: bool) -> LinearBlock:
+    """Return a `class_block` whose local coordinates are its parameters over `units` (width,)."""
+    tied, uses = class_block(kind, K, len(units), shared), K if shared else 1
+    slots = tied.index.ravel().argsort(kind="stable").reshape(-1, uses)
+    values = np.tile(1 / units, K)[slots][..., None]
+    loadings = [Loadings(slots, np.arange(len(slots))[:, None], values)] if len(units) else []
+    return LinearBlock(tied.parameters, loadings, np.zeros(tied.index.shape), "dispersion")
+
+
 class ParameterMap:
     """All the blocks of a model, joined.
 

@@ -31,7 +31,7 @@ from frmpy.components.missing import DiagonalMissingness, Filled, Missingness
 from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate
 from frmpy.components.predictors import Predictor, apply, weighted_gram, weighted_sums
 from frmpy.components.products import Products
-from frmpy.covariance import Coordinates, Structure, estimate_covariances
+from frmpy.covariance import Structure, coordinates_of, estimate_covariances
 from frmpy.data import Moments, Rows
 from frmpy.linalg import Array, damped_solve, eigh, in_blocks, symmetric, transposed
 
@@ -94,7 +94,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         super().__init__(predictors, names, moments, coupled=not structure.diagonal)
         K, D, self.structure = len(predictors), len(names), structure
         self.ridge: Array | None = None
-        self._coordinates = Coordinates(structure, K, self._scale)
+        self._coordinates = coordinates_of(structure, K, self._scale)
         self._algebra, self._products = structure.algebra, Products(self._r, D, structure.algebra)
         self.blocks = [self._means.block, *self._coordinates.blocks]
         identity = self._algebra.of_diagonal(np.ones((K, D)))
@@ -154,12 +154,17 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         if kernel.coefficients is None or data.missingness:
             return self._expect_from_residuals(kernel, data)
         z, products = data.z, data.products
+        if self._skips_products(kernel, data):
+            forms = self._products.quadratic_forms(kernel.coefficients, z)
+            return forms, lambda resp: self._products.sums(resp, z)
         if products is None:
-            if _RESPONSES_PER_CLASS * kernel.constant.size < kernel.covariance.shape[-1]:
-                forms = self._products.quadratic_forms(kernel.coefficients, z)
-                return forms, lambda resp: self._products.sums(resp, z)
             products = self._products.pairs.products(z)
         return apply(kernel.coefficients, products), lambda resp: weighted_sums(resp, products)
+
+    @staticmethod
+    def _skips_products(kernel: NormalKernel, data: NormalData) -> bool:
+        is_wide = _RESPONSES_PER_CLASS * kernel.constant.size < kernel.covariance.shape[-1]
+        return is_wide and data.products is None
 
     def _deviations(self, kernel: NormalKernel, data: NormalData) -> Array:
         """Return the residuals (S K, D, U) that have the kernel's covariance."""

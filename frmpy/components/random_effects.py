@@ -37,7 +37,9 @@ class _Data(NamedTuple):
     within: Array  # (r + 1, r + 1, U) cross-products of the rest of (X, y)
 
 
-class _Kernel(NamedTuple):
+class EffectsKernel(NamedTuple):
+    """A state, with its parts in the shapes that the E-step needs."""
+
     state: Array  # (S, K, M)
     contrast: Array  # (S, K, r + 1) turns (X, y) into residuals
     variance: Array  # (S, K, 1)
@@ -51,7 +53,9 @@ class _Solved(NamedTuple):
     log_density: Array  # (S, K, U)
 
 
-class _Stats(NamedTuple):
+class EffectsStats(NamedTuple):
+    """Sums over groups, by their responsibilities."""
+
     rows: Array  # (S, K)
     groups: Array  # (S, K)
     moments: Array  # (S, K, r + 1, r + 1) (X, y)' V^-1 (X, y)
@@ -59,7 +63,7 @@ class _Stats(NamedTuple):
     by_covariance: Array  # (S, K, m, m) twice the gradient by G
 
 
-class RandomEffects(Component[_Data, _Kernel, _Stats]):
+class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     """Linear mixed classes. The state is the r slopes, log(sigma), then T's upper triangle.
 
     Parameters
@@ -93,6 +97,7 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
         K, m = len(means), len(effects)
         self.columns, self.outcomes, self.effects = [0], [name], effects
         self.design, self._shared = design, shared
+        self.shares = {"variances", "covariances"} if shared else set()
         self._centre, self._scale = moments.mean[0] - moments.offset, moments.sd[0]
         self._means = Predictors(
             [[p] for p in means], moments, "location", self._centre, self._scale
@@ -147,14 +152,14 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
         sizes = rows.unit_sums(seen.astype(float))
         return _Data(sizes, (axes * lengths).T.copy(), between, group_products(rest, rest))
 
-    def kernel(self, state: Array) -> _Kernel:
+    def kernel(self, state: Array) -> EffectsKernel:
         r, m = self._r, len(self.effects)
         contrast = np.concatenate([-state[..., :r], np.ones((*state.shape[:-1], 1))], axis=-1)
         factor = np.zeros((*state.shape[:-1], m, m))
         factor[(..., *self._upper)] = state[..., r + 1 :]
-        return _Kernel(state, contrast, np.exp(2 * state[..., r, None]), factor)
+        return EffectsKernel(state, contrast, np.exp(2 * state[..., r, None]), factor)
 
-    def _solve(self, kernel: _Kernel, data: _Data) -> _Solved:
+    def _solve(self, kernel: EffectsKernel, data: _Data) -> _Solved:
         (S, K, m, _), U = kernel.factor.shape, len(data.sizes)
         covariance = (kernel.factor @ transposed(kernel.factor)).reshape(S * K, m * m)
         V = (covariance @ _pairs(data.root)).reshape(m, m, S, K, U)
@@ -170,7 +175,7 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
         deviance += data.sizes * np.log(2 * np.pi * self._scale**2)
         return _Solved(precision, u, noise, -0.5 * deviance)
 
-    def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
+    def expect(self, kernel: EffectsKernel, data: _Data) -> tuple[Array, Accumulator[EffectsStats]]:
         solved, r = self._solve(kernel, data), self._r
         S, K, m, _ = kernel.factor.shape
 
@@ -179,7 +184,7 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
             flat = weighted.reshape(m, m, S * K, -1) @ transposed(features)
             return flat.sum((0, 1)).reshape(S, K, -1)
 
-        def accumulate(resp: Array) -> _Stats:
+        def accumulate(resp: Array) -> EffectsStats:
             precision = solved.precision * resp
             excess = solved.u[:, None] * (solved.u * resp) - precision
             moments = total(precision, _pairs(data.between.swapaxes(0, 1)))
@@ -188,11 +193,13 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
             by_sigma = kernel.variance[..., 0] * excess.trace().sum(-1) - rows + m * groups
             by_sigma += np.einsum("sku,sku->sk", resp, solved.noise)
             by_covariance = total(excess, _pairs(data.root)).reshape(S, K, m, m)
-            return _Stats(rows, groups, moments.reshape(S, K, r + 1, -1), by_sigma, by_covariance)
+            return EffectsStats(
+                rows, groups, moments.reshape(S, K, r + 1, -1), by_sigma, by_covariance
+            )
 
         return solved.log_density, accumulate
 
-    def update(self, kernel: _Kernel, stats: _Stats, step: Array) -> Array:
+    def update(self, kernel: EffectsKernel, stats: EffectsStats, step: Array) -> Array:
         """Take generalised least squares for the slopes, and an EM step for the variances."""
         rows, groups, moments, by_sigma, by_covariance = stats
         r = self._r
@@ -201,9 +208,13 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
         noise = _pooled_ratio(by_sigma, rows, self._equal_noise)[..., None]
         growth = _pooled_ratio(by_covariance, groups[..., None, None], self._shared)
         inner = np.eye(len(self.effects)) + transposed(kernel.factor) @ growth @ kernel.factor
-        factor = (kernel.factor @ _upper_root(inner))[(..., *self._upper)]
+        factor = self._next_factor(kernel, inner, groups)[(..., *self._upper)]
         log_sigma = kernel.state[..., r, None] + 0.5 * np.log1p(noise)
         return np.concatenate([kernel.state[..., :r] + step * move, log_sigma, factor], axis=-1)
+
+    def _next_factor(self, kernel: EffectsKernel, inner: Array, groups: Array) -> Array:
+        """Return the next T (S, K, m, m), when the effects' mean square is T `inner` T'."""
+        return kernel.factor @ upper_root(inner)
 
     def aligned(self, local: Array, wanted: Array) -> Array:
         """Flip the columns of T that point away from `wanted`'s, which leaves G as it is."""
@@ -212,19 +223,21 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
         agreement = (factors * wanted[:, first:]) @ (column[:, None] == column)
         return np.hstack([local[:, :first], np.where(agreement < 0, -factors, factors)])
 
-    def gradient(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
+    def gradient(self, local: Array, kernel: EffectsKernel, stats: EffectsStats) -> Array:
         _, _, moments, by_sigma, by_covariance = stats
         by_slopes = (moments[..., : self._r, :] @ kernel.contrast[..., None])[0, ..., 0]
         by_factor = (by_covariance @ kernel.factor)[0][(..., *self._upper)]
         return np.hstack([by_slopes, by_sigma.T, by_factor])
 
-    def information_diagonal(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
+    def information_diagonal(
+        self, local: Array, kernel: EffectsKernel, stats: EffectsStats
+    ) -> Array:
         rows, groups, moments = (part[0] for part in stats[:3])
         spread = (kernel.factor[0] ** 2).sum(-1) + kernel.variance[0] * (groups / rows)[:, None]
         by_factor = groups[:, None] / spread[:, self._upper[0]]
         return np.hstack([diagonal(moments)[:, : self._r], 2 * rows[:, None], by_factor])
 
-    def differentiate(self, kernel: _Kernel, data: _Data) -> UnitDerivatives:
+    def differentiate(self, kernel: EffectsKernel, data: _Data) -> UnitDerivatives:
         solved, r, m = self._solve(kernel, data), self._r, len(self.effects)
         P, u = solved.precision[:, :, 0].transpose(2, 3, 0, 1), solved.u[:, 0].transpose(1, 2, 0)
         R, x = data.root.transpose(2, 0, 1), data.between[:r].T
@@ -266,7 +279,7 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
 
         return UnitDerivatives(lambda k, units: scores[k].take(units, 1), hessian)
 
-    def embed(self, kernel: _Kernel, data: _Data) -> Array:
+    def embed(self, kernel: EffectsKernel, data: _Data) -> Array:
         scores = self.differentiate(kernel, data).features(0, np.arange(len(data.sizes)))
         effects = self._standard_effects(kernel, data)[0]
         spread = np.vstack([effects, scores[: self._r + 1]])
@@ -278,11 +291,11 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
         floor = (
             _INTERIOR * kernel.variance[..., None].min(1, keepdims=True) * np.eye(len(self.effects))
         )
-        factor = _upper_root(kernel.factor @ transposed(kernel.factor) + floor)
+        factor = upper_root(kernel.factor @ transposed(kernel.factor) + floor)
         return np.concatenate([state[..., : self._r + 1], factor[(..., *self._upper)]], axis=-1)
 
     def diagnostics(
-        self, kernel: _Kernel, stats: _Stats, counts: Array, exact: bool
+        self, kernel: EffectsKernel, stats: EffectsStats, counts: Array, exact: bool
     ) -> Diagnostics:
         variance = kernel.variance[..., 0]
         return Diagnostics(stats.rows, relative_variances(variance, variance, stats.rows))
@@ -290,7 +303,7 @@ class RandomEffects(Component[_Data, _Kernel, _Stats]):
     def describe_collapse(self, state: Array, k: int) -> str:
         return f"groups in which {self.outcomes[0]} fits the random effects exactly"
 
-    def _standard_effects(self, kernel: _Kernel, data: _Data) -> Array:
+    def _standard_effects(self, kernel: EffectsKernel, data: _Data) -> Array:
         """Return the expected effects (K, m, U) on the orthonormal Z, in standard units."""
         pull = np.einsum("iau,iku->kau", data.root, self._solve(kernel, data).u[:, 0])
         return kernel.factor[0] @ transposed(kernel.factor[0]) @ pull
@@ -363,7 +376,7 @@ def _pooled_ratio(top: Array, bottom: Array, pooled: bool) -> Array:
     return top / bottom
 
 
-def _upper_root(matrices: Array) -> Array:
+def upper_root(matrices: Array) -> Array:
     """Return upper-triangular T with T T' equal to matrices (..., m, m), or else NaN."""
     root, rest = np.zeros_like(matrices), matrices.copy()
     for j in reversed(range(matrices.shape[-1])):

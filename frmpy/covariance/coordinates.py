@@ -14,7 +14,7 @@ from frmpy.covariance.estimate import common_axes
 from frmpy.covariance.structures import STRUCTURES, Structure
 from frmpy.exceptions import InputError, as_numbers, whole_number
 from frmpy.linalg import Array, diagonal, transposed, upper_triangle
-from frmpy.parameters import class_block
+from frmpy.parameters import Block, class_block, scaled_block
 
 
 class _Triangular:
@@ -123,7 +123,7 @@ class Coordinates:
 
     Attributes
     ----------
-    blocks : list of TiedBlock
+    blocks : list of Block
     """
 
     def __init__(self, structure: Structure, K: int, scale: Array) -> None:
@@ -142,7 +142,13 @@ class Coordinates:
         else:
             self._frame = _Triangular(D) if self._factored else _Correlation(D)
         entries = len(self._frame.rows)
-        if self._factored:
+        self.blocks: list[Block]
+        if structure.shares:
+            self.blocks = [
+                class_block("sigmalog", K, D, True),
+                class_block("sigmacor", K, entries, False),
+            ]
+        elif self._factored:
             self.blocks = [
                 class_block("sigmavol", K, 1, volume),
                 class_block("sigmashape", K, D - 1, shape),
@@ -192,6 +198,72 @@ class Coordinates:
             by_shapes = by_logs[..., : self._n_scales - 1] - by_logs[..., -1:]
             by_logs = np.concatenate([by_logs.sum(-1, keepdims=True), by_shapes], axis=-1)
         return np.concatenate([by_logs, self._frame.pull(frame, by_frame)], axis=-1)
+
+
+class Correlations(Coordinates):
+    """The coordinates of VVV, VVI, EEE or EEI without their D log-SDs, which are held at zero."""
+
+    def __init__(self, structure: Structure, K: int, D: int) -> None:
+        super().__init__(structure, K, np.ones(D))
+        self.blocks = [class_block("sigmacor", K, len(self._frame.rows), structure.volume == "E")]
+
+    def _factors(self, local: Array) -> tuple[Array, Array]:
+        return self._frame.frame(local), self._scale
+
+    def locate(self, covariances: Array) -> Array:
+        return super().locate(covariances)[:, self._n_scales :]
+
+    def pull(self, local: Array, gradient: Array) -> Array:
+        return super().pull(local, gradient)[..., self._n_scales :]
+
+
+class _EqualCovariances(Coordinates):
+    """The log of each response's SD given the earlier ones, then the shared covariances.
+
+    Any values of these give a positive definite matrix, which the variances themselves would not.
+    """
+
+    def __init__(self, structure: Structure, K: int, scale: Array) -> None:
+        super().__init__(structure, K, scale)
+        self._entries = (..., self._frame.rows, self._frame.columns)
+        self.blocks = [
+            class_block("sigmalog", K, len(scale), False),
+            scaled_block("sigmacov", K, np.outer(scale, scale)[self._entries], True),
+        ]
+
+    def _factors(self, local: Array) -> tuple[Array, Array]:
+        """Return the unit lower-triangular frame, and the standardised conditional SDs."""
+        sds = np.exp(local[..., : self._n_scales]) / self._scale[:, 0]
+        root = root_with_covariances(sds, self._frame.lower(local[..., self._n_scales :]))
+        return root / sds[..., None, :], sds[..., None, :]
+
+    def locate(self, covariances: Array) -> Array:
+        sds = diagonal(np.linalg.cholesky(covariances)) * self._scale[:, 0]
+        return np.hstack([np.log(sds), covariances[self._entries]])
+
+    def pull(self, local: Array, gradient: Array) -> Array:
+        # With T the frame's inverse, the conditional variances change by diag(T dSigma T').
+        frame, sds = self._factors(local)
+        inverse = np.linalg.inv(frame)
+        by_variances = diagonal(gradient)[..., None, :] @ np.linalg.inv(inverse * inverse)
+        direct = gradient - (transposed(inverse) * by_variances) @ inverse
+        return 2 * np.concatenate([(by_variances * sds**2)[..., 0, :], direct[self._entries]], -1)
+
+
+def coordinates_of(structure: Structure, K: int, scale: Array) -> Coordinates:
+    """Return the `Coordinates` of any structure."""
+    kind = _EqualCovariances if structure.shares == "covariances" else Coordinates
+    return kind(structure, K, scale)
+
+
+def root_with_covariances(pivots: Array, covariances: Array) -> Array:
+    """Return the Cholesky root with this diagonal (..., D) and lower covariances (..., D, D)."""
+    root = np.zeros(covariances.shape, np.result_type(pivots, covariances))
+    for j in range(pivots.shape[-1]):
+        explained = (root[..., j + 1 :, :j] * root[..., j, None, :j]).sum(-1)
+        root[..., j + 1 :, j] = (covariances[..., j + 1 :, j] - explained) / pivots[..., j, None]
+        root[..., j, j] = pivots[..., j]
+    return root
 
 
 def _completed(log_shapes: Array) -> Array:

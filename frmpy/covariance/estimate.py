@@ -5,6 +5,7 @@ matrices when shape and orientation go together, and otherwise their diagonals a
 (Celeux and Govaert, 1995, "Gaussian parsimonious clustering models", Pattern Recognition 28).
 Where no closed form exists the step improves on the previous covariances, which is enough for EM.
 Common axes take one sweep of plane rotations, like that of Flury and Gautschi (1986).
+Shared variances or covariances are linear restrictions, and take a step of Fisher scoring.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,9 @@ from functools import cache
 import numpy as np
 
 from frmpy.covariance.structures import Structure
-from frmpy.linalg import Array, eigh, invert, transposed
+from frmpy.linalg import Array, eigh, invert, transposed, upper_triangle
+
+_MOST_HALVINGS = 8
 
 
 def estimate_covariances(
@@ -35,6 +38,8 @@ def estimate_covariances(
     def share(spread: Array) -> Array:
         return _share(structure, spread, counts, previous)
 
+    if structure.shares:
+        return _share_entries(structure.shares, scatter / counts, counts, previous)
     if not structure.depends_on_units:
         return share(scatter)
     units = structure.algebra.outer(scale[:, None], scale[:, None])
@@ -66,6 +71,39 @@ def _share(structure: Structure, spread: Array, counts: Array, previous: Array) 
     shape = (spread / volumes).sum(1, keepdims=True)
     inverse = 1 / shape if c == 1 else invert(shape)[0]
     return shape * ((spread * inverse).sum((2, 3), keepdims=True) / (D * counts))
+
+
+def _share_entries(shares: str, spread: Array, counts: Array, previous: Array) -> Array:
+    """Improve on covariances (S, K, D, D) that share their "variances" or their "covariances".
+
+    The shared entries are the generalised least-squares mean of the classes' own estimates of
+    them, in `spread`. The other entries follow by their regression on those.
+    """
+    D = spread.shape[-1]
+    i, j = (np.arange(D),) * 2 if shares == "variances" else upper_triangle(D, 1)
+    previous = previous.copy()  # an extrapolation may have broken the ties
+    previous[..., i, j] = previous[..., j, i] = previous[..., i, j].mean(1, keepdims=True)
+    of_i, of_j, own = previous[..., i, :], previous[..., j, :], spread[..., i, j, None]
+    precision = invert(of_i[..., i] * of_j[..., j] + of_i[..., j] * of_j[..., i])[0]
+    weighted = counts * precision
+    common = invert(weighted.sum(1, keepdims=True))[0] @ (weighted @ own).sum(1, keepdims=True)
+    half = transposed(of_i) @ (precision @ (common - own) * of_j)
+    proposal = spread + half + transposed(half)
+    proposal[..., i, j] = proposal[..., j, i] = common[..., 0]
+
+    def deviance(covariances: Array, at: Array) -> Array:
+        inverse, pivots = invert(covariances[at])
+        each = np.log(pivots).sum(-1) + (inverse * spread[at]).sum((2, 3))
+        return (each * counts[at, :, 0, 0]).sum(1)
+
+    worse = np.arange(len(spread))
+    with np.errstate(invalid="ignore"):  # a step may leave the positive definite matrices
+        limit = deviance(previous, worse) + 1e-12 * D * counts.sum((1, 2, 3))
+        for _ in range(_MOST_HALVINGS):
+            if not len(worse := worse[~(deviance(proposal, worse) <= limit[worse])]):
+                break
+            proposal[worse] = (proposal[worse] + previous[worse]) / 2
+    return proposal
 
 
 def common_axes(covariances: Array) -> Array:

@@ -9,7 +9,7 @@ from numbers import Real
 import pandas as pd
 
 from frmpy.components import Predictor
-from frmpy.covariance import Structure, find_structure
+from frmpy.covariance import PARTLY_SHARED, Structure, find_structure
 from frmpy.data import INTERCEPT
 from frmpy.design import Design
 from frmpy.exceptions import InputError
@@ -92,7 +92,7 @@ def keywords_for(K: int, keywords: Mapping[str, str]) -> dict[str, str]:
     """Leave out the keywords for the classes and logits that a model with K classes lacks."""
 
     def applies(name: str) -> bool:
-        numbered = re.fullmatch(r"(?!mud\d)(.+?)(\d+)(d\d+)?", name)
+        numbered = re.fullmatch(r"(?!(?:mu|sigma)d\d)(.+?)(\d+)(d\d+)?", name)
         return not numbered or int(numbered[2]) <= K - (numbered[1] == "theta")
 
     return {name: key for name, key in keywords.items() if applies(name)}
@@ -117,6 +117,7 @@ class Terms:
         main: bool = False,
         keywords: bool = True,
         link: str = "identity",
+        equal: bool = False,
     ) -> Predictor:
         """Return the predictor ``<kind><k><suffix>``.
 
@@ -126,6 +127,8 @@ class Terms:
             Whether it falls back on the main formula, and not on an intercept.
         keywords : bool
             Whether a keyword can give it a formula.
+        equal : bool
+            Whether the classes share it whatever `equal` says.
         """
         name = f"{kind}{k}{suffix}"
         own = self._keyword(name, f"{kind}{k}", kind + suffix, kind) if keywords else None
@@ -139,7 +142,7 @@ class Terms:
         def is_shared(j: int) -> bool:
             parts = [terms[j], design.columns[j], *(["1"] if terms[j] == "Intercept" else [])]
             names = [f"{prefix}_{part}" for prefix in (kind, kind + suffix) for part in parts]
-            return self.is_equal(*(parts if kind == "mu" else []), *names) or whole
+            return self.is_equal(*(parts if kind == "mu" else []), *names) or whole or equal
 
         shared = frozenset(design.columns[j] for j in terms if is_shared(j))
         explicit = kind == "mu" or own is not None or key != INTERCEPT
@@ -160,6 +163,10 @@ class Terms:
         """Say whether `equal` holds any of these names for one thing."""
         self._ties |= dict.fromkeys(names)
         return bool(self._equal) and any(_squeezed(name) in self._equal for name in names)
+
+    def shared_entries(self) -> list[str]:
+        """List which of "variances" and "covariances" `equal` holds."""
+        return [name for name in PARTLY_SHARED if self.is_equal(name)]
 
     def require_all_used(self, arguments: Callable[[], Iterable[str]]) -> None:
         """Refuse a keyword or tie that names nothing; `arguments` lists the other valid ones."""

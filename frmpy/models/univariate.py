@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from frmpy import design
 from frmpy.components import Component, RandomEffects, Regression
+from frmpy.components.shared_effects import PartlySharedEffects
+from frmpy.covariance import PARTLY_SHARED
 from frmpy.data import INTERCEPT, Moments, Rows
 from frmpy.exceptions import InputError, require_size
 from frmpy.families import Family, FamilyLike, Gaussian, Zero, find_family
@@ -94,8 +96,9 @@ class Mixture(MixtureModel):
         **keywords
             A right side for any of ``mu<k>``, ``sigma<k>``, ``nu<k>`` and ``theta<k>``, or for
             all classes at once (``sigma="~ w"``), and the other keywords of
-            `MixtureMVN.from_formula`. ``equal`` also takes "sigma", and "re" for the
-            covariance of the random effects.
+            `MixtureMVN.from_formula`. ``equal`` also takes "sigma", "re" for the
+            covariance matrix of the random effects, and "variances" or "covariances" for only
+            that part of it.
         """
         K, families = _read_families(K, family)
         random = None if re_formula is None else design.right_side(re_formula)
@@ -149,7 +152,15 @@ class Mixture(MixtureModel):
             raise InputError(
                 "With re_formula, sigma is constant in each class and takes no formula."
             )
-        shared = terms.is_equal("re")
+        parts = terms.shared_entries()
+        shared = (
+            terms.is_equal("re") or len(parts) == 2 or (len(effects), parts) == (1, ["variances"])
+        )
+        if parts and not shared:
+            if len(effects) == 1:
+                raise InputError('equal=["covariances"] needs two or more random effects.')
+            structure = PARTLY_SHARED[parts[0]]
+            return PartlySharedEffects(means, sigmas, key, effects, structure, name, moments)
         return RandomEffects(means, sigmas, key, effects, shared, name, moments)
 
     def require_enough_rows(self) -> None:
