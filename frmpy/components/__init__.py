@@ -2,6 +2,7 @@
 
 from frmpy.components.base import Component
 from frmpy.components.categorical import Categorical
+from frmpy.components.elliptical import Elliptical
 from frmpy.components.factors import FactorAnalysers
 from frmpy.components.gate import Gate
 from frmpy.components.gaussian import Gaussian
@@ -9,15 +10,4 @@ from frmpy.components.multivariate import Multivariate
 from frmpy.components.predictors import Predictor
 from frmpy.components.random_effects import RandomEffects
 from frmpy.components.regression import Regression
-
-__all__ = [
-    "Categorical",
-    "Component",
-    "FactorAnalysers",
-    "Gate",
-    "Gaussian",
-    "Multivariate",
-    "Predictor",
-    "RandomEffects",
-    "Regression",
-]
+from frmpy.components.scale_regression import ScaleRegression

@@ -66,6 +66,14 @@ class Multivariate(Component[Data, Kernel, Stats]):
     def response_covariances(self, state: Array) -> Array:
         return self.covariances(state)
 
+    def degrees_of_freedom(self, state: Array) -> Array:
+        """Return each class's nu (K,). If it is finite, `covariances` are only scale matrices."""
+        return np.full(len(state), np.inf)
+
+    def relative_sds(self, state: Array, rows: Rows) -> Array:
+        """Return each row's SDs (K, n, D), as multiples of those in `covariances`."""
+        return np.broadcast_to(1.0, (len(state), len(rows), self._D))
+
     def _split(self, state: Array) -> tuple[Array, Array]:
         batch, D, r = state.shape[:-1], self._D, self._r
         return state[..., : D * r].reshape(*batch, D, r), state[..., D * r :].reshape(*batch, D, -1)

@@ -18,6 +18,8 @@ INTERCEPT = "1"
 ROUNDING = 1e-14
 # A response with more distinct values than this counts as continuous.
 _MOST_LEVELS = 64
+# Values this many SDs from the mean lie outside the bulk, if without them the SD is halved.
+_BULK_SDS, _MOST_TRIMS = 2.5, 30
 
 
 class Moments(NamedTuple):
@@ -127,3 +129,32 @@ def moments_of(chunks: Chunks[Rows]) -> Moments:
     spacing = np.array([_spacing(np.hstack(own), s) for s, *own in zip(sd, *levels, strict=True)])
     per_row = trials / rows, offset / rows
     return Moments(mean, sd, constant, root, first_column, rows, *per_row, spacing)
+
+
+def bulk_moments(chunks: Chunks[Rows], moments: Moments) -> tuple[Array, Array]:
+    """Return each response's mean and SD (D,), without any far values that would swamp them."""
+    mean, sd = moments.mean, moments.sd
+
+    def averages(low: Array, high: Array, about: Array) -> Array:
+        """Average the first and second powers (2, D) of the deviations, between the limits."""
+
+        def sums(rows: Rows) -> Array:
+            inside = (low <= rows.responses) & (rows.responses <= high)
+            deviations = np.where(inside, rows.responses - about, 0.0)
+            weights = rows.per_row(rows.weights)
+            return np.array([weights @ own for own in (inside, deviations, deviations**2)])
+
+        totals = chunks.total(sums)
+        return totals[1:] / totals[0]
+
+    for _ in range(_MOST_TRIMS):
+        limits = mean - _BULK_SDS * sd, mean + _BULK_SDS * sd
+        centre = mean + averages(*limits, mean)[0]
+        shift, square = averages(*limits, centre)
+        centre, spread = centre + shift, np.sqrt(np.abs(square - shift**2))
+        # A bulk of tied values has no spread to scale by.
+        swamped = (spread < sd / 2) & (spread > ROUNDING * np.abs(centre) + 1e-7 * np.abs(shift))
+        if not swamped.any():
+            break
+        mean, sd = np.where(swamped, centre, mean), np.where(swamped, spread, sd)
+    return mean, sd
