@@ -15,11 +15,19 @@ from frmpy.linalg import Array
 MAX_CLASSES = 100
 
 
+class Bulk(TypedDict):
+    """Each response's mean and SD without its far outliers, by which t classes standardise it."""
+
+    mean: Sequence[float]
+    sd: Sequence[float]
+
+
 class Options(TypedDict, total=False):
     """What is particular to one kind of model."""
 
     model: str  # the covariance structure
     factors: int | None  # in each class, in place of a structure
+    student: Bulk  # given for multivariate t classes
     families: Sequence[Family]  # of the classes, or of the `numeric` indicators
     random: str | None  # the key of the random effects' design
     named: Sequence[str]  # the indicators whose type was given

@@ -62,6 +62,12 @@ def simulated(n=360, seed=0):
         v = scale * (3 * second + 0.5 * x + common[j] + 0.8 * rng.normal(size=n))
         frame[f"v{j + 1}"] = v
         frame[f"u{j + 1}"] = np.where(rng.random(n) < 0.15 * (j > 0), np.nan, v)
+    own = np.random.default_rng([seed, 1])
+    stretch = np.sqrt(4 / own.chisquare(4, n))
+    for j in range(3):
+        t = (1 + j) * (5 * second + 0.5 * x + noise[:, j] * stretch * np.exp(0.2 * (1 - j) * w))
+        frame[f"t{j + 1}"] = t
+        frame[f"m{j + 1}"] = np.where(own.random(n) < 0.2 * (j > 0), np.nan, t)
     return frame
 
 
@@ -95,6 +101,14 @@ BUILDERS = {
     "restricted": _mvn(
         "h1 + h2 ~ x + w", "VVV", fixed={"mu1d1_w": 0.1}, equal=[("sigmaraw1_3", "sigmaraw2_3")]
     ),
+    "t": _mvn("t1 + t2 + t3 ~ x", "VVV", family="student", **_UNEQUAL),
+    "t missing": _mvn("m1 + m2 + m3 ~ x", "EVE", family="student"),
+    "t diagonal": _mvn("m1 + m2 + m3 ~ 1", "VEI", family="student", equal=["nu"]),
+    "log-SDs": _mvn("y1 + y2 + y3 ~ x", "VVV", sigma="~ w", sigma2d1="~ x", equal=["sigmad3"]),
+    "log-SDs of t": _mvn("m1 + m2 + m3 ~ x", "EEE", family="student", sigma2="~ w"),
+    "log-SDs missing": _mvn("h1 + h2 ~ x", "VVI", sigmad2="~ w", equal=["x"]),
+    "equal variances": _mvn("h1 + h2 + h3 ~ x", "VVV", equal=["variances"]),
+    "equal covariances": _mvn("t1 + t2 + t3 ~ x", "VVV", family="t", equal=["covariances"]),
     "gaussian": _mixture("y1 ~ x", sigma2="~ w", theta="~ z"),
     "student": _mixture("heavy ~ x", family="student", equal=["nu"]),
     "lognormal": _mixture("positive ~ x", family="lognormal", equal=["sigma"]),
@@ -111,6 +125,10 @@ BUILDERS = {
     "groups": _mixture("count ~ x", family="poisson", groups="g", theta="~ z"),
     "random effects": _mixture("curve ~ x + w", groups="g", re_formula="~ x", theta="~ z"),
     "equal effects": _mixture("curve ~ x", groups="g", re_formula="~ x", equal=["re", "sigma"]),
+    **{
+        f"effects' {part}": _mixture("curve ~ x", groups="g", re_formula="~ x", equal=[part])
+        for part in ("variances", "covariances")
+    },
     "items": _lca("i1 + i2 + i3 + i4 ~ z"),
     "equal item": _lca("i1 + i2 + i3 + i4 + coin ~ z", equal=["coin"]),
     "indicators": _lca(

@@ -21,6 +21,7 @@ from frmpy.report import list_names
 _SAMPLE_ROWS, _SPARE_ROWS = 2000, 20
 # Residuals may exceed what rounding alone gives by this factor, in variance and in range.
 _ROUNDING_SLACK = 1.5
+_FAR = 100.0  # in median absolute deviations
 
 
 def outlier_hint(problem: Problem) -> str:
@@ -52,7 +53,7 @@ def refuse_collinear_responses(problem: Problem) -> None:
     def complete_root(rows: Rows) -> Array:
         rows = rows.ungrouped()
         complete = np.flatnonzero(~np.isnan(rows.responses).any(1))
-        rows = rows.take(complete, rows.weights[complete])
+        rows = rows.take(complete, rows.weights[complete] / _remoteness(rows.responses[complete]))
         return design_root(rows, rows.responses)
 
     roots = list(problem.source.chunks().map(complete_root))
@@ -69,6 +70,19 @@ def refuse_collinear_responses(problem: Problem) -> None:
             f"The columns {listed} are collinear: one is determined by the others, so the "
             "likelihood has no maximum. Remove one of them."
         ) from None
+
+
+def _remoteness(values: Array) -> Array:
+    """Return a divisor (n,) for the weights of rows (n, D), above 1 only for very far ones.
+
+    An exact relation holds under any weights, while one far row can make any columns seem related.
+    """
+    if not len(values):
+        return np.ones(0)
+    deviations = np.abs(values - np.median(values, axis=0))
+    typical = np.median(deviations, axis=0)
+    ratios = deviations / np.where(typical > 0, _FAR * typical, np.inf)
+    return ratios.max(1, initial=1.0) ** 2
 
 
 def refuse_false_responses(problem: Problem, choosing: bool) -> None:

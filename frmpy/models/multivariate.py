@@ -1,31 +1,35 @@
-"""Mixtures of multivariate normal classes."""
+"""Mixtures of multivariate normal or t classes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from frmpy.components import Component, FactorAnalysers, Gaussian
-from frmpy.covariance import STRUCTURES, Structure, find_structure
-from frmpy.data import Moments
+from frmpy.components import Component, FactorAnalysers
+from frmpy.covariance import STRUCTURES, Structure
+from frmpy.data import Moments, moments_of
+from frmpy.data.moments import bulk_moments
 from frmpy.exceptions import InputError, require_size
 from frmpy.models.base import MixtureModel
-from frmpy.models.keywords import MAX_PARAMETERS, Terms, as_list, read_structure
+from frmpy.models.keywords import MAX_PARAMETERS, Terms, as_list, read_equal, read_structure
 from frmpy.models.reading import Arguments
-from frmpy.specification import Options
+from frmpy.models.spread import is_student, restrictions, structure_of, structured_classes
+from frmpy.observations import Observations
+from frmpy.specification import Bulk, Options, Specification
 from frmpy.typing import Data
 
 MAX_RESPONSES = 20_000
 # Past this, rounding error swamps the small principal axes.
 _WIDEST_SD_RATIO = 1e10
-_KINDS = ("mu", "theta")
+_KINDS = ("mu", "sigma", "nu", "theta")
 
 
 class MixtureMVN(MixtureModel):
-    """K multivariate normal classes, with a regression for each mean and each mixing logit.
+    """K multivariate normal or t classes, with a regression for each mean and each mixing logit.
 
     Parameters
     ----------
@@ -38,6 +42,7 @@ class MixtureMVN(MixtureModel):
         One of mclust's 14 covariance structures.
     factors : int, optional
         The number of factors in each class, in place of a structure.
+    family : {"gaussian", "student"}
     **keywords
         As for `from_formula`, with a design matrix in place of each formula.
     """
@@ -55,10 +60,11 @@ class MixtureMVN(MixtureModel):
         model: str = "VVV",
         *,
         factors: int | None = None,
+        family: object = "gaussian",
         **keywords: object,
     ) -> None:
         arguments = Arguments(K, _options(model, factors), keywords, _KINDS)
-        super().__init__(*arguments.read_arrays(endog, {"exog": exog}))
+        super().__init__(*_with_family(family, *arguments.read_arrays(endog, {"exog": exog})))
 
     @classmethod
     def from_formula(
@@ -70,9 +76,10 @@ class MixtureMVN(MixtureModel):
         D: int | None = None,
         *,
         factors: int | None = None,
+        family: object = "gaussian",
         **keywords: object,
     ) -> MixtureMVN:
-        """Specify a mixture of multivariate normal classes.
+        """Specify a mixture of multivariate normal or t classes.
 
         Parameters
         ----------
@@ -91,12 +98,17 @@ class MixtureMVN(MixtureModel):
             In place of a structure, give each class the covariance L L' + diag(psi), with loadings
             L on this many factors and uniquenesses psi. The cost is linear in D. `equal` may hold
             "loadings", "uniquenesses", or "sigma" for both.
+        family : {"gaussian", "student"}
+            "student" gives multivariate t classes, with ``nu<k>`` degrees of freedom. The structure
+            is then that of their scale matrices.
         **keywords
             A right side for any distributional parameter, such as ``mu2d1="~ 1"`` or
             ``theta1="~ z"``. ``mu2``, ``mud1``, ``mu`` and ``theta`` each cover a set, and the
-            more specific name wins.
+            more specific name wins. Under VVV, VVI, EEE and EEI, ``sigma`` and its like give the
+            log-SDs formulas in the same way.
         equal : list of str or tuple
-            Terms or parameters that are equal across classes. A tuple, such as
+            Terms or parameters that are equal across classes. Under VVV, "variances" or
+            "covariances" shares only that part of the matrices. A tuple, such as
             ``("mu1d1_x", "mu3d1_x")``, ties any of `param_names` to one another.
         fixed : mapping of str to float
             Values at which to hold some of `param_names`, on the scale of ``params``.
@@ -118,7 +130,7 @@ class MixtureMVN(MixtureModel):
             Where the formulas find other names, as in statsmodels.
         """
         arguments = Arguments(K, _options(model, factors), keywords, _KINDS)
-        built = cls.from_parts(*arguments.read_formula(formula, data))
+        built = cls.from_parts(*_with_family(family, *arguments.read_formula(formula, data)))
         if D not in (None, built.D):
             raise InputError(f"D={D!r}, but the left side of the formula has {built.D} responses.")
         return built
@@ -128,8 +140,7 @@ class MixtureMVN(MixtureModel):
         """The name of the covariance structure; ``equal=["sigma"]`` makes every V an E."""
         if self.factors:
             return f"factors={self.factors}"
-        name = read_structure(self.specification.options["model"]).name
-        return name.replace("V", "E") if "sigma" in self.specification.equal else name
+        return structure_of(self.specification).name
 
     @property
     def factors(self) -> int | None:
@@ -153,18 +164,25 @@ class MixtureMVN(MixtureModel):
         ]
         if (q := self.factors) is not None:
             _require_valid_factors(q, D)
+            specification = self.specification
+            others = [*restrictions(specification.keywords, specification.equal)]
+            if others := others + ['family="student"'] * ("student" in specification.options):
+                raise InputError(f"factors= cannot be combined with {others[0]}; leave one out.")
             shared = {part for part in FactorAnalysers.parts if terms.is_equal(part) or whole}
             return [FactorAnalysers(means, names, moments, q, shared)]
-        structure = find_structure(self.structure)
+        structure = structure_of(self.specification)
         correlations = {"I": 0, "E": 1, "V": K}[structure.orientation] * D * (D - 1) // 2
         require_size("correlation parameters", correlations, MAX_PARAMETERS, self._try_factors(2))
-        return [Gaussian(means, structure, names, moments)]
+        return [structured_classes(self.specification, terms, means, names, moments)]
 
     @classmethod
     def _grid_names(cls, model: object, keywords: Mapping[str, object]) -> list[str]:
         chosen = [] if model is None else [read_structure(x).name for x in as_list(model, "model")]
         if (q := keywords.get("factors")) is None:
-            return [name for name in STRUCTURES if name in chosen or not chosen]
+            given = [name for name, value in keywords.items() if value is not None]
+            lists = restrictions(given, read_equal(keywords.get("equal"))[0]).values()
+            able = [name for name in STRUCTURES if all(name in own for own in lists)]
+            return [name for name in STRUCTURES if name in (chosen or able)]
         for name in chosen:
             _options(name, 1)
         return [f"factors={q}"]
@@ -178,6 +196,7 @@ class MixtureMVN(MixtureModel):
 
     def _label(self) -> str:
         form = f"factors = {self.factors}" if self.factors else f'model = "{self.structure}"'
+        form += ', family = "student"' * ("student" in self.specification.options)
         return f"mixture_mvn(K = {self.K}, D = {self.D}, {form})"
 
     def require_enough_rows(self) -> None:
@@ -190,13 +209,15 @@ class MixtureMVN(MixtureModel):
                     "covariates."
                 )
             return
-        structure = find_structure(self.structure)
+        structure = structure_of(self.specification)
         for_means = np.sum(part.rows_needed) - K * structure.spare_rows(D)
 
         def needed(candidate: Structure) -> float:
             return for_means + candidate.spare_rows_in_all(K, D)
 
         spreads, names = self.problem.sample.moments.sd, self.observations.recipe.responses
+        if bulk := self.specification.options.get("student"):
+            spreads = np.array(bulk["sd"])
         if structure.needs_axes and spreads.max() > _WIDEST_SD_RATIO * spreads.min():
             raise InputError(
                 f"{structure.name} depends on units, and {names[spreads.argmax()]!r} "
@@ -211,6 +232,18 @@ class MixtureMVN(MixtureModel):
                 + (f"They can carry {able}." if able else "Use fewer classes or covariates.")
                 + self._try_factors(min(int(n - for_means) // K - 1, 2))
             )
+
+
+def _with_family(
+    family: object, observations: Observations, specification: Specification
+) -> tuple[Observations, Specification]:
+    """Add to the specification what t classes need, if the family asks for them."""
+    if not is_student(family):
+        return observations, specification
+    chunks, options = observations.source().chunks(), specification.options.copy()
+    mean, sd = bulk_moments(chunks, moments_of(chunks))
+    options["student"] = Bulk(mean=mean.tolist(), sd=sd.tolist())
+    return observations, replace(specification, options=options)
 
 
 def _options(model: str, factors: int | None) -> Options:

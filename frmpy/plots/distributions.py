@@ -1,6 +1,7 @@
 """The classes' distributions over the data, and how sure each assignment is."""
 
 import numpy as np
+from scipy.special import exprel
 
 from frmpy.components import Multivariate
 from frmpy.core import Fit
@@ -21,13 +22,18 @@ def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
     sample = subsample(fit, POINTS)
     rows, classes, centres, at = sample.rows, sample.classes, fit.class_means, list(chosen)
     fitted = fit.likelihood.means(fit.state, rows)[classes, np.arange(len(rows))]
-    points = (rows.responses - fitted + centres[classes])[:, at]
-    labels = [name + " (adjusted)" * bool(variables_of(fit, "mu")) for name in chosen.values()]
+    residuals, regular = rows.responses - fitted, np.flatnonzero(classes < len(state))
+    residuals[regular] /= part.relative_sds(state, rows)[classes[regular], regular]
+    points = (residuals + centres[classes])[:, at]
+    adjusted = bool(variables_of(fit, "mu") or variables_of(fit, "sigma"))
+    labels = [name + " (adjusted)" * adjusted for name in chosen.values()]
     means, covariances = centres[: len(state), at], part.covariances(state, at)
-    # In the plane, a normal's squared Mahalanobis distance is exponential with mean 2.
+    # In the plane, a squared Mahalanobis distance exceeds d with chance (1 + d / nu)^(-nu / 2).
     critical_value(alpha)
+    normal = -2 * np.log(alpha)
+    radii = np.sqrt(normal * exprel(normal / part.degrees_of_freedom(state)))
     angles = np.linspace(0, 2 * np.pi, 121)
-    circle = np.sqrt(-2 * np.log(alpha)) * np.array([np.cos(angles), np.sin(angles)])
+    circle = np.array([np.cos(angles), np.sin(angles)])
 
     side = len(labels) - 1
     inches = float(np.clip(2.2 * side, 6, 15))
@@ -41,7 +47,8 @@ def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
         pair = [column, row + 1]
         style.scatter(own, points[:, pair], classes)
         for k, (mean, covariance) in enumerate(zip(means[:, pair], covariances, strict=True)):
-            outline = mean[:, None] + np.linalg.cholesky(covariance[np.ix_(pair, pair)]) @ circle
+            root = np.linalg.cholesky(covariance[np.ix_(pair, pair)])
+            outline = mean[:, None] + radii[k] * root @ circle
             own.plot(*outline, color=colour(k), lw=1.4, label=f"class{k + 1}")
             own.plot(*mean, marker=marker(k), color=colour(k), ms=8, mec="white", zorder=3)
         own.set_xlabel(text(labels[column], width) if row == side - 1 else "")

@@ -539,7 +539,11 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     @property
     def class_covariances(self) -> Array:
-        """Each class's covariance matrix (K, D, D), where all the responses are normal."""
+        """Each class's covariance matrix (K, D, D), where all the responses are normal or t.
+
+        For t classes it is nu / (nu - 2) times the scale matrix, and NaN where nu <= 2. With a
+        formula for sigma in `mixture_mvn`, it is that at the average of the formula's columns.
+        """
         blocks = [part.response_covariances(own) for part, own in self.fit.components]
         if any(block is None for block in blocks):
             raise NotForThisModelError(

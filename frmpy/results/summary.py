@@ -54,6 +54,8 @@ def summarise(
         coefficients = coefficients.rename(dict(zip(names, xname, strict=True)))
     owner = "Random-Effect" if specification.options.get("random") else "Class"
     spreads = f"{owner} SDs and Correlations"
+    if "student" in specification.options:
+        spreads = "Class Scales and Correlations"
     if specification.options.get("factors"):
         spreads = "Loadings and Uniquenesses"
     sections = {
@@ -145,6 +147,11 @@ def _response_notes(fit: Fit) -> list[str]:
         numbered = [f"d{j} = {name}" for j, name in enumerate(names, 1)]
         most = _SHOWN_RESPONSES if _left_out(fit) else _MOST_LINKS
         notes.append(f"Responses: {list_names(numbered, most)}.")
+        kinds = {predictor.kind for predictor in fit.problem.predictors}
+        if "nu" in kinds:
+            notes.append("Each sd is a scale. The SD is sqrt(nu / (nu - 2)) times it, if nu > 2.")
+        if "sigma" in kinds:
+            notes.append("Each sd is that at the average of its covariates.")
     if _left_out(fit):
         factors = isinstance(fit.likelihood.components[0].regular, FactorAnalysers)
         notes.append(

@@ -1,5 +1,6 @@
 """Whether two fits describe the same data, and whether one model is a regular part of another."""
 
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -8,12 +9,16 @@ import pandas as pd
 from frmpy.components import (
     Categorical,
     Component,
+    Elliptical,
     FactorAnalysers,
     Gaussian,
+    Predictor,
     RandomEffects,
     Regression,
+    ScaleRegression,
 )
 from frmpy.core import Fit, Problem
+from frmpy.covariance import STRUCTURES
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.parameters import slices
@@ -125,11 +130,27 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
     anywhere = inner.to_public(np.random.default_rng(0).normal(size=len(inner)))
     if not large.likelihood.restrictions.hold_at(dict(zip(inner.names, anywhere, strict=True))):
         return False
-    # Ties among item probabilities or random effects, which no predictor covers.
+    # Ties among item probabilities, which no predictor covers.
     covered = {own for predictor in large.predictors for own in predictor.parameters}
-    ties = {own for own in outer.entries if own.k is None and own.kind in ("mu", "reraw")} - covered
+    ties = {own for own in outer.entries if own.k is None and own.kind == "mu"} - covered
     nested = all(map(_part_is_nested, *parts)) and ties <= set(inner.entries)
-    return nested and _predictors_are_nested(small, large)
+    return nested and _predictors_are_nested(_with_log_sds(small, large), large)
+
+
+def _with_log_sds(small: Problem, large: Problem) -> Problem:
+    """Write a structure's constant SDs as predictors, if `large` has a regression for its own."""
+    inner, outer = (problem.likelihood.components[0].regular for problem in (small, large))
+    if type(inner) not in (Gaussian, Elliptical) or not isinstance(outer, ScaleRegression):
+        return small
+    assert isinstance(inner, Gaussian)
+    equal = "V" not in inner.structure or inner.structure.shares == "variances"
+    shared = frozenset(["Intercept"] * equal)
+    constants = [
+        Predictor(p.kind, p.k, response=p.response, suffix=p.suffix, shared=shared)
+        for p in large.predictors
+        if p.kind == "sigma"
+    ]
+    return replace(small, predictors=[*small.predictors, *constants])
 
 
 def _part_is_nested(small: Component, large: Component) -> bool:
@@ -139,9 +160,7 @@ def _part_is_nested(small: Component, large: Component) -> bool:
     small, large = small.regular, large.regular
     if isinstance(small, FactorAnalysers) and type(large) is Gaussian:
         equal = small.shared == set(FactorAnalysers.parts)
-        return large.structure.name == "VVV" or (equal and large.structure.name == "EEE")
-    if type(small) is not type(large):
-        return False
+        return STRUCTURES["EEE" if equal else "VVV"].nested_in(large.structure)
     if isinstance(small, Gaussian) and isinstance(large, Gaussian):
         # Spherical classes have no axes, so a model with free axes is singular there.
         singular = small.structure.shape == "I" and large.structure.needs_axes
@@ -150,10 +169,10 @@ def _part_is_nested(small: Component, large: Component) -> bool:
         # A further factor has no effect, and so no direction, under the smaller model.
         return small.q == large.q and small.shared >= large.shared
     if isinstance(small, RandomEffects) and isinstance(large, RandomEffects):
-        return set(small.effects) == set(large.effects)
+        return set(small.effects) == set(large.effects) and small.shares >= large.shares
     if isinstance(small, Regression) and isinstance(large, Regression):
         return list(small.families) == list(large.families)
-    return True
+    return type(small) is type(large)
 
 
 def _predictors_are_nested(small: Problem, large: Problem) -> bool:
