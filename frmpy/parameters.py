@@ -275,9 +275,8 @@ class ParameterMap:
 
     def pull_part(self, classes: slice, slots: slice) -> tuple[Array, Array | sparse.csr_array]:
         """Return the parameters (p,) behind m local coordinates, and `pull` for those (p, m)."""
-        lift = self.lift[
-            np.arange(self.origin.size).reshape(self.origin.shape)[classes, slots].ravel()
-        ]
+        positions = np.arange(self.origin.size).reshape(self.origin.shape)
+        lift = self.lift[positions[classes, slots].ravel()]
         used = np.unique(lift.nonzero()[1])
         return used, lift[:, used].T
 
@@ -317,8 +316,6 @@ class ParameterMap:
         """Multiply values (P, ...) by a function of each linear block's R."""
         values = values.astype(float)
         for places, triangle in self._triangles if values.size else ():
-            own = values[places]
-            values[places] = (function(triangle) @ own.reshape(*places.shape, -1)).reshape(
-                own.shape
-            )
+            own = function(triangle) @ values[places].reshape(*places.shape, -1)
+            values[places] = own.reshape(*places.shape, *values.shape[1:])
         return values

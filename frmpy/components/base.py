@@ -14,7 +14,7 @@ units' weights. Failure is never an exception: it is NaN in the state of the sta
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -113,11 +113,10 @@ def spread_quantities(
 
     classes = range(1, K + 1)
     pairs = [f"{names[i]}, {names[j]}" for i, j in np.c_[first, second]]
+    cor_names = [f"cor{k}({pair})" for k in classes for pair in pairs]
     return [
         Quantities("spread", [f"sd{k}({n})" for k in classes for n in names], (0, np.inf), sds),
-        Quantities(
-            "spread", [f"cor{k}({p})" for k in classes for p in pairs], (-1, 1), correlations
-        ),
+        Quantities("spread", cor_names, (-1, 1), correlations),
     ]
 
 
@@ -175,9 +174,9 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     def prepare(self, rows: Rows, precompute: bool) -> Data:
         """Arrange rows for the E-step; `precompute` allows the result to be larger than they."""
 
-    @abstractmethod
     def kernel(self, state: Array) -> Kernel:
         """Compute what all chunks need of a state (S, K, M), such as inverse covariances."""
+        return cast(Kernel, state)
 
     @abstractmethod
     def expect(self, kernel: Kernel, data: Data) -> tuple[Array, Accumulator[Stats]]:

@@ -68,9 +68,6 @@ class Gate(Component[Array, Array, _Stats]):
     def prepare(self, rows: Rows, precompute: bool) -> Array:
         return self.basis.project(rows.first_rows())
 
-    def kernel(self, state: Array) -> Array:
-        return state
-
     def _weights(self, state: Array, x: Array) -> tuple[Array, Array]:
         """Return the log-weights and weights (..., K, U or 1)."""
         logits = state if self.constant else apply(state, x)
@@ -94,11 +91,6 @@ class Gate(Component[Array, Array, _Stats]):
             return _Stats(sums, sums - weighted_sums(expected, data), pairs)
 
         return log_weights, accumulate
-
-    @staticmethod
-    def counts(stats: _Stats) -> Array:
-        """Return the classes' summed responsibilities (S, K)."""
-        return stats.sums[..., 0]
 
     def update(self, kernel: Array, stats: _Stats, step: Array) -> Array:
         if self.constant:

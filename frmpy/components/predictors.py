@@ -67,11 +67,10 @@ class Predictor:
     def parameters(self) -> list[Parameter]:
         """The coefficient of each column."""
         owners = [None if column in self.shared else self.k for column in self.columns]
+        terms = self.terms or self.columns
         return [
             Parameter(f"{self.prefix(k)}_{column}", self.kind, k, self.response, term, column)
-            for k, term, column in zip(
-                owners, self.terms or self.columns, self.columns, strict=True
-            )
+            for k, term, column in zip(owners, terms, self.columns, strict=True)
         ]
 
 

@@ -83,11 +83,7 @@ class Products:
     def variance_terms(self, products: Array, covariances: Array, weights: Array) -> Array:
         """Sum every entry of C times every entry of N over units, by weights (U,).
 
-        Parameters
-        ----------
-        products : (F, U) ndarray
-            Those of m. They are overwritten.
-        covariances : (len(response_pairs), U) ndarray
+        The products (F, U) are those of m, and are overwritten. C is packed by `response_pairs`.
         """
         products[-len(covariances) :] += covariances / 2
         return (covariances * weights) @ products.T
@@ -99,9 +95,7 @@ class Products:
         orders = (pairs.first, pairs.second), (pairs.second, pairs.first)
 
         def rows(which: Array) -> Array:
-            terms = [
-                table[at[a[which]][:, i], at[b[which]][:, j]] for a, b in orders for i, j in orders
-            ]
-            return np.sum(terms, axis=0)
+            own = [(at[a[which]], at[b[which]]) for a, b in orders]
+            return np.sum([table[a[:, i], b[:, j]] for a, b in own for i, j in orders], axis=0)
 
         return in_blocks(rows, np.arange(len(pairs)), len(pairs))

@@ -32,16 +32,16 @@ from frmpy.parameters import Role, slices
 _LONGEST_STEP = {"mu": 3.0}
 _INTERIOR_RANGE = 4.0
 _LARGEST_COUNT = 1e17
-_BOUNDS = {"identity": (-np.inf, np.inf), "log": (0.0, np.inf), "logit": (0.0, 1.0)}
+_BOUNDS = {"log": (0.0, np.inf), "logit": (0.0, 1.0)}
+# The rows that a family has a density for, and what the others get: 0 where the response is
+# missing, minus infinity where impossible. None when there are no others.
+_Mask = tuple[Array, Array] | None
 
 
 class _Data(NamedTuple):
     rows: Rows
     x: dict[str, Array]  # each parameter's basis columns (r, n)
-    responses: list[object]  # each family's prepared response
-    # For each family, the rows that it has a density for, and what the others get: 0 where
-    # the response is missing, minus infinity where impossible. None when there are no others.
-    masks: list[tuple[Array, Array] | None]
+    responses: list[tuple[object, _Mask]]  # as each family prepared them
 
 
 class _Kernel(NamedTuple):
@@ -55,7 +55,7 @@ class _FamilyTerms(NamedTuple):
     family: Family
     classes: list[int] | slice
     y: object
-    mask: tuple[Array, Array] | None
+    mask: _Mask
     eta: Etas
 
 
@@ -148,14 +148,13 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def prepare(self, rows: Rows, precompute: bool) -> _Data:
         y, responses = np.ascontiguousarray(rows.responses[:, self.columns[0]]), []
-        masks: list[tuple[Array, Array] | None] = []
         for family, _ in self._groups:
             possible = self._possible(family, rows)
             harmless = np.where(possible, y, 0.0 if family.discrete else 1.0)
-            responses.append(family.prepare(harmless, _trials(rows)))
-            masks.append(None if possible.all() else (possible, np.where(np.isnan(y), 0, -np.inf)))
+            mask = None if possible.all() else (possible, np.where(np.isnan(y), 0, -np.inf))
+            responses.append((family.prepare(harmless, _trials(rows)), mask))
         x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        return _Data(rows, x, responses, masks)
+        return _Data(rows, x, responses)
 
     def kernel(self, state: Array) -> _Kernel:
         coefficients = {
@@ -164,25 +163,18 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         }
         return _Kernel(state, coefficients)
 
-    def _etas(
-        self, kernel: _Kernel, x: Mapping[str, Array], offset: Array | None
-    ) -> dict[str, Array]:
+    def _etas(self, kernel: _Kernel, x: Mapping[str, Array], rows: Rows) -> dict[str, Array]:
         """Return each parameter's predictor (..., K, n or 1)."""
-        etas = {
-            d: c if c.shape[-1] == 1 else apply(c, x[d]) for d, c in kernel.coefficients.items()
-        }
+        offset, coefficients = rows.extras.get("offset"), kernel.coefficients
+        etas = {d: c if c.shape[-1] == 1 else apply(c, x[d]) for d, c in coefficients.items()}
         return etas if offset is None else etas | {"mu": etas["mu"] + offset}
 
     def _by_family(self, kernel: _Kernel, data: _Data) -> list[_FamilyTerms]:
         """Return each family with its classes, response, mask and predictors."""
-        etas = self._etas(kernel, data.x, data.rows.extras.get("offset"))
+        etas = self._etas(kernel, data.x, data.rows)
         return [
-            _FamilyTerms(
-                family, classes, y, mask, [etas[dpar][:, classes] for dpar in family.links]
-            )
-            for (family, classes), y, mask in zip(
-                self._groups, data.responses, data.masks, strict=True
-            )
+            _FamilyTerms(family, classes, y, mask, [etas[d][:, classes] for d in family.links])
+            for (family, classes), (y, mask) in zip(self._groups, data.responses, strict=True)
         ]
 
     def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
@@ -274,12 +266,9 @@ class Regression(Component[_Data, _Kernel, _Stats]):
     def to_interior(self, state: Array) -> Array:
         state = state.copy()
         for family, classes in self._groups:
-            for at in (
-                self._slots[dpar].start for dpar in family.has_limit if dpar in family.links
-            ):
-                state[:, classes, at] = state[:, classes, at].clip(
-                    -_INTERIOR_RANGE, _INTERIOR_RANGE
-                )
+            for dpar in set(family.has_limit) & set(family.links):
+                intercepts = np.s_[:, classes, self._slots[dpar].start]
+                state[intercepts] = state[intercepts].clip(-_INTERIOR_RANGE, _INTERIOR_RANGE)
         return state
 
     def diagnostics(
@@ -308,7 +297,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
     def linear_predictors(self, state: Array, rows: Rows) -> dict[str, Array]:
         """Return each parameter's predictor (K, n), with any offset."""
         x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        etas = self._etas(self.kernel(state), x, rows.extras.get("offset"))
+        etas = self._etas(self.kernel(state), x, rows)
         return {d: np.broadcast_to(e, (len(state), len(rows.responses))) for d, e in etas.items()}
 
     def quantities(self) -> list[Quantities]:
@@ -319,7 +308,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             Quantities(
                 "further",
                 [name],
-                _BOUNDS.get(self.families[k].links[dpar], _BOUNDS["identity"]),
+                _BOUNDS.get(self.families[k].links[dpar], (-np.inf, np.inf)),
                 partial(natural, dpar, k),
                 has_limit=dpar in self.families[k].has_limit,
             )

@@ -161,3 +161,13 @@ class Family(ABC, Generic[Response]):
 
     def __repr__(self) -> str:
         return self.name
+
+
+class Canonical(Family[Response]):
+    """One parameter on its canonical link, where `scoring` gives the exact derivatives."""
+
+    def gradient(self, y: Response, eta: Etas) -> Etas:
+        return self.scoring(y, eta)[0]
+
+    def hessian(self, y: Response, eta: Etas) -> Sequence[Etas]:
+        return [[-self.scoring(y, eta)[1][0]]]

@@ -6,7 +6,7 @@ from types import MappingProxyType
 import numpy as np
 from scipy.special import betaln, digamma, expit, gammaln, logit, polygamma
 
-from frmpy.families.base import LIMIT, Etas, Family
+from frmpy.families.base import LIMIT, Canonical, Etas, Family
 from frmpy.linalg import Array
 
 # The counts (n,), then what the family computes from them once.
@@ -21,17 +21,7 @@ class _Counts(Family[_Prepared]):
         return (y >= 0) & (y == np.floor(y))
 
 
-class _Canonical(_Counts):
-    """One parameter on its canonical link, where observed and expected information agree."""
-
-    def gradient(self, y: _Prepared, eta: Etas) -> Etas:
-        return self.scoring(y, eta)[0]
-
-    def hessian(self, y: _Prepared, eta: Etas) -> Sequence[Etas]:
-        return [[-self.scoring(y, eta)[1][0]]]
-
-
-class Poisson(_Canonical):
+class Poisson(_Counts, Canonical[_Prepared]):
     """Poisson, with mean ``mu``."""
 
     name = "poisson"
@@ -55,7 +45,7 @@ class Poisson(_Canonical):
         return rng.poisson(np.exp(eta[0]))
 
 
-class Binomial(_Canonical):
+class Binomial(_Counts, Canonical[_Prepared]):
     """The successes in `trials` tries, each with probability ``mu``."""
 
     name = "binomial"

@@ -31,20 +31,17 @@ from frmpy.parameters import slices
 _NEGLIGIBLE = 1e-10
 _LEAST_ROOM = 2_000_000
 
+_Stats = tuple[Any, ...]
 # Two classes, and whether each part's features are common to them.
 _Pair = tuple[int, int, tuple[bool, ...]]
 # The statistics, each class's `UnitDerivatives.hessian` for each part, and the pairs' sums.
-_Sums = tuple[tuple[Any, ...], dict[int, tuple[Array, ...]], dict[_Pair, "_OuterProducts"]]
+_Sums = tuple[_Stats, dict[int, tuple[Array, ...]], dict[_Pair, "_OuterProducts"]]
 
 
 class _OuterProducts:
     """The sum of the outer products of columns (F, m), which are kept while they are fewer than F.
 
-    Attributes
-    ----------
-    columns : list of (F, m) ndarray
-    total : list of (F, F) ndarray
-        The sum for earlier columns, if there were any.
+    The list `total` holds the sum (F, F) for any earlier columns.
     """
 
     def __init__(self, columns: list[Array], total: list[Array]) -> None:
@@ -191,15 +188,12 @@ class Derivatives:
         hessian[at[:, None], at] -= pull @ (pull @ normaliser.reshape(pull.shape[1], -1)).T
         return symmetric(hessian)
 
-    def _add_class(
-        self, hessian: Array, stats: Sequence[object], k: int, sums: Sequence[Array]
-    ) -> None:
+    def _add_class(self, hessian: Array, stats: _Stats, k: int, sums: Sequence[Array]) -> None:
         """Add the sum of r_k H_k, apart from the gate's normaliser."""
-        local = np.zeros((self._slots[-1].stop,) * 2)
-        for i, (part, slot) in enumerate(zip(self._likelihood.parts, self._slots, strict=True)):
-            local[slot, slot] = part.hessian(
-                self._locals[i], self._kernels[i], stats[i], k, sums[i]
-            )
+        local, parts = np.zeros((self._slots[-1].stop,) * 2), self._likelihood.parts
+        for i, at in enumerate(self._slots):
+            own = parts[i].hessian(self._locals[i], self._kernels[i], stats[i], k, sums[i])
+            local[at, at] = own
         used, pull = self._used[k], self._pulls[k]
         hessian[used[:, None], used] += pull @ (pull @ local).T
 

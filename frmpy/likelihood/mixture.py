@@ -70,7 +70,7 @@ class Expectation(NamedTuple):
     @property
     def counts(self) -> Array:
         """Each class's summed responsibilities (S, K)."""
-        return Gate.counts(self.stats[0])
+        return self.stats[0].sums[..., 0]
 
 
 class MixtureLikelihood:
@@ -189,9 +189,7 @@ class MixtureLikelihood:
 
     def parameters_of(self, i: int) -> Array:
         """Return the positions of the parameters on which part i depends."""
-        local = np.zeros((self.K, self._local_slots[-1].stop))
-        local[:, self._local_slots[i]] = 1.0
-        return np.flatnonzero(self.parameters.pull_diagonal(local))
+        return self.parameters.pull_part(slice(None), self._local_slots[i])[0]
 
     # EM
 
@@ -204,9 +202,7 @@ class MixtureLikelihood:
     ) -> tuple[Array, list[Accumulator[Any]], Array | float]:
         """Return the log joint densities (S, K, U), the accumulators, and the log-prior (S,)."""
         triples = zip(self.parts, kernels, chunk.parts, strict=True)
-        logs, accumulators = zip(
-            *[p.expect(kernel, data) for p, kernel, data in triples], strict=True
-        )
+        logs, accumulators = zip(*[part.expect(*at) for part, *at in triples], strict=True)
         log_prior: Array | float = 0.0
         for log in logs if self.pseudo_weight else ():
             possible = np.where(np.isneginf(log), 0.0, log)
@@ -303,9 +299,8 @@ class MixtureLikelihood:
     def information_diagonal(self, working: Array, expectation: Expectation) -> Array:
         """Return roughly the diagonal (P,) of the complete-data information."""
         parts = zip(self.parts, self.split_local(working), *expectation[1:], strict=True)
-        return self.parameters.pull_diagonal(
-            np.hstack([p.information_diagonal(*at) for p, *at in parts])
-        )
+        local = np.hstack([part.information_diagonal(*at) for part, *at in parts])
+        return self.parameters.pull_diagonal(local)
 
     def least_information(self, working: Array) -> Array:
         """Return the information (P,) below which each parameter is on a boundary."""

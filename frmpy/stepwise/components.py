@@ -10,8 +10,8 @@ from frmpy.components import Component, Predictor
 from frmpy.components.base import Accumulator, UnitDerivatives
 from frmpy.components.predictors import Predictors, apply, weighted_gram, weighted_sums
 from frmpy.data import Moments, Rows
-from frmpy.families import Family, Poisson
-from frmpy.families.base import Etas
+from frmpy.families import Poisson
+from frmpy.families.base import Canonical, Etas
 from frmpy.linalg import Array, diagonal
 
 _LONGEST_STEP = 3.0
@@ -41,9 +41,6 @@ class MultinomialRegression(Component[_Pair, Array, _Pair]):
     def prepare(self, rows: Rows, precompute: bool) -> _Pair:
         chosen = rows.responses[:, 0] == np.arange(len(self.outcomes))[:, None]
         return self._basis.project(rows), chosen
-
-    def kernel(self, state: Array) -> Array:
-        return state
 
     def _logs(self, state: Array, x: Array) -> Array:
         """Return the levels' log-probabilities (..., K, L, U)."""
@@ -91,7 +88,7 @@ class MultinomialRegression(Component[_Pair, Array, _Pair]):
         return np.exp(self._logs(state, self._basis.project(rows))).swapaxes(1, 2)
 
 
-class LeastSquares(Family[Array]):
+class LeastSquares(Canonical[Array]):
     """A linear mean alone. Under negative weights an estimated variance could be negative."""
 
     name = "least squares"
@@ -103,14 +100,8 @@ class LeastSquares(Family[Array]):
     def log_density(self, y: Array, eta: Etas) -> Array:
         return -0.5 * np.square((y - eta[0]) / self.sd)
 
-    def gradient(self, y: Array, eta: Etas) -> Etas:
-        return [(y - eta[0]) / self.sd**2]
-
-    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
-        return [[np.array(-(self.sd**-2))]]
-
     def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
-        return self.gradient(y, eta), [np.array(self.sd**-2)]
+        return [(y - eta[0]) / self.sd**2], [np.array(self.sd**-2)]
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return rng.normal(eta[0], self.sd)
