@@ -13,6 +13,7 @@ step gives that to rounding error (Squire and Trapp, 1998, SIAM Review 40).
 
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -51,6 +52,13 @@ class NormalData(NamedTuple):
     products: Array | None = None  # (F, U)
     missingness: DiagonalMissingness | None = None
     scale_columns: Array = np.empty((0, 1))  # (s, U) the basis of any regression for the SDs
+
+
+@dataclass(frozen=True, eq=False)
+class _HeldRows(Rows):
+    """Rows that are standardised on each pass, with what is costly to find again."""
+
+    missingness: DiagonalMissingness | None = None
 
 
 class NormalKernel(NamedTuple):
@@ -113,21 +121,24 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         return other
 
     def prepare(self, rows: Rows, precompute: bool) -> NormalData | Rows:
-        if (missing := np.isnan(rows.responses.T)).any():
-            z = self._standardise(rows)
-            z[self._r :][missing] = 0.0
-            return NormalData(
-                z,
-                None,
-                (DiagonalMissingness if self.structure.diagonal else Missingness)(missing),
-            )
+        missing = np.ascontiguousarray(np.isnan(rows.responses.T))
+        kind = DiagonalMissingness if self.structure.diagonal else Missingness
+        missingness = kind(missing) if missing.any() else None
+        held = _HeldRows(**vars(rows), missingness=missingness)
         if not precompute:  # standardising them on every pass costs little, and saves a copy
-            return rows
-        z = self._standardise(rows)
-        return NormalData(z, self._products.pairs.products(z))
+            return held
+        data = self._standardised(held)
+        return (
+            data if missingness else data._replace(products=self._products.pairs.products(data.z))
+        )
 
     def _standardised(self, data: NormalData | Rows) -> NormalData:
-        return data if isinstance(data, NormalData) else NormalData(self._standardise(data))
+        if isinstance(data, NormalData):
+            return data
+        z, missingness = self._standardise(data), getattr(data, "missingness", None)
+        if missingness:
+            np.putmask(z[self._r :], missingness.missing, 0.0)
+        return NormalData(z, None, missingness)
 
     def _z(self, data: NormalData | Rows) -> Array:
         return self._standardised(data).z

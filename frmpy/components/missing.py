@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from frmpy.linalg import Array, Packing, invert_leading
 
@@ -20,11 +19,8 @@ class _Gaps(NamedTuple):
     """The u rows that lack exactly m responses, sorted into g patterns."""
 
     rows: Array  # (u,)
-    columns: Array  # (m, u)
     repeats: Array  # (g,) rows in each pattern
-    starts: Array  # (g,) where each pattern's rows begin
-    pattern_columns: Array  # (m, g)
-    scatter: sparse.csr_array  # (D * D, m * m * g) puts each pattern's block in its place
+    patterns: Array  # (m, g) the missing responses
 
 
 class Filled(NamedTuple):
@@ -79,20 +75,20 @@ class Missingness(DiagonalMissingness):
 
     def __init__(self, missing: Array) -> None:
         super().__init__(missing)
-        D = len(missing)
         lacking = missing.sum(0)
         order = np.lexsort((*np.packbits(missing, axis=0), lacking))
         self._gaps = []
         for m in np.unique(lacking[lacking > 0]):
             rows = order[lacking[order] == m]
-            columns = np.nonzero(missing[:, rows].T)[1].reshape(-1, m).T.copy()
+            columns = np.nonzero(missing[:, rows].T)[1].reshape(-1, m).T
             starts = np.flatnonzero(np.r_[True, np.diff(columns).any(0)])
-            own = columns[:, starts]
-            cells = (own[:, None] * D + own).ravel()
-            entries = (np.ones(len(cells)), (cells, np.arange(len(cells))))
-            scatter = sparse.csr_array(entries, shape=(D * D, len(cells)))
-            repeats = np.diff(starts, append=len(rows))
-            self._gaps.append(_Gaps(rows, columns, repeats, starts, own, scatter))
+            self._gaps.append(
+                _Gaps(rows, np.diff(starts, append=len(rows)), columns.take(starts, 1))
+            )
+
+    def _cells(self, gaps: _Gaps) -> Array:
+        """Return where each pattern's block (m, m, g) lies in a flattened D by D matrix."""
+        return gaps.patterns[:, None] * len(self.missing) + gaps.patterns
 
     def fill(self, residuals: Array, precision: Array) -> Filled:
         residuals *= 1.0 - self.missing
@@ -100,12 +96,12 @@ class Missingness(DiagonalMissingness):
         distances = np.einsum("bdu,bdu->bu", residuals, gradients)
         log_ratio, blocks = np.zeros(distances.shape), []
         for gaps in self._gaps:
-            own = gaps.pattern_columns
-            block = precision[:, own[:, None], own].transpose(1, 2, 0, 3).copy()
-            block, pivots = invert_leading(block)
-            gradient = gradients[:, gaps.columns, gaps.rows]
+            block = precision.reshape(len(precision), -1).take(self._cells(gaps), axis=1)
+            block, pivots = invert_leading(block.transpose(1, 2, 0, 3).copy())
+            at = np.s_[:, gaps.patterns.repeat(gaps.repeats, axis=1), gaps.rows]
+            gradient = gradients[at]
             shift = np.einsum("ijbu,bju->biu", block.repeat(gaps.repeats, axis=-1), gradient)
-            residuals[:, gaps.columns, gaps.rows] = -shift
+            residuals[at] = -shift
             log_ratio[:, gaps.rows] = np.log(pivots).sum(0).repeat(gaps.repeats, axis=-1)
             distances[:, gaps.rows] -= np.einsum("biu,biu->bu", shift, gradient)
             blocks.append(block)
@@ -113,15 +109,17 @@ class Missingness(DiagonalMissingness):
 
     def conditional_scatter(self, blocks: Sequence[Array], weights: Array) -> Array:
         B, D = len(weights), len(self.missing)
-        total = np.zeros((D * D, B))
+        total = np.zeros(B * D * D)
         for gaps, block in zip(self._gaps, blocks, strict=True):
-            mass = np.add.reduceat(weights[:, gaps.rows], gaps.starts, axis=1)
-            total += gaps.scatter @ (block * mass).swapaxes(2, 3).reshape(-1, B)
-        return total.T.reshape(B, D, D)
+            starts = gaps.repeats.cumsum() - gaps.repeats
+            mass = np.add.reduceat(weights.take(gaps.rows, 1), starts, axis=1)
+            cells = self._cells(gaps)[:, :, None] + D * D * np.arange(B)[:, None]
+            total += np.bincount(cells.ravel(), (block * mass).ravel(), len(total))
+        return total.reshape(B, D, D)
 
     def conditional_covariances(self, blocks: Sequence[Array], b: int, pairs: Packing) -> Array:
         packed = np.zeros((len(pairs), self.missing.shape[1]))
         for gaps, block in zip(self._gaps, blocks, strict=True):
-            entries = pairs.positions[gaps.columns[:, None], gaps.columns]
+            entries = pairs.positions.take(self._cells(gaps)).repeat(gaps.repeats, axis=-1)
             packed[entries, gaps.rows] = block[:, :, b].repeat(gaps.repeats, axis=-1)
         return packed
