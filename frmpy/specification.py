@@ -22,6 +22,16 @@ class Bulk(TypedDict):
     sd: Sequence[float]
 
 
+class ByGroup(TypedDict):
+    """What ``by=`` does to each right side of the gate, and of the responses not `invariant`."""
+
+    column: str
+    factor: str
+    gates: Mapping[str, str]
+    within: Mapping[str, str]
+    invariant: Sequence[str]
+
+
 class Options(TypedDict, total=False):
     """What is particular to one kind of model."""
 
@@ -32,6 +42,10 @@ class Options(TypedDict, total=False):
     random: str | None  # the key of the random effects' design
     named: Sequence[str]  # the indicators whose type was given
     numeric: Sequence[str]  # those that are not categorical
+    direct: Mapping[str, str]  # the key of an indicator's own design
+    vary: Sequence[str]  # the direct effects and associations that differ between classes
+    dependent: Sequence[Sequence[str]]  # pairs of associated items
+    by: ByGroup
     fixed: Mapping[str, float]
     ties: Sequence[Sequence[str]]  # the tuples of `equal`
     noise: Box

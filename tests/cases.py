@@ -130,6 +130,14 @@ BUILDERS = {
         for part in ("variances", "covariances")
     },
     "items": _lca("i1 + i2 + i3 + i4 ~ z"),
+    "direct": _lca(
+        "i1 + i2 + i3 + i4 + y1 ~ z",
+        indicators={"y1": "gaussian"},
+        direct={"i2": "~ x + w", "y1": "~ x"},
+        dependent=[("i2", "i3")],
+        vary=["w"],
+    ),
+    "by": _mixture("y1 ~ x", by="coin", invariant=False, equal=["x"]),
     "equal item": _lca("i1 + i2 + i3 + i4 + coin ~ z", equal=["coin"]),
     "indicators": _lca(
         "i1 + h2 + i2 + count ~ 1", indicators={"h2": "gaussian", "count": "poisson"}

@@ -1,11 +1,12 @@
 """The parts of a mixture's likelihood, each adding a log-density for every unit and class."""
 
 from frmpy.components.base import Component
-from frmpy.components.categorical import Categorical
+from frmpy.components.categorical import Categorical, Items
 from frmpy.components.elliptical import Elliptical
 from frmpy.components.factors import FactorAnalysers
 from frmpy.components.gate import Gate
 from frmpy.components.gaussian import Gaussian
+from frmpy.components.loglinear import LogLinear
 from frmpy.components.multivariate import Multivariate
 from frmpy.components.predictors import Predictor
 from frmpy.components.random_effects import RandomEffects

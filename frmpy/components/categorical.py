@@ -4,12 +4,20 @@ The statistics are the expected counts of each level in each class, and the M-st
 each item's total (Goodman, 1974, Biometrika 61).
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import Accumulator, Component, Quantities, UnitDerivatives
+from frmpy.components.base import (
+    Accumulator,
+    Component,
+    Data,
+    Kernel,
+    Quantities,
+    Stats,
+    UnitDerivatives,
+)
 from frmpy.components.predictors import apply, weighted_sums
 from frmpy.data import Chunks, Rows
 from frmpy.linalg import Array
@@ -26,11 +34,8 @@ class _Kernel(NamedTuple):
     logs: Array  # (S, K, L)
 
 
-class Categorical(Component[Array, _Kernel, Array]):
-    """J items with L levels in all. A missing answer simply has no level.
-
-    The state holds square roots of the probabilities, so that extrapolating EM's path never
-    leaves the valid region. The local coordinates are logits against each item's first level.
+class Items(Component[Data, Kernel, Stats]):
+    """J categorical items with L levels in all, whose `means` are the levels' probabilities.
 
     Parameters
     ----------
@@ -38,6 +43,52 @@ class Categorical(Component[Array, _Kernel, Array]):
     names : sequence of str
     levels : sequence of sequence
         Each item's levels, coded 0, 1, ... in the responses.
+
+    Attributes
+    ----------
+    sizes : (J,) ndarray
+    cells : list of (str, hashable)
+        The item and the label of each level.
+    constant : bool
+        Whether the probabilities are free of covariates.
+    """
+
+    constant = True
+
+    def __init__(
+        self, columns: Sequence[int], names: Sequence[str], levels: Sequence[Sequence[Hashable]]
+    ) -> None:
+        self.columns, self.sizes = list(columns), np.array([len(own) for own in levels])
+        self.cells = [
+            (name, level) for name, own in zip(names, levels, strict=True) for level in own
+        ]
+        self.outcomes = [f"{name}[{level}]" for name, level in self.cells]
+        self._starts = self.sizes.cumsum() - self.sizes
+        self._item = np.arange(len(levels)).repeat(self.sizes)
+        self._code = np.arange(len(self.cells)) - self._starts[self._item]
+
+    def reported(self, probabilities: Callable[[Array], Array]) -> Quantities:
+        """Report the probabilities (K, L) that a function gives for a state."""
+        names = [f"p{k + 1}({cell})" for k in range(len(self.initial)) for cell in self.outcomes]
+        return Quantities("items", names, (0, 1), lambda s: probabilities(s).ravel(), _EDGE)
+
+    def observed(self, rows: Rows) -> Array:
+        codes = rows.responses[:, self.columns][:, self._item]
+        return np.where(np.isnan(codes), np.nan, codes == self._code)
+
+    def ranks(self, means: Array) -> Array:
+        # Rounding lets the next item decide between classes that are both on a boundary.
+        return np.add.reduceat(means * self._code, self._starts, axis=1).round(5)
+
+
+class Categorical(Items[Array, _Kernel, Array]):
+    """Items that are independent and have no covariates. A missing answer simply has no level.
+
+    The state holds square roots of the probabilities, so that extrapolating EM's path never
+    leaves the valid region. The local coordinates are logits against each item's first level.
+
+    Parameters
+    ----------
     equal : sequence of bool
         Whether each item has the same probabilities in all classes.
     """
@@ -50,14 +101,7 @@ class Categorical(Component[Array, _Kernel, Array]):
         levels: Sequence[Sequence[Hashable]],
         equal: Sequence[bool],
     ) -> None:
-        self.columns, self.sizes = list(columns), np.array([len(own) for own in levels])
-        self.cells = [
-            (name, level) for name, own in zip(names, levels, strict=True) for level in own
-        ]
-        self.outcomes = [f"{name}[{level}]" for name, level in self.cells]
-        self._starts = self.sizes.cumsum() - self.sizes
-        self._item = np.arange(len(levels)).repeat(self.sizes)
-        self._code = np.arange(len(self.cells)) - self._starts[self._item]
+        super().__init__(columns, names, levels)
         self._free = np.flatnonzero(self._code)
         self._equal = np.array(equal)[self._item]
         place: dict[Parameter, int] = {}
@@ -146,23 +190,14 @@ class Categorical(Component[Array, _Kernel, Array]):
         return np.sqrt(np.maximum(self.probabilities(state), _INTERIOR))
 
     def quantities(self) -> list[Quantities]:
-        names = [f"p{k + 1}({cell})" for k in range(len(self.initial)) for cell in self.outcomes]
-        return [Quantities("items", names, (0, 1), lambda s: self.probabilities(s).ravel(), _EDGE)]
+        return [self.reported(self.probabilities)]
 
     def means(self, state: Array, rows: Rows) -> Array:
         probabilities = self.probabilities(state)[:, None]
         return np.broadcast_to(probabilities, (len(state), len(rows), len(self.cells)))
 
-    def observed(self, rows: Rows) -> Array:
-        codes = rows.responses[:, self.columns][:, self._item]
-        return np.where(np.isnan(codes), np.nan, codes == self._code)
-
     def average_means(self, state: Array, chunks: Chunks[Rows]) -> Array:
         return self.probabilities(state)
-
-    def ranks(self, means: Array) -> Array:
-        # Rounding lets the next item decide between classes that are both on a boundary.
-        return np.add.reduceat(means * self._code, self._starts, axis=1).round(5)
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         items = np.split(self.probabilities(state), self._starts[1:], axis=1)

@@ -67,6 +67,8 @@ class Problem:
         Those of the first classes; the others go by their numbers.
     baseline : MixtureLikelihood, optional
         The model without its keywords for single classes, whose fit says which class is which.
+    free_groups : str, optional
+        The design of a factor whose levels have their own parameters within the classes.
     prior : float
         The imaginary units that the likelihood is penalised with.
     prepared : Chunks, optional
@@ -79,6 +81,7 @@ class Problem:
     label: str = ""
     names: Sequence[Hashable] = ()
     baseline: MixtureLikelihood | None = None
+    free_groups: str | None = None
     prior: float = 0.0
     threads: int = CORES
     prepared: Chunks[Chunk] | None = None

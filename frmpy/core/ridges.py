@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from frmpy.components import Categorical, Component, RandomEffects, Regression
+from frmpy.components import Component, Items, RandomEffects, Regression
 from frmpy.core.problem import Problem
 from frmpy.data import Rows, one_blas_thread
 from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
@@ -42,7 +42,7 @@ def _may_be_unidentified(part: Component) -> bool:
     """Say whether a unit's responses can hold too little: few values, or too few occasions."""
     if isinstance(part, Regression):
         return not any(f.supports(np.array([1e9]), np.ones(1)).any() for f in part.families)
-    return isinstance(part, Categorical | RandomEffects)
+    return isinstance(part, Items | RandomEffects)
 
 
 @np.errstate(all="ignore")
@@ -127,7 +127,7 @@ def _scores(
         if isinstance(part, Regression):
             trials = copies.extras.get("trials", np.ones(len(own))).astype(int)
             chosen, even = rates[:, None] > 0, rng.binomial(trials, np.abs(rates))[:, None]
-        elif isinstance(part, Categorical):
+        elif isinstance(part, Items):
             chosen, even = rng.random(own.shape) < 0.3, rng.integers(part.sizes, size=own.shape)
         else:
             continue

@@ -91,11 +91,17 @@ class Rows:
             for a, b in pairwise(np.unique(at.searchsorted(edges)))
         ]
 
-    def collapsed(self) -> "Rows":
-        """Merge identical rows by adding their weights, if that saves much."""
+    def collapsed(self, by_weight: bool = False) -> "Rows":
+        """Merge identical rows by adding their weights, if that saves much.
+
+        Unless they are kept apart `by_weight`, merged rows get the one sampling weight that keeps
+        their sum of squared weights, which is all that a sandwich needs of them.
+        """
+        extras = dict(self.extras)
+        sampling = None if by_weight else extras.pop("sampling_weights", None)
         n = len(self.responses)
         patterns, count = np.zeros(n, dtype=np.int64), 1
-        for table in (*self.designs.values(), *self.extras.values(), self.responses):
+        for table in (*self.designs.values(), *extras.values(), self.responses):
             for column in table.reshape(n, -1).T:
                 codes, values = pd.factorize(column, use_na_sentinel=False)
                 patterns, distinct = pd.factorize(patterns * len(values) + codes)
@@ -104,7 +110,11 @@ class Rows:
                     return self
         examples = np.empty(count, dtype=int)
         examples[patterns] = np.arange(n)
-        return self.take(examples, np.bincount(patterns, self.weights))
+        merged = self.take(examples, np.bincount(patterns, self.weights))
+        if sampling is None:
+            return merged
+        sampling = np.bincount(patterns, self.weights * sampling) / merged.weights
+        return replace(merged, extras={**merged.extras, "sampling_weights": sampling})
 
     def _select(self, rows: Array | slice, weights: Array, bounds: Array | None) -> "Rows":
         designs = {key: design[rows] for key, design in self.designs.items()}

@@ -91,6 +91,26 @@ class Partition:
         shared, ours, theirs = self._source.chunks().total(sums)
         return shared / np.sqrt(np.outer(ours, theirs) + 1e-300)
 
+    def matched_in_groups(self, fit: Fit, design: str) -> "Partition":
+        """Return the fit's partition, numbered as ours is within each level of a factor."""
+        memberships, score = self._memberships, fit.likelihood.scorer(fit.state)
+
+        def levels(rows: Rows) -> Array:
+            dummies = rows.first_rows().designs[design][:, 1:]
+            return np.column_stack([1 - dummies.sum(1), dummies])
+
+        def shared(rows: Rows) -> Array:
+            ours, theirs = memberships(rows) * rows.weights, score(rows)[0]
+            return np.array([ours * members @ theirs for members in levels(rows).T])
+
+        sets = exchangeable_sets(fit.likelihood)
+        orders = np.array([matching(own, sets) for own in self._source.chunks().total(shared)])
+
+        def renumbered(rows: Rows) -> Array:
+            return np.take_along_axis(score(rows)[0], orders[levels(rows).argmax(1)], 1).T
+
+        return Partition(self._source, renumbered)
+
     def numbered(self, fit: Fit) -> Fit:
         """Return the fit with our numbers for its classes, as far as they can trade places."""
         return fit.reordered(matching(self.similarity(fit), exchangeable_sets(fit.likelihood)))
@@ -158,8 +178,19 @@ def search_assignments(
     sets = exchangeable_sets(baseline.likelihood)
     states = partition.states(likelihood, _assignments(likelihood, sets))
     hints, best = [state for state in states if np.isfinite(state).all()], None
+
+    def search_freely() -> Fit:
+        fit = explore(hints)
+        if problem.free_groups is None:
+            return fit
+        # The classes can trade places in one group alone, at little or no cost in likelihood.
+        matched = climb(partition.matched_in_groups(fit, problem.free_groups).start(likelihood))
+        if abs(matched.record.objective - fit.record.objective) < _SAME_MAXIMUM:
+            return replace(matched, record=matched.record._replace(starts=fit.record.starts))
+        return matched
+
     if not keep_classes:
-        return explore(hints)
+        return search_freely()
 
     def corresponds(fit: Fit) -> bool:
         order = matching(similarity := partition.similarity(fit), sets)
@@ -167,7 +198,7 @@ def search_assignments(
         return alike and [likelihood.labels[k] for k in order] == likelihood.labels
 
     with suppress(DegenerateFitError):
-        best = explore(hints)
+        best = search_freely()
     if best and corresponds(best):
         return partition.numbered(best)
     fits = []

@@ -37,7 +37,7 @@ def bootstrap(fit: Fit, method: str, plan: Replication, measure: Measure = _work
     elif method != "nonparametric":
         raise InputError(f'method must be "nonparametric" or "parametric", not {method!r}.')
     elif sample.merge and clusters is None:
-        draw = Resampler(sample.rows.collapsed(), None)
+        draw = Resampler(sample.rows.collapsed(by_weight=True), None)
     else:
         draw = Resampler(sample.rows, clusters)
     # On a boundary, the standard errors say nothing about the shape of the likelihood.

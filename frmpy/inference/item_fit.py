@@ -7,6 +7,7 @@ table is then compared with independence within classes, at those rows' own marg
 all the items has no such remedy, so it is not tested where the complete rows are seen to differ.
 """
 
+from functools import partial
 from itertools import combinations
 from math import prod
 
@@ -15,14 +16,15 @@ import pandas as pd
 from scipy.special import chdtrc, logsumexp
 from scipy.stats import chi2_contingency
 
-from frmpy.components import Categorical
-from frmpy.core import Fit
+from frmpy.components import Categorical, Items, LogLinear
+from frmpy.core import Fit, NotForThisModelError, Problem
 from frmpy.data import LocalSource, Rows
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.bootstrap import Measure, bootstrap
-from frmpy.inference.quantities import natural_table
+from frmpy.inference.quantities import tabulate
 from frmpy.inference.replicates import Replication, monte_carlo_pvalue
 from frmpy.linalg import Array
+from frmpy.parameters import slices
 from frmpy.report import list_names
 
 # With fewer units than this for each cell, the statistics do not follow a chi-square.
@@ -31,31 +33,56 @@ _UNITS_PER_CELL = 5
 _SELECTIVE = 0.01
 
 
-def items_of(fit: Fit, member: str) -> tuple[Categorical, Array]:
-    """Return the L levels of a fit's items and their probabilities (K, L), which `member` needs."""
-    items, state = fit.component(Categorical, member, "lca with categorical items")
-    return items, items.probabilities(state)
+class ItemTable:
+    """All of a fit's J categorical items with their L levels, which `member` needs.
+
+    Attributes
+    ----------
+    parts : list of (Items, ndarray)
+        Their components and states. `columns`, `sizes` and `cells` follow that order.
+    """
+
+    def __init__(self, fit: Fit, member: str) -> None:
+        fit.component(Items, member, "lca with categorical items")
+        self.parts = [(part, state) for part, state in fit.components if isinstance(part, Items)]
+        self.columns = [j for part, _ in self.parts for j in part.columns]
+        self.cells = [cell for part, _ in self.parts for cell in part.cells]
+        self.sizes = np.concatenate([part.sizes for part, _ in self.parts])
+        self.starts = self.sizes.cumsum() - self.sizes
 
 
-def probability_table(fit: Fit, alpha: float) -> pd.DataFrame:
-    """Return `natural_table` for the items, indexed by item, class and level."""
-    items, table = items_of(fit, "item_probs")[0], natural_table(fit, alpha, "items")
-    cells = [(item, k, level) for k in fit.problem.classes for item, level in items.cells]
-    # Codes in order of appearance keep the items' order, and let pandas search the index.
-    columns = [pd.Index(own).factorize() for own in zip(*cells, strict=True)]
+def probability_table(fit: Fit, alpha: float, member: str = "item_probs") -> pd.DataFrame:
+    """Tabulate as `natural_table` does, by item, class and level, averaged over any covariates."""
+    _, tables, cells = ItemTable(fit, member), [], []
+    for i, part in enumerate(fit.likelihood.parts):
+        if isinstance(part, Items):
+            average = partial(_averages, part, fit.problem)
+            group = part.quantities()[0] if part.constant else part.reported(average)
+            tables.append(tabulate(fit, i, group, alpha))
+            cells += [(item, k, level) for k in fit.problem.classes for item, level in part.cells]
+    # Codes in order of appearance keep the levels' order, and let pandas search the index.
+    order = np.argsort(
+        [fit.observations.recipe.responses.index(c[0]) for c in cells], kind="stable"
+    )
+    columns = [pd.Index(own).factorize() for own in zip(*(cells[i] for i in order), strict=True)]
     codes, levels = zip(*columns, strict=True)
-    table.index = pd.MultiIndex(levels, codes, names=["item", "class", "level"])
-    return table.iloc[codes[0].argsort(kind="stable")]
+    index = pd.MultiIndex(levels, codes, names=["item", "class", "level"])
+    return pd.concat(tables).iloc[order].set_axis(index)
+
+
+def _averages(part: Items, problem: Problem, state: Array) -> Array:
+    return part.average_means(state, problem.source.chunks())
 
 
 def goodness_of_fit(fit: Fit, plan: Replication) -> pd.DataFrame:
     """Return the table of `MixtureResults.goodness_of_fit`."""
-    items, statistics = items_of(fit, "goodness_of_fit")[0], table_statistics(fit)
+    items, statistics = ItemTable(fit, "goodness_of_fit"), table_statistics(fit)
     if np.isnan(statistics).any():
         raise InputError("No row answers every item; use bivariate_residuals().")
     cells, likelihood, sample = prod(items.sizes.tolist()), fit.likelihood, fit.problem.sample
-    df = float(min(cells - len(items.blocks[0].parameters) - likelihood.K, 10**308))
-    df = df if len(likelihood.components) == 1 else np.nan
+    slopes = max(len(likelihood.gate.blocks[0].parameters) - (likelihood.K - 1), 0)
+    df = float(min(cells - 1 - (likelihood.df - slopes), 10**308))
+    df = df if len(likelihood.components) == len(items.parts) else np.nan
     valid = (
         (likelihood.gate.constant or likelihood.K == 1)
         and df > 0
@@ -81,7 +108,7 @@ def complete_row_statistic(fit: Fit, member: str) -> float:
 
 def _selection_note(fit: Fit) -> str:
     """Name the items whose answers differ between the complete rows and the others."""
-    items, rows = items_of(fit, "goodness_of_fit")[0], fit.problem.sample.rows
+    items, rows = ItemTable(fit, "goodness_of_fit"), fit.problem.sample.rows
     codes, found = rows.responses[:, items.columns], []
     complete = np.isnan(codes).sum(1) == 0
     for name, own in zip(dict(items.cells), codes.T, strict=True):
@@ -101,7 +128,7 @@ def _selection_note(fit: Fit) -> str:
 
 def bivariate_residuals(fit: Fit, plan: Replication) -> pd.DataFrame:
     """Return the table of `MixtureResults.bivariate_residuals`."""
-    items, statistics = items_of(fit, "bivariate_residuals")[0], _pair_statistics(fit)
+    items, statistics = ItemTable(fit, "bivariate_residuals"), _pair_statistics(fit)
     names = dict.fromkeys(item for item, _ in items.cells)
     pairs = pd.MultiIndex.from_tuples(list(combinations(names, 2)), names=["first", "second"])
     df = [(first - 1) * (second - 1) for first, second in combinations(items.sizes, 2)]
@@ -121,19 +148,25 @@ def _with_pvalues(
 
 def table_statistics(fit: Fit, member: str = "goodness_of_fit") -> Array:
     """Return G2 and X2 (2,) over the rows that answer every item; NaN if there are none."""
-    (items, probabilities), rows = items_of(fit, member), fit.problem.sample.rows
-    starts = items.sizes.cumsum() - items.sizes
+    items, rows = ItemTable(fit, member), fit.problem.sample.rows
+    if not all(part.constant for part, _ in items.parts):
+        raise NotForThisModelError(
+            f"{member} needs items with no covariates or groups of their own; use "
+            "bivariate_residuals(), or frmpy.compare."
+        )
     codes = rows.responses[:, items.columns]
     used = ~np.isnan(codes).any(1) & (rows.weights > 0)
     if not used.any():
         return np.full(2, np.nan)
-    weights, levels = rows.weights[used], pd.DataFrame(codes[used].astype(int) + starts)
+    weights, levels = rows.weights[used], pd.DataFrame(codes[used])
     pattern = levels.groupby(list(levels), sort=False).ngroup().to_numpy()
     observed = np.bincount(pattern, weights)
-    examples = levels.to_numpy()[np.unique(pattern, return_index=True)[1]]
+    examples = rows.take(np.flatnonzero(used)[np.unique(pattern, return_index=True)[1]], observed)
     sizes = fit.likelihood.class_probabilities(fit.state, rows)[:, used] @ weights
-    logs = np.log(probabilities)
-    by_class = sum(logs[:, item] for item in examples.T)
+    by_class = sum(
+        part.expect(part.kernel(state[None]), part.prepare(examples, False))[0][0]
+        for part, state in items.parts
+    )
     log_ratio = np.log(observed) - logsumexp(by_class, axis=0, b=sizes[:, None])
     # Sum (o - e)^2 / e is sum o^2 / e - n, to which the empty cells add nothing.
     return np.array([2 * observed @ log_ratio, observed @ np.expm1(log_ratio)])
@@ -142,32 +175,49 @@ def table_statistics(fit: Fit, member: str = "goodness_of_fit") -> Array:
 @np.errstate(invalid="ignore", divide="ignore")
 def _pair_statistics(fit: Fit) -> Array:
     """Return X2 (J (J - 1) / 2,) for each pair of items; NaN unless both vary in its rows."""
-    part, probabilities = items_of(fit, "bivariate_residuals")
-    starts, score = part.sizes.cumsum() - part.sizes, fit.likelihood.scorer(fit.state)
-    item = np.arange(len(starts)).repeat(part.sizes)
+    items, score = ItemTable(fit, "bivariate_residuals"), fit.likelihood.scorer(fit.state)
+    starts, item = items.starts, np.arange(len(items.sizes)).repeat(items.sizes)
 
     def counts(chunk: Rows) -> tuple[Array, Array, Array, Array]:
-        chosen = np.nan_to_num(part.observed(chunk)).T
+        chosen = np.nan_to_num(np.hstack([part.observed(chunk) for part, _ in items.parts])).T
         answered = np.add.reduceat(chosen, starts)
         members = score(chunk)[0].T * chunk.weights
         return (
             (chosen * chunk.weights) @ chosen.T,
             chosen @ (answered * members[:, None]).swapaxes(1, 2),
-            fit.likelihood.class_probabilities(fit.state, chunk) @ chunk.weights,
+            _expected_pairs(fit, items, chunk, answered[item]),
             (1 - answered) @ chunk.weights,
         )
 
     chunks = LocalSource(fit.problem.sample.rows, fit.problem.threads).chunks()
     # margins[k, a, j] counts the members of class k who give answer a, and answer item j.
-    observed, margins, sizes, missing = chunks.total(counts)
+    observed, margins, modelled, missing = chunks.total(counts)
     expected = sum(
         np.nan_to_num(own[:, item] * own[:, item].T / np.add.reduceat(own, starts)[item][:, item])
         for own in margins
     )
     # If all answer both items, the model's own margins apply. Ties or a prior make them differ.
     whole = missing[item] == 0
-    expected = np.where(np.outer(whole, whole), probabilities.T * sizes @ probabilities, expected)
+    # An item with covariates or associations is not independent of others within a class.
+    plain = np.concatenate([[isinstance(p, Categorical)] * len(p.cells) for p, _ in items.parts])
+    by_model = np.outer(whole, whole) | ~np.outer(plain, plain)
+    expected = np.where(by_model, modelled, expected)
     terms = np.where(expected > 0, (observed - expected) ** 2 / expected, 0.0)
     sums = np.add.reduceat(np.add.reduceat(terms, starts), starts, axis=1)
     varies = np.add.reduceat(1 * (margins.sum(0) > 0), starts) > 1
     return np.where(varies & varies.T, sums, np.nan)[np.triu_indices(len(starts), 1)]
+
+
+def _expected_pairs(fit: Fit, items: ItemTable, rows: Rows, answered: Array) -> Array:
+    """Return the model's count (L, L) of each pair of levels, whose items are `answered` (L, n)."""
+    weights = fit.likelihood.class_probabilities(fit.state, rows) * rows.weights
+    means = np.concatenate([part.means(state, rows) for part, state in items.parts], axis=-1)
+    roots = (means * answered.T * np.sqrt(weights)[..., None]).reshape(-1, len(answered))
+    expected = roots.T @ roots
+    places = slices([len(part.cells) for part, _ in items.parts])
+    for (part, state), at in zip(items.parts, places, strict=True):
+        if isinstance(part, LogLinear):
+            cells = (part.cell_probabilities(state, rows) * weights[:, None]).sum(0)
+            given = part.margins.T[..., None] * answered[at]
+            expected[at, at] = np.einsum("cau,cbu,cu->ab", given, given, cells, optimize=True)
+    return expected

@@ -74,9 +74,8 @@ def errors_of(fit: Fit, function: Callable[[Array], Array], which: Array) -> Arr
 
 def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
     """Tabulate some `SECTIONS` of `Quantities`: estimate, error, lower, upper, and boundary."""
-    critical = critical_value(alpha, fit.df_resid)
     tables = [
-        _tabulate(fit, i, group, critical)
+        tabulate(fit, i, group, alpha)
         for section in sections
         for i, part in enumerate(fit.likelihood.parts)
         for group in part.quantities()
@@ -87,7 +86,9 @@ def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
 
 
 @np.errstate(all="ignore")
-def _tabulate(fit: Fit, i: int, group: Quantities, critical: float) -> pd.DataFrame:
+def tabulate(fit: Fit, i: int, group: Quantities, alpha: float) -> pd.DataFrame:
+    """Return the rows of `natural_table` for some quantities of part i."""
+    critical = critical_value(alpha, fit.df_resid)
     likelihood = fit.likelihood
 
     def at(point: Array) -> Array:

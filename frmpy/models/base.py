@@ -133,10 +133,16 @@ class MixtureModel(GenericLikelihoodModel):
         if known is None:
             restrictions.require_among(likelihood.parameters.names)
         restrictions = restrictions.among(likelihood.parameters.names)
-        if restrictions.names or (self.K > 1 and general != specification.keywords):
-            baseline = self._likelihood(replace(specification, keywords=general), sample.moments)[0]
+        # Classes are numbered as in the model that is the same in all classes and all groups.
+        by = options.get("by")
+        groups = by["factor"] if by and by["within"] else None
+        if restrictions.names or (self.K > 1 and (general != specification.keywords or groups)):
+            invariant = options | {"by": by | {"within": {}}} if by else options
+            simpler = replace(specification, keywords=general, options=invariant)
+            baseline = self._likelihood(simpler, sample.moments)[0]
         # `loglike` and its derivatives take every parameter, even those that are held or tied.
-        self._whole = Problem(likelihood, sample, terms.predictors, self._label(), names, baseline)
+        described = terms.predictors, self._label(), names
+        self._whole = Problem(likelihood, sample, *described, baseline, groups)
         likelihood = likelihood.restricted(restrictions)
         self.problem = replace(self._whole, likelihood=likelihood)
         if known is None:

@@ -7,7 +7,7 @@ search has failed. Two values or a rounded total let it succeed, and the fit is 
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Categorical, Component, Gaussian, Regression
+from frmpy.components import Component, Gaussian, Items, Regression
 from frmpy.core import Problem
 from frmpy.data import Rows
 from frmpy.data.basis import first_dependence
@@ -124,7 +124,7 @@ def refuse_false_responses(problem: Problem, choosing: bool) -> None:
 def _is_continuous(part: Component) -> bool:
     if isinstance(part, Regression):
         return not any(family.discrete for family in part.families)
-    return not isinstance(part, Categorical)
+    return not isinstance(part, Items)
 
 
 def _refuse_rounded_total(problem: Problem, table: Array, positions: Array) -> None:

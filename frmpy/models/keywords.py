@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from numbers import Real
 
@@ -106,6 +106,7 @@ class Terms:
         self._equal = {_squeezed(name): name for name in specification.equal}
         self._keywords: dict[str, None] = {}
         self._ties: dict[str, None] = {}
+        self._varying: dict[str, None] = {}
         self.predictors: list[Predictor] = []
 
     def predictor(
@@ -118,6 +119,7 @@ class Terms:
         keywords: bool = True,
         link: str = "identity",
         equal: bool = False,
+        items: Sequence[str] = (),
     ) -> Predictor:
         """Return the predictor ``<kind><k><suffix>``.
 
@@ -129,23 +131,41 @@ class Terms:
             Whether a keyword can give it a formula.
         equal : bool
             Whether the classes share it whatever `equal` says.
+        items : sequence of str
+            The one or two items, where the `response` is a level of theirs.
         """
         name = f"{kind}{k}{suffix}"
         own = self._keyword(name, f"{kind}{k}", kind + suffix, kind) if keywords else None
-        key = own or (self._specification.main if main else INTERCEPT)
+        options, owners = self._specification.options, items or [response]
+        direct = options.get("direct", {}).get(owners[0]) if kind == "mu" else None
+        key = own or direct or (self._specification.main if main else INTERCEPT)
+        factor = None
+        if by := options.get("by"):
+            free = by["within"] and not set(owners) & set(by["invariant"])
+            factor = by["factor"] if kind == "theta" or free else None
+            key = by["gates" if kind == "theta" else "within"][key] if factor else key
         design = self._designs[key]
         terms = {j: term for term, positions in design.terms.items() for j in positions}
-        whole = self.is_equal(
-            kind, kind + suffix, *([response] if suffix == f"_{response}" else [])
-        )
+        is_indicator = kind != "assoc" and suffix == f"_{response}"
+        whole = self.is_equal(kind, kind + suffix, *(owners if is_indicator else []))
+        if kind == "assoc":
+            equal = not self._varies(":".join(items), ":".join(items[::-1]))
 
         def is_shared(j: int) -> bool:
-            parts = [terms[j], design.columns[j], *(["1"] if terms[j] == "Intercept" else [])]
+            # A term's differences between groups are shared by the classes if the term is.
+            term = ":".join(f for f in terms[j].split(":") if f != factor) or "Intercept"
+            parts = [term, terms[j], design.columns[j], *(["1"] if term == "Intercept" else [])]
             names = [f"{prefix}_{part}" for prefix in (kind, kind + suffix) for part in parts]
-            return self.is_equal(*(parts if kind == "mu" else []), *names) or whole or equal
+            by_default = bool(direct) and term != "Intercept" and not self._varies(*parts)
+            return (
+                self.is_equal(*(parts if kind == "mu" else []), *names)
+                or whole
+                or equal
+                or by_default
+            )
 
         shared = frozenset(design.columns[j] for j in terms if is_shared(j))
-        explicit = kind == "mu" or own is not None or key != INTERCEPT
+        explicit = (kind in ("mu", "assoc") and len(items) != 1) or bool(own) or key != INTERCEPT
         described = key, design.columns, tuple(terms.values()), response, suffix
         self.predictors.append(Predictor(kind, k, *described, shared, explicit, link))
         return self.predictors[-1]
@@ -168,6 +188,12 @@ class Terms:
         """List which of "variances" and "covariances" `equal` holds."""
         return [name for name in PARTLY_SHARED if self.is_equal(name)]
 
+    def _varies(self, *names: str) -> bool:
+        """Say whether `vary` holds any of these names for one direct effect or association."""
+        self._varying |= dict.fromkeys(map(_squeezed, names))
+        given = self._specification.options.get("vary", ())
+        return bool({*map(_squeezed, names)} & {*map(_squeezed, given)})
+
     def require_all_used(self, arguments: Callable[[], Iterable[str]]) -> None:
         """Refuse a keyword or tie that names nothing; `arguments` lists the other valid ones."""
         # With one class there is no logit, but a grid over K passes `theta` all the same.
@@ -178,6 +204,12 @@ class Terms:
                 "The distributional parameters are "
                 f"{list_names(sorted(valid), 60)}; other arguments are {', '.join(arguments())}.",
             )
+        for name in self._specification.options.get("vary", ()):
+            if _squeezed(name) not in self._varying:
+                choices = list_names(list(self._varying), 30) or "it only with those"
+                raise InputError(
+                    f"vary=[{name!r}] is no term of direct= or pair of dependent=; use {choices}."
+                )
         known = set(map(_squeezed, self._ties)) if self._equal else set()
         for squeezed, name in self._equal.items():
             if squeezed not in known and not (self._specification.K == 1 and "theta" in name):

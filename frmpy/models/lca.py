@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from numpy.typing import ArrayLike
 
-from frmpy.components import Categorical, Component
+from frmpy import design
+from frmpy.components import Categorical, Component, LogLinear, Predictor
 from frmpy.data import Moments
 from frmpy.exceptions import InputError, require_size
 from frmpy.families import FamilyLike, find_family
@@ -55,6 +57,10 @@ class LCA(MixtureModel):
         data: Data,
         K: int | None = None,
         indicators: Mapping[str, FamilyLike] | None = None,
+        *,
+        direct: Mapping[str, str] | None = None,
+        dependent: Sequence[tuple[str, str]] = (),
+        vary: Sequence[str] = (),
         **keywords: object,
     ) -> LCA:
         """Specify a latent class model.
@@ -70,19 +76,32 @@ class LCA(MixtureModel):
         indicators : mapping, optional
             A family for each indicator that is not categorical, such as
             ``{"bmi": "gaussian", "visits": "poisson"}``.
+        direct : mapping, optional
+            A right side for each indicator that covariates affect within the classes, such as
+            ``{"smokes": "~ sex"}``.
+        dependent : list of tuple
+            Pairs of categorical items that are associated within the classes.
+        vary : list of str
+            The direct effects, such as "sex", and associations, such as "a:b", that differ between
+            classes. The classes share the others.
         **keywords
             A right side for any ``theta<k>``, and the other keywords of
             `MixtureMVN.from_formula`. ``equal`` takes the names of indicators, and "sigma".
         """
+        keywords |= {"direct": direct, "dependent": dependent, "vary": vary}
         arguments = _read_arguments(K, indicators, keywords)
         return cls.from_parts(*arguments.read_formula(formula, data))
 
     def _components(self, terms: Terms, moments: Moments) -> list[Component]:
         recipe, options = self.observations.recipe, self.specification.options
-        if unknown := [name for name in options["named"] if name not in recipe.responses]:
-            raise InputError(
-                f"indicators names {unknown[0]!r}, which is not on the formula's left side."
-            )
+        for keyword, names in (
+            ("indicators", options["named"]),
+            ("direct", options.get("direct", ())),
+        ):
+            if unknown := [name for name in names if name not in recipe.responses]:
+                raise InputError(
+                    f"{keyword} names {unknown[0]!r}, which is not on the formula's left side."
+                )
         components: list[Component] = [
             regression(
                 terms,
@@ -94,23 +113,49 @@ class LCA(MixtureModel):
             )
             for name, family in zip(options["numeric"], options["families"], strict=True)
         ]
-        if levels := recipe.levels:
-            require_size(
-                "item parameters", self.K * sum(len(v) - 1 for v in levels.values()), MAX_PARAMETERS
-            )
-            columns = [j for j, name in enumerate(recipe.responses) if name in levels]
-            equal = [terms.is_equal(name) for name in levels]
-            components.append(
-                Categorical(self.K, columns, list(levels), list(levels.values()), equal)
-            )
+        components += self._items(terms, moments)
         return sorted(components, key=lambda component: component.columns[0])
+
+    def _items(self, terms: Terms, moments: Moments) -> list[Component]:
+        """Return a component for each set of associated items, and one for the plain ones."""
+        recipe, options = self.observations.recipe, self.specification.options
+        levels, pairs, by = recipe.levels, options.get("dependent", ()), options.get("by")
+        free = self.K * sum(len(own) - 1 for own in levels.values())
+        require_size("item parameters", free, MAX_PARAMETERS)
+        if unknown := [name for pair in pairs for name in pair if name not in levels]:
+            raise InputError(f"dependent names {unknown[0]!r}, which is not a categorical item.")
+        # Items with covariates, alone at first; each association then joins two sets.
+        regressed = [*options.get("direct", ()), *(name for pair in pairs for name in pair)]
+        regressed += [
+            name for name in levels if by and by["within"] and name not in by["invariant"]
+        ]
+        sets = {name: frozenset([name]) for name in levels if name in regressed}
+        for first, second in pairs:
+            sets |= dict.fromkeys(joined := sets[first] | sets[second], joined)
+
+        def effect(k: int, items: Sequence[str], label: str) -> Predictor:
+            kind = "mu" if len(items) == 1 else "assoc"
+            return terms.predictor(kind, k, label, f"_{label}", keywords=False, items=items)
+
+        def described(names: list[str]) -> tuple[list[int], list[str], list[Sequence[Hashable]]]:
+            return [*map(recipe.responses.index, names)], names, [levels[name] for name in names]
+
+        components: list[Component] = []
+        for own in dict.fromkeys(sets.values()):
+            names = [name for name in levels if name in own]
+            at = [(names.index(a), names.index(b)) for a, b in pairs if a in own]
+            components.append(LogLinear(self.K, *described(names), at, effect, moments))
+        if plain := [name for name in levels if name not in sets]:
+            equal = [terms.is_equal(name) for name in plain]
+            components.append(Categorical(self.K, *described(plain), equal))
+        return components
 
     def _label(self) -> str:
         return f"lca(K = {self.K}, indicators = {len(self.observations.recipe.responses)})"
 
 
 def _read_arguments(
-    K: int | None, indicators: Mapping[str, FamilyLike] | None, keywords: Mapping[str, object]
+    K: int | None, indicators: Mapping[str, FamilyLike] | None, keywords: Mapping[str, Any]
 ) -> Arguments:
     if keywords.get("noise"):
         raise InputError("noise= is for the continuous responses of mixture_mvn and mixture.")
@@ -120,4 +165,15 @@ def _read_arguments(
     numeric = {n: find_family(f) for n, f in indicators.items() if f != "categorical"}
     families = list(numeric.values())
     options: Options = {"named": list(indicators), "numeric": list(numeric), "families": families}
-    return Arguments(K, options, keywords, _KINDS, categorical=lambda name: name not in numeric)
+    rest = dict(keywords)
+    direct, pairs, vary = (rest.pop(name, None) or () for name in ("direct", "dependent", "vary"))
+    if not isinstance(direct or {}, Mapping):
+        raise InputError('direct must map indicators to right sides, as in {"smokes": "~ sex"}.')
+    if not all(isinstance(pair, tuple | list) and len({*pair}) == len(pair) == 2 for pair in pairs):
+        raise InputError(f'dependent must list pairs of items, as in [("a", "b")], not {pairs!r}.')
+    options["direct"] = {name: design.right_side(right) for name, right in dict(direct).items()}
+    options["dependent"] = list({frozenset(pair): list(pair) for pair in pairs}.values())
+    options["vary"] = [vary] if isinstance(vary, str) else list(vary)
+    return Arguments(
+        K, options, rest, _KINDS, categorical=lambda name: name not in numeric, main_is_gate=True
+    )

@@ -112,6 +112,10 @@ class MixtureMVN(MixtureModel):
             ``("mu1d1_x", "mu3d1_x")``, ties any of `param_names` to one another.
         fixed : mapping of str to float
             Values at which to hold some of `param_names`, on the scale of ``params``.
+        by : str, optional
+            A column of observed groups, each with its own class shares.
+        invariant : bool or list of str
+            The responses whose parameters are the same in all those groups; by default all.
         labels : str or array_like
             Known classes, missing where unknown. The classes take the names and order of its
             levels, and a larger K adds classes that have no label.

@@ -21,6 +21,7 @@ from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError
 from frmpy.linalg import Array
 from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
+from frmpy.models.multigroup import read_by
 from frmpy.observations import Observations
 from frmpy.specification import Options, Specification
 
@@ -28,6 +29,8 @@ from frmpy.specification import Options, Specification
 COMMON_KEYWORDS = (
     "equal",
     "fixed",
+    "by",
+    "invariant",
     "labels",
     "noise",
     *WEIGHTS,
@@ -52,6 +55,8 @@ class Arguments:
         The model's own values for each row, such as "groups".
     categorical : callable, optional
         Says by name whether a response is a categorical item.
+    main_is_gate : bool
+        Whether the main formula is for the mixing logits.
     """
 
     def __init__(
@@ -62,12 +67,14 @@ class Arguments:
         stems: Iterable[str],
         extras: Mapping[str, object] | None = None,
         categorical: Callable[[str], bool] | None = None,
+        main_is_gate: bool = False,
     ) -> None:
-        self._K, self._options = K, options
+        self._K, self._options, self._main_is_gate = K, options, main_is_gate
         rest = dict(keywords)
         self._equal, ties = read_equal(rest.pop("equal", None))
         if (fixed := read_fixed(rest.pop("fixed", None))) or ties:
             self._options = options | {"fixed": fixed, "ties": ties}
+        self._by = rest.pop("by", None), rest.pop("invariant", True)
         self._noise = rest.pop("noise", False)
         is_number = isinstance(self._noise, Real | np.bool_) and 0 < float(self._noise) < np.inf
         if not (is_number or self._noise is False):
@@ -95,8 +102,14 @@ class Arguments:
         if not left:
             raise FormulaError(f"The formula {formula!r} needs responses on its left: 'y ~ x'.")
         keys = {name: design.right_side(text) for name, text in self._dpars.items()}
-        rights = [main, *keys.values(), *sides]
-        options = self._reading._replace(of_groups=_of_gate(keys))
+        gates, direct = _of_gate(keys), self._options.get("direct", {}).values()
+        within = [*(key for name, key in keys.items() if not _is_gate(name)), *direct]
+        (gates if self._main_is_gate else within).append(main)
+        rights = [main, *keys.values(), *direct, *sides]
+        if by := read_by(*self._by, gates, within):
+            self._options = self._options | {"by": by}
+            gates, rights = [*gates, *by["gates"].values()], [*rights, *by["within"].values()]
+        rights, options = [*rights, *gates], self._reading._replace(of_groups=gates)
         if distributed.is_dask_frame(data):
             observations = distributed.observe(data, subset, left, rights, namespace, options)
         else:
@@ -110,6 +123,8 @@ class Arguments:
         self, endog: ArrayLike, designs: Mapping[str, object]
     ) -> tuple[Observations, Specification]:
         """Read responses and design matrices, of which the main one is "exog"."""
+        if self._by != (None, True) or self._options.get("direct"):
+            raise InputError("by=, invariant= and direct= add to formulas, so use from_formula.")
         if formulas := [name for name, x in self._dpars.items() if isinstance(x, str)]:
             raise InputError(
                 f"{formulas[0]}= takes a design matrix here; for a formula use from_formula."
@@ -136,6 +151,11 @@ class Arguments:
         if classes := observations.recipe.classes:
             counts = observations.source().chunks().total(partial(_count_labels, len(classes)))
             options["labelled"] = (counts / observations.nobs).tolist()
+        for name in options["by"]["invariant"] if "by" in options else ():
+            if name not in observations.recipe.responses:
+                raise InputError(
+                    f"invariant names {name!r}, which is not on the formula's left side."
+                )
         if self._noise:
             if "noise" in classes:
                 raise InputError('With noise=, no label may be "noise". Leave those rows blank.')
@@ -150,7 +170,11 @@ def _count_labels(levels: int, rows: Rows) -> Array:
 
 def _of_gate(keys: Mapping[str, str]) -> list[str]:
     """List the designs of the mixing logits, which belong to a whole group."""
-    return [key for name, key in keys.items() if is_dpar_keyword(name, ["theta"])]
+    return [key for name, key in keys.items() if _is_gate(name)]
+
+
+def _is_gate(keyword: str) -> bool:
+    return is_dpar_keyword(keyword, ["theta"])
 
 
 def _name_in_caller(data: object, eval_env: object, reference: int) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from frmpy.components import Categorical
+from frmpy.components import Items
 from frmpy.core import Fit
 from frmpy.data import LocalChunks, Rows, sample_by_keys
 from frmpy.exceptions import InputError
@@ -214,7 +214,7 @@ def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     """Return the numeric responses' positions, and their class means with limits (3, K, D)."""
     likelihood = fit.likelihood
     parts = enumerate(likelihood.parts)
-    numeric = {i: part for i, part in parts if part.columns and not isinstance(part, Categorical)}
+    numeric = {i: part for i, part in parts if part.columns and not isinstance(part, Items)}
     if not numeric:
         raise InputError("This model has no numeric response; use plot_items().")
     # The gradient of an average needs far fewer rows than the average itself.

@@ -6,8 +6,7 @@ import numpy as np
 
 from frmpy.core import Fit
 from frmpy.exceptions import require
-from frmpy.inference.item_fit import items_of
-from frmpy.inference.quantities import natural_table
+from frmpy.inference.item_fit import probability_table
 from frmpy.linalg import Array
 from frmpy.plots import style
 from frmpy.plots.curves import UNIT_LIMITS, draw_profiles
@@ -22,12 +21,13 @@ _KEY = {"loc": "center left", "fontsize": 8, "handlelength": 1, "columnspacing":
 
 def item_probabilities(fit: Fit, alpha: float, ax: Panels) -> Panels:
     """Plot each class's probability of each answer."""
-    (part, chances), levels = items_of(fit, "plot_items"), fit.observations.recipe.levels
-    if (part.sizes != 2).any():
-        return plot_stacked(levels, chances, style.class_names(fit), ax)
-    values = natural_table(fit, alpha, "items")[["estimate", "lower", "upper"]].to_numpy(float)
+    table, levels = probability_table(fit, alpha, "plot_items"), fit.observations.recipe.levels
+    by_class = [table.xs(k, level="class") for k in fit.problem.classes]
+    values = np.array([own[["estimate", "lower", "upper"]].to_numpy(float) for own in by_class])
+    if any(len(own) != 2 for own in levels.values()):
+        return plot_stacked(levels, values[..., 0], style.class_names(fit), ax)
     # A binary item is shown by its second level.
-    estimates = values.T.reshape(3, len(chances), -1)[..., 1::2]
+    estimates = values.transpose(2, 0, 1)[..., 1::2]
     answers = {str(own[1]) for own in levels.values()}
     labels, ylabel = [f"{item} = {own[1]}" for item, own in levels.items()], "Probability"
     if len(answers) == 1:

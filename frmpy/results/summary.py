@@ -95,6 +95,13 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     formulas += [f"{name} ~ {side(key)}" for name, key in specification.keywords.items()]
     if random := specification.options.get("random"):
         formulas.append(f"random effects ~ {side(random)}")
+    options = specification.options
+    formulas += [f"{name} ~ {right}" for name, right in options.get("direct", {}).items()]
+    if pairs := [" with ".join(pair) for pair in options.get("dependent", ())]:
+        formulas.append(f"dependent: {list_names(pairs, _MOST_LINKS)}")
+    if by := options.get("by"):
+        invariant = list_names(by["invariant"] or ["none"]) if by["within"] else "all"
+        formulas.append(f"by: {by['column']} (invariant: {invariant})")
     fixed, ties = fit.likelihood.restrictions
     if equal := [*specification.equal, *map(" = ".join, ties)]:
         formulas.append(f"equal: {list_names(equal, _MOST_LINKS)}")

@@ -12,6 +12,7 @@ from frmpy.components import (
     Elliptical,
     FactorAnalysers,
     Gaussian,
+    Items,
     Predictor,
     RandomEffects,
     Regression,
@@ -19,9 +20,10 @@ from frmpy.components import (
 )
 from frmpy.core import Fit, Problem
 from frmpy.covariance import STRUCTURES
+from frmpy.data import INTERCEPT
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
-from frmpy.parameters import slices
+from frmpy.parameters import CONSTANTS, slices
 from frmpy.report import list_names
 
 
@@ -80,7 +82,7 @@ def _measures(problem: Problem) -> dict[str, str]:
     """Say, for each response, what its likelihood is."""
     found: dict[str, str] = {}
     for part in problem.likelihood.components:
-        discrete = {isinstance(part, Categorical)}
+        discrete = {isinstance(part, Items)}
         if isinstance(part, Regression):
             discrete = {family.discrete for family in part.families}
         measure = "a discrete probability" if all(discrete) else "a continuous density"
@@ -121,7 +123,10 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
     Other families, or more random effects, put the restriction on a boundary if they nest at all.
     Both models must be of the same data.
     """
-    parts = small.likelihood.components, large.likelihood.components
+    parts = [
+        [part for part in problem.likelihood.components if not isinstance(part, Items)]
+        for problem in (small, large)
+    ]
     responses = [list(problem.observations.recipe.responses) for problem in (small, large)]
     inner, outer = small.likelihood.parameters, large.likelihood.parameters
     alike = small.likelihood.K == large.likelihood.K and len(parts[0]) == len(parts[1])
@@ -130,11 +135,28 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
     anywhere = inner.to_public(np.random.default_rng(0).normal(size=len(inner)))
     if not large.likelihood.restrictions.hold_at(dict(zip(inner.names, anywhere, strict=True))):
         return False
-    # Ties among item probabilities, which no predictor covers.
-    covered = {own for predictor in large.predictors for own in predictor.parameters}
-    ties = {own for own in outer.entries if own.k is None and own.kind == "mu"} - covered
-    nested = all(map(_part_is_nested, *parts)) and ties <= set(inner.entries)
-    return nested and _predictors_are_nested(_with_log_sds(small, large), large)
+    small, large = _with_item_logits(_with_log_sds(small, large)), _with_item_logits(large)
+    # An association that is left out is one with no terms.
+    present = {p.name for p in small.predictors}
+    absent = [p for p in large.predictors if p.kind == "assoc" and p.name not in present]
+    zeros = [replace(p, design=INTERCEPT, columns=(), terms=()) for p in absent]
+    small = replace(small, predictors=[*small.predictors, *zeros])
+    return all(map(_part_is_nested, *parts)) and _predictors_are_nested(small, large)
+
+
+def _with_item_logits(problem: Problem) -> Problem:
+    """Write the plain items' logits as predictors, as those with covariates are."""
+    logits = [
+        Predictor(
+            "mu", k, suffix=f"_{p.response}[{p.column}]", shared=frozenset([] if p.k else CONSTANTS)
+        )
+        for part in problem.likelihood.components
+        if isinstance(part, Categorical)
+        for p in part.blocks[0].parameters
+        for k in range(1, len(part.initial) + 1)
+        if p.k in (k, None)
+    ]
+    return replace(problem, predictors=[*problem.predictors, *logits])
 
 
 def _with_log_sds(small: Problem, large: Problem) -> Problem:
@@ -189,7 +211,8 @@ def _predictors_are_nested(small: Problem, large: Problem) -> bool:
         index = {name: j for j, name in enumerate(names)}
         effects = np.zeros((len(places), len(next(iter(own.values()))), len(index)))
         for p in problem.predictors:
-            effects[places[p.name]][:, [index[x.name] for x in p.parameters]] = own[p.design]
+            at = [index[x.name] for x in p.parameters]
+            effects[places[p.name]][:, at] = own[p.design][:, : len(at)]
         return np.linalg.qr(effects.reshape(-1, len(index)))[0]
 
     inner, outer = span(small, columns[0]), span(large, columns[1])

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from frmpy.components import Categorical, Component, Predictor, Regression
+from frmpy.components import Categorical, Component, LogLinear, Predictor, Regression
 from frmpy.data import INTERCEPT, LocalSource, moments_of
 from frmpy.exceptions import InputError
 from frmpy.families import Family, FamilyLike, LogNormal, find_family
 from frmpy.linalg import Array
-from frmpy.stepwise.components import LeastSquares, MultinomialRegression, QuasiPoisson
+from frmpy.stepwise.families import LeastSquares, QuasiPoisson
 from frmpy.stepwise.variables import Variables
 
 
@@ -106,8 +106,11 @@ class Outcome:
     def _categorical(self, whole: bool) -> list[Component]:
         K, variables, cells = self._K, self.variables, [f"[{level}]" for level in self.levels]
         if self.adjusted:
-            table = [[self._predictor("mu", k, cell) for cell in cells[1:]] for k in range(K)]
-            return [MultinomialRegression(table, self.levels, variables.moments)]
+
+            def logit(k: int, _: object, label: str) -> Predictor:
+                return self._predictor("mu", k - 1, label.removeprefix(self.name))
+
+            return [LogLinear(K, [0], [self.name], [self.levels], (), logit, variables.moments)]
         if whole:
             return [Categorical(K, [0], [self.name], [self.levels], [False])]
         # As for a numeric outcome: each probability is the weighted mean of an indicator.
