@@ -99,7 +99,7 @@ class SearchRecord(NamedTuple):
                 f"independent starts, {self.agreed} reached it. Fit again with another rng."
             )
         if FROM_BASELINE in self.starts["kind"]:
-            note += " That search left out the keywords for single classes, and any restrictions."
+            note += " They searched the baseline model, from whose maximum this fit climbed."
         spurious = self.starts["status"].count("spurious")
         return note + f" Set aside as spurious: {spurious}." * bool(spurious)
 

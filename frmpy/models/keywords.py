@@ -141,7 +141,7 @@ class Terms:
         key = own or direct or (self._specification.main if main else INTERCEPT)
         factor = None
         if by := options.get("by"):
-            free = by["within"] and not set(owners) & set(by["invariant"])
+            free = response and by["within"] and not set(owners) & set(by["invariant"])
             factor = by["factor"] if kind == "theta" or free else None
             key = by["gates" if kind == "theta" else "within"][key] if factor else key
         design = self._designs[key]

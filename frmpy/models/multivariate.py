@@ -17,7 +17,13 @@ from frmpy.exceptions import InputError, require_size
 from frmpy.models.base import MixtureModel
 from frmpy.models.keywords import MAX_PARAMETERS, Terms, as_list, read_equal, read_structure
 from frmpy.models.reading import Arguments
-from frmpy.models.spread import is_student, restrictions, structure_of, structured_classes
+from frmpy.models.spread import (
+    is_student,
+    keywords_of,
+    restrictions,
+    structure_of,
+    structured_classes,
+)
 from frmpy.observations import Observations
 from frmpy.specification import Bulk, Options, Specification
 from frmpy.typing import Data
@@ -169,7 +175,7 @@ class MixtureMVN(MixtureModel):
         if (q := self.factors) is not None:
             _require_valid_factors(q, D)
             specification = self.specification
-            others = [*restrictions(specification.keywords, specification.equal)]
+            others = [*restrictions(keywords_of(specification), specification.equal)]
             if others := others + ['family="student"'] * ("student" in specification.options):
                 raise InputError(f"factors= cannot be combined with {others[0]}; leave one out.")
             shared = {part for part in FactorAnalysers.parts if terms.is_equal(part) or whole}
@@ -183,7 +189,9 @@ class MixtureMVN(MixtureModel):
     def _grid_names(cls, model: object, keywords: Mapping[str, object]) -> list[str]:
         chosen = [] if model is None else [read_structure(x).name for x in as_list(model, "model")]
         if (q := keywords.get("factors")) is None:
-            given = [name for name, value in keywords.items() if value is not None]
+            given = [
+                name for name, value in keywords.items() if value is not None and value is not True
+            ]
             lists = restrictions(given, read_equal(keywords.get("equal"))[0]).values()
             able = [name for name in STRUCTURES if all(name in own for own in lists)]
             return [name for name in STRUCTURES if name in (chosen or able)]

@@ -41,13 +41,23 @@ def restrictions(keywords: Iterable[str], equal: Collection[str]) -> dict[str, S
     found: dict[str, Sequence[str]] = {
         f'equal=["{name}"]': ["VVV"] for name in PARTLY_SHARED if name in equal
     }
-    return found | {f"{n}=": _WITH_LOG_SDS for n in keywords if is_dpar_keyword(n, ["sigma"])}
+    return found | {f"{name}=": _WITH_LOG_SDS for name in _on_log_sds(keywords)}
+
+
+def keywords_of(specification: Specification) -> list[str]:
+    """List a model's keywords that give formulas, as ``invariant=`` does if it frees anything."""
+    by = specification.options.get("by")
+    return [*specification.keywords, *["invariant"] * bool(by and by["within"])]
+
+
+def _on_log_sds(keywords: Iterable[str]) -> list[str]:
+    return [name for name in keywords if name == "invariant" or is_dpar_keyword(name, ["sigma"])]
 
 
 def structure_of(specification: Specification) -> Structure:
     """Return the structure that ``model=`` and ``equal=`` give together."""
     name, equal = read_structure(specification.options["model"]).name, specification.equal
-    for argument, able in restrictions(specification.keywords, equal).items():
+    for argument, able in restrictions(keywords_of(specification), equal).items():
         if name not in able:
             raise InputError(f"{argument} is for model {', '.join(able)}, and not {name}.")
     parts = [part for part in PARTLY_SHARED if part in equal]
@@ -77,7 +87,7 @@ def structured_classes(
         is_dpar_keyword(n, ["nu"]) for n in specification.keywords
     ):
         raise InputError('nu is a parameter of t classes; add family="student".')
-    if not (given := [n for n in specification.keywords if is_dpar_keyword(n, ["sigma"])]):
+    if not (given := _on_log_sds(keywords_of(specification))):
         plain = means, structure, names, moments
         return Elliptical(*plain, tails) if bulk else Gaussian(*plain)
     if structure.shares == "covariances":

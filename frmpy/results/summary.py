@@ -100,8 +100,10 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     if pairs := [" with ".join(pair) for pair in options.get("dependent", ())]:
         formulas.append(f"dependent: {list_names(pairs, _MOST_LINKS)}")
     if by := options.get("by"):
-        invariant = list_names(by["invariant"] or ["none"]) if by["within"] else "all"
-        formulas.append(f"by: {by['column']} (invariant: {invariant})")
+        # No formula reaches these, so the groups always share them.
+        kinds = {p.kind for p in fit.likelihood.parameters.entries if not p.response} - {"theta"}
+        invariant = [*by["invariant"], *sorted(kinds)] if by["within"] else ["all"]
+        formulas.append(f"by: {by['column']} (invariant: {list_names(invariant or ['none'])})")
     fixed, ties = fit.likelihood.restrictions
     if equal := [*specification.equal, *map(" = ".join, ties)]:
         formulas.append(f"equal: {list_names(equal, _MOST_LINKS)}")

@@ -118,6 +118,19 @@ def test_a_regression_mixture_frees_its_slopes_and_sigmas_too():
     assert {"mu_x", "mu_C(coin)[T.tails]:x", "mu1_C(coin)[T.tails]"} < {*fitted("by").params.index}
 
 
+def test_profiles_free_their_means_and_sds_and_share_their_correlations():
+    def fit(data, structure, **keywords):
+        return fmf.mixture_mvn("y1 + y2 + y3 ~ 1", data, model=structure, **keywords).fit()
+
+    apart = sum(fit(rows, "VVI").llf for _, rows in DATA.groupby("coin"))
+    assert fit(DATA, "VVI", by="coin", invariant=False).llf == pytest.approx(apart)
+    fits = [fit(DATA, "VVV", by="coin", invariant=invariant) for invariant in (True, False)]
+    assert frmpy.compare(*fits)["lr_df"].iloc[1] == 12
+    assert "invariant: sigmacor" in " ".join(str(fits[1].summary()).split())
+    with pytest.raises(InputError, match="invariant= is for model EEI"):
+        fit(DATA, "EII", by="coin", invariant=False)
+
+
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
