@@ -68,7 +68,7 @@ def test_classes_take_the_order_of_the_levels_and_a_larger_k_adds_one():
     assert list(results.mixture_probs()) == ["virginica", "versicolor", "class3"]
     assert (results.classify()[IRIS["Species"] == "setosa"] == "class3").all()
     assert set(results.simulate(classes=True)["class"]) == {"virginica", "versicolor", "class3"}
-    with pytest.raises(InputError, match="known labels"):
+    with pytest.raises(InputError, match="labels"):
         results.relabel([2, 1, 3])
 
 

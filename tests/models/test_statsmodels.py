@@ -73,7 +73,9 @@ def test_every_family_and_link(data, response, kind, link):
 def test_offset_exposure_and_robust_errors(data, cov_type):
     extras = {"offset": data["w"], "exposure": data["m"]}
     errors = {"cov_type": cov_type, "cov_kwds": {"groups": data["g"]} if cov_type[0] == "c" else {}}
-    theirs = smf.glm("count ~ x", data, family=glm.Poisson(), **extras).fit(**errors)
+    theirs = smf.glm("count ~ x", data, family=glm.Poisson(), **extras).fit(
+        use_t=cov_type == "cluster", **errors
+    )
     ours = fmf.mixture("count ~ x", data, K=1, family="poisson", **extras).fit(**errors)
     assert (ours.llf, ours.aic, ours.bic) == pytest.approx((theirs.llf, theirs.aic, theirs.bic_llf))
     assert_allclose(ours.conf_int(0.1), theirs.conf_int(0.1), atol=1e-5)
