@@ -75,6 +75,11 @@ class Recipe:
         """The raw columns that any design uses."""
         return tuple(dict.fromkeys(v for design in self.designs.values() for v in design.variables))
 
+    @property
+    def response_variables(self) -> tuple[str, ...]:
+        """The raw columns that any response uses."""
+        return tuple(name for factor in self.response_factors for name in factor.expression.columns)
+
     def apply(
         self,
         data: object,

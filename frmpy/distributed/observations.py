@@ -153,8 +153,7 @@ def observe_new(
 
     read(_header(data))  # Only the whole header can suggest the column that was meant.
     if recipe.layout is None:
-        outcomes = [factor.expression for factor in recipe.response_factors] if responses else []
-        used = [*recipe.variables, *(c for x in outcomes for c in x.columns)]
+        used = [*recipe.variables, *(recipe.response_variables if responses else ())]
         data = _project(data, [*used, *recipe.extras.values(), *extras.values()])
     return DaskObservations(recipe, data, read)
 

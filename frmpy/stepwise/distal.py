@@ -18,9 +18,8 @@ from frmpy.linalg import Array
 from frmpy.report import estimates_table, list_names
 from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
-from frmpy.stepwise.methods import METHODS, Method
+from frmpy.stepwise.methods import Method, choose_method
 from frmpy.stepwise.outcomes import Outcome
-from frmpy.stepwise.request import Request, check_request, gate_on
 from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
@@ -38,11 +37,11 @@ class DistalResults(StepwiseResults):
     outcome, family : str
     """
 
-    def __init__(self, request: Request, method: Method, outcome: Outcome, right: str) -> None:
+    def __init__(self, method: Method, outcome: Outcome, right: str) -> None:
         self.outcome, self.family, self._levels = outcome.name, outcome.family, outcome.levels
         self._adjustment = f"{right} ({outcome.link} link)" if outcome.adjusted else ""
         likelihood, working, rows = method.likelihood, method.working, method.variables.rows
-        plain_means = not (request.is_likelihood or outcome.adjusted)
+        plain_means = not (method.is_likelihood or outcome.adjusted)
         covariance, parameters = stacked_covariance(method, plain_means), likelihood.parameters
         # Without covariates one row stands for all.
         averaged = rows if outcome.adjusted else rows.take(np.zeros(1, dtype=int), np.ones(1))
@@ -59,14 +58,10 @@ class DistalResults(StepwiseResults):
         names = [f"{label}{cell}" for label in method.first.fit.problem.classes for cell in cells]
         self._count = len(names)
         values = np.concatenate([means(working), parameters.to_public(working)[slopes]])
-        jacobian = np.vstack(
-            [
-                covariance.differentiate(means, working, moved),
-                parameters.public_steps(np.eye(len(working)))[slopes],
-            ]
-        )
+        of_means = covariance.differentiate(means, working, moved)
+        jacobian = np.vstack([of_means, parameters.public_steps(np.eye(len(working)))[slopes]])
         estimates = pd.Series(values, [*names, *outcome.slopes])
-        super().__init__(request, method, estimates, jacobian, covariance)
+        super().__init__(method, estimates, jacobian, covariance)
         self._support, self._notes = outcome.support, [*outcome.notes, *self._notes]
         if self.method == "bch":
             self._check_range(*outcome.bounds)
@@ -192,9 +187,9 @@ def distal(
     variables = read_variables(first.observations, matched, left, right, namespace, categorical)
     if len(variables.recipe.responses) != 1:
         raise InputError(f"outcome={outcome!r} must name exactly one outcome.")
-    request = check_request(first, variables, method, assignment)
-    model = Outcome(first.K, variables, right, family, request.is_likelihood)
+    kind, note = choose_method(first, variables, method)
+    model = Outcome(first.K, variables, right, family, kind.is_likelihood)
     # A likelihood must let the covariates predict the class too, or it would confound the two.
-    gate = gate_on(right if request.is_likelihood else INTERCEPT, first.K, variables)
-    solved = METHODS[request.method](first, model.variables, gate, model.components, request.modal)
-    return DistalResults(request, solved, model, right)
+    gate = right if kind.is_likelihood else INTERCEPT
+    solved = kind(first, model.variables, gate, model.components, assignment, note)
+    return DistalResults(solved, model, right)

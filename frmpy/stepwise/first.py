@@ -1,7 +1,5 @@
 """The fitted classes as the later steps see them: posteriors, assignments and their errors."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy.linalg import orth
 
@@ -18,30 +16,39 @@ _NOTICEABLE_BIAS, _SIGNIFICANT = 0.5, 3.0
 
 
 class FirstStep:
-    """A fit of K classes to U units."""
+    """A fit of K classes to U units.
+
+    Attributes
+    ----------
+    posterior : (K, U) ndarray
+    log_density : (K, U) ndarray
+        Of the responses in each class, up to a constant a unit.
+    counts : (K,) ndarray
+        The summed posteriors.
+    measurement_covariates : set of str
+        The columns on which the responses depend within a class.
+    """
 
     def __init__(self, fit: Fit) -> None:
-        self.fit, self.likelihood, self.observations = fit, fit.likelihood, fit.observations
-        self.K, self.rows = fit.likelihood.K, fit.observations.rows
-        self.threads = fit.problem.threads
+        likelihood, observations = fit.likelihood, fit.observations
+        self.fit, self.likelihood, self.observations = fit, likelihood, observations
+        self.K, self.rows, self.threads = likelihood.K, observations.rows, fit.problem.threads
         if self.K == 1:
             raise InputError("The fit has K=1, so there are no classes to compare.")
+        self._designs = sorted({p.design for p in fit.problem.predictors if p.kind != "theta"})
+        designs = [observations.recipe.designs[key] for key in self._designs]
+        self.measurement_covariates = {name for design in designs for name in design.variables}
+        kernels = likelihood.kernels(fit.state[None])
 
-    @property
-    def response_variables(self) -> set[str]:
-        """The columns from which the classes were measured."""
-        factors = self.observations.recipe.response_factors
-        return {name for factor in factors for name in factor.expression.columns}
+        def evaluate(rows: Rows) -> Array:
+            chunk = likelihood.prepare(rows)
+            log_joint = likelihood.log_joint(kernels, chunk)[0][0]
+            measured = log_joint - likelihood.gate.expect(kernels[0], chunk.parts[0])[0][0]
+            return np.array([normalise(log_joint)[0], measured - measured.max(0)])
 
-    @property
-    def _measurement_designs(self) -> list[str]:
-        return sorted({p.design for p in self.fit.problem.predictors if p.kind != "theta"})
-
-    @property
-    def measurement_covariates(self) -> set[str]:
-        """The columns on which the responses depend within a class."""
-        designs = self.observations.recipe.designs
-        return {name for key in self._measurement_designs for name in designs[key].variables}
+        chunks = observations.source().chunks(likelihood.chunk_rows)
+        self.posterior, self.log_density = np.concatenate(list(chunks.map(evaluate)), axis=-1)
+        self.counts = self.posterior @ self.rows.weights
 
     def confounds(self, units: Array, values: Array, given: Array) -> bool:
         """Say whether errors of assignment vary with the `measurement_covariates` as values do.
@@ -63,7 +70,7 @@ class FirstStep:
             left = np.linalg.norm(columns, axis=0)
             return columns[:, left > 1e-8 * lengths] / left[left > 1e-8 * lengths]
 
-        x = np.hstack([rows.designs[key] for key in self._measurement_designs])
+        x = np.hstack([rows.designs[key] for key in self._designs])
         if not (x := standardised(rows.unit_means(x.T).T[units])).size:
             return False
         assigned = self.assigned(modal=True, blind=True)
@@ -74,35 +81,6 @@ class FirstStep:
         bias = np.linalg.norm(root) * np.abs(ours.T @ theirs)
         noise = np.hypot.outer(np.linalg.norm(ours, axis=0), np.linalg.norm(theirs, axis=0))
         return bool((bias > np.maximum(_NOTICEABLE_BIAS, _SIGNIFICANT * noise)).any())
-
-    @cached_property
-    def _classes(self) -> Array:
-        likelihood = self.likelihood
-        kernels = likelihood.kernels(self.fit.state[None])
-
-        def evaluate(rows: Rows) -> Array:
-            chunk = likelihood.prepare(rows)
-            log_joint = likelihood.log_joint(kernels, chunk)[0][0]
-            measured = log_joint - likelihood.gate.expect(kernels[0], chunk.parts[0])[0][0]
-            return np.array([normalise(log_joint)[0], measured - measured.max(0)])
-
-        chunks = self.observations.source().chunks(likelihood.chunk_rows)
-        return np.concatenate(list(chunks.map(evaluate)), axis=-1)
-
-    @property
-    def posterior(self) -> Array:
-        """The posterior class probabilities (K, U)."""
-        return self._classes[0]
-
-    @property
-    def log_density(self) -> Array:
-        """The log-density (K, U) of the responses in each class, up to a constant a unit."""
-        return self._classes[1]
-
-    @property
-    def counts(self) -> Array:
-        """The summed posteriors (K,)."""
-        return self.posterior @ self.rows.weights
 
     def assigned(self, modal: bool, blind: bool) -> Array:
         """Return the share (K, U) of each unit that is assigned to each class.

@@ -15,8 +15,7 @@ from frmpy.observations import Observations
 from frmpy.report import as_estimates, estimates_table
 from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
-from frmpy.stepwise.methods import METHODS, Method
-from frmpy.stepwise.request import Request, check_request, gate_on
+from frmpy.stepwise.methods import Method, choose_method
 from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
@@ -29,7 +28,7 @@ _VAGUE_ERROR, _VAGUE_UNITS = 5.0, 3
 class MembershipResults(StepwiseResults):
     """`params` holds ``theta<k>_<column>``: effects on class k's log-odds against `reference`."""
 
-    def __init__(self, request: Request, method: Method, right: str, reference: int) -> None:
+    def __init__(self, method: Method, right: str, reference: int) -> None:
         self.formula, self.reference = f"class ~ {right}", reference
         self._against = str(method.first.fit.problem.classes[reference - 1])
         K, parameters = method.first.K, method.likelihood.parameters
@@ -41,7 +40,7 @@ class MembershipResults(StepwiseResults):
         names = [f"theta{k + 1}_{column}" for k in others for column in columns]
         estimates = pd.Series(against @ parameters.to_public(method.working), names)
         jacobian = against @ parameters.public_steps(np.eye(len(names)))
-        super().__init__(request, method, estimates, jacobian, stacked_covariance(method))
+        super().__init__(method, estimates, jacobian, stacked_covariance(method))
         self._check_separation(method.variables.rows.designs[right], others)
         self.warn_of_problems()
 
@@ -129,7 +128,5 @@ def membership(
     variables = read_variables(first.observations, matched, "", right, namespace)
     if not variables.recipe.designs[right].columns:
         raise InputError(f"The formula {formula!r} has no terms.")
-    request = check_request(first, variables, method, assignment)
-    gate = gate_on(right, first.K, variables)
-    solved = METHODS[request.method](first, variables, gate, [], request.modal)
-    return MembershipResults(request, solved, right, reference)
+    kind, note = choose_method(first, variables, method)
+    return MembershipResults(kind(first, variables, right, [], assignment, note), right, reference)

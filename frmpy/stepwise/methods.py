@@ -1,5 +1,8 @@
 """The last step's estimators, each of which solves sum_i u_i = 0 for Q parameters.
 
+BCH is the weighting of Bolck, Croon and Hagenaars (2004), ML the three-step likelihood of Vermunt
+(2010), and the two-step method that of Bakk and Kuha (2018).
+
 In this module `at` holds positions among the last step's units.
 """
 
@@ -8,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from frmpy.components import Component, Gate
+from frmpy.components import Component, Gate, Predictor
 from frmpy.core import Problem, Sample
 from frmpy.core.information import Covariance, invert_information, observed_covariance
 from frmpy.data import Chunks, LocalChunks
@@ -16,6 +19,7 @@ from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError
 from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood, WeightedDerivatives
 from frmpy.linalg import Array
+from frmpy.report import list_names
 from frmpy.stepwise.first import FirstStep, check_error_matrix
 from frmpy.stepwise.variables import Variables
 
@@ -31,10 +35,12 @@ def sum_over_classes(weights: Array, scores: Array) -> Array:
 
 
 class Method(ABC):
-    """A last step, solved when it is built.
+    """A last step, solved when it is built. The classes are regressed on the design `gate`.
 
     Attributes
     ----------
+    is_likelihood : bool
+        Whether the method models the outcome's whole distribution, and not only its mean.
     likelihood : MixtureLikelihood
         Of the gate and the outcome.
     working : (Q,) ndarray
@@ -44,7 +50,9 @@ class Method(ABC):
         What the user must be warned of, among empty notes.
     """
 
+    name: str
     title: str
+    is_likelihood = False
     working: Array
     bread: Covariance
 
@@ -52,13 +60,18 @@ class Method(ABC):
         self,
         first: FirstStep,
         variables: Variables,
-        gate: Gate,
+        gate: str,
         components: Sequence[Component],
-        modal: bool,
+        assignment: str,
+        note: str,
     ) -> None:
-        self.first, self.variables, self.modal = first, variables, modal
-        self.likelihood = MixtureLikelihood(gate, components)
-        self.problems: list[str] = []
+        if assignment not in ("modal", "proportional"):
+            raise InputError(f"assignment must be 'modal' or 'proportional', not {assignment!r}.")
+        self.first, self.variables, self.problems = first, variables, [note]
+        self.assignment, self.modal = assignment, assignment == "modal"
+        columns = variables.recipe.designs[gate].columns
+        logits = [Predictor("theta", k, gate, columns) for k in range(1, first.K)]
+        self.likelihood = MixtureLikelihood(Gate(logits, variables.moments), components)
         self._solve()
 
     @abstractmethod
@@ -123,14 +136,12 @@ class ThreeStep(Method):
 class Naive(Method):
     """Treats the assigned classes as if they were the true ones."""
 
-    title = "naive three-step"
+    name, title = "naive", "naive three-step"
+    _failure = "The weighted regression does not converge; check the covariates for extreme values."
 
     def _class_weights(self) -> Array:
         """Return each unit's weight (K, U) in each class."""
         return self.first.assigned(self.modal, blind=False)
-
-    def _no_solution(self) -> str:
-        return "The weighted regression does not converge; check the covariates for extreme values."
 
     def _solve(self) -> None:
         self._weights, likelihood = self._class_weights(), self.likelihood
@@ -143,7 +154,7 @@ class Naive(Method):
                 'Try method="two-step".'
             )
         # With negative weights the root need not be a maximum, so a Newton step is judged by
-        # whether it shrinks the gradient, and not by any height.
+        # whether it shrinks the gradient, and not by the log-likelihood.
         n, step = self.variables.moments.rows, 1.0
         self.working = likelihood.to_working(state[0])
         gradient = likelihood.gradient(self.working, here)
@@ -160,7 +171,7 @@ class Naive(Method):
                 step /= 4
         # Rounding can stop the steps a little short of the tolerance.
         if not np.linalg.norm(gradient / scale) < 1000 * _TOLERANCE:
-            raise InputError(self._no_solution())
+            raise InputError(self._failure)
         self._derivatives = WeightedDerivatives(likelihood, self.working)
         self.bread = invert_information(-self._derivatives.hessian(data), gradient, n)
 
@@ -172,18 +183,16 @@ class Naive(Method):
 class BCH(Naive, ThreeStep):
     """Weights the units by the inverse of the error matrix."""
 
-    title = "BCH three-step"
+    name, title = "bch", "BCH three-step"
+    _failure = (
+        "The BCH estimate is out of range: some BCH weights are negative, and at some "
+        "covariate values they imply a negative probability or mean, which no finite "
+        'coefficient gives. Use method="ml" or "two-step", or merge rare categories.'
+    )
 
     def _class_weights(self) -> Array:
         self._assign()
         return np.linalg.solve(self.errors.T, self.assigned)
-
-    def _no_solution(self) -> str:
-        return (
-            "The BCH estimate is out of range: some BCH weights are negative, and at some "
-            "covariate values they imply a negative probability or mean, which no finite "
-            'coefficient gives. Use method="ml" or "two-step", or merge rare categories.'
-        )
 
     def _by_errors(self, at: Array) -> Array:
         chunk = self._chunk(at)
@@ -194,6 +203,8 @@ class BCH(Naive, ThreeStep):
 
 class _Latent(Method):
     """Maximises a mixture likelihood in which the first step is `Chunk.evidence`."""
+
+    is_likelihood = True
 
     @abstractmethod
     def _evidence(self, units: Array) -> list[tuple[Array | float, Array]]:
@@ -244,7 +255,7 @@ class _Latent(Method):
 class ML(_Latent, ThreeStep):
     """Takes the assigned class for an indicator whose probabilities are the error matrix."""
 
-    title = "ML three-step"
+    name, title = "ml", "ML three-step"
 
     def _solve(self) -> None:
         self._assign()
@@ -272,7 +283,7 @@ class ML(_Latent, ThreeStep):
 class TwoStep(_Latent):
     """Holds the classes' own distributions at their estimates, and assigns no one."""
 
-    title = "two-step"
+    name, title = "two-step", "two-step"
 
     def _evidence(self, units: Array) -> list[tuple[Array | float, Array]]:
         return [(1.0, self.first.log_density[:, units])]
@@ -283,4 +294,33 @@ class TwoStep(_Latent):
         return self._by_log_density(copy)
 
 
-METHODS: dict[str, type[Method]] = {"bch": BCH, "ml": ML, "two-step": TwoStep, "naive": Naive}
+def choose_method(first: FirstStep, variables: Variables, asked: str) -> tuple[type[Method], str]:
+    """Return the method, and a note if it is not the one that was asked for, or is biased."""
+    methods: dict[str, type[Method]] = {own.name: own for own in (BCH, ML, TwoStep, Naive)}
+    if (name := str(asked).lower()) not in methods:
+        raise InputError(f"method={asked!r} is not available; use {', '.join(methods)}.")
+    method, used = methods[name], set(variables.names)
+    if method is Naive:
+        return method, ""
+    if shared := sorted(used & {*first.observations.recipe.response_variables}):
+        raise InputError(
+            f"{shared[0]!r} is a response of the fit, but the corrections are for variables that "
+            "took no part in measuring the classes. See class_means for the responses."
+        )
+    rows, covariates = variables.rows, sorted(first.measurement_covariates)
+    columns, notes = np.hstack(list(rows.designs.values())), []
+    depend = f"The responses depend on {list_names([*map(repr, covariates)])} within the classes"
+    if method is not TwoStep and (
+        used & {*covariates} or first.confounds(variables.units, columns, columns[:, :0])
+    ):
+        notes.append(
+            f"{depend}, so errors of assignment vary with these variables and method={name!r} "
+            "would be biased. The two-step method, which allows for that, was used instead."
+        )
+        method = TwoStep
+    if first.confounds(variables.units, rows.responses, columns):
+        notes.append(
+            f"{depend}, and so does the outcome, which biases its class means. Adjust for that "
+            f'with covariates="~ {" + ".join(covariates)}".'
+        )
+    return method, " ".join(notes)

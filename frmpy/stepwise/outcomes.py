@@ -1,15 +1,20 @@
-"""The model of a distal outcome: an intercept for each class, and slopes that they share."""
+"""The model of a distal outcome: an intercept for each class, and slopes that they share.
+
+The likelihood methods model its whole distribution. The weighting methods model only its mean, by
+least squares or a quasi-likelihood, which stay defined when some weights are negative.
+"""
 
 from dataclasses import replace
+from types import MappingProxyType
 
 import numpy as np
 
 from frmpy.components import Categorical, Component, LogLinear, Predictor, Regression
 from frmpy.data import INTERCEPT, LocalSource, moments_of
 from frmpy.exceptions import InputError
-from frmpy.families import Family, FamilyLike, LogNormal, find_family
+from frmpy.families import Family, FamilyLike, LogNormal, Poisson, find_family
+from frmpy.families.base import Canonical, Etas
 from frmpy.linalg import Array
-from frmpy.stepwise.families import LeastSquares, QuasiPoisson
 from frmpy.stepwise.variables import Variables
 
 
@@ -127,3 +132,29 @@ def _usual_family(y: Array, allow_counts: bool) -> str:
     if ((y == 0) | (y == 1)).all():
         return "binomial"
     return "negbinomial" if allow_counts and y.min() == 0 and not (y % 1).any() else "gaussian"
+
+
+class LeastSquares(Canonical[Array]):
+    """A linear mean alone. Under negative weights an estimated variance could be negative."""
+
+    name = "least squares"
+    links = MappingProxyType({"mu": "identity"})
+
+    def __init__(self, sd: float) -> None:
+        self.sd = sd
+
+    def log_density(self, y: Array, eta: Etas) -> Array:
+        return -0.5 * np.square((y - eta[0]) / self.sd)
+
+    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
+        return [(y - eta[0]) / self.sd**2], [np.array(self.sd**-2)]
+
+    def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
+        return rng.normal(eta[0], self.sd)
+
+
+class QuasiPoisson(Poisson):
+    """A log-linear mean alone, for any response that is not negative."""
+
+    def supports(self, y: Array, trials: Array) -> Array:
+        return y >= 0

@@ -11,8 +11,7 @@ from frmpy.exceptions import warn
 from frmpy.inference.wald import Wald, joint_tests
 from frmpy.linalg import Array
 from frmpy.report import Report, format_number, format_pvalue, list_names
-from frmpy.stepwise.methods import Method, ThreeStep
-from frmpy.stepwise.request import Request
+from frmpy.stepwise.methods import Method, ThreeStep, TwoStep
 
 
 class StepwiseWarning(UserWarning):
@@ -40,20 +39,14 @@ class StepwiseResults(Wald, ABC):
     """
 
     def __init__(
-        self,
-        request: Request,
-        method: Method,
-        estimates: pd.Series,
-        jacobian: Array,
-        covariance: Covariance,
+        self, method: Method, estimates: pd.Series, jacobian: Array, covariance: Covariance
     ) -> None:
         first, labels = method.first, method.first.fit.problem.classes
         errors = first.fit.errors.among(method.variables.units)
         super().__init__(estimates, covariance.of(jacobian), errors.degrees_of_freedom())
-        self.K, self.method, self._title = first.K, request.method, method.title
+        self.K, self.method, self._title = first.K, method.name, method.title
         self.classes = labels
-        rule = "modal" if request.modal else "proportional"
-        self.assignment = None if self.method == "two-step" else rule
+        self.assignment = None if isinstance(method, TwoStep) else method.assignment
         self.nobs, self.dropped = method.variables.nobs, dict(method.variables.dropped)
         self._jacobian, self._covariance = jacobian, covariance
         self._units = "groups" if "groups" in first.observations.roles else "observations"
@@ -66,7 +59,7 @@ class StepwiseResults(Wald, ABC):
                     "Units were assigned from their responses alone, without the fit's gating "
                     "covariates, as the correction requires."
                 )
-        self.problems = [note for note in (request.note, *method.problems) if note]
+        self.problems = [note for note in method.problems if note]
         if unknown := list(self.bse.index[self.bse.isna()]):
             self.problems.append(
                 f"There is no standard error for {list_names(unknown)}: infinite or on a boundary, "

@@ -43,8 +43,7 @@ class Variables(NamedTuple):
     @property
     def names(self) -> list[str]:
         """The columns of the data that are used."""
-        outcomes = [name for f in self.recipe.response_factors for name in f.expression.columns]
-        return [*outcomes, *self.recipe.variables]
+        return [*self.recipe.response_variables, *self.recipe.variables]
 
 
 def read_variables(
@@ -98,11 +97,9 @@ def read_variables(
         recipe, table = learn(frequency * np.isin(np.arange(len(frame)), chosen))
     units = unit_of[table.kept]
     rows = Rows(table.responses, table.designs, observations.rows.weights[units])
-    nobs = float(frequency[table.kept].sum())
+    nobs = int(n) if (n := float(frequency[table.kept].sum())).is_integer() else n
     moments = moments_of(LocalSource(rows).chunks())
-    return Variables(
-        recipe, rows, moments, units, int(nobs) if nobs.is_integer() else nobs, dropped
-    )
+    return Variables(recipe, rows, moments, units, nobs, dropped)
 
 
 def _one_row_a_group(
