@@ -1,6 +1,7 @@
 """The three models that users fit, on one `GenericLikelihoodModel` base, and opening their fits."""
 
 from frmpy import design, storage
+from frmpy.exceptions import InputError
 from frmpy.models.base import MixtureModel
 from frmpy.models.lca import LCA
 from frmpy.models.multivariate import MixtureMVN
@@ -24,10 +25,14 @@ def load(path: storage.Destination, eval_env: EvalEnv = 0) -> MixtureResults:
         Where to find, by name, any function in the formulas that cannot be imported.
         By default, among the caller's variables.
     """
-    state, namespace = storage.read_state(path), design.capture(eval_env, reference=1)
-    with storage.reporting_damage(path):
+    namespace = design.capture(eval_env, reference=1)
+    try:
         # A later format is refused first, since it may hold its model under other keys.
-        state = storage.upgraded_fit(state)
+        state = storage.upgraded_fit(storage.read_state(path))
         parts = storage.read_model(state["model"], namespace)
         model = _KINDS[state["model"]["kind"]].from_parts(*parts)
         return MixtureResults(model, storage.read_fit(state, model.problem))
+    except Exception as error:  # a damaged byte can cause one of any kind
+        if isinstance(error, InputError | MemoryError) or getattr(error, "filename", None):
+            raise  # a file that cannot be opened is not a damaged one
+        raise InputError(f"{path} is not a fit saved by frmpy, or is damaged: {error!r}") from error

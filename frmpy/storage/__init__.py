@@ -4,6 +4,6 @@
 `archive` puts a state into a zip file.
 """
 
-from frmpy.storage.archive import Destination, State, read_state, reporting_damage, write_state
+from frmpy.storage.archive import Destination, State, read_state, write_state
 from frmpy.storage.formats import fit_state, model_state, read_fit, read_model
 from frmpy.storage.upgrades import FORMAT_VERSION, upgraded_fit

@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 from uuid import uuid4
@@ -55,27 +53,12 @@ def _write(state: State, file: IO[bytes]) -> None:
         archive.writestr("state.json", json.dumps(state, default=refer))
 
 
-@contextmanager
-def reporting_damage(source: Destination) -> Iterator[None]:
-    """Blame the file for a failure to read it, which a damaged byte can make of any kind."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        message = f"{source} is not a fit saved by frmpy, or is damaged: {error!r}"
-        raise InputError(message) from error
-
-
 def read_state(source: Destination) -> State:
     """Read what `write_state` wrote."""
-    with ExitStack() as stack:
-        file = source
-        if isinstance(source, str | os.PathLike):  # a file that is absent is not a damaged one
-            file = stack.enter_context(Path(source).expanduser().open("rb"))
-        with reporting_damage(source), zipfile.ZipFile(file) as archive:
+    file = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
+    with zipfile.ZipFile(file) as archive:
 
-            def resolve(entry: State) -> object:
-                return np.load(archive.open(entry["__array__"])) if "__array__" in entry else entry
+        def resolve(entry: State) -> object:
+            return np.load(archive.open(entry["__array__"])) if "__array__" in entry else entry
 
-            return json.loads(archive.read("state.json"), object_hook=resolve)
+        return json.loads(archive.read("state.json"), object_hook=resolve)
