@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypedDict
 
-from numpy.typing import ArrayLike
-
 from frmpy.components.noise import Box
 from frmpy.core import Problem
 from frmpy.exceptions import InputError, whole_number
@@ -92,9 +90,5 @@ class Model(Protocol):
     nobs: float
     endog: Array
     exog: Array | None
-
-    def score_obs(self, params: ArrayLike) -> Array: ...
-
-    def information(self, params: ArrayLike) -> Array: ...
 
     def without_rows(self) -> "Model": ...

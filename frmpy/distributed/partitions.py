@@ -59,7 +59,7 @@ class Partitions:
         """Return (position, own value, other value) for each partition."""
         left, right = self.as_tasks(), other.as_tasks()
         triples = zip(range(len(left.keys)), left.keys, right.keys, strict=True)
-        tasks = [(_together, *triple) for triple in triples]
+        tasks = [(tuple, list(triple)) for triple in triples]
         return Partitions({**left.graph, **right.graph}, ()).with_tasks("pair", tasks)
 
     def values(self) -> list[Any]:
@@ -75,8 +75,8 @@ class Partitions:
         sums = self.as_tasks()
         while (count := len(sums.keys)) > _RUN:
             runs = [sums.keys[start : start + _RUN] for start in range(0, count, _RUN)]
-            sums = sums.with_tasks("add", [(_sum, *run) for run in runs])
-        return _sum(*sums.compute())
+            sums = sums.with_tasks("add", [(reduce, add, list(run)) for run in runs])
+        return reduce(add, sums.compute())
 
     def held(self) -> "Partitions":
         """Compute the values and keep them: on the workers if there is a client, or else here.
@@ -152,11 +152,3 @@ def _value_or_error(steps: Sequence[Step], value: object) -> object:
         return _run(steps, {}, value)
     except InputError as error:
         return error.with_traceback(None)
-
-
-def _together(*values: object) -> tuple[object, ...]:
-    return values
-
-
-def _sum(*values: object) -> object:
-    return reduce(add, values)

@@ -36,7 +36,7 @@ def _draw(ax: Axes, axis: Axis, estimates: Array, joined: bool) -> None:
     if axis.categorical:
         style.category_ticks(ax, list(np.asarray(axis.values, dtype=object)))
     elif np.ptp(axis.values) >= 4:
-        style.whole_ticks(ax)
+        ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
     ax.set_xlabel(text(axis.name, 50))
 
 

@@ -72,7 +72,7 @@ def density(fit: Fit, ax: Panel) -> Panel:
     look = {"marker": "_", "ms": 6, "mew": 1.5, "ls": ""} if averaged else {"ls": "--", "lw": 1.2}
     lines += ax.plot(grid, curves.sum(0), color="black", label="mixture", **look)
     if discrete:
-        style.whole_ticks(ax)
+        ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
     ylabel = "Probability" if discrete else "Density"
     ylabel += ", averaged over each bar" * bool(width > 1 if discrete else averaged)
     ax.set(xlabel=text(fit.observations.recipe.responses[0], 60), ylabel=ylabel, ylim=(0, None))

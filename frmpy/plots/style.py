@@ -104,12 +104,6 @@ def scatter(ax: Axes, points: Array, classes: Array, opacity: float = 1.0) -> No
         ax.scatter(x, y, color=colour(k), marker=marker(k), **look)
 
 
-def whole_ticks(ax: Axes) -> None:
-    """Keep the x axis's ticks on whole numbers."""
-    locator = require("matplotlib.ticker", "plot").MaxNLocator
-    ax.xaxis.set_major_locator(locator("auto", integer=True, steps=[1, 2, 5, 10]))
-
-
 def category_ticks(ax: Axes, labels: Sequence[object]) -> None:
     """Label the positions 0, 1, ... of the x axis, at a slant if they would collide."""
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi

@@ -337,15 +337,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         table = ratios(hypotheses.log_odds_ratios(self._with_errors(), reference), alpha)
         return as_estimates(table, alpha).assign(pvalue=table["p"])
 
-    # statsmodels' own versions of these four would be wrong under weights.
-
-    @property
-    def score_obsv(self) -> Array:
-        return self.model.score_obs(self.params)
-
-    @property
-    def hessv(self) -> Array:
-        return -self.model.information(self.params)
+    # statsmodels' own versions of these two would be wrong under weights.
 
     @property
     def covjac(self) -> Array:
@@ -965,6 +957,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         fit, self.model = self._with_errors(), self.model.without_rows()
         problem = self.model.problem.with_settings(fit.problem.prior)
         self.fit = Fit(problem, fit.working, fit.record, fit.errors.without_rows(), fit.all_sums())
+        self._cache.clear()  # statsmodels keeps each unit's score there
 
     def save(self, path: storage.Destination, remove_data: bool = False) -> None:
         """Write the fit to a file that `frmpy.load` opens, in this or any later release.

@@ -11,7 +11,7 @@ from frmpy import MixtureResults
 from tests.cases import BUILDERS, fitted, simulated
 
 KINDS = ["tied", "groups", "items"]
-LEFT_TO_STATSMODELS = {"bsejac", "bsejhj", "df_modelwc", "f_test"}
+LEFT_TO_STATSMODELS = {"bsejac", "bsejhj", "df_modelwc", "f_test", "hessv", "score_obsv"}
 
 
 def test_no_other_member_is_left_to_statsmodels():
