@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from frmpy.components import Items
 from frmpy.core import Fit
-from frmpy.data import LocalChunks, Rows, sample_by_keys
+from frmpy.data import Rows, sample_by_keys
 from frmpy.exceptions import InputError
 from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData
@@ -218,14 +218,12 @@ def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     if not numeric:
         raise InputError("This model has no numeric response; use plot_items().")
     # The gradient of an average needs far fewer rows than the average itself.
-    chunks = LocalChunks([thinned(fit.observations.rows, UNITS_FOR_AVERAGES)])
+    problem = fit.problem.with_rows(thinned(fit.observations.rows, UNITS_FOR_AVERAGES))
+    at = [likelihood.outcomes.index(name) for part in numeric.values() for name in part.outcomes]
 
     def averages(working: Array) -> Array:
-        local = likelihood.split_local(working)
-        own = [part.average_means(part.to_state(local[i]), chunks) for i, part in numeric.items()]
-        return np.hstack(own)
+        return Fit(problem, working).class_means[:, at]
 
-    at = [likelihood.outcomes.index(name) for part in numeric.values() for name in part.outcomes]
     values, critical = fit.class_means[:, at], critical_value(alpha, fit.df_resid)
     moved = np.unique(np.concatenate([likelihood.parameters_of(i) for i in numeric]))
     errors = errors_of(fit, averages, moved)

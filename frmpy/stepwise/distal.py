@@ -8,8 +8,8 @@ import pandas as pd
 from statsmodels.stats.multitest import multipletests
 
 from frmpy import design
-from frmpy.core import Fit
-from frmpy.data import INTERCEPT, LocalSource
+from frmpy.core import Fit, Problem, Sample
+from frmpy.data import INTERCEPT
 from frmpy.design.frames import ColumnReader
 from frmpy.exceptions import InputError
 from frmpy.families import FamilyLike
@@ -45,12 +45,10 @@ class DistalResults(StepwiseResults):
         covariance, parameters = stacked_covariance(method, plain_means), likelihood.parameters
         # Without covariates one row stands for all.
         averaged = rows if outcome.adjusted else rows.take(np.zeros(1, dtype=int), np.ones(1))
-        chunks = LocalSource(averaged).chunks()
+        problem = Problem(likelihood, Sample(averaged, method.variables.moments))
 
         def means(point: Array) -> Array:
-            states = likelihood.split_state(likelihood.to_state(point))[1:]
-            pairs = zip(likelihood.components, states, strict=True)
-            return np.hstack([part.average_means(own, chunks) for part, own in pairs]).ravel()
+            return Fit(problem, point).class_means.ravel()
 
         moved = np.setdiff1d(np.arange(len(working)), likelihood.parameters_of(0))
         slopes = np.array([parameters.names.index(name) for name in outcome.slopes.values()], int)
