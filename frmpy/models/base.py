@@ -300,10 +300,8 @@ class MixtureModel(GenericLikelihoodModel):
         for name in unknown:
             raise unknown_keyword(name, "help(model.fit) lists the arguments of fit.")
         errors = ErrorSettings.read(self.observations, cov_type, cov_kwds, use_t)
-        to_public, bar = (
-            self.problem.likelihood.parameters.to_public,
-            Progress(progress, "Searching"),
-        )
+        to_public = self.problem.likelihood.parameters.to_public
+        bar = Progress(progress, "Searching")
         options = SearchOptions(
             *(starts, allow_spurious, method, maxiter, tol if gtol is None else gtol),
             assign=assign,

@@ -6,7 +6,6 @@ parameter a formula or a design, and the rest. The data are then read once for a
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -15,11 +14,10 @@ from numpy.typing import ArrayLike
 
 from frmpy import design, distributed
 from frmpy.components.noise import noise_box
-from frmpy.data import INTERCEPT, Rows
+from frmpy.data import INTERCEPT
 from frmpy.design.learning import Reading
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError
-from frmpy.linalg import Array
 from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
 from frmpy.models.multigroup import read_by
 from frmpy.observations import Observations
@@ -149,7 +147,8 @@ class Arguments:
         keys = keys | dict.fromkeys(unknown, INTERCEPT)
         options = self._options.copy()
         if classes := observations.recipe.classes:
-            counts = observations.source().chunks().total(partial(_count_labels, len(classes)))
+            codes, chunks = np.c_[: len(classes)], observations.source().chunks()
+            counts = chunks.total(lambda rows: (rows.known_classes == codes) @ rows.weights)
             options["labelled"] = (counts / observations.nobs).tolist()
         for name in options["by"]["invariant"] if "by" in options else ():
             if name not in observations.recipe.responses:
@@ -162,10 +161,6 @@ class Arguments:
             volume = None if isinstance(self._noise, bool | np.bool_) else float(self._noise)
             options["noise"] = noise_box(observations.source().chunks(), volume)
         return observations, Specification(K, formula, main, keys, self._equal, options, data_name)
-
-
-def _count_labels(levels: int, rows: Rows) -> Array:
-    return (rows.known_classes == np.c_[:levels]) @ rows.weights
 
 
 def _of_gate(keys: Mapping[str, str]) -> list[str]:
