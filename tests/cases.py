@@ -138,6 +138,8 @@ BUILDERS = {
         vary=["w"],
     ),
     "by": _mixture("y1 ~ x", by="coin", invariant=False, equal=["x"]),
+    "grouped items": _lca("i1 + i2 + i3 ~ z", groups="g", direct={"i2": "~ x"}),
+    "grouped profiles": _mvn("h1 + h2 ~ x", "VVV", groups="g", theta="~ z"),
     "equal item": _lca("i1 + i2 + i3 + i4 + coin ~ z", equal=["coin"]),
     "indicators": _lca(
         "i1 + h2 + i2 + count ~ 1", indicators={"h2": "gaussian", "count": "poisson"}

@@ -165,7 +165,7 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
 
     @property
     def regular(self) -> "Component":
-        """The component without any noise class."""
+        """The component itself, without the wrappers that add a noise class or pool groups."""
         return self
 
     # EM

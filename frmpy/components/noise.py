@@ -102,7 +102,7 @@ class WithNoise(Component[tuple[Data, Array], Kernel, Stats]):
 
     @property
     def regular(self) -> Component:
-        return self._inner
+        return self._inner.regular
 
     # EM
 

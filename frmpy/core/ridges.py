@@ -50,7 +50,7 @@ def identification_of(problem: Problem) -> Identification:
     """Return the rank of the scores, given the data's covariates, trials and missing entries."""
     likelihood, P = problem.likelihood, len(problem.likelihood.parameters)
     identified = Identification(P, np.zeros(len(likelihood.parameters.names), dtype=bool))
-    if not (P and all(map(_may_be_unidentified, likelihood.components))):
+    if not (P and all(_may_be_unidentified(part.regular) for part in likelihood.components)):
         return identified
     chunks, rng = problem.source.chunks(likelihood.chunk_rows), np.random.default_rng(0)
     samples = chunks.total(_spaced_units)[:1]
@@ -122,7 +122,7 @@ def _scores(
     copies = likelihood.redrawn(likelihood.to_state(point), copies, rng)
     # Rare answers matter as much as any, so some are replaced by ones that are all equally likely.
     rates = copies.per_row(rng.uniform(-1, 1, len(copies)))
-    for part in likelihood.components:
+    for part in (part.regular for part in likelihood.components):
         own = copies.responses[:, part.columns]
         if isinstance(part, Regression):
             trials = copies.extras.get("trials", np.ones(len(own))).astype(int)

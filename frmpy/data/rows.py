@@ -97,6 +97,8 @@ class Rows:
         Unless they are kept apart `by_weight`, merged rows get the one sampling weight that keeps
         their sum of squared weights, which is all that a sandwich needs of them.
         """
+        if self.bounds is not None:
+            return self
         extras = dict(self.extras)
         sampling = None if by_weight else extras.pop("sampling_weights", None)
         n = len(self.responses)

@@ -97,7 +97,7 @@ class Bands:
         """Return limits (2, n, c) for new responses, allowing for the parameters' uncertainty."""
         stretch = critical_value(alpha, self._fit.df_resid) / critical_value(alpha)
         fit, width, rng = self._fit, len(self.target.columns), np.random.default_rng(0)
-        numeric = any(not isinstance(part, Items) for part, _ in fit.components)
+        numeric = any(not isinstance(part.regular, Items) for part, _ in fit.components)
         if self.target.which not in ("mean", "class_means") or not numeric:
             raise InputError(
                 'obs=True needs a numeric response, and which="mean" or "class_means".'
@@ -127,7 +127,7 @@ class Bands:
         return np.hstack(
             [
                 np.full((n, len(part.outcomes)), np.nan)
-                if isinstance(part, Items)
+                if isinstance(part.regular, Items)
                 else part.draw(own, rows, classes, rng)
                 for classes in memberships
                 for part, own in pairs
@@ -146,4 +146,4 @@ def _mean_bounds(part: Component, classes: slice) -> list[Bounds]:
     if isinstance(part, Regression):
         lows, highs = zip(*map(_family_bounds, part.families[classes]), strict=True)
         return [(min(lows), max(highs))]
-    return [UNIT if isinstance(part, Items) else LINE] * len(part.outcomes)
+    return [UNIT if isinstance(part.regular, Items) else LINE] * len(part.outcomes)

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.special import chdtrc, logsumexp
 from scipy.stats import chi2_contingency
 
-from frmpy.components import Categorical, Items, LogLinear
+from frmpy.components import Categorical, Component, Items, LogLinear
 from frmpy.core import Fit, NotForThisModelError, Problem
 from frmpy.data import LocalSource, Rows
 from frmpy.exceptions import InputError, warn
@@ -44,7 +44,8 @@ class ItemTable:
 
     def __init__(self, fit: Fit, member: str) -> None:
         fit.component(Items, member, "lca with categorical items")
-        self.parts = [(part, state) for part, state in fit.components if isinstance(part, Items)]
+        parts = [(part.regular, state) for part, state in fit.components]
+        self.parts = [(part, state) for part, state in parts if isinstance(part, Items)]
         self.columns = [j for part, _ in self.parts for j in part.columns]
         self.cells = [cell for part, _ in self.parts for cell in part.cells]
         self.sizes = np.concatenate([part.sizes for part, _ in self.parts])
@@ -54,9 +55,9 @@ class ItemTable:
 def probability_table(fit: Fit, alpha: float, member: str = "item_probs") -> pd.DataFrame:
     """Tabulate as `natural_table` does, by item, class and level, averaged over any covariates."""
     _, tables, cells = ItemTable(fit, member), [], []
-    for i, part in enumerate(fit.likelihood.parts):
-        if isinstance(part, Items):
-            average = partial(_averages, part, fit.problem)
+    for i, whole in enumerate(fit.likelihood.parts):
+        if isinstance(part := whole.regular, Items):
+            average = partial(_averages, whole, fit.problem)
             group = part.quantities()[0] if part.constant else part.reported(average)
             tables.append(tabulate(fit, i, group, alpha))
             cells += [(item, k, level) for k in fit.problem.classes for item, level in part.cells]
@@ -70,7 +71,7 @@ def probability_table(fit: Fit, alpha: float, member: str = "item_probs") -> pd.
     return pd.concat(tables).iloc[order].set_axis(index)
 
 
-def _averages(part: Items, problem: Problem, state: Array) -> Array:
+def _averages(part: Component, problem: Problem, state: Array) -> Array:
     return part.average_means(state, problem.source.chunks())
 
 
@@ -149,9 +150,9 @@ def _with_pvalues(
 def table_statistics(fit: Fit, member: str = "goodness_of_fit") -> Array:
     """Return G2 and X2 (2,) over the rows that answer every item; NaN if there are none."""
     items, rows = ItemTable(fit, member), fit.problem.sample.rows
-    if not all(part.constant for part, _ in items.parts):
+    if rows.bounds is not None or not all(part.constant for part, _ in items.parts):
         raise NotForThisModelError(
-            f"{member} needs items with no covariates or groups of their own; use "
+            f"{member} needs independent rows, and items that have no covariates; use "
             "bivariate_residuals(), or frmpy.compare."
         )
     codes = rows.responses[:, items.columns]
@@ -181,12 +182,12 @@ def _pair_statistics(fit: Fit) -> Array:
     def counts(chunk: Rows) -> tuple[Array, Array, Array, Array]:
         chosen = np.nan_to_num(np.hstack([part.observed(chunk) for part, _ in items.parts])).T
         answered = np.add.reduceat(chosen, starts)
-        members = score(chunk)[0].T * chunk.weights
+        members, weights = (chunk.per_row(x * chunk.weights) for x in (score(chunk)[0].T, 1.0))
         return (
-            (chosen * chunk.weights) @ chosen.T,
+            (chosen * weights) @ chosen.T,
             chosen @ (answered * members[:, None]).swapaxes(1, 2),
             _expected_pairs(fit, items, chunk, answered[item]),
-            (1 - answered) @ chunk.weights,
+            (1 - answered) @ weights,
         )
 
     chunks = LocalSource(fit.problem.sample.rows, fit.problem.threads).chunks()
@@ -210,7 +211,8 @@ def _pair_statistics(fit: Fit) -> Array:
 
 def _expected_pairs(fit: Fit, items: ItemTable, rows: Rows, answered: Array) -> Array:
     """Return the model's count (L, L) of each pair of levels, whose items are `answered` (L, n)."""
-    weights = fit.likelihood.class_probabilities(fit.state, rows) * rows.weights
+    weights = rows.per_row(fit.likelihood.class_probabilities(fit.state, rows) * rows.weights)
+    rows = rows.ungrouped()
     means = np.concatenate([part.means(state, rows) for part, state in items.parts], axis=-1)
     roots = (means * answered.T * np.sqrt(weights)[..., None]).reshape(-1, len(answered))
     expected = roots.T @ roots

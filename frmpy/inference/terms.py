@@ -20,7 +20,7 @@ def _by_class(problem: Problem) -> dict[tuple[str, str], list[list[Parameter]]]:
         found[predictor.kind, predictor.response].append(predictor.parameters)
     found["theta", ""].insert(problem.likelihood.gate.reference, [])  # its logit is zero
     for part in problem.likelihood.components:
-        if isinstance(part, Categorical):
+        if isinstance(part.regular, Categorical):
             logits, classes = part.blocks[0].parameters, range(1, problem.likelihood.K + 1)
             for item in dict.fromkeys(logit.response for logit in logits):
                 own = [logit for logit in logits if logit.response == item]

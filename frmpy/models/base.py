@@ -16,7 +16,8 @@ from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy import storage
-from frmpy.components import Component, Gate
+from frmpy.components import Component, Gate, Items, Multivariate
+from frmpy.components.grouped import Grouped
 from frmpy.components.noise import WithNoise
 from frmpy.core import ErrorSettings, Fit, Problem, Sample
 from frmpy.core.fit import DESIGN_CRITERIA
@@ -165,6 +166,9 @@ class MixtureModel(GenericLikelihoodModel):
         terms = Terms(specification, self.observations.recipe.designs)
         components = self._components(terms, moments)
         classes, options = list(range(1, self.K)), specification.options
+        if "groups" in self.observations.roles:
+            by_row = (Items, Multivariate)  # the others sum over a group's rows themselves
+            components = [Grouped(p) if isinstance(p, by_row) else p for p in components]
         if "noise" in options:
             components = [WithNoise(part, options["noise"]) for part in components]
             classes.append(self.K + 1)
@@ -187,7 +191,7 @@ class MixtureModel(GenericLikelihoodModel):
     @classmethod
     def _arguments(cls) -> list[str]:
         own = list(inspect.signature(cls.from_formula).parameters)[:-1]
-        return [*own, *COMMON_KEYWORDS]
+        return list(dict.fromkeys([*own, *COMMON_KEYWORDS]))
 
     def variant(self: Self, name: str, K: int) -> Self:
         """Return the model of the same data with another K and, if it has one, structure."""

@@ -118,6 +118,8 @@ class MixtureMVN(MixtureModel):
             ``("mu1d1_x", "mu3d1_x")``, ties any of `param_names` to one another.
         fixed : mapping of str to float
             Values at which to hold some of `param_names`, on the scale of ``params``.
+        groups : str or array_like, optional
+            Identifies rows that share a class, such as the visits of one person.
         by : str, optional
             A column of observed groups, each with its own class shares.
         invariant : bool or list of str

@@ -27,6 +27,7 @@ from frmpy.specification import Options, Specification
 COMMON_KEYWORDS = (
     "equal",
     "fixed",
+    "groups",
     "by",
     "invariant",
     "labels",
@@ -77,7 +78,8 @@ class Arguments:
         is_number = isinstance(self._noise, Real | np.bool_) and 0 < float(self._noise) < np.inf
         if not (is_number or self._noise is False):
             raise InputError(f"noise must be True, False or a volume above 0, not {self._noise!r}.")
-        extras = {**(extras or {}), **{role: rest.pop(role, None) for role in (*WEIGHTS, "labels")}}
+        common = {role: rest.pop(role, None) for role in ("groups", *WEIGHTS, "labels")}
+        extras = {**common, **(extras or {})}
         missing = rest.pop("missing", "fiml"), rest.pop("missing_values", None)
         self._reading = Reading(categorical, extras, *missing)
         self._others = {name: x for name, x in rest.items() if not is_dpar_keyword(name, stems)}

@@ -20,8 +20,13 @@ def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
     if len(chosen := for_panels(fit, responses)) < 2:
         raise InputError(f"responses must name two or more, not {responses!r}.")
     sample = subsample(fit, POINTS)
-    rows, classes, centres, at = sample.rows, sample.classes, fit.class_means, list(chosen)
-    fitted = fit.likelihood.means(fit.state, rows)[classes, np.arange(len(rows))]
+    rows, classes, centres, at = (
+        sample.rows.ungrouped(),
+        sample.classes,
+        fit.class_means,
+        list(chosen),
+    )
+    fitted = fit.likelihood.means(fit.state, sample.rows)[classes, np.arange(len(classes))]
     residuals, regular = rows.responses - fitted, np.flatnonzero(classes < len(state))
     residuals[regular] /= part.relative_sds(state, rows)[classes[regular], regular]
     points = (residuals + centres[classes])[:, at]

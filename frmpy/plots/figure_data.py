@@ -214,7 +214,7 @@ def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     """Return the numeric responses' positions, and their class means with limits (3, K, D)."""
     likelihood = fit.likelihood
     parts = enumerate(likelihood.parts)
-    numeric = {i: part for i, part in parts if part.columns and not isinstance(part, Items)}
+    numeric = {i: part for i, part in parts if part.columns and not isinstance(part.regular, Items)}
     if not numeric:
         raise InputError("This model has no numeric response; use plot_items().")
     # The gradient of an average needs far fewer rows than the average itself.

@@ -18,6 +18,7 @@ from frmpy.components import (
     Regression,
     ScaleRegression,
 )
+from frmpy.components.noise import WithNoise
 from frmpy.core import Fit, Problem
 from frmpy.covariance import STRUCTURES
 from frmpy.data import INTERCEPT
@@ -82,7 +83,7 @@ def _measures(problem: Problem) -> dict[str, str]:
     """Say, for each response, what its likelihood is."""
     found: dict[str, str] = {}
     for part in problem.likelihood.components:
-        discrete = {isinstance(part, Items)}
+        discrete = {isinstance(part.regular, Items)}
         if isinstance(part, Regression):
             discrete = {family.discrete for family in part.families}
         measure = "a discrete probability" if all(discrete) else "a continuous density"
@@ -124,7 +125,7 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
     Both models must be of the same data.
     """
     parts = [
-        [part for part in problem.likelihood.components if not isinstance(part, Items)]
+        [part for part in problem.likelihood.components if not isinstance(part.regular, Items)]
         for problem in (small, large)
     ]
     responses = [list(problem.observations.recipe.responses) for problem in (small, large)]
@@ -151,7 +152,7 @@ def _with_item_logits(problem: Problem) -> Problem:
             "mu", k, suffix=f"_{p.response}[{p.column}]", shared=frozenset([] if p.k else CONSTANTS)
         )
         for part in problem.likelihood.components
-        if isinstance(part, Categorical)
+        if isinstance(part.regular, Categorical)
         for p in part.blocks[0].parameters
         for k in range(1, len(part.initial) + 1)
         if p.k in (k, None)
@@ -176,8 +177,9 @@ def _with_log_sds(small: Problem, large: Problem) -> Problem:
 
 
 def _part_is_nested(small: Component, large: Component) -> bool:
-    same_noise = (small is small.regular) == (large is large.regular)
-    if not same_noise or list(small.columns) != list(large.columns):
+    if isinstance(small, WithNoise) != isinstance(large, WithNoise) or list(small.columns) != list(
+        large.columns
+    ):
         return False
     small, large = small.regular, large.regular
     if isinstance(small, FactorAnalysers) and type(large) is Gaussian:

@@ -131,6 +131,28 @@ def test_profiles_free_their_means_and_sds_and_share_their_correlations():
         fit(DATA, "EII", by="coin", invariant=False)
 
 
+def test_grouped_rows_equal_one_wide_row_with_tied_parameters():
+    long = survey(n=900).sort_values("country").assign(person=np.arange(900) // 3)
+    long["wave"] = np.arange(900) % 3
+    wide = long.pivot(index="person", columns="wave", values=["a", "d"])
+    wide.columns = [f"{item}{wave}" for item, wave in wide.columns]
+    ties = [tuple(f"mu{k}_{item}{w}[1]" for w in range(3)) for k in (1, 2) for item in "ad"]
+    ours = fmf.lca("a + d ~ 1", long, groups="person").fit()
+    other = fmf.lca(" + ".join(wide) + " ~ 1", wide, equal=ties).fit()
+    assert (ours.llf, ours.nobs, ours.df_model) == (pytest.approx(other.llf), 300, 5)
+    assert ours.bse["mu1_a[1]"] == pytest.approx(other.bse["mu1_a0[1]"], rel=1e-3)
+    assert len(ours.item_probs()) == 8
+    assert ours.bivariate_residuals()["statistic"].notna().all()
+
+
+def test_grouped_profiles_without_correlations_equal_grouped_indicators():
+    normal = {"y1": "gaussian", "y2": "gaussian"}
+    ours = fmf.mixture_mvn("y1 + y2 ~ 1", DATA, model="VVI", groups="g").fit()
+    other = fmf.lca("y1 + y2 ~ 1", DATA, indicators=normal, groups="g").fit()
+    assert ours.llf == pytest.approx(other.llf)
+    assert ours.plot_pairs().collections[0].get_offsets().shape[1] == 2
+
+
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
