@@ -3,11 +3,11 @@
 A class that reaches the end of a scale is heaped there, and further normal classes fit that heap
 far better than any criterion's penalty. So the classes are counted again under a likelihood that
 knows the scale: each response is a normal that is rounded to the scale's step and censored at its
-ends (McLachlan and Jones, 1988, Biometrics 44). Responses are independent within its classes. Any
-true correlation adds classes to its count, which is therefore an upper limit for every structure.
+ends (McLachlan and Jones, 1988, Biometrics 44). Where the classes have correlations, each response
+is also regressed on those before it. What correlation that misses can only add to the count.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,9 +15,11 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from frmpy import families
-from frmpy.components import Component, Multivariate, Predictor, Regression
+from frmpy.components import Component, Gate, Multivariate, Predictor, Regression
 from frmpy.core import Fit, Problem, Sample
+from frmpy.data import LocalSource, moments_of
 from frmpy.estimation import SearchOptions, search
+from frmpy.estimation.assignment import Partition
 from frmpy.exceptions import DegenerateFitError
 from frmpy.families.base import Etas
 from frmpy.likelihood import MixtureLikelihood
@@ -29,7 +31,7 @@ from frmpy.selection.grid import Cell, Key
 _HEAP_SHARE, _HEAP_ROWS = 0.03, 10
 # In SDs: the step of a response that is measured finely between its ends.
 _FINE_STEP = 1e-3
-_STARTS = 12
+_STARTS, _ROUGH = 6, SearchOptions(maxiter=20, tol=1e-3)
 
 
 class Rating(families.Gaussian):
@@ -74,7 +76,7 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
     if not fits:
         return cells
     name, most = min(fits, key=lambda key: fits[key].criterion(criterion))
-    by_size = {K: fit for (_, K), fit in fits.items() if most >= K}
+    by_size = {K: fit for (own, K), fit in fits.items() if own == name and most >= K}
     if len(by_size) == 1 or not (scales := _heaped_scales(fits[name, most].problem)):
         return cells
     best, limit = np.inf, most
@@ -117,21 +119,45 @@ def _heaped_scales(problem: Problem) -> dict[int, Rating]:
 
 def _criterion_as_ratings(fit: Fit, scales: Mapping[int, Rating], criterion: str) -> float:
     """Return the lower criterion of a fit's model as ratings, with equal or with free SDs."""
-    problem, K, values = fit.problem, fit.likelihood.K, [np.inf]
-    moments, names = problem.sample.moments, fit.observations.recipe.responses
-    # Clusters refer to the units as they stand, so only without them can patterns be merged.
-    merge = fit.errors.clusters is None and "groups" not in fit.observations.roles
-    sample = Sample(fit.observations, moments, merge)
+    K, names, values = fit.likelihood.K, fit.observations.recipe.responses, [np.inf]
+    sample, predictors = _with_earlier_responses(fit)
+    gate = Gate([p for p in predictors if p.kind == "theta"], sample.moments)
+    # ICL's charge for overlap belongs to no parameter.
+    penalty = fit.criterion(criterion.replace("icl", "bic")) + 2 * fit.record.llf
     for shared in [frozenset(["Intercept"]), frozenset[str]()][:K]:
         parts: list[Component] = []
         for j, name in enumerate(names):
-            means = [p for p in problem.predictors if p.kind == "mu" and p.response == name]
+            means = [p for p in predictors if p.kind == "mu" and p.response == name]
             sigmas = [Predictor("sigma", p.k, suffix=p.suffix, shared=shared) for p in means]
-            family = scales.get(j, families.Gaussian())
-            parts.append(Regression({"mu": means, "sigma": sigmas}, [family] * K, j, name, moments))
-        likelihood = MixtureLikelihood(fit.likelihood.gate, parts)
-        rated = Problem(likelihood, sample, threads=problem.threads)
-        with suppress(DegenerateFitError):
-            found = search(rated, SearchOptions(_STARTS, tol=1e-3))
-            values.append(replace(found, errors=fit.errors).criterion(criterion))
+            own = [scales.get(j, families.Gaussian())] * K
+            parts.append(Regression({"mu": means, "sigma": sigmas}, own, j, name, sample.moments))
+        rated = Problem(MixtureLikelihood(gate, parts), sample, threads=fit.problem.threads)
+        for start in ({"partition": Partition.of(fit, sample.source)}, {"starts": _STARTS})[:K]:
+            with suppress(DegenerateFitError):
+                llf = search(rated, replace(_ROUGH, **start)).record.llf
+                values.append(penalty * rated.likelihood.df / fit.likelihood.df - 2 * llf)
     return min(values)
+
+
+def _with_earlier_responses(fit: Fit) -> tuple[Sample, Sequence[Predictor]]:
+    """Give each response one more covariate: what the earlier ones say of it within classes."""
+    (part, state), problem = fit.components[0], fit.problem
+    moments, names = problem.sample.moments, fit.observations.recipe.responses
+    merge = "groups" not in fit.observations.roles
+    if not (isinstance(part, Multivariate) and fit.observations.has_rows):
+        return replace(problem.sample, merge=merge), problem.predictors
+    rows, pooled = (
+        problem.sample.rows,
+        np.tensordot(fit.classification.shares, part.covariances(state), 1),
+    )
+    root = np.linalg.cholesky(pooled)
+    slopes = np.tril(-root.diagonal()[:, None] * np.linalg.inv(root), -1)
+    earlier = np.nan_to_num(rows.responses - moments.mean) @ slopes.T
+    designs, predictors = dict(rows.designs), list(problem.predictors)
+    for i, p in enumerate(predictors):
+        if p.kind == "mu" and slopes[j := names.index(p.response)].any():
+            designs[key := f"{p.design} | {j}"] = np.c_[rows.designs[p.design], earlier[:, j]]
+            columns, shared = (*p.columns, key), p.shared | {key}
+            predictors[i] = replace(p, design=key, columns=columns, terms=(), shared=shared)
+    rows = replace(rows, designs=designs)
+    return Sample(rows, moments_of(LocalSource(rows).chunks()), merge), predictors

@@ -119,3 +119,14 @@ def test_the_ends_of_a_rating_scale_add_no_class(means, top):
     assert len(means) == grid.best.K
     assert grid[5].bic < grid.best.bic
     assert "floor or ceiling of item0" in " ".join(str(grid).split())
+
+
+@pytest.mark.parametrize("design", [{}, {"sampling_weights": np.tile([1.0, 1.5], 350)}])
+def test_correlated_ratings_with_gaps_add_no_class(design):
+    rng = np.random.default_rng(5)
+    trait = rng.normal(rng.choice([2.0, 5.6], (700, 1)), 0.5)
+    answers = rng.normal(trait, 0.6, (700, 3)).round().clip(1, 6)
+    answers[::20, 1] = np.nan
+    grid = select(pd.DataFrame(answers).add_prefix("item"), range(1, 5), "EEE", **design)
+    assert grid.best.K == 2
+    assert grid[4].bic < grid.best.bic
