@@ -39,7 +39,9 @@ def anderson(
         length = moves[-1] @ moves[-1]
         if step == 1:  # the first step was a plain one, so it shows what a move is worth
             gain_per_move = max(objective - previous, 0.0) / (moves[0] @ moves[0] + 1e-300)
-        if gain_per_move * length < tolerance:
+        # The next step's gain should shrink much as this one's did.
+        shrinking = min(4 * length / (moves[-2] @ moves[-2] + 1e-300), 1.0) if step > 1 else 1.0
+        if gain_per_move * length * shrinking < tolerance:
             return image, True
         previous = objective
         ahead = _fixed_point(np.array(images[-_MEMORY:]), np.array(moves[-_MEMORY:]))

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from frmpy.core.fit import INDEPENDENT
 from frmpy.data import Chunks
@@ -24,9 +23,8 @@ from frmpy.linalg import Array
 
 Finisher = Callable[[MixtureLikelihood, Chunks[Chunk], Array], Optimum]
 
-_FEWEST_CYCLES, _MOST_CYCLES, _STEEP_GAIN = 12, 120, 0.3
-_MOST_FINISHED = 3
-_SAME_CLASS = 1e-2  # in states, which are standardised
+_FEWEST_CYCLES, _MOST_CYCLES, _STEEP_GAIN = 4, 120, 0.3
+_SAME_CLASS = 0.9999  # Bhattacharyya's coefficient between two classes' posteriors
 
 
 class Solution(NamedTuple):
@@ -56,14 +54,18 @@ class Conclusion:
     finish: Finisher
     record: list[Start]
 
-    def best_of(self, candidates: Sequence[Candidate]) -> Solution | None:
-        """Return the best maximum that ranked candidates lead to; None if they all collapse."""
+    def best_of(self, candidates: Sequence[Candidate], most: int = 1) -> Solution | None:
+        """Return the best maximum that ranked candidates lead to; None if they all collapse.
+
+        Once `most` have been finished, no others are; but if `most` is above 1, the one that
+        holds the search's first start always is.
+        """
         accepted: list[Solution] = []
         spurious = coinciding = None
         for candidate in candidates:
             best = max((solution.optimum.objective for solution in accepted), default=-np.inf)
             hopeful = candidate.objective + candidate.prospect > best
-            hopeful &= len(accepted) < _MOST_FINISHED or self.record[0] in candidate.starts
+            hopeful &= len(accepted) < most or (most > 1 and self.record[0] in candidate.starts)
             if (accepted or spurious) and not (hopeful and self.pool.accepts(candidate.verdict)):
                 continue
             if solution := self._maximum_above(candidate):
@@ -73,6 +75,8 @@ class Conclusion:
                     accepted.append(solution)
                 else:
                     spurious = spurious or solution
+        if accepted and coinciding:
+            accepted.append(coinciding)
         fallback = spurious or (None if self.pool.collapsed else coinciding)
         return max(accepted, key=lambda solution: solution.optimum.objective, default=fallback)
 
@@ -84,11 +88,15 @@ class Conclusion:
         verdicts = [start.verdict for start in self.record if start.kind in INDEPENDENT]
         if 4 * sum(not self.pool.accepts(verdict) for verdict in verdicts) <= len(verdicts):
             return False
-        likelihood = self.pool.likelihood
-        classes = np.hstack(
-            likelihood.split_state(likelihood.to_state(solution.optimum.working))[1:]
-        )
-        return bool(pdist(classes, "chebyshev").min(initial=np.inf) < _SAME_CLASS)
+        likelihood, kernels = self.pool.likelihood, solution.optimum.expectation.kernels
+
+        def shared_units(chunk: Chunk) -> Array:
+            roots = np.sqrt(likelihood.posterior(kernels, chunk)[0][0] * chunk.weights)
+            return roots @ roots.T
+
+        shared = self.pool.data.total(shared_units)
+        similarity = shared / np.sqrt(np.outer(shared.diagonal(), shared.diagonal()))
+        return bool(np.triu(similarity, 1).max() > _SAME_CLASS)
 
     def _maximum_above(self, candidate: Candidate) -> Solution | None:
         """Run EM until it converges or turns slow, and then finish; None if it collapses."""

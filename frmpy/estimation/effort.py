@@ -12,10 +12,10 @@ from frmpy.likelihood import MixtureLikelihood
 
 MAX_STARTS = 100_000
 
-_BATCH_WORK, _BUDGET_WORK, _CYCLES_WORK = 4e7, 4e8, 2e8
+_BATCH_WORK, _PATIENCE_WORK, _CYCLES_WORK = 6e6, 2e7, 2e8
 # Past this, new runs are left to smaller samples.
-_MOST_WORK_TO_EXPLORE = 6e7
-_SMALLEST_SAMPLE, _SAMPLE_GROWTH = 1000, 8
+_MOST_WORK_TO_EXPLORE = 2e7
+_SMALLEST_SAMPLE, _SAMPLE_GROWTH, _MANY_ROWS = 1000, 8, 32_000
 
 
 class Effort(NamedTuple):
@@ -25,29 +25,64 @@ class Effort(NamedTuple):
     ----------
     batch : int
         The starts and moves that join in each round.
-    patience : int
-        The rounds without a better maximum after which the search gives up replicating it.
-    rounds : int
-        The most rounds in all.
+    confirmation, patience : int
+        The runs without an `improvement` in log-likelihood after which the search ends, when the
+        best maximum is and is not replicated.
+    budget : int
+        The most runs in all.
+    extension : float
+        The factor by which these may grow while there is no regular maximum, or while runs are
+        lost by collapsing onto tied values.
     cycles : int
         The most cycles of one run.
+    horizon : float
+        A run is projected to keep its present rate for this many times its age.
+    tolerance : float
+        A run has converged when its projected gain is less than this.
+    finalists : int
+        The most candidates taken over from a smaller sample.
     """
 
-    batch: int
-    patience: int
-    rounds: int
-    cycles: int
+    batch: int = 0
+    confirmation: int = 0
+    patience: int = 0
+    improvement: float = 1.0
+    budget: int = 0
+    extension: float = 1.0
+    cycles: int = 20
+    horizon: float = 2.0
+    tolerance: float = 0.2
+    finalists: int = 6
 
 
-def plan_effort(likelihood: MixtureLikelihood, n_rows: int, is_first: bool) -> Effort:
-    """Return the effort on this many rows; a search does most on the first rows that it meets."""
+def plan_effort(likelihood: MixtureLikelihood, n_rows: int, is_first: bool, is_all: bool) -> Effort:
+    """Return the effort on rows that may be the first that a search meets, and all the data.
+
+    Large data have very many maxima that differ by noise alone, and so the search there is
+    shorter, and only a gain of a whole unit prolongs it.
+    """
     work, K = likelihood.work * n_rows, likelihood.K
-    batch = int(np.clip(_BATCH_WORK / work, 12, 60))
-    cycles = int(np.clip(_CYCLES_WORK / work, 10, 150))
-    if not is_first:
-        return Effort(min(batch, 18), 1, K * (work < _MOST_WORK_TO_EXPLORE), min(cycles, 20))
-    patience = int(np.clip(_BUDGET_WORK / (work * batch), 3, 6))
-    return Effort(batch, patience, 2 * patience + K, cycles)
+    tolerance = 0.02 if is_all else 0.2
+    if is_first and is_all:
+        patience = int(np.clip(_PATIENCE_WORK / work, 96, 720))
+        return Effort(
+            batch=int(np.clip(_BATCH_WORK / work, 24, 96)),
+            confirmation=min(patience, 240),
+            patience=patience,
+            improvement=2 * tolerance,
+            budget=2 * patience + 20 * K,
+            extension=10.0,
+            cycles=int(np.clip(_CYCLES_WORK / work, 20, 150)),
+            horizon=3.0,
+            tolerance=tolerance,
+        )
+    if is_first:
+        return Effort(batch=24, confirmation=24, patience=72, budget=48 + 24 * K)
+    if work > _MOST_WORK_TO_EXPLORE:
+        return Effort(cycles=2, horizon=0.5, tolerance=tolerance, finalists=3)
+    effort = Effort(batch=12, confirmation=12, patience=24, budget=12 * K, tolerance=tolerance)
+    # On so many rows, a class that smaller samples hid stands out at once.
+    return effort._replace(patience=12, cycles=6) if n_rows > _MANY_ROWS else effort
 
 
 def sample_sizes(likelihood: MixtureLikelihood, source: Source) -> list[int]:

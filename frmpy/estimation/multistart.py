@@ -1,8 +1,6 @@
 """The search for the best regular maximum.
 
-Independent starts, and moves that each relocate one class of the best maxima so far, join a `Pool`
-in rounds. The rounds end when enough independent starts have reached the best maximum and moves no
-longer improve it, or when the budget is spent.
+Small data are searched by one `Exploration`, whose best few candidates a `Conclusion` finishes.
 
 On large data this happens on a sample, and the candidates that could be best go on through larger
 samples to all the rows. A sample can hide a small class, so the search is taken up again on each
@@ -11,27 +9,30 @@ hidden at any worth, so the rows that are explained worst, among all the rows, a
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from frmpy.core.fit import INDEPENDENT, REPLICATIONS
 from frmpy.data import Chunks, LocalSource, Rows, Source, sample_by_keys
 from frmpy.estimation.conclusion import Conclusion, Finisher, Solution
 from frmpy.estimation.effort import Effort, plan_effort, sample_sizes
+from frmpy.estimation.exploration import Exploration, enter
 from frmpy.estimation.point_masses import refuse_point_masses
 from frmpy.estimation.polish import polish
-from frmpy.estimation.pool import SAME_LOGLIKE, Candidate, Pool, Start
+from frmpy.estimation.pool import Candidate, Pool, Start
 from frmpy.estimation.starts import Sampler
+from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
-_OPENING_STARTS, _CYCLES_IN_ROUND, _PARENTS, _SPLITS = 11, 5, 3, 3
+_SPLITS, _MOST_FINISHED = 3, 3
 # In log-likelihood: about the most that one row gains from having a class near it.
 _GAIN_OF_A_ROW = 15.0
 # In log-density, below the first percentile. Rows from the model itself seldom lie so far.
 _OUTLYING = 10.0
-_SAMPLE_TOLERANCE = 0.3
+_SAME_MAXIMUM = 0.01
+_WARM = ("warm", "split")
 _MOST_UNITS_TO_SCAN = 64_000
 
 
@@ -77,43 +78,40 @@ class Multistart:
         smaller : sequence of (K, M) ndarray
             States whose last class is a spare copy, for moves to put to use.
         """
-        self._rng, samples = rng, self._samples()
-        for first, rows in enumerate(samples):
+        likelihood, samples, self._rng = self.likelihood, self._samples(), rng
+        scanned = [samples[0], *(rows for rows in samples if len(rows) <= _MOST_UNITS_TO_SCAN)][-1]
+        while True:
             self._record.clear()
-            sampler, effort = Sampler(self.likelihood, rows), self._effort(rows, True)
-            pool = self._pool(sampler.data, effort, rows is not self._rows)
-            worth = self._search(sampler, pool, effort)
+            first = self._exploration(samples.pop(0), is_first=True)
+            first.begin(self.starts)
+            if first.pool.is_sample:
+                first.pool.advance()
             # A sample can lack the rows that hold a class up.
-            if pool.is_sample:
-                pool.advance()
-            if pool.candidates or first == len(samples) - 1:
+            if first.pool.candidates or not samples:
                 break
-        warm = self._enter("warm", hints)
-        if smaller:
-            splits = sampler.moves(np.array(smaller), _SPLITS, np.random.default_rng(0), spare=True)
-            warm += self._enter("split", splits)
-        if pool.is_sample:
-            pool, candidates = self._scale_up(sampler, pool, worth, samples[first + 1 :], warm)
-            candidates += self._hints_above(hints, pool)
+        if first.pool.is_sample:
+            pool, is_secure = self._scale_up(first, samples)
+            solution = self._conclusion(pool).best_of(pool.candidates)
+            if not is_secure:
+                solution = self._or_first_start(pool, solution)
+            if hints or smaller:
+                self._add_warm(first, hints, smaller)
+                solution = self._or_warm_start(pool, solution, first.pool, hints)
         else:
-            pool.add(warm)
-            pool.advance()
-            candidates = pool.candidates
-        conclusion = self._conclusion(pool)
-        solution = conclusion.best_of(candidates)
-        state = solution and self.likelihood.to_state(solution.optimum.working)
-        rows = [samples[0], *(rows for rows in samples if len(rows) <= _MOST_UNITS_TO_SCAN)][-1]
-        refuse_point_masses(self.likelihood, rows, state)
-        return solution or conclusion.give_up()
+            self._add_warm(first, hints, smaller)
+            pool = first.pool
+            solution = self._conclusion(pool).best_of(pool.candidates, _MOST_FINISHED)
+        state = solution and likelihood.to_state(solution.optimum.working)
+        refuse_point_masses(likelihood, scanned, state)
+        return solution or self._conclusion(pool).give_up()
 
     def resume(self, working: Array, with_em: bool = True) -> Solution:
         """Climb from given working parameters (P,), by EM first or by `finish` alone."""
-        given = self._enter("given", [self.likelihood.to_state(working)])
-        conclusion = self._conclusion(Pool(self.likelihood, self.data, False, self.allow_spurious))
-        if with_em and self.likelihood.restrictions.names:  # EM cannot keep to those
-            working = self.likelihood.to_working(
-                self.likelihood.to_interior(given[0].state[None])[0]
-            )
+        likelihood = self.likelihood
+        given = enter(self._record, "given", [likelihood.to_state(working)])
+        conclusion = self._conclusion(self._pool(self.data, False, Effort()))
+        if with_em and likelihood.restrictions.names:  # EM cannot keep to those
+            working = likelihood.to_working(likelihood.to_interior(given[0].state[None])[0])
         elif with_em:
             return conclusion.best_of(given) or conclusion.give_up()
         return conclusion.maximum_near(given[0].starts, working) or conclusion.give_up()
@@ -121,18 +119,24 @@ class Multistart:
     def _conclusion(self, pool: Pool) -> Conclusion:
         return Conclusion(pool, self.source.total_weight, self.finish, self._record)
 
-    def _effort(self, rows: Rows | None, is_first: bool) -> Effort:
-        n_rows = self.source.n_rows if rows is None else len(rows.responses)
-        return plan_effort(self.likelihood, n_rows, is_first)
+    def _pool(self, data: Chunks[Chunk], is_sample: bool, effort: Effort) -> Pool:
+        return Pool(self.likelihood, data, is_sample, self.allow_spurious, effort)
 
-    def _pool(self, data: Chunks[Chunk], effort: Effort, is_sample: bool) -> Pool:
-        tolerance = _SAMPLE_TOLERANCE if is_sample else SAME_LOGLIKE
-        return Pool(self.likelihood, data, is_sample, self.allow_spurious, effort.cycles, tolerance)
+    def _exploration(self, rows: Rows, is_first: bool) -> Exploration:
+        sampler, is_all = Sampler(self.likelihood, rows), rows is self._rows
+        effort = plan_effort(self.likelihood, len(rows.responses), is_first, is_all)
+        pool = self._pool(sampler.data, not is_all, effort)
+        return Exploration(sampler, pool, self._rng, self._record, self.tick)
 
-    def _enter(self, kind: str, states: Sequence[Array] | Array) -> list[Candidate]:
-        candidates = [Candidate(state, [Start(kind)]) for state in states]
-        self._record += [candidate.starts[0] for candidate in candidates]
-        return candidates
+    def _add_warm(
+        self, first: Exploration, hints: Sequence[Array], smaller: Sequence[Array]
+    ) -> None:
+        first.add("warm", hints)
+        if smaller:
+            first.add(
+                "split", first.sampler.moves(np.array(smaller), _SPLITS, self._rng, spare=True)
+            )
+        first.pool.advance()
 
     def _samples(self) -> list[Rows]:
         """Return nested samples, smallest first, and then the rows themselves if in memory."""
@@ -148,130 +152,51 @@ class Multistart:
             samples.insert(0, sample_by_keys(samples[0], keys_of_sample, size))
         return samples if self._rows is None else [*samples, self._rows]
 
-    # One set of rows
-
-    def _search(self, sampler: Sampler, pool: Pool, effort: Effort) -> float:
-        """Add the search's runs to its first pool; return `_secure_worth` where it is needed."""
-        pool.add(self._enter("k-means", sampler.kmeans()))
-        if self.likelihood.K == 1:
-            return np.inf
-        if self.starts:
-            # Whole batches are drawn, so that fewer starts are the beginning of more.
-            while (missing := self.starts - len(self._record)) > 0:
-                size = _OPENING_STARTS if len(self._record) == 1 else effort.batch
-                pool.add(self._enter("random", sampler.random(size, self._rng)[:missing]))
-                if missing > size:
-                    pool.advance(_CYCLES_IN_ROUND)
-                    self.tick()
-            return np.inf
-        pool.add(self._enter("random", sampler.random(_OPENING_STARTS, self._rng)))
-        pool.advance(_CYCLES_IN_ROUND)
-        if _replications(pool) >= REPLICATIONS:
-            pool.advance()
-            if _replications(pool) >= REPLICATIONS and (worth := self._secure_worth(sampler, pool)):
-                return worth
-        self._explore(sampler, pool, effort)
-        return self._secure_worth(sampler, pool) if pool.is_sample else 0.0
-
-    def _explore(self, sampler: Sampler, pool: Pool, effort: Effort) -> None:
-        """Add rounds of starts and moves, until the best maximum is replicated or has stood."""
-        best, quiet = -np.inf, 0
-
-        def is_done() -> bool:
-            nonlocal best, quiet
-            if pool.best and pool.best.objective > best + 2 * pool.tolerance:
-                best, quiet = pool.best.objective, 0
-            replicated = _replications(pool) >= REPLICATIONS and quiet >= 2
-            return bool(pool.best) and (replicated or quiet >= effort.patience)
-
-        is_done()
-        for _ in range(effort.rounds):
-            # Where nothing is regular yet, moving the class that collapsed can lead somewhere.
-            parents = pool.best_states(_PARENTS) or [c.state for c in pool.candidates]
-            parents = parents or pool.collapsed
-            moves = 2 * effort.batch // 3 if parents else 0
-            pool.add(self._enter("random", sampler.random(effort.batch - moves, self._rng)))
-            if parents:
-                pool.add(self._enter("move", sampler.moves(np.array(parents), moves, self._rng)))
-            pool.advance(_CYCLES_IN_ROUND)
-            quiet += 1
-            self.tick()
-            if is_done():
-                pool.advance()
-                if is_done():
-                    return
-        pool.advance()
-
-    def _secure_worth(self, sampler: Sampler, pool: Pool) -> float:
-        """Return the least that a class adds to the log-likelihood, for each unit of weight.
-
-        It is 0 unless that is far more than any new class would add, whether one that these rows
-        show or one that has too few of them to be fitted.
-        """
-        if not pool.best:
-            return 0.0
-        likelihood, state, weights = self.likelihood, pool.best.state, sampler.rows.weights
-        log_density = sampler.posterior(np.concatenate([[state], sampler.merged(state)]))[1]
-        loglikes = np.nan_to_num(log_density @ weights, nan=-np.inf)
-        worth = loglikes[0] - loglikes[1:].max()
-        if worth < _GAIN_OF_A_ROW * (likelihood.rows_needed / likelihood.K + 2):
-            return 0.0
-        gains = sampler.new_classes(log_density[[0] * 4], self._rng)[1]
-        return worth / weights.sum() if worth > 2 * gains.max() else 0.0
-
     # Large data
 
-    def _scale_up(
-        self, sampler: Sampler, pool: Pool, worth: float, larger: list[Rows], warm: list[Candidate]
-    ) -> tuple[Pool, list[Candidate]]:
-        """Take a sample's contenders to all the data; return that pool and its candidates."""
-        likelihood = self.likelihood
+    def _scale_up(self, first: Exploration, larger: list[Rows]) -> tuple[Pool, bool]:
+        """Take a sample's contenders to all the data; return their pool, and if it is secure."""
+        pool, worth = first.pool, self._secure_worth(first)
         for rows in [*(rows for rows in larger if rows is not self._rows), self._rows]:
-            plain, warm = self._contenders(pool, warm)
-            if is_last := rows is self._rows:
-                plain += self._outlying_classes(sampler, plain, worth)
-            effort, collapsed, seen = self._effort(rows, False), pool.collapsed, len(self._record)
-            data = (
-                likelihood.prepare_all(LocalSource(rows, self.source.threads))
-                if rows and not is_last
-                else self.data
-            )
-            pool = self._pool(data, effort, not is_last)
-            pool.collapsed = collapsed
-            explores = bool(rows and effort.rounds and not worth)
-            if is_last and len(plain + warm) == 1 and not explores:
-                candidates = plain + warm
-                break
-            pool.add([_interior(likelihood, candidate) for candidate in plain])
-            if rows and explores:
-                pool.advance(2)
-                larger_sampler = Sampler(likelihood, rows)
-                self._explore(larger_sampler, pool, effort)
-                worth = self._secure_worth(larger_sampler, pool)
-            pool.add([_interior(likelihood, candidate) for candidate in warm] * is_last)
-            pool.advance()
-            candidates = pool.candidates
+            n_rows, is_all = len(rows.responses) if rows else self.source.n_rows, rows is self._rows
+            effort = plan_effort(self.likelihood, n_rows, False, is_all)
+            best = pool.contenders(effort.finalists)
+            if is_all and not self.starts:
+                best += self._outlying_classes(first.sampler, best, worth)
+            collapsed, from_samples = pool.collapsed, self._record[1:]
+            if rows and effort.budget and not (worth or self.starts):
+                exploration = self._exploration(rows, is_first=False)
+                (pool := exploration.pool).resume(best)
+                exploration.explore()
+                worth = self._secure_worth(exploration)
+            elif rows and not is_all:
+                data = self.likelihood.prepare_all(LocalSource(rows, self.source.threads))
+                (pool := self._pool(data, True, effort)).resume(best)
+            elif len(best) > 1:
+                (pool := self._pool(self.data, False, effort)).resume(best)
+            else:  # with nothing to rank, the conclusion's own steps are cheaper
+                (pool := self._pool(self.data, False, effort)).candidates = best
+            pool.collapsed += collapsed
             self.tick()
         if not worth:  # then agreement on a sample says little about all the rows
-            counted = {self._record[0], *self._record[seen:]}
-            for candidate in candidates:
-                pool.record(list(set(candidate.starts) - counted), np.nan, candidate.verdict, True)
-                candidate.starts = (
-                    list(counted.intersection(candidate.starts)) or candidate.starts[:1]
-                )
-        return pool, candidates
+            for candidate in pool.candidates:
+                doubtful = set(from_samples).intersection(candidate.starts[1:])
+                pool.record(list(doubtful), np.nan, candidate.verdict, True)
+                candidate.starts = [start for start in candidate.starts if start not in doubtful]
+        return pool, worth > 0
 
-    def _contenders(
-        self, pool: Pool, warm: list[Candidate]
-    ) -> tuple[list[Candidate], list[Candidate]]:
-        """Return a sample's contenders, and the others that warm starts then lead to."""
-        plain = pool.contenders()
-        if not warm:
-            return plain, []
-        ours = {start for candidate in plain for start in candidate.starts}
-        pool.add([_interior(self.likelihood, candidate) for candidate in warm])
-        pool.advance()
-        return plain, [c for c in pool.contenders() if ours.isdisjoint(c.starts)][:2]
+    def _secure_worth(self, exploration: Exploration) -> float:
+        """Return `Exploration.worth` for each unit, or 0 if a hidden class could add more.
+
+        A class is hidden when the sample has too few of its rows to fit it.
+        """
+        likelihood = self.likelihood
+        if self.starts == 1 or likelihood.K == 1:
+            return np.inf
+        rows = likelihood.rows_needed / likelihood.K + 1
+        hidden = _GAIN_OF_A_ROW * rows * exploration.pool.is_sample
+        worth = exploration.worth()
+        return worth / exploration.sampler.rows.weights.sum() if worth > hidden else 0.0
 
     def _outlying_classes(
         self, sampler: Sampler, contenders: list[Candidate], worth: float
@@ -295,30 +220,36 @@ class Multistart:
         keys = shortfalls.transform(
             lambda own: np.array([own[0], np.where(own[0] > _OUTLYING, boost, 1.0)])
         )
-        enriched = Sampler(likelihood, source.sample(size, keys))
-        effort = self._effort(enriched.rows, True)._replace(patience=1)
-        pool = self._pool(enriched.data, effort, True)
-        pool.add(self._enter("move", enriched.moves(state, effort.batch, self._rng)))
-        self._explore(enriched, pool, effort)
-        return pool.contenders()[:2]
+        enriched = self._exploration(source.sample(size, keys), is_first=True)
+        enriched.add("move", enriched.sampler.moves(state, enriched.pool.effort.batch, self._rng))
+        enriched.pool.advance()
+        return enriched.pool.contenders(2)
 
-    def _hints_above(self, hints: Sequence[Array], pool: Pool) -> list[Candidate]:
-        """Return the best hint, which is finished if it beats what the samples chose."""
-        if not hints:
-            return []
-        objectives = np.nan_to_num(self.likelihood.expect(np.array(hints), self.data).objective)
-        best = int(objectives.argmax())
-        start = next(start for start in self._record if start.kind == "warm")
-        return [Candidate(hints[best], [start], objectives[best], prospect=0.0)]
+    def _or_first_start(self, pool: Pool, solution: Solution | None) -> Solution | None:
+        """Return the better of a solution and that of the first start alone."""
+        with suppress(DegenerateFitError):
+            alone = replace(self, starts=1).run(self._rng)
+            if _rank(pool, alone) > _rank(pool, solution, _SAME_MAXIMUM):
+                self._record[0] = alone.starts[0]
+                return alone._replace(starts=self._record)
+        return solution
+
+    def _or_warm_start(
+        self, pool: Pool, solution: Solution | None, sample: Pool, hints: Sequence[Array]
+    ) -> Solution | None:
+        """Finish a warm start that led on the sample, and a hint that leads on all the data."""
+        rivals = [c for c in sample.contenders(1) if all(s.kind in _WARM for s in c.starts)]
+        if hints:
+            objectives = self.likelihood.expect(np.array(hints), self.data).objective
+            best = int(np.nan_to_num(objectives, nan=-np.inf).argmax())
+            if (True, objectives[best]) > _rank(pool, solution):
+                rivals += enter(self._record, "warm", [hints[best]])
+        others = [self._conclusion(pool).best_of([rival]) for rival in rivals]
+        return max([solution, *others], key=lambda own: _rank(pool, own))
 
 
-def _replications(pool: Pool) -> int:
-    """Count the independent starts that have reached the pool's best objective."""
-    least = pool.best.objective - pool.tolerance / 2 if pool.best else np.inf
-    starts = [c.starts for c in pool.candidates if c.objective > least and pool.accepts(c.verdict)]
-    return sum(start.kind in INDEPENDENT for own in starts for start in own)
-
-
-def _interior(likelihood: MixtureLikelihood, candidate: Candidate) -> Candidate:
-    """Return the candidate, moved off any boundary that EM could not leave on other rows."""
-    return Candidate(likelihood.to_interior(candidate.state[None])[0], candidate.starts)
+def _rank(pool: Pool, solution: Solution | None, margin: float = 0.0) -> tuple[bool, float]:
+    """Return a key that orders solutions: accepted ones first, and then by their objective."""
+    if solution is None:
+        return False, -np.inf
+    return pool.accepts(solution.verdict), solution.optimum.objective + margin

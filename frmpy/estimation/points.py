@@ -44,7 +44,9 @@ class Points:
 
     def metrics(self, count: int, rng: np.random.Generator) -> Array:
         """Draw weights (count, 2 d) for `both`: plain or whitened, and even or very uneven."""
-        weights = rng.exponential(size=(count, len(self.plain))) ** rng.choice([0, 2], (count, 1))
+        weights = rng.exponential(size=(count, len(self.plain))) ** rng.choice(
+            [0, 0, 2, 2, 6], (count, 1)
+        )
         whitened = rng.random((count, 1)) < _WHITENED_SHARE
         return np.hstack([weights * ~whitened, weights * whitened])
 
@@ -89,14 +91,14 @@ class Points:
             chances = np.where(spread, nearest[:, 0], nearest[:, 0] > 1e-9)
         return distances
 
-    def kmeans(self, K: int, tries: int) -> Array:
-        """Return the memberships (1, K, U) from the best of some short runs of k-means."""
+    def kmeans(self, K: int, tries: int, rng: np.random.Generator) -> Array:
+        """Return the memberships (tries, K, U) from short runs of k-means, the best one first."""
         # K centres span few dimensions, and the others would only add noise to the distances.
         if len(self.plain) > K + 1 and self._principal is not None:
             leading = self._principal[1][:, -K:].T @ self.plain
-            return Points(leading, self.weights, self._keys).kmeans(K, tries)
+            return Points(leading, self.weights, self._keys).kmeans(K, tries, rng)
         metrics, draws = np.ones((tries, len(self.plain))), 2 + int(np.log2(K))
-        distances = self.seeds(K, metrics, True, np.random.default_rng(0), draws)
+        distances = self.seeds(K, metrics, True, rng, draws)
         extended = np.vstack([self.plain, np.ones(len(self.weights))])
         weighted = (extended * self.weights).T
         for _ in range(_KMEANS_STEPS):
@@ -107,7 +109,7 @@ class Points:
             distances = (planes @ extended).reshape(distances.shape)
         # Rounding keeps noise from choosing between runs that differ only in their labels.
         spread = (distances.min(1) @ self.weights / self.weights.sum()).round(9)
-        return nearest_class(distances[[spread.argmin()]])
+        return nearest_class(np.roll(distances, -spread.argmin(), axis=0))
 
 
 def nearest_class(distances: Array) -> Array:

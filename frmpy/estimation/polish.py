@@ -127,6 +127,8 @@ class _ScaledSurface(Surface):
     ) -> int:
         """Run one scipy method from the current point, and return its iterations."""
         quasi_newton = method == "l-bfgs-b"
+        if quasi_newton and self.largest_gradient <= tolerance:
+            return 0
         section = Section(self, axes, self.scale, reach=1.0 if quasi_newton else None)
         origin, point = section.origin, section.point
 
@@ -140,8 +142,6 @@ class _ScaledSurface(Surface):
                 raise StopIteration
 
         options = {"maxfun" if method == "tnc" else "maxiter": steps, **_OPTIONS.get(method, {})}
-        if quasi_newton and self.largest_gradient <= tolerance:
-            options["gtol"] = np.inf
         smooth = method not in _NO_GRADIENT and method not in ("newton-cg", "slsqp")
         result = optimize.minimize(
             section.value,

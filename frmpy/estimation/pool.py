@@ -14,15 +14,14 @@ from itertools import compress
 import numpy as np
 
 from frmpy.data import Chunks
+from frmpy.estimation.effort import Effort
 from frmpy.estimation.em import Runs
-from frmpy.estimation.screening import DEGENERATE, REGULAR, SPURIOUS
+from frmpy.estimation.screening import DEGENERATE, REGULAR, ROWS_PER_DIMENSION, SPURIOUS
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
 # Runs this close in log-likelihood, and in the root of every class's size, have one maximum.
-SAME_LOGLIKE, _SAME_SIZE = 0.02, 0.05
-# A run is expected to keep its present rate for at most this many times its age.
-_HORIZON = 3.0
+_SAME_LOGLIKE, _SAME_SIZE = 0.02, 0.05
 # A run goes on while it is projected to end within this of the best.
 _MARGIN = 1.0
 # A run that gains more than this in a step may be collapsing, and is no standard for others.
@@ -30,6 +29,7 @@ _STEADY_GAIN = 0.05
 _MOST_CANDIDATES, _MOST_SPURIOUS, _MOST_COLLAPSED = 10, 3, 8
 # In standard errors of a difference in log-likelihood between two candidates.
 _CHANCE = 3.0
+_SAME_CLASSES = 0.99
 
 
 @dataclass(eq=False)
@@ -77,10 +77,7 @@ class Pool:
     Parameters
     ----------
     is_sample, allow_spurious : bool
-    max_cycles : int
-        For any one run.
-    tolerance : float
-        A run has converged when its projected gain is less than this.
+    effort : Effort
 
     Attributes
     ----------
@@ -88,6 +85,8 @@ class Pool:
         The best few runs that have left, best first, with spurious ones after regular ones.
     collapsed : list of (K, M) ndarray
         The last valid states of a few runs that degenerated.
+    lost_to_ties : int
+        The runs that degenerated although no class was small.
     """
 
     def __init__(
@@ -96,15 +95,15 @@ class Pool:
         data: Chunks[Chunk],
         is_sample: bool,
         allow_spurious: bool,
-        max_cycles: int = 1,
-        tolerance: float = SAME_LOGLIKE,
+        effort: Effort,
     ) -> None:
         self.likelihood, self.data, self.is_sample = likelihood, data, is_sample
         self.candidates: list[Candidate] = []
         self.collapsed: list[Array] = []
+        self.lost_to_ties = 0
         self._worst_allowed = SPURIOUS if allow_spurious else REGULAR
-        self._max_cycles, self.tolerance = max_cycles, tolerance
-        self._same_size = _SAME_SIZE * np.sqrt(tolerance / SAME_LOGLIKE)
+        self.effort = effort
+        self._same_size = _SAME_SIZE * np.sqrt(effort.tolerance / _SAME_LOGLIKE)
         self._runs = Runs.at(likelihood.initial[None][:0])
         self._starts: list[list[Start]] = []
         # Each live run's place in the order of joining, and the objective reached from each place.
@@ -118,21 +117,29 @@ class Pool:
             self._places = np.append(self._places, len(self._reached) + np.arange(count))
             self._reached = np.append(self._reached, np.full(count, -np.inf))
 
+    def resume(self, candidates: Sequence[Candidate]) -> None:
+        """Run on the candidates of other rows, from off any boundary that EM could not leave."""
+        inside = self.likelihood.to_interior
+        self.add([Candidate(inside(c.state[None])[0], c.starts) for c in candidates])
+        self.advance()
+
     def advance(self, cycles: int | None = None) -> None:
         """Run for this many cycles; by default until every run has left."""
-        for _ in range(cycles or self._max_cycles):
+        for _ in range(cycles or self.effort.cycles):
             if not self._starts:
                 return
             runs = self._runs
             runs.cycle(self.likelihood, self.data)
-            span = _HORIZON * runs.cycles
-            converged = 3 * span * runs.gain < self.tolerance
+            span = self.effort.horizon * runs.cycles
+            converged = 3 * span * runs.gain < self.effort.tolerance
             prospect = span * np.maximum(3 * runs.gain, runs.progress * ~converged)
             steady = (runs.verdict <= self._worst_allowed) & (runs.gain < _STEADY_GAIN)
             self._reached[self._places] = np.where(steady, runs.objective, -np.inf)
             best_earlier = np.maximum.accumulate(self._reached)[self._places]
             leaving = runs.objective + prospect < best_earlier - _MARGIN
-            leaving |= converged | (runs.verdict == DEGENERATE) | (runs.cycles >= self._max_cycles)
+            leaving |= (
+                converged | (runs.verdict == DEGENERATE) | (runs.cycles >= self.effort.cycles)
+            )
             if leaving.any():
                 self._retire(leaving, converged, prospect)
 
@@ -146,6 +153,9 @@ class Pool:
                 self.collapsed = [*self.collapsed[1 - _MOST_COLLAPSED :], state]
             else:
                 self._keep(Candidate(state, starts, objective, verdict, sizes[i], prospect[i]))
+        columns = max(len(part.columns) for part in self.likelihood.components)
+        ample = runs.counts.min(1) >= ROWS_PER_DIMENSION * (columns + 1) / 2
+        self.lost_to_ties += int((ample & (runs.verdict == DEGENERATE)).sum())
         staying = ~leaving
         self._runs, self._places = runs[staying], self._places[staying]
         self._starts = list(compress(self._starts, staying))
@@ -156,7 +166,7 @@ class Pool:
     def _keep(self, new: Candidate) -> None:
         """List a candidate, or join it with one at the same maximum."""
         for i, old in enumerate(self.candidates):
-            close = abs(new.objective - old.objective) < self.tolerance
+            close = abs(new.objective - old.objective) < self.effort.tolerance
             close = close and new.verdict == old.verdict
             if close and np.abs(new.sizes - old.sizes).max() < self._same_size:
                 new.starts = old.starts = old.starts + new.starts
@@ -188,22 +198,29 @@ class Pool:
             ranked.append((reached.max(), self._runs.state[reached.argmax()]))
         return [state for _, state in sorted(ranked, key=lambda pair: -pair[0])[:count]]
 
-    def contenders(self) -> list[Candidate]:
-        """Return the candidates that could be best on more rows, as by Vuong's (1989) test.
+    def contenders(self, most: int) -> list[Candidate]:
+        """Return the `most` candidates that could be best on more rows, as by Vuong's (1989) test.
 
-        Those whose densities all but equal the best one's are joined with it.
+        Those that differ from the best one only in a few units are joined with it.
         """
         if len(self.candidates) < 2:
             return list(self.candidates)
         likelihood, first = self.likelihood, self.candidates[0]
         kernels = likelihood.kernels(np.array([c.state for c in self.candidates]))
 
-        def squared_differences(chunk: Chunk) -> Array:
-            log_density = likelihood.posterior(kernels, chunk)[1]
-            return np.square(log_density - log_density[0]) @ chunk.weights
+        def sums(chunk: Chunk) -> tuple[Array, Array, Array]:
+            posterior, log_density = likelihood.posterior(kernels, chunk)
+            roots = np.sqrt(posterior * chunk.weights)
+            squares = np.square(log_density - log_density[0]) @ chunk.weights
+            return squares, roots @ roots[0].T, posterior @ chunk.weights
 
-        errors = np.sqrt(self.data.total(squared_differences))
-        starts = [start for c in compress(self.candidates, errors < 1) for start in c.starts]
-        near = [c.objective for c in self.candidates] >= first.objective - _CHANCE * errors
-        joined = Candidate(first.state, starts, first.objective, first.verdict)
-        return [joined, *compress(self.candidates, near & (errors >= 1))]
+        squares, shared, sizes = self.data.total(sums)
+        similarity = shared / np.sqrt(sizes[..., None] * sizes[0])  # Bhattacharyya's coefficient
+        same = np.minimum(similarity.max(1).min(1), similarity.max(2).min(1)) > _SAME_CLASSES
+        same[0] = True
+        starts = [start for c in compress(self.candidates, same) for start in c.starts]
+        gaps = first.objective - np.array([c.objective for c in self.candidates])
+        rivals = compress(self.candidates, ~same & (gaps <= _CHANCE * np.sqrt(squares)))
+        # They go by objective alone, since a class that is spurious here may be regular there.
+        ranked = sorted(rivals, key=lambda candidate: -candidate.objective)
+        return [Candidate(first.state, starts, first.objective, first.verdict), *ranked[: most - 1]]

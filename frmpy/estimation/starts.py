@@ -21,12 +21,12 @@ from frmpy.linalg import Array, transposed
 _PADDING, _LIGHT_PADDING = 0.5, 0.02
 _KMEANS_TRIES = 8
 _MOST_REFITS = 12
-_SWAP_SHARE = 0.25
+_SPLIT_SHARE, _SWAP_SHARE = 0.5, 0.25
 _TIGHT_SHARE, _LOOSE_SHARE = 0.2, 0.3
 # The share of moves that choose their classes by the evidence, and not blindly.
 _GUIDED_SHARE = 0.6
 # Each new class is the best of this many neighbourhoods.
-_TRIALS = 6
+_TRIALS = 4
 
 
 class Sampler:
@@ -78,11 +78,15 @@ class Sampler:
         """Return the posteriors (S, K, U) and log-densities (S, U) at states (S, K, M)."""
         return self._likelihood.posterior(self._likelihood.kernels(states), self._chunk)
 
-    def kmeans(self) -> Array:
-        """Return one deterministic start (1, K, M), from the best of a few runs of k-means."""
+    def kmeans(self, count: int = 1, rng: np.random.Generator | None = None) -> Array:
+        """Return starts (count, K, M) from separate runs of k-means.
+
+        Without `rng` they are always the same, and the first is the best of several runs.
+        """
         if self._K == 1:
             return self.pooled
-        return self._start(self._points.kmeans(self._K, _KMEANS_TRIES))
+        tries, rng = (count, rng) if rng else (_KMEANS_TRIES, np.random.default_rng(0))
+        return self._start(self._points.kmeans(self._K, tries, rng)[:count])
 
     def random(self, count: int, rng: np.random.Generator) -> Array:
         """Return varied starts (count, K, M).
@@ -196,7 +200,7 @@ class Sampler:
         log_joint = log_joint[parent]
         log_joint[at, moved] = -1e300
         memberships = normalise(log_joint, floored=True)[0]
-        split, born = at[: (count + 1) // 2], at[(count + 1) // 2 :]
+        split, born = np.split(at, [int(np.ceil(_SPLIT_SHARE * count))])
         metrics, giver = points.metrics(len(split), rng), memberships[split, donor[split]]
         near = points.distances(metrics, points.pick(giver, rng))[:, 0]
         far = points.distances(metrics, points.pick(giver * near, rng))[:, 0]

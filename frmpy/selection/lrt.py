@@ -30,6 +30,8 @@ from frmpy.typing import Seed
 
 # Statistics this close come from the same maxima, and one this small from no gain at all.
 _SAME_STATISTIC = 1e-3
+# A needless class creeps along a ridge for hundreds of passes, where a real one takes about ten.
+_MOST_UNITS_TO_CONVERGE, _BRIEF_ITERATIONS = 50_000, 5
 
 
 class _Searcher:
@@ -39,7 +41,11 @@ class _Searcher:
         record, self.rows = fit.record, one_by_one(fit.problem.sample.rows)
         self._problem = fit.problem.with_rows(self.rows)
         starts = record.requested_starts if starts is None else starts
-        self._options = SearchOptions(starts, record.allow_spurious, assign=record.assign)
+        self.is_brief = fit.problem.source.n_units > _MOST_UNITS_TO_CONVERGE
+        maxiter = _BRIEF_ITERATIONS if self.is_brief else None
+        self._options = SearchOptions(
+            starts, record.allow_spurious, maxiter=maxiter, assign=record.assign
+        )
         self._accept_spurious = record.allow_spurious or record.spurious
 
     def llf(self, drawn: Rows, rng: np.random.Generator) -> float:
@@ -120,7 +126,8 @@ def bootstrap_lrt(
     """Test a model against one with more classes, or more parameters, by simulating from it.
 
     Each replicate keeps the covariates, groups, weights and missing entries, and both models are
-    searched afresh on it, with their own priors.
+    searched afresh on it, with their own priors. With more than 50,000 distinct units, the last
+    climb of each search is cut short, for the data as for the replicates.
 
     Parameters
     ----------
@@ -143,7 +150,8 @@ def bootstrap_lrt(
     if not np.array_equal(null.rows.responses, alternative.rows.responses, equal_nan=True):
         raise InputError("smaller and larger must have their rows and responses in the same order.")
     generator, statistic = np.random.default_rng(rng), _ratio(small.record.llf, large.record.llf)
-    if starts or any({"given", "warm", "split"} & set(fit.record.starts["kind"]) for fit in fits):
+    helped = any({"given", "warm", "split"} & set(fit.record.starts["kind"]) for fit in fits)
+    if starts or helped or alternative.is_brief:
         try:
             again = _ratio(null.llf(null.rows, generator), alternative.llf(null.rows, generator))
         except ReplicateError as failure:

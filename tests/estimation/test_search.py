@@ -10,7 +10,7 @@ from scipy import stats
 
 import frmpy.formula.api as fmf
 from frmpy import Mixture, MixtureMVN
-from frmpy.exceptions import DegenerateFitError
+from frmpy.exceptions import DegenerateFitError, IdentificationWarning
 from tests import reference
 from tests.benchmarks.problems import problem
 from tests.models.support import mvn, mvn_params
@@ -201,7 +201,7 @@ def test_the_search_goes_on_longer_when_few_starts_agree():
 
 
 @pytest.mark.parametrize("starts", [None, 1, 50])
-@pytest.mark.parametrize("copies", [10, 3000])
+@pytest.mark.parametrize("copies", [10, 1500])
 def test_the_search_ends_when_there_are_as_many_classes_as_values(copies, starts):
     points = np.tile([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]], (copies, 1))
     with pytest.raises(DegenerateFitError, match="No start reached"):
@@ -210,10 +210,9 @@ def test_the_search_ends_when_there_are_as_many_classes_as_values(copies, starts
         Mixture(points[:, 0], K=2).fit(starts=starts)
 
 
-@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ModelWarning")
-@pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning")
 def test_the_search_ends_on_a_flat_likelihood():
     data = pd.DataFrame({"y": np.random.default_rng(0).binomial(1, 0.3, 200)})
-    one, five = (fmf.mixture("y ~ 1", data, K=K, family="binomial").fit() for K in (1, 5))
+    with pytest.warns(IdentificationWarning):
+        one, five = (fmf.mixture("y ~ 1", data, K=K, family="binomial").fit() for K in (1, 5))
     assert five.llf == pytest.approx(one.llf, abs=1e-6)
     assert len(five.starts) < 1000

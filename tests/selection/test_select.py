@@ -193,7 +193,7 @@ def test_a_cell_is_the_model_fitted_alone(name, tmp_path):
         assert (results.model.K, len(results.params)) == (row.K, row.df)
         assert row.smallest == pytest.approx(results.class_shares.min())
         assert row.agreed == len(
-            results.starts.query("status == 'best' and kind in ['k-means', 'random']")
+            results.starts.query("status == 'best' and kind in ['k-means', 'random', 'given']")
         )
         results.save(tmp_path / "cell")
         loaded = frmpy.load(tmp_path / "cell")

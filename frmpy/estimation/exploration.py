@@ -1,0 +1,147 @@
+"""Rounds of starts and moves on one set of rows, and the rule that ends them.
+
+The rounds end when the best maximum is *replicated*: enough independent starts have reached it, and
+moves no longer improve it. Moves are needless when a third of the starts agree and the maximum is
+*secure*, in that each of its classes adds far more to the likelihood than any new class would.
+Otherwise the rounds go on until the budget of the `Effort` is spent.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from frmpy.core.fit import INDEPENDENT, REPLICATIONS
+from frmpy.estimation.pool import Candidate, Pool, Start
+from frmpy.estimation.starts import Sampler
+from frmpy.linalg import Array
+
+_FIRST_ROUND, _CYCLES_IN_ROUND, _PARENTS = 12, 6, 5
+_KMEANS_STARTS = 6
+_MOVES = 0.8
+_LEAST = 20.0
+# New classes to try, and how many times their gain each class of a secure maximum must add.
+_PROBES, _SAFETY = 6, 2.0
+
+
+def enter(record: list[Start], kind: str, states: Sequence[Array] | Array) -> list[Candidate]:
+    """Return a candidate for each state (K, M), and add its start to the record."""
+    candidates = [Candidate(state, [Start(kind)]) for state in states]
+    record += [candidate.starts[0] for candidate in candidates]
+    return candidates
+
+
+@dataclass(eq=False)
+class Exploration:
+    """The search on the rows of one sampler, which are also the pool's.
+
+    Attributes
+    ----------
+    record : list of Start
+        Every start of the whole search, to which new ones are added.
+    tick : callable
+        Called after each round.
+    """
+
+    sampler: Sampler
+    pool: Pool
+    rng: np.random.Generator
+    record: list[Start]
+    tick: Callable[[], object]
+    _assessed: tuple[float, float] = field(default=(-np.inf, 0.0), init=False)
+
+    def add(self, kind: str, states: Sequence[Array] | Array) -> None:
+        """Start runs of one kind from states (S, K, M)."""
+        self.pool.add(enter(self.record, kind, states))
+
+    def begin(self, starts: int | None) -> None:
+        """Run this many independent starts and no moves; by default `explore` as well.
+
+        Whole rounds are drawn, so that fewer starts are always the beginning of more.
+        """
+        count = min(starts or _FIRST_ROUND, _KMEANS_STARTS if self.pool.is_sample else 1)
+        self.add("k-means", self.sampler.kmeans(count))
+        missing, size = (starts or _FIRST_ROUND) - count, _FIRST_ROUND - count
+        while missing > 0 and self.pool.likelihood.K > 1:
+            self.add("random", self.sampler.random(size, self.rng)[:missing])
+            missing, size = missing - size, self.pool.effort.batch
+            if missing > 0 or not starts:
+                self.pool.advance(_CYCLES_IN_ROUND)
+                self.tick()
+        if not starts and self.pool.likelihood.K > 1:
+            self.explore()
+
+    def explore(self) -> None:
+        """Add rounds of starts and moves, until the best maximum is replicated or has stood."""
+        pool, effort, began = self.pool, self.pool.effort, len(self.record)
+        best, improved = -np.inf, 0.0
+
+        def spent() -> float:
+            """Count the runs so far, at a discount for those that had no chance."""
+            runs = len(self.record) - began
+            useful = (1 - pool.lost_to_ties / max(runs, _FIRST_ROUND)) ** 2 if pool.best else 0.25
+            return runs * max(useful, 1 / effort.extension)
+
+        def is_done() -> bool:
+            nonlocal best, improved
+            if not pool.best:
+                return False
+            if pool.best.objective > best + effort.improvement:
+                best, improved = pool.best.objective, spent()
+            if self._replications() < REPLICATIONS:
+                return spent() >= improved + effort.patience
+            return spent() >= improved + effort.confirmation or self._is_clear()
+
+        while spent() < effort.budget:
+            if is_done():
+                pool.advance()  # a run that is still under way may yet overtake
+                if is_done():
+                    break
+            promising = self._is_clear()
+            # Where nothing is regular yet, moving the class that collapsed can lead somewhere.
+            parents = pool.best_states(_PARENTS) or [c.state for c in pool.candidates]
+            parents, moves = parents or pool.collapsed, int(_MOVES * effort.batch)
+            if promising:  # only more agreement is wanted
+                self.add("k-means", self.sampler.kmeans(_FIRST_ROUND // 3, self.rng))
+                self.add("random", self.sampler.random(_FIRST_ROUND // 3, self.rng))
+            else:
+                self.add("random", self.sampler.random(effort.batch - moves, self.rng))
+            if parents and not promising:
+                self.add("move", self.sampler.moves(np.array(parents), moves, self.rng))
+            pool.advance(_CYCLES_IN_ROUND)
+            self.tick()
+        pool.advance()
+
+    def _is_clear(self) -> bool:
+        """Say whether the best maximum is secure, and a third of the starts have reached it."""
+        starts = sum(start.kind in INDEPENDENT for start in self.record)
+        return 3 * self._replications() >= starts and self.worth() > 0
+
+    def _replications(self) -> int:
+        """Count the independent starts that have reached the pool's best objective."""
+        pool = self.pool
+        least = pool.best.objective - pool.effort.tolerance / 2 if pool.best else np.inf
+        equal = [c for c in pool.candidates if c.objective > least and pool.accepts(c.verdict)]
+        return sum(start.kind in INDEPENDENT for candidate in equal for start in candidate.starts)
+
+    def worth(self) -> float:
+        """Return the least that a class adds to the best maximum, if that is secure; else 0.
+
+        A class adds what is lost when it is merged with its nearest neighbour.
+        """
+        if not (best := self.pool.best):
+            return 0.0
+        if best.objective > self._assessed[0] + self.pool.effort.tolerance:
+            sampler = self.sampler
+            log_density = sampler.posterior(np.vstack([[best.state], sampler.merged(best.state)]))[
+                1
+            ]
+            loglikes = np.nan_to_num(log_density @ sampler.rows.weights, nan=-np.inf)
+            worth, likelihood = loglikes[0] - loglikes[1:].max(), self.pool.likelihood
+            # A class that fits only noise adds about one for each of its parameters.
+            secure = worth > _LEAST + len(likelihood.parameters) / likelihood.K
+            if secure:
+                gains = sampler.new_classes(log_density[[0] * _PROBES], self.rng)[1]
+                secure = worth > _SAFETY * gains.max()
+            self._assessed = best.objective, worth * secure
+        return self._assessed[1]
