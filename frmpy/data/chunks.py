@@ -5,7 +5,7 @@ The likelihood needs nothing else from its data, so the chunks may as well be Da
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -71,17 +71,13 @@ class LocalChunks(Chunks[T]):
     def using(self, threads: int) -> Chunks[T]:
         return LocalChunks(self.items, threads)
 
-    def _run(self, work: Callable[[Sequence[T]], R]) -> Iterable[R]:
+    def _run(self, work: Callable[[Sequence[T]], R]) -> Iterator[R]:
         starts = range(0, len(self.items), _CHUNKS_PER_TASK)
         tasks = [self.items[start : start + _CHUNKS_PER_TASK] for start in starts]
         # A worker that waited for tasks in its own pool could wait for ever.
         if self.threads == 1 or len(tasks) < 3 or _WORKER in threading.current_thread().name:
-            return map(work, tasks)
-        return self._run_in_threads(work, tasks)
-
-    def _run_in_threads(
-        self, work: Callable[[Sequence[T]], R], tasks: list[Sequence[T]]
-    ) -> Iterator[R]:
+            yield from map(work, tasks)
+            return
         # Threads do not inherit the caller's handling of floating-point errors.
         handling: Any = np.geterr()
 

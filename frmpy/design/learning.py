@@ -5,8 +5,8 @@ group's values over its rows; drop incomplete rows; evaluate the terms, and drop
 is undefined; screen the columns for undeclared codes; find the levels; and build the designs.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from frmpy.design.recipe import Recipe
 from frmpy.design.responses import learn_responses, missing_rows, one_for_each_column
 from frmpy.design.rows import WEIGHTS, KeptRows
 from frmpy.design.screening import Ranges, numeric_codes, screen, tally
-from frmpy.design.syntax import quoting_hint, response_codes, term_codes
+from frmpy.design.syntax import hinting_at_quotes, response_codes, term_codes
 from frmpy.design.table import Missed, Table
 from frmpy.exceptions import FormulaError, InputError
 
@@ -106,13 +106,13 @@ def parse(
     source: ColumnReader, left: str, right_sides: Iterable[str], namespace: Mapping[str, object]
 ) -> Formulas:
     """Do the part of `learn` that reads no values."""
-    with _hinting_at_quotes(left, source):
+    with hinting_at_quotes(left, source.names):
         codes = response_codes(left, source.names)
         outcomes = one_for_each_column([bind(code, source, namespace) for code in codes])
     terms, expressions = {}, {}
     for right in dict.fromkeys(right_sides):
         if right != "1":
-            with _hinting_at_quotes(right, source):
+            with hinting_at_quotes(right, source.names):
                 terms[right] = term_codes(right, source.names)
                 for code in dict.fromkeys(code for term in terms[right] for code in term):
                     expressions[code] = bind(code, source, namespace)
@@ -207,14 +207,6 @@ def _refuse_circular(outcomes: Sequence[Expression], covariates: Iterable[Expres
                 f"{name!r} is both a response and a covariate, so it would explain itself. Remove "
                 "it from one side; a lagged value needs a column of its own."
             )
-
-
-@contextmanager
-def _hinting_at_quotes(side: str, source: ColumnReader) -> Iterator[None]:
-    try:
-        yield
-    except FormulaError as error:
-        raise FormulaError(f"{error}{quoting_hint(side, source.names)}") from None
 
 
 def complete_rows(

@@ -56,7 +56,7 @@ def learn_responses(
     categorical: Callable[[str], bool] | None,
 ) -> tuple[tuple[Factor, ...], np.ndarray]:
     """Find each response's levels, if it is an item, and fill the (n, D) matrix."""
-    matrix = np.empty((len(rows), len(expressions)), order="F")
+    matrix = np.full((len(rows), len(expressions)), np.nan, order="F")
     responses = []
     for expression, target in zip(expressions, matrix.T, strict=True):
         observed = observed_among(expression, source, rows)
@@ -67,7 +67,7 @@ def learn_responses(
         )
         is_item = categorical is not None and categorical(expression.label)
         responses.append(Factor(fitted, item_levels(column) if is_item else None))
-        _fill(target, observed, responses[-1], column, source, rows)
+        target[observed] = _values(responses[-1], column, source, rows[observed])
     return tuple(responses), matrix
 
 
@@ -80,7 +80,7 @@ def read_responses(
         observed = observed_among(response.expression, source, rows)
         if rows[observed].size:
             column = response.expression.apply(source, rows[observed])
-            _fill(target, observed, response, column, source, rows)
+            target[observed] = _values(response, column, source, rows[observed])
     return matrix
 
 
@@ -92,24 +92,16 @@ def observed_among(
     return slice(None) if missing is None else ~missing[rows]
 
 
-def _fill(
-    target: np.ndarray,
-    observed: np.ndarray | slice,
-    response: Factor,
-    column: Column,
-    source: ColumnReader,
-    rows: np.ndarray,
-) -> None:
+def _values(response: Factor, column: Column, source: ColumnReader, rows: np.ndarray) -> np.ndarray:
+    """Give a response's numbers or level codes (n,) in the `rows` that have it."""
     if column.values.ndim > 1:
         raise FormulaError(f"{column.name!r} gives several columns; write each response apart.")
     if column.missing is not None:
         # Taking np.log(-1) for a missing value would discard the smallest values in silence.
-        row = source.row_name(rows[observed][column.missing.argmax()])
+        row = source.row_name(rows[column.missing.argmax()])
         raise InputError(f"The response {column.name!r} is undefined in {row}.")
-    if isinstance(observed, np.ndarray):
-        target[:] = np.nan
-    target[observed] = response.read(column).ravel()
-    source.refuse_infinite(column.name, target, rows)
+    source.refuse_infinite(column.name, values := response.read(column).ravel(), rows)
+    return values
 
 
 def item_levels(column: Column) -> tuple[Level, ...]:

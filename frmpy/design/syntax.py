@@ -3,7 +3,8 @@
 import keyword
 import re
 import tokenize
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
@@ -87,13 +88,16 @@ def unescape(code: str) -> str:
     return _ESCAPED_NAME.sub(lambda match: bytes.fromhex(match[1]).decode(), code)
 
 
-def quoting_hint(text: str, columns: Collection[str]) -> str:
-    """Show the spelling of columns that `text` mentions but that need quotes; else ``""``."""
-    unquoted = re.sub(_QUOTED, "", text)
-    spellings = [
-        f'Q("{name}")' for name in columns if name in unquoted and re.search(r"[^\w.]", name)
-    ]
-    return f" Quote a column with such a name: {', '.join(spellings)}." if spellings else ""
+@contextmanager
+def hinting_at_quotes(text: str, columns: Collection[str]) -> Iterator[None]:
+    """Add to a `FormulaError` the spelling of columns that `text` mentions but that need quotes."""
+    try:
+        yield
+    except FormulaError as error:
+        bare = re.sub(_QUOTED, "", text)
+        odd = [f'Q("{name}")' for name in columns if name in bare and re.search(r"[^\w.]", name)]
+        hint = f" Quote a column with such a name: {', '.join(odd)}." if odd else ""
+        raise FormulaError(f"{error}{hint}") from None
 
 
 def linear_constraint(names: Sequence[str], hypothesis: object) -> tuple[np.ndarray, np.ndarray]:

@@ -73,7 +73,7 @@ class MixtureResults(GenericLikelihoodModelResults):
     def __init__(self, model: Model, fit: Fit) -> None:
         self.model, self.fit = model, fit
         self.K, self.df_model = fit.likelihood.regular_classes, fit.likelihood.df
-        self.nobs = model.nobs
+        self.nobs, self.endog, self.exog = model.nobs, model.endog, model.exog
         self.df_resid, self.k_constant, self.scale = self.nobs - self.df_model, 0, 1.0
         self._cache: dict[str, object] = {}
 
@@ -112,14 +112,6 @@ class MixtureResults(GenericLikelihoodModelResults):
     def params(self) -> pd.Series:
         """Every free parameter."""
         return quantities.labelled_params(self.fit, self.fit.working)
-
-    @property
-    def endog(self) -> Array:
-        return self.model.endog
-
-    @property
-    def exog(self) -> Array | None:
-        return self.model.exog
 
     @property
     def llf(self) -> float:
@@ -954,10 +946,10 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     def remove_data(self) -> None:
         """Drop every row. `summary`, tests and predictions for new data go on working."""
-        fit, self.model = self._with_errors(), self.model.without_rows()
-        problem = self.model.problem.with_settings(fit.problem.prior)
-        self.fit = Fit(problem, fit.working, fit.record, fit.errors.without_rows(), fit.all_sums())
-        self._cache.clear()  # statsmodels keeps each unit's score there
+        fit, model = self._with_errors(), self.model.without_rows()
+        problem = model.problem.with_settings(fit.problem.prior)
+        bare = Fit(problem, fit.working, fit.record, fit.errors.without_rows(), fit.all_sums())
+        MixtureResults.__init__(self, model, bare)
 
     def save(self, path: storage.Destination, remove_data: bool = False) -> None:
         """Write the fit to a file that `frmpy.load` opens, in this or any later release.
