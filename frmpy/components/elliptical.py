@@ -321,12 +321,12 @@ class Elliptical(Gaussian):
         self, kernel: NormalKernel, stats: Array, counts: Array, exact: bool
     ) -> Diagnostics:
         # With a tiny nu, a few rows hold up the scale matrix while the tails cover many more.
-        # So the rows are counted as Kish counts those of a weighted sample.
+        # So the rows are counted as Kish counts those of a weighted sample. That count also dips
+        # while a class moves to distant rows, so it can show a spurious class but not a collapse.
         sums = self._tail_sums(stats)
-        rows = (sums.weights**2 / sums.squared_weights)[..., 0]
-        return (
-            super().diagnostics(kernel, stats, counts, exact)._replace(rows=np.fmin(rows, counts))
-        )
+        rows = np.fmax((sums.weights**2 / sums.squared_weights)[..., 0], self.rows_needed)
+        diagnostics = super().diagnostics(kernel, stats, counts, exact)
+        return diagnostics._replace(rows=np.minimum(rows, counts))
 
     # Reports and prediction
 
