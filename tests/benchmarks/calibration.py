@@ -30,17 +30,17 @@ TRUTH = pd.Series(
 COVARIANCES = np.array([[[1.0, 0.3], [0.3, 1.0]], [[1.2, -0.3], [-0.3, 0.8]]])
 
 
-def fit_two_classes(rng, n, incomplete):
+def fit_two_classes(rng, n, incomplete, stretch=lambda k, x: 1.0, **keywords):
     """Fit a new sample. If `incomplete`, y2 is missing for about 30%, more often at high y1."""
     x, z = rng.normal(size=(2, n))
     k = (rng.logistic(size=n) > TRUTH["theta1_Intercept"] + TRUTH["theta1_z"] * z).astype(int)
     intercepts, slopes = TRUTH.to_numpy()[:8].reshape(2, 2, 2)
     noise = np.linalg.cholesky(COVARIANCES)[k] @ rng.normal(size=(n, 2, 1))
-    y = intercepts[k] + slopes[k] * x[:, None] + noise[..., 0]
+    y = intercepts[k] + slopes[k] * x[:, None] + noise[..., 0] * stretch(k, x)
     if incomplete:
         y[rng.logistic(size=n) < 0.3 * y[:, 0] - 1.3, 1] = np.nan
     frame = pd.DataFrame({"y1": y[:, 0], "y2": y[:, 1], "x": x, "z": z})
-    return fmf.mixture_mvn("y1 + y2 ~ x", frame, theta="~ z").fit(starts=1)
+    return fmf.mixture_mvn("y1 + y2 ~ x", frame, theta="~ z", **keywords).fit(starts=1)
 
 
 def coverage(rng, samples=3000):
@@ -55,6 +55,36 @@ def coverage(rng, samples=3000):
         k: pd.DataFrame([covered(v) for _ in range(samples)]).mean() for k, v in kinds.items()
     }
     return pd.DataFrame(shares)
+
+
+def spread(rng, samples=2000):
+    """The coverage for t classes and for formulas for the log-SDs, in incomplete samples."""
+    n, nu = 1000, np.array([4.0, 6.0])
+    log_sds, slopes = np.log(COVARIANCES.diagonal(0, 1, 2)) / 2, np.array([[0.3, -0.2], [0.0, 0.2]])
+    of_tails = {f"nu{k}_Intercept": np.log(own) for k, own in enumerate(nu, 1)}
+    of_sds = {
+        f"sigma{k + 1}d{j + 1}_{term}": values[k, j]
+        for term, values in (("Intercept", log_sds), ("x", slopes))
+        for k, j in np.ndindex(2, 2)
+    }
+
+    def covered(heavy, varying):
+        def stretch(k, x):
+            by_chance = np.sqrt(nu[k] / rng.chisquare(nu[k]))[:, None] if heavy else 1.0
+            return by_chance * np.exp(varying * slopes[k] * x[:, None])
+
+        keywords = {
+            "family": "student" if heavy else "gaussian",
+            "sigma": "~ x" if varying else None,
+        }
+        truth = pd.Series({**TRUTH, **(of_tails if heavy else {}), **(of_sds if varying else {})})
+        limits = fit_two_classes(rng, n, True, stretch, **keywords).conf_int().loc[truth.index]
+        return truth.between(limits[0], limits[1])
+
+    kinds = {"t": (True, False), "log-SDs": (False, True), "both": (True, True)}
+    return pd.DataFrame(
+        {k: pd.DataFrame([covered(*v) for _ in range(samples)]).mean() for k, v in kinds.items()}
+    )
 
 
 def errors(rng, samples=500):
@@ -123,7 +153,7 @@ def skips(rng, samples=200):
 
 
 def main():
-    parts = {part.__name__: part for part in (coverage, errors, size, clusters, skips)}
+    parts = {part.__name__: part for part in (coverage, spread, errors, size, clusters, skips)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--seed", type=int, default=0)

@@ -10,6 +10,10 @@ def clusters(frame, K):
     return fmf.mixture_mvn(formula, frame, K=K, model="VVV", theta=covariates)
 
 
+def heavy(frame, K):
+    return fmf.mixture_mvn(f"{_sum_of(frame, 'y')} ~ 1", frame, K=K, family="student")
+
+
 def items(frame, K):
     return fmf.lca(f"{_sum_of(frame, 'y')} ~ x1", frame, K=K)
 

@@ -58,6 +58,33 @@ def growth(rng, n, D, K):
     return pd.DataFrame({"id": person, "t": time, "y1": y})
 
 
+def heavy(rng, n, D, K):
+    """Multivariate t classes with full scale matrices, and 3 to 8 degrees of freedom."""
+    classes = rng.integers(K, size=n)
+    means, noise = _normal_classes(rng, D, K, separation=4.5)
+    nu = rng.uniform(3, 8, K)[classes]
+    Y = means[classes] + noise(classes) * np.sqrt(nu / rng.chisquare(nu))[:, None]
+    return pd.DataFrame(_numbered("y", Y))
+
+
+def series(rng, n, D, K):
+    """One hidden Markov sequence of normal states, which stays with a chance of at least 0.9."""
+    cumulative = np.cumsum(0.9 * np.eye(K) + 0.1 * rng.dirichlet(np.full(K, 2.0), K), axis=1)
+    states = [rng.integers(K)]
+    for draw in rng.random(n - 1):
+        states.append(cumulative[states[-1], :-1].searchsorted(draw))
+    means, noise = _normal_classes(rng, D, K, separation=2.5)
+    return pd.DataFrame(_numbered("y", means[states] + noise(states)))
+
+
+def _normal_classes(rng, D, K, separation):
+    """Return K means, and a function that draws residuals for given classes."""
+    sds = rng.uniform(0.6, 1.2, (K, 1, D))
+    factors = sds * np.eye(D) + 0.4 * rng.standard_normal((K, D, D)) / np.sqrt(D)
+    means = separation * rng.standard_normal((K, D)) / np.sqrt(D)
+    return means, lambda at: (rng.standard_normal((len(at), 1, D)) @ factors[at])[:, 0]
+
+
 def iris(rng, n, D, K):
     """The four measurements of iris, whatever the seed and sizes."""
     return pd.DataFrame(_numbered("y", datasets.load("iris").iloc[:, :4].to_numpy()))
@@ -96,5 +123,7 @@ WORKLOADS = {
     "items": Workload(items, 20_000, 15, 4),
     "counts": Workload(counts, 50_000, 4, 3),
     "growth": Workload(growth, 5_000, 6, 3),
+    "heavy": Workload(heavy, 20_000, 6, 4),
+    "series": Workload(series, 100_000, 3, 4),
     "iris": Workload(iris, 150, 4, 3),
 }

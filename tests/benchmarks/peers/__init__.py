@@ -22,10 +22,32 @@ def stepmix(meter, frame, K):
 
 def moeclust(meter, frame, K):
     """Not run: a figure recorded for MoEClust from a k-means start, on two cores."""
-    standard = WORKLOADS["experts"]
+    _require_standard("experts", frame, K)
+    return Measurement(seconds=5.5, llf=-129986.1)
+
+
+def hmmlearn(meter, frame, K):
+    estimator, Y = _installed("hmmlearn.hmm").GaussianHMM, frame.to_numpy()
+    settings = {"n_iter": 1000, "implementation": "scaling", "random_state": 0}
+    return meter.python(lambda: estimator(K, "full", **settings).fit(Y), lambda own: own.score(Y))
+
+
+def teigen(meter, frame, K):
+    """Not run: a figure recorded for teigen's default fit."""
+    _require_standard("heavy", frame, K)
+    return Measurement(seconds=3.1 * _slowness(meter), llf=-197878.5)
+
+
+def _slowness(meter):
+    """Return this machine's time for hmmlearn, over that where the figures were recorded."""
+    series = WORKLOADS["series"]
+    return hmmlearn(meter, series.draw(seed=0), series.K).seconds / 2.6
+
+
+def _require_standard(name, frame, K):
+    standard = WORKLOADS[name]
     if standard.K != K or not frame.equals(standard.draw(seed=0)):
         raise NotMeasuredError("no figure for these data")
-    return Measurement(seconds=5.5, llf=-129986.1)
 
 
 def _installed(module):
