@@ -80,6 +80,17 @@ class Specification:
             )
         object.__setattr__(self, "K", whole_number("K", self.K, 1, MAX_CLASSES))
 
+    @property
+    def robust_advice(self) -> str:
+        """The advice for multivariate normal classes that meet an outlier, with its call."""
+        call = (
+            f"mixture_mvn({self.formula!r}, {self.data_name}"
+            if self.formula
+            else "MixtureMVN(endog"
+        )
+        keyword = 'family="student"'
+        return f"refit with {keyword} or noise=True, as in {call}, K={self.K}, {keyword})"
+
 
 class Model(Protocol):
     """A `MixtureModel`, as results and saved files see it."""

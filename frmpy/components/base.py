@@ -271,6 +271,10 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         """Return the parameters that are best read on their natural scale."""
         return []
 
+    def far_outlier(self, state: Array, chunks: Chunks[Rows], n: float) -> float:
+        """Return the distance in SDs of a row, among n, that no normal class explains; else 0."""
+        return 0.0
+
     def response_covariances(self, state: Array) -> Array | None:
         """Return the responses' covariances (K, c, c) within classes, if they are parameters."""
         return None

@@ -18,6 +18,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from frmpy.components.base import (
     NARROW,
@@ -33,7 +34,7 @@ from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate
 from frmpy.components.predictors import Predictor, apply, weighted_gram, weighted_sums
 from frmpy.components.products import Products
 from frmpy.covariance import Structure, coordinates_of, estimate_covariances
-from frmpy.data import Moments, Rows
+from frmpy.data import Chunks, Moments, Rows
 from frmpy.linalg import Array, damped_solve, eigh, in_blocks, symmetric, transposed
 
 # Below this variance, with the responses' own as 1, products keep fewer than ten digits.
@@ -43,6 +44,8 @@ _NARROWEST_FOR_FEATURES = 1e-3
 COMPLEX_STEP = 1e-30
 # Past this many responses for each class and start, forming the products costs more than it saves.
 _RESPONSES_PER_CLASS = 3
+# A row is a far outlier if normal data would hold one as distant with less than this chance.
+_FAR = 1e-4
 
 
 class NormalData(NamedTuple):
@@ -429,6 +432,18 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     def covariances(self, state: Array, columns: Columns = slice(None)) -> Array:
         stored = self._unscaled(state)[:, columns]
         return self._algebra.to_dense(stored if self.structure.diagonal else stored[..., columns])
+
+    def far_outlier(self, state: Array, chunks: Chunks[Rows], n: float) -> float:
+        if np.isfinite(self.degrees_of_freedom(state)).any():
+            return 0.0
+        kernel, limits = self.kernel(state[None]), chdtri(np.arange(1, self._D + 1), _FAR / n)
+
+        def furthest(rows: Rows) -> float:
+            nearest = self._fill(kernel, self.prepare(rows, False)).distances.min(0)
+            sizes = np.count_nonzero(~np.isnan(rows.responses), axis=1)
+            return float(nearest.max(initial=0.0, where=nearest > limits[sizes - 1]))
+
+        return float(np.sqrt(max(chunks.map(furthest))))
 
     def conditional_means(self, state: Array, rows: Rows) -> Array:
         residuals = self._fill(self.kernel(state[None]), self.prepare(rows, False)).residuals

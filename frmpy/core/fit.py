@@ -134,6 +134,7 @@ class Sums:
     identification: Identification | None = None
     coinciding: Array | None = None
     unpenalised: Array | None = None
+    far_outlier: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -285,11 +286,24 @@ class Fit:
             self.sums.class_means = np.hstack(means)
         return self.sums.class_means
 
+    @property
+    def far_outlier(self) -> float:
+        """The distance in SDs of the furthest row, if no normal class explains it; else 0."""
+        if self.sums.far_outlier is None:
+            chunks, n = (
+                self.problem.source.chunks(self.likelihood.chunk_rows),
+                self.problem.sample.nobs,
+            )
+            found = [part.far_outlier(own, chunks, n) for part, own in self.components]
+            self.sums.far_outlier = max(found, default=0.0)
+        return self.sums.far_outlier
+
     def all_sums(self) -> Sums:
         """Work out, while the rows can be reached, all that a summary needs of them."""
         covariance = None if self.problem.too_large_note else self.covariance
         known = covariance, self.classification, self.class_means, self.effective_df
-        return Sums(*known, self.identification, self.coinciding, self.sums.unpenalised)
+        checks = self.identification, self.coinciding, self.sums.unpenalised, self.far_outlier
+        return Sums(*known, *checks)
 
     def reordered(self, order: Sequence[int]) -> "Fit":
         """Return the fit in which the old class ``order[k]``, from 0, is class k."""
@@ -304,7 +318,7 @@ class Fit:
                 )
         # What is known already is carried over, since the rows may have been removed.
         sums = Sums(class_means=None if known.class_means is None else known.class_means[order])
-        sums.effective_df = known.effective_df
+        sums.effective_df, sums.far_outlier = known.effective_df, known.far_outlier
         sums.identification = known.identification
         if known.coinciding is not None:
             sums.coinciding = np.sort(np.argsort(order)[known.coinciding])

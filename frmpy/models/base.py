@@ -464,7 +464,7 @@ class MixtureModel(GenericLikelihoodModel):
             self.require_enough_rows()
         except InputError as cause:
             return cause
-        hint = faults.outlier_hint(self.problem)
+        hint = faults.outlier_hint(self.problem, self.specification)
         return DegenerateFitError(f"{error} {hint}") if hint else error
 
     # The likelihood

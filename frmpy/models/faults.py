@@ -17,6 +17,7 @@ from frmpy.design.screening import add_tallies, tally
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.report import list_names
+from frmpy.specification import Specification
 
 _SAMPLE_ROWS, _SPARE_ROWS = 2000, 20
 # Residuals may exceed what rounding alone gives by this factor, in variance and in range.
@@ -24,7 +25,7 @@ _ROUNDING_SLACK = 1.5
 _FAR = 100.0  # in median absolute deviations
 
 
-def outlier_hint(problem: Problem) -> str:
+def outlier_hint(problem: Problem, specification: Specification) -> str:
     """Name the response's value that lies furthest from the rest, if by more than their range."""
 
     def ends(rows: Rows) -> list[pd.Series]:
@@ -39,8 +40,11 @@ def outlier_hint(problem: Problem) -> str:
             if (distance := (x[0] - x[1]) / (x[1] - x[-1])) > furthest:
                 furthest, hint = distance, f"{name!r} holds {x[0]:.10g}, far from its other values"
     advice = "Check that value. For heavy tails, try a log"
-    if isinstance(problem.likelihood.components[0].regular, Regression):
+    part = problem.likelihood.components[0].regular
+    if isinstance(part, Regression):
         advice += ' or the "student" family'
+    elif isinstance(part, Gaussian) and "student" not in specification.options:
+        advice += f", or {specification.robust_advice}"
     return hint and f"{hint}, and a class shrinks onto it. {advice}."
 
 

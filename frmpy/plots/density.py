@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from frmpy.components import RandomEffects, Regression
+from frmpy.components import Multivariate, RandomEffects, Regression
 from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
 from frmpy.families import Family, Zero
 from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.figure_data import UNITS_FOR_AVERAGES, thinned
+from frmpy.plots.figure_data import UNITS_FOR_AVERAGES, chosen_responses, thinned
 from frmpy.plots.style import Panel, colour, marker, text
 
 _FEWEST_BARS, _MOST_BARS = 8, 80
@@ -24,18 +24,23 @@ _FEWEST_BARS, _MOST_BARS = 8, 80
 _UNRESOLVED = 1.25
 
 
-def density(fit: Fit, ax: Panel) -> Panel:
-    """Plot a histogram of the one response, with the mixture's density and each class's part."""
+def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
+    """Plot a histogram of one response, with the mixture's density and each class's part."""
     part, *others = (part.regular for part in fit.likelihood.components)
-    if others or not isinstance(part, Regression | RandomEffects):
-        raise InputError("plot_density is only for mixture; see plot_pairs() or plot_items().")
+    is_marginal = isinstance(part, Multivariate) and isinstance(response, str)
+    if others or not (is_marginal or isinstance(part, Regression | RandomEffects)):
+        raise InputError(
+            "plot_density is only for mixture, and for one response of mixture_mvn, named by "
+            "response=; see plot_pairs() or plot_items()."
+        )
+    column = chosen_responses(fit, response, range(len(fit.observations.recipe.responses)))[0]
     families: list[Family | None] = list(part.families) if isinstance(part, Regression) else []
     families += [None] * (fit.likelihood.K - len(families))
     discrete = all(family and family.discrete for family in families)
     # Beside continuous classes a point mass has no density, so only the legend shows it.
     atoms = np.array([isinstance(family, Zero) and not discrete for family in families])
-    rows = _rows_with_shares(fit)
-    values, weights = rows.responses[:, 0], rows.weights / rows.weights.sum()
+    rows = _rows_with_shares(fit, column)
+    values, weights = rows.responses[:, column], rows.weights / rows.weights.sum()
     n = rows.weights.sum() / np.sum(weights * rows.extras.get("sampling_weights", 1.0))
     if atoms.any():
         values, weights = values[values != 0], weights[values != 0]
@@ -51,7 +56,7 @@ def density(fit: Fit, ax: Panel) -> Panel:
     knots = np.unique(knots)
     grid = (knots[1:] + knots[:-1]) / 2
     grid = np.floor(grid) if discrete else grid
-    curves = _class_densities(fit, rows, grid) * ~atoms[:, None]
+    curves = _class_densities(fit, rows, column, grid) * ~atoms[:, None]
     roughness = np.nansum(np.diff(curves.sum(0)) ** 2 / np.diff(grid))
     bars = np.ptp(ends) * np.cbrt(n * roughness / 6)
     bars = _MOST_BARS if discrete else np.clip(np.ceil(bars), _FEWEST_BARS, _MOST_BARS)
@@ -75,13 +80,15 @@ def density(fit: Fit, ax: Panel) -> Panel:
         ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
     ylabel = "Probability" if discrete else "Density"
     ylabel += ", averaged over each bar" * bool(width > 1 if discrete else averaged)
-    ax.set(xlabel=text(fit.observations.recipe.responses[0], 60), ylabel=ylabel, ylim=(0, None))
+    ax.set(
+        xlabel=text(fit.observations.recipe.responses[column], 60), ylabel=ylabel, ylim=(0, None)
+    )
     names = [a + ", at 0" * b for a, b in zip(style.class_names(fit), atoms.tolist(), strict=True)]
     style.legend(ax, [*lines, handle], [*names, "Mixture", "Data"])
     return ax
 
 
-def _rows_with_shares(fit: Fit) -> Rows:
+def _rows_with_shares(fit: Fit, column: int) -> Rows:
     """Return the rows that have a response, with each class's share of each as an extra (n, K)."""
     rows = fit.observations.rows
     if rows.bounds is None:
@@ -90,19 +97,21 @@ def _rows_with_shares(fit: Fit) -> Rows:
         shares = rows.per_row(fit.likelihood.scorer(fit.state)(rows)[0].T)
     shares = np.broadcast_to(shares.T, (len(rows.responses), len(shares)))
     rows = replace(rows, extras={**rows.extras, "shares": shares}).ungrouped()
-    seen = np.flatnonzero(~np.isnan(rows.responses))
+    seen = np.flatnonzero(~np.isnan(rows.responses[:, column]))
     return rows.take(seen, rows.weights[seen])
 
 
 @np.errstate(all="ignore")
-def _class_densities(fit: Fit, rows: Rows, grid: Array) -> Array:
+def _class_densities(fit: Fit, rows: Rows, column: int, grid: Array) -> Array:
     """Return each class's part (K, m) of the density at `grid` (m,), averaged over the rows."""
     (part, state), rows = fit.components[0], thinned(rows, UNITS_FOR_AVERAGES)
     kernel, weights = part.kernel(state[None]), rows.extras["shares"].T * rows.weights
     bounds = np.arange(len(rows) + 1) if "groups" in fit.observations.roles else None
 
     def total(value: float) -> Array:
-        moved = replace(rows, responses=np.full((len(rows), 1), value), bounds=bounds)
+        responses = np.full(rows.responses.shape, np.nan)  # the others are integrated out
+        responses[:, column] = value
+        moved = replace(rows, responses=responses, bounds=bounds)
         return (np.exp(part.expect(kernel, part.prepare(moved, False))[0][0]) * weights).sum(1)
 
     return np.transpose([total(value) for value in grid]) / rows.weights.sum()

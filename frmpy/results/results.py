@@ -935,12 +935,13 @@ class MixtureResults(GenericLikelihoodModelResults):
         """
         return curves.trajectories(self._with_errors(), time, at, alpha, ax)
 
-    def plot_density(self, *, ax: Panel = None) -> Panel:
-        """Plot a histogram of the one response, with the mixture's density and each class's part.
+    def plot_density(self, response: str | None = None, *, ax: Panel = None) -> Panel:
+        """Plot a histogram of one response, with the mixture's density and each class's part.
 
-        The densities are averaged over the rows that the bars count, with their covariates.
+        The densities are averaged over the rows that the bars count, with their covariates. For
+        `mixture_mvn`, name the `response`, whose marginal densities are then shown.
         """
-        return density(self.fit, ax)
+        return density(self.fit, response, ax)
 
     # Saving
 

@@ -68,7 +68,13 @@ def summarise(
     on_boundary = [name for table in natural for name in table.index[table["boundary"]]]
     shown = {heading: table for heading, table in sections.items() if len(table)}
     given = [(label, text) for label, text in (("Title", title), ("Response", yname)) if text]
-    return Report(given + _header(fit, specification), shown, _notes(fit, on_boundary))
+    notes = _notes(fit, on_boundary)
+    if distance := fit.far_outlier:
+        notes.append(
+            f"A row lies {distance:.1f} SDs from the nearest class, and may distort the fit. "
+            f"Check it, or {specification.robust_advice}."
+        )
+    return Report(given + _header(fit, specification), shown, notes)
 
 
 def _left_out(fit: Fit) -> Sequence[str]:

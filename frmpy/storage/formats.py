@@ -102,6 +102,7 @@ def fit_state(fit: Fit) -> State:
         "class_means": sums.class_means,
         "effective_df": sums.effective_df,
         "identification": sums.identification and _IDENTIFICATION.write(sums.identification),
+        "far_outlier": sums.far_outlier,
         "coinciding": sums.coinciding,
         "unpenalised": None if sums.unpenalised is None else parameters.to_public(sums.unpenalised),
     }
@@ -113,6 +114,7 @@ def read_fit(state: State, problem: Problem) -> Fit:
     saved = dict(zip(state["names"], state["params"], strict=True))
     sums = Sums(class_means=state.get("class_means"), coinciding=state["coinciding"])
     sums.effective_df = state.get("effective_df", None if problem.observations.has_rows else np.nan)
+    sums.far_outlier = state.get("far_outlier", 0.0)
     if known := state["identification"]:
         sums.identification = Identification(**_IDENTIFICATION.read(known))
     if state["unpenalised"] is not None:

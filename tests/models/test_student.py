@@ -112,6 +112,40 @@ def test_each_ellipse_holds_its_share_of_a_t_class():
         assert_allclose(stats.f.sf(distances / 2, 2, nu), 0.1)
 
 
+def test_the_density_of_one_response_is_the_marginal_t():
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    results = mvn(two_classes(nu=8), family="student").fit(starts=1)
+    lines = {line.get_label(): line.get_xydata().T for line in results.plot_density("c").lines}
+    pyplot.close("all")
+    for k, (nu, matrix) in enumerate(zip(*scale_matrices(results), strict=True)):
+        x, height = lines[f"class{k + 1}"]
+        own = stats.t.pdf(x, nu, results.class_means["c"].iloc[k], np.sqrt(matrix[2, 2]))
+        assert_allclose(height, results.class_shares.iloc[k] * own)
+
+
+def test_a_normal_fit_that_an_outlier_distorts_or_defeats_suggests_t_classes():
+    data = two_classes(nu=1e9)
+    assert "student" not in str(mvn(data).fit().summary())
+    data.loc[5, "b"] = 60.5
+    results = mvn(data).fit()
+    results.remove_data()
+    assert "A row lies" in str(results.summary())
+    assert "A row lies" not in str(mvn(data, family="student").fit().summary())
+    data.loc[5, "b"] = 3.3e9
+    with pytest.raises(frmpy.DegenerateFitError, match=r'noise=True, as in .*family="student"\)'):
+        mvn(data, missing_values=[]).fit()
+
+
+def test_a_small_class_far_from_the_bulk_keeps_its_digits():
+    def fit(gap):
+        data = pd.concat([two_classes(), two_classes(40, seed=1)[::2] + gap])
+        return mvn(data, K=3, family="student").fit()
+
+    near, far = fit(1e4), fit(1e5)
+    assert far.converged
+    assert_allclose(far.bse, near.bse, rtol=1e-3)
+
+
 def test_a_shared_nu_is_tested_against_free_ones():
     free, shared = (mvn(two_classes(), family="student", equal=e).fit() for e in ([], ["nu"]))
     assert frmpy.compare(shared, free)["lr_df"].iloc[1] == 1
