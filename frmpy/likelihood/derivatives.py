@@ -190,12 +190,13 @@ class Derivatives:
 
     def _add_class(self, hessian: Array, stats: _Stats, k: int, sums: Sequence[Array]) -> None:
         """Add the sum of r_k H_k, apart from the gate's normaliser."""
-        local, parts = np.zeros((self._slots[-1].stop,) * 2), self._likelihood.parts
-        for i, at in enumerate(self._slots):
-            own = parts[i].hessian(self._locals[i], self._kernels[i], stats[i], k, sums[i])
-            local[at, at] = own
-        used, pull = self._used[k], self._pulls[k]
-        hessian[used[:, None], used] += pull @ (pull @ local).T
+        parts = zip(self._likelihood.parts, self._locals, self._kernels, stats, sums, strict=True)
+        block = np.zeros((self._slots[-1].stop,) * 2)
+        for at, (part, local, kernel, own, summed) in zip(self._slots, parts, strict=True):
+            block[at, at] = part.hessian(local, kernel, own, k, summed)
+        for _ in range(2):  # one side at a time, so that each large array is freed early
+            block = self._pulls[k] @ block.T
+        hessian[self._used[k][:, None], self._used[k]] += block
 
     def _add_pair(self, hessian: Array, pair: _Pair, products: _OuterProducts) -> None:
         """Add one pair's missing information."""
