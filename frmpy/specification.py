@@ -31,7 +31,7 @@ class ByGroup(TypedDict):
 
 
 class Options(TypedDict, total=False):
-    """What is particular to one kind of model."""
+    """What is particular to one kind of model. These keys are part of the saved format."""
 
     model: str  # the covariance structure
     factors: int | None  # in each class, in place of a structure

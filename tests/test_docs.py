@@ -51,3 +51,10 @@ def test_the_readme_example_prints_what_the_readme_shows(capsys):
 def test_the_readme_links_to_every_page():
     pages = {path.name for path in (ROOT / "docs").glob("*.rst")} - {"index.rst"}
     assert set(re.findall(r"<docs/(\w+\.rst)>", README)) == pages
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    page = (ROOT / "docs" / "architecture.rst").read_text(encoding="utf-8")
+    paths = re.findall(r"``([\w/]+(?:\.py|/))``", page)
+    assert len(paths) > 20
+    assert [p for p in paths if not ((ROOT / "frmpy" / p).exists() or (ROOT / p).exists())] == []

@@ -3,12 +3,14 @@
 import io
 import os
 from contextlib import suppress
+from typing import get_type_hints
 
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
 
 from frmpy import InputError, load
+from frmpy.specification import Options
 from frmpy.storage import FORMAT_VERSION, read_state, write_state
 from tests.cases import fitted
 
@@ -65,3 +67,18 @@ def test_a_damaged_byte_anywhere_is_reported_or_harmless():
         damaged = io.BytesIO(whole[:at] + bytes([whole[at] ^ 0x5A]) + whole[at + 1 :])
         with suppress(InputError):
             assert load(damaged).model.loglike(results.params) == pytest.approx(results.llf)
+
+
+def test_no_key_that_files_hold_is_renamed():
+    saved = {
+        "student": "mean sd",
+        "noise": "low high estimated",
+        "by": "column factor gates within invariant",
+    }
+    plain = "model factors families random named numeric direct vary dependent fixed ties labelled"
+    options = get_type_hints(Options)
+    assert {*plain.split(), *saved} <= set(options)
+    for key, within in saved.items():
+        assert set(within.split()) <= set(get_type_hints(options[key]))
+    fitted("tied").save(file := io.BytesIO())
+    assert set(read_state(file)["search"]["starts"]) >= {"llf", "status", "kind"}
