@@ -1,7 +1,7 @@
-"""A data set as models see it: rows for the engine, and the way back to the caller's labels.
+"""A data set as models see it: rows for the likelihood, and the way back to their labels.
 
-The engine needs each group's rows together, and one weight for each unit, which is a group or else
-a row. Outputs go back to the caller's order, under the labels of the rows or of the groups.
+The likelihood needs each group's rows together, and one weight for each unit, which is a group or
+else a row. Outputs go back to the caller's order, under the labels of the rows or of the groups.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -113,7 +113,7 @@ class Observations:
         return self._table
 
     def source(self, collapse: bool = False) -> Source:
-        """Return the rows for the engine; `collapse` allows identical ones to be merged."""
+        """Return the rows for the likelihood; `collapse` allows identical ones to be merged."""
         return LocalSource(self.rows.collapsed() if collapse else self.rows, self.threads)
 
     def using(self, threads: int) -> "Observations":
@@ -199,7 +199,7 @@ class Observations:
         return self.row_index if labels is None else labels
 
     def evaluate(self, function: Output, width: int) -> Array:
-        """Join a function's values (n or U, width) on the chunks, in the engine's order."""
+        """Join a function's values (n or U, width) on the chunks, in the order of `rows`."""
         if not len(self.rows):
             return np.empty((0, width))
         with np.errstate(all="ignore"):
@@ -230,7 +230,7 @@ class Observations:
         return self.label_rows(self.evaluate(function, len(columns)), columns)
 
     def label_rows(self, values: Array, columns: Labels) -> pd.DataFrame:
-        """Label values (n, len(columns)) that are in the engine's order of rows."""
+        """Label values (n, len(columns)) that are in the order of `rows`."""
         positions = self.table.kept if self._order is None else self.table.kept[self._order]
         if (np.diff(positions) < 0).any():
             order = positions.argsort()

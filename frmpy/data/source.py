@@ -1,4 +1,4 @@
-"""Where a model's rows come from."""
+"""A model's rows, wherever they are: in chunks for sums, or as a systematic sample for starts."""
 
 from typing import Protocol
 
@@ -13,13 +13,7 @@ _SCAN_ROWS = 8192
 
 
 class Source(Protocol):
-    """All the rows of a model, in memory or not.
-
-    Attributes
-    ----------
-    n_rows, n_units, threads : int
-    total_weight : float
-    """
+    """All the rows of a model, in memory or not."""
 
     n_rows: int
     n_units: int

@@ -1,6 +1,6 @@
 """From the caller's data and formulas to plain arrays.
 
-`learn` reads the data once and gives a `Table` of arrays for the engine, and a `Recipe` that
+`learn` reads the data once and gives a `Table` of arrays, and a `Recipe` that
 builds the same columns from new data. Only this package imports patsy, which parses formulas,
 chooses contrasts and supplies spline bases. No patsy object outlives a call, because none can be
 pickled.

@@ -1,4 +1,4 @@
-"""One data set as the arrays that the engine works on, with the way back to the caller's rows."""
+"""One data set as the arrays that a likelihood reads, with the way back to the caller's rows."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple

@@ -92,8 +92,8 @@ def learn_recipe(partitions: Partitions, choice: RowChoice) -> tuple[Recipe, lis
     formulas = Formulas(outcomes, terms, {code: fitted[code] for code in expressions})
 
     items = [bool(categorical and categorical(outcome.label)) for outcome in outcomes]
-    survey = partial(_survey, formulas, items)
-    examples, censuses = zip(*partitions.then(choice.defined).then(survey).values(), strict=True)
+    scan = partial(_scan_partition, formulas, items)
+    examples, censuses = zip(*partitions.then(choice.defined).then(scan).values(), strict=True)
     if not (examples := tuple(frame for frame in examples if frame is not None)):
         nothing = KeptRows(ColumnReader(pd.DataFrame()), {})
         nothing.dropped = sum((census.dropped for census in censuses), Counter())
@@ -107,7 +107,7 @@ def learn_recipe(partitions: Partitions, choice: RowChoice) -> tuple[Recipe, lis
     return recipe, list(censuses)
 
 
-def _survey(
+def _scan_partition(
     formulas: Formulas, items: Sequence[bool], rows: KeptRows
 ) -> tuple[pd.DataFrame | None, Census]:
     """Return a partition's examples, or None if it has no rows to use, and its census."""

@@ -1,4 +1,4 @@
-"""The engine's `Source` and `Chunks`, over partitions.
+"""A `Source` and `Chunks` whose rows stay in the partitions of a Dask frame.
 
 A sum is taken within each partition and then across them. The search's sample is systematic along
 each partition's keys, with a different phase in each.

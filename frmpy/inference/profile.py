@@ -1,4 +1,8 @@
-"""Confidence limits from the profile likelihood of one linear function of the parameters."""
+"""Confidence limits from the profile likelihood of one linear function of the parameters.
+
+The likelihood is maximised with that function held at growing distances from its estimate, until
+the deviance passes the critical value. Brent's method then finds the crossing.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -79,7 +83,7 @@ class Profile:
         self._unit = float(np.linalg.norm(along))
         self._gradient, self._forward = gradient / self._unit, axes @ along / self._unit
         self._sideways = axes @ linalg.null_space(along[None] / self._unit)
-        self._top = fit.likelihood.expect_at(fit.working, fit.problem.chunks).objective[0]
+        self._best = fit.likelihood.expect_at(fit.working, fit.problem.chunks).objective[0]
         self.gain = 0.0
 
     def limit(self, critical: float, side: int) -> float:
@@ -92,8 +96,8 @@ class Profile:
         def gap(distance: float) -> float:
             if distance not in gaps:
                 last = max(inside)
-                best = self._climb(side * distance, inside[last], distance / (last or np.inf))
-                drop = self._top - best.record.objective if best else np.inf
+                best = self._maximise(side * distance, inside[last], distance / (last or np.inf))
+                drop = self._best - best.record.objective if best else np.inf
                 self.gain = max(self.gain, -drop)
                 gaps[distance] = min(np.sqrt(2 * max(drop, 0.0)), 1e3) - critical
                 if best and gaps[distance] < 0:
@@ -115,7 +119,7 @@ class Profile:
                 return np.nan
         return side * np.inf
 
-    def _climb(self, distance: float, previous: Array, stretch: float) -> Fit | None:
+    def _maximise(self, distance: float, previous: Array, stretch: float) -> Fit | None:
         """Maximise at a signed distance, from the solution (P,) at 1 / `stretch` of it."""
         likelihood, working = self._problem.likelihood, self._working
         starts = [working + stretch * (previous - working)]

@@ -67,7 +67,7 @@ def thinned(rows: Rows, size: int) -> Rows:
 def subsample(fit: Fit, size: int) -> Subsample:
     """Return all the units if there are at most `size`, and else an even subsample."""
     rows = fit.observations.rows
-    # Labelling puts the engine's rows in the table's order, which is the inverse of what we need.
+    # Labelling puts these rows in the table's order, which is the inverse of what we need.
     in_order = fit.observations.label_rows(np.arange(len(rows.responses))[:, None], [0])
     positions = in_order[0].to_numpy().argsort()
     rows = thinned(replace(rows, extras={**rows.extras, "position": positions}), size)

@@ -1,4 +1,4 @@
-"""A scikit-learn estimator over frmpy's engine."""
+"""A scikit-learn estimator that fits by frmpy's search."""
 
 from frmpy.exceptions import require
 
