@@ -36,10 +36,13 @@ class Options(TypedDict, total=False):
     model: str  # the covariance structure
     factors: int | None  # in each class, in place of a structure
     student: Bulk  # given for multivariate t classes
-    families: Sequence[Family]  # of the classes, or of the `numeric` indicators
+    families: Sequence[Family]  # of the classes, or of the `numeric` responses
     random: str | None  # the key of the random effects' design
     named: Sequence[str]  # the indicators whose type was given
-    numeric: Sequence[str]  # those that are not categorical
+    numeric: Sequence[str]  # the responses that were given a family of their own
+    # By response, where "" stands for all that they suit:
+    censored: Mapping[str, Sequence[float | None]]  # the lower and upper limit
+    events: Sequence[str]  # those that have a column of events
     direct: Mapping[str, str]  # the key of an indicator's own design
     vary: Sequence[str]  # the direct effects and associations that differ between classes
     dependent: Sequence[Sequence[str]]  # pairs of associated items

@@ -68,7 +68,21 @@ def simulated(n=360, seed=0):
         t = (1 + j) * (5 * second + 0.5 * x + noise[:, j] * stretch * np.exp(0.2 * (1 - j) * w))
         frame[f"t{j + 1}"] = t
         frame[f"m{j + 1}"] = np.where(own.random(n) < 0.2 * (j > 0), np.nan, t)
-    return frame
+    return frame.assign(**_incompletely_seen(frame, second, mean, np.random.default_rng([seed, 2])))
+
+
+def _incompletely_seen(frame, second, mean, rng):
+    """Responses that are censored, or hidden by structural zeros."""
+    n, present = len(frame), rng.logistic(size=len(frame)) > 0.8 * frame["w"] - 1
+    life, study = mean**2 * rng.weibull(2.5, n), rng.uniform(0, 250, n)
+    return {
+        "scale": (1.5 * frame["y1"] + 2 * second).clip(-0.75, 8.5),
+        "level": (mean * rng.lognormal(0, 0.35, n)).clip(1.25),
+        "visits": rng.poisson(2 * mean) * present,
+        "bouts": rng.poisson(rng.gamma(8, mean**2 / 4)) * present,
+        "life": np.minimum(life, study),
+        "died": (life <= study) * 1.0,
+    }
 
 
 def _mvn(left, structure, **keywords):
@@ -121,6 +135,16 @@ BUILDERS = {
     "zero inflated": _mixture("inflated ~ x", family=["zero", "poisson"], theta="~ z"),
     "hurdle": _mixture("hurdle ~ x", family=["zero", "gamma"]),
     "two families": _mixture("positive ~ x", family=["lognormal", "gamma"]),
+    "censored": _mixture("scale ~ x", censored=(-0.75, 8.5), theta="~ z"),
+    "detection limit": _mixture(
+        "level ~ x", family="lognormal", censored=(1.25, None), sigma="~ w"
+    ),
+    "weibull": _mixture("life ~ x", family="weibull", event="died"),
+    "zip": _mixture("visits ~ x", family="zip", zi="~ w", groups="g"),
+    "zinb": _mixture("bouts ~ x", family="zinb", equal=["zi", "sigma"]),
+    "several outcomes": _mixture(
+        "h2 + count ~ x", family={"h2": "gaussian", "count": "poisson"}, groups="g", sigmad1="~ w"
+    ),
     "own family": _mixture("heavy ~ x", family=Logistic()),
     "groups": _mixture("count ~ x", family="poisson", groups="g", theta="~ z"),
     "random effects": _mixture("curve ~ x + w", groups="g", re_formula="~ x", theta="~ z"),
@@ -143,6 +167,12 @@ BUILDERS = {
     "equal item": _lca("i1 + i2 + i3 + i4 + coin ~ z", equal=["coin"]),
     "indicators": _lca(
         "i1 + h2 + i2 + count ~ 1", indicators={"h2": "gaussian", "count": "poisson"}
+    ),
+    "censored indicators": _lca(
+        "i1 + scale + visits + life ~ 1",
+        indicators={"scale": "gaussian", "visits": "zip", "life": "weibull"},
+        censored=(-0.75, 8.5),
+        event="died",
     ),
 }
 

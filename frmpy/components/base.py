@@ -146,6 +146,8 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         How often an update may be halved because it gives a row an impossible mean.
     extra_df : int
         The constants that were estimated from the data beforehand.
+    masses : sequence of float
+        The values that the component gives a probability of their own, as censoring limits.
     remedy : str
         What the user can fit instead when a class collapses.
     """
@@ -159,6 +161,7 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     rows_needed: Array | float = 1.0
     steps_to_fit: int = 1
     step_halvings: int = 0
+    masses: Sequence[float] = ()
     remedy: str = ""
     least_information: Array | float = 1e-9
     extra_df: int = 0
@@ -315,6 +318,10 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         """Return responses (n, len(columns)) drawn from each unit's class (U,)."""
         return np.empty((len(rows.responses), 0))
+
+    def censor(self, rows: Rows, drawn: Rows, rng: np.random.Generator) -> Rows:
+        """Return rows with `drawn` responses as a study like that of `rows` would observe them."""
+        return drawn
 
 
 def name_value(name: str, value: float, sd: float) -> str:

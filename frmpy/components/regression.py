@@ -7,12 +7,14 @@ group are independent given its class, so their log-densities and scores add.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from frmpy.components.base import (
+    NARROW,
     Accumulator,
     Component,
     Diagnostics,
@@ -24,13 +26,15 @@ from frmpy.components.predictors import Predictor, Predictors, apply, weighted_g
 from frmpy.data import Moments, Rows
 from frmpy.exceptions import InputError
 from frmpy.families import Family
-from frmpy.families.base import Etas
+from frmpy.families.base import Etas, is_among
+from frmpy.families.censored import Censored, draw_censoring_times
 from frmpy.families.relinked import Relinked
 from frmpy.linalg import Array, diagonal
 from frmpy.parameters import Role, slices
 
 _LONGEST_STEP = {"mu": 3.0}
 _INTERIOR_RANGE = 4.0
+_NO_ROWS = 1e-3
 _LARGEST_COUNT = 1e17
 _BOUNDS = {"log": (0.0, np.inf), "logit": (0.0, 1.0)}
 # The rows that a family has a density for, and what the others get: 0 where the response is
@@ -42,6 +46,7 @@ class _Data(NamedTuple):
     rows: Rows
     x: dict[str, Array]  # each parameter's basis columns (r, n)
     responses: list[tuple[object, _Mask]]  # as each family prepared them
+    uncensored: Array | None  # (n,) ones and zeros, if there is censoring
 
 
 class _Kernel(NamedTuple):
@@ -61,6 +66,7 @@ class _FamilyTerms(NamedTuple):
 
 class _Stats(NamedTuple):
     rows: Array  # (S, K)
+    uncensored: Array  # (S, K) those of the rows that are not censored
     gradients: tuple[Array, ...]  # (S, K, r) for each parameter
     information: tuple[Array, ...]  # (S, K, r, r) for each parameter
 
@@ -76,6 +82,12 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         One for each class; classes with equal families are computed together.
     column : int
     name : str
+
+    Attributes
+    ----------
+    is_censored : bool
+    event : str
+        The role of the column that says which values are censored, if there is one.
     """
 
     steps_to_fit = 4
@@ -100,6 +112,10 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             classes = [k for k, own in enumerate(families) if own == family]
             self._groups.append((family, classes if len(classes) < len(families) else slice(None)))
         self._atoms = [family for family in families if family.discrete and not family.links]
+        self.masses = sorted({value for family in families for value in family.masses})
+        self._censored = next((f for f in families if isinstance(f, Censored)), None)
+        self.is_censored = self._censored is not None
+        self.event = self._censored.event if self._censored else ""
         if len({family.discrete for family in families if family not in self._atoms}) > 1:
             raise InputError(
                 "Discrete and continuous families cannot be mixed: their densities differ in kind."
@@ -131,20 +147,38 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def objection(self, rows: Rows) -> str:
         y, families = rows.responses[:, self.columns[0]], [family for family, _ in self._groups]
+        events = rows.extras[self.event][~np.isnan(y)] if self.event else np.ones(0)
+        if len(odd := events[(events != 0) & (events != 1)]):
+            found = "is missing" if np.isnan(odd[0]) else f"holds {odd[0]:g}"
+            return (
+                f"event must be 1 where {self.outcomes[0]!r} was observed and 0 where it was "
+                f"censored, but {found} in a row that has a time."
+            )
         possible = np.any([self._possible(family, rows) for family in families], axis=0)
         if not len(odd := y[~possible & ~np.isnan(y)]):
             return ""
         domains = "; ".join(f"{family.name} takes {family.domain}" for family in families)
-        return f"{self.outcomes[0]!r} holds {odd[0]:g}, outside its family's support: {domains}."
+        return f"{self.outcomes[0]!r} holds {odd[0]:.10g}, outside its family's support: {domains}."
 
     def _possible(self, family: Family, rows: Rows) -> Array:
         """Return whether the family can produce each row's response."""
         y = rows.responses[:, self.columns[0]]
-        possible = family.supports(y, _trials(rows))
-        # A continuous class has no mass at a point, so it never holds a value that an atom can.
+        possible = family.supports(y, _trials(family, rows))
+        # A density has no mass at a point, so it never holds a value that an atom can.
         for atom in () if family.discrete else self._atoms:
-            possible = possible & ~atom.supports(y, _trials(rows))
+            possible = possible & (
+                ~atom.supports(y, _trials(atom, rows)) | is_among(y, family.masses)
+            )
         return possible
+
+    def _uncensored(self, rows: Rows) -> Array | None:
+        """Return whether each row's response (n,) is known exactly; None without censoring."""
+        y, family = rows.responses[:, self.columns[0]], self._censored
+        return None if family is None else 1.0 * family.uncensored(y, _trials(family, rows))
+
+    def count_uncensored(self, rows: Rows) -> int:
+        """Count the responses that are known exactly, if `is_censored`."""
+        return int(np.count_nonzero(np.asarray(self._uncensored(rows))))
 
     def prepare(self, rows: Rows, precompute: bool) -> _Data:
         y, responses = np.ascontiguousarray(rows.responses[:, self.columns[0]]), []
@@ -152,9 +186,9 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             possible = self._possible(family, rows)
             harmless = np.where(possible, y, 0.0 if family.discrete else 1.0)
             mask = None if possible.all() else (possible, np.where(np.isnan(y), 0, -np.inf))
-            responses.append((family.prepare(harmless, _trials(rows)), mask))
+            responses.append((family.prepare(harmless, _trials(family, rows)), mask))
         x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        return _Data(rows, x, responses)
+        return _Data(rows, x, responses, self._uncensored(rows))
 
     def kernel(self, state: Array) -> _Kernel:
         coefficients = {
@@ -180,8 +214,10 @@ class Regression(Component[_Data, _Kernel, _Stats]):
     def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
         groups, (S, K, _) = self._by_family(kernel, data), kernel.state.shape
         log_density = np.empty((S, K, data.x["mu"].shape[1]))
+        scorings = []
         for family, classes, y, mask, eta in groups:
-            own = family.log_density(y, eta)
+            own, scoring = family.evaluate(y, eta)
+            scorings.append(scoring)
             log_density[:, classes] = own if mask is None else np.where(mask[0], own, mask[1])
         log_density = data.rows.unit_sums(log_density)
         # Only a prior gives a group weight in a class that cannot produce it.
@@ -192,16 +228,17 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             rows = np.empty((S, K))
             gradients = {dpar: np.zeros((S, K, len(x))) for dpar, x in data.x.items()}
             information = {dpar: np.zeros((S, K, len(x), len(x))) for dpar, x in data.x.items()}
-            for family, classes, y, mask, eta in groups:
+            for (family, classes, _, mask, _), scoring in zip(groups, scorings, strict=True):
                 own = resp[:, classes] if mask is None else resp[:, classes] * mask[0]
                 rows[:, classes] = own.sum(-1)
-                for dpar, first, second in zip(family.links, *family.scoring(y, eta), strict=True):
+                for dpar, first, second in zip(family.links, *scoring(), strict=True):
                     gradients[dpar][:, classes] = weighted_sums(own * first, data.x[dpar])
                     information[dpar][:, classes] = weighted_gram(own * second, data.x[dpar])
             for dpar, table in self.predictors.items():
                 gradients[dpar] *= table.unit
                 information[dpar] *= table.unit[..., None] ** 2
-            return _Stats(rows, tuple(gradients.values()), tuple(information.values()))
+            uncensored = rows if data.uncensored is None else resp @ data.uncensored
+            return _Stats(rows, uncensored, tuple(gradients.values()), tuple(information.values()))
 
         return log_density, accumulate
 
@@ -281,9 +318,14 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         log_sigma = kernel.state[..., self._slots["sigma"]]
         variance = np.exp(2 * log_sigma[..., 0])
         lowest = variance * np.exp(-2 * np.linalg.norm(log_sigma[..., 1:], axis=-1))
-        narrowness = relative_variances(lowest, variance, rows * self._can_collapse)
-        too_fine = variance * self._sd**2 < self._rounding
-        return Diagnostics(rows, np.where(self._can_collapse, narrowness, 1.0), too_fine)
+        narrowness = relative_variances(lowest, variance, stats.uncensored * self._can_collapse)
+        # A censored row adds a probability, so only the others can lift the likelihood unboundedly.
+        at_risk = self._can_collapse & (stats.uncensored > _NO_ROWS if self.is_censored else True)
+        narrowness = np.where(at_risk, narrowness, 1.0)
+        too_fine = at_risk & (variance * self._sd**2 < self._rounding)
+        return Diagnostics(
+            np.where(narrowness < NARROW, stats.uncensored, rows), narrowness, too_fine
+        )
 
     def describe_collapse(self, state: Array, k: int) -> str:
         coefficients = self.kernel(state).coefficients
@@ -331,15 +373,18 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         }
 
     def means(self, state: Array, rows: Rows) -> Array:
-        etas, trials = self.linear_predictors(state, rows), _trials(rows)
-        means = [f.mean([etas[d][k] for d in f.links], trials) for k, f in enumerate(self.families)]
+        etas = self.linear_predictors(state, rows)
+        means = [
+            family.mean([etas[dpar][k] for dpar in family.links], _trials(family, rows))
+            for k, family in enumerate(self.families)
+        ]
         return np.array(np.broadcast_arrays(*means))[..., None]
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
-        etas, trials = self.linear_predictors(state, rows), _trials(rows)
+        etas = self.linear_predictors(state, rows)
         classes, draws = rows.per_row(classes), np.empty((len(rows.responses), 1))
         for k, family in enumerate(self.families):
-            members = classes == k
+            members, trials = classes == k, _trials(family, rows)
             eta = [etas[dpar][k, members] for dpar in family.links]
             means = family.mean(eta, trials[members])
             if not (np.abs(means) < (_LARGEST_COUNT if family.discrete else np.inf)).all():
@@ -350,6 +395,17 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             draws[members, 0] = family.draw(rng, eta, trials[members])
         return draws
 
+    def censor(self, rows: Rows, drawn: Rows, rng: np.random.Generator) -> Rows:
+        if self._censored is None or not self.event:
+            return drawn
+        (j,), events = self.columns, _trials(self._censored, rows)
+        ends = draw_censoring_times(rows.responses[:, j], events, rows.per_row(rows.weights), rng)
+        responses, observed = drawn.responses.copy("F"), drawn.responses[:, j] <= ends
+        responses[:, j] = np.minimum(responses[:, j], ends)
+        return replace(
+            drawn, responses=responses, extras={**drawn.extras, self.event: 1.0 * observed}
+        )
+
 
 def relative_variances(own: Array, typical: Array, rows: Array) -> Array:
     """Divide variances (S, K) by the pooled `typical` ones; zero where all have collapsed."""
@@ -357,5 +413,5 @@ def relative_variances(own: Array, typical: Array, rows: Array) -> Array:
     return np.where(own > 1e-20, own / pooled, 0.0)
 
 
-def _trials(rows: Rows) -> Array:
-    return rows.extras.get("trials", np.ones(len(rows.responses)))
+def _trials(family: Family, rows: Rows) -> Array:
+    return rows.extras.get(family.role, np.ones(len(rows.responses)))

@@ -17,6 +17,8 @@ from scipy import linalg
 from frmpy.components import Component, Items, RandomEffects, Regression
 from frmpy.core.problem import Problem
 from frmpy.data import Rows, one_blas_thread
+from frmpy.families import Family
+from frmpy.families.inflated import ZeroInflated
 from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
 from frmpy.likelihood.posterior import normalise
 from frmpy.linalg import Array
@@ -38,10 +40,16 @@ class Identification(NamedTuple):
     at_fault: Array
 
 
+def _has_little_to_tell(family: Family) -> bool:
+    """Say whether a family has few values, or zeros that its classes can trade."""
+    is_bounded = family.discrete and not family.supports(np.array([1e9]), np.ones(1)).any()
+    return is_bounded or isinstance(family, ZeroInflated)
+
+
 def _may_be_unidentified(part: Component) -> bool:
     """Say whether a unit's responses can hold too little: few values, or too few occasions."""
     if isinstance(part, Regression):
-        return not any(f.supports(np.array([1e9]), np.ones(1)).any() for f in part.families)
+        return all(map(_has_little_to_tell, part.families))
     return isinstance(part, Items | RandomEffects)
 
 

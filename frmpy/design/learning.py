@@ -24,7 +24,7 @@ from frmpy.design.matrices import INTERCEPT_ONLY, Factor, design_of_columns, des
 from frmpy.design.missing import MissingValues
 from frmpy.design.recipe import Recipe
 from frmpy.design.responses import learn_responses, missing_rows, one_for_each_column
-from frmpy.design.rows import WEIGHTS, KeptRows
+from frmpy.design.rows import WEIGHTS, KeptRows, is_event
 from frmpy.design.screening import Ranges, numeric_codes, screen, tally
 from frmpy.design.syntax import hinting_at_quotes, response_codes, term_codes
 from frmpy.design.table import Missed, Table
@@ -48,6 +48,8 @@ class Reading(NamedTuple):
     of_groups : collection of str
         The right sides, or arrays, that describe a whole group, as a gate's does; "~" stands for
         the responses.
+    limits : mapping
+        Values that are no codes for missing, by response; "" stands for every response.
     """
 
     categorical: Callable[[str], bool] | None = None
@@ -55,6 +57,7 @@ class Reading(NamedTuple):
     missing: str = "fiml"
     missing_values: object = None
     of_groups: Collection[str] = ()
+    limits: Mapping[str, Sequence[float | None]] = {}
 
 
 class Formulas(NamedTuple):
@@ -142,7 +145,7 @@ def learn_parsed(
     fitted, columns = _fit_expressions(expressions, rows)
     if ranges is None:
         formulas = Formulas(outcomes, terms, fitted)
-        ranges = screen(tallies(formulas, rows, visits), handled_values(formulas))
+        ranges = screen(tallies(formulas, rows, visits), handled_values(formulas, options))
     layout, names = arrays or (None, {})
     if layout is None:
         factors = {code: Factor.learn(fitted[code], columns[code]) for code in fitted}
@@ -238,6 +241,9 @@ def complete_rows(
     if missing != "fiml" or len(masks) == 1:
         for name, mask in gaps.items():
             rows.drop_missing(f"missing {name}", name, mask)
+        for role, column in rows.extras.items():
+            if is_event(role):
+                rows.drop_missing("missing event", column.name, column.missing)
     rows.drop("missing every response", empty)
     return rows, visits, of_groups
 
@@ -291,9 +297,15 @@ def tallies(
     }
 
 
-def handled_values(formulas: Formulas) -> set[tuple[str, object]]:
-    """List each (column, value) that some term treats apart, which shows that it is known."""
-    return {
+def handled_values(formulas: Formulas, options: Reading) -> set[tuple[str, object]]:
+    """List each (column, value) that a term or a limit treats apart, which shows it is known."""
+    limits: set[tuple[str, object]] = {
+        (name, limit)
+        for x in formulas.outcomes
+        for limit in options.limits.get(x.label, options.limits.get("", ()))
+        for name in x.columns
+    }
+    return limits | {
         (name, value)
         for x in (*formulas.outcomes, *formulas.expressions.values())
         for value in (singled_out(x.code) if x.code else ())

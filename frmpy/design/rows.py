@@ -18,6 +18,16 @@ from frmpy.exceptions import InputError
 WEIGHTS = ("freq_weights", "sampling_weights")
 
 
+def event_role(response: str = "") -> str:
+    """Return the role of the column that says where a response, or the only such, is censored."""
+    return f"event_{response}" if response else "event"
+
+
+def is_event(role: str) -> bool:
+    """Say whether a role is an `event_role`."""
+    return role.startswith(event_role())
+
+
 class KeptRows:
     """The rows still in use, by position, with a count of the others by reason.
 
@@ -188,7 +198,8 @@ class KeptRows:
         if role in WEIGHTS and self.groups is not None and not self.strict:
             column = fill_within_groups(column, self.groups)
         self.extras[role], values = column, column.numbers()
-        self.drop_missing(f"missing {role}", column.name, column.missing)
+        if not is_event(role):  # which is needed only where its response is there
+            self.drop_missing(f"missing {role}", column.name, column.missing)
         if role in WEIGHTS:
             if (invalid := (values < 0) | np.isinf(values)).any():
                 first = int(invalid.argmax())

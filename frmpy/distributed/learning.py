@@ -99,7 +99,7 @@ def learn_recipe(partitions: Partitions, choice: RowChoice) -> tuple[Recipe, lis
         nothing.dropped = sum((census.dropped for census in censuses), Counter())
         nothing.require_some()
     counted = {key: add_tallies([c.tallies[key] for c in censuses]) for key in censuses[0].tallies}
-    ranges = screen(counted, handled_values(formulas))
+    ranges = screen(counted, handled_values(formulas, choice.options))
     source = ColumnReader(pd.concat(examples))
     recipe, _ = learn_parsed(source, formulas, choice.options, ranges)
     for factor in (*recipe.response_factors, *recipe.factors.values()):

@@ -19,6 +19,7 @@ from frmpy.estimation.em import Runs
 from frmpy.estimation.screening import DEGENERATE, ROWS_PER_DIMENSION
 from frmpy.estimation.starts import Sampler
 from frmpy.exceptions import DegenerateFitError
+from frmpy.families.base import is_among
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 
@@ -50,7 +51,21 @@ def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array 
                     f"No start reached a regular maximum with K={likelihood.K} that describes the "
                     f"data: a class collapses onto rows with {name} = {value + 0.0:.12g}. They are "
                     f"{100 * share:.2g}% of the data, and have no variance. {part.remedy}."
+                    + _censoring_advice(name, value, rows.responses[:, _column(part, name)])
                 )
+
+
+def _column(part: Component, name: str) -> int:
+    return part.columns[list(part.outcomes).index(name)]
+
+
+def _censoring_advice(name: str, value: float, column: Array) -> str:
+    """Give the call that censors a column (n,) at a value, if that is its lowest or highest."""
+    low, high = (
+        f"{value + 0.0:.12g}" if value == f.reduce(column) else None for f in (np.fmin, np.fmax)
+    )
+    call = f"censored={{{name!r}: ({low}, {high})}}"
+    return bool(low or high) * f" If the scale ends there, pass {call} to mixture() or lca()."
 
 
 def _point_masses(part: Component, rows: Rows) -> Iterator[tuple[str, float, Array]]:
@@ -60,6 +75,8 @@ def _point_masses(part: Component, rows: Rows) -> Iterator[tuple[str, float, Arr
     for j, name in zip(part.columns, part.outcomes, strict=True) if part.remedy else ():
         column = np.ascontiguousarray(rows.responses[:, j])
         for value in sorted({0.0, np.fmin.reduce(column), np.fmax.reduce(column)}):
+            if is_among(np.array(value), part.masses):
+                continue
             members = column == value
             if repeats[members].sum() >= fewest and _stands_out(column, repeats, value):
                 if rows.bounds is not None:

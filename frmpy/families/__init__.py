@@ -1,8 +1,9 @@
 """Univariate distributions for the classes of `frmpy.Mixture` and the indicators of `frmpy.LCA`."""
 
 from frmpy.families.base import Family
-from frmpy.families.continuous import Gamma, Gaussian, LogNormal, StudentT
+from frmpy.families.continuous import Gamma, Gaussian, LogNormal, StudentT, Weibull
 from frmpy.families.discrete import Binomial, NegativeBinomial, Poisson, Zero
+from frmpy.families.inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
 from frmpy.families.lookup import FamilyLike, family_from_state, family_state, find_family
 
 __all__ = [
@@ -14,5 +15,8 @@ __all__ = [
     "NegativeBinomial",
     "Poisson",
     "StudentT",
+    "Weibull",
     "Zero",
+    "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
 ]

@@ -7,7 +7,7 @@ that a family does not give are taken by central differences.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar, cast
 
 import numpy as np
@@ -20,6 +20,8 @@ from frmpy.linalg import Array
 Etas = Sequence[Array]
 # The response as `Family.prepare` returns it.
 Response = TypeVar("Response")
+# Computes `Family.scoring` when it is wanted.
+Scoring = Callable[[], tuple[Etas, Etas]]
 
 _INVERSE_LINKS: Mapping[str, Callable[[Array], Array]] = {
     "identity": np.asarray,
@@ -52,6 +54,10 @@ class Family(ABC, Generic[Response]):
     uses_trials : bool
     has_limit : tuple of str
         The parameters that turn the family into a simpler one as they go to infinity.
+    masses : tuple of float
+        The values that have a probability of their own, beside a density elsewhere.
+    role : str
+        The column that the methods get as `trials`, which is otherwise 1 in every row.
     """
 
     name: str
@@ -60,6 +66,8 @@ class Family(ABC, Generic[Response]):
     domain = "real numbers"
     uses_trials = False
     has_limit: tuple[str, ...] = ()
+    masses: tuple[float, ...] = ()
+    role = "trials"
 
     @abstractmethod
     def log_density(self, y: Response, eta: Etas) -> Array:
@@ -72,6 +80,12 @@ class Family(ABC, Generic[Response]):
     def supports(self, y: Array, trials: Array) -> Array:
         """Return whether each value can occur."""
         return np.isfinite(y)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range of the mean, for one trial."""
+        negative, large = self.supports(np.array([-1.0, 2.0]), np.ones(2))
+        return (-np.inf if negative else 0.0, np.inf if negative or large else 1.0)
 
     def prepare(self, y: Array, trials: Array) -> Response:
         """Return y, with any function of it that is worth computing only once."""
@@ -114,6 +128,10 @@ class Family(ABC, Generic[Response]):
         """Return the gradient, and for each predictor a positive approximate information."""
         gradient = self.gradient(y, eta)
         return gradient, [part * part for part in gradient]
+
+    def evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
+        """Return `log_density`, and `scoring` for later; override it if they share much work."""
+        return self.log_density(y, eta), lambda: self.scoring(y, eta)
 
     def check(self) -> None:
         """Raise an InputError unless `name` and `links` are as this class describes them."""
@@ -171,3 +189,12 @@ class Canonical(Family[Response]):
 
     def hessian(self, y: Response, eta: Etas) -> Sequence[Etas]:
         return [[-self.scoring(y, eta)[1][0]]]
+
+
+def is_among(y: Array, values: Iterable[float]) -> Array:
+    """Say which of y (n,) are one of the values, allowing for rounding and for float32 storage."""
+    found = np.zeros(y.shape, dtype=bool)
+    for value in values:
+        found |= np.abs(y - value) <= 1e-14 * abs(value)
+        found |= abs(value) < 1e38 and y == float(np.float32(value))
+    return found

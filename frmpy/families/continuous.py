@@ -1,26 +1,40 @@
-"""Normal, lognormal, Student and gamma log-densities, with exact derivatives on the link scale."""
+"""Normal, lognormal, Weibull, Student and gamma log-densities, with exact derivatives."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from types import MappingProxyType
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln, polygamma
+from scipy.special import betaln, digamma, gammaln, log_ndtr, ndtr, polygamma
 
-from frmpy.families.base import LIMIT, Etas, Family
+from frmpy.families.base import LIMIT, Etas, Family, Scoring
 from frmpy.linalg import Array
 
+_LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 
-class Gaussian(Family[Array]):
+
+class LocationScale(Family[Array]):
+    """A family that `Censored` can wrap: z = (y - mu) / sigma has a fixed distribution."""
+
+    links = MappingProxyType({"mu": "identity", "sigma": "log"})
+
+    @abstractmethod
+    def log_tail(self, z: Array, upper: bool) -> tuple[Array, Array, Array]:
+        """Return the log-probability above or below z, and its first two derivatives by z."""
+
+    def limited_mean(self, limit: float, eta: Etas) -> Array:
+        """Return the expectation of the smaller of the response and a limit."""
+        raise NotImplementedError(f"The family {self.name} takes no censoring limits.")
+
+
+class Gaussian(LocationScale):
     """Normal, with mean ``mu`` and SD ``sigma``."""
 
     name = "gaussian"
-    links = MappingProxyType({"mu": "identity", "sigma": "log"})
 
     def log_density(self, y: Array, eta: Etas) -> Array:
         mu, log_sigma = eta
-        return np.square(y - mu) * (-0.5 * np.exp(-2 * log_sigma)) - (
-            log_sigma + 0.5 * np.log(2 * np.pi)
-        )
+        return np.square(y - mu) * (-0.5 * np.exp(-2 * log_sigma)) - (log_sigma + _LOG_ROOT_2PI)
 
     def gradient(self, y: Array, eta: Etas) -> Etas:
         residual = y - eta[0]
@@ -36,6 +50,16 @@ class Gaussian(Family[Array]):
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return rng.normal(eta[0], np.exp(eta[1]))
+
+    def log_tail(self, z: Array, upper: bool) -> tuple[Array, Array, Array]:
+        log_probability = log_ndtr(-z if upper else z)
+        slope = np.exp(-0.5 * z * z - _LOG_ROOT_2PI - log_probability) * (-1 if upper else 1)
+        # Far out, rounding would take the curvature past its limit of -1.
+        return log_probability, slope, np.clip(-slope * (z + slope), -1.0, 0.0)
+
+    def limited_mean(self, limit: float, eta: Etas) -> Array:
+        z = (limit - eta[0]) / (sigma := np.exp(eta[1]))
+        return eta[0] * ndtr(z) + limit * ndtr(-z) - sigma * np.exp(-0.5 * z * z - _LOG_ROOT_2PI)
 
 
 class _Positive(Family[Array]):
@@ -61,12 +85,63 @@ class LogNormal(_Positive, Gaussian):
     def mean(self, eta: Etas, trials: Array) -> Array:
         return np.exp(eta[0] + np.exp(2 * eta[1]) / 2)
 
+    def limited_mean(self, limit: float, eta: Etas) -> Array:
+        z = (np.log(limit) - eta[0]) / (sigma := np.exp(eta[1]))
+        return np.exp(eta[0] + sigma**2 / 2 + log_ndtr(z - sigma)) + limit * ndtr(-z)
+
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         variance = np.log1p((sd / mean) ** 2)
         return [np.log(abs(mean)) - variance / 2, np.log(variance) / 2], np.sqrt(variance)
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return np.exp(super().draw(rng, eta, trials))
+
+
+class Weibull(_Positive, LocationScale):
+    """Weibull, with scale exp(``mu``) and shape 1 / ``sigma``: accelerated failure times."""
+
+    name = "weibull"
+
+    def evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+        z = (y - eta[0]) * (shape := np.exp(-eta[1]))
+        hazard = np.exp(z)  # cumulative, up to y
+
+        def scoring() -> tuple[Etas, Etas]:
+            # Half the expected and half the observed information: neither overshoots from afar.
+            excess, half = hazard - 1, (hazard + 1) / 2
+            return [excess * shape, excess * z - 1], [half * shape**2, hazard * z * z + 1]
+
+        return z - hazard - (eta[1] + y), scoring
+
+    def log_density(self, y: Array, eta: Etas) -> Array:
+        return self.evaluate(y, eta)[0]
+
+    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
+        return self.evaluate(y, eta)[1]()
+
+    def gradient(self, y: Array, eta: Etas) -> Etas:
+        return self.scoring(y, eta)[0]
+
+    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
+        z = (y - eta[0]) * (shape := np.exp(-eta[1]))
+        mixed = 1 - (hazard := np.exp(z)) * (1 + z)
+        return [[-hazard * shape**2], [mixed * shape, mixed * z]]
+
+    def log_tail(self, z: Array, upper: bool) -> tuple[Array, Array, Array]:
+        if not upper:
+            raise NotImplementedError("Weibull times are censored on the right only.")
+        log_survival = -np.exp(z)
+        return log_survival, log_survival, log_survival
+
+    def mean(self, eta: Etas, trials: Array) -> Array:
+        return np.exp(eta[0] + gammaln(1 + np.exp(eta[1])))
+
+    def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
+        sigma = min(sd / abs(mean), 1.0)
+        return [np.log(abs(mean)), np.log(sigma)], sigma
+
+    def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
+        return np.exp(eta[0] - rng.gumbel(0.0, np.exp(eta[1]), len(trials)))
 
 
 class StudentT(Family[Array]):

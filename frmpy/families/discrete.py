@@ -6,14 +6,16 @@ from types import MappingProxyType
 import numpy as np
 from scipy.special import betaln, digamma, expit, gammaln, logit, polygamma
 
-from frmpy.families.base import LIMIT, Canonical, Etas, Family
+from frmpy.families.base import LIMIT, Canonical, Etas, Family, Scoring
 from frmpy.linalg import Array
 
 # The counts (n,), then what the family computes from them once.
-_Prepared = tuple[Array, ...]
+PreparedCounts = tuple[Array, ...]
 
 
-class _Counts(Family[_Prepared]):
+class Counts(Family[PreparedCounts]):
+    """A family on the whole numbers from 0."""
+
     discrete = True
     domain = "whole numbers from 0"
 
@@ -21,23 +23,26 @@ class _Counts(Family[_Prepared]):
         return (y >= 0) & (y == np.floor(y))
 
 
-class Poisson(_Counts, Canonical[_Prepared]):
+class Poisson(Counts, Canonical[PreparedCounts]):
     """Poisson, with mean ``mu``."""
 
     name = "poisson"
     links = MappingProxyType({"mu": "log"})
 
-    def prepare(self, y: Array, trials: Array) -> _Prepared:
+    def prepare(self, y: Array, trials: Array) -> PreparedCounts:
         return y, gammaln(y + 1)
 
-    def log_density(self, y: _Prepared, eta: Etas) -> Array:
-        count, log_factorial = y
+    def evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
+        (count, log_factorial), mu = y, np.exp(eta[0])
         result = count * eta[0]
-        result -= np.exp(eta[0])
+        result -= mu
         result -= log_factorial
-        return result
+        return result, lambda: ([count - mu], [mu])
 
-    def scoring(self, y: _Prepared, eta: Etas) -> tuple[Etas, Etas]:
+    def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
+        return self.evaluate(y, eta)[0]
+
+    def scoring(self, y: PreparedCounts, eta: Etas) -> tuple[Etas, Etas]:
         mu = np.exp(eta[0])
         return [y[0] - mu], [mu]
 
@@ -45,7 +50,7 @@ class Poisson(_Counts, Canonical[_Prepared]):
         return rng.poisson(np.exp(eta[0]))
 
 
-class Binomial(_Counts, Canonical[_Prepared]):
+class Binomial(Counts, Canonical[PreparedCounts]):
     """The successes in `trials` tries, each with probability ``mu``."""
 
     name = "binomial"
@@ -56,15 +61,15 @@ class Binomial(_Counts, Canonical[_Prepared]):
     def supports(self, y: Array, trials: Array) -> Array:
         return super().supports(y, trials) & (y <= trials)
 
-    def prepare(self, y: Array, trials: Array) -> _Prepared:
+    def prepare(self, y: Array, trials: Array) -> PreparedCounts:
         return y, trials, gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
-    def log_density(self, y: _Prepared, eta: Etas) -> Array:
+    def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
         count, trials, ways = y
         softplus = np.maximum(eta[0], 0) + np.log1p(np.exp(-np.abs(eta[0])))
         return count * eta[0] - trials * softplus + ways
 
-    def scoring(self, y: _Prepared, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: PreparedCounts, eta: Etas) -> tuple[Etas, Etas]:
         count, trials, _ = y
         p = expit(eta[0])
         return [count - trials * p], [trials * (p * expit(-eta[0]))]
@@ -79,7 +84,7 @@ class Binomial(_Counts, Canonical[_Prepared]):
         return rng.binomial(trials.astype(np.int64), expit(eta[0]))
 
 
-class NegativeBinomial(_Counts):
+class NegativeBinomial(Counts):
     """Negative binomial, with mean ``mu`` and variance ``mu + sigma * mu**2``.
 
     Parameters
@@ -100,31 +105,33 @@ class NegativeBinomial(_Counts):
         log_size = -np.log(self.sigma) if self.sigma else -eta[1]
         return np.exp(eta[0]), np.exp(np.minimum(log_size, LIMIT)), log_size < LIMIT
 
-    def prepare(self, y: Array, trials: Array) -> _Prepared:
+    def prepare(self, y: Array, trials: Array) -> PreparedCounts:
         return y, *np.unique(y, return_inverse=True)
 
     @staticmethod
-    def _by_count(function: Callable[[Array, Array], Array], y: _Prepared, size: Array) -> Array:
+    def _by_count(
+        function: Callable[[Array, Array], Array], y: PreparedCounts, size: Array
+    ) -> Array:
         """Evaluate a slow ``function(count, size)``, once for each count if size is constant."""
         counts, distinct, inverse = y
         if size.ndim and size.shape[-1] > 1:
             return function(counts, size)
         return function(distinct, size).take(inverse, axis=-1)
 
-    def log_density(self, y: _Prepared, eta: Etas) -> Array:
+    def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
         mu, size, _ = self._parameters(eta)
         ways = self._by_count(
             lambda c, s: -betaln(c + 1, s) - np.log(c + s) - c * np.log(s), y, size
         )
         return ways + y[0] * eta[0] - (y[0] + size) * np.log1p(mu / size)
 
-    def gradient(self, y: _Prepared, eta: Etas) -> Etas:
+    def gradient(self, y: PreparedCounts, eta: Etas) -> Etas:
         mu, size, inside = self._parameters(eta)
         by_mu = size * (y[0] - mu) / (size + mu)
         digammas = self._by_count(lambda c, s: digamma(c + s) - digamma(s), y, size)
         return [by_mu, (by_mu - size * (digammas - np.log1p(mu / size))) * inside][: len(eta)]
 
-    def hessian(self, y: _Prepared, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: PreparedCounts, eta: Etas) -> Sequence[Etas]:
         mu, size, inside = self._parameters(eta)
         gradient, share = self.gradient(y, eta), mu / (size + mu)
         by_mu = -size * share * (size + y[0]) / (size + mu)
@@ -133,7 +140,7 @@ class NegativeBinomial(_Counts):
         own = mixed + gradient[0] - gradient[-1] + size * (size * trigammas + share)
         return [[by_mu], [mixed, own * inside]][: len(eta)]
 
-    def scoring(self, y: _Prepared, eta: Etas) -> tuple[Etas, Etas]:
+    def scoring(self, y: PreparedCounts, eta: Etas) -> tuple[Etas, Etas]:
         mu, size, _ = self._parameters(eta)
         gradient, share = self.gradient(y, eta), mu / (size + mu)
         return gradient, [size * share, np.square(gradient[-1]) + 0.1 * share][: len(eta)]
@@ -143,17 +150,17 @@ class NegativeBinomial(_Counts):
         return rng.poisson(rng.gamma(size, mu / size))
 
 
-class Zero(_Counts):
+class Zero(Counts):
     """A point mass at zero, which inflates the zeros of the other classes."""
 
     name = "zero"
     links: Mapping[str, str] = MappingProxyType({})
-    domain = "0"
+    domain, masses = "0", (0.0,)
 
     def supports(self, y: Array, trials: Array) -> Array:
         return y == 0
 
-    def log_density(self, y: _Prepared, eta: Etas) -> Array:
+    def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
         return np.zeros(1)
 
     def mean(self, eta: Etas, trials: Array) -> Array:

@@ -8,14 +8,18 @@ from statsmodels.genmod import families as glm
 
 from frmpy.exceptions import InputError
 from frmpy.families.base import Family
-from frmpy.families.continuous import Gamma, Gaussian, LogNormal, StudentT
+from frmpy.families.continuous import Gamma, Gaussian, LogNormal, StudentT, Weibull
 from frmpy.families.discrete import Binomial, NegativeBinomial, Poisson, Zero
+from frmpy.families.inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
 from frmpy.families.relinked import OWN_LINKS, Relinked
 
 # A name, a statsmodels family, or a `Family` or its class.
 FamilyLike = str | glm.Family | Family | type[Family]
 
-_BUILT_IN = (Gaussian, StudentT, LogNormal, Gamma, Poisson, NegativeBinomial, Binomial, Zero)
+_BUILT_IN = (
+    *(Gaussian, StudentT, LogNormal, Gamma, Weibull),
+    *(Poisson, NegativeBinomial, Binomial, Zero, ZeroInflatedPoisson, ZeroInflatedNegativeBinomial),
+)
 _BY_NAME: dict[str, Callable[[], Family]] = {family.name: family for family in _BUILT_IN}
 _ALIASES = {"normal": "gaussian", "t": "student", "studentt": "student", "bernoulli": "binomial"}
 _ALIASES |= {"negativebinomial": "negbinomial", "negbin": "negbinomial"}
@@ -37,6 +41,8 @@ def find_family(family: object) -> Family:
         same_link = type(family.link) is OWN_LINKS[own.links["mu"]]
         return own if same_link else Relinked(own, family.link)
     name = "".join(filter(str.isalpha, str(family).lower()))
+    if name in ("tobit", "cnorm", "censored", "censorednormal"):
+        raise InputError(f'For family={family!r}, use "gaussian" with censored=(low, high).')
     if (name := _ALIASES.get(name, name)) not in _BY_NAME:
         raise InputError(
             f"family={family!r} is not known; use one of {', '.join(_BY_NAME)}, "

@@ -10,7 +10,6 @@ from frmpy.components.categorical import draw_categories
 from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
-from frmpy.families import Family
 from frmpy.inference.predictions import NewData, find_target
 from frmpy.inference.wald import LINE, POSITIVE, UNIT, Bounds, critical_value, interval
 from frmpy.linalg import Array
@@ -88,8 +87,10 @@ class Bands:
             scale = np.maximum(trials.to_numpy()[:, 0], 1.0)
         critical, limits = critical_value(alpha, self._fit.df_resid), np.empty((2, *values.shape))
         for j, bounds in enumerate(self._bounds()):
-            own = interval(values[:, j] / scale, self.errors[:, j] / scale, bounds, critical)
-            limits[..., j] = own * scale
+            unit = scale if bounds == UNIT else 1.0
+            limits[..., j] = unit * interval(
+                values[:, j] / unit, self.errors[:, j] / unit, bounds, critical
+            )
         # A value that is exactly at a bound, such as the mean of a "zero" class, does not vary.
         return np.where(np.isnan(limits) & ~np.isnan(self.errors), values, limits)
 
@@ -135,15 +136,9 @@ class Bands:
         )
 
 
-def _family_bounds(family: Family) -> Bounds:
-    """Return the range of a family's mean, for one trial, from which values it can produce."""
-    negative, large = family.supports(np.array([-1.0, 2.0]), np.ones(2))
-    return (-np.inf if negative else 0.0, np.inf if negative or large else 1.0)
-
-
 def _mean_bounds(part: Component, classes: slice) -> list[Bounds]:
     """Return the range of each of a component's means, mixed over some classes."""
     if isinstance(part, Regression):
-        lows, highs = zip(*map(_family_bounds, part.families[classes]), strict=True)
+        lows, highs = zip(*(f.bounds for f in part.families[classes]), strict=True)
         return [(min(lows), max(highs))]
     return [UNIT if isinstance(part.regular, Items) else LINE] * len(part.outcomes)

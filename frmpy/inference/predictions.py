@@ -11,6 +11,7 @@ from frmpy.components import RandomEffects
 from frmpy.core import Fit
 from frmpy.core.problem import require_valid
 from frmpy.data import Rows
+from frmpy.design.rows import is_event
 from frmpy.distributed import is_dask_frame, observe_new
 from frmpy.exceptions import InputError, whole_number
 from frmpy.likelihood import MixtureLikelihood
@@ -38,7 +39,7 @@ class NewData(NamedTuple):
     def read(self, fit: Fit, responses: bool, groups: bool = True) -> Observations:
         """Return the rows as observations; the flags say what the prediction needs of them."""
         fitted, likelihood, predictors = fit.observations, fit.likelihood, fit.problem.predictors
-        roles = [role for role in _ROLES if role in fitted.roles]
+        roles = [role for role in fitted.roles if role in _ROLES or is_event(role)]
         if unknown := [name for name in self.extras if self.data is None or name not in roles]:
             allowed = f"with new data, this model takes {', '.join(roles) or 'no others'}"
             raise InputError(f"Unexpected keyword {unknown[0]!r}: {allowed}.")
@@ -56,6 +57,7 @@ class NewData(NamedTuple):
         def check(observations: Observations) -> None:
             for role in roles:
                 optional = role == "labels" or (role == "groups" and not groups)
+                optional |= is_event(role) and not responses
                 if role not in observations.roles and not optional:
                     column = observations.recipe.extras.get(role)
                     source = f"the column {column!r} or " * bool(column) + f"the keyword {role}="
@@ -227,10 +229,19 @@ def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.
         raise InputError("classes=True adds a column 'class', which is the name of a response.")
     added = {"class": fit.problem.class_values} if classes else {}
     generator, frames = np.random.default_rng(rng), []
+    events = [role for role in fit.observations.roles if is_event(role)]
+    columns = [own if isinstance(own := recipe.extras.get(role), str) else role for role in events]
     for _ in range(nsim):
         drawn, values = fit.likelihood.draw(fit.state, rows, generator)
-        values = np.column_stack([values, rows.per_row(drawn)]) if classes else values
-        frames.append(observations.label_rows(values, [*recipe.responses, *added]))
+        seen = fit.likelihood.censor(rows, values, generator)
+        values = np.column_stack(
+            [
+                seen.responses,
+                *(seen.extras[role] for role in events),
+                *[rows.per_row(drawn)] * classes,
+            ]
+        )
+        frames.append(observations.label_rows(values, [*recipe.responses, *columns, *added]))
     frame = frames[0] if nsim == 1 else pd.concat(frames, keys=range(nsim), names=["sim"])
     for name, levels in {**recipe.levels, **added}.items():
         codes = frame[name].fillna(-1).to_numpy(int)

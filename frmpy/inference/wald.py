@@ -32,11 +32,13 @@ def interval(values: Array, errors: Array, bounds: Bounds, critical: float) -> A
     """Return limits (2, m), symmetric on the scale that stretches `bounds` over the line."""
     low, high = bounds
     margins = critical * np.array([-errors, errors])
-    if np.isfinite(high):
+    if np.isfinite(low) and np.isfinite(high):
         share = (values - low) / (high - low)
         stretch = (high - low) * share * (1 - share)
         return low + (high - low) * special.expit(special.logit(share) + margins / stretch)
-    return values * np.exp(margins / values) if np.isfinite(low) else values + margins
+    if np.isfinite(end := low if np.isfinite(low) else high):
+        return end + (values - end) * np.exp(margins / (values - end))
+    return values + margins
 
 
 class JointTest(NamedTuple):

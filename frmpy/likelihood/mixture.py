@@ -352,12 +352,20 @@ class MixtureLikelihood:
             responses[:, list(part.columns)] = part.draw(own, rows, classes, rng)
         return classes, responses
 
+    def censor(self, rows: Rows, responses: Array, rng: np.random.Generator) -> Rows:
+        """Return the rows with drawn responses (n, D), and new events for any survival times."""
+        drawn = replace(rows, responses=responses)
+        for part in self.components:
+            drawn = part.censor(rows, drawn, rng)
+        return drawn
+
     def redrawn(self, state: Array, rows: Rows, rng: np.random.Generator) -> Rows:
         """Return the rows with responses and labels from `draw`, missing in the same places."""
-        (classes, responses), extras = self.draw(state, rows, rng), dict(rows.extras)
+        classes, responses = self.draw(state, rows, rng)
         responses[np.isnan(rows.responses)] = np.nan
+        extras = dict((drawn := self.censor(rows, responses, rng)).extras)
         if "labels" in extras:
             classes = rows.per_row(classes)
             unknown = np.isnan(extras["labels"]) | (classes >= len(self.labelled))
             extras["labels"] = np.where(unknown, np.nan, classes)
-        return replace(rows, responses=responses, extras=extras)
+        return replace(drawn, extras=extras)

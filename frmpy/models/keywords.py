@@ -24,6 +24,7 @@ _KEYWORDS = {
     "weights sample_weight": "freq_weights= or sampling_weights=",
     "random_state seed": "rng= in fit() or select()",
     "nrep n_init nstart": "starts= in fit() or select()",
+    "censored event": "it in mixture() or lca(), which take several responses too",
     "max_iter": "maxiter= in fit()",
 }
 _STRUCTURES = {
@@ -92,7 +93,7 @@ def keywords_for(K: int, keywords: Mapping[str, str]) -> dict[str, str]:
     """Leave out the keywords for the classes and logits that a model with K classes lacks."""
 
     def applies(name: str) -> bool:
-        numbered = re.fullmatch(r"(?!(?:mu|sigma)d\d)(.+?)(\d+)(d\d+)?", name)
+        numbered = re.fullmatch(r"(?!\D+d\d+$)(.+?)(\d+)(d\d+)?", name)
         return not numbered or int(numbered[2]) <= K - (numbered[1] == "theta")
 
     return {name: key for name, key in keywords.items() if applies(name)}

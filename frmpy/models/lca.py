@@ -14,9 +14,15 @@ from frmpy.exceptions import InputError, require_size
 from frmpy.families import FamilyLike, find_family
 from frmpy.models.base import MixtureModel
 from frmpy.models.keywords import MAX_PARAMETERS, Terms
+from frmpy.models.outcomes import (
+    Censoring,
+    Events,
+    describe_censoring,
+    read_censoring,
+    regression,
+    with_censoring,
+)
 from frmpy.models.reading import Arguments
-from frmpy.models.univariate import regression
-from frmpy.specification import Options
 from frmpy.typing import Data
 
 _KINDS = ("theta",)
@@ -31,7 +37,7 @@ class LCA(MixtureModel):
         The items, in any coding.
     exog : (n, m) array_like, optional
         The design of every mixing logit, used as it is. By default an intercept.
-    K, indicators, **keywords
+    K, indicators, censored, event, **keywords
         As for `from_formula`, with a design matrix in place of each formula.
     """
 
@@ -45,9 +51,12 @@ class LCA(MixtureModel):
         exog: ArrayLike | None = None,
         K: int | None = None,
         indicators: Mapping[str, FamilyLike] | None = None,
+        *,
+        censored: Censoring = None,
+        event: Events = None,
         **keywords: object,
     ) -> None:
-        arguments = _read_arguments(K, indicators, keywords)
+        arguments = _read_arguments(K, indicators, censored, event, keywords)
         super().__init__(*arguments.read_arrays(endog, {"exog": exog}))
 
     @classmethod
@@ -58,6 +67,8 @@ class LCA(MixtureModel):
         K: int | None = None,
         indicators: Mapping[str, FamilyLike] | None = None,
         *,
+        censored: Censoring = None,
+        event: Events = None,
         direct: Mapping[str, str] | None = None,
         dependent: Sequence[tuple[str, str]] = (),
         vary: Sequence[str] = (),
@@ -76,6 +87,9 @@ class LCA(MixtureModel):
         indicators : mapping, optional
             A family for each indicator that is not categorical, such as
             ``{"bmi": "gaussian", "visits": "poisson"}``.
+        censored, event : optional
+            As for `Mixture.from_formula`. One pair of limits holds for every continuous indicator
+            that is not "weibull", and one column of events for the indicator that is.
         direct : mapping, optional
             A right side for each indicator that covariates affect within the classes, such as
             ``{"smokes": "~ sex"}``.
@@ -86,10 +100,10 @@ class LCA(MixtureModel):
             classes. The classes share the others.
         **keywords
             A right side for any ``theta<k>``, and the other keywords of
-            `MixtureMVN.from_formula`. ``equal`` takes the names of indicators, and "sigma".
+            `MixtureMVN.from_formula`. ``equal`` takes the names of indicators, "sigma" and "zi".
         """
         keywords |= {"direct": direct, "dependent": dependent, "vary": vary}
-        arguments = _read_arguments(K, indicators, keywords)
+        arguments = _read_arguments(K, indicators, censored, event, keywords)
         return cls.from_parts(*arguments.read_formula(formula, data))
 
     def _components(self, terms: Terms, moments: Moments) -> list[Component]:
@@ -102,16 +116,11 @@ class LCA(MixtureModel):
                 raise InputError(
                     f"{keyword} names {unknown[0]!r}, which is not on the formula's left side."
                 )
+        named = zip(options["numeric"], options["families"], strict=True)
+        families = with_censoring({name: [family] * self.K for name, family in named}, options)
         components: list[Component] = [
-            regression(
-                terms,
-                [family] * self.K,
-                recipe.responses.index(name),
-                name,
-                moments,
-                indicator=True,
-            )
-            for name, family in zip(options["numeric"], options["families"], strict=True)
+            regression(terms, own, recipe.responses.index(name), name, moments, f"_{name}", False)
+            for name, own in families.items()
         ]
         components += self._items(terms, moments)
         return sorted(components, key=lambda component: component.columns[0])
@@ -151,11 +160,16 @@ class LCA(MixtureModel):
         return components
 
     def _label(self) -> str:
-        return f"lca(K = {self.K}, indicators = {len(self.observations.recipe.responses)})"
+        count, options = len(self.observations.recipe.responses), self.specification.options
+        return f"lca(K = {self.K}, indicators = {count}{describe_censoring(options)})"
 
 
 def _read_arguments(
-    K: int | None, indicators: Mapping[str, FamilyLike] | None, keywords: Mapping[str, Any]
+    K: int | None,
+    indicators: Mapping[str, FamilyLike] | None,
+    censored: Censoring,
+    event: Events,
+    keywords: Mapping[str, Any],
 ) -> Arguments:
     if keywords.get("noise"):
         raise InputError("noise= is for the continuous responses of mixture_mvn and mixture.")
@@ -163,8 +177,9 @@ def _read_arguments(
     if not isinstance(indicators, Mapping):
         raise InputError('indicators must map names to families, as in {"bmi": "gaussian"}.')
     numeric = {n: find_family(f) for n, f in indicators.items() if f != "categorical"}
-    families = list(numeric.values())
-    options: Options = {"named": list(indicators), "numeric": list(numeric), "families": families}
+    options, events = read_censoring(censored, event)
+    options["named"], options["numeric"] = list(indicators), list(numeric)
+    options["families"] = list(numeric.values())
     rest = dict(keywords)
     direct, pairs, vary = (rest.pop(name, None) or () for name in ("direct", "dependent", "vary"))
     if not isinstance(direct or {}, Mapping):
@@ -175,5 +190,5 @@ def _read_arguments(
     options["dependent"] = list({frozenset(pair): list(pair) for pair in pairs}.values())
     options["vary"] = [vary] if isinstance(vary, str) else list(vary)
     return Arguments(
-        K, options, rest, _KINDS, categorical=lambda name: name not in numeric, main_is_gate=True
+        K, options, rest, _KINDS, events, lambda name: name not in numeric, main_is_gate=True
     )

@@ -1,14 +1,16 @@
-"""Mixtures of regressions for one response, with or without groups and random effects."""
+"""Mixtures of regressions for one response or several, with any groups and random effects."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from frmpy import design
-from frmpy.components import Component, RandomEffects, Regression
+from frmpy.components import Component, RandomEffects
 from frmpy.components.shared_effects import PartlySharedEffects
 from frmpy.covariance import PARTLY_SHARED
 from frmpy.data import INTERCEPT, Moments, Rows
@@ -16,24 +18,33 @@ from frmpy.exceptions import InputError, require_size
 from frmpy.families import Family, FamilyLike, Gaussian, Zero, find_family
 from frmpy.models.base import MixtureModel
 from frmpy.models.keywords import Terms
+from frmpy.models.outcomes import (
+    Censoring,
+    Events,
+    describe_censoring,
+    read_censoring,
+    regression,
+    with_censoring,
+)
 from frmpy.models.reading import Arguments
 from frmpy.specification import Options
 from frmpy.typing import Data, RowValues
 
 MAX_RANDOM_EFFECTS = 12
+Families: TypeAlias = FamilyLike | Sequence[FamilyLike] | Mapping[str, FamilyLike]
 
 
 class Mixture(MixtureModel):
-    """K classes of one response, each a regression in its own family.
+    """K classes, each with a regression in its own family for every response.
 
     Parameters
     ----------
-    endog : (n,) array_like
+    endog : (n,) or (n, D) array_like
     exog : (n, m) array_like, optional
         The design of every mean, used as it is. By default an intercept.
     exog_re : (n, q) array_like, optional
         The design of the random effects.
-    K, family, groups, trials, offset, exposure, **keywords
+    K, family, groups, trials, offset, exposure, censored, event, **keywords
         As for `from_formula`, with arrays in place of names and formulas.
     """
 
@@ -45,19 +56,22 @@ class Mixture(MixtureModel):
         endog: ArrayLike,
         exog: ArrayLike | None = None,
         K: int | None = None,
-        family: FamilyLike | Sequence[FamilyLike] = "gaussian",
+        family: Families = "gaussian",
         *,
         groups: RowValues = None,
         exog_re: ArrayLike | None = None,
         trials: RowValues = None,
         offset: RowValues = None,
         exposure: RowValues = None,
+        censored: Censoring = None,
+        event: Events = None,
         **keywords: object,
     ) -> None:
-        K, families = _read_families(K, family)
-        options: Options = {"families": families, "random": None if exog_re is None else "exog_re"}
+        random = None if exog_re is None else "exog_re"
         extras = {"groups": groups, "trials": trials, "offset": offset, "exposure": exposure}
-        arguments = Arguments(K, options, keywords, _kinds(families), extras)
+        arguments = _read_arguments(
+            K, family, random, read_censoring(censored, event), extras, keywords
+        )
         super().__init__(*arguments.read_arrays(endog, {"exog": exog, "exog_re": exog_re}))
 
     @classmethod
@@ -66,13 +80,15 @@ class Mixture(MixtureModel):
         formula: str,
         data: Data,
         K: int | None = None,
-        family: FamilyLike | Sequence[FamilyLike] = "gaussian",
+        family: Families = "gaussian",
         *,
         groups: RowValues = None,
         re_formula: str | None = None,
         trials: RowValues = None,
         offset: RowValues = None,
         exposure: RowValues = None,
+        censored: Censoring = None,
+        event: Events = None,
         **keywords: object,
     ) -> Mixture:
         """Specify a mixture of regressions.
@@ -80,62 +96,102 @@ class Mixture(MixtureModel):
         Parameters
         ----------
         formula : str
-            Such as ``"y ~ x"``. The right side applies to every mean ``mu<k>``.
+            Such as ``"y ~ x"``. The right side applies to every mean ``mu<k>``. Several
+            responses, as in ``"y1 + y2 ~ x"``, are independent within a class, and response j has
+            the parameters ``mu<k>d<j>`` and so on.
         data : DataFrame or mapping of columns
         K : int, optional
             The number of classes: by default 2, the number of different `labels`, or the length
             of a list of families.
-        family : str, statsmodels family, Family, or a list of them
-            "gaussian", "student", "lognormal", "gamma", "poisson", "negbinomial", "binomial" or
-            "zero" (a point mass). A list gives each class its own.
+        family : str, statsmodels family, Family, or a list or dict of them
+            "gaussian", "student", "lognormal", "gamma", "weibull", "poisson", "negbinomial",
+            "zip", "zinb", "binomial" or "zero" (a point mass). A list gives each class its own,
+            and a dict each response.
         groups : str or array_like, optional
             All the rows of a group belong to one class.
         re_formula : str, optional
             Random effects for each group, such as ``"~ time"``. Gaussian classes only.
         trials, offset, exposure : str, number or array_like, optional
+        censored : (low, high), or a dict of them by response, optional
+            For "gaussian" and "lognormal", a value at a limit means "this or beyond". Either
+            limit may be None.
+        event : str or array_like, or a dict of them by response, optional
+            For "weibull", "lognormal" and "gaussian": 1 where the time was observed, and 0 where
+            it is only known to be longer.
         **keywords
-            A right side for any of ``mu<k>``, ``sigma<k>``, ``nu<k>`` and ``theta<k>``, or for
-            all classes at once (``sigma="~ w"``), and the other keywords of
-            `MixtureMVN.from_formula`. ``equal`` also takes "sigma", "re" for the
+            A right side for any of ``mu<k>``, ``sigma<k>``, ``nu<k>``, ``zi<k>`` and ``theta<k>``,
+            or for all classes at once (``sigma="~ w"``), and the other keywords of
+            `MixtureMVN.from_formula`. ``equal`` also takes "sigma", "zi", "re" for the
             covariance matrix of the random effects, and "variances" or "covariances" for only
             that part of it.
         """
-        K, families = _read_families(K, family)
         random = None if re_formula is None else design.right_side(re_formula)
-        options: Options = {"families": families, "random": random}
         extras = {"groups": groups, "trials": trials, "offset": offset, "exposure": exposure}
-        arguments = Arguments(K, options, keywords, _kinds(families), extras)
+        arguments = _read_arguments(
+            K, family, random, read_censoring(censored, event), extras, keywords
+        )
         return cls.from_parts(*arguments.read_formula(formula, data, [random] if random else []))
 
     @property
     def families(self) -> list[Family]:
-        """Each class's family."""
-        given = self.specification.options["families"]
-        # The last family fills any further classes, so that a grid over K can start from a list.
-        return [given[min(k, len(given) - 1)] for k in range(self.K)]
+        """Each class's family, for the first response."""
+        return next(iter(self._families().values()))
+
+    def _families(self) -> dict[str, list[Family]]:
+        """Return the classes' families for each response."""
+        options, responses = self.specification.options, self.observations.recipe.responses
+        given = options["families"]
+        if "numeric" not in options:
+            # The last family fills any further classes, so that a grid can start from a list.
+            own = [given[min(k, len(given) - 1)] for k in range(self.K)]
+            return with_censoring(dict.fromkeys(responses, own), options)
+        by_name = dict(zip(options["numeric"], given, strict=True))
+        if unknown := [name for name in by_name if name not in responses]:
+            raise InputError(
+                f"family names {unknown[0]!r}, which is not on the formula's left side."
+            )
+        if lacking := [name for name in responses if name not in by_name]:
+            raise InputError(f"family must name every response, and lacks {lacking[0]!r}.")
+        return with_censoring({name: [by_name[name]] * self.K for name in responses}, options)
 
     def _components(self, terms: Terms, moments: Moments) -> list[Component]:
-        observations, families = self.observations, self.families
-        responses, roles = observations.recipe.responses, observations.roles
-        if len(responses) != 1:
+        options, roles, by_name = (
+            self.specification.options,
+            self.observations.roles,
+            self._families(),
+        )
+        families, several = [f for own in by_name.values() for f in own], len(by_name) > 1
+        is_binomial = any(family.uses_trials for family in families)
+        if several and is_binomial and "numeric" not in options:
             raise InputError(
-                f"mixture takes one response, not {len(responses)}; for several use mixture_mvn "
-                "or lca, and for successes out of a total use trials=."
+                f'family="binomial" takes one response, not {len(by_name)}: for successes out of a '
+                "total use trials=, and for several outcomes give family as a dict."
             )
-        if "trials" in roles and not any(family.uses_trials for family in families):
+        if several and (options["random"] or "noise" in options):
+            keyword = "re_formula" if options["random"] else "noise="
+            raise InputError(f"With {keyword}, mixture takes one response, not {len(by_name)}.")
+        if "trials" in roles and not is_binomial:
             raise InputError('trials= is for family="binomial".')
         if "exposure" in roles and any(f.links.get("mu", "log") != "log" for f in families):
             raise InputError("exposure= needs a family with a log link; otherwise use offset=.")
-        if "noise" in self.specification.options and any(f.discrete for f in families):
+        if "noise" in options and any(f.discrete for f in families):
             raise InputError(f"noise= needs continuous classes, not {self._family_names()}.")
-        if self.specification.options["random"]:
+        if options["random"]:
             return [self._random_effects(terms, moments)]
-        return [regression(terms, families, 0, responses[0], moments)]
+        return [
+            regression(terms, own, j, name, moments, f"d{j + 1}" * several)
+            for j, (name, own) in enumerate(by_name.items())
+        ]
 
     def _random_effects(self, terms: Terms, moments: Moments) -> RandomEffects:
         key, recipe = str(self.specification.options["random"]), self.observations.recipe
         if "groups" not in self.observations.roles:
             raise InputError("re_formula needs groups=, to say whose effects they are.")
+        if {"censored", "events"} & set(self.specification.options):
+            raise InputError(
+                "re_formula cannot go with censored= or event=: random effects integrate out "
+                "exactly only for uncensored Gaussian classes. Leave out one or the other."
+            )
         if any(type(family) is not Gaussian for family in self.families):
             raise InputError(
                 "re_formula works only with Gaussian classes on the identity link, whose random "
@@ -170,70 +226,46 @@ class Mixture(MixtureModel):
         ):
             where = "throughout any group" if "groups" in self.observations.roles else "in any row"
             raise InputError(
-                f'{self.endog_names!r} is not 0 {where}, so the "zero" class would be empty.'
+                f'{str(self.endog_names)!r} is not 0 {where}, so the "zero" class would be empty.'
             )
 
     def _family_names(self) -> str:
         names = [family.name for family in self.families]
-        return f'"{names[0]}"' if len(set(names)) == 1 else str(names).replace("'", '"')
+        if "numeric" in self.specification.options:
+            return json.dumps(
+                {n: own[0].name for n, own in self._families().items()}, ensure_ascii=False
+            )
+        return json.dumps(names[0] if len(set(names)) == 1 else names, ensure_ascii=False)
 
     def _label(self) -> str:
-        return f"mixture(K = {self.K}, family = {self._family_names()})"
-
-
-def regression(
-    terms: Terms,
-    families: Sequence[Family],
-    column: int,
-    name: str,
-    moments: Moments,
-    indicator: bool = False,
-) -> Regression:
-    """Build the component for one response.
-
-    An `indicator` is one of several responses, named in its parameters and without covariates.
-    """
-    if not any(family.links for family in families):
-        raise InputError(
-            'A "zero" class needs another family beside it, such as ["zero", "poisson"].'
-        )
-    suffix = f"_{name}" if indicator else ""
-    predictors = {
-        dpar: [
-            terms.predictor(
-                dpar,
-                k,
-                name,
-                suffix,
-                dpar == "mu" and not indicator,
-                not indicator,
-                family.links[dpar],
-            )
-            if dpar in family.links
-            else None
-            for k, family in enumerate(families, 1)
-        ]
-        for dpar in dict.fromkeys(dpar for family in families for dpar in family.links)
-    }
-    return Regression(predictors, families, column, name, moments)
+        censoring = describe_censoring(self.specification.options)
+        return f"mixture(K = {self.K}, family = {self._family_names()}{censoring})"
 
 
 def _count_zero_units(rows: Rows) -> int:
     """Count the units that have no observed response other than 0."""
     units = rows.per_row(np.arange(len(rows)))
-    return len(rows) - len(np.unique(units[np.abs(rows.responses[:, 0]) > 0]))
+    return len(rows) - len(np.unique(units[(np.abs(rows.responses) > 0).any(1)]))
 
 
-def _read_families(
-    K: int | None, family: FamilyLike | Sequence[FamilyLike]
-) -> tuple[int | None, list[Family]]:
-    """Return K, and one family for all classes or one for each."""
-    if not isinstance(family, list | tuple):
-        return K, [find_family(family)]
-    if K not in (None, len(family)) or not family:
-        raise InputError(f"K={K!r}, but family lists {len(family)} families.")
-    return len(family), [find_family(one) for one in family]
-
-
-def _kinds(families: Sequence[Family]) -> list[str]:
-    return ["theta", *{dpar for family in families for dpar in family.links}]
+def _read_arguments(
+    K: int | None,
+    family: Families,
+    random: str | None,
+    censoring: tuple[Options, Mapping[str, object]],
+    extras: Mapping[str, object],
+    keywords: Mapping[str, object],
+) -> Arguments:
+    """Sort the arguments; `family` is one for all, one for each class, or one for each response."""
+    options, events = censoring
+    if isinstance(family, Mapping):
+        options["numeric"], given = list(family), list(family.values())
+    elif isinstance(family, list | tuple):
+        if K not in (None, len(family)) or not family:
+            raise InputError(f"K={K!r}, but family lists {len(family)} families.")
+        K, given = len(family), list(family)
+    else:
+        given = [family]
+    options["families"], options["random"] = [find_family(own) for own in given], random
+    kinds = ["theta", *{dpar for own in options["families"] for dpar in own.links}]
+    return Arguments(K, options, keywords, kinds, {**extras, **events})

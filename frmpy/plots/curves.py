@@ -124,21 +124,32 @@ def means(
 
 
 def trajectories(
-    fit: Fit, time: str | Sequence[float] | None, at: Held | None, alpha: float, ax: Panel
+    fit: Fit,
+    time: str | Sequence[float] | None,
+    response: str | None,
+    at: Held | None,
+    alpha: float,
+    ax: Panel,
 ) -> Panel:
     """Plot each class's mean curve over some units' own, from long or from wide data."""
     sample, names = subsample(fit, _PATHS), fit.observations.recipe.responses
     if sample.rows.bounds is not None:
         time = _guess_time(fit, sample) if time is None else str(time)
-        along = Slice(fit, "mu", "time", time, at)
-        paths = np.split(along.observed(sample), sample.rows.bounds[1:-1])
+        along, j = Slice(fit, "mu", "time", time, at), figure_data.one_response(fit, response)
+        paths = np.split(along.observed(sample)[:, [0, 1 + j]], sample.rows.bounds[1:-1])
         paths = [path[:: -(-len(path) // _PATHS)] for path in paths]
-        axis, ylabel, note = along.axis, names[0], along.note
-        estimates = along.estimates("class_means", alpha)[:, :, 0]
+        axis, ylabel, note = along.axis, names[j], along.note
+        estimates = along.estimates("class_means", alpha)[:, :, j]
     else:
         fit.component(Multivariate, "plot_trajectories", "mixture with groups, and mixture_mvn")
-        if at is not None or (time is not None and np.shape(time) != (len(names),)):
-            raise InputError(f"For mixture_mvn, time is {len(names)} numbers and at is not used.")
+        if (
+            at is not None
+            or response is not None
+            or (time is not None and np.shape(time) != (len(names),))
+        ):
+            raise InputError(
+                f"For mixture_mvn, time is {len(names)} numbers and at is not used, nor response."
+            )
         times = np.arange(len(names)) if time is None else np.asarray(time, dtype=float)
         order, ylabel, note = times.argsort(), "Response", ""
         axis = Axis(*(("", names, True) if time is None else ("Time", times[order], False)))

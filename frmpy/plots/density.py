@@ -14,26 +14,31 @@ from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
 from frmpy.families import Family, Zero
+from frmpy.families.base import is_among
+from frmpy.families.censored import censoring_hazard
 from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.figure_data import UNITS_FOR_AVERAGES, chosen_responses, thinned
-from frmpy.plots.style import Panel, colour, marker, text
+from frmpy.plots.figure_data import UNITS_FOR_AVERAGES, one_response, thinned
+from frmpy.plots.style import Axes, Panel, colour, marker, text
 
 _FEWEST_BARS, _MOST_BARS = 8, 80
 # A curve whose peak is this many times its tallest mean over a bar is too narrow for the bars.
 _UNRESOLVED = 1.25
+# A censoring limit with a smaller share than this, both seen and fitted, is left off the axis.
+_LEAST_MASS = 1e-3
 
 
 def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
     """Plot a histogram of one response, with the mixture's density and each class's part."""
-    part, *others = (part.regular for part in fit.likelihood.components)
-    is_marginal = isinstance(part, Multivariate) and isinstance(response, str)
-    if others or not (is_marginal or isinstance(part, Regression | RandomEffects)):
+    parts = [part.regular for part in fit.likelihood.components]
+    is_marginal = isinstance(parts[0], Multivariate) and isinstance(response, str)
+    if not (is_marginal or all(isinstance(part, Regression | RandomEffects) for part in parts)):
         raise InputError(
             "plot_density is only for mixture, and for one response of mixture_mvn, named by "
             "response=; see plot_pairs() or plot_items()."
         )
-    column = chosen_responses(fit, response, range(len(fit.observations.recipe.responses)))[0]
+    column = one_response(fit, response)
+    part = next(part for part in parts if column in part.columns)
     families: list[Family | None] = list(part.families) if isinstance(part, Regression) else []
     families += [None] * (fit.likelihood.K - len(families))
     discrete = all(family and family.discrete for family in families)
@@ -42,8 +47,17 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
     rows = _rows_with_shares(fit, column)
     values, weights = rows.responses[:, column], rows.weights / rows.weights.sum()
     n = rows.weights.sum() / np.sum(weights * rows.extras.get("sampling_weights", 1.0))
-    if atoms.any():
-        values, weights = values[values != 0], weights[values != 0]
+    if isinstance(part, Regression) and part.event:
+        # Kaplan and Meier's estimate passes each censored row's weight on to the later events.
+        events = rows.extras[part.event]
+        order, hazard = censoring_hazard(values, events, weights)
+        seen = order[events[order] == 1]
+        values, weights = values[seen], weights[seen] * np.exp(hazard[events[order] == 1])
+        rows = replace(rows, extras={**rows.extras, part.event: np.ones(len(rows))})
+    limits = part.masses if isinstance(part, Regression) and part.is_censored else ()
+    masses = {limit: weights @ is_among(values, [limit]) for limit in limits}
+    between = ~is_among(values, () if discrete else part.masses)
+    values, weights = values[between], weights[between]
     origin, step = (0.0, 1.0) if discrete else _lattice(values, weights)
     ends = np.array([values.min(), values.max()])
     if step:  # the bars then end half-way between the values that occur
@@ -76,6 +90,11 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
         lines += ax.plot(grid, curve, color=colour(k), label=f"class{k + 1}", **look)
     look = {"marker": "_", "ms": 6, "mew": 1.5, "ls": ""} if averaged else {"ls": "--", "lw": 1.2}
     lines += ax.plot(grid, curves.sum(0), color="black", label="mixture", **look)
+    for limit, share in masses.items():
+        fitted = _class_densities(fit, rows, column, np.array([limit]))[:, 0]
+        if max(share, fitted.sum()) > _LEAST_MASS:
+            centre = limit + width / 2 * (-1 if limit < values.min() else 1)
+            _draw_mass(ax, centre, width, share, fitted, f"{share:.0%}\nat {limit:.10g}")
     if discrete:
         ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
     ylabel = "Probability" if discrete else "Density"
@@ -86,6 +105,17 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
     names = [a + ", at 0" * b for a, b in zip(style.class_names(fit), atoms.tolist(), strict=True)]
     style.legend(ax, [*lines, handle], [*names, "Mixture", "Data"])
     return ax
+
+
+def _draw_mass(ax: Axes, x: float, width: float, share: float, fitted: Array, label: str) -> None:
+    """Draw a bar whose area is the share of rows at a limit, and mark each class's part (K,)."""
+    ax.bar(x, share / width, width, color="#D4D4D4", ec="white", lw=0.4, hatch="///")
+    for k, own in enumerate(fitted):
+        ax.plot(x, own / width, marker=marker(k), ms=5, color=colour(k))
+    ax.plot(x, fitted.sum() / width, marker="_", ms=10, mew=1.5, color="black")
+    top, look = max(share, fitted.sum()) / width, {"textcoords": "offset points", "ha": "center"}
+    ax.annotate(label, (x, top), (0, 3), size="small", color=style.GREY, **look)
+    ax.update_datalim([(x, 1.1 * top)])
 
 
 def _rows_with_shares(fit: Fit, column: int) -> Rows:
@@ -104,7 +134,8 @@ def _rows_with_shares(fit: Fit, column: int) -> Rows:
 @np.errstate(all="ignore")
 def _class_densities(fit: Fit, rows: Rows, column: int, grid: Array) -> Array:
     """Return each class's part (K, m) of the density at `grid` (m,), averaged over the rows."""
-    (part, state), rows = fit.components[0], thinned(rows, UNITS_FOR_AVERAGES)
+    part, state = next(pair for pair in fit.components if column in pair[0].columns)
+    rows = thinned(rows, UNITS_FOR_AVERAGES)
     kernel, weights = part.kernel(state[None]), rows.extras["shares"].T * rows.weights
     bounds = np.arange(len(rows) + 1) if "groups" in fit.observations.roles else None
 

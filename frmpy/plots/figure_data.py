@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from frmpy.components import Items
+from frmpy.components import Items, Regression
 from frmpy.core import Fit
 from frmpy.data import Rows, sample_by_keys
 from frmpy.exceptions import InputError
@@ -84,6 +84,14 @@ def chosen_responses(fit: Fit, responses: Responses, among: Sequence[int]) -> li
         known = list_names(names, 30)
         raise InputError(f"responses must be distinct names among {known}, not {responses!r}.")
     return [names.index(name) for name in asked]
+
+
+def one_response(fit: Fit, response: str | None) -> int:
+    """Return the position of the named response, which needs no naming if it is the only one."""
+    names = fit.observations.recipe.responses
+    if response not in names and (response is not None or len(names) > 1):
+        raise InputError(f"response must be one of {list_names(names, 30)}, not {response!r}.")
+    return 0 if response is None else names.index(response)
 
 
 def for_panels(fit: Fit, responses: Responses) -> dict[int, str]:
@@ -204,10 +212,19 @@ class Slice:
         x, y = self._column.iloc[sample.positions], sample.rows.responses
         for role in self._extras.keys() - {"offset"}:
             size = self._table.extras[role][sample.positions, None]
-            y = y * self._extras[role] / np.where(size > 0, size, np.nan)
+            scaled = y * self._extras[role] / np.where(size > 0, size, np.nan)
+            y = np.where(role == "exposure" or _has_trials(self._fit), scaled, y)
         if self.axis.categorical:
             x = pd.Series(pd.Index(self.axis.values).get_indexer(x)).where(lambda i: i >= 0)
         return np.column_stack([x.to_numpy(float), y])
+
+
+def _has_trials(fit: Fit) -> list[bool]:
+    """Say which of the responses of `Mixture` count successes."""
+    return [
+        isinstance(part, Regression) and any(family.uses_trials for family in part.families)
+        for part in fit.likelihood.components
+    ]
 
 
 def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:

@@ -801,6 +801,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         assignment: str = "modal",
         data: Data | None = None,
         *,
+        event: str | None = None,
         missing_values: Codes = None,
         eval_env: EvalEnv = 0,
     ) -> stepwise.DistalResults:
@@ -819,6 +820,9 @@ class MixtureResults(GenericLikelihoodModelResults):
             "two-step" take overdispersed whole numbers from 0 as negative binomial.
         covariates : str, optional
             A right side to adjust for, with slopes common to the classes.
+        event : str, optional
+            For a survival time, the column that is 1 where it was observed and 0 where it was
+            censored. The family is then by default "weibull", which adds `hazard_ratios`.
         assignment, data, missing_values, eval_env
             As for `membership`.
 
@@ -830,7 +834,16 @@ class MixtureResults(GenericLikelihoodModelResults):
         """
         names = design.capture(eval_env, reference=1)
         return stepwise.distal(
-            self.fit, outcome, method, family, covariates, assignment, data, missing_values, names
+            self.fit,
+            outcome,
+            method,
+            family,
+            event,
+            covariates,
+            assignment,
+            data,
+            missing_values,
+            names,
         )
 
     # Plots
@@ -918,6 +931,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         self,
         time: str | Sequence[float] | None = None,
         *,
+        response: str | None = None,
         at: Held | None = None,
         alpha: float = 0.05,
         ax: Panel = None,
@@ -930,16 +944,24 @@ class MixtureResults(GenericLikelihoodModelResults):
             With ``groups``, the column of times: by default the one covariate of ``re_formula``,
             or the one that varies within groups. For `mixture_mvn`, whose responses are then the
             occasions, the time of each.
+        response : str, optional
+            With ``groups``, which of several responses to plot.
         at : mapping, optional
             As for `plot_means`.
         """
-        return curves.trajectories(self._with_errors(), time, at, alpha, ax)
+        return curves.trajectories(self._with_errors(), time, response, at, alpha, ax)
 
     def plot_density(self, response: str | None = None, *, ax: Panel = None) -> Panel:
         """Plot a histogram of one response, with the mixture's density and each class's part.
 
-        The densities are averaged over the rows that the bars count, with their covariates. For
-        `mixture_mvn`, name the `response`, whose marginal densities are then shown.
+        The densities are averaged over the rows that the bars count, with their covariates. The
+        rows at a censoring limit get a hatched bar beside it, whose area is their share. With
+        ``event``, the bars are those of the Kaplan-Meier estimate.
+
+        Parameters
+        ----------
+        response : str, optional
+            Needed only if there are several. For `mixture_mvn`, its marginal densities are shown.
         """
         return density(self.fit, response, ax)
 

@@ -158,11 +158,12 @@ def _response_notes(fit: Fit) -> list[str]:
         notes.append(f"Classes: {list_names(numbered, _MOST_LINKS)}. Known: {sum(known):.1%}.")
     if (K := fit.likelihood.K) > fit.likelihood.regular_classes:
         notes.append(f"Class {K} is the noise: a uniform class for outliers.")
-    if isinstance(fit.likelihood.components[0].regular, Multivariate):
+    if any(predictor.suffix == "d1" for predictor in fit.problem.predictors):
         numbered = [f"d{j} = {name}" for j, name in enumerate(names, 1)]
         most = _SHOWN_RESPONSES if _left_out(fit) else _MOST_LINKS
         notes.append(f"Responses: {list_names(numbered, most)}.")
-        kinds = {predictor.kind for predictor in fit.problem.predictors}
+        joint = isinstance(fit.likelihood.components[0].regular, Multivariate)
+        kinds = {predictor.kind for predictor in fit.problem.predictors if joint}
         if "nu" in kinds:
             notes.append("Each sd is a scale. The SD is sqrt(nu / (nu - 2)) times it, if nu > 2.")
         if "sigma" in kinds:

@@ -22,6 +22,7 @@ from frmpy.components.noise import WithNoise
 from frmpy.core import Fit, Problem
 from frmpy.covariance import STRUCTURES
 from frmpy.data import INTERCEPT
+from frmpy.design.rows import is_event
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.parameters import CONSTANTS, slices
@@ -83,13 +84,14 @@ def _measures(problem: Problem) -> dict[str, str]:
     """Say, for each response, what its likelihood is."""
     found: dict[str, str] = {}
     for part in problem.likelihood.components:
-        discrete = {isinstance(part.regular, Items)}
+        discrete, measure = isinstance(part.regular, Items), "a continuous density"
         if isinstance(part, Regression):
-            discrete = {family.discrete for family in part.families}
-        measure = "a discrete probability" if all(discrete) else "a continuous density"
-        measure = (
-            "a hurdle (a probability at zero beside a density)" if len(discrete) > 1 else measure
-        )
+            discrete = all(family.discrete for family in part.families)
+            measure += " that is censored by events" * bool(part.event)
+        if part.masses:
+            values = " and ".join(f"{value + 0.0:.10g}" for value in part.masses)
+            measure = f"a hurdle or censoring (a probability at {values} beside a density)"
+        measure = "a discrete probability" if discrete else measure
         found |= {problem.observations.recipe.responses[j]: measure for j in part.columns}
     return found
 
@@ -100,7 +102,8 @@ def _row_difference(first: Problem, second: Problem, columns: list[int]) -> str:
     def tally(problem: Problem, chosen: list[int]) -> pd.Series:
         """Return the total weight of each distinct unit, by a hash of its responses."""
         rows = problem.observations.rows
-        values = pd.DataFrame(rows.responses[:, chosen])
+        events = sum(np.nan_to_num(x) for role, x in rows.extras.items() if is_event(role))
+        values = pd.DataFrame(rows.responses[:, chosen]).assign(events=events)
         keys = pd.util.hash_pandas_object(values, index=False).to_numpy()
         keys = keys if rows.bounds is None else np.add.reduceat(keys, rows.bounds[:-1])
         return pd.Series(rows.weights).groupby(keys).sum()
@@ -115,7 +118,8 @@ def _row_difference(first: Problem, second: Problem, columns: list[int]) -> str:
     ):
         if not np.array_equal(x, y, equal_nan=True):
             return f"values of the response {name!r}"
-    return "weights" if a.index.equals(b.index) else "groups"
+    grouping = "groups or events" if any(map(is_event, one.roles)) else "groups"
+    return "weights" if a.index.equals(b.index) else grouping
 
 
 def is_regularly_nested(small: Problem, large: Problem) -> bool:

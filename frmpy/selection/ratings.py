@@ -88,10 +88,13 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
     if limit == most:
         return cells
     names = [fits[name, most].observations.recipe.responses[j] for j in scales]
+    limits = {
+        n: (float(own.low), float(own.high)) for n, own in zip(names, scales.values(), strict=True)
+    }
     reason = (
         f"Classes beyond {limit} only fit the floor or ceiling of {list_names(names)}: they are "
         "not needed once the responses are taken as rounded and censored there. To model the "
-        "answers themselves, use lca()."
+        f"ends, pass censored={limits} to mixture(); to model the answers themselves, use lca()."
     )
     return {
         key: cell._replace(reason=reason) if key in fits and key[1] > limit else cell

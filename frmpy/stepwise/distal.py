@@ -11,11 +11,11 @@ from frmpy import design
 from frmpy.core import Fit, Problem, Sample
 from frmpy.data import INTERCEPT
 from frmpy.design.frames import ColumnReader
-from frmpy.exceptions import InputError
+from frmpy.exceptions import InputError, whole_number
 from frmpy.families import FamilyLike
-from frmpy.inference.wald import critical_value, interval
+from frmpy.inference.wald import critical_value, interval, ratios
 from frmpy.linalg import Array
-from frmpy.report import estimates_table, list_names
+from frmpy.report import as_estimates, estimates_table, list_names
 from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
 from frmpy.stepwise.methods import Method, choose_method
@@ -30,7 +30,8 @@ class DistalResults(StepwiseResults):
     """`params` holds the class means ``class<k>``, or probabilities ``class<k>[<level>]``.
 
     Both are on the outcome's own scale, and averaged over all the units' covariates. The
-    covariates' slopes follow them, on the link scale.
+    covariates' slopes follow them, on the link scale. A "weibull" outcome ends with the log hazard
+    ratios ``log_hr[class<k>]``, against the last class, and ``log_hr[<covariate>]``.
 
     Attributes
     ----------
@@ -59,6 +60,17 @@ class DistalResults(StepwiseResults):
         of_means = covariance.differentiate(means, working, moved)
         jacobian = np.vstack([of_means, parameters.public_steps(np.eye(len(working)))[slopes]])
         estimates = pd.Series(values, [*names, *outcome.slopes])
+        self._slopes = list(outcome.slopes)
+        if outcome.has_hazards:
+
+            def log_hazards(point: Array) -> Array:
+                public = dict(zip(parameters.names, parameters.to_public(point), strict=True))
+                return outcome.log_hazard_ratios(public)
+
+            terms = [f"log_hr[{term}]" for term in (*names[:-1], *outcome.slopes)]
+            estimates = pd.concat([estimates, pd.Series(log_hazards(working), terms)])
+            jacobian = np.vstack([jacobian, covariance.differentiate(log_hazards, working, moved)])
+        self._hazards = np.eye(len(estimates))[len(values) :]
         super().__init__(method, estimates, jacobian, covariance)
         self._support, self._notes = outcome.support, [*outcome.notes, *self._notes]
         if self.method == "bch":
@@ -100,8 +112,33 @@ class DistalResults(StepwiseResults):
         columns = list(self._levels) or [self.outcome]
         return pd.DataFrame(values, self.classes, columns, copy=True)
 
+    def hazard_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
+        """Return each class's hazard over that of a reference class, then the covariates' ratios.
+
+        The classes share the Weibull shape, so the ratios hold at every time.
+
+        Parameters
+        ----------
+        reference : int, optional
+            A class's number, from 1. By default the last.
+        """
+        table = self._hazard_table(alpha, self.K if reference is None else reference)
+        return as_estimates(table, alpha).assign(pvalue=table["p"])
+
+    def _hazard_table(self, alpha: float, reference: int) -> pd.DataFrame:
+        if not len(self._hazards):
+            raise InputError(f'hazard_ratios needs family="weibull", and not {self.family!r}.')
+        base = whole_number("reference", reference, 1, self.K) - 1
+        others = [k for k in range(self.K) if k != base]
+        rows = [*(self._difference(k, base) for k in others), self._hazards[self.K - 1 :]]
+        terms = pd.Index([*(self.classes[k] for k in others), *self._slopes])
+        return ratios(self._contrasts(np.vstack(rows), terms), alpha)
+
     def _difference(self, k: int, other: int) -> Array:
         """Return the contrasts between two classes, without the level that the others imply."""
+        if len(self._hazards):  # mean times are extrapolated, and too skewed for a Wald test
+            logs = np.insert(self._hazards[: self.K - 1], self.K - 1, 0.0, axis=0)
+            return (logs[k] - logs[other])[None]
         picks = np.eye(self._count, len(self._estimates)).reshape(self.K, -1, len(self._estimates))
         return (picks[k] - picks[other])[bool(self._levels) :]
 
@@ -120,7 +157,8 @@ class DistalResults(StepwiseResults):
         -------
         DataFrame
             ``statistic``, ``df``, ``pvalue``, and ``pvalue_holm`` adjusted for the number of
-            pairs. For a numeric outcome, the ``difference`` and its ``error`` come first.
+            pairs. For a numeric outcome, the ``difference`` and its ``error`` come first; for a
+            "weibull" one, that is the log of the hazard ratio.
         """
         pairs = {
             f"{self.classes[k]} - {self.classes[other]}": self._difference(k, other)
@@ -141,11 +179,18 @@ class DistalResults(StepwiseResults):
 
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
         table = self.table(alpha)
-        means, slopes = table.iloc[: self._count, :4], table.iloc[self._count :]
+        means, slopes = (
+            table.iloc[: self._count, :4],
+            table.iloc[self._count :][: len(self._slopes)],
+        )
+        hazards = self._hazard_table(alpha, self.K) if len(self._hazards) else table[:0]
         title = "Class Probabilities" if self._levels else "Class Means"
         return {
             "Adjusted " * bool(self._adjustment) + title: estimates_table(means, alpha),
             "Covariate Effects": estimates_table(slopes, alpha, self.df_resid),
+            f"Hazard Ratios, against {self.classes[-1]}": estimates_table(
+                hazards, alpha, self.df_resid
+            ),
             "Omnibus Test": format_tests(self._omnibus()),
             "Pairwise Tests": format_tests(self.pairwise_tests()),
         }
@@ -157,6 +202,7 @@ def distal(
     outcome: str,
     method: str,
     family: FamilyLike | None,
+    event: str | None,
     covariates: str | None,
     assignment: str,
     data: Data | None,
@@ -182,8 +228,13 @@ def distal(
         categorical |= family is None and is_label and not source[outcome].is_labelled_number
     elif family is None:
         categorical = outcome.lstrip().startswith("C(")
+    if event is not None:
+        if categorical or not isinstance(event, str):
+            raise InputError("event must name a column, and the outcome must be a numeric time.")
+        left += f" + Q({event!r})" if event in source else f" + I({event})"
+        family = family or "weibull"
     variables = read_variables(first.observations, matched, left, right, namespace, categorical)
-    if len(variables.recipe.responses) != 1:
+    if len(variables.recipe.responses) != 1 + (event is not None):
         raise InputError(f"outcome={outcome!r} must name exactly one outcome.")
     kind, note = choose_method(first, variables, method)
     model = Outcome(first.K, variables, right, family, kind.is_likelihood)

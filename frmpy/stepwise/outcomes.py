@@ -4,6 +4,7 @@ The likelihood methods model its whole distribution. The weighting methods model
 least squares or a quasi-likelihood, which stay defined when some weights are negative.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -11,9 +12,11 @@ import numpy as np
 
 from frmpy.components import Categorical, Component, LogLinear, Predictor, Regression
 from frmpy.data import INTERCEPT, LocalSource, moments_of
+from frmpy.design.rows import event_role
 from frmpy.exceptions import InputError
-from frmpy.families import Family, FamilyLike, LogNormal, Poisson, find_family
+from frmpy.families import Family, FamilyLike, LogNormal, Poisson, Weibull, find_family
 from frmpy.families.base import Canonical, Etas
+from frmpy.families.censored import with_events
 from frmpy.linalg import Array
 from frmpy.stepwise.variables import Variables
 
@@ -23,6 +26,8 @@ class Outcome:
 
     Parameters
     ----------
+    variables : Variables
+        A second response says where the first, a time, was not censored.
     right : str
         The key of the covariates' design.
     family : anything that `find_family` takes, or None
@@ -42,6 +47,8 @@ class Outcome:
         The range of a mean, given the values seen.
     support : (float, float)
         Its range under the family.
+    has_hazards : bool
+        Whether the classes' hazards are proportional.
     notes : list of str
     """
 
@@ -49,7 +56,11 @@ class Outcome:
         self, K: int, variables: Variables, right: str, family: FamilyLike | None, whole: bool
     ) -> None:
         self.variables, self._K, self._right = variables, K, right
-        (self.name,) = variables.recipe.responses
+        self.name, *events = variables.recipe.responses
+        if events:
+            rows = replace(variables.rows, extras={event_role(): variables.rows.responses[:, 1]})
+            self.variables = variables._replace(rows=rows)
+        self.has_hazards = False
         self.levels = variables.recipe.levels.get(self.name, ())
         if variables.moments.constant[0]:
             raise InputError(f"The outcome {self.name!r} is constant in the units that have it.")
@@ -70,10 +81,19 @@ class Outcome:
     def _predictor(self, dpar: str, k: int, cell: str = "") -> Predictor:
         key = self._right if dpar == "mu" else INTERCEPT
         columns = self.variables.recipe.designs[key].columns
-        shared = frozenset(columns[1:])
+        shared = frozenset(columns if dpar == "sigma" and self.has_hazards else columns[1:])
         predictor = Predictor(dpar, k + 1, key, columns, suffix=cell, shared=shared)
         self.slopes |= {f"{own.column}{cell}": own.name for own in predictor.parameters[1:]}
         return predictor
+
+    def log_hazard_ratios(self, params: Mapping[str, float]) -> Array:
+        """Return those of the classes against the last, then of the covariates: -slope / sigma."""
+        *others, last = (params[self._intercept("mu", k)] for k in range(self._K))
+        effects = [*np.subtract(others, last), *(params[name] for name in self.slopes.values())]
+        return -np.array(effects) / np.exp(params[self._intercept("sigma", 0)])
+
+    def _intercept(self, dpar: str, k: int) -> str:
+        return self._predictor(dpar, k).parameters[0].name
 
     def _regression(self, family: Family, column: int = 0, cell: str = "") -> Regression:
         K, moments = self._K, self.variables.moments
@@ -87,18 +107,23 @@ class Outcome:
         family = find_family(_usual_family(y, whole and spread) if given is None else given)
         if not family.links:
             raise InputError(f"family={family.name!r} has no mean to compare between classes.")
-        self.family = family.name
+        self.family, self.has_hazards = family.name, isinstance(family, Weibull)
         if given is None and not (y % 1).any() and 3 <= (count := len(np.unique(y))) <= 6:
             self.notes.append(
                 f"{self.name!r} has only {count} values, which were averaged as numbers (family "
                 f'{family.name}). If they are codes of categories, pass family="categorical".'
             )
-        self.link = "log" if isinstance(family, LogNormal) else family.links["mu"]
+        self.link = "log" if isinstance(family, LogNormal | Weibull) else family.links["mu"]
         self.bounds = (0.0 if y.min() >= 0 else -np.inf, 1.0 if family.uses_trials else np.inf)
+        if event_role() in rows.extras:
+            family = with_events(self.name, family, event_role())
         component = self._regression(family)
         if objection := component.objection(rows):
             raise InputError(objection)
-        if whole:
+        if component.is_censored and not component.count_uncensored(rows):
+            raise InputError(f"Every value of {self.name!r} is censored: its event is never 1.")
+        # Neither a hazard nor the mean of a censored time can be had without the distribution.
+        if whole or component.is_censored or self.has_hazards:
             return component
         # Without covariates the link makes no difference, and on the outcome's own scale a mean
         # that is out of range can be shown.

@@ -72,6 +72,7 @@ def read_variables(
             namespace=namespace,
             categorical=lambda _: categorical,
             extras={"groups": groups, "freq_weights": read_numbers("weights", weights)},
+            missing="drop",
             missing_values=declared,
             of_groups=["~", right],
         )

@@ -181,8 +181,10 @@ def test_simulated_scores_average_zero(name):
     )
     units = np.tile(np.arange(len(rows)), 20)
     many = rows.take(units, np.ones(len(units)))
-    classes, drawn = likelihood.draw(likelihood.to_state(working), many, np.random.default_rng(3))
-    extras = {role: 0 * x + classes if role == "labels" else x for role, x in many.extras.items()}
-    chunk = likelihood.prepare(replace(many, responses=drawn, extras=extras))
+    rng = np.random.default_rng(3)
+    classes, drawn = likelihood.draw(likelihood.to_state(working), many, rng)
+    seen = likelihood.censor(many, drawn, rng)
+    extras = {role: 0 * x + classes if role == "labels" else x for role, x in seen.extras.items()}
+    chunk = likelihood.prepare(replace(seen, extras=extras))
     scores = Derivatives(likelihood, working).unit_scores(chunk)
     assert (np.abs(scores.mean(1)) < 4 * scores.std(1) / np.sqrt(len(units))).all()

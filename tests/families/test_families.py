@@ -19,6 +19,7 @@ FAMILIES = {
     "student": ("student", lambda m, s, nu: stats.t(exp(nu), m, exp(s))),
     "lognormal": ("lognormal", lambda m, s: stats.lognorm(exp(s), scale=exp(m))),
     "gamma": ("gamma", lambda m, s: stats.gamma(exp(-2 * s), scale=exp(m + 2 * s))),
+    "weibull": ("weibull", lambda m, s: stats.weibull_min(exp(-s), scale=exp(m))),
     "poisson": ("poisson", lambda m: stats.poisson(exp(m))),
     "negbinomial": ("negbinomial", lambda m, s: stats.nbinom(exp(-s), 1 / (1 + exp(m + s)))),
     "binomial": ("binomial", lambda m: stats.binom(TRIALS, expit(m))),

@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.duration.survfunc import SurvfuncRight
 
 import frmpy.formula.api as fmf
+from frmpy import InputError
+from tests.cases import fitted, simulated
 
 N = 6000
 RNG = np.random.default_rng(3)
@@ -68,3 +71,26 @@ def test_wide_counts_show_the_mean_probability_in_each_bar():
     means = results.class_means.to_numpy()
     masses = stats.poisson.cdf(left + width, means) - stats.poisson.cdf(left, means)
     assert_allclose(curve * width, results.class_shares.to_numpy() @ masses, atol=5e-4)
+
+
+def test_the_rows_at_each_limit_have_a_bar_whose_area_is_their_share():
+    ax, y = fitted("censored").plot_density(), simulated()["scale"]
+    areas = [bar.get_height() * bar.get_width() for bar in ax.patches]
+    assert sum(areas) == pytest.approx(1)
+    assert areas[-2:] == pytest.approx([(y == y.min()).mean(), (y == y.max()).mean()])
+    marks = [line.get_ydata()[0] for line in ax.lines if len(line.get_ydata()) == 1][2::3]
+    assert marks == pytest.approx([bar.get_height() for bar in ax.patches[-2:]], rel=0.25)
+
+
+def test_the_bars_of_censored_times_are_those_of_kaplan_and_meier():
+    ax, data = fitted("weibull").plot_density(), simulated()
+    survival = SurvfuncRight(data["life"], data["died"]).surv_prob[-1]
+    assert sum(x.get_height() * x.get_width() for x in ax.patches) == pytest.approx(1 - survival)
+
+
+def test_one_of_several_responses_is_chosen_by_name():
+    results = fitted("several outcomes")
+    assert results.plot_density("count").get_ylabel() == "Probability"
+    assert results.plot_trajectories("x", response="count").get_ylabel() == "count"
+    with pytest.raises(InputError, match="response must be one of h2, count"):
+        results.plot_density()

@@ -149,7 +149,8 @@ def test_impossible_requests_are_named(name, call, cause):
 @pytest.mark.parametrize("name", CASES)
 def test_draws_average_the_fitted_means_and_can_be_read_back(name):
     results = fitted(name)
-    draws = results.simulate(30, rng=0)
+    # A fit's own survival times would be censored, and so fall short of their mean.
+    draws = results.simulate(30, DATA if "life" in results.model.formula else None, rng=0)
     new = pd.concat([DATA] * 30, keys=range(30)).assign(**draws)
     # With nothing missing, this codes the draws as the fitted values are coded.
     totals = pd.DataFrame(results.impute(new.assign(g=range(len(new))))).groupby(level=0).mean()

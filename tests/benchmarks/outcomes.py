@@ -1,0 +1,88 @@
+"""Time each kind of outcome beside the nearest simpler model: python -m tests.benchmarks.outcomes
+
+Both are default fits with standard errors, through their public calls, to the same simulated people
+in three classes. Times are CPU seconds on one thread. Words choose lines by their names.
+"""
+
+import argparse
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import frmpy.formula.api as fmf
+
+K, VISITS = 3, 5
+
+
+def people(n, seed=0):
+    """Return a frame with a row for each visit, and one with a row for each person."""
+    rng = np.random.default_rng(seed)
+    classes, x = rng.integers(K, size=n), rng.normal(size=n)
+    person, visit = np.divmod(np.arange(n * VISITS), VISITS)
+    t, level = visit / (VISITS - 1), classes[person]
+    curve = level + (level - 1) * t
+    present = rng.random(len(t)) > 0.35 - 0.2 * t
+    long = {
+        "id": person,
+        "t": t,
+        "score": rng.normal(1.5 * curve).clip(-1, 5),
+        "count": rng.poisson(np.exp(0.5 + curve)) * present,
+        "spread": rng.poisson(rng.gamma(4, np.exp(0.5 + curve) / 4)) * present,
+        "second": rng.poisson(np.exp(0.5 * curve)),
+    }
+    life, study = np.exp(1.5 * classes + 0.3 * x) * rng.weibull(3, n), rng.uniform(0, 40, n)
+    wide = {"x": x, "time": np.minimum(life, study), "died": life <= study}
+    return pd.DataFrame(long), pd.DataFrame(wide)
+
+
+def pairs(long, wide):
+    """Return, by name, functions that build the model and the nearest simpler one."""
+
+    def curves(left, **keywords):
+        return lambda: fmf.mixture(f"{left} ~ t", long, K, groups="id", **keywords)
+
+    def times(family, **keywords):
+        return lambda: fmf.mixture("time ~ x", wide, K, family, **keywords)
+
+    return {
+        "censored / gaussian": (curves("score", censored=(-1, 5)), curves("score")),
+        "zip / poisson": (
+            curves("count", family="zip", zi="~ t"),
+            curves("count", family="poisson"),
+        ),
+        "zinb / negbinomial": (
+            curves("spread", family="zinb", zi="~ t"),
+            curves("spread", family="negbinomial"),
+        ),
+        "weibull / gamma": (times("weibull", event="died"), times("gamma")),
+        "two outcomes / one": (
+            curves("score + second", family={"score": "gaussian", "second": "poisson"}),
+            curves("score"),
+        ),
+    }
+
+
+def seconds(build):
+    began = time.process_time()
+    _ = build().fit(n_jobs=1, progress=False).bse
+    return time.process_time() - began
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--people", type=int, nargs="+", default=[500, 50_000])
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print(f"{'':28} {'people':>8} {'seconds':>8} {'nearest':>8} {'ratio':>6}")
+    for n in arguments.people:
+        for name, builders in pairs(*people(n)).items():
+            if not arguments.words or any(word in name for word in arguments.words):
+                own, nearest = map(seconds, builders)
+                print(f"{name:28} {n:8} {own:8.3f} {nearest:8.3f} {own / nearest:6.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
