@@ -63,7 +63,11 @@ def gaussian_of(problem: Problem) -> Gaussian:
 
 
 class Maximiser:
-    """The choice between a search and EM for a `normal_problem`, under the estimator's settings."""
+    """The choice between a search and EM for a `normal_problem`, under the estimator's settings.
+
+    A ridge (D,) is added to the variances, in the data's units. A feature is `heaped` if many rows
+    are at its floor, its ceiling or zero.
+    """
 
     def __init__(
         self, problem: Problem, ridge: float | None, starts: int | None, seed: int
@@ -110,10 +114,12 @@ class Maximiser:
         if not self.is_large and (self.is_spherical or not self.heaped.any()):
             return self.solve(None, None, None)
         tol = (1e-3 if self.is_large else 1e-6) if tol is None else tol
-        path = self.solve(self.kmeans(), 300 if steps is None else steps, tol)
+        path = self.solve(self.kmeans(), steps, tol)
         if self.is_large or not path.heights or self._sits_on_a_value(path.state):
             return path
-        other = self.solve(None, None, None)
+        other = path
+        with suppress(DegenerateFitError):
+            other = self.solve(None, None, None)
         margin = _GAIN_ON_A_HEAP if self._sits_on_a_value(other.state) else _GAIN_BY_CHANCE
         return other if other.heights[-1] > path.heights[-1] + margin else path
 
