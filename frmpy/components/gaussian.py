@@ -439,7 +439,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         kernel, limits = self.kernel(state[None]), chdtri(np.arange(1, self._D + 1), _FAR / n)
 
         def furthest(rows: Rows) -> float:
-            nearest = self._fill(kernel, self.prepare(rows, False)).distances.min(0)
+            nearest = self._fill(kernel, self.prepare(rows.ungrouped(), False)).distances.min(0)
             sizes = np.count_nonzero(~np.isnan(rows.responses), axis=1)
             return float(nearest.max(initial=0.0, where=nearest > limits[sizes - 1]))
 
