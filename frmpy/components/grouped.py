@@ -95,6 +95,9 @@ class Grouped(Component[tuple[Data, Rows], Kernel, tuple[Stats, Array]]):
     ) -> Diagnostics:
         return self._inner.diagnostics(kernel, *stats, exact)
 
+    def far_outlier(self, state: Array, chunks: Chunks[Rows], n: float) -> float:
+        return self._inner.far_outlier(state, chunks.transform(Rows.ungrouped), n)
+
     def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
         return self._inner.dpars(state, rows.ungrouped())
 

@@ -12,6 +12,8 @@ from frmpy.linalg import Array
 
 _WHITENED_SHARE = 0.4
 _KMEANS_STEPS = 8
+# A unit's sparseness is its distance to the near one, by rank, of this many evenly drawn units.
+_NEIGHBOURS, _NEAR = 128, 4
 # Past this many coordinates, principal axes would cost more than the rest of a search.
 _MOST_TO_ROTATE = 300
 
@@ -90,6 +92,24 @@ class Points:
             np.minimum(nearest, distances[:, k, None], out=nearest)
             chances = np.where(spread, nearest[:, 0], nearest[:, 0] > 1e-9)
         return distances
+
+    def without_clutter(self) -> "Points":
+        """Return the points with no weight on the sparse ones, which are probably outliers.
+
+        As in Byers and Raftery (1998, JASA 93), the logs of the distances to a near neighbour are
+        split in two. Here the split is the one that explains most of their variance.
+        """
+        cumulative = self.weights[self._order].cumsum()
+        targets = (np.arange(_NEIGHBOURS) + 0.5) / _NEIGHBOURS * cumulative[-1]
+        landmarks = self._order[cumulative.searchsorted(targets)]
+        distances = self.distances(np.ones((1, len(self.plain))), landmarks[None])[0]
+        logs = np.log(np.partition(distances, _NEAR, axis=0)[_NEAR] + 1e-6).round(6)
+        order = logs.argsort()
+        share = self.weights[order].cumsum() / cumulative[-1]
+        sums = (self.weights * logs)[order].cumsum() / cumulative[-1]
+        explained = (sums - share * sums[-1]) ** 2 / (share * (1 - share) + 1e-12)
+        limit = logs[order[(explained * (share >= 0.5)).argmax()]]
+        return Points(self.plain, self.weights * (logs <= limit), self._keys)
 
     def kmeans(self, K: int, tries: int, rng: np.random.Generator) -> Array:
         """Return the memberships (tries, K, U) from short runs of k-means, the best one first."""

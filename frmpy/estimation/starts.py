@@ -59,6 +59,12 @@ class Sampler:
         coordinates[~np.isfinite(coordinates)] = 0.0
         return Points(coordinates, self.rows.weights, likelihood.sampling_keys(self._chunk)[0])
 
+    @cached_property
+    def _dense(self) -> Points:
+        """The points that starts divide among the regular classes; any noise class has the rest."""
+        noisy = self._likelihood.regular_classes < self._K
+        return self._points.without_clutter() if noisy else self._points
+
     def fit(self, memberships: Array, near: Array, padding: Array | float = _PADDING) -> Array:
         """Return the states (S, K, M) for memberships (S, K, U), from states (S or 1, K, M)."""
         likelihood = self._likelihood
@@ -86,7 +92,7 @@ class Sampler:
         if self._K == 1:
             return self.pooled
         tries, rng = (count, rng) if rng else (_KMEANS_TRIES, np.random.default_rng(0))
-        return self._start(self._points.kmeans(self._K, tries, rng)[:count])
+        return self._start(self._dense.kmeans(self._likelihood.regular_classes, tries, rng)[:count])
 
     def random(self, count: int, rng: np.random.Generator) -> Array:
         """Return varied starts (count, K, M).
@@ -94,7 +100,7 @@ class Sampler:
         Most divide the units among K drawn ones. In the tight ones, each class keeps only the
         units closest to its own; in the loose ones, it has a small random subset.
         """
-        points, K, U = self._points, self._K, len(self.rows)
+        points, K, U = self._dense, self._likelihood.regular_classes, len(self.rows)
         spread, kind = rng.random((count, 1)) < 0.5, rng.random(count)
         distances = points.seeds(K, points.metrics(count, rng), spread, rng)
         memberships = nearest_class(distances)
@@ -108,10 +114,14 @@ class Sampler:
     def _start(self, memberships: Array) -> Array:
         """Fit to memberships (S, K, U), in the order that agrees best with any known labels."""
         if (known := self.rows.known_classes) is not None:
-            labels = known == np.c_[: self._K]
+            labels = known == np.c_[: memberships.shape[1]]
             for own, shared in zip(memberships, labels @ transposed(memberships), strict=True):
                 own[:] = own[linear_sum_assignment(-shared)[1]]
             memberships = np.where(np.isnan(known), memberships, labels)
+        if memberships.shape[1] < self._K:
+            dense = self._dense.weights > 0
+            noise = np.broadcast_to(0.5 * ~dense, memberships[:, :1].shape)
+            memberships = np.hstack([memberships * dense, noise])
         return self.fit(memberships, self.pooled)
 
     def _closest(self, distances: Array, rng: np.random.Generator) -> Array:
@@ -163,10 +173,11 @@ class Sampler:
     def merged(self, state: Array) -> Array:
         """Return states (m, K, M) in each of which two neighbouring classes are made one."""
         posterior = self.posterior(state[None])[0][0]
-        roots = np.sqrt(posterior * self.rows.weights)
+        K = max(self._likelihood.regular_classes, 2)  # noise, only if there is no other neighbour
+        roots = np.sqrt(posterior[:K] * self.rows.weights)
         overlap = roots @ roots.T / np.sqrt(np.square(roots).sum(1) + 1e-300)
         np.fill_diagonal(overlap, -1.0)
-        pairs = np.unique(np.sort(np.c_[np.arange(self._K), overlap.argmax(1)]), axis=0)
+        pairs = np.unique(np.sort(np.c_[np.arange(K), overlap.argmax(1)]), axis=0)
         memberships = posterior[None].repeat(len(pairs), axis=0)
         memberships[np.arange(len(pairs))[:, None], pairs] = posterior[pairs].mean(1, keepdims=True)
         return self.fit(memberships, state[None], _LIGHT_PADDING)

@@ -45,7 +45,7 @@ def test_missing_responses_leave_the_widths_of_those_observed():
 
 
 @pytest.mark.parametrize(
-    ("n", "share", "starts"), [(600, 0.1, None), (600, 0.4, None), (40_000, 1e-3, None)]
+    ("n", "share", "starts"), [(600, 0.1, 1), (600, 0.4, 1), (40_000, 1e-3, None)]
 )
 def test_outliers_go_to_the_noise_and_leave_the_classes_alone(n, share, starts):
     data, truth = contaminated(n, share=share)
@@ -108,7 +108,7 @@ def test_plots_name_the_noise():
 
 def test_the_wrapper_passes_on_every_method_that_a_continuous_component_may_have():
     methods = {name for name, member in vars(Component).items() if callable(member)}
-    assert methods - set(vars(WithNoise)) == {"observed", "ranks"}
+    assert methods - set(vars(WithNoise)) == {"far_outlier", "observed", "ranks"}
 
 
 @pytest.mark.parametrize(
