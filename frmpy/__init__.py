@@ -18,7 +18,7 @@ from frmpy.results import MixtureResults
 from frmpy.selection.compare import compare
 from frmpy.selection.lrt import bootstrap_lrt
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "LCA",

@@ -212,6 +212,9 @@ class WithNoise(Component[tuple[Data, Array], Kernel, Stats]):
     def objection(self, rows: Rows) -> str:
         return self._inner.objection(rows)
 
+    def censor(self, rows: Rows, drawn: Rows, rng: np.random.Generator) -> Rows:
+        return self._inner.censor(rows, drawn, rng)
+
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         draws = self._inner.draw(state[:-1], rows, np.minimum(classes, self._K - 1), rng)
         noise = rows.per_row(classes == self._K)
