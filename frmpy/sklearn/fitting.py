@@ -77,6 +77,8 @@ class Maximiser:
         self.gaussian, self.K = gaussian_of(problem), problem.likelihood.K
         X, sd, constant = self.rows.responses, self.moments.sd, self.moments.constant
         self.is_large = self.K > _MOST_CLASSES or len(problem.likelihood.parameters) > _MOST_PARAMS
+        # With too few rows for the covariances, every partition is a maximum.
+        self.is_large |= len(X) < self.gaussian.structure.spare_rows_in_all(self.K, len(sd))
         # Zero is a heap only where the scale is too fine for rounding to make it one.
         zero = np.where(self.moments.spacing < sd / 10, 0, np.nan)
         low, high = np.nanmin(X, 0), np.nanmax(X, 0)
@@ -105,7 +107,7 @@ class Maximiser:
     def kmeans(self) -> Array:
         """Return the state of k-means in the data's own units, which is scikit-learn's start."""
         X, mean = np.nan_to_num(self.rows.responses - self.moments.mean), self.moments.mean
-        K, tries = min(self.K, len(X)), self.starts or (1 if self.is_large else 5)
+        K, tries = min(self.K, len(X)), self.starts or (1 if self.K > _MOST_CLASSES else 5)
         found = k_means(X, K, sample_weight=self.rows.weights, n_init=tries, random_state=self.seed)
         return self.around(np.resize(found[0] + mean, (self.K, len(mean))), self.typical_variance)
 
