@@ -81,6 +81,12 @@ def test_one_row_may_give_a_groups_label():
         fit("coin")
 
 
+def test_a_fit_can_start_from_another_with_labels():
+    first = fmf.mixture("y1 ~ 1", DATA, labels="known").fit()
+    model = fmf.mixture("y1 ~ x", DATA[10:], labels="known")
+    assert model.fit(like=first).llf == pytest.approx(model.fit().llf)
+
+
 def test_a_handful_of_labels_name_the_classes_of_large_data():
     rng = np.random.default_rng(0)
     classes = rng.choice(4, 60_000, p=[0.1, 0.4, 0.2, 0.3])
