@@ -21,7 +21,10 @@ def partition_like(problem: Problem, other: Fit) -> Partition:
         raise InputError(f"like= has K={K}, but this model has K={problem.likelihood.K}.")
     ours, theirs = problem.observations, other.observations
     if ours.frame is not None and theirs.recipe.layout is None:
-        table, roles = ours.table, set(theirs.roles) - {"freq_weights", "sampling_weights", "labels"}
+        table, roles = (
+            ours.table,
+            set(theirs.roles) - {"freq_weights", "sampling_weights", "labels"},
+        )
         extras = {role: values for role, values in table.extras.items() if role in roles}
         try:
             found = posteriors(other, NewData(ours.frame.iloc[table.kept], extras), by_row=True)

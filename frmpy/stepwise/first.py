@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.linalg import orth
+from scipy.special import fdtrc
 
 from frmpy.core import Fit
 from frmpy.data import Rows
@@ -13,6 +14,9 @@ from frmpy.linalg import Array
 _SINGULAR, _NEARLY_SINGULAR = 1e-6, 0.2
 # A bias matters if it is this many standard errors of the estimate, and this many of its own.
 _NOTICEABLE_BIAS, _SIGNIFICANT = 0.5, 3.0
+# Calibrating without need costs little, so the test for it is lenient.
+_LEVEL_TO_CALIBRATE = 0.05
+_UNITS_A_COEFFICIENT = 10
 
 
 class FirstStep:
@@ -50,12 +54,12 @@ class FirstStep:
         self.posterior, self.log_density = np.concatenate(list(chunks.map(evaluate)), axis=-1)
         self.counts = self.posterior @ self.rows.weights
 
-    def confounds(self, units: Array, values: Array, given: Array) -> bool:
+    def confounds(self, units: Array, values: Array) -> bool:
         """Say whether errors of assignment vary with the `measurement_covariates` as values do.
 
         The corrections are biased by the covariance of those errors with the values (u, m) of
         some units (u,). Its part that runs through the covariates is estimated by regressing both
-        on them, after the columns `given` (u, c) and, for the values, the posteriors.
+        on them, and the values on the posteriors too.
         """
         if not self.measurement_covariates:
             return False
@@ -64,7 +68,7 @@ class FirstStep:
 
         def standardised(columns: Array, *after: Array) -> Array:
             """Return what is left of the columns (u, m) that vary, with a length of 1."""
-            known = orth(np.hstack([np.ones_like(root), given, *after]) * root)
+            known = orth(np.hstack([np.ones_like(root), *after]) * root)
             lengths = np.linalg.norm(columns := columns * root, axis=0)
             columns -= known @ (known.T @ columns)
             left = np.linalg.norm(columns, axis=0)
@@ -82,6 +86,40 @@ class FirstStep:
         noise = np.hypot.outer(np.linalg.norm(ours, axis=0), np.linalg.norm(theirs, axis=0))
         return bool((bias > np.maximum(_NOTICEABLE_BIAS, _SIGNIFICANT * noise)).any())
 
+    def covariate_basis(self, units: Array) -> Array:
+        """Return orthogonal columns (u, B) that span a constant and all the fit's covariates.
+
+        They span the squares too, if there are enough units (u,). A group has its rows' average.
+        """
+        rows, keys = self.rows, sorted({p.design for p in self.fit.problem.predictors})
+        x = rows.unit_means(np.hstack([rows.designs[key] for key in keys]).T).T[units]
+        x = x[:, x.std(0) > 1e-12 * np.abs(x).max(0)]
+        x, ones = (x - x.mean(0)) / x.std(0), np.ones((len(x), 1))
+        basis, n = orth(np.hstack([ones, x, x**2]), 1e-8), rows.weights[units].sum()
+        if n < _UNITS_A_COEFFICIENT * self.K * basis.shape[1]:
+            basis = orth(np.hstack([ones, x]), 1e-8)
+        return basis * np.sqrt(len(x))
+
+    def explains(self, units: Array, values: Array, given: Array) -> bool:
+        """Say whether values (u, m) follow the `covariate_basis` within any class.
+
+        This is the F test of the basis times the posteriors, after the columns `given` (u, c).
+        """
+        weights, posterior = self.rows.weights[units], self.posterior[:, units].T
+        root = np.sqrt(weights)[:, None]
+        values = (values - weights @ values / weights.sum()) * root
+
+        def left_by(columns: Array) -> tuple[Array, int]:
+            columns = columns / np.maximum(np.abs(columns).max(0), 1e-300)
+            span = orth(by_class(posterior, columns) * root, 1e-8)
+            return np.square(values - span @ (span.T @ values)).sum(0), span.shape[1]
+
+        (before, p), (after, P) = map(left_by, (given, np.c_[given, self.covariate_basis(units)]))
+        if p >= P or (df := weights.sum() - P) <= 0:
+            return False
+        pvalues = fdtrc(P - p, df, (before / after - 1) * df / (P - p))
+        return bool((pvalues < _LEVEL_TO_CALIBRATE / len(pvalues)).any())
+
     def assigned(self, modal: bool, blind: bool) -> Array:
         """Return the share (K, U) of each unit that is assigned to each class.
 
@@ -96,6 +134,11 @@ class FirstStep:
     def error_matrix(self, assigned: Array) -> Array:
         """Return the chance (K, K) that a member of class k is assigned to class s."""
         return (self.posterior * self.rows.weights) @ assigned.T / self.counts[:, None]
+
+
+def by_class(posterior: Array, columns: Array) -> Array:
+    """Multiply columns (u, B) by each class's posteriors (u, K), giving (u, K B)."""
+    return (posterior[:, :, None] * columns[:, None]).reshape(len(columns), -1)
 
 
 def check_error_matrix(errors: Array) -> list[str]:

@@ -8,6 +8,7 @@ In this module `at` holds positions among the last step's units.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from frmpy.exceptions import DegenerateFitError, InputError
 from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood, WeightedDerivatives
 from frmpy.linalg import Array
 from frmpy.report import list_names
-from frmpy.stepwise.first import FirstStep, check_error_matrix
+from frmpy.stepwise.first import FirstStep, by_class, check_error_matrix
 from frmpy.stepwise.variables import Variables
 
 _TOLERANCE = 1e-9
@@ -201,6 +202,67 @@ class BCH(Naive, ThreeStep):
         return -np.einsum("sl,lqk->kqs", np.linalg.inv(self.errors), sums)
 
 
+class Calibrated(Naive):
+    """BCH weights for an outcome that shares covariates x with the responses y.
+
+    Errors of assignment then vary with x, so no one error matrix undoes them. But for any function
+    u of the outcome, E[u | y, x] = sum_k t_k m_k(x), with posteriors t_k and class means m_k. So u
+    is regressed on T, the posteriors times a basis b(x), and each m_k is summed over class k. That
+    sum is linear in u, with the weights T A.
+    """
+
+    name, title = "bch", "BCH three-step, calibrated on the fit's covariates"
+    _failure = (
+        "The calibrated BCH estimate is out of range: some weights are negative, and imply a "
+        "negative probability or mean. Merge rare categories, or add the covariates of the "
+        'responses to covariates= and use method="two-step".'
+    )
+
+    def _class_weights(self) -> Array:
+        first, units, weights = self.first, self.variables.units, self.variables.rows.weights
+        self.assignment, self._basis = "proportional", first.covariate_basis(units)
+        T = self._regressors = by_class(first.posterior[:, units].T, self._basis)
+        self._inverse = np.linalg.pinv((T.T * weights) @ T, 1e-12, hermitian=True)
+        totals = np.eye(first.K).repeat(self._basis.shape[1], axis=0) * (weights @ T)[:, None]
+        self._to_weights, shares = self._inverse @ totals, np.zeros_like(first.posterior)
+        shares[:, units] = (T @ self._to_weights).T
+        return shares
+
+    @cached_property
+    def _coefficients(self) -> Array:
+        """Those (K, Q, K B) of each class's scores on T."""
+
+        def products(at: Array) -> Array:
+            chunk = self._chunk(at)
+            return (self._derivatives.class_scores(chunk) * chunk.weights) @ self._regressors[at]
+
+        return LocalChunks(self._blocks(), self.first.threads).total(products) @ self._inverse
+
+    def _class_means(self, at: Array) -> Array:
+        """Return the fitted mean (K, K, Q, u) of class k's scores among members of class l."""
+        K, Q, _ = self._coefficients.shape
+        return self._coefficients.reshape(K, Q, K, -1).swapaxes(1, 2) @ self._basis[at].T
+
+    def through_weights(self, at: Array) -> Array:
+        """Return each unit's effect (Q, u) on the summed u, by way of the weights."""
+        units, own = self.variables.units[at], np.einsum("kkqu->kqu", self._class_means(at))
+        fitted = self._coefficients @ self._regressors[at].T
+        expected = sum_over_classes(self.first.posterior[:, units], own)
+        return expected - sum_over_classes(self._weights[:, units], fitted)
+
+    def by_posterior(self, at: Array) -> Array:
+        """Return the derivative (K, Q, u) of the summed u by each unit's weighted posteriors."""
+        K, means = self.first.K, self._class_means(at)
+        scores = self._derivatives.class_scores(self._chunk(at))
+        residuals = scores - self._coefficients @ self._regressors[at].T
+        slopes = self._basis[at] @ self._to_weights.reshape(K, -1, K)
+        return (
+            np.einsum("luk,kqu->lqu", slopes, residuals)
+            - np.einsum("ku,klqu->lqu", self._weights[:, self.variables.units[at]], means)
+            + np.einsum("kkqu->kqu", means)
+        )
+
+
 class _Latent(Method):
     """Maximises a mixture likelihood in which the first step is `Chunk.evidence`."""
 
@@ -295,7 +357,7 @@ class TwoStep(_Latent):
 
 
 def choose_method(first: FirstStep, variables: Variables, asked: str) -> tuple[type[Method], str]:
-    """Return the method, and a note if it is not the one that was asked for, or is biased."""
+    """Return the method, and a note if it is not the one that was asked for."""
     methods: dict[str, type[Method]] = {own.name: own for own in (BCH, ML, TwoStep, Naive)}
     if (name := str(asked).lower()) not in methods:
         raise InputError(f"method={asked!r} is not available; use {', '.join(methods)}.")
@@ -308,19 +370,23 @@ def choose_method(first: FirstStep, variables: Variables, asked: str) -> tuple[t
             "took no part in measuring the classes. See class_means for the responses."
         )
     rows, covariates = variables.rows, sorted(first.measurement_covariates)
-    columns, notes = np.hstack(list(rows.designs.values())), []
+    columns, outcomes = np.hstack(list(rows.designs.values())), rows.responses
     depend = f"The responses depend on {list_names([*map(repr, covariates)])} within the classes"
+    if levels := next(iter(variables.recipe.levels.values()), ()):
+        outcomes = 1.0 * (outcomes == np.arange(len(levels)))
+    # The two-step likelihood is right for an outcome that is itself one of the covariates.
+    is_covariate = {*variables.recipe.response_variables} <= {*covariates}
+    left_out = {*covariates} - used
+    if left_out and not is_covariate and first.explains(variables.units, outcomes, columns):
+        return Calibrated, (method is not BCH) * (
+            f"{depend}, and so does the outcome, so method={name!r} would be biased. BCH weights "
+            "that are calibrated on those covariates were used instead."
+        )
     if method is not TwoStep and (
-        used & {*covariates} or first.confounds(variables.units, columns, columns[:, :0])
+        used & {*covariates} or first.confounds(variables.units, columns)
     ):
-        notes.append(
+        return TwoStep, (
             f"{depend}, so errors of assignment vary with these variables and method={name!r} "
             "would be biased. The two-step method, which allows for that, was used instead."
         )
-        method = TwoStep
-    if first.confounds(variables.units, rows.responses, columns):
-        notes.append(
-            f"{depend}, and so does the outcome, which biases its class means. Adjust for that "
-            f'with covariates="~ {" + ".join(covariates)}".'
-        )
-    return method, " ".join(notes)
+    return method, ""

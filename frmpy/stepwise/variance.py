@@ -7,7 +7,8 @@ E, and u_i to the last step's. Its whole influence on the last step's equations 
 
 where h_ik is the effect through E of a member of class k with assignments a_i, V is the first
 step's inverse information, and J the derivative of the summed u by that step's parameters. The
-sandwich of these sums carries the covariance between the steps.
+sandwich of these sums carries the covariance between the steps. Calibrated weights have no E, and
+the middle term is then the unit's effect on their regression.
 
 J holds the assignments fixed. The corrections are consistent under any fixed rule of assignment,
 so moving the rule has no first-order effect, and the modal rule's jumps need no smoothing.
@@ -21,7 +22,7 @@ from frmpy.core.information import Covariance
 from frmpy.data import Chunks, LocalChunks
 from frmpy.likelihood import Chunk, Derivatives
 from frmpy.linalg import Array
-from frmpy.stepwise.methods import Method, ThreeStep, TwoStep, sum_over_classes
+from frmpy.stepwise.methods import Calibrated, Method, ThreeStep, TwoStep, sum_over_classes
 
 # A flat direction of the first step matters if one unit along it moves an estimate by this many
 # standard errors. One that leads to a boundary moves nothing.
@@ -63,7 +64,7 @@ class _Influence(_LastStep):
         self.shifts = np.empty((len(method.working), 0))
         if isinstance(method, ThreeStep):
             self._by_errors = method.by_errors() / first.counts[:, None, None]
-        if isinstance(method, ThreeStep | TwoStep):
+        if isinstance(method, ThreeStep | TwoStep | Calibrated):
             bread = first.fit.inverse_information
             slopes = self.chunks().total(self._by_first_step).T
             self._loadings = slopes @ bread.matrix
@@ -93,15 +94,18 @@ class _Influence(_LastStep):
     def _by_first_step(self, chunk: Chunk) -> Array:
         """Return these units' part (P, Q) of J."""
         method, units = self._method, chunk.parts[0]
-        if isinstance(method, ThreeStep):
-            posterior, slopes = self._first.posterior[:, units], self._through_errors(method, units)
-            slopes -= sum_over_classes(posterior, slopes)
-            slopes *= (posterior * chunk.weights)[:, None]
-        elif isinstance(method, TwoStep):
-            shape = (self._first.K, len(method.working))
+        shape = (self._first.K, len(method.working))
+        if isinstance(method, TwoStep):
             slopes = self._where_present(method.by_log_density, units, *shape)
-        gate = isinstance(method, ThreeStep)
-        return self._derivatives.contrasts(self._measured(chunk), slopes, gate)
+            return self._derivatives.contrasts(self._measured(chunk), slopes, gate=False)
+        if isinstance(method, ThreeStep):
+            slopes = self._through_errors(method, units)
+        elif isinstance(method, Calibrated):
+            slopes = self._where_present(method.by_posterior, units, *shape)
+        posterior = self._first.posterior[:, units]
+        slopes -= sum_over_classes(posterior, slopes)
+        slopes *= (posterior * chunk.weights)[:, None]
+        return self._derivatives.contrasts(self._measured(chunk), slopes, gate=True)
 
     def unit_scores(self, chunk: Chunk) -> Array:
         """Return the influence (Q, U), not multiplied by the units' weights."""
@@ -109,6 +113,8 @@ class _Influence(_LastStep):
         if isinstance(method, ThreeStep):
             posterior = self._first.posterior[:, units]
             total += sum_over_classes(posterior, self._through_errors(method, units))
+        elif isinstance(method, Calibrated):
+            total += self._where_present(method.through_weights, units, len(total))
         if self._loadings is not None:
             total += self._loadings @ self._derivatives.unit_scores(self._measured(chunk))
         return total

@@ -209,9 +209,45 @@ def test_a_variable_that_is_only_correlated_with_a_covariate_of_the_responses():
     results = fmf.mixture("y ~ x", data).fit(starts=2)
     with pytest.warns(StepwiseWarning, match="two-step method"):
         assert abs(results.membership("~ proxy").tvalues["theta1_proxy"]) < 2.5
-    with pytest.warns(StepwiseWarning, match='covariates="~ x"'):
-        results.distal("proxy")
+    assert results.distal("proxy").omnibus_test()["pvalue"] > 0.01
+    with pytest.warns(StepwiseWarning, match="calibrated on those covariates"):
+        assert results.distal("proxy", "ml").params.equals(results.distal("proxy").params)
     with pytest.warns(StepwiseWarning, match="used instead.$"):
         assert results.distal("proxy", covariates="~ x").omnibus_test()["pvalue"] > 0.01
     assert not results.membership("~ unrelated").problems
     assert not results.distal("unrelated").problems
+
+
+def shared_covariate(n, seed=2):
+    """The class, the response and a skewed outcome all depend on x, the last along two curves."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n)
+    high = rng.random(n) < expit(0.6 * x)
+    y = high * (2.5 + 1.5 * x) + rng.normal(size=n)
+    z = np.where(high, 1 + 2 * x, x**2 - x) + rng.exponential(size=n)
+    return pd.DataFrame({"x": x, "y": y, "z": z, "high": high, "band": np.where(z > 2, "b", "a")})
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_outcome_that_shares_a_covariate_with_the_responses_has_its_true_class_means():
+    data = shared_covariate(20_000)
+    results = fmf.mixture("y ~ x", data, theta="~ x").fit(starts=2)
+    shares = pd.crosstab(data["high"], data["band"], normalize="index")
+    for name, truth in [("z", data.groupby("high")["z"].mean()), ("band", shares)]:
+        found = results.distal(name)
+        assert (np.abs(found.params - truth.to_numpy().ravel()) < 3 * found.bse).all()
+
+
+def test_calibrated_errors_are_those_of_the_infinitesimal_jackknife():
+    data = shared_covariate(400).assign(site=np.arange(400) % 4)
+    data.loc[::9, "z"] = np.nan
+    cov = {"cov_type": "cluster", "cov_kwds": {"groups": "site", "use_correction": False}}
+    results = fmf.mixture("y ~ x", data, theta="~ x").fit(starts=2, tol=1e-9, **cov)
+
+    def means(weights):
+        model = fmf.mixture("y ~ x", data, theta="~ x", freq_weights=weights)
+        return model.fit(results.params, tol=1e-9).distal("z").params
+
+    steps = [0.01 * (data["site"] == site) for site in range(4)]
+    slopes = np.array([means(1 + step) - means(1 - step) for step in steps]) / 0.02
+    assert_allclose(results.distal("z").cov_params(), slopes.T @ slopes, rtol=5e-3)
