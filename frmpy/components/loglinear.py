@@ -8,9 +8,9 @@ is a linear predictor. A missing answer is summed out, and the M-step is a Newto
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.categorical import Items, draw_categories
@@ -21,14 +21,27 @@ from frmpy.linalg import Array, diagonal
 
 MAX_CELLS = 1000
 _LONGEST_STEP = 3.0
+# Up to this many distinct covariates and answers are each worked on once.
+_FEW_PATTERNS = 64
 _Pair = tuple[Array, Array]
 
 
-class LogLinear(Items[_Pair, Array, _Pair]):
+class _Data(NamedTuple):
+    x: Array  # (r, m) covariates
+    allowed: Array  # (C, m) the cells that the answers allow
+    members: Array | None = None  # (m, U) the units that have each pattern; else m is U
+
+    def by_unit(self, values: Array) -> Array:
+        return values if self.members is None else apply(values, self.members)
+
+    def by_pattern(self, resp: Array) -> Array:
+        return resp if self.members is None else weighted_sums(resp, self.members)
+
+
+class LogLinear(Items[_Data, Array, _Pair]):
     """A few items whose table has C cells, and F effects with r coefficients each.
 
-    The data are the covariates (r, U) and the cells (C, U) that each unit's answers allow. The
-    statistics are the gradient and the complete-data information.
+    The statistics are the gradient and the complete-data information.
 
     Parameters
     ----------
@@ -38,7 +51,7 @@ class LogLinear(Items[_Pair, Array, _Pair]):
         Takes a class from 1, the one or two items of an effect, and its label, to its `Predictor`.
     """
 
-    steps_to_fit = 3
+    steps_to_fit = 2
 
     def __init__(
         self,
@@ -70,15 +83,23 @@ class LogLinear(Items[_Pair, Array, _Pair]):
         self.constant = logits.basis.size == 1
         self.footprint = K * (3 * self._codes.shape[1] + (not self.constant) * len(effects) ** 2)
 
-    def prepare(self, rows: Rows, precompute: bool) -> _Pair:
+    def prepare(self, rows: Rows, precompute: bool) -> _Data:
         answers = rows.responses.T[self.columns, None]
         allowed = (np.isnan(answers) | (answers == self._codes[..., None])).all(0)
-        return self._logits.basis.project(rows), allowed
+        x = self._logits.basis.project(rows)
+        if precompute:
+            _, first, back = np.unique(np.vstack([x, allowed]), True, True, axis=1)
+            if len(first) <= _FEW_PATTERNS:
+                members = back.ravel() == np.c_[: len(first)]
+                return _Data(x[:, first], allowed[:, first], members.astype(float))
+        return _Data(x, allowed)
 
     def _probabilities(self, state: Array, x: Array) -> Array:
         """Return the cells' probabilities (..., K, C, U or 1)."""
         slopes = self._design.T @ state.reshape(*state.shape[:-1], -1, len(x))
-        return np.maximum(softmax(slopes if self.constant else apply(slopes, x), axis=-2), 1e-300)
+        logits = slopes if self.constant else apply(slopes, x)
+        odds = np.exp(logits - logits.max(-2, keepdims=True)) + 1e-300
+        return odds / odds.sum(-2, keepdims=True)
 
     def cell_probabilities(self, state: Array, rows: Rows) -> Array:
         """Return the cells' probabilities (K, C, n or 1), for a state (K, M)."""
@@ -96,22 +117,22 @@ class LogLinear(Items[_Pair, Array, _Pair]):
         blocks = weighted_gram(spread * resp[..., None, None, :], x)
         return blocks.swapaxes(-2, -3).reshape(*resp.shape[:-1], F * len(x), -1)
 
-    def _given_answers(self, state: Array, data: _Pair) -> tuple[Array, Array, Array]:
+    def _given_answers(self, state: Array, data: _Data) -> tuple[Array, Array, Array]:
         """Return the cells' probabilities before and after the answers, and the answers' own."""
-        p = self._probabilities(state, data[0])
-        given = p * data[1]
+        p = self._probabilities(state, data.x)
+        given = p * data.allowed
         total = given.sum(-2)
         return p, given / total[..., None, :], total
 
-    def expect(self, kernel: Array, data: _Pair) -> tuple[Array, Accumulator[_Pair]]:
-        (x, allowed), (p, given, total) = data, self._given_answers(kernel, data)
+    def expect(self, kernel: Array, data: _Data) -> tuple[Array, Accumulator[_Pair]]:
+        (x, allowed, _), (p, given, total) = data, self._given_answers(kernel, data)
 
         def accumulate(resp: Array) -> _Pair:
-            resp = resp * ~allowed.all(0)
+            resp = data.by_pattern(resp) * ~allowed.all(0)
             gradient = self._design @ weighted_sums(resp[:, :, None] * (given - p), x)
             return gradient.reshape(kernel.shape), self._information(p, x, resp)
 
-        return np.log(total), accumulate
+        return data.by_unit(np.log(total)), accumulate
 
     def update(self, kernel: Array, stats: _Pair, step: Array) -> Array:
         move = self._logits.block.newton_step(stats[1], stats[0], _LONGEST_STEP, True)
@@ -123,20 +144,23 @@ class LogLinear(Items[_Pair, Array, _Pair]):
     def information_diagonal(self, local: Array, kernel: Array, stats: _Pair) -> Array:
         return np.abs(diagonal(stats[1][0]))
 
-    def differentiate(self, kernel: Array, data: _Pair) -> UnitDerivatives:
-        x, (p, given, _) = data[0], self._given_answers(kernel[0], data)
+    def differentiate(self, kernel: Array, data: _Data) -> UnitDerivatives:
+        x, (p, given, _) = data.x, self._given_answers(kernel[0], data)
         scores = ((self._design @ (given - p))[:, :, None] * x).reshape(len(p), -1, x.shape[1])
-        return UnitDerivatives(
-            lambda k, units: scores[k].take(units, 1),
-            lambda k, resp: self._information(given[k], x, resp) - self._information(p[k], x, resp),
-        )
+        scores = data.by_unit(scores)
 
-    def covariates(self, data: _Pair) -> Array | None:
-        return None if self.constant else data[0]
+        def hessian(k: int, resp: Array) -> Array:
+            resp = data.by_pattern(resp)
+            return self._information(given[k], x, resp) - self._information(p[k], x, resp)
 
-    def embed(self, kernel: Array, data: _Pair) -> Array:
+        return UnitDerivatives(lambda k, units: scores[k].take(units, 1), hessian)
+
+    def covariates(self, data: _Data) -> Array | None:
+        return None if self.constant else data.by_unit(data.x)
+
+    def embed(self, kernel: Array, data: _Data) -> Array:
         p, given, _ = self._given_answers(kernel[0, 0], data)
-        return 1.5 * self.margins @ (given - p)
+        return data.by_unit(1.5 * self.margins @ (given - p))
 
     def quantities(self) -> list[Quantities]:
         def values(state: Array) -> Array:

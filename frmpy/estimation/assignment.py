@@ -91,8 +91,11 @@ class Partition:
         shared, ours, theirs = self._source.chunks().total(sums)
         return shared / np.sqrt(np.outer(ours, theirs) + 1e-300)
 
-    def matched_in_groups(self, fit: Fit, design: str) -> "Partition":
-        """Return the fit's partition, numbered as ours is within each level of a factor."""
+    def matched_in_groups(self, fit: Fit, design: str) -> "Partition | None":
+        """Return the fit's partition, numbered as ours is within each level of a factor.
+
+        Return None if its own numbers will do, because all the levels agree.
+        """
         memberships, score = self._memberships, fit.likelihood.scorer(fit.state)
 
         def levels(rows: Rows) -> Array:
@@ -109,7 +112,7 @@ class Partition:
         def renumbered(rows: Rows) -> Array:
             return np.take_along_axis(score(rows)[0], orders[levels(rows).argmax(1)], 1).T
 
-        return Partition(self._source, renumbered)
+        return Partition(self._source, renumbered) if np.ptp(orders, axis=0).any() else None
 
     def numbered(self, fit: Fit) -> Fit:
         """Return the fit with our numbers for its classes, as far as they can trade places."""
@@ -142,8 +145,9 @@ def best_climb(problem: Problem, states: Sequence[Array], climb: Callable[[Array
     """Impose the restrictions on states (K, M), and climb from those that suffer least by it."""
     starts = [problem.likelihood.to_working(state) for state in states]
     loglikes = np.array([problem.loglike(start) for start in starts])
-    fits = []
-    for i in (-loglikes).argsort()[: min(_MOST_CLIMBS, np.isfinite(loglikes).sum())]:
+    # Starts with one log-likelihood differ only by swapping classes that are tied to each other.
+    fits, distinct = [], np.unique(-loglikes.round(4), return_index=True)[1]
+    for i in distinct[np.isfinite(loglikes[distinct])][:_MOST_CLIMBS]:
         with suppress(DegenerateFitError):
             fits.append(climb(starts[i]))
     if not fits:
@@ -181,10 +185,11 @@ def search_assignments(
 
     def search_freely() -> Fit:
         fit = explore(hints)
-        if problem.free_groups is None:
-            return fit
         # The classes can trade places in one group alone, at little or no cost in likelihood.
-        matched = climb(partition.matched_in_groups(fit, problem.free_groups).start(likelihood))
+        start = problem.free_groups and partition.matched_in_groups(fit, problem.free_groups)
+        if not start:
+            return fit
+        matched = climb(start.start(likelihood))
         if abs(matched.record.objective - fit.record.objective) < _SAME_MAXIMUM:
             return replace(matched, record=matched.record._replace(starts=fit.record.starts))
         return matched

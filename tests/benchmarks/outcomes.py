@@ -1,4 +1,4 @@
-"""Time each kind of outcome beside the nearest simpler model: python -m tests.benchmarks.outcomes
+"""Time richer models beside the nearest simpler one: python -m tests.benchmarks.outcomes
 
 Both are default fits with standard errors, through their public calls, to the same simulated people
 in three classes. Times are CPU seconds on one thread. Words choose lines by their names.
@@ -64,6 +64,38 @@ def pairs(long, wide):
     }
 
 
+def measurement_pairs(n, seed=0):
+    """Do as `pairs` for the keywords that change how the classes are measured or known."""
+    rng = np.random.default_rng(seed)
+    classes, sex = rng.integers(K, size=n), rng.integers(2, size=n)
+    data = pd.DataFrame({"sex": sex, "x": rng.normal(size=n), "pair": np.arange(n) // 2})
+    classes = classes[data["pair"] * 2]
+    data["known"] = np.where(rng.random(n) < 0.1, classes, np.nan)
+    for j in range(9):
+        data[f"i{j}"] = rng.binomial(1, np.where(classes == j % K, 0.8, 0.2))
+        data[f"y{j}"] = rng.normal(2.5 * (classes == j % K))
+
+    def items(right="1", **keywords):
+        left = " + ".join(f"i{j}" for j in range(9))
+        return lambda: fmf.lca(f"{left} ~ {right}", data, K, **keywords)
+
+    def profiles(**keywords):
+        return lambda: fmf.mixture_mvn("y0 + y1 + y2 + y3 + y4 ~ 1", data, K, **keywords)
+
+    return {
+        "noise / plain": (profiles(noise=True), profiles()),
+        "labels / plain": (profiles(labels="known"), profiles()),
+        "grouped profiles / plain": (profiles(groups="pair"), profiles()),
+        "grouped items / plain": (items(groups="pair"), items()),
+        "fixed / plain": (items(fixed={"mu1_i0[1]": -1.4}), items()),
+        "tied / plain": (profiles(equal=[("sigmaraw1_1", "sigmaraw3_1")]), profiles()),
+        "direct / covariate": (items("x", direct={"i0": "~ x"}), items("x")),
+        "dependent / plain": (items(dependent=[("i0", "i1")]), items()),
+        "by / covariate": (items(by="sex"), items("sex")),
+        "free groups / invariant": (items(by="sex", invariant=False), items(by="sex")),
+    }
+
+
 def seconds(build):
     began = time.process_time()
     _ = build().fit(n_jobs=1, progress=False).bse
@@ -78,7 +110,7 @@ def main():
     warnings.simplefilter("ignore")
     print(f"{'':28} {'people':>8} {'seconds':>8} {'nearest':>8} {'ratio':>6}")
     for n in arguments.people:
-        for name, builders in pairs(*people(n)).items():
+        for name, builders in (pairs(*people(n)) | measurement_pairs(n)).items():
             if not arguments.words or any(word in name for word in arguments.words):
                 own, nearest = map(seconds, builders)
                 print(f"{name:28} {n:8} {own:8.3f} {nearest:8.3f} {own / nearest:6.1f}", flush=True)
