@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import svds
 
 from frmpy.components.base import Accumulator, Diagnostics, Quantities, UnitDerivatives
 from frmpy.components.factor_derivatives import FactorUnits
@@ -32,12 +33,15 @@ _ZERO, _NEAR_ZERO = 1e-7, 1e-4
 _LEAST_STEP = 0.3
 # A covariance is singular where the other responses leave this share of one's variance.
 _SINGULAR = 1e-9
+# Starts are drawn in the leading directions, if there are this many responses and rows for each.
+_WIDE = 5
 
 
 class _Data(NamedTuple):
     z: Array  # (r + D, U) basis columns, then standardised responses with 0 where missing
     squares: Array  # (D, U) of those responses
     observed: Array | None  # (D, U), if any response is missing
+    weights: Array  # (U,)
 
 
 class _Kernel(NamedTuple):
@@ -127,7 +131,7 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         z = self._standardise(rows)
         y = z[self._r :]
         y[missing := np.isnan(y)] = 0.0
-        return _Data(z, y * y, 1.0 - missing if missing.any() else None)
+        return _Data(z, y * y, 1.0 - missing if missing.any() else None, rows.weights)
 
     def _z(self, data: _Data) -> Array:
         return data.z
@@ -293,7 +297,15 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
 
     def embed(self, kernel: _Kernel, data: _Data) -> Array:
         first = kernel._replace(slopes=kernel.slopes[:1, :1])
-        return self._residuals(first, data)[0, 0] / np.sqrt(_variances(kernel)[0, 0, :, None])
+        points = self._residuals(first, data)[0, 0] / np.sqrt(_variances(kernel)[0, 0, :, None])
+        # The factors and the class means span these few directions, and the rest is noise. They
+        # are given equal spread, or strong factors would hide the means.
+        rank = self.q + len(self.initial) - 1
+        if min(points.shape) <= _WIDE * rank or not np.isfinite(points).all():
+            return points
+        root = np.sqrt(data.weights / data.weights.sum())
+        axes, spreads, _ = svds(points * root, rank, random_state=0)
+        return (axes / spreads).T @ points
 
     def to_interior(self, state: Array) -> Array:
         slopes, loadings, roots, woodbury = self.kernel(state)
@@ -317,12 +329,14 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
 
     def loadings(self, state: Array) -> Array:
         """Return L (K, D, q) in the responses' own units."""
-        return self._split(state)[1][..., :-1] * self._scale[:, None]
+        loadings = self._split(state)[1][..., :-1] * self._scale[:, None]
+        return loadings[[0] * len(state)] if self._equal_loadings else loadings
 
     def uniquenesses(self, state: Array) -> Array:
         """Return psi (K, D) in the responses' own units; on the boundary, exactly 0."""
         _, _, roots, woodbury = self.kernel(state)
-        return np.where(roots**2 * woodbury.precisions < _ZERO, 0.0, (roots * self._scale) ** 2)
+        psi = np.where(roots**2 * woodbury.precisions < _ZERO, 0.0, (roots * self._scale) ** 2)
+        return psi[[0] * len(state)] if self._equal_uniquenesses else psi
 
     def covariances(self, state: Array, columns: Columns = slice(None)) -> Array:
         loadings, psi = self.loadings(state)[:, columns], self.uniquenesses(state)[:, columns]
@@ -375,7 +389,7 @@ def _mean(sums: Array, counts: Array, pooled: bool) -> Array:
 
 
 def _times(matrices: Array, y: Array) -> Array:
-    """Multiply matrices (S, K, a, D) into responses (D, U), or into residuals (S, K, D, U)."""
+    """Multiply matrices (S, K, a, b) into columns (b, U) that all share, or (S, K, b, U)."""
     return apply(matrices, y) if y.ndim == 2 else matrices @ y
 
 
@@ -388,4 +402,4 @@ def _for_units(matrices: Array, vectors: Array) -> Array:
     """Multiply each unit's matrix (S, K, a, b, U or 1) into its vector (..., b, U)."""
     if matrices.shape[-1] > 1 or matrices.shape[-2] == 1:
         return np.einsum("...abu,...bu->...au", matrices, vectors)
-    return matrices[..., 0] @ vectors
+    return _times(matrices[..., 0], vectors)

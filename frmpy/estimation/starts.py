@@ -21,6 +21,8 @@ from frmpy.linalg import Array, transposed
 _PADDING, _LIGHT_PADDING = 0.5, 0.02
 _KMEANS_TRIES = 8
 _MOST_REFITS = 12
+# The share of moves on wide data that leave rows out, and the share of the rows that they leave.
+_HOLD_OUT_SHARE, _HELD_OUT = 0.4, 0.3
 _SPLIT_SHARE, _SWAP_SHARE = 0.5, 0.25
 _TIGHT_SHARE, _LOOSE_SHARE = 0.2, 0.3
 # The share of moves that choose their classes by the evidence, and not blindly.
@@ -224,6 +226,12 @@ class Sampler:
         if not spare and len(self._regions):
             swapping = rng.random(count) < _SWAP_SHARE
             memberships[swapping] = self._swapped(posterior[parent[swapping]], rng)
+        if not spare and len(likelihood.outcomes) * K > self._total:
+            # With more responses than rows, a class fits each of its rows so closely that EM never
+            # takes one away. A row that is left out of the fit is assigned afresh.
+            some = at[rng.random(count) < _HOLD_OUT_SHARE]
+            kept = points.noise(len(some), rng)[:, None] > _HELD_OUT
+            memberships[some] = posterior[parent[some]] * kept
         padding = rng.choice([_PADDING, _LIGHT_PADDING], (count, 1, 1))
         return self.fit(memberships, parents[parent], padding)
 
