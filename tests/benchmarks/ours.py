@@ -14,6 +14,10 @@ def heavy(frame, K):
     return fmf.mixture_mvn(f"{_sum_of(frame, 'y')} ~ 1", frame, K=K, family="student")
 
 
+def factors(frame, K):
+    return fmf.mixture_mvn(f"{_sum_of(frame, 'y')} ~ 1", frame, K=K, factors=3)
+
+
 def items(frame, K):
     return fmf.lca(f"{_sum_of(frame, 'y')} ~ x1", frame, K=K)
 

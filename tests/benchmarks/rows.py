@@ -83,6 +83,9 @@ ROWS = {
     "counts": Row("counts", [Pairing(_fit(ours.counts), _r("flexmix", "counts"), 10)]),
     "growth": Row("growth", [Pairing(_fit(ours.growth, bse=True), _r("OpenMx", "growth"), 10)]),
     "heavy": Row("heavy", [Pairing(_fit(ours.heavy), Side("teigen", "recorded", peers.teigen), 8)]),
+    "factors": Row(
+        "factors", [Pairing(_fit(ours.factors), Side("pgmm", "recorded", peers.pgmm), 10)]
+    ),
     "select-medium": Row("medium", [Pairing(_frmpy(ours.select), MCLUST_GRID, 2)]),
     "select-iris": Row(
         "iris",

@@ -67,6 +67,17 @@ def heavy(rng, n, D, K):
     return pd.DataFrame(_numbered("y", Y))
 
 
+def factors(rng, n, D, K, q=3):
+    """Classes that each have their own loadings on q factors, and their own uniquenesses."""
+    classes, Y = rng.integers(K, size=n), np.empty((n, D))
+    for k in range(K):
+        size = np.sum(classes == k)
+        common = rng.standard_normal((size, q)) @ rng.standard_normal((q, D)) / np.sqrt(q)
+        mean, noise = 3.5 * rng.standard_normal(D) / np.sqrt(D), rng.standard_normal((size, D))
+        Y[classes == k] = mean + common + noise * rng.uniform(0.6, 1.2, D)
+    return pd.DataFrame(_numbered("y", Y))
+
+
 def series(rng, n, D, K):
     """One hidden Markov sequence of normal states, which stays with a chance of at least 0.9."""
     cumulative = np.cumsum(0.9 * np.eye(K) + 0.1 * rng.dirichlet(np.full(K, 2.0), K), axis=1)
@@ -124,6 +135,7 @@ WORKLOADS = {
     "counts": Workload(counts, 50_000, 4, 3),
     "growth": Workload(growth, 5_000, 6, 3),
     "heavy": Workload(heavy, 20_000, 6, 4),
+    "factors": Workload(factors, 3_000, 60, 3),
     "series": Workload(series, 100_000, 3, 4),
     "iris": Workload(iris, 150, 4, 3),
 }

@@ -38,6 +38,12 @@ def teigen(meter, frame, K):
     return Measurement(seconds=3.1 * _slowness(meter), llf=-197878.5)
 
 
+def pgmm(meter, frame, K):
+    """Not run: a figure recorded for pgmm's default fit of its model UUU."""
+    _require_standard("factors", frame, K)
+    return Measurement(seconds=8.0 * _slowness(meter), llf=-250625.6)
+
+
 def _slowness(meter):
     """Return this machine's time for hmmlearn, over that where the figures were recorded."""
     series = WORKLOADS["series"]
