@@ -41,6 +41,7 @@ class Options(TypedDict, total=False):
     named: Sequence[str]  # the indicators whose type was given
     numeric: Sequence[str]  # the responses that were given a family of their own
     # By response, where "" stands for all that they suit:
+    ordinal: Sequence[str]
     censored: Mapping[str, Sequence[float | None]]  # the lower and upper limit
     events: Sequence[str]  # those that have a column of events
     direct: Mapping[str, str]  # the key of an indicator's own design

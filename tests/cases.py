@@ -72,7 +72,7 @@ def simulated(n=360, seed=0):
 
 
 def _incompletely_seen(frame, second, mean, rng):
-    """Responses that are censored, or hidden by structural zeros."""
+    """Responses that are censored, coarsened, or hidden by structural zeros."""
     n, present = len(frame), rng.logistic(size=len(frame)) > 0.8 * frame["w"] - 1
     life, study = mean**2 * rng.weibull(2.5, n), rng.uniform(0, 250, n)
     return {
@@ -80,6 +80,9 @@ def _incompletely_seen(frame, second, mean, rng):
         "level": (mean * rng.lognormal(0, 0.35, n)).clip(1.25),
         "visits": rng.poisson(2 * mean) * present,
         "bouts": rng.poisson(rng.gamma(8, mean**2 / 4)) * present,
+        "grade": np.digitize(rng.logistic(4 * second + frame["x"]), [-0.5, 1.5, 3, 5]),
+        "liking": np.where(frame["w"] > 1.3, np.nan, np.digitize(rng.logistic(3 * second), [0, 2])),
+        "mood": np.digitize(rng.logistic(3 * second + 0.7 * frame["w"]), [0.5, 2.5]),
         "life": np.minimum(life, study),
         "died": (life <= study) * 1.0,
     }
@@ -142,6 +145,7 @@ BUILDERS = {
     "weibull": _mixture("life ~ x", family="weibull", event="died"),
     "zip": _mixture("visits ~ x", family="zip", zi="~ w", groups="g"),
     "zinb": _mixture("bouts ~ x", family="zinb", equal=["zi", "sigma"]),
+    "ordinal": _mixture("grade ~ x", family="ordinal", groups="g", offset="w", equal=["x"]),
     "several outcomes": _mixture(
         "h2 + count ~ x", family={"h2": "gaussian", "count": "poisson"}, groups="g", sigmad1="~ w"
     ),
@@ -167,6 +171,10 @@ BUILDERS = {
     "equal item": _lca("i1 + i2 + i3 + i4 + coin ~ z", equal=["coin"]),
     "indicators": _lca(
         "i1 + h2 + i2 + count ~ 1", indicators={"h2": "gaussian", "count": "poisson"}
+    ),
+    "ordinal items": _lca(
+        "liking + i1 + grade + mood + i3 + i2 ~ z",
+        indicators=dict.fromkeys(["liking", "grade", "mood", "i3"], "ordinal"),
     ),
     "censored indicators": _lca(
         "i1 + scale + visits + life ~ 1",

@@ -8,6 +8,7 @@ from frmpy.components.gate import Gate
 from frmpy.components.gaussian import Gaussian
 from frmpy.components.loglinear import LogLinear
 from frmpy.components.multivariate import Multivariate
+from frmpy.components.ordinal import Ordinal
 from frmpy.components.predictors import Predictor
 from frmpy.components.random_effects import RandomEffects
 from frmpy.components.regression import Regression

@@ -72,13 +72,21 @@ class Items(Component[Data, Kernel, Stats]):
         names = [f"p{k + 1}({cell})" for k in range(len(self.initial)) for cell in self.outcomes]
         return Quantities("items", names, (0, 1), lambda s: probabilities(s).ravel(), _EDGE)
 
+    def chosen(self, rows: Rows) -> Array:
+        """Return whether each row gives each level (L, n)."""
+        return rows.responses.T[self.columns].repeat(self.sizes, axis=0) == self._code[:, None]
+
+    def positions(self, probabilities: Array) -> Array:
+        """Return the mean position (..., J) of each item's level, from probabilities (..., L)."""
+        return np.add.reduceat(probabilities * self._code, self._starts, axis=-1)
+
     def observed(self, rows: Rows) -> Array:
         codes = rows.responses[:, self.columns][:, self._item]
         return np.where(np.isnan(codes), np.nan, codes == self._code)
 
     def ranks(self, means: Array) -> Array:
         # Rounding lets the next item decide between classes that are both on a boundary.
-        return np.add.reduceat(means * self._code, self._starts, axis=1).round(5)
+        return self.positions(means).round(5)
 
 
 class Categorical(Items[Array, _Kernel, Array]):
@@ -130,7 +138,7 @@ class Categorical(Items[Array, _Kernel, Array]):
         return squares / self._item_totals(squares)
 
     def prepare(self, rows: Rows, precompute: bool) -> Array:
-        chosen = rows.responses.T[self.columns].repeat(self.sizes, axis=0) == self._code[:, None]
+        chosen = self.chosen(rows)
         return chosen.astype(float) if precompute else chosen
 
     def kernel(self, state: Array) -> _Kernel:

@@ -50,6 +50,8 @@ class Reading(NamedTuple):
         the responses.
     limits : mapping
         Values that are no codes for missing, by response; "" stands for every response.
+    ordinal : collection of str
+        The items whose levels must have a known order; "" again stands for all.
     """
 
     categorical: Callable[[str], bool] | None = None
@@ -58,6 +60,7 @@ class Reading(NamedTuple):
     missing_values: object = None
     of_groups: Collection[str] = ()
     limits: Mapping[str, Sequence[float | None]] = {}
+    ordinal: Collection[str] = ()
 
 
 class Formulas(NamedTuple):
@@ -154,7 +157,7 @@ def learn_parsed(
         factors = {name: Factor(expression) for name, expression in fitted.items()}
         designs = {key: design_of_columns(key, names[key], layout.variables[key]) for key in terms}
     responses, observed = learn_responses(
-        outcomes, source, rows.kept, rows.counts(), options.categorical
+        outcomes, source, rows.kept, rows.counts(), options.categorical, options.ordinal
     )
     # Column names and scalars describe new rows too, but weights and labels do not.
     extras = {

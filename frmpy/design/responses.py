@@ -3,11 +3,11 @@
 Each response is evaluated on the rows that have it, so that one gap costs a row no other response.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from frmpy.design.columns import Column, Level, are_written_numbers, mask_or_none
+from frmpy.design.columns import Column, Level, are_written_numbers, mask_or_none, show
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.matrices import Factor
@@ -18,6 +18,7 @@ from frmpy.exceptions import FormulaError, InputError
 _MOST_WHOLE_LEVELS = 25
 _MOST_FRACTIONAL_LEVELS = 10
 _MOST_TEXT_LEVELS = 100
+_MOST_ORDERED_LEVELS = 50
 
 
 def one_for_each_column(expressions: Sequence[Expression]) -> list[Expression]:
@@ -54,6 +55,7 @@ def learn_responses(
     rows: np.ndarray,
     counts: Counts,
     categorical: Callable[[str], bool] | None,
+    ordinal: Collection[str] = (),
 ) -> tuple[tuple[Factor, ...], np.ndarray]:
     """Find each response's levels, if it is an item, and fill the (n, D) matrix."""
     matrix = np.full((len(rows), len(expressions)), np.nan, order="F")
@@ -66,7 +68,8 @@ def learn_responses(
             source, rows[observed], None if counts is None else counts[observed]
         )
         is_item = categorical is not None and categorical(expression.label)
-        responses.append(Factor(fitted, item_levels(column) if is_item else None))
+        find_levels = ordered_levels if {"", expression.label} & set(ordinal) else item_levels
+        responses.append(Factor(fitted, find_levels(column) if is_item else None))
         target[observed] = _values(responses[-1], column, source, rows[observed])
     return tuple(responses), matrix
 
@@ -124,3 +127,24 @@ def item_levels(column: Column) -> tuple[Level, ...]:
         )
     column.require_one_spelling(levels)
     return column.declared_levels or levels
+
+
+def ordered_levels(column: Column) -> tuple[Level, ...]:
+    """Give the levels of an ordinal response from the lowest, unless their order is unknown."""
+    if column.kind == "time":
+        raise column.time_error()
+    name, levels = column.name, column.declared_levels or column.codes()[1]
+    if len(levels) > _MOST_ORDERED_LEVELS:
+        raise InputError(
+            f"{name!r} has {len(levels)} distinct values, and an ordinal response at most "
+            f'{_MOST_ORDERED_LEVELS}. Merge some, or use a family such as "gaussian".'
+        )
+    if column.declared_levels or (column.kind == "category" and column.values.ordered):
+        return levels
+    if any(isinstance(level, str) for level in levels):
+        raise InputError(
+            f"{name!r} is ordinal, but its levels {show(levels)} are text with no known order. "
+            "List them from the lowest in pd.Categorical(column, levels, ordered=True), or code "
+            "them as numbers."
+        )
+    return tuple(sorted(levels))

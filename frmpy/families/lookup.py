@@ -41,11 +41,16 @@ def find_family(family: object) -> Family:
         same_link = type(family.link) is OWN_LINKS[own.links["mu"]]
         return own if same_link else Relinked(own, family.link)
     name = "".join(filter(str.isalpha, str(family).lower()))
+    if name == "ordinal":
+        raise InputError(
+            'family="ordinal" is for all the classes of mixture, or an indicator of lca. For a '
+            'distal outcome, use "categorical".'
+        )
     if name in ("tobit", "cnorm", "censored", "censorednormal"):
         raise InputError(f'For family={family!r}, use "gaussian" with censored=(low, high).')
     if (name := _ALIASES.get(name, name)) not in _BY_NAME:
         raise InputError(
-            f"family={family!r} is not known; use one of {', '.join(_BY_NAME)}, "
+            f"family={family!r} is not known; use one of {', '.join(_BY_NAME)}, ordinal, "
             "or subclass frmpy.families.Family."
         )
     return _BY_NAME[name]()

@@ -1,6 +1,6 @@
 """Errors and limits for predictions: of a mean by the delta method, of a new row by simulation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -14,6 +14,7 @@ from frmpy.inference.predictions import NewData, find_target
 from frmpy.inference.wald import LINE, POSITIVE, UNIT, Bounds, critical_value, interval
 from frmpy.linalg import Array
 
+_MEANS = ("mean", "class_means", "class_scores")
 _NUMBERS_AT_A_TIME = 2_000_000
 # New observations are drawn for each row under this many parameter values, this often under each.
 _PARAMETER_DRAWS, _DRAWS_EACH = 200, 50
@@ -73,6 +74,8 @@ class Bands:
             return [b for part in parts for b in _mean_bounds(part, slice(None))]
         if which == "class_means":
             return [b for k in range(K) for p in parts for b in _mean_bounds(p, slice(k, k + 1))]
+        if which == "class_scores":
+            return [b for k in range(K) for b in _score_bounds(parts, k)]
         predictor = next(p for p in self._fit.problem.predictors if p.name == which)
         if known := {"identity": LINE, "log": POSITIVE, "logit": UNIT}.get(predictor.link):
             return [known]
@@ -82,7 +85,7 @@ class Bands:
     def mean_limits(self, alpha: float) -> Array:
         """Return limits (2, n, c) for the predictions, within their range."""
         values, scale = self.predicted.to_numpy(), np.ones(1)
-        if "trials" in self._observations.roles and self.target.which in ("mean", "class_means"):
+        if "trials" in self._observations.roles and self.target.which in _MEANS:
             trials = self._observations.per_row(lambda rows: rows.extras["trials"][:, None], [0])
             scale = np.maximum(trials.to_numpy()[:, 0], 1.0)
         critical, limits = critical_value(alpha, self._fit.df_resid), np.empty((2, *values.shape))
@@ -134,6 +137,17 @@ class Bands:
                 for part, own in pairs
             ]
         )
+
+
+def _score_bounds(parts: Sequence[Component], k: int) -> list[Bounds]:
+    """Return the range of each response's mean in class k, with levels as their positions."""
+    bounds: dict[int, Bounds] = {}
+    for part in parts:
+        own = _mean_bounds(part, slice(k, k + 1))
+        if isinstance(part.regular, Items):
+            own = [(0.0, size - 1.0) for size in part.regular.sizes]
+        bounds |= dict(zip(part.columns, own, strict=True))
+    return [bounds[j] for j in sorted(bounds)]
 
 
 def _mean_bounds(part: Component, classes: slice) -> list[Bounds]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from frmpy.components import RandomEffects
+from frmpy.components import Items, Ordinal, RandomEffects
 from frmpy.core import Fit
 from frmpy.core.problem import require_valid
 from frmpy.data import Rows
@@ -101,6 +101,16 @@ def _mixture_mean(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Ar
     return np.einsum("kn,knd->nd", weights, likelihood.means(state, rows))
 
 
+def _class_scores(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
+    """Return each class's mean (n, K D) of each response, with levels as their positions from 0."""
+    scores = np.empty((len(rows.responses), len(state), rows.responses.shape[1]))
+    for part, own in zip(likelihood.components, likelihood.split_state(state)[1:], strict=True):
+        means = part.means(own, rows).swapaxes(0, 1)
+        items = part.regular
+        scores[..., part.columns] = items.positions(means) if isinstance(items, Items) else means
+    return scores.reshape(len(scores), scores.shape[1] * scores.shape[2])
+
+
 def find_target(fit: Fit, which: str) -> Target:
     """Return what `which` names, among the predictions that need no responses."""
     likelihood, which = fit.likelihood, _ALIASES.get(which, which)
@@ -120,12 +130,15 @@ def find_target(fit: Fit, which: str) -> Target:
     if which == "class_means":
         columns = classes if len(outcomes) == 1 else pd.MultiIndex.from_product([classes, outcomes])
         return Target(which, lambda *at: np.hstack(list(likelihood.means(*at))), columns)
+    if which == "class_scores":
+        columns = pd.MultiIndex.from_product([classes, fit.observations.recipe.responses])
+        return Target(which, partial(_class_scores, likelihood), columns)
     if which in _GIVEN_RESPONSES:
         raise InputError(f"which={which!r} has no intervals; predict() gives its values.")
     K = likelihood.regular_classes
     kinds = {p.name: p.kind for p in fit.problem.predictors} | {f"theta{K}": "theta"}
     if which not in kinds:
-        known = ["mean", "class_means", "prior", *_GIVEN_RESPONSES, *kinds]
+        known = ["mean", "class_means", "class_scores", "prior", *_GIVEN_RESPONSES, *kinds]
         raise InputError(f"which={which!r} is not known; use {list_names(known, 30)}.")
     return Target(which, dpar, [which], of_gate=kinds[which] == "theta")
 
@@ -246,4 +259,8 @@ def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.
     for name, levels in {**recipe.levels, **added}.items():
         codes = frame[name].fillna(-1).to_numpy(int)
         frame[name] = pd.api.extensions.take(pd.Series(levels).to_numpy(), codes, allow_fill=True)
+    for part in (own.regular for own in fit.likelihood.components):
+        for name in (recipe.responses[j] for j in part.columns if isinstance(part, Ordinal)):
+            if any(isinstance(level, str) for level in recipe.levels[name]):
+                frame[name] = pd.Categorical(frame[name], recipe.levels[name], ordered=True)
     return frame

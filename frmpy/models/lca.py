@@ -18,6 +18,8 @@ from frmpy.models.outcomes import (
     Censoring,
     Events,
     describe_censoring,
+    is_ordinal,
+    ordinal,
     read_censoring,
     regression,
     with_censoring,
@@ -86,7 +88,7 @@ class LCA(MixtureModel):
             The number of classes: by default 2, or the number of different `labels`.
         indicators : mapping, optional
             A family for each indicator that is not categorical, such as
-            ``{"bmi": "gaussian", "visits": "poisson"}``.
+            ``{"bmi": "gaussian", "visits": "poisson", "agrees": "ordinal"}``.
         censored, event : optional
             As for `Mixture.from_formula`. One pair of limits holds for every continuous indicator
             that is not "weibull", and one column of events for the indicator that is.
@@ -122,13 +124,16 @@ class LCA(MixtureModel):
             regression(terms, own, recipe.responses.index(name), name, moments, f"_{name}", False)
             for name, own in families.items()
         ]
+        ordered = {n: f"_{n}" for n in recipe.responses if n in options.get("ordinal", ())}
+        components += ordinal(terms, self.K, ordered, self.observations, moments, False)
         components += self._items(terms, moments)
         return sorted(components, key=lambda component: component.columns[0])
 
     def _items(self, terms: Terms, moments: Moments) -> list[Component]:
         """Return a component for each set of associated items, and one for the plain ones."""
         recipe, options = self.observations.recipe, self.specification.options
-        levels, pairs, by = recipe.levels, options.get("dependent", ()), options.get("by")
+        levels = {n: own for n, own in recipe.levels.items() if n not in options.get("ordinal", ())}
+        pairs, by = options.get("dependent", ()), options.get("by")
         free = self.K * sum(len(own) - 1 for own in levels.values())
         require_size("item parameters", free, MAX_PARAMETERS)
         if unknown := [name for pair in pairs for name in pair if name not in levels]:
@@ -176,8 +181,13 @@ def _read_arguments(
     indicators = {} if indicators is None else indicators
     if not isinstance(indicators, Mapping):
         raise InputError('indicators must map names to families, as in {"bmi": "gaussian"}.')
-    numeric = {n: find_family(f) for n, f in indicators.items() if f != "categorical"}
     options, events = read_censoring(censored, event)
+    options["ordinal"] = [name for name, family in indicators.items() if is_ordinal(family)]
+    numeric = {
+        name: find_family(family)
+        for name, family in indicators.items()
+        if family != "categorical" and not is_ordinal(family)
+    }
     options["named"], options["numeric"] = list(indicators), list(numeric)
     options["families"] = list(numeric.values())
     rest = dict(keywords)

@@ -1,11 +1,12 @@
 """The component for each response that has a family, and the arguments that censor it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 
 import numpy as np
 
-from frmpy.components import Regression
+from frmpy.components import Component, Ordinal, Regression
+from frmpy.components.ordinal import OrdinalItem
 from frmpy.data import Moments
 from frmpy.design.rows import event_role
 from frmpy.exceptions import InputError
@@ -136,6 +137,38 @@ def regression(
         for dpar in dict.fromkeys(dpar for family in families for dpar in family.links)
     }
     return Regression(predictors, families, column, name, moments)
+
+
+def is_ordinal(family: object) -> bool:
+    """Say whether a family is "ordinal", which has levels and so is no `Family`."""
+    return isinstance(family, str) and family.lower() == "ordinal"
+
+
+def ordinal(
+    terms: Terms,
+    K: int,
+    suffixes: Mapping[str, str],
+    observations: Observations,
+    moments: Moments,
+    formulas: bool = True,
+) -> list[Component]:
+    """Build the components for the ordinal responses, whose parameters have these `suffixes`."""
+    recipe, classes = observations.recipe, range(1, K + 1)
+    by_form: dict[Hashable, list[OrdinalItem]] = {}
+    for name, suffix in suffixes.items():
+        if len(levels := recipe.levels[name]) < 2:
+            raise InputError(f"The response {name!r} is constant; remove it.")
+        locations = [terms.predictor("mu", k, name, suffix, formulas, formulas) for k in classes]
+        gaps = [
+            [
+                terms.predictor("gap", k, name, f"{suffix}[{level}]", False, False, "log", True)
+                for level in levels[1:-1]
+            ]
+            for k in classes
+        ]
+        item = OrdinalItem(recipe.responses.index(name), name, levels, locations, gaps)
+        by_form.setdefault(item.form, []).append(item)
+    return [Ordinal(items, moments, "offset" in observations.roles) for items in by_form.values()]
 
 
 def refuse_wholly_censored(components: Iterable[object], observations: Observations) -> None:

@@ -81,7 +81,13 @@ class Arguments:
         common = {role: rest.pop(role, None) for role in ("groups", *WEIGHTS, "labels")}
         extras = {**common, **(extras or {})}
         missing = rest.pop("missing", "fiml"), rest.pop("missing_values", None)
-        self._reading = Reading(categorical, extras, *missing, limits=options.get("censored", {}))
+        self._reading = Reading(
+            categorical,
+            extras,
+            *missing,
+            limits=options.get("censored", {}),
+            ordinal=options.get("ordinal", ()),
+        )
         self._others = {name: x for name, x in rest.items() if not is_dpar_keyword(name, stems)}
         self._dpars = {n: x for n, x in rest.items() if n not in self._others and x is not None}
 

@@ -22,6 +22,8 @@ from frmpy.models.outcomes import (
     Censoring,
     Events,
     describe_censoring,
+    is_ordinal,
+    ordinal,
     read_censoring,
     regression,
     with_censoring,
@@ -105,8 +107,8 @@ class Mixture(MixtureModel):
             of a list of families.
         family : str, statsmodels family, Family, or a list or dict of them
             "gaussian", "student", "lognormal", "gamma", "weibull", "poisson", "negbinomial",
-            "zip", "zinb", "binomial" or "zero" (a point mass). A list gives each class its own,
-            and a dict each response.
+            "zip", "zinb", "binomial", "zero" (a point mass) or "ordinal". A list gives each class
+            its own, and a dict each response.
         groups : str or array_like, optional
             All the rows of a group belong to one class.
         re_formula : str, optional
@@ -134,19 +136,24 @@ class Mixture(MixtureModel):
 
     @property
     def families(self) -> list[Family]:
-        """Each class's family, for the first response."""
-        return next(iter(self._families().values()))
+        """Each class's family, for the first response that is not ordinal."""
+        return next(iter(self._families().values()), [])
 
     def _families(self) -> dict[str, list[Family]]:
-        """Return the classes' families for each response."""
-        options, responses = self.specification.options, self.observations.recipe.responses
-        given = options["families"]
+        """Return the classes' families for each response that is not ordinal."""
+        options, recipe = self.specification.options, self.observations.recipe
+        responses, given = (
+            [n for n in recipe.responses if n not in recipe.levels],
+            options["families"],
+        )
         if "numeric" not in options:
             # The last family fills any further classes, so that a grid can start from a list.
-            own = [given[min(k, len(given) - 1)] for k in range(self.K)]
+            own = [given[min(k, len(given) - 1)] for k in range(self.K) if given]
             return with_censoring(dict.fromkeys(responses, own), options)
         by_name = dict(zip(options["numeric"], given, strict=True))
-        if unknown := [name for name in by_name if name not in responses]:
+        if unknown := [
+            n for n in (*by_name, *options.get("ordinal", ())) if n not in recipe.responses
+        ]:
             raise InputError(
                 f"family names {unknown[0]!r}, which is not on the formula's left side."
             )
@@ -160,28 +167,35 @@ class Mixture(MixtureModel):
             self.observations.roles,
             self._families(),
         )
-        families, several = [f for own in by_name.values() for f in own], len(by_name) > 1
+        responses, ordered = self.observations.recipe.responses, self.observations.recipe.levels
+        families, several = [f for own in by_name.values() for f in own], len(responses) > 1
         is_binomial = any(family.uses_trials for family in families)
         if several and is_binomial and "numeric" not in options:
             raise InputError(
-                f'family="binomial" takes one response, not {len(by_name)}: for successes out of a '
-                "total use trials=, and for several outcomes give family as a dict."
+                f'family="binomial" takes one response, not {len(responses)}: for successes out of '
+                "a total use trials=, and for several outcomes give family as a dict."
             )
         if several and (options["random"] or "noise" in options):
             keyword = "re_formula" if options["random"] else "noise="
-            raise InputError(f"With {keyword}, mixture takes one response, not {len(by_name)}.")
+            raise InputError(f"With {keyword}, mixture takes one response, not {len(responses)}.")
         if "trials" in roles and not is_binomial:
             raise InputError('trials= is for family="binomial".')
-        if "exposure" in roles and any(f.links.get("mu", "log") != "log" for f in families):
+        if "exposure" in roles and (
+            ordered or any(f.links.get("mu", "log") != "log" for f in families)
+        ):
             raise InputError("exposure= needs a family with a log link; otherwise use offset=.")
-        if "noise" in options and any(f.discrete for f in families):
+        if "noise" in options and (ordered or any(f.discrete for f in families)):
             raise InputError(f"noise= needs continuous classes, not {self._family_names()}.")
         if options["random"]:
             return [self._random_effects(terms, moments)]
-        return [
-            regression(terms, own, j, name, moments, f"d{j + 1}" * several)
-            for j, (name, own) in enumerate(by_name.items())
-        ]
+        components: list[Component] = []
+        for j, name in enumerate(responses):
+            suffix = f"d{j + 1}" * several
+            if name in ordered:
+                components += ordinal(terms, self.K, {name: suffix}, self.observations, moments)
+            else:
+                components.append(regression(terms, by_name[name], j, name, moments, suffix))
+        return components
 
     def _random_effects(self, terms: Terms, moments: Moments) -> RandomEffects:
         key, recipe = str(self.specification.options["random"]), self.observations.recipe
@@ -192,7 +206,7 @@ class Mixture(MixtureModel):
                 "re_formula cannot go with censored= or event=: random effects integrate out "
                 "exactly only for uncensored Gaussian classes. Leave out one or the other."
             )
-        if any(type(family) is not Gaussian for family in self.families):
+        if {type(family) for family in self.families} != {Gaussian}:
             raise InputError(
                 "re_formula works only with Gaussian classes on the identity link, whose random "
                 f"effects integrate out exactly; the family here is {self._family_names()}."
@@ -230,11 +244,13 @@ class Mixture(MixtureModel):
             )
 
     def _family_names(self) -> str:
-        names = [family.name for family in self.families]
+        by_name = {name: [f.name for f in own] for name, own in self._families().items()}
+        every = {
+            name: by_name.get(name, ["ordinal"]) for name in self.observations.recipe.responses
+        }
         if "numeric" in self.specification.options:
-            return json.dumps(
-                {n: own[0].name for n, own in self._families().items()}, ensure_ascii=False
-            )
+            return json.dumps({name: own[0] for name, own in every.items()}, ensure_ascii=False)
+        names = next(iter(every.values()))
         return json.dumps(names[0] if len(set(names)) == 1 else names, ensure_ascii=False)
 
     def _label(self) -> str:
@@ -259,13 +275,20 @@ def _read_arguments(
     """Sort the arguments; `family` is one for all, one for each class, or one for each response."""
     options, events = censoring
     if isinstance(family, Mapping):
-        options["numeric"], given = list(family), list(family.values())
+        options["ordinal"] = [name for name, own in family.items() if is_ordinal(own)]
+        options["numeric"] = [name for name in family if name not in options["ordinal"]]
+        given = [family[name] for name in options["numeric"]]
     elif isinstance(family, list | tuple):
         if K not in (None, len(family)) or not family:
             raise InputError(f"K={K!r}, but family lists {len(family)} families.")
         K, given = len(family), list(family)
     else:
         given = [family]
+    if given and all(map(is_ordinal, given)):
+        options["ordinal"], given = [""], []
+    ordered = set(options.get("ordinal", ()))
     options["families"], options["random"] = [find_family(own) for own in given], random
-    kinds = ["theta", *{dpar for own in options["families"] for dpar in own.links}]
-    return Arguments(K, options, keywords, kinds, {**extras, **events})
+    kinds = ["theta", "mu", *{dpar for own in options["families"] for dpar in own.links}]
+    return Arguments(
+        K, options, keywords, kinds, {**extras, **events}, lambda name: bool({"", name} & ordered)
+    )

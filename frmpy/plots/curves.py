@@ -101,7 +101,7 @@ def means(
     """Plot the class means against a covariate."""
     chosen = figure_data.for_panels(fit, responses)
     along = Slice(fit, "mu", "covariate", covariate, at)
-    estimates, count, K = along.estimates("class_means", alpha), len(chosen), fit.likelihood.K
+    estimates, count, K = along.estimates("class_scores", alpha), len(chosen), fit.likelihood.K
     columns = count if count <= 3 else int(np.ceil(np.sqrt(count)))
     size = (7.2, 4.2) if count == 1 else (1.8 + 3.3 * columns, 0.6 + 2.8 * -(-count // columns))
     axes = style.panels(ax, count, columns, size)
@@ -118,6 +118,7 @@ def means(
             style.scatter(own, points[:, [0, 1 + j]], classes, 0.55)
         _draw(own, along.axis, estimates[:, :, j], joined=False)
         own.set_ylabel(text(label, 40 if count == 1 else 28))
+        style.level_ticks(own.yaxis, fit, label)
     _note(axes[0], along.note)
     style.class_legend(axes, fit, ax is None)
     return style.returned(axes)
@@ -139,7 +140,7 @@ def trajectories(
         paths = np.split(along.observed(sample)[:, [0, 1 + j]], sample.rows.bounds[1:-1])
         paths = [path[:: -(-len(path) // _PATHS)] for path in paths]
         axis, ylabel, note = along.axis, names[j], along.note
-        estimates = along.estimates("class_means", alpha)[:, :, j]
+        estimates = along.estimates("class_scores", alpha)[:, :, j]
     else:
         fit.component(Multivariate, "plot_trajectories", "mixture with groups, and mixture_mvn")
         if (
@@ -162,6 +163,7 @@ def trajectories(
         x, y = path[path[:, 0].argsort(kind="stable")].T
         ax.plot(x, y, "-" if len(x) > 1 else ".", color=colour(k), lw=0.6, alpha=opacity, zorder=1)
     _note(ax, note)
+    style.level_ticks(ax.yaxis, fit, ylabel)
     return _draw_alone(fit, ax, axis, estimates, ylabel)
 
 

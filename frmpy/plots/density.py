@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from frmpy.components import Multivariate, RandomEffects, Regression
+from frmpy.components import Multivariate, Ordinal, RandomEffects, Regression
 from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
@@ -32,7 +32,9 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
     """Plot a histogram of one response, with the mixture's density and each class's part."""
     parts = [part.regular for part in fit.likelihood.components]
     is_marginal = isinstance(parts[0], Multivariate) and isinstance(response, str)
-    if not (is_marginal or all(isinstance(part, Regression | RandomEffects) for part in parts)):
+    if not (
+        is_marginal or all(isinstance(part, Regression | RandomEffects | Ordinal) for part in parts)
+    ):
         raise InputError(
             "plot_density is only for mixture, and for one response of mixture_mvn, named by "
             "response=; see plot_pairs() or plot_items()."
@@ -41,7 +43,7 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
     part = next(part for part in parts if column in part.columns)
     families: list[Family | None] = list(part.families) if isinstance(part, Regression) else []
     families += [None] * (fit.likelihood.K - len(families))
-    discrete = all(family and family.discrete for family in families)
+    discrete = isinstance(part, Ordinal) or all(family and family.discrete for family in families)
     # Beside continuous classes a point mass has no density, so only the legend shows it.
     atoms = np.array([isinstance(family, Zero) and not discrete for family in families])
     rows = _rows_with_shares(fit, column)
@@ -97,6 +99,7 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
             _draw_mass(ax, centre, width, share, fitted, f"{share:.0%}\nat {limit:.10g}")
     if discrete:
         ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
+    style.level_ticks(ax.xaxis, fit, fit.observations.recipe.responses[column])
     ylabel = "Probability" if discrete else "Density"
     ylabel += ", averaged over each bar" * bool(width > 1 if discrete else averaged)
     ax.set(

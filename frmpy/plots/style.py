@@ -14,6 +14,7 @@ from frmpy.linalg import Array
 
 if TYPE_CHECKING:
     import matplotlib.axes
+    import matplotlib.axis
     from matplotlib.artist import Artist
 
 Axes: TypeAlias = "matplotlib.axes.Axes"
@@ -113,3 +114,9 @@ def category_ticks(ax: Axes, labels: Sequence[object]) -> None:
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     ax.set_xticks(range(len(labels)), [text(x, 28 if crowded else room) for x in labels], **slant)
     ax.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def level_ticks(axis: matplotlib.axis.Axis, fit: Fit, response: str) -> None:
+    """If a response has levels, name them at their positions along an axis."""
+    if levels := fit.observations.recipe.levels.get(response):
+        axis.set_ticks(range(len(levels)), [text(level, 18) for level in levels])

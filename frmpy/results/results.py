@@ -594,7 +594,8 @@ class MixtureResults(GenericLikelihoodModelResults):
             weights them by the unit's posteriors, and adds its predicted random effects; to fill
             in missing responses, use `impute`. The others are "class_means", "prior",
             "posterior", "log_density", and any distributional parameter on its natural scale,
-            such as "mu2d1", "sigma1" or "theta1".
+            such as "mu2d1", "sigma1" or "theta1". "class_scores" is as "class_means", but gives a
+            response with levels one column: their mean position, from 0.
         exog, transform : optional
             statsmodels' name for `newdata`, and its flag that the formulas are to be applied.
 

@@ -14,6 +14,7 @@ import pandas as pd
 import frmpy.formula.api as fmf
 
 K, VISITS = 3, 5
+ITEMS = [f"item{j}" for j in range(9)]
 
 
 def people(n, seed=0):
@@ -34,6 +35,9 @@ def people(n, seed=0):
     }
     life, study = np.exp(1.5 * classes + 0.3 * x) * rng.weibull(3, n), rng.uniform(0, 40, n)
     wide = {"x": x, "time": np.minimum(life, study), "died": life <= study}
+    long["rating"] = np.digitize(rng.logistic(2 * curve), [-1, 1, 3, 5])
+    for j, item in enumerate(ITEMS):
+        wide[item] = np.digitize(rng.logistic((classes + j // 3) % K * 1.5), [0, 1.5, 3])
     return pd.DataFrame(long), pd.DataFrame(wide)
 
 
@@ -46,6 +50,9 @@ def pairs(long, wide):
     def times(family, **keywords):
         return lambda: fmf.mixture("time ~ x", wide, K, family, **keywords)
 
+    def items(kind):
+        return lambda: fmf.lca(" + ".join(ITEMS) + " ~ 1", wide, K, dict.fromkeys(ITEMS, kind))
+
     return {
         "censored / gaussian": (curves("score", censored=(-1, 5)), curves("score")),
         "zip / poisson": (
@@ -57,6 +64,11 @@ def pairs(long, wide):
             curves("spread", family="negbinomial"),
         ),
         "weibull / gamma": (times("weibull", event="died"), times("gamma")),
+        "ordinal / binomial": (
+            curves("rating", family="ordinal"),
+            curves("rating", family="binomial", trials=4),
+        ),
+        "ordinal items / categorical": (items("ordinal"), items("categorical")),
         "two outcomes / one": (
             curves("score + second", family={"score": "gaussian", "second": "poisson"}),
             curves("score"),

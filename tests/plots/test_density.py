@@ -94,3 +94,12 @@ def test_one_of_several_responses_is_chosen_by_name():
     assert results.plot_trajectories("x", response="count").get_ylabel() == "count"
     with pytest.raises(InputError, match="response must be one of h2, count"):
         results.plot_density()
+
+
+def test_an_ordinal_response_is_drawn_on_its_levels():
+    results = fitted("ordinal")
+    ax, shares = results.plot_density(), simulated()["grade"].value_counts(True).sort_index()
+    assert [bar.get_height() for bar in ax.patches] == pytest.approx(list(shares))
+    assert ax.lines[-1].get_ydata() == pytest.approx(shares.to_numpy(), abs=0.05)
+    ticks = results.plot_trajectories("x").get_yticklabels()
+    assert [tick.get_text() for tick in ticks] == list("01234")
