@@ -50,10 +50,16 @@ class Observations:
     dropped : mapping of str to int
     roles : tuple of str
         Which of groups, weights, offsets and the like were given.
+    before_subset : DataFrame or None
+        The frame that ``subset=`` chose from, which holds the rest of a survey's design.
+    role_columns : mapping of str to str
+        The column of each role that was given by name.
     """
 
     threads = CORES
     nobs = n_rows = 0.0
+    before_subset: pd.DataFrame | None = None
+    role_columns: Mapping[str, str] = {}
     _why_no_rows = (
         "This needs the rows of the fit, which remove_data() has removed. A fit to a Dask frame "
         "is always saved without them."

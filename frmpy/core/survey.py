@@ -2,13 +2,15 @@
 
 With V the inverse information and s_i the units' weighted scores, the sandwich is V (sum s_i s_i')
 V (White, 1982). Under clusters, the scores are first summed within each (Liang and Zeger, 1986).
+In a survey, those sums are centred within each stratum, and a stratum of m clusters is multiplied
+by m / (m - 1) (Binder, 1983). A stratum of one cluster adds its uncentred product.
 
 The scores sum to zero at the estimate, so the sandwich sees no variance in a direction that only
 one unit or one cluster informs. Nor does it in that of an infinite logit, where all the scores
 vanish together. Such directions are found from the scores, and reported as `Covariance.unseen`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -18,6 +20,7 @@ from scipy import linalg
 
 from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.problem import Problem
+from frmpy.core.sampling import Strata, read_design
 from frmpy.data import Chunks, LocalSource
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, Derivatives
@@ -36,6 +39,9 @@ _SMALL, _ROUNDING, _ALL = 0.02, 1e-14, 1 - 1e-4
 # The squared sum of scores over their sum of squares is 0 at a root, and at least 1 if all have
 # one sign.
 _ONE_SIDED = 0.25
+# Along a direction that one cluster alone informs, every cluster's scores sum to nearly zero. So
+# none is looked for where all design effects are above this.
+_LEAST_EFFECT = 0.05
 
 
 # Gives the chosen units (u,) as chunks in that order or, for None, all the units in any order.
@@ -72,11 +78,15 @@ class ErrorSettings:
     clusters : (U,) ndarray or None
         Each unit's cluster, coded from 0.
     correction : bool
-        Whether to apply statsmodels' small-sample factor for clusters.
+        Whether to apply the small-sample factor for clusters.
     use_t : bool
         Whether tests and intervals use the t distribution.
     n_clusters, design_df : int or None
         The number of clusters, and the degrees of freedom that they give. Both outlive the rows.
+    strata : Strata or None
+        With strata, or clusters beside sampling weights. Plain clusters follow statsmodels.
+    n_strata, n_single : int
+        The strata, if any were given, and those that have one cluster. Both outlive the rows.
     """
 
     cov_type: str = "nonrobust"
@@ -85,6 +95,9 @@ class ErrorSettings:
     use_t: bool = False
     n_clusters: int | None = None
     design_df: int | None = None
+    strata: Strata | None = None
+    n_strata: int = 0
+    n_single: int = 0
 
     @classmethod
     def read(
@@ -100,7 +113,7 @@ class ErrorSettings:
             known = ", ".join(_DESCRIPTIONS)
             raise InputError(f"cov_type={cov_type!r} is not available; use {known}.")
         keywords = dict(cov_kwds or {})
-        allowed = {"groups", "use_correction"} if name == "cluster" else set()
+        allowed = {"groups", "strata", "use_correction"} if name == "cluster" else set()
         if unknown := set(keywords) - allowed:
             raise InputError(f"cov_type={name!r} does not take cov_kwds {sorted(unknown)}.")
         if "sampling_weights" in observations.roles:
@@ -109,21 +122,40 @@ class ErrorSettings:
             name = "HC0" if name == "nonrobust" else name
         if name != "cluster":
             return cls(name, use_t=bool(use_t))
-        if keywords.get("groups") is None:
-            raise InputError("cov_type='cluster' needs cov_kwds={'groups': column name or array}.")
-        groups = observations.unit_values("cluster groups", keywords["groups"])
-        clusters, labels = pd.factorize(groups)
-        if (G := len(labels)) < 2:
+        groups, layers = keywords.get("groups"), keywords.get("strata")
+        if groups is None and layers is None:
+            raise InputError(
+                "cov_type='cluster' needs cov_kwds={'groups': column name or array}, with "
+                "'strata' beside it or in its place."
+            )
+        if layers is None and "sampling_weights" not in observations.roles:
+            clusters = pd.factorize(observations.unit_values("cluster groups", groups))[0]
+            strata = None
+        else:
+            clusters, strata = read_design(observations, groups, layers)
+        if not clusters.any():
             raise InputError("cov_type='cluster' needs at least two clusters in groups.")
-        correction = bool(keywords.get("use_correction", True))
-        return cls(name, clusters, correction, use_t is None or bool(use_t), G, G - 1)
+        if strata and (strata.sizes <= 1).all():
+            raise InputError(
+                "Every stratum has only one cluster, so the design has no degrees of freedom. "
+                "Check that groups and strata are not swapped, or merge strata."
+            )
+        correction, use_t = bool(keywords.get("use_correction", True)), use_t is None or bool(use_t)
+        settings = cls(name, clusters, correction, use_t, None, 1, strata, int(layers is not None))
+        return settings.among(np.arange(len(clusters)))
 
     def among(self, units: Array) -> "ErrorSettings":
-        """Return the settings that count only the clusters of some units (u,)."""
+        """Return the settings that count only the clusters and strata of some units (u,)."""
         if self.clusters is None or self.design_df is None:
             return self
-        G = len(np.unique(self.clusters[units]))
-        return replace(self, n_clusters=G, design_df=max(G - 1, 1))
+        present = np.flatnonzero(np.bincount(self.clusters[units]))
+        G, sizes = len(present), np.full(1, len(present))
+        if self.strata:
+            G = round(self.strata.copies[present].sum())
+            sizes = self.strata.sizes[np.unique(self.strata.codes[present])]
+        H, single = (len(sizes), int((sizes <= 1).sum())) if self.n_strata else (0, 0)
+        df = max(G - len(sizes), 1)
+        return replace(self, n_clusters=G, design_df=df, n_strata=H, n_single=single)
 
     def degrees_of_freedom(self, df_resid: float | None = None) -> DegreesOfFreedom:
         """Return the design's degrees of freedom, which take the place of a model's `df_resid`."""
@@ -135,7 +167,13 @@ class ErrorSettings:
         text = _DESCRIPTIONS[self.cov_type]
         if self.n_clusters:
             text += f" with {self.n_clusters} clusters"
-        return f"{text} (t on {self.design_df} df)" if self.use_t and self.design_df else text
+        if self.n_strata:
+            text += f" in {self.n_strata} {'strata' if self.n_strata > 1 else 'stratum'}"
+        if self.n_single:
+            text += f", {self.n_single} of them with one cluster and so not centred"
+        if self.design_df and (self.use_t or self.n_strata):
+            text += f" ({'t on ' * self.use_t}{self.design_df} df)"
+        return text
 
     @property
     def description(self) -> str:
@@ -148,7 +186,7 @@ class ErrorSettings:
         return "clusters" if self.cov_type == "cluster" else ""
 
     def without_rows(self) -> "ErrorSettings":
-        return replace(self, clusters=None)
+        return replace(self, clusters=None, strata=None)
 
     @np.errstate(all="ignore")
     def covariance(
@@ -196,19 +234,40 @@ class ErrorSettings:
         total, meat = _unit_sums(direct or scored, arranged(None))
         axes, ratios, small = _score_axes(bread.matrix, total, meat)
         unseen = axes[:, :small] * (np.sqrt(_ROUNDING) if may_be_exact else 1.0)
+        if self.clusters is not None or direct:
+            meat = self.score_products(scored, arranged)
         if self.clusters is not None:
-            order, axes = self.clusters.argsort(kind="stable"), axes[:, small:]
-            meat = _cluster_products(scored, arranged(order), self.clusters[order])
-            lone = _lone_axes(direct or scored, arranged, self.clusters, axes, ratios[small:])
-            # These could vary between clusters as much as the direction that varies most.
-            design_effect = np.einsum("pa,pa->a", axes, meat @ axes).max(initial=1.0)
-            unseen = np.hstack([unseen, lone * np.sqrt(design_effect)])
-            if self.correction:
-                G = self.clusters.max() + 1
-                meat *= G / (G - 1) * (nobs - 1) / max(nobs - len(meat), 1)
-        elif direct:
-            meat = _unit_sums(scored, arranged(None))[1]
+            axes, ratios = axes[:, small:], ratios[small:]
+            variances = np.nan_to_num(axes.T @ meat @ axes)
+            effects = np.linalg.eigvalsh(variances / np.sqrt(np.outer(ratios, ratios)))
+            if direct or effects.min(initial=1.0) < _LEAST_EFFECT:
+                lone = _lone_axes(direct or scored, arranged, self.clusters, axes, ratios)
+                # These could vary between clusters as much as the direction that varies most.
+                unseen = np.hstack([unseen, lone * np.sqrt(variances.diagonal().max(initial=1.0))])
+            if self.correction and not self.strata:
+                meat *= (nobs - 1) / max(nobs - len(meat), 1)
         return Covariance(bread.matrix @ meat @ bread.matrix, bread.flat, unseen)
+
+    def score_products(self, scored: Scored, arranged: Arranged) -> Array:
+        """Return the variance (P, P) of the summed scores, by the design."""
+        if self.clusters is None:
+            return _unit_sums(scored, arranged(None))[1]
+        order, G = self.clusters.argsort(kind="stable"), self.clusters.max() + 1
+        strata = self.strata or Strata(np.zeros(G, dtype=int), np.ones(G), np.full(1, G))
+        factors = strata.factors if self.correction else np.ones(len(strata.sizes))
+        scales, products, totals = (
+            np.sqrt(factors[strata.codes] / strata.copies),
+            0.0,
+            np.zeros((0, 0)),
+        )
+        for at, sums in _cluster_sums(scored, arranged(order), self.clusters[order]):
+            totals = totals if len(totals) else np.zeros((len(factors), len(sums)))
+            starts = np.flatnonzero(np.diff(codes := strata.codes[at], prepend=-1))
+            totals[codes[starts]] += np.add.reduceat(sums, starts, axis=1).T
+            sums *= scales[at]
+            products += sums @ sums.T
+        centring = bool(self.strata) * (strata.sizes > 1) * factors / strata.sizes
+        return products - (totals.T * centring) @ totals
 
 
 def _score_axes(inverse: Array, total: Array, products: Array) -> tuple[Array, Array, int]:
@@ -270,16 +329,19 @@ def _unit_sums(scored: Scored, data: Chunks[Chunk]) -> tuple[Array, Array]:
     return data.total(sums)
 
 
-def _cluster_products(scored: Scored, data: Chunks[Chunk], clusters: Array) -> Array:
-    """Sum the outer products (P, P) of the scores of clusters, coded (U,) in ascending order."""
-    total, carried, done = np.zeros(()), np.zeros(()), 0
+def _cluster_sums(
+    scored: Scored, data: Chunks[Chunk], clusters: Array
+) -> Iterator[tuple[Array, Array]]:
+    """Yield clusters (g,) with their summed scores (P, g), given codes (U,) in ascending order."""
+    carried, done = np.zeros(()), 0
     for scores in data.map(lambda chunk: scored.unit_scores(chunk) * chunk.weights):
         own = clusters[done : done + scores.shape[1]]
         done += len(own)
-        sums = np.add.reduceat(scores, np.flatnonzero(np.diff(own, prepend=-1)), axis=1)
+        starts = np.flatnonzero(np.diff(own, prepend=-1))
+        sums = np.add.reduceat(scores, starts, axis=1)
         sums[:, 0] += carried
         # The last cluster may go on in the next chunk.
         open_ended = done < len(clusters) and clusters[done] == own[-1]
         carried, sums = (sums[:, -1], sums[:, :-1]) if open_ended else (np.zeros(()), sums)
-        total = total + sums @ sums.T
-    return total
+        if sums.shape[1]:
+            yield own[starts[: sums.shape[1]]], sums

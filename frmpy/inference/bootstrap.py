@@ -39,7 +39,7 @@ def bootstrap(fit: Fit, method: str, plan: Replication, measure: Measure = _work
     elif sample.merge and clusters is None:
         draw = Resampler(sample.rows.collapsed(by_weight=True), None)
     else:
-        draw = Resampler(sample.rows, clusters)
+        draw = Resampler(sample.rows, clusters, fit.errors.strata)
     # On a boundary, the standard errors say nothing about the shape of the likelihood.
     unknown = fit.problem.too_large_note or fit.inverse_information.flat.size
     axes = None if unknown else fit.inverse_information.axes()

@@ -9,6 +9,7 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy.core import Fit, Problem
+from frmpy.core.sampling import Strata
 from frmpy.data import Rows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError, warn, whole_number
@@ -64,14 +65,17 @@ def _frequencies(rows: Rows) -> Array:
 
 
 class Resampler:
-    """Draws units with replacement, or whole `clusters` (U,) of them, coded from 0."""
+    """Draws units with replacement, or whole `clusters` (U,) of them within any `strata`."""
 
-    def __init__(self, rows: Rows, clusters: Array | None) -> None:
+    def __init__(self, rows: Rows, clusters: Array | None, strata: Strata | None = None) -> None:
+        self._strata = strata
         self._rows, self._clusters, self._ranks = rows, clusters, _design_ranks(rows)
 
     def __call__(self, rng: np.random.Generator) -> Rows:
         rows = self._rows
-        if self._clusters is not None:
+        if self._strata:
+            weights = self._strata.resample(rng)[self._clusters] * rows.weights
+        elif self._clusters is not None:
             weights = _uniform_counts(self._clusters.max() + 1, rng)[self._clusters] * rows.weights
         elif ((frequencies := _frequencies(rows)) == 1).all():
             weights = _uniform_counts(len(rows), rng) * rows.weights
@@ -80,7 +84,8 @@ class Resampler:
             draws = max(round(total), 1)
             counts = rng.multinomial(draws, frequencies / total)
             weights = counts * (total / draws) * _sampling_weights(rows)
-        drawn = np.flatnonzero(weights)
+        if not len(drawn := np.flatnonzero(weights)):
+            raise ReplicateError("degenerate")
         sample = rows.take(drawn, weights[drawn])
         # A coefficient that the sample says nothing about would stay put, and look precise.
         if _design_ranks(sample) != self._ranks:

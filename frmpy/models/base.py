@@ -264,7 +264,8 @@ class MixtureModel(GenericLikelihoodModel):
             Whom a keyword such as ``mu2=`` is for. By default it is class 2 of the same call
             without such keywords. "best" gives the formulas to whichever classes they fit best.
         cov_kwds : mapping, optional
-            For "cluster": ``groups`` (a column name or an array) and ``use_correction``.
+            For "cluster": ``groups`` and ``strata``, each a column name or an array, of which one
+            may be left out; and ``use_correction``.
         prior : float
             Regularise with this many imaginary units, spread like the data and shared equally
             among the classes. 1 is enough to stop classes collapsing. The default is no prior.
@@ -282,7 +283,7 @@ class MixtureModel(GenericLikelihoodModel):
             Called with the parameters after each of scipy's iterations.
         use_t : bool, optional
             Use the t distribution, and not the normal, for tests and intervals. That is the
-            default with clusters, where it has one degree of freedom fewer than there are clusters.
+            default with clusters, on as many degrees of freedom as clusters less strata.
         disp : bool
             Print how the optimiser ended.
         gtol : float, optional

@@ -119,10 +119,13 @@ class Arguments:
         if distributed.is_dask_frame(data):
             observations = distributed.observe(data, subset, left, rights, namespace, options)
         else:
-            frame = design.as_frame(data)
-            frame = frame if subset is None else frame.loc[subset]
+            whole = design.as_frame(data)
+            frame = whole if subset is None else whole.loc[subset]
             learned = design.learn(frame, left, rights, namespace=namespace, **options._asdict())
             observations = Observations(*learned, frame)
+            observations.before_subset = None if subset is None else whole
+            roles = (options.extras or {}).items()
+            observations.role_columns = {role: x for role, x in roles if isinstance(x, str)}
         return self._specify(observations, formula, main, keys, others, data_name)
 
     def read_arrays(

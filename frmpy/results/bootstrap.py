@@ -61,7 +61,10 @@ class Bootstrap:
         found, normal = np.array([values(point) for point in points]), critical_value(alpha)
         error = pd.DataFrame(found).std(skipna=False).to_numpy()
         if (df := self._errors.degrees_of_freedom().resid) is not None:
-            stretch = np.sqrt((df + 1) / df) * critical_value(alpha, df) / normal
+            # Draws within strata have been rescaled already.
+            stretch = (
+                np.sqrt(1 + (not self._errors.strata) / df) * critical_value(alpha, df) / normal
+            )
             found = np.array([values(working + stretch * (point - working)) for point in points])
         # This rule takes the 5th and 195th of 199 replicates, and errs on neither side for others.
         lower, upper = np.quantile(found, [alpha / 2, 1 - alpha / 2], axis=0, method="weibull")

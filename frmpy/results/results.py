@@ -225,7 +225,7 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     @property
     def df_resid_inference(self) -> float:
-        """The degrees of freedom of t tests: the clusters less one, or else `df_resid`."""
+        """The degrees of freedom of t tests: the clusters less the strata, or else `df_resid`."""
         return self.fit.errors.design_df or self.df_resid
 
     def _using_t(self, use_t: bool | None) -> Fit:
@@ -454,7 +454,8 @@ class MixtureResults(GenericLikelihoodModelResults):
         method : {"nonparametric", "parametric"}
             Draw units with replacement, or simulate responses from the fit while keeping the
             covariates, groups and missing entries. A unit is a row or a group, and a frequency
-            weight is that many units. Under ``cov_type="cluster"``, whole clusters are drawn.
+            weight is that many units. Under ``cov_type="cluster"``, whole clusters are drawn,
+            within any strata.
         rng : int, Generator or None
         n_jobs : int, optional
             Processes; by default every core, once the work proves long. The result does not
@@ -759,8 +760,8 @@ class MixtureResults(GenericLikelihoodModelResults):
     ) -> stepwise.MembershipResults:
         """Regress the latent class on covariates, allowing for errors of classification.
 
-        The fit's weights, groups and clusters carry over. Units that lack a variable are dropped
-        and counted.
+        The fit's weights, groups, clusters and strata carry over. Units that lack a variable are
+        dropped and counted.
 
         Parameters
         ----------

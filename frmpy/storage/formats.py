@@ -12,6 +12,7 @@ from frmpy.core.classification import Classification
 from frmpy.core.fit import Sums
 from frmpy.core.information import Covariance
 from frmpy.core.ridges import Identification
+from frmpy.core.sampling import Strata
 from frmpy.data import Moments
 from frmpy.design import Recipe
 from frmpy.families import family_from_state, family_state
@@ -43,7 +44,8 @@ _SEARCH = _Keys(
     "llf converged gradient iterations method spurious allow_spurious requested_starts starts "
     "assign gain_by_reassigning"
 )
-_ERRORS = _Keys("cov_type clusters correction use_t n_clusters design_df")
+_ERRORS = _Keys("cov_type clusters correction use_t n_clusters design_df n_strata n_single")
+_STRATA = _Keys("codes copies sizes")
 _COVARIANCE = _Keys("matrix flat unseen")
 _IDENTIFICATION = _Keys("rank at_fault")
 _CLASSIFICATION = _Keys("prior crossing entropy certainty")
@@ -97,6 +99,7 @@ def fit_state(fit: Fit) -> State:
         "prior": fit.problem.prior,
         "search": _SEARCH.write(fit.record),
         "errors": _ERRORS.write(fit.errors),
+        "strata": fit.errors.strata and _STRATA.write(fit.errors.strata),
         "covariance": covariance and _COVARIANCE.write(covariance),
         "classification": sums.classification and _CLASSIFICATION.write(sums.classification),
         "class_means": sums.class_means,
@@ -123,10 +126,11 @@ def read_fit(state: State, problem: Problem) -> Fit:
         sums.covariance = Covariance(**_COVARIANCE.read(known)).mapped(parameters.working_steps)
     if known := state.get("classification"):
         sums.classification = Classification(**_CLASSIFICATION.read(known))
+    strata = state["strata"] and Strata(**_STRATA.read(state["strata"]))
     return Fit(
         problem.with_settings(state["prior"]),
         parameters.to_working(np.array([saved[name] for name in parameters.names])),
         SearchRecord(**_SEARCH.read(state["search"])),
-        ErrorSettings(**_ERRORS.read(state["errors"])),
+        ErrorSettings(**_ERRORS.read(state["errors"]), strata=strata),
         sums,
     )

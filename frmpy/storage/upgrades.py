@@ -35,7 +35,7 @@ def _fit_from_1(state: State) -> State:
     prior, errors = search.pop("prior"), state["errors"] | {"use_t": state["use_t"]}
     # The clusters did not set the degrees of freedom, and their number went with the rows.
     counted = None if errors["clusters"] is None else int(errors["clusters"].max()) + 1
-    errors |= {"n_clusters": counted, "design_df": None}
+    errors |= {"n_clusters": counted, "design_df": None, "n_strata": 0, "n_single": 0}
     if known := state.get("covariance"):
         state = state | {"covariance": known | {"unseen": known["flat"][:, :0]}}
     # Its errors allowed only for the ridges that the information showed.
@@ -45,7 +45,7 @@ def _fit_from_1(state: State) -> State:
         "coinciding": np.empty((0, 2), dtype=int),
         "unpenalised": None,
     }
-    return state | ridges | {"search": search, "prior": prior, "errors": errors}
+    return state | ridges | {"search": search, "prior": prior, "errors": errors, "strata": None}
 
 
 def _upgraded(upgrades: Mapping[int, Callable[[State], State]], state: State) -> State:
