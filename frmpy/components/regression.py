@@ -141,6 +141,8 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         self.footprint = sum(t.basis.size**2 // 2 + 6 * len(families) for t in tables)
         self.rows_needed = np.sum([table.own_columns for table in tables], axis=0)
         self._can_collapse = np.array([not f.discrete and "sigma" in f.links for f in families])
+        if not self._can_collapse.any():  # probabilities are bounded, so no value traps a class
+            self.remedy = ""
         # Only in these families is sigma in the response's units.
         in_units = np.array([f.name in ("gaussian", "student") for f in families])
         self._rounding = moments.rounding_variance[column] * in_units

@@ -15,7 +15,7 @@ import frmpy
 import frmpy.formula.api as fmf
 from frmpy import InputError
 from frmpy.families.censored import draw_censoring_times
-from tests.cases import fitted, simulated
+from tests.cases import BUILDERS, fitted, simulated
 
 DATA = simulated()
 DISTRIBUTIONS = {
@@ -120,6 +120,14 @@ def test_counts_without_excess_zeros_put_the_inflation_on_its_boundary():
 def test_classes_that_can_trade_their_zeros_are_flagged():
     with pytest.warns(frmpy.IdentificationWarning, match="zi1_Intercept"):
         fmf.mixture("visits ~ 1", DATA, family="zip").fit()
+
+
+def test_groups_that_are_all_zeros_are_no_collapse_for_counts():
+    one = BUILDERS["zip"](DATA, K=1).fit()
+    for seed in range(2):
+        data = DATA.assign(**one.simulate(rng=seed))
+        fewer, more = (BUILDERS["zip"](data, K=K).fit(starts=3) for K in (1, 2))
+        assert more.llf >= fewer.llf
 
 
 def test_several_outcomes_multiply_within_a_class():
