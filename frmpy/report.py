@@ -1,4 +1,8 @@
-"""Printed reports: labelled lines, titled tables and notes, as text, HTML, LaTeX or CSV."""
+"""Printed reports: labelled lines, titled tables and notes, as text, HTML, LaTeX or CSV.
+
+Numbers are formatted once, into tables of text, so every format shows the same digits. Each writer
+escapes users' text in its own way.
+"""
 
 import csv
 import html

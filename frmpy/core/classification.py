@@ -1,4 +1,8 @@
-"""Sums over the units' posteriors, from which every classification statistic follows."""
+"""Sums over the units' posteriors, from which every classification statistic follows.
+
+One pass sums the prior probabilities, the posteriors by modal class, and their entropy. The shares,
+the average posteriors, the relative entropy and ICL are functions of those sums.
+"""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple

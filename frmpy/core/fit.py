@@ -1,4 +1,8 @@
-"""A problem at its estimate, with the few sums over the data that every answer draws on."""
+"""A problem at its estimate, with the few sums over the data that every answer draws on.
+
+Each sum, such as the covariance or the classification, is worked out when first needed and then
+kept in `Sums`. That is what lets a summary print after the rows have been removed.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,8 @@
-"""A likelihood with its data, and that likelihood's value and derivatives at any parameters."""
+"""A likelihood with its data, and that likelihood's value and derivatives at any parameters.
+
+The rows are prepared once, as chunks. The value is one E-step over them, the score follows from the
+same statistics by Fisher's identity, and the information is that of `Derivatives`.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""The responses, designs and weights that components read, and their division into units."""
+"""The responses, designs and weights that components read, and their division into units.
+
+A group's rows are adjacent, so moving between rows and units is `repeat` one way and `reduceat` the
+other, and a chunk of whole units is a view.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

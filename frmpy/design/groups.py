@@ -1,4 +1,8 @@
-"""Long data: the identifiers of groups or clusters, and values recorded once for a group."""
+"""Long data: the identifiers of groups or clusters, and values recorded once for a group.
+
+Identifiers become codes in order of appearance. Whatever could split one group or merge two, such
+as a second spelling or a float too long to be exact, is refused and never repaired.
+"""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""The text of formulas and hypotheses: splitting, refusing and parsing it."""
+"""The text of formulas and hypotheses: splitting, refusing and parsing it.
+
+patsy parses the terms. Before it does, column names that are not Python identifiers are escaped,
+and R's syntax that it would misread is refused with the spelling to use.
+"""
 
 import keyword
 import re

@@ -1,4 +1,8 @@
-"""What a fit says about rows, old or new: posteriors, means, imputations and draws."""
+"""What a fit says about rows, old or new: posteriors, means, imputations and draws.
+
+New data are read by the fit's own `Recipe`. Each prediction is a function of a chunk of rows, which
+`Observations` applies to the chunks and labels in the caller's order.
+"""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial

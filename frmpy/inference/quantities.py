@@ -1,4 +1,8 @@
-"""A fit's parameters with their errors: as they are, and by the delta method on natural scales."""
+"""A fit's parameters with their errors: as they are, and by the delta method on natural scales.
+
+A component lists its `Quantities`, such as SDs and probabilities, as functions of its state. Their
+gradients are central differences, and their intervals are symmetric on a log or logit scale.
+"""
 
 from collections.abc import Callable
 

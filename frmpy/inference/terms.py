@@ -1,4 +1,8 @@
-"""Which parameters belong to a term of a formula, in each class and each response."""
+"""Which parameters belong to a term of a formula, in each class and each response.
+
+Each `Parameter` carries its kind, class, response and term. Tests of a term, of equality across
+classes and of odds are matrices of contrasts built from those fields.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence

@@ -1,4 +1,8 @@
-"""Bayes' rule and entropy, for our models and for anyone else's likelihoods."""
+"""Bayes' rule and entropy, for our models and for anyone else's likelihoods.
+
+Posteriors are normalised on the log scale, after subtracting each unit's largest term. The relative
+entropy is 1 - EN / (n ln K), where EN sums -t ln t over all the posteriors t.
+"""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,8 @@
-"""What the three models share: they turn arguments into a `Problem`, and face statsmodels."""
+"""What the three models share: they turn arguments into a `Problem`, and face statsmodels.
+
+A subclass supplies its components. This class adds the gate, any noise class, groups and
+restrictions. It estimates nothing: `fit` and `select` check their arguments and call `search`.
+"""
 
 from __future__ import annotations
 

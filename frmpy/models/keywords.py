@@ -1,4 +1,8 @@
-"""A model's keywords: the predictor that they give each parameter, and help with wrong ones."""
+"""A model's keywords: the predictor that they give each parameter, and help with wrong ones.
+
+For each parameter, such as ``mu2d1``, the most specific keyword gives the formula. ``direct=`` and
+``by=`` add to it, and ``equal=`` and ``vary=`` say which of its columns the classes share.
+"""
 
 import math
 import re

@@ -1,4 +1,8 @@
-"""Latent class analysis: indicators that are independent within each class."""
+"""Latent class analysis: indicators that are independent within each class.
+
+A class's density is a product of components: one for all the plain items, one for each set of items
+with associations or covariates, and one for each indicator that has a family.
+"""
 
 from __future__ import annotations
 

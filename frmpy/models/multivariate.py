@@ -1,4 +1,8 @@
-"""Mixtures of multivariate normal or t classes."""
+"""Mixtures of multivariate normal or t classes.
+
+One component holds all the responses: that which `spread` chooses for a covariance structure, or
+factor analysers. The structures are those of Celeux and Govaert (1995), under mclust's names.
+"""
 
 from __future__ import annotations
 

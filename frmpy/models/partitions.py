@@ -1,4 +1,8 @@
-"""The classes that a user asks a fit to start from: ``like=`` and ``start_classes=``."""
+"""The classes that a user asks a fit to start from: ``like=`` and ``start_classes=``.
+
+Either becomes a `Partition`: class memberships for this model's units, to which the first M-step is
+fitted and by which the result is numbered.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,8 @@
-"""Each class's estimates, with their intervals, along a variable or across categories."""
+"""Each class's estimates, with their intervals, along a variable or across categories.
+
+Curves and bands are predictions on a grid of one covariate, with the others held still.
+`figure_data` computes them, and this module draws them.
+"""
 
 from collections.abc import Sequence
 

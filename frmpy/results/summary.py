@@ -1,4 +1,8 @@
-"""The printed summary of a fit."""
+"""The printed summary of a fit.
+
+It has the model's lines, then the coefficients, then the other parameters on their natural scale,
+and last a note for anything that bears on how far they can be trusted.
+"""
 
 from collections.abc import Sequence
 

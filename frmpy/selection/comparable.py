@@ -1,4 +1,9 @@
-"""Whether two fits describe the same data, and whether one model is a regular part of another."""
+"""Whether two fits describe the same data, and whether one model is a regular part of another.
+
+The data are compared by hashes of their units, so their order does not matter. One model nests in
+another if its components are special cases, its predictors lie in the span of the other's, and it
+obeys the other's restrictions.
+"""
 
 from dataclasses import replace
 from typing import Protocol
