@@ -16,6 +16,7 @@ from frmpy.likelihood import entropy, posterior_probs
 from frmpy.models import LCA, Mixture, MixtureMVN, load
 from frmpy.results import MixtureResults
 from frmpy.selection.compare import compare
+from frmpy.selection.lmr import lmr_test
 from frmpy.selection.lrt import bootstrap_lrt
 
 __version__ = "0.2.0"
@@ -35,6 +36,7 @@ __all__ = [
     "datasets",
     "entropy",
     "families",
+    "lmr_test",
     "load",
     "posterior_probs",
     "us_sigma",

@@ -6,7 +6,7 @@ kept in `Sums`. That is what lets a summary print after the rows have been remov
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -17,9 +17,9 @@ from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.labels import permuted
 from frmpy.core.problem import Problem
 from frmpy.core.ridges import Identification, coinciding_classes, identification_of, share_trades
-from frmpy.core.survey import DegreesOfFreedom, ErrorSettings
+from frmpy.core.survey import DegreesOfFreedom, ErrorSettings, arranged_units
 from frmpy.exceptions import InputError
-from frmpy.likelihood import MixtureLikelihood
+from frmpy.likelihood import Derivatives, MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 
@@ -134,7 +134,7 @@ class Sums:
     covariance: Covariance | None = None
     classification: Classification | None = None
     class_means: Array | None = None
-    effective_df: float | None = None
+    design_effects: Array | None = None
     identification: Identification | None = None
     coinciding: Array | None = None
     unpenalised: Array | None = None
@@ -194,25 +194,40 @@ class Fit:
         return self.errors.survey_design(self.observations)
 
     @property
+    def design_effects(self) -> Array:
+        """The design effects' sum, and their number (2,), which leaves out flat directions.
+
+        They are the eigenvalues of the inverse information times the scores' variance.
+        """
+        if self.problem.too_large_note:
+            return np.full(2, np.nan)
+        if self.sums.design_effects is None:
+            # The copy holds the prepared rows, so that a grid does not keep them for every cell.
+            problem, P = replace(self.problem), len(self.working)
+            bread = observed_covariance(problem, self.working)
+            with np.errstate(all="ignore"):
+                scored = Derivatives(self.likelihood, self.working)
+                products = self.errors.score_products(scored, partial(arranged_units, problem))
+            total = np.sum(bread.matrix * products)
+            self.sums.design_effects = np.array([total, P - bread.flat.shape[1]])
+        return self.sums.design_effects
+
+    @property
+    def scaling_factor(self) -> float:
+        """The mean design effect. As in Mplus, that of a parameter on a boundary is 1."""
+        total, count = self.design_effects
+        return float(1 + (total - count) / max(len(self.working), 1))
+
+    @property
     def effective_df(self) -> float:
         """The number of parameters times their mean design effect (Lumley and Scott, 2015).
 
-        The design effects sum to the trace of the information times the sandwich. Their mean is
-        held to at least 1, since a few clusters can put it far below by chance.
+        That mean is held to at least 1, since a few clusters can put it far below by chance.
         """
         if not self.survey_design:
             return self.likelihood.df
-        if self.problem.too_large_note:
-            return np.nan
-        if self.sums.effective_df is None:
-            # The copy holds the prepared rows, so that a grid does not keep them for every cell.
-            problem, P = replace(self.problem), len(self.working)
-            information = problem.information(self.working)
-            bread = observed_covariance(problem, self.working, information)
-            sandwich = self.errors.covariance(problem, self.working, lambda: bread).matrix
-            mean_effect = np.sum(information * sandwich) / max(P - bread.flat.shape[1], 1)
-            self.sums.effective_df = self.likelihood.df * float(np.fmax(mean_effect, 1.0))
-        return self.sums.effective_df
+        total, count = self.design_effects
+        return self.likelihood.df * float(np.maximum(total / max(count, 1), 1.0))
 
     @property
     def degrees_of_freedom(self) -> DegreesOfFreedom:
@@ -305,7 +320,8 @@ class Fit:
     def all_sums(self) -> Sums:
         """Work out, while the rows can be reached, all that a summary needs of them."""
         covariance = None if self.problem.too_large_note else self.covariance
-        known = covariance, self.classification, self.class_means, self.effective_df
+        effects = self.design_effects if self.survey_design else self.sums.design_effects
+        known = covariance, self.classification, self.class_means, effects
         checks = self.identification, self.coinciding, self.sums.unpenalised, self.far_outlier
         return Sums(*known, *checks)
 
@@ -322,7 +338,7 @@ class Fit:
                 )
         # What is known already is carried over, since the rows may have been removed.
         sums = Sums(class_means=None if known.class_means is None else known.class_means[order])
-        sums.effective_df, sums.far_outlier = known.effective_df, known.far_outlier
+        sums.design_effects, sums.far_outlier = known.design_effects, known.far_outlier
         sums.identification = known.identification
         if known.coinciding is not None:
             sums.coinciding = np.sort(np.argsort(order)[known.coinciding])

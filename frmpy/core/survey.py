@@ -12,6 +12,7 @@ vanish together. Such directions are found from the scores, and reported as `Cov
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -157,6 +158,14 @@ class ErrorSettings:
         df = max(G - len(sizes), 1)
         return replace(self, n_clusters=G, design_df=df, n_strata=H, n_single=single)
 
+    def has_design_of(self, other: "ErrorSettings") -> bool:
+        """Say whether both have the same clusters and strata, as far as they still know them."""
+        counts = [(own.n_clusters, own.n_strata) for own in (self, other)]
+        if counts[0] != counts[1] or self.clusters is None or other.clusters is None:
+            return counts[0] == counts[1]
+        arrays = [(own.clusters, *(own.strata or ())) for own in (self, other)]
+        return all(map(np.array_equal, *arrays))
+
     def degrees_of_freedom(self, df_resid: float | None = None) -> DegreesOfFreedom:
         """Return the design's degrees of freedom, which take the place of a model's `df_resid`."""
         return DegreesOfFreedom(self.design_df or df_resid if self.use_t else None, self.design_df)
@@ -200,14 +209,7 @@ class ErrorSettings:
         if self.cov_type == "opg":
             products = _unit_sums(derivatives, problem.chunks)[1]
             return observed_covariance(problem, working, products)
-
-        def arranged(order: Array | None) -> Chunks[Chunk]:
-            if order is None:
-                return problem.chunks
-            rows = problem.sample.rows
-            source = LocalSource(rows.take(order, rows.weights[order]), problem.threads)
-            return problem.likelihood.prepare_all(source)
-
+        arranged = partial(arranged_units, problem)
         return self.sandwich(inverse_information(), derivatives, arranged, problem.sample.nobs)
 
     def sandwich(
@@ -268,6 +270,15 @@ class ErrorSettings:
             products += sums @ sums.T
         centring = bool(self.strata) * (strata.sizes > 1) * factors / strata.sizes
         return products - (totals.T * centring) @ totals
+
+
+def arranged_units(problem: Problem, order: Array | None) -> Chunks[Chunk]:
+    """Return a problem's units as `Arranged` does."""
+    if order is None:
+        return problem.chunks
+    rows = problem.sample.rows
+    source = LocalSource(rows.take(order, rows.weights[order]), problem.threads)
+    return problem.likelihood.prepare_all(source)
 
 
 def _score_axes(inverse: Array, total: Array, products: Array) -> tuple[Array, Array, int]:

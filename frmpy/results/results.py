@@ -177,6 +177,11 @@ class MixtureResults(GenericLikelihoodModelResults):
         return self.fit.effective_df
 
     @property
+    def scaling_factor(self) -> float:
+        """The mean design effect, which is Mplus's scaling correction factor for MLR."""
+        return self.fit.scaling_factor
+
+    @property
     def daic(self) -> float:
         """The design-based AIC, which counts `effective_df` parameters."""
         return self.fit.criterion("daic")

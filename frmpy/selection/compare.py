@@ -9,12 +9,10 @@ from scipy.special import chdtrc, softmax
 
 from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
-from frmpy.exceptions import InputError
+from frmpy.exceptions import InputError, warn
 from frmpy.inference.quantities import undetermined_parameters
 from frmpy.selection.comparable import Results, data_difference, fits_of, is_regularly_nested
-
-# A model that falls further than this below one nested in it is at a poorer local maximum.
-_SHORTFALL = 1e-3
+from frmpy.selection.lmr import SHORTFALL
 
 
 def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.DataFrame:
@@ -33,14 +31,16 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
         and for AIC and BIC the difference from the best and the weight. ``lr_stat``, ``lr_df``
         and ``lr_pvalue`` test the fit against ``lr_null``, the largest of the others nested in it.
         With sampling weights or clusters there are also ``effective_df``, ``daic`` and ``dbic``,
-        which are then the ones to go by, with their differences and weights.
+        which are then the ones to go by, with their differences and weights. The test is then
+        Satorra and Bentler's: ``lr_stat`` is the likelihood ratio divided by ``lr_scale``.
 
     Notes
     -----
     The tests are NaN wherever the chi-square does not hold: between numbers of classes, families
-    or sets of random effects (see `bootstrap_lrt`); with sampling weights, clusters or a prior;
-    when a tested parameter is on a boundary; and when a fit is not identified, has classes that
-    coincide, or is not at a sound maximum.
+    or sets of random effects (see `bootstrap_lrt`); with a prior; between different clusters or
+    strata; when a tested parameter is on a boundary; and when a fit is not identified, has classes
+    that coincide, or is not at a sound maximum. A scale that is not positive gives NaN too, with a
+    warning.
     """
     labels: list[Hashable] = (
         [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)
@@ -64,7 +64,8 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
         table[f"delta_{criterion}"] = table[criterion] - table[criterion].min()
         table[f"{criterion}_weight"] = softmax(-table[criterion].to_numpy() / 2)
     tests = [_test(fit, fits) for fit in fits.values()]
-    return table.join(pd.DataFrame(tests, labels, ["lr_null", "lr_stat", "lr_df", "lr_pvalue"]))
+    columns = ["lr_null", "lr_stat", "lr_df", "lr_pvalue", "lr_scale"]
+    return table.join(pd.DataFrame(tests, labels, columns).iloc[:, : 4 + by_design])
 
 
 def fit_statistics(fit: Fit, by_design: bool) -> dict[str, float]:
@@ -77,27 +78,37 @@ def fit_statistics(fit: Fit, by_design: bool) -> dict[str, float]:
     return {"llf": fit.record.llf, "df": fit.likelihood.df, **criteria, "entropy": entropy}
 
 
-def _test(large: Fit, fits: Mapping[Hashable, Fit]) -> tuple[Hashable, float, float, float]:
+def _test(large: Fit, fits: Mapping[Hashable, Fit]) -> tuple[Hashable, float, float, float, float]:
     """Test a fit against the largest of the others that the chi-square holds for."""
     for label, small in sorted(fits.items(), key=lambda pair: -len(pair[1].working)):
         if _chi_square_holds(small, large):
-            statistic = max(2 * (large.record.llf - small.record.llf), 0.0)
-            df = len(large.working) - len(small.working)
-            return label, statistic, df, chdtrc(df, statistic)
-    return np.nan, np.nan, np.nan, np.nan
+            p, P, scale = len(small.working), len(large.working), 1.0
+            if large.survey_design:
+                scale = (P * large.scaling_factor - p * small.scaling_factor) / (P - p)
+            if scale <= 0:
+                warn(
+                    f"The scaled test against {label} has a scale of {scale:.3g}, which is not "
+                    "positive, so it has no statistic. Use the larger fit's wald_test.",
+                    UserWarning,
+                )
+                return label, np.nan, P - p, np.nan, scale
+            statistic = max(2 * (large.record.llf - small.record.llf), 0.0) / scale
+            return label, statistic, P - p, chdtrc(P - p, statistic), scale
+    return np.nan, np.nan, np.nan, np.nan, np.nan
 
 
 def _chi_square_holds(small: Fit, large: Fit) -> bool:
     for fit in (small, large):
         if (
-            fit.survey_design
-            or fit.problem.prior
+            fit.problem.prior
             or fit.problem.too_large_note
             or fit.record.spurious
             or not fit.record.converged
         ):
             return False
-    if large.record.llf < small.record.llf - _SHORTFALL:
+    if not small.errors.has_design_of(large.errors):
+        return False
+    if large.record.llf < small.record.llf - SHORTFALL:
         return False
     free = set(small.likelihood.parameters.names) - set(small.likelihood.restrictions.names)
     tested = [name not in free for name in large.likelihood.parameters.names]

@@ -1,11 +1,15 @@
 """The result of `select`: a table of models, and each one's fit."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
+from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA, REPLICATIONS
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.inference.identification import identification_note, prior_note
@@ -14,6 +18,7 @@ from frmpy.plots.style import Panel
 from frmpy.report import Report, format_number, format_pvalue
 from frmpy.selection.comparable import Results
 from frmpy.selection.compare import fit_statistics
+from frmpy.selection.lmr import lmr_of_fits
 
 # A covariance structure, or else the kind of model, and K.
 Key = tuple[str, int]
@@ -25,6 +30,8 @@ _TIE = 1e-4
 # A grid of more than twice this many cells prints only this many, unless `summary` is called.
 _GLANCE = 15
 _FEW_UNITS = 5
+# With more parameters than this, a cell's Lo-Mendell-Rubin test could take longer than its fit.
+_MOST_TESTED = 500
 _ABSENT = "-"
 _LEGEND = (
     "* marks the lowest value of each criterion. Smallest is the smallest class's share. "
@@ -76,6 +83,8 @@ class Selection(Generic[Fitted]):
         test's ``pvalue`` against one class fewer if that was asked for, and the ``reason`` why a
         cell cannot win. Such a cell has figures only if it was fitted but is not identified.
         Sampling weights or clusters add ``effective_df``, ``daic`` and ``dbic``.
+        ``vlmr_pvalue`` and ``lmr_pvalue`` are those of `frmpy.lmr_test` against one class fewer,
+        plain and adjusted; NaN with a prior, a Dask frame or more than 500 parameters.
     criterion : str
         What chooses `best`.
     """
@@ -88,16 +97,40 @@ class Selection(Generic[Fitted]):
         pvalues: Mapping[Key, float] | None = None,
     ) -> None:
         self._cells, self.criterion = cells, criterion
-        self.table = pd.DataFrame(
+        self._untested = pd.DataFrame(
             {"model": model, "K": K, **cell.row(by_design)}
             | ({} if pvalues is None else {"pvalue": pvalues.get((model, K), np.nan)})
             | {"reason": cell.reason}
             for (model, K), cell in cells.items()
         )
 
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The figures of every cell. Its tests need the information, so they wait until now."""
+        names, table = ["vlmr_pvalue", "lmr_pvalue"], self._untested
+        tests = pd.DataFrame(np.nan, table.index, names)
+        smaller: dict[Key, Fit] = {}
+        for row, ((model, K), cell) in enumerate(self._cells.items()):
+            fit = None if cell.results is None or cell.reason else cell.results.fit
+            if fit is None or len(fit.working) > _MOST_TESTED or not fit.observations.has_rows:
+                continue
+            # The copy holds the prepared rows, so that they last no longer than its two tests.
+            fit = replace(fit, problem=replace(fit.problem))
+            with suppress(InputError):
+                if (model, K - 1) in smaller:
+                    test = lmr_of_fits(smaller[model, K - 1], fit)
+                    tests.iloc[row] = [test.pvalue, test.adjusted_pvalue]
+            smaller = {(model, K): fit}
+        return pd.concat([table.drop(columns="reason"), tests, table["reason"]], axis=1)
+
+    @property
+    def _figures(self) -> pd.DataFrame:
+        """The table, without its tests if no one has asked for them yet."""
+        return self.table if "table" in vars(self) else self._untested
+
     @property
     def _by_design(self) -> bool:
-        return "effective_df" in self.table
+        return "effective_df" in self._figures
 
     def __getitem__(self, key: Key | int) -> Fitted:
         found = [cell for place, cell in self._cells.items() if key in (place, place[1])]
@@ -117,7 +150,9 @@ class Selection(Generic[Fitted]):
     def _ranked(self, criterion: str) -> pd.DataFrame:
         """Return the rows that can win, best first; of equals, the simplest model comes first."""
         table = (
-            self.table[self.table["reason"] == ""].dropna(subset=criterion).sort_values(criterion)
+            self._figures[self._figures["reason"] == ""]
+            .dropna(subset=criterion)
+            .sort_values(criterion)
         )
         places = (table[criterion].diff() > _TIE).cumsum()
         return table.iloc[np.lexsort((table.index, places))]
@@ -128,7 +163,7 @@ class Selection(Generic[Fitted]):
         return self.best_by(self.criterion)
 
     def summary(
-        self, top: int | None = None, criteria: str | Sequence[str] | None = None
+        self, top: int | None = None, criteria: str | Sequence[str] | None = None, lmr: bool = False
     ) -> Report:
         """Return the table for print, as text, HTML, LaTeX or CSV.
 
@@ -138,17 +173,20 @@ class Selection(Generic[Fitted]):
             Show only this many of the best cells, best first.
         criteria : str or sequence of str, optional
             The criteria to show; two or three fit the width of a page.
+        lmr : bool
+            Show the p-values of the Lo-Mendell-Rubin tests too.
         """
         if criteria is None:
-            criteria = [name for name in (*CRITERIA, *DESIGN_CRITERIA) if name in self.table]
+            criteria = [name for name in (*CRITERIA, *DESIGN_CRITERIA) if name in self._figures]
         names = [check_criterion(name, self._by_design) for name in np.atleast_1d(criteria)]
-        ranked, table, header = self._ranked(self.criterion), self.table, []
+        table, header = self.table if lmr else self._figures, []
+        ranked = self._ranked(self.criterion)
         if len(ranked):
             model, K = ranked[["model", "K"]].iloc[0]
             header.append((f"Best by {self.criterion.upper()}", f"{model}, K = {K}"))
         if top is not None:
             table = ranked.head(whole_number("top", top, 1, 10**6))
-            header.append(("Shown", f"the best {len(table)} of {len(self.table)} models"))
+            header.append(("Shown", f"the best {len(table)} of {len(self._figures)} models"))
 
         text = {"K": table["K"].astype(str), "logLik": _column(table["llf"], 2)}
         text["df"] = _column(table["df"], 0)
@@ -163,6 +201,10 @@ class Selection(Generic[Fitted]):
         text |= {"Entropy": _column(table["entropy"], 3), "Smallest": _column(table["smallest"], 3)}
         text["Agreed"] = _column(table["agreed"], 0)
         legend = _LEGEND
+        if lmr:
+            for title, name in (("VLMR p", "vlmr_pvalue"), ("LMR p", "lmr_pvalue")):
+                text[title] = table[name].map(format_pvalue).replace("NA", _ABSENT)
+            legend += " VLMR and LMR are the Lo-Mendell-Rubin tests against one class fewer."
         if "pvalue" in table:
             text["BLRT p"] = table["pvalue"].map(format_pvalue).replace("NA", _ABSENT)
             legend += " BLRT p is from the bootstrap test against one class fewer."
@@ -171,7 +213,7 @@ class Selection(Generic[Fitted]):
             legend,
             *[_DESIGN_NOTE] * self._by_design,
             *self._cautions(ranked),
-            *_failure_notes(self.table),
+            *_failure_notes(self._figures),
         ]
         return Report(header, {"Model Selection": body}, notes)
 
@@ -179,7 +221,7 @@ class Selection(Generic[Fitted]):
         """Return the reasons not to take the winner at its word."""
         if ranked.empty or (winner := ranked.iloc[0])["K"] == 1:
             return []
-        sizes, units = self.table["K"], winner["smallest"] * self.best.fit.problem.sample.nobs
+        sizes, units = self._figures["K"], winner["smallest"] * self.best.fit.problem.sample.nobs
         notes = [note] if (note := prior_note(self.best.fit)) else []
         if sizes.min() < winner["K"] == sizes.max():
             notes.append("The best model has the largest K tried, so a larger K may be better.")
@@ -191,10 +233,10 @@ class Selection(Generic[Fitted]):
 
     def plot(self, criterion: str | None = None, ax: Panel = None) -> Panel:
         """Plot a criterion against K, and return the axes."""
-        return plot_criteria(self.table, criterion or self.criterion, ax=ax)
+        return plot_criteria(self._figures, criterion or self.criterion, ax=ax)
 
     def _glance(self) -> Report:
-        return self.summary(_GLANCE if len(self.table) > 2 * _GLANCE else None)
+        return self.summary(_GLANCE if len(self._figures) > 2 * _GLANCE else None)
 
     def __repr__(self) -> str:
         return self._glance().as_text()

@@ -103,7 +103,7 @@ def fit_state(fit: Fit) -> State:
         "covariance": covariance and _COVARIANCE.write(covariance),
         "classification": sums.classification and _CLASSIFICATION.write(sums.classification),
         "class_means": sums.class_means,
-        "effective_df": sums.effective_df,
+        "design_effects": sums.design_effects,
         "identification": sums.identification and _IDENTIFICATION.write(sums.identification),
         "far_outlier": sums.far_outlier,
         "coinciding": sums.coinciding,
@@ -116,7 +116,8 @@ def read_fit(state: State, problem: Problem) -> Fit:
     state, parameters = upgraded_fit(state), problem.likelihood.parameters
     saved = dict(zip(state["names"], state["params"], strict=True))
     sums = Sums(class_means=state.get("class_means"), coinciding=state["coinciding"])
-    sums.effective_df = state.get("effective_df", None if problem.observations.has_rows else np.nan)
+    unknown = None if problem.observations.has_rows else np.full(2, np.nan)
+    sums.design_effects = state.get("design_effects", unknown)
     sums.far_outlier = state.get("far_outlier", 0.0)
     if known := state["identification"]:
         sums.identification = Identification(**_IDENTIFICATION.read(known))

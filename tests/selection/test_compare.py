@@ -65,7 +65,7 @@ def test_one_class_gives_the_test_and_criteria_of_least_squares():
         (lambda: (mvn(model="VVI"), mvn("x", model="EEE")), None),
         (lambda: (mvn("x"), mvn("x + w + z", equal=["x"])), None),
         (lambda: (lca(), lca("z + x", equal=["coin"])), None),
-        (lambda: (mvn(sampling_weights="m"), mvn("x", sampling_weights="m")), None),
+        (lambda: (mvn(sampling_weights="m"), mvn("x", sampling_weights="m")), 4),
         (lambda: (mvn(), mvn("x").model.fit(starts=1, prior=1)), None),
         (lambda: [mixture("spread ~ x", family=f) for f in ("poisson", "negbinomial")], None),
         (lambda: [mixture("curve ~ x", groups="g", re_formula=f) for f in ("1", "x")], None),

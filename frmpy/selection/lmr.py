@@ -1,0 +1,194 @@
+"""The test of Lo, Mendell and Rubin (2001) for one class more, as Mplus computes it.
+
+After Vuong (1989), the likelihood ratio is referred to sum_j w_j chi2(1). With S the units' scores
+and R the sandwich covariance, of the larger model 1 and the smaller 0, the w_j are the eigenvalues
+of [[S1'S1 R1, S1'S0 R0], [-S0'S1 R1, -S0'S0 R0]].
+
+S1'S1 and S0'S0 follow the survey design. The cross products are those that reproduce Mplus's
+output: summed over units, with the sampling weights to the power 1 or, under clusters, 2.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+
+from frmpy.core import Fit
+from frmpy.data import Chunks, LocalChunks, Rows
+from frmpy.exceptions import InputError
+from frmpy.likelihood import Chunk, Derivatives
+from frmpy.linalg import Array
+from frmpy.report import Report, format_number, format_pvalue
+from frmpy.selection.comparable import Results, data_difference, fits_of
+
+# The path of integration leans this far from the vertical, and is sampled at these points.
+_LEAN, _STEP = 0.2, 0.05
+_NODES = np.arange(_STEP / 2, 45, _STEP)
+# A model that falls further than this below one nested in it is at a poorer local maximum.
+SHORTFALL = 1e-3
+
+
+@dataclass(frozen=True)
+class LMRTest:
+    """What `lmr_test` returns.
+
+    Attributes
+    ----------
+    statistic, pvalue : float
+        Twice the gain in log-likelihood, and its Vuong-Lo-Mendell-Rubin p-value.
+    df : int
+        The further parameters of the larger model.
+    mean, sd : float
+        Of the reference distribution.
+    adjusted_statistic, adjusted_pvalue : float
+        The statistic over 1 + 1 / (df ln n), against the same distribution.
+    """
+
+    statistic: float
+    df: int
+    mean: float
+    sd: float
+    pvalue: float
+    adjusted_statistic: float
+    adjusted_pvalue: float
+
+    def summary(self) -> Report:
+        """Lay out both forms of the test."""
+        columns = {
+            "Statistic": [format_number(x, 3) for x in (self.statistic, self.adjusted_statistic)],
+            "p-value": [format_pvalue(p) for p in (self.pvalue, self.adjusted_pvalue)],
+        }
+        table = pd.DataFrame(columns, ["Vuong-Lo-Mendell-Rubin", "Adjusted"])
+        note = (
+            f"The larger model has {self.df} more parameters. The reference distribution has mean "
+            f"{self.mean:.3f} and SD {self.sd:.3f}."
+        )
+        return Report([], {"Lo-Mendell-Rubin Test": table}, [note])
+
+
+def lmr_test(smaller: Results, larger: Results) -> LMRTest:
+    """Test a model against one with more classes, as Mplus's TECH11 does.
+
+    It needs no refitting, and allows for weights, clusters and strata. Its p-values are not uniform
+    when the smaller model is true, so prefer `bootstrap_lrt` where that can be used.
+
+    Parameters
+    ----------
+    smaller, larger : MixtureResults
+        Fits to the same rows, in the same order, with the same clusters and strata.
+
+    Returns
+    -------
+    LMRTest
+    """
+    return lmr_of_fits(*fits_of(smaller, larger))
+
+
+def lmr_of_fits(small: Fit, large: Fit) -> LMRTest:
+    """Return `lmr_test` of two fits."""
+    if difference := data_difference(small.problem, large.problem):
+        raise InputError(f"smaller and larger were fitted to different {difference}.")
+    (k, p), (K, P) = ((fit.likelihood.K, len(fit.working)) for fit in (small, large))
+    if k >= K or p >= P:
+        raise InputError(
+            f"larger must have more classes and parameters than smaller, but has K={K} and {P} "
+            f"parameters against K={k} and {p}. For the same K, use compare."
+        )
+    if small.problem.prior or large.problem.prior:
+        raise InputError("lmr_test needs fits without a prior; bootstrap_lrt allows one.")
+    if not small.errors.has_design_of(large.errors):
+        raise InputError("smaller and larger must be fitted with the same clusters and strata.")
+    if (gain := large.record.llf - small.record.llf) < -SHORTFALL:
+        raise InputError("larger has the lower log-likelihood. Fit it again with more starts.")
+    weights, statistic = _weights(small, large), max(2 * gain, 0.0)
+    adjusted = float(statistic / (1 + 1 / ((P - p) * np.log(large.problem.sample.nobs))))
+    moments = float(weights.sum()), float(np.sqrt(2 * weights @ weights))
+    pvalues = [weighted_chi2_tail(weights, x) for x in (statistic, adjusted)]
+    return LMRTest(statistic, P - p, *moments, pvalues[0], adjusted, pvalues[1])
+
+
+class _JointScores:
+    """The scores of several fits to the same units, stacked."""
+
+    def __init__(self, *fits: Fit) -> None:
+        self._problems = [fit.problem for fit in fits]
+        self._derivatives = [Derivatives(fit.likelihood, fit.working) for fit in fits]
+
+    def _prepare(self, rows: Sequence[Rows]) -> Chunk:
+        own = [p.likelihood.prepare(x) for p, x in zip(self._problems, rows, strict=True)]
+        return own[0]._replace(parts=tuple(own))
+
+    def chunks(self, order: Array | None) -> Chunks[Chunk]:
+        """Return the chosen units (u,) in that order or, for None, all of them."""
+        first, *others = self._problems
+        size = min(problem.likelihood.chunk_rows for problem in self._problems)
+        if order is None and all(other.sample is first.sample for other in others):
+            count = len(self._problems)
+            return first.source.chunks(size).transform(lambda rows: self._prepare([rows] * count))
+        rows, *rest = every = [problem.sample.rows for problem in self._problems]
+        for own in rest:
+            alike = np.array_equal(rows.responses, own.responses, equal_nan=True)
+            if not (alike and np.allclose(rows.weights, own.weights)):
+                raise InputError("The fits must have their rows and responses in the same order.")
+        order = np.arange(len(rows)) if order is None else order
+        blocks = np.array_split(order, min(-(-len(rows.responses) // size), len(order)))
+        return LocalChunks(blocks, first.threads).transform(
+            lambda units: self._prepare([own.take(units, own.weights[units]) for own in every])
+        )
+
+    def weighted_once(self, order: Array | None) -> Chunks[Chunk]:
+        """Return `chunks` in which sampling weights count as frequencies."""
+        return self.chunks(order).transform(lambda chunk: chunk._replace(sampling=None))
+
+    def unit_scores(self, chunk: Chunk) -> Array:
+        pairs = zip(self._derivatives, chunk.parts, strict=True)
+        return np.vstack([derivatives.unit_scores(own) for derivatives, own in pairs])
+
+
+@np.errstate(all="ignore")
+def _weights(small: Fit, large: Fit) -> Array:
+    """Return the weights of the reference distribution. Boundaries are held where they are."""
+    scores, P = _JointScores(large, small), len(large.working)
+    products = large.errors.score_products(scores, scores.chunks)
+    if large.survey_design:
+        units = scores.chunks if large.errors.n_clusters else scores.weighted_once
+        crossed = replace(large.errors, clusters=None).score_products(scores, units)
+        products[:P, P:], products[P:, :P] = crossed[:P, P:], crossed[P:, :P]
+    V1, V0 = large.inverse_information.matrix, small.inverse_information.matrix
+    R1, R0 = V1 @ products[:P, :P] @ V1, V0 @ products[P:, P:] @ V0
+    if not np.isfinite(matrix := np.hstack([products[:, :P] @ R1, -products[:, P:] @ R0])).all():
+        raise InputError("lmr_test needs fits whose scores and information are finite.")
+    return np.linalg.eigvals(matrix).real
+
+
+def weighted_chi2_tail(weights: Array, x: float) -> float:
+    """Return the chance that sum_j w_j chi2(1) exceeds x >= 0, for weights (m,) of either sign.
+
+    This is Imhof's (1961) inversion of the moment generating function M. The path of the integral
+    of M(s) exp(-s x) / s is moved to a hyperbola through the saddlepoint. There the integrand
+    hardly oscillates, so the trapezoidal rule is accurate far into the tail.
+    """
+    if weights.max() <= 0 or (x <= 0 and weights.min() >= 0):
+        return float(weights.max() > 0)
+    size = np.abs(weights).max()
+    weights, x = weights / size, x / size
+
+    def slope(s: float) -> float:
+        return float((weights / (1 - 2 * weights * s)).sum() - x - 1 / s)
+
+    # The smaller tail is integrated: the saddlepoint lies between 0 and the pole on its side.
+    if is_upper := x >= weights.sum():
+        pole = 0.5 / weights.max()
+    else:
+        pole = -1 / max(-2 * weights.min(), x / (len(weights) + 2))
+    ends = np.sign(pole) * 1e-12, pole * (1 - 1e-14)
+    if slope(ends[0]) * slope(ends[1]) > 0:  # the tail is too thin for floating point
+        return float(not is_upper)
+    saddle = brentq(slope, *ends)
+    width = (2 * np.square(weights / (1 - 2 * weights * saddle)).sum() + saddle**-2) ** -0.5
+    s = saddle + width * (_LEAN * (np.cosh(_NODES) - 1) + 1j * np.sinh(_NODES))
+    steps = _STEP * width * (_LEAN * np.sinh(_NODES) + 1j * np.cosh(_NODES))
+    logs = -0.5 * np.log(1 - 2 * np.outer(s, weights)).sum(1) - s * x
+    return float(np.clip((np.exp(logs) / s @ steps).imag / np.pi + (not is_upper), 0, 1))
