@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import exprel
 
-from frmpy.components.base import Diagnostics
+from frmpy.components.base import NARROW, Diagnostics
 from frmpy.components.elliptical import Elliptical
 from frmpy.components.gaussian import NormalData, NormalKernel
 from frmpy.components.missing import Filled
@@ -218,7 +218,8 @@ class ScaleRegression(Elliptical):
 
     def describe_collapse(self, state: Array, k: int) -> str:
         swings = np.linalg.norm(self._coefficients(state[k])[:, 1:], axis=1)
-        if swings.max() > _STEEP:
+        narrowest = self._algebra.invert(self._typical(state)[k])[1].min()
+        if swings.max() > _STEEP or (self._s > 1 and narrowest > NARROW**2):
             name = self.outcomes[int(swings.argmax())]
             return f"some rows whose covariates take the SD of {name} to zero"
         return super().describe_collapse(self._join(self._split(state)[0], self._typical(state)), k)

@@ -77,6 +77,12 @@ def test_only_nested_models_are_tested(smaller, larger, df):
     assert frmpy.compare(*fits)["lr_df"].dropna().tolist() == [df] * bool(df)
 
 
+def test_an_sd_that_one_row_determines_is_named():
+    data = simulated().assign(lone=np.arange(360) == 5)
+    with pytest.raises(frmpy.DegenerateFitError, match="covariates take the SD of y2 to zero"):
+        fmf.mixture_mvn("y1 + y2 ~ lone", data, K=1, sigmad2="~ lone").fit()
+
+
 def test_a_grid_keeps_to_the_structures_and_classes_that_the_keywords_suit():
     def grid(**keywords):
         return frmpy.MixtureMVN.select(FORMULA, simulated(), [1, 2], starts=1, **keywords).table
