@@ -13,7 +13,7 @@ units' weights. Failure is never an exception: it is NaN in the state of the sta
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -132,6 +132,9 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         Classes may be swapped where their labels are equal.
     columns : sequence of int
         The responses that the component models.
+    designs : collection of str or None
+        The keys of the designs that it reads. If they are given, a row that recurs in many groups
+        is computed once.
     outcomes : sequence of str
         The names of the columns of `means`.
     footprint : int
@@ -156,6 +159,7 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     initial: Array
     labels: Sequence[Hashable]
     columns: Sequence[int] = ()
+    designs: Collection[str] | None = None
     outcomes: Sequence[str] = ()
     footprint: int = 0
     rows_needed: Array | float = 1.0

@@ -5,6 +5,7 @@ rows, and each row takes its group's responsibilities.
 """
 
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,10 +19,15 @@ from frmpy.components.base import (
     UnitDerivatives,
 )
 from frmpy.data import Chunks, Rows
+from frmpy.data.rows import Distinct
 from frmpy.linalg import Array
 
+# The inner data of all the rows, the rows' positions, and the inner data of the different rows
+# if those are few.
+_Groups: TypeAlias = tuple[Data, Rows, tuple[Data, Distinct] | None]
 
-class Grouped(Component[tuple[Data, Rows], Kernel, tuple[Stats, Array]]):
+
+class Grouped(Component[_Groups[Data], Kernel, tuple[Stats, Array]]):
     """Sums a component over each unit's rows. The statistics gain each class's count of rows."""
 
     def __init__(self, inner: Component[Data, Kernel, Stats]) -> None:
@@ -39,14 +45,17 @@ class Grouped(Component[tuple[Data, Rows], Kernel, tuple[Stats, Array]]):
     def n_features(self) -> int:
         return self._inner.n_features
 
-    def prepare(self, rows: Rows, precompute: bool) -> tuple[Data, Rows]:
+    def prepare(self, rows: Rows, precompute: bool) -> _Groups[Data]:
         positions = replace(rows, responses=np.arange(len(rows.responses)), designs={}, extras={})
-        return self._inner.prepare(rows.ungrouped(), precompute), positions
+        found = rows.distinct(self.columns, self.designs) if precompute else None
+        distinct = None if found is None else (self._inner.prepare(found.rows, True), found)
+        return self._inner.prepare(rows.ungrouped(), precompute), positions, distinct
 
     def expect(
-        self, kernel: Kernel, data: tuple[Data, Rows]
+        self, kernel: Kernel, data: _Groups[Data]
     ) -> tuple[Array, Accumulator[tuple[Stats, Array]]]:
-        (logs, accumulate), rows = self._inner.expect(kernel, data[0]), data[1]
+        own, rows = data[2] or data[:2]
+        logs, accumulate = self._inner.expect(kernel, own)
         return rows.unit_sums(logs), lambda resp: (accumulate(r := rows.per_row(resp)), r.sum(-1))
 
     def update(self, kernel: Kernel, stats: tuple[Stats, Array], step: Array) -> Array:
@@ -60,7 +69,7 @@ class Grouped(Component[tuple[Data, Rows], Kernel, tuple[Stats, Array]]):
     ) -> Array:
         return self._inner.information_diagonal(local, kernel, stats[0])
 
-    def differentiate(self, kernel: Kernel, data: tuple[Data, Rows]) -> UnitDerivatives:
+    def differentiate(self, kernel: Kernel, data: _Groups[Data]) -> UnitDerivatives:
         inner, rows = self._inner.differentiate(kernel, data[0]), data[1]
 
         def features(k: int, units: Array) -> Array:
@@ -76,14 +85,14 @@ class Grouped(Component[tuple[Data, Rows], Kernel, tuple[Stats, Array]]):
     ) -> Array:
         return self._inner.hessian(local, kernel, stats[0], k, summed)
 
-    def outlyingness(self, kernel: Kernel, data: tuple[Data, Rows]) -> Array:
+    def outlyingness(self, kernel: Kernel, data: _Groups[Data]) -> Array:
         return data[1].unit_sums(self._inner.outlyingness(kernel, data[0]))
 
-    def covariates(self, data: tuple[Data, Rows]) -> Array | None:
+    def covariates(self, data: _Groups[Data]) -> Array | None:
         x = self._inner.covariates(data[0])
         return None if x is None else data[1].unit_means(x)
 
-    def embed(self, kernel: Kernel, data: tuple[Data, Rows]) -> Array | None:
+    def embed(self, kernel: Kernel, data: _Groups[Data]) -> Array | None:
         points = self._inner.embed(kernel, data[0])
         return None if points is None else data[1].unit_means(points)
 

@@ -108,6 +108,7 @@ class Ordinal(Items[_Data, _Kernel, _Stats]):
         self.blocks = [self._locations.block, self._gaps.block]
         self.initial = np.hstack([block.origin for block in self.blocks])
         self.labels = self._locations.labels
+        self.designs = {p.design for _, _, p in (*self._locations.cells, *self._gaps.cells)}
         self.rows_needed = self._locations.own_columns
 
         r, s = self._locations.basis.size, self._gaps.basis.size

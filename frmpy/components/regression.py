@@ -24,6 +24,7 @@ from frmpy.components.base import (
 )
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.data import Moments, Rows
+from frmpy.data.rows import Distinct
 from frmpy.exceptions import InputError
 from frmpy.families import Family
 from frmpy.families.base import Etas, is_among
@@ -47,6 +48,7 @@ class _Data(NamedTuple):
     x: dict[str, Array]  # each parameter's basis columns (r, n)
     responses: list[tuple[object, _Mask]]  # as each family prepared them
     uncensored: Array | None  # (n,) ones and zeros, if there is censoring
+    distinct: "tuple[_Data, Distinct] | None"  # the same for the different rows, if they are few
 
 
 class _Kernel(NamedTuple):
@@ -135,6 +137,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
         tables = list(self.predictors.values())
         self.blocks = [table.block for table in tables]
+        self.designs = {p.design for table in tables for _, _, p in table.cells}
         self._slots = dict(zip(predictors, slices([t.basis.size for t in tables]), strict=True))
         self.initial = np.hstack([table.block.origin for table in tables])
         self.labels = [(f, *(t.labels[k] for t in tables)) for k, f in enumerate(families)]
@@ -190,7 +193,9 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             mask = None if possible.all() else (possible, np.where(np.isnan(y), 0, -np.inf))
             responses.append((family.prepare(harmless, _trials(family, rows)), mask))
         x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        return _Data(rows, x, responses, self._uncensored(rows))
+        found = rows.distinct(self.columns, self.designs) if precompute else None
+        distinct = None if found is None else (self.prepare(found.rows, False), found)
+        return _Data(rows, x, responses, self._uncensored(rows), distinct)
 
     def kernel(self, state: Array) -> _Kernel:
         coefficients = {
@@ -214,6 +219,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         ]
 
     def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
+        data, units = data.distinct or (data, data.rows)
         groups, (S, K, _) = self._by_family(kernel, data), kernel.state.shape
         log_density = np.empty((S, K, data.x["mu"].shape[1]))
         scorings = []
@@ -221,12 +227,14 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             own, scoring = family.evaluate(y, eta)
             scorings.append(scoring)
             log_density[:, classes] = own if mask is None else np.where(mask[0], own, mask[1])
-        log_density = data.rows.unit_sums(log_density)
+        log_density = units.unit_sums(log_density)
         # Only a prior gives a group weight in a class that cannot produce it.
-        possible = None if data.rows.bounds is None else log_density > -np.inf
+        possible = (
+            None if units is data.rows and data.rows.bounds is None else log_density > -np.inf
+        )
 
         def accumulate(resp: Array) -> _Stats:
-            resp = resp if possible is None else data.rows.per_row(resp * possible)
+            resp = resp if possible is None else units.per_row(resp * possible)
             rows = np.empty((S, K))
             gradients = {dpar: np.zeros((S, K, len(x))) for dpar, x in data.x.items()}
             information = {dpar: np.zeros((S, K, len(x), len(x))) for dpar, x in data.x.items()}

@@ -4,12 +4,14 @@ A group's rows are adjacent, so moving between rows and units is `repeat` one wa
 other, and a chunk of whole units is a view.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from frmpy.linalg import Array
 
@@ -105,24 +107,80 @@ class Rows:
             return self
         extras = dict(self.extras)
         sampling = None if by_weight else extras.pop("sampling_weights", None)
-        n = len(self.responses)
-        patterns, count = np.zeros(n, dtype=np.int64), 1
-        for table in (*self.designs.values(), *extras.values(), self.responses):
-            for column in table.reshape(n, -1).T:
-                codes, values = pd.factorize(column, use_na_sentinel=False)
-                patterns, distinct = pd.factorize(patterns * len(values) + codes)
-                count = len(distinct)
-                if count > 0.8 * n:
-                    return self
-        examples = np.empty(count, dtype=int)
-        examples[patterns] = np.arange(n)
+        tables = (*self.designs.values(), *extras.values(), self.responses)
+        if not (found := _patterns(tables, 0.8)):
+            return self
+        patterns, examples = found
         merged = self.take(examples, np.bincount(patterns, self.weights))
         if sampling is None:
             return merged
         sampling = np.bincount(patterns, self.weights * sampling) / merged.weights
         return replace(merged, extras={**merged.extras, "sampling_weights": sampling})
 
+    def distinct(self, columns: Sequence[int], designs: Iterable[str] | None) -> "Distinct | None":
+        """Return the groups' rows that differ in some responses and designs, if they are few.
+
+        Offsets, trials and events count too. If the designs are unknown, no rows are merged.
+        """
+        if self.bounds is None or designs is None:
+            return None
+        tables = [self.responses[:, list(columns)]]
+        tables += [self.designs[key] for key in designs if key in self.designs]
+        tables += [
+            x for role, x in self.extras.items() if role not in ("labels", "sampling_weights")
+        ]
+        if not (found := _patterns(tables, 1 / 3)):
+            return None
+        patterns, examples = found
+        counts = sparse.csr_array((np.ones(len(patterns)), patterns, self.bounds))
+        return Distinct(self._select(examples, np.ones(len(examples)), None), counts, counts.T)
+
     def _select(self, rows: Array | slice, weights: Array, bounds: Array | None) -> "Rows":
         designs = {key: design[rows] for key, design in self.designs.items()}
         extras = {key: extra[rows] for key, extra in self.extras.items()}
         return Rows(self.responses[rows], designs, weights, extras, bounds)
+
+
+class Distinct(NamedTuple):
+    """The m different rows of U groups, as when all are seen at the same times and give counts.
+
+    Attributes
+    ----------
+    counts, transposed : (U, m) and (m, U) sparse array
+        How often each group has each row.
+    """
+
+    rows: Rows
+    counts: sparse.csr_array
+    transposed: sparse.csc_array
+
+    def unit_sums(self, values: Array) -> Array:
+        """Sum values (..., m) over the rows of each group, giving (..., U)."""
+        return _along_last(self.counts, values)
+
+    def per_row(self, values: Array) -> Array:
+        """Sum the groups' values (..., U) over the copies of each row, giving (..., m)."""
+        return _along_last(self.transposed, values)
+
+
+def _along_last(matrix: sparse.csr_array | sparse.csc_array, values: Array) -> Array:
+    product = matrix @ values.reshape(-1, values.shape[-1]).T
+    return np.ascontiguousarray(product.T).reshape(*values.shape[:-1], -1)
+
+
+def _patterns(tables: Sequence[Array], most: float) -> tuple[Array, Array] | None:
+    """Number the different rows (n,) of tables (n, ...), and give the position of one of each.
+
+    Returns None as soon as more than the share `most` of the rows differ.
+    """
+    n = len(tables[0])
+    patterns, count = np.zeros(n, dtype=np.int64), 1
+    for table in tables:
+        for column in table.reshape(n, -1).T:
+            codes, values = pd.factorize(column, use_na_sentinel=False)
+            patterns, distinct = pd.factorize(patterns * len(values) + codes)
+            if (count := len(distinct)) > most * n:
+                return None
+    examples = np.empty(count, dtype=int)
+    examples[patterns] = np.arange(n)
+    return patterns, examples

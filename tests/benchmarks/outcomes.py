@@ -28,7 +28,8 @@ def people(n, seed=0):
     long = {
         "id": person,
         "t": t,
-        "score": rng.normal(1.5 * curve).clip(-1, 5),
+        "level": (latent := rng.normal(1.5 * curve)),
+        "score": latent.clip(-1, 5),
         "count": rng.poisson(np.exp(0.5 + curve)) * present,
         "spread": rng.poisson(rng.gamma(4, np.exp(0.5 + curve) / 4)) * present,
         "second": rng.poisson(np.exp(0.5 * curve)),
@@ -70,8 +71,8 @@ def pairs(long, wide):
         ),
         "ordinal items / categorical": (items("ordinal"), items("categorical")),
         "two outcomes / one": (
-            curves("score + second", family={"score": "gaussian", "second": "poisson"}),
-            curves("score"),
+            curves("level + second", family={"level": "gaussian", "second": "poisson"}),
+            curves("level"),
         ),
     }
 

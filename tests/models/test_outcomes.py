@@ -130,6 +130,16 @@ def test_groups_that_are_all_zeros_are_no_collapse_for_counts():
         assert more.llf >= fewer.llf
 
 
+@pytest.mark.parametrize("family", ["zinb", ["zero", "poisson"]])
+def test_repeated_rows_of_groups_are_computed_once_with_the_same_sums(family):
+    data = DATA.assign(y=DATA["inflated"].clip(upper=4), t=DATA["x"] > 0, e=1 + DATA["m"] % 2)
+    model = fmf.mixture("y ~ t", data, family=family, groups="g", exposure="e", theta="~ z")
+    (chunk,), params = model.problem.chunks.items, random_params(model, 2)
+    assert len(chunk.parts[1].distinct[1].rows) <= 5 * 2 * 2
+    assert model.loglike(params) == pytest.approx(model.loglikeobs(params).sum())
+    assert_allclose(model.score(params), model.score_obs(params).sum(0))
+
+
 def test_several_outcomes_multiply_within_a_class():
     families = {"count": "poisson", "h2": "gaussian"}
     model = fmf.mixture("h2 + count ~ x", DATA, family=families, groups="g", mud2="~ 1")
