@@ -41,6 +41,9 @@ from frmpy.linalg import Array, damped_solve, eigh, in_blocks, symmetric, transp
 _NARROWEST_FOR_PRODUCTS = 1e-5
 # The same for products of products, which the Hessian sums.
 _NARROWEST_FOR_FEATURES = 1e-3
+# Rounding in the Hessian grows as the square of a response's variance inflation factor. Here it
+# reaches about half a percent of the standard errors.
+_MOST_INFLATION = 2e6
 COMPLEX_STEP = 1e-30
 # Past this many responses for each class and start, forming the products costs more than it saves.
 _RESPONSES_PER_CLASS = 3
@@ -401,6 +404,12 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
             doubtful[doubtful] = (self._algebra.invert(excess)[1] > 0).all(1)
             narrowness[doubtful] = NARROW
         return Diagnostics(counts, narrowness, (variances < self._rounding).any(-1))
+
+    def nearly_collinear(self, state: Array) -> list[str]:
+        """Name the responses that the others determine so nearly as to spoil the Hessian."""
+        kernel, diagonal = self.kernel(state[None]), self._algebra.diagonal
+        inflation = (diagonal(kernel.covariance) * diagonal(kernel.precision))[0].max(0)
+        return [self.outcomes[j] for j in np.flatnonzero(inflation > _MOST_INFLATION).tolist()]
 
     def describe_collapse(self, state: Array, k: int) -> str:
         slopes, covariance = self._split(state[k])

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from frmpy.components import Component
+from frmpy.components import Component, Gaussian
 from frmpy.core.classification import Classification, classification_of
 from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.labels import permuted
@@ -261,8 +261,18 @@ class Fit:
         ]
         return self.identification.at_fault | np.array(own, dtype=bool)
 
+    @property
+    def nearly_collinear(self) -> list[str]:
+        """The responses that are so correlated within a class that no error can be trusted."""
+        for part, state in self.components:
+            if isinstance(normal := part.regular, Gaussian):
+                return normal.nearly_collinear(state[: self.likelihood.regular_classes])
+        return []
+
     def with_ridges(self, covariance: Covariance) -> Covariance:
         """Return a covariance under which every `arbitrary` parameter is undetermined."""
+        if self.nearly_collinear:
+            return covariance.with_flat(np.eye(len(self.working)))
         if not self.arbitrary.any():
             return covariance
         parameters, steps = self.likelihood.parameters, np.eye(len(self.working))

@@ -68,6 +68,12 @@ def missing_errors_note(fit: Fit) -> str:
     """Name the parameters that have no standard error, and the cause."""
     if fit.problem.too_large_note or not (missing := undetermined_parameters(fit)).any():
         return ""
+    if names := fit.nearly_collinear:
+        return (
+            f"There are no standard errors: within a class, {list_names(names)} are so nearly "
+            "collinear that rounding spoils the information matrix. Replace one of them by its "
+            "difference from what the others predict."
+        )
     on_boundary, explained = boundaries(fit)
     if explained:
         cause = (

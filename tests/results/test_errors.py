@@ -60,3 +60,17 @@ def test_a_point_that_is_no_maximum_does_not_claim_valid_errors():
     assert np.linalg.eigvalsh(results.hessv).max() > 0
     with pytest.warns(frmpy.IdentificationWarning):
         assert "errors are valid" not in " ".join(results.summary().notes)
+
+
+@pytest.mark.parametrize("gap", [1e-2, 1e-3, 3e-4, 1e-5])
+def test_nearly_collinear_responses_have_right_errors_or_none(gap):
+    rng = np.random.default_rng(1)
+    a, b, e = rng.normal(size=(3, 600)) + np.outer([2.5, 2.5, 0], rng.integers(2, size=600))
+    plain = frmpy.MixtureMVN(np.c_[a, b, e]).fit(starts=1)
+    close = frmpy.MixtureMVN(np.c_[a, b, a + gap * e]).fit(start_classes=plain.mixture_probs())
+    if gap < 1e-3:
+        with pytest.warns(frmpy.IdentificationWarning, match="y1, y3 are so nearly collinear"):
+            assert close.bse.isna().all()
+    else:
+        unchanged = ["mu1d1_Intercept", "mu2d2_Intercept", "theta1_Intercept"]
+        assert_allclose(close.bse[unchanged], plain.bse[unchanged], rtol=5e-3)
