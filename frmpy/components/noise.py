@@ -93,6 +93,7 @@ class WithNoise(Component[tuple[Data, Array], Kernel, Stats]):
             (self._low + self._high) / 2,
             np.log(self._high - self._low),
         )
+        self.log_volume = float(self._log_widths.sum())
         self.blocks, self.columns, self.outcomes = inner.blocks, inner.columns, inner.outcomes
         self.initial, self.labels = _padded(inner.initial), [*inner.labels, "noise"]
         self.rows_needed = _padded(inner.rows_needed * np.ones(self._K))

@@ -186,9 +186,9 @@ def _with_log_sds(small: Problem, large: Problem) -> Problem:
 
 
 def _part_is_nested(small: Component, large: Component) -> bool:
-    if isinstance(small, WithNoise) != isinstance(large, WithNoise) or list(small.columns) != list(
-        large.columns
-    ):
+    # No parameter changes the noise class's density, so both must have the same one, or none.
+    volumes = [x.log_volume if isinstance(x, WithNoise) else np.inf for x in (small, large)]
+    if not np.isclose(volumes[0], volumes[1]) or list(small.columns) != list(large.columns):
         return False
     small, large = small.regular, large.regular
     if isinstance(small, FactorAnalysers) and type(large) is Gaussian:

@@ -123,3 +123,11 @@ def test_the_wrapper_passes_on_every_method_that_a_continuous_component_may_have
 def test_bad_uses_are_named(build, message):
     with pytest.raises(InputError, match=message):
         build(simulated())
+
+
+def test_only_fits_with_one_volume_get_a_likelihood_ratio_test():
+    data = contaminated(200)[0]
+    large = mvn(data, K=1, noise=1e4).fit()
+    for volume, tested in ((1e4, True), (1e5, False)):
+        small = mvn(data, K=1, model="EEI", noise=volume).fit()
+        assert frmpy.compare(small, large)["lr_pvalue"].notna().any() == tested
