@@ -11,6 +11,7 @@ import pandas as pd
 from frmpy.design.columns import Column, Level, read_column, read_numbers
 from frmpy.design.frames import ColumnReader, aligned, is_scalar
 from frmpy.design.groups import Groups, fill_within_groups, read_groups
+from frmpy.design.screening import UNKNOWN
 from frmpy.design.table import Table
 from frmpy.design.transforms import Counts
 from frmpy.exceptions import InputError
@@ -124,10 +125,13 @@ class KeptRows:
         if not levels:
             raise InputError(f"The labels {name!r} are missing in every row used.")
         # scikit-learn's semi-supervised estimators mark a row without a label by -1.
-        if -1 in levels and set(levels) != {-1, 1} and self.source.declared.of(name) != ():
+        codes: list[Level] = [-1] * (-1 in levels and set(levels) != {-1, 1})
+        codes += [x for x in levels if str(x).strip().casefold() in UNKNOWN]
+        if codes and self.source.declared.of(name) != ():
             raise InputError(
-                f"The labels {name!r} hold -1. If that means unknown, pass missing_values="
-                f"{ {name: [-1]} }; if it is a class, pass missing_values={ {name: []} }."
+                f"The labels {name!r} hold {codes[0]!r}. If that means no label, pass "
+                f"missing_values={ {name: codes} }; if it is a class, pass "
+                f"missing_values={ {name: []} }."
             )
         column.require_one_spelling(levels)
         return levels

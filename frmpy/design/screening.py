@@ -39,6 +39,8 @@ MARKS = frozenset(
     | {".", "..", "...", "*", "?", "??", "-", "--", "---", "\u2013", "\u2014", "_"}
     | {f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"}  # Stata and SAS
 )
+# These may be answers to a question, but they name no person and no class.
+UNKNOWN = frozenset({"unknown", "unk", "not known", "unlabeled", "unlabelled", "unclassified"})
 _SYMBOLS, _WORD = re.compile(r"\W+"), re.compile(r"\W*[^\W\d]")
 _END_VALUES = 24
 _MOST_LABELS = 2000  # Text with more is no factor, and is refused or parsed elsewhere.

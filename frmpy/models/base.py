@@ -127,6 +127,11 @@ class MixtureModel(GenericLikelihoodModel):
             raise InputError(
                 f"labels has {len(names)} different values ({list_names(names)}), but K={self.K}."
             )
+        if taken := {f"class{k + 1}" for k in range(len(names), self.K)} & set(names):
+            raise InputError(
+                f"The label {min(taken)!r} is also the name of a class that has no label, since "
+                "those come last. Give the labels other names."
+            )
         sample = known or moments_of(observations.source().chunks())
         if isinstance(sample, Moments):
             sample = Sample(observations, sample, self._main_is_gate)

@@ -17,11 +17,11 @@ from frmpy.components.noise import noise_box
 from frmpy.data import INTERCEPT
 from frmpy.design.learning import Reading
 from frmpy.design.rows import WEIGHTS
-from frmpy.exceptions import FormulaError, InputError
+from frmpy.exceptions import FormulaError, InputError, require_size
 from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
 from frmpy.models.multigroup import read_by
 from frmpy.observations import Observations
-from frmpy.specification import Options, Specification
+from frmpy.specification import MAX_CLASSES, Options, Specification
 
 # The keywords that every model's `from_formula` takes, as an error message lists them.
 COMMON_KEYWORDS = (
@@ -153,11 +153,13 @@ class Arguments:
         unknown: Iterable[str],
         data_name: str = "data",
     ) -> tuple[Observations, Specification]:
-        K = max(len(observations.recipe.classes), 2) if self._K is None else self._K
+        classes = observations.recipe.classes
+        require_size("different labels", len(classes), MAX_CLASSES)
+        K = max(len(classes), 2) if self._K is None else self._K
         # Unknown keywords are refused by `Terms`, which by then can list the valid ones.
         keys = keys | dict.fromkeys(unknown, INTERCEPT)
         options = self._options.copy()
-        if classes := observations.recipe.classes:
+        if classes:
             codes, chunks = np.c_[: len(classes)], observations.source().chunks()
             counts = chunks.total(lambda rows: (rows.known_classes == codes) @ rows.weights)
             options["labelled"] = (counts / observations.nobs).tolist()

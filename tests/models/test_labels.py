@@ -123,6 +123,9 @@ def test_select_skips_too_few_classes_and_the_bootstrap_tests_another():
         ("m", {"K": 3}, "8 different values.*K=3"),
         (np.full(len(DATA), np.nan), {}, "missing in every row"),
         (DATA["known"].map({"low": 0, "high": 1}).fillna(-1), {}, "hold -1"),
+        (DATA["known"].fillna("Unknown"), {}, r"hold 'Unknown'.*\['Unknown'\]"),
+        (DATA["known"].map({"low": "class2", "high": "class3"}), {"K": 3}, "'class3' is also"),
+        ("x", {}, "different labels"),
         (DATA["known"].mask(DATA.index == 0, "High "), {}, "one spelling"),
     ],
 )
