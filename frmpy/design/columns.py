@@ -257,10 +257,11 @@ def spellings(labels: Iterable[object], loose: bool) -> list[str]:
     """Write labels alike that differ in spaces or encoding; if `loose`, in case or zeros too."""
     # As one string, a million identifiers take a few passes and no Python loop.
     text = unicodedata.normalize("NFKC", "\0".join(["", *map(str, labels), ""]))
+    text = text.replace("\ufeff", "").replace("\u200b", "")  # byte-order marks, zero-width spaces
     text = " ".join((text.casefold() if loose else text).split())
     text = text.replace(" \0", "\0").replace("\0 ", "\0")
     if loose:
-        text = re.sub(r"\.0+\0", "\0", re.sub(r"\x000+(?=\d)", "\0", text))
+        text = re.sub(r"\.0+\0", "\0", re.sub(r"0(?<![\d.,:]0)0*(?=\d)", "", text))
     return text.split("\0")[1:-1]
 
 

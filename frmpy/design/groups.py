@@ -13,7 +13,7 @@ import pandas as pd
 
 from frmpy.design.columns import Column, Level, mask_or_none, refuse_split_levels, spellings
 from frmpy.design.missing import MissingValues, among
-from frmpy.design.screening import MARKS, code_error, is_code, numeric_codes, text_codes
+from frmpy.design.screening import MARKS, UNKNOWN, code_error, is_code, numeric_codes, text_codes
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
@@ -52,6 +52,8 @@ def read_groups(name: str, series: pd.Series, declared: MissingValues) -> Groups
         is_odd = own or distinct & MARKS or "\0-" in text
         if loose and (is_odd or (largest.isdecimal() and is_code(float(largest)))):
             suspects = text_codes(sizes[~lost], strays=False)
+        if loose and distinct & UNKNOWN:
+            suspects += values[np.isin(spelled, list(UNKNOWN))].tolist()
         if len(distinct) < len(spelled):
             refuse_split_levels(name, values[~lost & ~among(values, own or ())], loose)
     elif values.dtype.kind in "fiu" and len(values):
@@ -60,6 +62,9 @@ def read_groups(name: str, series: pd.Series, declared: MissingValues) -> Groups
             raise _rounded_error(name, f"{size:.0f}")
         if is_code(values.min()) or is_code(values.max()):
             suspects = [x for x in numeric_codes(sizes.sort_index()) if is_code(float(x))]
+        # Far below the other identifiers, zero is a blank that was filled in.
+        if values.min() == 0 and len(values) > 10 and values[values > 0].min() > 100:
+            suspects.append(0)
     if own and (coded := among(values, own)).any():
         if name not in declared.by_column:
             # A list is meant for the answers: person 99 among persons 1 to 200 is a person.

@@ -31,10 +31,23 @@ def results():
     return fmf.mixture("y ~ t", LONG, groups="id").fit(starts=2)
 
 
-@pytest.mark.parametrize("spell", ["{:03d}", " {}", "{}.00", "{}\xa0"])
+@pytest.mark.parametrize("spell", ["{:03d}", " {}", "{}.00", "{}\xa0", "\ufeff{}"])
 def test_two_spellings_are_refused(spell):
     with pytest.raises(InputError, match="'id' has both"):
         count_groups(LONG["id"].astype(str).mask(LATER, LONG["id"].map(spell.format)))
+
+
+def test_zeros_after_a_prefix_split_a_person():
+    with pytest.raises(InputError, match="'id' has both 's1' and 's001'"):
+        count_groups(LONG["id"].map("s{}".format).mask(LATER, LONG["id"].map("s{:03d}".format)))
+    for spell in ("s{}0", "s1.{:03d}", "s10{}"):
+        assert count_groups(LONG["id"].map(spell.format)) == G
+
+
+def test_zero_far_below_the_identifiers_is_no_person():
+    with pytest.raises(InputError, match="'id' holds 0"):
+        count_groups((LONG["id"] + 5000).mask(LONG.index % 7 == 0, 0))
+    assert count_groups((LONG["id"] + 5000).mask(LONG["id"] == 1, 0)) == G
 
 
 def test_case_splits_text_but_not_a_categorical():
@@ -57,7 +70,7 @@ def test_rounded_identifiers_are_refused(ids):
         count_groups(ids)
 
 
-@pytest.mark.parametrize("code", [-1, -999, 9999, ".", "NA", "-9", "999"])
+@pytest.mark.parametrize("code", [-1, -999, 9999, ".", "NA", "-9", "999", "Unknown"])
 def test_a_code_is_no_person(code):
     ids = LONG["id"].astype(type(code)).mask(LONG.index % 7 == 0, code)
     with pytest.raises(InputError, match="'id' holds"):
