@@ -67,10 +67,10 @@ def screen_matrix(
         for name, counts in tallies.items()
     }
     if any(found.values()):
-        others = np.hstack([own.index.difference(found[name]) for name, own in tallies.items()])
-        low, high = max(others.min(), -98), min(others.max(), 998)
+        others = [own.index.difference(found[name]) for name, own in tallies.items()]
+        spans = [(max(x.min(), -98), min(x.max(), 998)) for x in others if len(x)]
         for name, suspects in found.items():
-            if codes := [x for x in suspects if not low <= float(x) <= high]:
+            if codes := [x for x in suspects if not any(a <= float(x) <= b for a, b in spans)]:
                 raise code_error(name, codes)
     if all(column.missing is None for column in columns):
         return matrix

@@ -249,6 +249,14 @@ def test_a_plain_matrix():
     assert_array_equal(screen_matrix(matrix, ["a", "b"], [-999]), expected)
 
 
+def test_a_feature_on_another_scale_does_not_excuse_a_code():
+    rating, rows = spoiled("rating", [99], 12)["rating"].to_numpy(), np.arange(N)
+    with pytest.raises(InputError, match="'a' holds 99"):
+        screen_matrix(np.c_[rating, 150 + rows % 50], ["a", "height"])
+    pixels = np.c_[rating, rows % 200]
+    assert screen_matrix(pixels, ["a", "b"]) is pixels
+
+
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(
     st.sampled_from(["z", "age", "rating", "income"]),
