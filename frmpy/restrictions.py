@@ -32,7 +32,8 @@ class Restrictions(NamedTuple):
     def require_among(self, known: Sequence[str]) -> None:
         """Refuse a name that is no parameter's."""
         for name in (name for name in self.names if name not in known):
-            near = get_close_matches(name, known, 4, 0.5) or known
+            longer = [own for own in known if own.startswith(f"{name}_")]
+            near = longer or get_close_matches(name, known, 4, 0.5) or known
             raise InputError(
                 f"{'fixed' if name in self.fixed else 'equal'}= names {name!r}, which is not in "
                 f"this model's param_names. Those include {list_names(near)}."

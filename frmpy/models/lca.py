@@ -17,7 +17,7 @@ from frmpy.data import Moments
 from frmpy.exceptions import InputError, require_size
 from frmpy.families import FamilyLike, find_family
 from frmpy.models.base import MixtureModel
-from frmpy.models.keywords import MAX_PARAMETERS, Terms
+from frmpy.models.keywords import MAX_PARAMETERS, Terms, as_list
 from frmpy.models.outcomes import (
     Censoring,
     Events,
@@ -202,7 +202,10 @@ def _read_arguments(
         raise InputError(f'dependent must list pairs of items, as in [("a", "b")], not {pairs!r}.')
     options["direct"] = {name: design.right_side(right) for name, right in dict(direct).items()}
     options["dependent"] = list({frozenset(pair): list(pair) for pair in pairs}.values())
-    options["vary"] = [vary] if isinstance(vary, str) else list(vary)
+    options["vary"] = [
+        ":".join(map(str, name)) if isinstance(name, tuple | list) else str(name)
+        for name in (as_list(vary, "vary") if vary else ())
+    ]
     return Arguments(
         K, options, rest, _KINDS, events, lambda name: name not in numeric, main_is_gate=True
     )

@@ -64,6 +64,7 @@ def test_an_association_takes_up_the_residual_that_called_for_it():
     assert joint.bivariate_residuals()["bvr"].max() < 2
     assert joint.params["assoc_b[1]:c[1]_Intercept"] == pytest.approx(1.5, abs=0.4)
     assert [fit.df_model for fit in (plain, joint, varying)] == [13, 14, 15]
+    assert fmf.lca(ITEMS, survey(), dependent=[("b", "c")], vary=[("b", "c")]).df_model == 15
     assert frmpy.compare(plain, joint, varying)["lr_df"].tolist()[1:] == [1, 1]
     assert list(joint.item_probs().index.levels[0]) == list("abcdef")
     assert joint.goodness_of_fit()["df"].tolist() == [49, 49]
@@ -162,6 +163,8 @@ def test_grouped_profiles_without_correlations_equal_grouped_indicators():
         ({"dependent": [("i1", "y1")]}, "dependent names 'y1'"),
         ({"direct": {"i1": "~ x"}, "vary": ["w"]}, r"vary=\['w'\].*use x"),
         ({"by": "coin", "invariant": ["i9"]}, "invariant names 'i9'"),
+        ({"dependent": [("i1", "i3")], "vary": True}, "vary=.*use i1:i3"),
+        ({"dependent": [("i1", "i3")], "fixed": {"mu1_i1[1]": 0}}, r"mu1_i1\[1\]_Intercept"),
         ({"invariant": False}, "needs by="),
         ({"by": "nation"}, "nation"),
     ],
