@@ -15,6 +15,7 @@ from frmpy.exceptions import (
 from frmpy.likelihood import entropy, posterior_probs
 from frmpy.models import LCA, Mixture, MixtureMVN, load
 from frmpy.results import MixtureResults
+from frmpy.results.pooled import pool
 from frmpy.selection.compare import compare
 from frmpy.selection.lmr import lmr_test
 from frmpy.selection.lrt import bootstrap_lrt
@@ -38,6 +39,7 @@ __all__ = [
     "families",
     "lmr_test",
     "load",
+    "pool",
     "posterior_probs",
     "us_sigma",
     "us_theta",

@@ -191,6 +191,13 @@ def as_estimates(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     return table[["estimate", "error", "lower", "upper"]].astype(float).set_axis(names, axis=1)
 
 
+def imputation_notes(dropped: Mapping[str, int], covariates: Iterable[str]) -> list[str]:
+    """Return a note if any rows were dropped, by reason, for lacking a covariate."""
+    lacking = [name for name in covariates if f"missing {name}" in dropped]
+    note = f"To keep the rows that lack {list_names(lacking)}, impute it and use frmpy.pool."
+    return [note] * bool(lacking)
+
+
 def list_names(names: Sequence[object], most: int = 8) -> str:
     """Join names with commas, counting those past the first few."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""

@@ -25,7 +25,7 @@ _PADDING = 0.5
 # In log-likelihood: closer maxima are the same one.
 _SAME_MAXIMUM = 0.01
 # A class that keeps half of its units, or doubles, is this similar to what it was.
-_LEAST_SIMILARITY = 0.5**0.5
+LEAST_SIMILARITY = 0.5**0.5
 
 
 class Partition:
@@ -199,7 +199,7 @@ def search_assignments(
 
     def corresponds(fit: Fit) -> bool:
         order = matching(similarity := partition.similarity(fit), sets)
-        alike = similarity[:, order].diagonal().min() > _LEAST_SIMILARITY
+        alike = similarity[:, order].diagonal().min() > LEAST_SIMILARITY
         return alike and [likelihood.labels[k] for k in order] == likelihood.labels
 
     with suppress(DegenerateFitError):

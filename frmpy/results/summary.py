@@ -20,7 +20,7 @@ from frmpy.inference.identification import (
     prior_note,
 )
 from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
-from frmpy.report import Report, estimates_table, format_number, list_names
+from frmpy.report import Report, estimates_table, format_number, imputation_notes, list_names
 from frmpy.specification import Specification
 
 _MOST_LINKS = 24
@@ -200,5 +200,6 @@ def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
         boundary if on_boundary else "",
         missing if missing and not boundaries(fit)[1] else "",
         *_response_notes(fit),
+        *imputation_notes(fit.observations.dropped, fit.observations.recipe.variables),
     ]
     return [note for note in notes if note]

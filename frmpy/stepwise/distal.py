@@ -20,7 +20,7 @@ from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
 from frmpy.stepwise.methods import Method, choose_method
 from frmpy.stepwise.outcomes import Outcome
-from frmpy.stepwise.results import StepwiseResults, format_tests
+from frmpy.stepwise.results import StepwiseResults, format_tests, rebasing
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
 from frmpy.typing import Codes, Data
@@ -172,6 +172,15 @@ class DistalResults(StepwiseResults):
             tests.insert(0, "difference", differences.params)
             tests.insert(1, "error", differences.bse)
         return tests
+
+    def _renumbering(self, order: list[int]) -> Array:
+        K, matrix = self.K, np.eye(len(self._estimates))
+        matrix[: self._count] = matrix[np.arange(self._count).reshape(K, -1)[order].ravel()]
+        if len(self._hazards):
+            matrix[-len(self._hazards) :][: K - 1] = (
+                rebasing(K, K, K, order) @ self._hazards[: K - 1]
+            )
+        return matrix
 
     def _heading(self) -> list[tuple[str, str]]:
         adjustment = [("Covariates", self._adjustment)] if self._adjustment else []

@@ -17,6 +17,8 @@ _NOTICEABLE_BIAS, _SIGNIFICANT = 0.5, 3.0
 # Calibrating without need costs little, so the test for it is lenient.
 _LEVEL_TO_CALIBRATE = 0.05
 _UNITS_A_COEFFICIENT = 10
+# This length gives the similarity of corresponding classes to about 0.02.
+_SIGNATURE = 512
 
 
 class FirstStep:
@@ -119,6 +121,17 @@ class FirstStep:
             return False
         pvalues = fdtrc(P - p, df, (before / after - 1) * df / (P - p))
         return bool((pvalues < _LEVEL_TO_CALIBRATE / len(pvalues)).any())
+
+    def signatures(self) -> Array:
+        """Return rows (K, d) whose inner products with another fit's are `Partition.similarity`.
+
+        They are count sketches of the posteriors' roots, which hold no unit's own value.
+        """
+        rng, roots = np.random.default_rng(0), np.sqrt(self.posterior * self.rows.weights)
+        slots = rng.integers(2 * _SIGNATURE, size=len(self.rows))
+        sums = np.array([np.bincount(slots, own, 2 * _SIGNATURE) for own in roots])
+        sums = sums[:, :_SIGNATURE] - sums[:, _SIGNATURE:]
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
     def assigned(self, modal: bool, blind: bool) -> Array:
         """Return the share (K, U) of each unit that is assigned to each class.

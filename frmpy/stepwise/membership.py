@@ -16,7 +16,7 @@ from frmpy.report import as_estimates, estimates_table
 from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
 from frmpy.stepwise.methods import Method, choose_method
-from frmpy.stepwise.results import StepwiseResults, format_tests
+from frmpy.stepwise.results import StepwiseResults, format_tests, rebasing
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
 from frmpy.typing import Codes, Data
@@ -36,7 +36,7 @@ class MembershipResults(StepwiseResults):
         columns, self._terms = described.columns, dict(described.terms)
         self._recipe, self._right, self._columns = method.variables.recipe, right, columns
         others = [k for k in range(K) if k != reference - 1]
-        against = _rebasing(K, len(columns), K, reference)  # the gate's own reference is last
+        against = self._by_column(rebasing(K, K, reference))  # the gate's own reference is last
         names = [f"theta{k + 1}_{column}" for k in others for column in columns]
         estimates = pd.Series(against @ parameters.to_public(method.working), names)
         jacobian = against @ parameters.public_steps(np.eye(len(names)))
@@ -62,7 +62,7 @@ class MembershipResults(StepwiseResults):
         """Return the table of `MixtureResults.odds_ratios`, by default against `reference`."""
         chosen = self.reference if reference is None else reference
         reference = whole_number("reference", chosen, 1, self.K)
-        against = _rebasing(self.K, len(self._columns), self.reference, reference)
+        against = self._by_column(rebasing(self.K, self.reference, reference))
         labels = [label for k, label in enumerate(self.classes, 1) if k != reference]
         index = pd.MultiIndex.from_product([labels, self._columns], names=["class", "term"])
         odds = ratios(self._contrasts(against, index), alpha)
@@ -89,6 +89,12 @@ class MembershipResults(StepwiseResults):
             }
         )
 
+    def _by_column(self, of_classes: Array) -> Array:
+        return np.kron(of_classes, np.eye(len(self._columns)))
+
+    def _renumbering(self, order: list[int]) -> Array:
+        return self._by_column(rebasing(self.K, self.reference, self.reference, order))
+
     def _heading(self) -> list[tuple[str, str]]:
         return [("Formula", self.formula), ("Reference", self._against)]
 
@@ -100,12 +106,6 @@ class MembershipResults(StepwiseResults):
             "Odds Ratios": estimates_table(odds, alpha).drop(columns="Est.Error"),
             "Wald Tests of Terms": format_tests(self.wald_test_terms()),
         }
-
-
-def _rebasing(K: int, width: int, old: int, new: int) -> Array:
-    """Return the map from logits against the class `old` to those against `new`, both from 1."""
-    differences = np.delete(np.eye(K) - np.eye(K)[new - 1], new - 1, axis=0)
-    return np.kron(np.delete(differences, old - 1, axis=1), np.eye(width))
 
 
 @np.errstate(all="ignore")

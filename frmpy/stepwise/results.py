@@ -1,8 +1,9 @@
 """What the results of both stepwise analyses share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from frmpy.core import ErrorSettings
@@ -10,7 +11,7 @@ from frmpy.core.information import Covariance
 from frmpy.exceptions import warn
 from frmpy.inference.wald import Wald, joint_tests
 from frmpy.linalg import Array
-from frmpy.report import Report, format_number, format_pvalue, list_names
+from frmpy.report import Report, format_number, format_pvalue, imputation_notes, list_names
 from frmpy.stepwise.methods import Method, ThreeStep, TwoStep
 
 
@@ -36,6 +37,8 @@ class StepwiseResults(Wald, ABC):
         For BCH and ML, the chance that a member of each class (row) is assigned to each (column).
     problems : list of str
         What was warned of. The summary repeats it.
+    signatures : (K, d) ndarray
+        What `frmpy.pool` recognises the classes by.
     """
 
     def __init__(
@@ -45,12 +48,13 @@ class StepwiseResults(Wald, ABC):
         errors = first.fit.errors.among(method.variables.units)
         super().__init__(estimates, covariance.of(jacobian), errors.degrees_of_freedom())
         self.K, self.method, self._title = first.K, method.name, method.title
-        self.classes = labels
+        self.classes, self.signatures = labels, first.signatures()
         self.assignment = None if isinstance(method, TwoStep) else method.assignment
         self.nobs, self.dropped = method.variables.nobs, dict(method.variables.dropped)
         self._jacobian, self._covariance = jacobian, covariance
         self._units = "groups" if "groups" in first.observations.roles else "observations"
         self._notes = [_describe_errors(self.method, errors)]
+        self._notes += imputation_notes(self.dropped, method.variables.recipe.variables)
         self.error_matrix = None
         if isinstance(method, ThreeStep):
             self.error_matrix = pd.DataFrame(method.errors, labels, labels)
@@ -86,6 +90,19 @@ class StepwiseResults(Wald, ABC):
             testable[name] = self._contrasts(matrix[~on_boundary])
         return joint_tests(testable)
 
+    @property
+    def subject(self) -> str:
+        """The formula or the outcome."""
+        return self._heading()[0][1]
+
+    def renumbered(self, order: Sequence[int]) -> Wald:
+        """Return the estimates, had class ``order[k]``, from 0, been class k."""
+        return self._contrasts(self._renumbering(list(order)), self._estimates.index)
+
+    @abstractmethod
+    def _renumbering(self, order: list[int]) -> Array:
+        """Return the matrix that takes `params` to those of `renumbered`."""
+
     @abstractmethod
     def _heading(self) -> list[tuple[str, str]]:
         """Return the summary's lines about the model."""
@@ -106,7 +123,7 @@ class StepwiseResults(Wald, ABC):
         return Report(header, sections, [*self._notes, *self.problems])
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self._heading()[0][1]}: {self._title}>"
+        return f"<{type(self).__name__} of {self.subject}: {self._title}>"
 
 
 def _describe_errors(method: str, errors: ErrorSettings) -> str:
@@ -118,6 +135,15 @@ def _describe_errors(method: str, errors: ErrorSettings) -> str:
             "understates both the differences between classes and their errors."
         )
     return f"{kind}, and include the uncertainty of the fitted classes."
+
+
+def rebasing(K: int, old: int, new: int, order: Sequence[int] | None = None) -> Array:
+    """Return the map (K - 1, K - 1) from contrasts with class `old` to those with `new`, from 1.
+
+    With an `order`, the classes are renumbered before `new` is looked up.
+    """
+    picks = np.eye(K)[list(order or range(K))]
+    return np.delete(np.delete(picks - picks[new - 1], new - 1, axis=0), old - 1, axis=1)
 
 
 def format_tests(tests: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,179 @@
+"""Rubin's (1987) rules for fits to m imputed data sets, once their classes are matched.
+
+The estimate is the mean of the m estimates. Its covariance is T = W + (1 + 1 / m) B, where W is the
+mean of their covariances and B the covariance between them. Each parameter has its own degrees of
+freedom, those of Barnard and Rubin (1999).
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from frmpy.core import Fit
+from frmpy.core.labels import in_chart_of
+from frmpy.core.survey import DegreesOfFreedom
+from frmpy.estimation.assignment import LEAST_SIMILARITY, Partition
+from frmpy.exceptions import InputError
+from frmpy.inference.quantities import labelled_params, public_covariance
+from frmpy.inference.wald import Wald, critical_value, ratios
+from frmpy.linalg import Array
+from frmpy.report import Report, as_estimates, estimates_table, format_number, list_names
+from frmpy.selection.comparable import Results, fits_of
+from frmpy.stepwise.results import StepwiseResults
+
+
+class Pooled(Wald):
+    """What `pool` returns. The classes are numbered as in the first imputation.
+
+    Attributes
+    ----------
+    m : int
+        The number of imputations.
+    df : Series
+        Each parameter's degrees of freedom, for its t test and interval.
+    frac_miss_info : Series
+        Each parameter's fraction of missing information.
+    estimates : DataFrame
+        A row for each imputation, with its classes matched.
+    """
+
+    def __init__(self, parts: Sequence[Wald], complete_df: float) -> None:
+        self.m, self.estimates = len(parts), pd.DataFrame([part.params for part in parts])
+        within = np.mean([part.cov_params() for part in parts], axis=0)
+        between = (1 + 1 / self.m) * (self.estimates - self.estimates.iloc[0]).cov().to_numpy()
+        super().__init__(self.estimates.mean(), within + between, DegreesOfFreedom())
+        share = between.diagonal() / self.bse.replace(0.0, np.inf) ** 2
+        observed = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - share)
+        self.df = 1 / (share**2 / (self.m - 1) + 1 / observed)
+        self.frac_miss_info = share + (1 - share) * 2 / (self.df + 3)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided, for a true value of zero."""
+        return 2 * special.stdtr(self.df, -self.tvalues.abs())
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return t intervals, with the limits in the columns 0 and 1."""
+        margin = self.df.map(lambda df: critical_value(alpha, df)) * self.bse
+        return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
+
+    def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the exponentials of the class logits' slopes, with intervals and p-values."""
+        table = ratios(self, alpha).filter(regex=r"^theta\d*_(?!Intercept$)", axis=0)
+        return as_estimates(table, alpha).assign(pvalue=table["p"])
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Tabulate the estimates, with intervals of level 1 - alpha."""
+        table = estimates_table(self.table(alpha), alpha, self.df.min())
+        table["df"] = [format_number(df, 1) for df in self.df]
+        table["FMI"] = [format_number(share, 2) for share in self.frac_miss_info]
+        notes = ["FMI is the fraction of missing information."]
+        if unknown := list(self.bse.index[self.bse.isna()]):
+            notes.append(f"Some imputation has no standard error for {list_names(unknown)}.")
+        header = [("Method", f"Rubin's rules over {self.m} imputations")]
+        return Report(header, {"Pooled Estimates": table}, notes)
+
+    def __repr__(self) -> str:
+        return f"<Pooled: {len(self.df)} parameters over {self.m} imputations>"
+
+
+def pool(results: Iterable[Results] | Iterable[StepwiseResults]) -> Pooled:
+    """Combine the analyses of several imputed data sets by Rubin's rules.
+
+    The classes are first matched to those of the first analysis, by the units that they share.
+
+    Parameters
+    ----------
+    results : iterable
+        Two or more fits of one model, or results of the same `membership` or `distal` call.
+
+    Returns
+    -------
+    Pooled
+
+    Raises
+    ------
+    InputError
+        If the classes of some imputation do not correspond to those of the first.
+    """
+    given = list(results) if isinstance(results, Iterable) else [results]
+    if len(given) < 2:
+        raise InputError("pool needs a list of two or more results, one for each imputation.")
+    if len(kinds := {type(own).__name__ for own in given}) > 1:
+        raise InputError(f"pool needs results of one kind, not {list_names(sorted(kinds))}.")
+    if steps := [own for own in given if isinstance(own, StepwiseResults)]:
+        return _pool_stepwise(steps)
+    return _pool_fits(fits_of(*cast("list[Results]", given)))
+
+
+def _pool_fits(fits: Sequence[Fit]) -> Pooled:
+    def description(fit: Fit) -> dict[str, object]:
+        recipe = fit.observations.recipe
+        return {
+            "models": (fit.problem.label, fit.likelihood.restrictions),
+            "parameters": list(fit.likelihood.parameters.names),
+            "responses": (recipe.responses, recipe.levels),
+            "formulas": {key: design.columns for key, design in recipe.designs.items()},
+            "numbers of units": round(fit.problem.sample.nobs, 6),
+            "kinds of standard error": fit.errors.source,
+        }
+
+    _require_alike([description(fit) for fit in fits])
+    first, parts = fits[0], []
+    for number, fit in enumerate(fits, 1):
+        likelihood = fit.likelihood
+        order = _matched(Partition.of(first, fit.problem.source).similarity(fit), number)
+        if [likelihood.labels[k] for k in order] != likelihood.labels:
+            raise _mismatch(number, "its classes have traded their formulas or restrictions")
+        fit = fit.reordered(order)
+        turned = in_chart_of(
+            likelihood, fit.working, likelihood.parameters.to_working(first.params)
+        )
+        fit = fit if turned is fit.working else Fit(fit.problem, turned, fit.record, fit.errors)
+        estimates = labelled_params(fit, fit.working)
+        parts.append(Wald(estimates, public_covariance(fit), fit.degrees_of_freedom))
+    residual = first.problem.sample.nobs - len(first.working)
+    return Pooled(parts, first.errors.design_df or max(residual, 1))
+
+
+def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:
+    _require_alike(
+        [
+            {"analyses": own.subject, "parameters": list(own.params.index), "units": own.nobs}
+            for own in steps
+        ]
+    )
+    first = steps[0]
+    parts = [
+        own.renumbered(_matched(first.signatures @ own.signatures.T, number))
+        for number, own in enumerate(steps, 1)
+    ]
+    return Pooled(parts, first.df_resid or max(first.nobs - len(first.params), 1))
+
+
+def _require_alike(descriptions: Sequence[dict[str, object]]) -> None:
+    for number, own in enumerate(descriptions, 1):
+        if odd := [what for what, value in own.items() if value != descriptions[0][what]]:
+            raise InputError(
+                f"Imputations 1 and {number} have different {odd[0]}. pool needs the same analysis "
+                "of the same units in each."
+            )
+
+
+def _matched(similarity: Array, number: int) -> list[int]:
+    """Return each first class's counterpart, by similarities (K, K): each is the other's best."""
+    order = similarity.argmax(1)
+    mutual = similarity.argmax(0)[order] == np.arange(len(order))
+    if len(lost := np.flatnonzero(~(mutual & (similarity.max(1) > LEAST_SIMILARITY)))):
+        raise _mismatch(number, f"it has no counterpart of class {lost[0] + 1}")
+    return order.tolist()
+
+
+def _mismatch(number: int, reason: str) -> InputError:
+    return InputError(
+        f"The classes of imputation {number} do not correspond to those of the first: {reason}. "
+        "Start each fit from the first with fit(like=), or use fewer classes."
+    )
