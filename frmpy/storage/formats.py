@@ -1,6 +1,6 @@
 """The present saved format. Its keys are spelt out here, so no renaming elsewhere can alter it.
 
-Estimates are stored as public parameters by name, and so do not depend on working coordinates.
+Estimates are read as public parameters by name, and so do not depend on working coordinates.
 """
 
 from collections.abc import Mapping
@@ -96,6 +96,7 @@ def fit_state(fit: Fit) -> State:
         "version": FORMAT_VERSION,
         "names": list(parameters.names),
         "params": fit.params,
+        "working": fit.working,
         "prior": fit.problem.prior,
         "search": _SEARCH.write(fit.record),
         "errors": _ERRORS.write(fit.errors),
@@ -128,9 +129,14 @@ def read_fit(state: State, problem: Problem) -> Fit:
     if known := state.get("classification"):
         sums.classification = Classification(**_CLASSIFICATION.read(known))
     strata = state["strata"] and Strata(**_STRATA.read(state["strata"]))
+    params = np.array([saved[name] for name in parameters.names])
+    working = np.asarray(state.get("working", ()))
+    # While the working coordinates are the same as when it was saved, they keep the last digit.
+    if len(working) != len(parameters) or (parameters.to_public(working) != params).any():
+        working = parameters.to_working(params)
     return Fit(
         problem.with_settings(state["prior"]),
-        parameters.to_working(np.array([saved[name] for name in parameters.names])),
+        working,
         SearchRecord(**_SEARCH.read(state["search"])),
         ErrorSettings(**_ERRORS.read(state["errors"]), strata=strata),
         sums,

@@ -49,6 +49,7 @@ def test_every_copy_reports_and_predicts_as_the_original(name, tmp_path):
     assert copies[-1].summary().as_csv() == results.summary().as_csv()
     pd.testing.assert_frame_equal(copies[0].mixture_probs(), results.mixture_probs())
     assert copies[1].model.loglike(results.params) == pytest.approx(results.llf)
+    assert copies[1].params.equals(results.params)
 
 
 def test_a_fresh_process_opens_every_case(tmp_path):
