@@ -16,6 +16,7 @@ from frmpy.components import Component, Gate, Predictor
 from frmpy.core import Problem, Sample
 from frmpy.core.information import Covariance, invert_information, observed_covariance
 from frmpy.data import Chunks, LocalChunks
+from frmpy.design.rows import is_event
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError
 from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood, WeightedDerivatives
@@ -364,7 +365,9 @@ def choose_method(first: FirstStep, variables: Variables, asked: str) -> tuple[t
     method, used = methods[name], set(variables.names)
     if method is Naive:
         return method, ""
-    if shared := sorted(used & {*first.observations.recipe.response_variables}):
+    recipe = first.observations.recipe
+    events = [column for role, column in recipe.extras.items() if is_event(role)]
+    if shared := sorted(used.intersection([*recipe.response_variables, *events])):
         raise InputError(
             f"{shared[0]!r} is a response of the fit, but the corrections are for variables that "
             "took no part in measuring the classes. See class_means for the responses."

@@ -38,7 +38,10 @@ def assert_same_output(lazy, reference):
 
 @pytest.mark.parametrize(
     "name",
-    ["VVV", "EVE missing", "factors missing", "binomial", "hurdle", "zero inflated", "indicators"],
+    [
+        *("VVV", "EVE missing", "factors missing", "binomial", "hurdle", "zero inflated"),
+        *("indicators", "censored indicators", "ordinal items"),
+    ],
 )
 def test_a_fit_equals_that_in_memory(name):
     assert_same_fit(BUILDERS[name](split(simulated(), 50, 50, 200)).fit(starts=1), fitted(name))

@@ -232,6 +232,7 @@ def test_only_likelihoods_with_the_same_masses_and_events_are_compared():
         ("level", {"censored": (0, None), "family": "lognormal"}, "must be positive"),
         ("i1", {"censored": (0, 1)}, "Every value of 'i1' is censored"),
         ("life", {"event": "i4", "family": "weibull"}, "event must be 1 where.*holds 2"),
+        ("life", {"event": "coin", "family": "weibull"}, "event must be 1.*'coin' holds text"),
         ("life", {"event": 0, "family": "weibull"}, "Every value of 'life' is censored"),
         ("life", {"event": "died", "family": "gamma"}, "'life' is gamma"),
         ("life + y1", {"event": "died"}, "say whose events they are"),
@@ -277,3 +278,5 @@ def test_with_certain_classes_distal_hazard_ratios_are_those_of_a_regression():
         results.distal("age").hazard_ratios()
     with pytest.raises(InputError, match="event must be 1 where"):
         results.distal("life", event="age")
+    with pytest.raises(InputError, match="'died' is a response of the fit"):
+        fitted("weibull").distal("died")
