@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -26,6 +26,8 @@ from frmpy.inference.bands import Bands
 from frmpy.inference.bootstrap import bootstrap
 from frmpy.inference.hypotheses import Hypothesis
 from frmpy.inference.identification import coincidence_note, missing_errors_note
+from frmpy.inference.intervals import Prediction
+from frmpy.inference.margins import MarginalEffects, marginal_effects
 from frmpy.inference.predictions import NewData
 from frmpy.inference.profile import profile_limits
 from frmpy.inference.replicates import Replication
@@ -39,7 +41,6 @@ from frmpy.plots.style import Panel, Panels
 from frmpy.report import Report, as_estimates
 from frmpy.results.bootstrap import Bootstrap
 from frmpy.results.delta import Delta
-from frmpy.results.intervals import Prediction
 from frmpy.results.summary import summarise
 from frmpy.specification import Model
 from frmpy.typing import Codes, Data, EvalEnv, Labelled, RowValues, Seed
@@ -631,6 +632,16 @@ class MixtureResults(GenericLikelihoodModelResults):
         new = NewData(exog if newdata is None else newdata, extras, transform)
         return Prediction(Bands(self._with_errors(), new, which))
 
+    def get_margeff(
+        self, at: str = "overall", method: str = "dydx", *, dummy: bool = False
+    ) -> MarginalEffects:
+        """Return each covariate's average effect on the class probabilities and on the mean.
+
+        That is a derivative for a number, and the change from the first level for a factor or,
+        with `dummy`, a column of 0 and 1. `at` and `method` take only statsmodels' defaults.
+        """
+        return marginal_effects(self._with_errors(), at, method, dummy)
+
     @property
     def fittedvalues(self) -> Labelled:
         """The mixture mean of each fitted row; see `predict`."""
@@ -801,23 +812,24 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     def distal(
         self,
-        outcome: str,
+        outcome: str | list[str],
         method: str = "bch",
-        family: FamilyLike | None = None,
+        family: FamilyLike | Mapping[str, FamilyLike] | None = None,
         covariates: str | None = None,
         assignment: str = "modal",
         data: Data | None = None,
         *,
-        event: str | None = None,
+        event: str | Mapping[str, str] | None = None,
         missing_values: Codes = None,
         eval_env: EvalEnv = 0,
-    ) -> stepwise.DistalResults:
+    ) -> stepwise.DistalResults | stepwise.DistalOutcomes:
         """Compare the classes on an outcome, allowing for errors of classification.
 
         Parameters
         ----------
-        outcome : str
-            A column, or an expression such as ``"np.log(income)"``.
+        outcome : str or list of str
+            A column, or an expression such as ``"np.log(income)"``. A list gives `DistalOutcomes`,
+            and `family` and `event` may then be dicts by outcome.
         method : {"bch", "ml", "two-step", "naive"}
             "bch" assumes nothing about the outcome's distribution; "ml" and "two-step" need the
             right `family`.
@@ -836,22 +848,18 @@ class MixtureResults(GenericLikelihoodModelResults):
         Returns
         -------
         DistalResults
-            With `params` (the class means first), `bse`, `omnibus_test`, `pairwise_tests` and
-            `summary`.
+            With `params` (the class means first), `bse`, `omnibus_test`, `pairwise_tests`,
+            `effect_sizes`, `odds_ratios` and `summary`.
         """
         names = design.capture(eval_env, reference=1)
-        return stepwise.distal(
-            self.fit,
-            outcome,
-            method,
-            family,
-            event,
-            covariates,
-            assignment,
-            data,
-            missing_values,
-            names,
+        outcomes = list(outcome) if isinstance(outcome, list | tuple | pd.Index) else [outcome]
+        families = stepwise.by_outcome("family", family, outcomes)
+        events = stepwise.by_outcome("event", event, outcomes)
+        rest = covariates, assignment, data, missing_values, names
+        found = stepwise.DistalOutcomes(
+            outcomes, lambda y: stepwise.distal(self.fit, y, method, families(y), events(y), *rest)
         )
+        return found[outcome] if isinstance(outcome, str) else found
 
     # Plots
 

@@ -8,5 +8,6 @@ the estimating equations of all the steps, stacked (`variance`).
 from frmpy.stepwise.distal import DistalResults, distal
 from frmpy.stepwise.membership import MembershipResults, membership
 from frmpy.stepwise.results import StepwiseWarning
+from frmpy.stepwise.several import DistalOutcomes, by_outcome
 
-__all__ = ["DistalResults", "MembershipResults", "StepwiseWarning"]
+__all__ = ["DistalOutcomes", "DistalResults", "MembershipResults", "StepwiseWarning"]

@@ -13,7 +13,7 @@ from frmpy.data import INTERCEPT
 from frmpy.design.frames import ColumnReader
 from frmpy.exceptions import InputError, whole_number
 from frmpy.families import FamilyLike
-from frmpy.inference.wald import critical_value, interval, ratios
+from frmpy.inference.wald import UNIT, Wald, critical_value, interval, ratios
 from frmpy.linalg import Array
 from frmpy.report import as_estimates, estimates_table, list_names
 from frmpy.stepwise.first import FirstStep
@@ -61,6 +61,9 @@ class DistalResults(StepwiseResults):
         jacobian = np.vstack([of_means, parameters.public_steps(np.eye(len(working)))[slopes]])
         estimates = pd.Series(values, [*names, *outcome.slopes])
         self._slopes = list(outcome.slopes)
+        shares = likelihood.class_probabilities(Fit(problem, working).state, averaged)
+        self._shares = shares @ averaged.weights / averaged.weights.sum()
+        self._variance = float(np.cov(rows.responses[:, 0], aweights=rows.weights, ddof=0))
         if outcome.has_hazards:
 
             def log_hazards(point: Array) -> Array:
@@ -112,6 +115,66 @@ class DistalResults(StepwiseResults):
         columns = list(self._levels) or [self.outcome]
         return pd.DataFrame(values, self.classes, columns, copy=True)
 
+    @np.errstate(all="ignore")
+    def effect_sizes(self) -> pd.DataFrame:
+        """Return the standardised difference of each pair of classes; NaN for a survival time.
+
+        For means it is Cohen's ``d``: the difference over the pooled SD within the classes, whose
+        variance is the outcome's less that of the class means. For probabilities p it is Cohen's
+        ``h``, the difference in 2 arcsin sqrt(p), in a column ``h[<level>]`` for each level.
+        """
+        means = self.class_means.to_numpy()
+        if self._support == UNIT:
+            scaled = 2 * np.arcsin(np.sqrt(means.clip(0, 1)))
+            columns = [f"h[{level}]" for level in self._levels] or ["h"]
+        else:
+            between = self._shares @ (means - self._shares @ means) ** 2
+            within = np.nan if len(self._hazards) else self._variance - between
+            scaled, columns = means / np.sqrt(within), ["d"]
+        pairs = self._pairs()
+        return pd.DataFrame([scaled[a] - scaled[b] for a, b in pairs.values()], [*pairs], columns)
+
+    def _pairs(self) -> dict[str, tuple[int, int]]:
+        pairs = combinations(range(self.K), 2)
+        return {f"{self.classes[k]} - {self.classes[other]}": (k, other) for k, other in pairs}
+
+    @np.errstate(all="ignore")
+    def odds_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
+        """Return each class's odds of the outcome over those of a reference class.
+
+        The odds are of 1 against 0, or of each level against the first. They are those of
+        `class_means`, and so averaged over any covariates. A probability of 0 gives no ratio.
+
+        Parameters
+        ----------
+        reference : int, optional
+            A class's number, from 1. By default the last.
+        """
+        if self._support != UNIT:
+            raise InputError(
+                f"odds_ratios needs a binary or categorical outcome, and not {self.family!r}. "
+                "See effect_sizes()."
+            )
+        base = whole_number("reference", self.K if reference is None else reference, 1, self.K)
+        p = self.class_means.to_numpy()
+        steps = self._jacobian[: self._count].reshape(*p.shape, -1)
+        if not self._levels:
+            p, steps = np.hstack([1 - p, p]), np.hstack([-steps, steps])
+        p = np.where(p > 1e-8, p, np.nan)
+
+        def contrasted(logs: Array) -> Array:
+            odds = logs[:, 1:] - logs[:, :1]
+            return np.concatenate(np.delete(odds - odds[base - 1], base - 1, axis=0))
+
+        index = pd.Index(
+            [label for k, label in enumerate(self.classes, 1) if k != base], name="class"
+        )
+        if self._levels:
+            index = pd.MultiIndex.from_product([index, self._levels[1:]], names=["class", "level"])
+        covariance = self._covariance.of(contrasted(steps / p[..., None]))
+        logs = Wald(pd.Series(contrasted(np.log(p)), index), covariance, self._degrees)
+        return as_estimates(ratios(logs, alpha), alpha).assign(pvalue=logs.pvalues)
+
     def hazard_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
         """Return each class's hazard over that of a reference class, then the covariates' ratios.
 
@@ -160,10 +223,7 @@ class DistalResults(StepwiseResults):
             pairs. For a numeric outcome, the ``difference`` and its ``error`` come first; for a
             "weibull" one, that is the log of the hazard ratio.
         """
-        pairs = {
-            f"{self.classes[k]} - {self.classes[other]}": self._difference(k, other)
-            for k, other in combinations(range(self.K), 2)
-        }
+        pairs = {name: self._difference(*pair) for name, pair in self._pairs().items()}
         tests = self._tests(pairs)
         adjusted = multipletests(tests["pvalue"].fillna(1.0), method="holm")[1]
         tests["pvalue_holm"] = np.where(tests["pvalue"].isna(), np.nan, adjusted)
@@ -244,7 +304,7 @@ def distal(
         family = family or "weibull"
     variables = read_variables(first.observations, matched, left, right, namespace, categorical)
     if len(variables.recipe.responses) != 1 + (event is not None):
-        raise InputError(f"outcome={outcome!r} must name exactly one outcome.")
+        raise InputError(f"outcome={outcome!r} must name exactly one outcome; list several.")
     kind, note = choose_method(first, variables, method)
     model = Outcome(first.K, variables, right, family, kind.is_likelihood)
     # A likelihood must let the covariates predict the class too, or it would confound the two.

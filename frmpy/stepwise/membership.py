@@ -4,14 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from frmpy import design
-from frmpy.core import Fit
+from frmpy.core import ErrorSettings, Fit, Problem, Sample
+from frmpy.core.fit import Sums
 from frmpy.exceptions import InputError, whole_number
+from frmpy.inference import predictions
+from frmpy.inference.bands import Bands
+from frmpy.inference.intervals import Prediction
+from frmpy.inference.margins import MarginalEffects, marginal_effects
+from frmpy.inference.predictions import NewData
 from frmpy.inference.wald import ratios
 from frmpy.linalg import Array
-from frmpy.observations import Observations
 from frmpy.report import as_estimates, estimates_table
 from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
@@ -34,13 +38,18 @@ class MembershipResults(StepwiseResults):
         K, parameters = method.first.K, method.likelihood.parameters
         described = method.variables.recipe.designs[right]
         columns, self._terms = described.columns, dict(described.terms)
-        self._recipe, self._right, self._columns = method.variables.recipe, right, columns
+        self._columns = columns
         others = [k for k in range(K) if k != reference - 1]
         against = self._by_column(rebasing(K, K, reference))  # the gate's own reference is last
         names = [f"theta{k + 1}_{column}" for k in others for column in columns]
         estimates = pd.Series(against @ parameters.to_public(method.working), names)
         jacobian = against @ parameters.public_steps(np.eye(len(names)))
         super().__init__(method, estimates, jacobian, stacked_covariance(method))
+        # The last step is itself a fit, of a gate alone, and predicts as any fit does.
+        sample = Sample(method.variables.observations(), method.variables.moments)
+        problem = Problem(method.likelihood, sample, method.logits, names=self.classes)
+        errors = ErrorSettings(use_t=self.df_resid is not None, design_df=self._degrees.design)
+        self._fit = Fit(problem, method.working, errors=errors, sums=Sums(self._covariance))
         self._check_separation(method.variables.rows.designs[right], others)
         self.warn_of_problems()
 
@@ -69,13 +78,19 @@ class MembershipResults(StepwiseResults):
         odds = odds[index.get_level_values("term") != "Intercept"]
         return as_estimates(odds, alpha).assign(pvalue=odds["p"])
 
-    def predict(self, newdata: Data | None) -> pd.DataFrame:
+    def predict(self, newdata: Data | None = None) -> pd.DataFrame:
         """Return the class probabilities at the covariates of each row; NaN if it lacks one."""
-        slopes = self._estimates.to_numpy().reshape(self.K - 1, -1)
-        slopes = np.insert(slopes, self.reference - 1, 0.0, axis=0)
-        return Observations.of_new(self._recipe, newdata, False, {}).per_row(
-            lambda rows: softmax(rows.designs[self._right] @ slopes.T, axis=1), self.classes
-        )
+        return predictions.predict(self._fit, NewData(newdata), "prior")
+
+    def get_prediction(self, newdata: Data | None = None) -> Prediction:
+        """Predict as `predict` does, with errors and with intervals between 0 and 1."""
+        return Prediction(Bands(self._fit, NewData(newdata), "prior"))
+
+    def get_margeff(
+        self, at: str = "overall", method: str = "dydx", *, dummy: bool = False
+    ) -> MarginalEffects:
+        """Return the effects on the class probabilities; see `MixtureResults.get_margeff`."""
+        return marginal_effects(self._fit, at, method, dummy)
 
     def wald_test_terms(self) -> pd.DataFrame:
         """Test that each term has no effect on any class: columns statistic, df and pvalue."""

@@ -45,6 +45,8 @@ class Method(ABC):
         Whether the method models the outcome's whole distribution, and not only its mean.
     likelihood : MixtureLikelihood
         Of the gate and the outcome.
+    logits : list of Predictor
+        The gate's.
     working : (Q,) ndarray
     bread : Covariance
         The inverse of minus the derivative of the summed u.
@@ -72,8 +74,8 @@ class Method(ABC):
         self.first, self.variables, self.problems = first, variables, [note]
         self.assignment, self.modal = assignment, assignment == "modal"
         columns = variables.recipe.designs[gate].columns
-        logits = [Predictor("theta", k, gate, columns) for k in range(1, first.K)]
-        self.likelihood = MixtureLikelihood(Gate(logits, variables.moments), components)
+        self.logits = [Predictor("theta", k, gate, columns) for k in range(1, first.K)]
+        self.likelihood = MixtureLikelihood(Gate(self.logits, variables.moments), components)
         self._solve()
 
     @abstractmethod

@@ -20,7 +20,7 @@ class StepwiseWarning(UserWarning):
 
 
 class StepwiseResults(Wald, ABC):
-    """Estimates, with errors that carry the uncertainty of the fitted classes. It holds no rows.
+    """Estimates, with errors that carry the uncertainty of the fitted classes.
 
     Attributes
     ----------

@@ -5,6 +5,7 @@ zero in those that are not wanted. With groups, any row of a group may give the 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,13 @@ class Variables(NamedTuple):
     units: Array
     nobs: float
     dropped: Mapping[str, int]
+    table: design.Table
+
+    def observations(self) -> Observations:
+        """Return the units as rows that have no groups, and only their weights beside."""
+        extras = {"freq_weights": self.rows.weights}
+        table = replace(self.table, extras=extras, group_labels=None, row_groups=None, missed=None)
+        return Observations(self.recipe, table)
 
     @property
     def names(self) -> list[str]:
@@ -100,7 +108,7 @@ def read_variables(
     rows = Rows(table.responses, table.designs, observations.rows.weights[units])
     nobs = int(n) if (n := float(frequency[table.kept].sum())).is_integer() else n
     moments = moments_of(LocalSource(rows).chunks())
-    return Variables(recipe, rows, moments, units, nobs, dropped)
+    return Variables(recipe, rows, moments, units, nobs, dropped, table)
 
 
 def _one_row_a_group(
