@@ -24,6 +24,7 @@ from frmpy.linalg import Array
 Finisher = Callable[[MixtureLikelihood, Chunks[Chunk], Array], Optimum]
 
 _FEWEST_CYCLES, _MOST_CYCLES, _STEEP_GAIN = 4, 120, 0.3
+_ENDLESS = 1000
 _SAME_CLASS = 0.9999  # Bhattacharyya's coefficient between two classes' posteriors
 
 
@@ -61,7 +62,7 @@ class Conclusion:
         holds the search's first start always is.
         """
         accepted: list[Solution] = []
-        spurious = coinciding = None
+        spurious = stationary = None
         for candidate in candidates:
             best = max((solution.optimum.objective for solution in accepted), default=-np.inf)
             hopeful = candidate.objective + candidate.prospect > best
@@ -69,25 +70,28 @@ class Conclusion:
             if (accepted or spurious) and not (hopeful and self.pool.accepts(candidate.verdict)):
                 continue
             if solution := self._maximum_above(candidate):
-                if self._only_repeats_a_class(solution):
-                    coinciding = coinciding or solution
+                if self._is_only_stationary(solution):
+                    stationary = stationary or solution
                 elif self.pool.accepts(solution.verdict):
                     accepted.append(solution)
                 else:
                     spurious = spurious or solution
-        if accepted and coinciding:
-            accepted.append(coinciding)
-        fallback = spurious or (None if self.pool.collapsed else coinciding)
+        if accepted and stationary:
+            accepted.append(stationary)
+        fallback = spurious or (None if self.pool.collapsed else stationary)
         return max(accepted, key=lambda solution: solution.optimum.objective, default=fallback)
 
-    def _only_repeats_a_class(self, solution: Solution) -> bool:
-        """Say whether two classes coincide, while many starts led to irregular maxima above.
+    def _is_only_stationary(self, solution: Solution) -> bool:
+        """Say whether a solution is no true maximum, while many starts led to irregular ones.
 
-        Equal classes are a stationary point of every mixture, and no sign of a regular maximum.
+        Two equal classes are a stationary point of every mixture, and a climb that never ends is
+        on a slow way to a collapse.
         """
         verdicts = [start.verdict for start in self.record if start.kind in INDEPENDENT]
         if 4 * sum(not self.pool.accepts(verdict) for verdict in verdicts) <= len(verdicts):
             return False
+        if not solution.optimum.converged and solution.optimum.iterations > _ENDLESS:
+            return True
         likelihood, kernels = self.pool.likelihood, solution.optimum.expectation.kernels
 
         def shared_units(chunk: Chunk) -> Array:

@@ -22,15 +22,15 @@ from tests.benchmarks.problems import problem
 
 def timed_fit(model, **options):
     """A failed fit has a log-likelihood of NaN, and so is a miss."""
-    began, llf, replicated, runs = time.process_time(), np.nan, False, np.nan
+    began, llf, runs, replicated, spurious = time.process_time(), np.nan, np.nan, False, False
     try:
         fit = model.fit(**options)
-        llf, runs = fit.llf, len(fit.starts)
+        llf, runs, spurious = fit.llf, len(fit.starts), fit.fit.record.spurious
         replicated = fit.fit.record.replication_note.startswith("Replicated")
     except frmpy.DegenerateFitError:
         pass
     ms = 1000 * (time.process_time() - began)
-    return {"llf": llf, "replicated": replicated, "runs": runs, "ms": ms}
+    return {"llf": llf, "replicated": replicated, "spurious": spurious, "runs": runs, "ms": ms}
 
 
 def mclust(arguments):
@@ -73,8 +73,9 @@ def replication(arguments):
     for seed in range(arguments.rng, arguments.rng + arguments.problems):
         kind, model = problem(seed)
         found = timed_fit(model)
-        if found["replicated"]:
-            longer = np.nanmax([timed_fit(model, rng=rng)["llf"] for rng in range(1, 11)])
+        if found["replicated"] and not found["spurious"]:
+            others = [timed_fit(model, rng=rng) for rng in range(1, 11)]
+            longer = np.nanmax([fit["llf"] for fit in [found, *others] if not fit["spurious"]])
             yield {"group": kind, "case": seed, "goal": longer - 0.1} | found
 
 

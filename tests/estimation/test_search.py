@@ -201,7 +201,7 @@ def test_the_search_goes_on_longer_when_few_starts_agree():
 
 
 @pytest.mark.parametrize("starts", [None, 1, 50])
-@pytest.mark.parametrize("copies", [10, 1500])
+@pytest.mark.parametrize("copies", [10, 3000])
 def test_the_search_ends_when_there_are_as_many_classes_as_values(copies, starts):
     points = np.tile([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]], (copies, 1))
     with pytest.raises(DegenerateFitError, match="No start reached"):
