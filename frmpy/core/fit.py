@@ -36,11 +36,18 @@ _PENALTIES: dict[str, Callable[[float], float]] = {
 CRITERIA = tuple(_PENALTIES)
 # The same criteria, with the effective number of parameters of a survey design.
 DESIGN_CRITERIA = {"daic": "aic", "dbic": "bic"}
-# The kinds of start that owe nothing to any other, and how many must agree on a maximum.
-INDEPENDENT, REPLICATIONS = ("k-means", "random", "given"), 5
-
+# The kinds of start that owe nothing to any other.
+INDEPENDENT = ("k-means", "random", "given")
 # The kind of a last start that climbed from the maximum of all those before it, in a simpler model.
 FROM_BASELINE = "from baseline"
+
+
+def is_replicated(agreed: int, tried: int) -> bool:
+    """Say whether enough of the independent starts agree on a maximum for it to be believed.
+
+    Where only a small share agree, the likelihood is rugged, and a rarer maximum is often higher.
+    """
+    return agreed >= min(max(5, tried / 4), 25)
 
 
 class NotForThisModelError(InputError, AttributeError):
@@ -93,11 +100,15 @@ class SearchRecord(NamedTuple):
         return self._independent_statuses().count("best")
 
     @property
+    def replicated(self) -> bool:
+        return is_replicated(self.agreed, len(self._independent_statuses()))
+
+    @property
     def replication_note(self) -> str:
         tried, searched = len(self._independent_statuses()), "move" in self.starts["kind"]
-        verdict = "Replicated" if self.agreed >= REPLICATIONS else "Not replicated"
+        verdict = "Replicated" if self.replicated else "Not replicated"
         note = f"{verdict}: {self.agreed} of {tried} starts reached the best maximum."
-        if searched and self.agreed < REPLICATIONS:
+        if searched and not self.replicated:
             note = (
                 f"The best maximum was not replicated within the search's budget: of {tried} "
                 f"independent starts, {self.agreed} reached it. Fit again with another rng."

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from frmpy.core.fit import INDEPENDENT, REPLICATIONS
+from frmpy.core.fit import INDEPENDENT, is_replicated
 from frmpy.estimation.pool import Candidate, Pool, Start
 from frmpy.estimation.starts import Sampler
 from frmpy.linalg import Array
@@ -88,7 +88,7 @@ class Exploration:
                 return False
             if pool.best.objective > best + effort.improvement:
                 best, improved = pool.best.objective, spent()
-            if self._replications() < REPLICATIONS:
+            if not is_replicated(*self._agreement()):
                 return spent() >= improved + effort.patience
             return spent() >= improved + effort.confirmation or self._is_clear()
 
@@ -104,6 +104,8 @@ class Exploration:
             if promising:  # only more agreement is wanted
                 self.add("k-means", self.sampler.kmeans(_FIRST_ROUND // 3, self.rng))
                 self.add("random", self.sampler.random(_FIRST_ROUND // 3, self.rng))
+            elif pool.is_sample and self.worth() > 0:  # k-means suits classes that stand out
+                self.add("k-means", self.sampler.kmeans(effort.batch - moves, self.rng))
             else:
                 self.add("random", self.sampler.random(effort.batch - moves, self.rng))
             if parents and not promising:
@@ -114,15 +116,16 @@ class Exploration:
 
     def _is_clear(self) -> bool:
         """Say whether the best maximum is secure, and a third of the starts have reached it."""
-        starts = sum(start.kind in INDEPENDENT for start in self.record)
-        return 3 * self._replications() >= starts and self.worth() > 0
+        agreed, tried = self._agreement()
+        return 3 * agreed >= tried and self.worth() > 0
 
-    def _replications(self) -> int:
-        """Count the independent starts that have reached the pool's best objective."""
+    def _agreement(self) -> tuple[int, int]:
+        """Count the independent starts that have reached the best objective, and all of them."""
         pool = self.pool
         least = pool.best.objective - pool.effort.tolerance / 2 if pool.best else np.inf
         equal = [c for c in pool.candidates if c.objective > least and pool.accepts(c.verdict)]
-        return sum(start.kind in INDEPENDENT for candidate in equal for start in candidate.starts)
+        agreed = sum(start.kind in INDEPENDENT for candidate in equal for start in candidate.starts)
+        return agreed, sum(start.kind in INDEPENDENT for start in self.record)
 
     def worth(self) -> float:
         """Return the least that a class adds to the best maximum, if that is secure; else 0.

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy.core import Fit
-from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA, REPLICATIONS
+from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.inference.identification import identification_note, prior_note
 from frmpy.plots import plot_criteria
@@ -227,7 +227,7 @@ class Selection(Generic[Fitted]):
             notes.append("The best model has the largest K tried, so a larger K may be better.")
         if units < _FEW_UNITS:
             notes.append(f"The best model's smallest class has only {units:.1f} units.")
-        if winner["agreed"] < REPLICATIONS:
+        if not self.best.fit.record.replicated:
             notes.append("The best model's maximum was not replicated; try another rng.")
         return notes
 

@@ -26,7 +26,7 @@ def timed_fit(model, **options):
     try:
         fit = model.fit(**options)
         llf, runs, spurious = fit.llf, len(fit.starts), fit.fit.record.spurious
-        replicated = fit.fit.record.replication_note.startswith("Replicated")
+        replicated = fit.fit.record.replicated
     except frmpy.DegenerateFitError:
         pass
     ms = 1000 * (time.process_time() - began)

@@ -156,7 +156,9 @@ def test_the_starts_are_truthful(K, starts):
     assert best["llf"].to_numpy() == pytest.approx(results.llf, abs=0.01)
     tried, agreed = (len(rows.query("kind != 'move'")) for rows in (table, best))
     summary = " ".join(str(results.summary()).split())
-    assert ("not replicated" in summary.lower()) == (agreed < 5)
+    assert ("not replicated" in summary.lower()) == (
+        agreed < 5 or (agreed < 25 and 4 * agreed < tried)
+    )
     assert (
         f"{agreed} of {tried} starts" in summary
         or f"{tried} independent starts, {agreed} " in summary
