@@ -14,7 +14,7 @@ from frmpy.core.fit import INDEPENDENT
 from frmpy.data import Chunks
 from frmpy.estimation.anderson import anderson
 from frmpy.estimation.em import Runs
-from frmpy.estimation.polish import TOLERANCE, Optimum
+from frmpy.estimation.polish import TOLERANCE, NotFiniteError, Optimum
 from frmpy.estimation.pool import Candidate, Pool, Start
 from frmpy.estimation.screening import DEGENERATE, diagnose, screen
 from frmpy.exceptions import DegenerateFitError
@@ -111,29 +111,39 @@ class Conclusion:
         if candidate.objective > -np.inf:  # it has had some EM, so it is near a maximum
             state, converged = anderson(likelihood, data, state, tolerance)
             if converged:
-                return self.maximum_near(candidate.starts, likelihood.to_working(state))
+                return self._finished(candidate.starts, state)
         runs = Runs.at(state[None])
         for cycle in range(1, _MOST_CYCLES):
             runs.cycle(likelihood, data)
             if runs.verdict[0] == DEGENERATE:
-                self.pool.record(candidate.starts, np.nan, DEGENERATE, True)
-                self.pool.collapsed.append(runs.state[0])
-                return None
+                return self._drop(candidate.starts, runs.state[0])
             # Gains that stay large mean a collapse under way, which EM follows better than scipy.
             slow = cycle >= _FEWEST_CYCLES and runs.gain[0] < _STEEP_GAIN
             if slow or runs.gain[0] < tolerance:
                 break
-        return self.maximum_near(candidate.starts, likelihood.to_working(runs.state[0]))
+        return self._finished(candidate.starts, runs.state[0])
+
+    def _finished(self, starts: list[Start], state: Array) -> Solution | None:
+        """Do `maximum_near` for a state (K, M), which EM may have left singular to rounding."""
+        try:
+            return self.maximum_near(starts, self.pool.likelihood.to_working(state))
+        except (np.linalg.LinAlgError, NotFiniteError):
+            return self._drop(starts, state)
+
+    def _drop(self, starts: list[Start], state: Array) -> Solution | None:
+        """Record that these starts collapse from a state (K, M), and so give no solution."""
+        self.pool.record(starts, np.nan, DEGENERATE, True)
+        self.pool.collapsed.append(state)
+        return None
 
     def maximum_near(self, starts: list[Start], working: Array) -> Solution | None:
         """Return the maximum near working parameters (P,), unless it is degenerate."""
         likelihood = self.pool.likelihood
         optimum = self.finish(likelihood, self.pool.data, working)
         verdict = int(screen(likelihood, optimum.expectation, exact=True)[0])
-        self.pool.record(starts, optimum.objective, verdict, True)
         if verdict == DEGENERATE:
-            self.pool.collapsed.append(likelihood.to_state(optimum.working))
-            return None
+            return self._drop(starts, likelihood.to_state(optimum.working))
+        self.pool.record(starts, optimum.objective, verdict, True)
         return Solution(optimum, verdict, self.record)
 
     def give_up(self) -> NoReturn:

@@ -13,6 +13,8 @@ from frmpy.likelihood import MixtureLikelihood
 MAX_STARTS = 100_000
 
 _BATCH_WORK, _PATIENCE_WORK, _CYCLES_WORK = 6e6, 2e7, 2e8
+# Past this the budget shrinks, to no less than a quarter.
+_COSTLY_WORK = 4e6
 # Past this, new runs are left to smaller samples.
 _MOST_WORK_TO_EXPLORE = 2e7
 _SMALLEST_SAMPLE, _SAMPLE_GROWTH, _MANY_ROWS = 1000, 8, 32_000
@@ -63,21 +65,23 @@ def plan_effort(likelihood: MixtureLikelihood, n_rows: int, is_first: bool, is_a
     """
     work, K = likelihood.work * n_rows, likelihood.K
     tolerance = 0.02 if is_all else 0.2
+    share = float(np.clip(_COSTLY_WORK / work, 0.25, 1.0))
     if is_first and is_all:
-        patience = int(np.clip(_PATIENCE_WORK / work, 96, 720))
+        patience = int(share * np.clip(_PATIENCE_WORK / work, 96, 720))
         return Effort(
-            batch=int(np.clip(_BATCH_WORK / work, 24, 96)),
+            batch=int(share * np.clip(_BATCH_WORK / work, 24, 96)),
             confirmation=min(patience, 240),
             patience=patience,
             improvement=2 * tolerance,
-            budget=2 * patience + 20 * K,
-            extension=10.0,
+            budget=2 * patience + int(share * 20 * K),
+            extension=10.0 * share**1.5,
             cycles=int(np.clip(_CYCLES_WORK / work, 20, 150)),
             horizon=3.0,
             tolerance=tolerance,
         )
     if is_first:
-        return Effort(batch=24, confirmation=24, patience=72, budget=48 + 24 * K)
+        batch = int(share * 24)
+        return Effort(batch, confirmation=batch, patience=3 * batch, budget=(2 + K) * batch)
     if work > _MOST_WORK_TO_EXPLORE:
         return Effort(cycles=2, horizon=0.5, tolerance=tolerance, finalists=3)
     effort = Effort(batch=12, confirmation=12, patience=24, budget=12 * K, tolerance=tolerance)

@@ -43,6 +43,10 @@ _LEAST_CURVATURE = 1e-4
 _FAR = 0.1
 
 
+class NotFiniteError(InputError):
+    """There is no likelihood to climb from."""
+
+
 class Optimum(NamedTuple):
     """Where the optimiser stopped.
 
@@ -82,7 +86,7 @@ class _ScaledSurface(Surface):
     def __init__(self, likelihood: MixtureLikelihood, data: Chunks[Chunk], working: Array) -> None:
         super().__init__(likelihood, data, working)
         if not np.isfinite(self.objective):
-            raise InputError("The log-likelihood is not finite at the starting parameters.")
+            raise NotFiniteError("The log-likelihood is not finite at the starting parameters.")
         self.root_n = np.sqrt(self.expectation.counts.sum())
         self._rescale()
 

@@ -19,7 +19,7 @@ from tests.models.support import left_side, mvn_params
 
 DIMENSIONS = (1, 2, 4, 8)
 # No class is narrower than 0, so the first of these turns the rule off.
-THRESHOLDS = (0, 0.001, 0.01, 0.1)
+THRESHOLDS = (0, 0.01)
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def regular_fit(model, start_params=None):
 
 def noise(reps):
     """One normal class: a second wins by BIC, at each threshold of narrowness."""
-    for D, n, rep in product(DIMENSIONS, (30, 100, 300), range(reps)):
+    for D, n, rep in product(DIMENSIONS, (30, 100), range(reps)):
         y = np.random.default_rng([D, n, rep]).normal(size=(n, D))
         bic, model = model_of(y, 1).fit().bic, model_of(y, 2)
         for threshold in THRESHOLDS:

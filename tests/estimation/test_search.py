@@ -9,7 +9,8 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import stats
 
 import frmpy.formula.api as fmf
-from frmpy import Mixture, MixtureMVN
+from frmpy import Mixture, MixtureMVN, bootstrap_lrt
+from frmpy.core import SearchRecord
 from frmpy.exceptions import DegenerateFitError, IdentificationWarning
 from tests import reference
 from tests.benchmarks.problems import problem
@@ -167,6 +168,26 @@ def test_the_starts_are_truthful(K, starts):
     others = table.query("status not in ['best', 'spurious', 'degenerate']")
     assert set(others["status"]) <= {"local maximum", "stopped early"}
     assert (others["llf"] < results.llf).all()
+
+
+@pytest.mark.parametrize(
+    ("agreed", "tried", "verdict"), [(5, 12, True), (4, 4, False), (9, 60, False), (25, 400, True)]
+)
+def test_replication_needs_many_independent_starts_and_ignores_moves(agreed, tried, verdict):
+    kinds = ["random"] * tried + ["move", "warm", "split"] * 30
+    statuses = ["best"] * agreed + ["local maximum"] * (tried - agreed) + ["best"] * 90
+    record = SearchRecord(starts={"kind": kinds, "status": statuses})
+    assert (record.agreed, record.replicated) == (agreed, verdict)
+    assert ("not replicated" in record.replication_note) != verdict
+
+
+def test_a_large_bootstrap_test_searches_the_data_as_briefly_as_its_replicates():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(51_000, 2)) + 4 * (rng.random((51_000, 1)) < 0.3)
+    one, two = (MixtureMVN(y, K=K).fit(starts=1) for K in (1, 2))
+    test = bootstrap_lrt(one, two, nrep=2, n_jobs=1)
+    assert test.statistic == pytest.approx(2 * (two.llf - one.llf))
+    assert test.replicates.between(0, 50).all()
 
 
 def test_starts_on_a_sample_claim_no_height():
