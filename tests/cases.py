@@ -68,6 +68,10 @@ def simulated(n=360, seed=0):
         t = (1 + j) * (5 * second + 0.5 * x + noise[:, j] * stretch * np.exp(0.2 * (1 - j) * w))
         frame[f"t{j + 1}"] = t
         frame[f"m{j + 1}"] = np.where(own.random(n) < 0.2 * (j > 0), np.nan, t)
+    own = np.random.default_rng([seed, 7])
+    level, slope = 0.5 * effects[::-1] + own.normal(size=(2, n // 4))[:, group]
+    uneven = 8 * second + 2 * level + (1 + slope) * x + np.exp(0.3 * w) * own.normal(size=n)
+    frame["uneven"], frame["patchy"] = uneven, np.where(own.random(n) < 0.2, np.nan, uneven)
     return frame.assign(**_incompletely_seen(frame, second, mean, np.random.default_rng([seed, 2])))
 
 
@@ -157,6 +161,16 @@ BUILDERS = {
         f"effects' {part}": _mixture("curve ~ x", groups="g", re_formula="~ x", equal=[part])
         for part in ("variances", "covariances")
     },
+    "SDs by row": _mixture(
+        "uneven ~ x + w", groups="g", re_formula="~ x", sigma="~ w", sigma2="~ w + coin"
+    ),
+    "SDs by level": _mixture(
+        "uneven ~ x + w", groups="g", re_formula="~ x", sigma="~ coin", equal=["sigma", "variances"]
+    ),
+    "parallel curves": _mixture(
+        "curve + patchy ~ x", groups="g", re_formula="~ x", sigmad2="~ w", equal=["re", "mud2_x"]
+    ),
+    "parallel levels": _mixture("curve + patchy ~ x", groups="g", re_formula="~ 1", mud2="~ x + w"),
     "items": _lca("i1 + i2 + i3 + i4 ~ z"),
     "direct": _lca(
         "i1 + i2 + i3 + i4 + y1 ~ z",

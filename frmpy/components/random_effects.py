@@ -1,13 +1,17 @@
 """Gaussian classes with random effects for each group, integrated out exactly.
 
 Each class is a linear mixed model (Laird and Ware, 1982; as a mixture, Verbeke and Lesaffre, 1996).
-A group's rows split into their projection on its random-effects design Z = Q R, and the rest.
-The m numbers e = Q'(y - X b) have covariance V = sigma^2 I + R G R', and the rest is white noise.
-So a group of any size costs one m by m inverse. The effects' covariance is G = T T' for a
-triangular T, which makes a variance of zero an ordinary point at which Newton's method converges.
+Each of D responses has q effects of its own, and all m = D q are correlated. A group's rows of a
+response split into their projection on its random-effects design Z = Q R, and the rest, which
+`residuals` deals with. The m projections e have the covariance V = N + R G R', where R and the
+residuals' part N have a block for each response. So a group of any size costs one m by m inverse.
+The effects' covariance is G = T T' for a triangular T, which makes a variance of zero an ordinary
+point at which Newton's method converges.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -20,62 +24,86 @@ from frmpy.components.base import (
     UnitDerivatives,
     spread_quantities,
 )
-from frmpy.components.predictors import Predictor, Predictors, apply, weighted_sums
+from frmpy.components.predictors import Predictor, Predictors
 from frmpy.components.regression import relative_variances
-from frmpy.data import Basis, Moments, Rows
+from frmpy.components.residuals import (
+    Columns,
+    EqualResiduals,
+    Prepared,
+    Residuals,
+    ResidualStats,
+    UnequalResiduals,
+    group_products,
+    pooled_ratio,
+    summed,
+)
+from frmpy.data import INTERCEPT, Basis, Moments, Rows
 from frmpy.linalg import Array, Dense, diagonal, eigh, invert_leading, transposed
-from frmpy.parameters import LinearBlock, Loadings, class_block
+from frmpy.parameters import LinearBlock, Loadings, class_block, slices
 
 _INTERIOR = 1e-2
 _EDGE = 1e-5
 
 
+class _Response(NamedTuple):
+    """Where one response's parts lie, and its model of the residuals."""
+
+    effects: slice  # among the m
+    slopes: slice  # in the state
+    log_sigma: slice  # in the state
+    sigmas: Predictors
+    residuals: type[Residuals]
+
+
 class _Data(NamedTuple):
-    sizes: Array  # (U,) rows in each group
-    root: Array  # (m, m, U) R
-    between: Array  # (r + 1, m, U) Q'(X, y)
-    within: Array  # (r + 1, r + 1, U) cross-products of the rest of (X, y)
+    constant: Array  # (U,) the deviance's
+    root: Array  # (m, q, U) the blocks of R
+    between: Array  # (m, r + 1, U) the blocks of Q'(X, y)
+    rest: list[Prepared]  # for each response
 
 
 class EffectsKernel(NamedTuple):
     """A state, with its parts in the shapes that the E-step needs."""
 
     state: Array  # (S, K, M)
-    contrast: Array  # (S, K, r + 1) turns (X, y) into residuals
-    variance: Array  # (S, K, 1)
+    contrasts: Array  # (D, S, K, r + 1) turn (X, y) into residuals
     factor: Array  # (S, K, m, m) T
 
 
 class _Solved(NamedTuple):
     precision: Array  # (m, m, S, K, U) the inverse of V
     u: Array  # (m, S, K, U) the precision times e
-    noise: Array  # (S, K, U) the rest's sum of squares over sigma^2
+    residuals: list[Residuals]
     log_density: Array  # (S, K, U)
 
 
 class EffectsStats(NamedTuple):
     """Sums over groups, by their responsibilities."""
 
-    rows: Array  # (S, K)
     groups: Array  # (S, K)
-    moments: Array  # (S, K, r + 1, r + 1) (X, y)' V^-1 (X, y)
-    by_sigma: Array  # (S, K) the gradient by log(sigma)
+    by_slopes: Array  # (S, K, D r) the gradient
+    information: Array  # (S, K, D r, D r) of the slopes
     by_covariance: Array  # (S, K, m, m) twice the gradient by G
+    residuals: tuple[ResidualStats, ...]
 
 
 class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
-    """Linear mixed classes. The state is the r slopes, log(sigma), then T's upper triangle.
+    """Linear mixed classes. The state is the slopes, those of log(sigma), then T's upper triangle.
 
     Parameters
     ----------
-    means, sigmas : sequence of Predictor
-        One for each class; those of sigma have only an intercept.
+    means, sigmas : (K, D) nested sequence of Predictor
     design : str
         The key of the random-effects design.
-    effects : sequence of str
+    terms : sequence of str
         Its column names.
     shared : bool
         Whether all classes have the same G.
+
+    Attributes
+    ----------
+    effects : list of str
+        The names of the m effects.
     """
 
     steps_to_fit = 3
@@ -86,131 +114,152 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
 
     def __init__(
         self,
-        means: Sequence[Predictor],
-        sigmas: Sequence[Predictor],
+        means: Sequence[Sequence[Predictor]],
+        sigmas: Sequence[Sequence[Predictor]],
         design: str,
-        effects: Sequence[str],
+        terms: Sequence[str],
         shared: bool,
-        name: str,
         moments: Moments,
     ) -> None:
-        K, m = len(means), len(effects)
-        self.columns, self.outcomes, self.effects = [0], [name], effects
+        K, D, q = len(means), len(means[0]), len(terms)
+        self.columns, self.outcomes = list(range(D)), [p.response for p in means[0]]
+        self.effects = [f"{y}_" * (D > 1) + term for y in self.outcomes for term in terms]
         self.design, self._shared = design, shared
         self.shares = {"variances", "covariances"} if shared else set()
-        self._centre, self._scale = moments.mean[0] - moments.offset, moments.sd[0]
-        self._means = Predictors(
-            [[p] for p in means], moments, "location", self._centre, self._scale
-        )
-        noise = Predictors([[p] for p in sigmas], moments, "dispersion", np.log(self._scale))
-        self._noise = noise
-        self._equal_noise = not noise.block.unconstrained
-        self._r, self._upper = self._means.basis.size, np.triu_indices(m)
+        self._centre, self._scale = moments.mean - moments.offset, moments.sd
+        self._means = Predictors(means, moments, "location", self._centre, self._scale)
+        tables = [
+            Predictors([[row[j]] for row in sigmas], moments, "dispersion", np.log(sd))
+            for j, sd in enumerate(self._scale)
+        ]
+        r, widths = self._means.basis.size, [table.basis.size for table in tables]
+        slots, constant = slices([r] * D + widths), map(_is_constant, tables)
+        kinds = [EqualResiduals if own else UnequalResiduals for own in constant]
+        self._responses = list(map(_Response, slices([q] * D), slots, slots[D:], tables, kinds))
+        self._pairs_of_responses = list(combinations_with_replacement(self._responses, 2))
+        self._slopes, self._first, self._upper = D * r, slots[-1].stop, np.triu_indices(D * q)
+        self._typical = [slot.start for slot in slots[D:]]  # each response's mean log(sigma)
 
         # Orthonormalising Z is an upper-triangular change, so it keeps T upper triangular.
-        self._z_basis = Basis(moments, {design: effects})
-        self._z_axes, self._z_triangle = np.linalg.qr(self._z_basis.loadings(design))
+        self._z_basis = Basis(moments, {design: terms})
+        self._z_axes, triangle = np.linalg.qr(self._z_basis.loadings(design))
+        self._triangle = np.kron(np.diag(1 / self._scale), triangle)
         row, column = self._upper
-        loadings = self._z_triangle[row[:, None], row] * (column[:, None] == column) / self._scale
-        q = len(row)
-        entries = class_block("reraw", K, q, shared).parameters
-        slots, places = np.arange(K * q).reshape(len(entries) // q, -1), np.arange(len(entries))
-        values = np.tile(loadings, (K, 1)).reshape(*slots.shape, q)
+        loadings, size = self._triangle[row[:, None], row] * (column[:, None] == column), len(row)
+        entries = class_block("reraw", K, size, shared).parameters
+        at, places = np.arange(K * size).reshape(len(entries) // size, -1), np.arange(len(entries))
+        values = np.tile(loadings, (K, 1)).reshape(*at.shape, size)
         factors = LinearBlock(
             entries,
-            [Loadings(slots, places.reshape(-1, q), values)],
-            np.zeros((K, q)),
+            [Loadings(at, places.reshape(-1, size), values)],
+            np.zeros((K, size)),
             "dispersion",
         )
 
-        self.blocks = [self._means.block, noise.block, factors]
-        factor = np.tile(np.eye(m)[self._upper] * 0.5, (K, 1))
-        self.initial = np.hstack([self._means.block.origin, np.full((K, 1), -0.7), factor])
-        self.labels = self._means.labels
-        self.footprint = K * m * m + (self._r + 1) ** 2
-        self.rows_needed = self._means.own_columns + 1
+        self.blocks = [self._means.block, *(table.block for table in tables), factors]
+        log_sigmas = [_near(table, -0.7) for table in tables]
+        factor = np.tile(np.eye(D * q)[self._upper] * 0.5, (K, 1))
+        self.initial = np.hstack([self._means.block.origin, *log_sigmas, factor])
+        self.labels = list(zip(self._means.labels, *(t.labels for t in tables), strict=True))
+        self.footprint = K * (D * q) ** 2 + D * (r + 1) ** 2
+        self.footprint += sum(2 * K * q * q + s for s in widths if s > 1)
+        own_sigmas = np.max([table.own_columns for table in tables], axis=0)
+        self.rows_needed = self._means.own_columns + np.maximum(own_sigmas, 1)
 
     def _z(self, rows: Rows) -> Array:
         return self._z_axes.T @ self._z_basis.project(rows)
 
     def prepare(self, rows: Rows, precompute: bool) -> _Data:
-        y = (rows.responses[:, 0] - rows.extras.get("offset", 0.0) - self._centre) / self._scale
-        seen = ~np.isnan(y)
-        xy = np.where(seen, np.vstack([self._means.basis.project(rows), y]), 0.0)
-        z = self._z(rows) * seen
-
-        def group_products(left: Array, right: Array) -> Array:
-            return np.array([rows.unit_sums(one * right) for one in left])
-
-        values, axes = eigh(group_products(z, z).T)
-        # A group with fewer distinct rows than effects gets rows of zeros in R.
-        lengths = np.sqrt(np.where(values > 1e-12 * values[:, -1:], values, 0.0))[:, None]
-        to_q = (axes / np.where(lengths > 0, lengths, np.inf)).transpose(2, 1, 0)
-        q = np.einsum("ijn,jn->in", rows.per_row(to_q), z)
-        between = group_products(xy, q)
-        rest = xy - np.einsum("ain,in->an", rows.per_row(between), q)
-        sizes = rows.unit_sums(seen.astype(float))
-        return _Data(sizes, (axes * lengths).T.copy(), between, group_products(rest, rest))
+        ys = rows.responses.T - rows.extras.get("offset", 0.0) - self._centre[:, None]
+        x, z, roots, betweens, rests = self._means.basis.project(rows), self._z(rows), [], [], []
+        for own, y in zip(self._responses, ys / self._scale[:, None], strict=True):
+            seen = ~np.isnan(y)
+            xy, z_seen = np.where(seen, np.vstack([x, y]), 0.0), z * seen
+            values, axes = eigh(group_products(rows, z_seen, z_seen).T)
+            # A group with fewer distinct rows than effects gets rows of zeros in R.
+            lengths = np.sqrt(np.where(values > 1e-12 * values[:, -1:], values, 0.0))[:, None]
+            to_q = (axes / np.where(lengths > 0, lengths, np.inf)).transpose(2, 1, 0)
+            q = np.einsum("ijn,jn->in", rows.per_row(to_q), z_seen)
+            roots.append((axes * lengths).T.copy())
+            betweens.append(group_products(rows, q, xy))
+            rest = xy - np.einsum("ian,in->an", rows.per_row(betweens[-1]), q)
+            design = own.sigmas.basis.project(rows) * seen
+            rests.append(own.residuals.prepare(Columns(rows, q, rest, design)))
+        constant = rows.unit_sums(np.log(2 * np.pi * self._scale**2) @ ~np.isnan(ys))
+        return _Data(constant, np.concatenate(roots), np.concatenate(betweens), rests)
 
     def kernel(self, state: Array) -> EffectsKernel:
-        r, m = self._r, len(self.effects)
-        contrast = np.concatenate([-state[..., :r], np.ones((*state.shape[:-1], 1))], axis=-1)
-        factor = np.zeros((*state.shape[:-1], m, m))
-        factor[(..., *self._upper)] = state[..., r + 1 :]
-        return EffectsKernel(state, contrast, np.exp(2 * state[..., r, None]), factor)
+        shape, m = state.shape[:-1], len(self.effects)
+        contrasts = np.ones((len(self._responses), *shape, self._means.basis.size + 1))
+        for contrast, own in zip(contrasts, self._responses, strict=True):
+            contrast[..., :-1] = -state[..., own.slopes]
+        factor = np.zeros((*shape, m, m))
+        factor[(..., *self._upper)] = state[..., self._first :]
+        return EffectsKernel(state, contrasts, factor)
 
     def _solve(self, kernel: EffectsKernel, data: _Data) -> _Solved:
-        (S, K, m, _), U = kernel.factor.shape, len(data.sizes)
-        covariance = (kernel.factor @ transposed(kernel.factor)).reshape(S * K, m * m)
-        V = (covariance @ _pairs(data.root)).reshape(m, m, S, K, U)
-        for i in range(m):
-            V[i, i] += kernel.variance
-        precision, pivots = invert_leading(V)
-        e = (kernel.contrast.reshape(S * K, -1) @ data.between.swapaxes(0, 1)).reshape(m, S, K, U)
+        (S, K, m, _), U, residuals = kernel.factor.shape, len(data.constant), []
+        G = (kernel.factor @ transposed(kernel.factor)).reshape(S * K, m, m)
+        V, e = np.empty((m, m, S * K, U)), np.empty((m, S * K, U))
+        for (a, *_), (b, *_) in self._pairs_of_responses:
+            np.matmul(G[:, a, b].reshape(S * K, -1), _pairs(data.root, a, b), out=V[a, b])
+            if a != b:
+                V[b, a] = V[a, b].swapaxes(0, 1)
+        V = V.reshape(m, m, S, K, U)
+        for own, contrast, rest in zip(self._responses, kernel.contrasts, data.rest, strict=True):
+            a = own.effects
+            np.matmul(contrast.reshape(S * K, -1), data.between[a], out=e[a])
+            residuals.append(rest(contrast, kernel.state[..., own.log_sigma]))
+            residuals[-1].add_to(V[a, a], e[a].reshape(-1, S, K, U))
+        (precision, pivots), e = invert_leading(V), e.reshape(m, S, K, U)
         u = np.einsum("ij...,j...->i...", precision, e)
-        squares = kernel.contrast[..., None] * kernel.contrast[..., None, :]
-        noise = apply(squares.reshape(S, K, -1) / kernel.variance, data.within.reshape(-1, U))
-        deviance = np.log(pivots.prod(0)) + np.einsum("i...,i...->...", e, u) + noise
-        deviance += np.log(kernel.variance) * (data.sizes - m)
-        deviance += data.sizes * np.log(2 * np.pi * self._scale**2)
-        return _Solved(precision, u, noise, -0.5 * deviance)
+        deviance = np.log(pivots.prod(0)) + np.einsum("i...,i...->...", e, u) + data.constant
+        for left in residuals:
+            deviance += left.deviance
+        return _Solved(precision, u, residuals, -0.5 * deviance)
 
     def expect(self, kernel: EffectsKernel, data: _Data) -> tuple[Array, Accumulator[EffectsStats]]:
-        solved, r = self._solve(kernel, data), self._r
+        solved, x = self._solve(kernel, data), data.between[:, :-1]
         S, K, m, _ = kernel.factor.shape
 
-        def total(weighted: Array, features: Array) -> Array:
-            """Contract (m, m, S, K, U) with (m, m, F, U), giving (S, K, F)."""
-            flat = weighted.reshape(m, m, S * K, -1) @ transposed(features)
-            return flat.sum((0, 1)).reshape(S, K, -1)
+        def total(weighted: Array, blocks: Array) -> Array:
+            """Sum B' A B over the groups, for A (m, m, S, K, U) and the blocks (m, c, U) of B."""
+            c, flat = blocks.shape[1], weighted.reshape(m, m, S * K, -1)
+            D, q = len(self._responses), m // len(self._responses)
+            sums = np.empty((S, K, D, c, D, c))
+            for (a, *_), (b, *_) in self._pairs_of_responses:
+                own = (flat[a, b] @ transposed(_pairs(blocks, a, b))).sum((0, 1))
+                i, j, own = a.start // q, b.start // q, own.reshape(S, K, c, c)
+                sums[:, :, j, :, i], sums[:, :, i, :, j] = transposed(own), own
+            return sums.reshape(S, K, D * c, D * c)
 
         def accumulate(resp: Array) -> EffectsStats:
-            precision = solved.precision * resp
-            excess = solved.u[:, None] * (solved.u * resp) - precision
-            moments = total(precision, _pairs(data.between.swapaxes(0, 1)))
-            moments += weighted_sums(resp, data.within.reshape((r + 1) ** 2, -1)) / kernel.variance
-            rows, groups = resp @ data.sizes, resp.sum(-1)
-            by_sigma = kernel.variance[..., 0] * excess.trace().sum(-1) - rows + m * groups
-            by_sigma += np.einsum("sku,sku->sk", resp, solved.noise)
-            by_covariance = total(excess, _pairs(data.root)).reshape(S, K, m, m)
-            return EffectsStats(
-                rows, groups, moments.reshape(S, K, r + 1, -1), by_sigma, by_covariance
-            )
+            precision, pulls = solved.precision * resp, solved.u * resp
+            excess = solved.u[:, None] * pulls
+            excess -= precision
+            information, by_slopes, parts = total(precision, x), [], []
+            by_effect = pulls.reshape(m, S * K, -1) @ transposed(x)
+            for (a, slopes, *_), left in zip(self._responses, solved.residuals, strict=True):
+                parts.append(own := left.sums(resp, solved.u[a], precision[a, a], excess[a, a]))
+                information[..., slopes, slopes] += own.slopes_information
+                by_slopes.append(by_effect[a].sum(0).reshape(S, K, -1) + own.by_slopes)
+            gradient, by_covariance = np.concatenate(by_slopes, -1), total(excess, data.root)
+            return EffectsStats(resp.sum(-1), gradient, information, by_covariance, tuple(parts))
 
         return solved.log_density, accumulate
 
     def update(self, kernel: EffectsKernel, stats: EffectsStats, step: Array) -> Array:
         """Take generalised least squares for the slopes, and an EM step for the variances."""
-        rows, groups, moments, by_sigma, by_covariance = stats
-        r = self._r
-        gradient = (moments[..., :r, :] @ kernel.contrast[..., None])[..., 0]
-        move = self._means.block.newton_step(moments[..., :r, :r], gradient)
-        noise = _pooled_ratio(by_sigma, rows, self._equal_noise)[..., None]
-        growth = _pooled_ratio(by_covariance, groups[..., None, None], self._shared)
+        groups, by_slopes, information, by_covariance, parts = stats
+        state, coupled = kernel.state.copy(), len(parts) > 1
+        move = self._means.block.newton_step(information, by_slopes, coupled=coupled)
+        state[..., : self._slopes] += step * move
+        for own, part in zip(self._responses, parts, strict=True):
+            state[..., own.log_sigma] += own.residuals.em_step(own.sigmas.block, part, step)
+        growth = pooled_ratio(by_covariance, groups[..., None, None], self._shared)
         inner = np.eye(len(self.effects)) + transposed(kernel.factor) @ growth @ kernel.factor
-        factor = self._next_factor(kernel, inner, groups)[(..., *self._upper)]
-        log_sigma = kernel.state[..., r, None] + 0.5 * np.log1p(noise)
-        return np.concatenate([kernel.state[..., :r] + step * move, log_sigma, factor], axis=-1)
+        state[..., self._first :] = self._next_factor(kernel, inner, groups)[(..., *self._upper)]
+        return state
 
     def _next_factor(self, kernel: EffectsKernel, inner: Array, groups: Array) -> Array:
         """Return the next T (S, K, m, m), when the effects' mean square is T `inner` T'."""
@@ -218,98 +267,111 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
 
     def aligned(self, local: Array, wanted: Array) -> Array:
         """Flip the columns of T that point away from `wanted`'s, which leaves G as it is."""
-        first, column = self._r + 1, self._upper[1]
+        first, column = self._first, self._upper[1]
         factors = local[:, first:]
         agreement = (factors * wanted[:, first:]) @ (column[:, None] == column)
         return np.hstack([local[:, :first], np.where(agreement < 0, -factors, factors)])
 
     def gradient(self, local: Array, kernel: EffectsKernel, stats: EffectsStats) -> Array:
-        _, _, moments, by_sigma, by_covariance = stats
-        by_slopes = (moments[..., : self._r, :] @ kernel.contrast[..., None])[0, ..., 0]
-        by_factor = (by_covariance @ kernel.factor)[0][(..., *self._upper)]
-        return np.hstack([by_slopes, by_sigma.T, by_factor])
+        by_factor = (stats.by_covariance @ kernel.factor)[(..., *self._upper)]
+        by_sigmas = [part.by_sigma for part in stats.residuals]
+        return np.concatenate([stats.by_slopes, *by_sigmas, by_factor], axis=-1)[0]
+
+    def _variances(self, state: Array) -> Array:
+        """Return the typical residual variance (..., m) of each effect's response."""
+        return np.exp(2 * state[..., self._typical]).repeat(self._z_axes.shape[1], axis=-1)
 
     def information_diagonal(
         self, local: Array, kernel: EffectsKernel, stats: EffectsStats
     ) -> Array:
-        rows, groups, moments = (part[0] for part in stats[:3])
-        spread = (kernel.factor[0] ** 2).sum(-1) + kernel.variance[0] * (groups / rows)[:, None]
-        by_factor = groups[:, None] / spread[:, self._upper[0]]
-        return np.hstack([diagonal(moments)[:, : self._r], 2 * rows[:, None], by_factor])
+        groups, rows = stats.groups.T, np.mean([part.rows.T for part in stats.residuals], axis=0)
+        spread = (kernel.factor[0] ** 2).sum(-1) + self._variances(kernel.state[0]) * groups / rows
+        by_sigmas = [np.tile(2 * own.rows.T, own.by_sigma.shape[-1]) for own in stats.residuals]
+        by_factor = groups / spread[:, self._upper[0]]
+        return np.hstack([diagonal(stats.information[0]), *by_sigmas, by_factor])
+
+    def _whole_root(self, data: _Data) -> Array:
+        """Return R (m, m, U)."""
+        root = np.zeros((len(data.root), len(data.root), len(data.constant)))
+        for a, *_ in self._responses:
+            root[a, a] = data.root[a]
+        return root
 
     def differentiate(self, kernel: EffectsKernel, data: _Data) -> UnitDerivatives:
-        solved, r, m = self._solve(kernel, data), self._r, len(self.effects)
-        P, u = solved.precision[:, :, 0].transpose(2, 3, 0, 1), solved.u[:, 0].transpose(1, 2, 0)
-        R, x = data.root.transpose(2, 0, 1), data.between[:r].T
-        variance, (row, column) = kernel.variance[0], self._upper
+        solved, R = self._solve(kernel, data), self._whole_root(data)
+        of_class = cache(lambda k: self._derivatives(k, kernel.factor[0, k], solved, R, data))
+        return UnitDerivatives(
+            lambda k, units: of_class(k)[0].take(units, 1), lambda k, resp: of_class(k)[1](resp)
+        )
 
-        # The changes (K, U, 1 + q, m, m) in V with log(sigma) and with each entry of T.
-        left, right = transposed(R)[:, row], transposed(R @ kernel.factor[0][:, None])[:, :, column]
-        by_factor = left[..., None] * right[..., None, :]
-        by_noise = np.broadcast_to(2 * variance[..., None, None] * np.eye(m), P.shape)
-        changes = np.concatenate([by_noise[:, :, None], by_factor + transposed(by_factor)], axis=2)
-        excess = u[..., None] * u[..., None, :] - P
+    def _derivatives(
+        self, k: int, factor: Array, solved: _Solved, R: Array, data: _Data
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        """Return class k's scores (M, U), and the map from responsibilities to its Hessian."""
+        P, u, (row, column) = solved.precision[:, :, 0, k], solved.u[:, 0, k], self._upper
+        (m, U), M, r, first = u.shape, self.initial.shape[1], self._slopes, self._first
+        by_covariance = np.einsum("iau,iju->aju", R, u[:, None] * u - P)
+        by_covariance = np.einsum("aju,jbu->abu", by_covariance, R)
+        scores, parts = np.empty((M, U)), []
+        scores[first:] = (factor.T @ by_covariance)[row, column]
+        for (a, slopes, log_sigma, *_), left in zip(self._responses, solved.residuals, strict=True):
+            at, own = np.r_[slopes, log_sigma], left.differentiate(k, u[a], P[a, a])
+            scores[at] = own.scores
+            scores[slopes] += np.einsum("iau,iu->au", data.between[a, :-1], u[a])
+            parts.append((at, own))
 
-        within = np.einsum("abu,kb->kau", data.within[:r], kernel.contrast[0] / variance)
-        noise = solved.noise[0]
-        by_variances = 0.5 * np.einsum("kuaij,kuij->kau", changes, excess)
-        noise_curvature = 2 * (by_variances[:, 0] - noise)
-        by_variances[:, 0] += noise - (data.sizes - m)
-        scores = np.hstack([np.einsum("uia,kui->kau", x, u) + within, by_variances])
-
-        def hessian(k: int, resp: Array) -> Array:
-            def summed(left: Array, right: Array) -> Array:
-                """Sum the products left' right of matrices (U, j, a) and (U, j, b) by `resp`."""
-                return np.tensordot(left * resp[:, None, None], right, ((0, 1), (0, 1)))
-
-            Px, moved = P[k] @ x, np.einsum("uaij,uj->uia", changes[k], u[k])
-            turned = np.moveaxis(P[k][:, None] @ changes[k], 1, -1)
-            flat = (len(resp), m * m, -1)
-            total = np.empty((scores.shape[1], scores.shape[1]))
-            total[:r, :r] = -summed(Px, x) - data.within[:r, :r] @ (resp / variance[k])
-            total[:r, r:] = -summed(Px, moved)
-            total[:r, r] -= 2 * within[k] @ resp
-            total[r:, :r] = total[:r, r:].T
-            total[r:, r:] = 0.5 * summed(turned.reshape(flat), turned.swapaxes(1, 2).reshape(flat))
-            total[r:, r:] -= summed(P[k] @ moved, moved)
-            total[r, r] += noise_curvature[k] @ resp
-            by_covariance = summed(excess[k] @ R, R)[row[:, None], row]
-            total[r + 1 :, r + 1 :] += by_covariance * (column[:, None] == column)
+        def hessian(resp: Array) -> Array:
+            # For each parameter: the change in V, and that times u less the change in e.
+            changes, moved = np.zeros((m, m, M - r, U)), np.zeros((m, M, U))
+            half, total = R[:, None, row] * (factor.T @ R)[:, column], np.zeros((M, M))
+            changes[:, :, first - r :] = half + half.swapaxes(0, 1)
+            moved[:, first:] = np.einsum("ijau,ju->iau", changes[:, :, first - r :], u)
+            for (a, slopes, log_sigma, *_), (at, own) in zip(self._responses, parts, strict=True):
+                changes[a, a, log_sigma.start - r : log_sigma.stop - r] = own.changes
+                moved[a, at] = own.moved
+                moved[a, slopes] += data.between[a, :-1]
+                total[np.ix_(at, at)] = own.hessian(resp)
+            turned = np.einsum("iju,jkau->ikau", P, changes)
+            total -= summed(np.einsum("iju,jau->iau", P, moved), moved, resp)
+            total[r:, r:] += 0.5 * summed(turned, turned.swapaxes(0, 1), resp)
+            curvature = (by_covariance @ resp)[row[:, None], row]
+            total[first:, first:] += curvature * (column[:, None] == column)
             return total
 
-        return UnitDerivatives(lambda k, units: scores[k].take(units, 1), hessian)
+        return scores, hessian
 
     def embed(self, kernel: EffectsKernel, data: _Data) -> Array:
-        scores = self.differentiate(kernel, data).features(0, np.arange(len(data.sizes)))
+        scores = self.differentiate(kernel, data).features(0, np.arange(len(data.constant)))
         effects = self._standard_effects(kernel, data)[0]
-        spread = np.vstack([effects, scores[: self._r + 1]])
-        weights = np.r_[np.ones(len(effects)), np.full(self._r + 1, 0.3)][:, None]
+        spread = np.vstack([effects, scores[: self._slopes], scores[self._typical]])
+        weights = np.where(np.arange(len(spread)) < len(effects), 1.0, 0.3)[:, None]
         return spread * weights / (spread.std(1, keepdims=True) + 1e-12)
 
     def to_interior(self, state: Array) -> Array:
-        kernel = self.kernel(state)
-        floor = (
-            _INTERIOR * kernel.variance[..., None].min(1, keepdims=True) * np.eye(len(self.effects))
-        )
-        factor = upper_root(kernel.factor @ transposed(kernel.factor) + floor)
-        return np.concatenate([state[..., : self._r + 1], factor[(..., *self._upper)]], axis=-1)
+        factor, least = self.kernel(state).factor, self._variances(state).min(1, keepdims=True)
+        factor = upper_root(factor @ transposed(factor) + Dense().of_diagonal(_INTERIOR * least))
+        return np.concatenate([state[..., : self._first], factor[(..., *self._upper)]], axis=-1)
 
     def diagnostics(
         self, kernel: EffectsKernel, stats: EffectsStats, counts: Array, exact: bool
     ) -> Diagnostics:
-        variance = kernel.variance[..., 0]
-        return Diagnostics(stats.rows, relative_variances(variance, variance, stats.rows))
+        rows = np.array([part.rows for part in stats.residuals])
+        least = rows / [part.precision for part in stats.residuals]
+        typical = [part.variance for part in stats.residuals] / rows
+        narrowness = list(map(relative_variances, least, typical, rows))
+        return Diagnostics(rows.min(0), np.min(narrowness, axis=0))
 
     def describe_collapse(self, state: Array, k: int) -> str:
-        return f"groups in which {self.outcomes[0]} fits the random effects exactly"
+        name = self.outcomes[int(state[k, self._typical].argmin())]
+        return f"groups in which {name} fits the random effects exactly"
 
     def _standard_effects(self, kernel: EffectsKernel, data: _Data) -> Array:
         """Return the expected effects (K, m, U) on the orthonormal Z, in standard units."""
-        pull = np.einsum("iau,iku->kau", data.root, self._solve(kernel, data).u[:, 0])
+        pull = np.einsum("iau,iku->kau", self._whole_root(data), self._solve(kernel, data).u[:, 0])
         return kernel.factor[0] @ transposed(kernel.factor[0]) @ pull
 
     def _own_units(self, effects: Array) -> Array:
-        return self._scale * np.linalg.solve(self._z_triangle, effects)
+        return np.linalg.solve(self._triangle, effects)
 
     def predicted_effects(self, state: Array, rows: Rows) -> Array:
         """Return each group's expected effects (K, m, U), were it in each class."""
@@ -321,59 +383,99 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         factor = self._own_units(self.kernel(state).factor)
         return factor @ transposed(factor)
 
-    def _sigmas(self, state: Array) -> Array:
-        return self._scale * np.exp(state[:, self._r])
+    def sigmas(self, state: Array, rows: Rows) -> Array:
+        """Return the residual SDs (K, n, D)."""
+        logs = [state[:, own.log_sigma] @ own.sigmas.basis.project(rows) for own in self._responses]
+        return self._scale * np.exp(np.stack(logs, axis=-1))
 
     def quantities(self) -> list[Quantities]:
-        K, owners = len(self.initial), self._noise.constants()
-        at = list(owners.values())
+        owners = {
+            name: (k, j)
+            for j, own in enumerate(self._responses)
+            for name, k in own.sigmas.constants().items()
+        }
+
+        def constants(state: Array) -> Array:
+            sigmas = self._scale * np.exp(state[:, self._typical])
+            return np.array([sigmas[at] for at in owners.values()])
+
+        K, axes = len(self.initial), self._own_units(np.eye(len(self.effects)))
         sds, correlations = spread_quantities(K, self.effects, self.covariances, Dense())
-        axes = self._own_units(np.eye(len(self.effects)))
         typical = np.linalg.norm(axes, axis=1)
         # A covariate far from zero, such as a calendar year, itself brings a correlation near 1.
         implied = (axes @ axes.T / np.outer(typical, typical))[np.triu_indices(len(axes), 1)]
         return [
-            Quantities("further", list(owners), (0, np.inf), lambda state: self._sigmas(state)[at]),
+            Quantities("further", list(owners), (0, np.inf), constants),
             sds._replace(edge=np.tile(_EDGE * typical, K)),
             correlations._replace(edge=np.tile(_EDGE / 10 * (1 - implied**2), K)),
         ]
 
     def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
-        means, sigmas = self.means(state, rows)[..., 0], self._sigmas(state)
-        return {p.name: means[k] for k, _, p in self._means.cells} | {
-            p.name: np.full(means.shape[1], sigmas[k]) for k, _, p in self._noise.cells
+        means, sigmas = self.means(state, rows), self.sigmas(state, rows)
+        return {p.name: means[k, :, j] for k, j, p in self._means.cells} | {
+            p.name: sigmas[k, :, j]
+            for j, own in enumerate(self._responses)
+            for k, _, p in own.sigmas.cells
         }
 
     def means(self, state: Array, rows: Rows) -> Array:
-        coefficients = self._means.coefficients(state[:, None, : self._r])[:, 0]
-        fitted = coefficients @ self._means.basis.project(rows) + rows.extras.get("offset", 0.0)
-        return fitted[..., None]
+        slopes = state[:, : self._slopes].reshape(len(state), len(self._responses), -1)
+        fitted = self._means.coefficients(slopes) @ self._means.basis.project(rows)
+        return transposed(fitted + rows.extras.get("offset", 0.0))
+
+    def _at_rows(self, effects: Array, rows: Rows) -> Array:
+        """Return what standard effects (..., m, U) add to each row's responses (..., n, D)."""
+        z = self._z(rows)
+        by_response = effects.reshape(*effects.shape[:-2], len(self._responses), len(z), len(rows))
+        return self._scale * transposed((rows.per_row(by_response) * z).sum(-2))
+
+    def conditional_moments(self, state: Array, rows: Rows) -> tuple[Array, Array]:
+        """Return the means and variances (K, n, D) of each group's own curves, given its data."""
+        kernel, data, z = self.kernel(state[None]), self.prepare(rows, False), self._z(rows)
+        solved, G = self._solve(kernel, data), kernel.factor[0] @ transposed(kernel.factor[0])
+        cross = G[:, None] @ self._whole_root(data)  # (K, m, m, U) of e with the effects
+        means = self._at_rows(np.einsum("kiau,iku->kau", cross, solved.u[:, 0]), rows)
+        gains = np.einsum("ijku,kjbu->kibu", solved.precision[:, :, 0], cross)
+        left = G[..., None] - np.einsum("kiau,kibu->kabu", cross, gains)
+        variances = [
+            np.einsum("kabn,an,bn->kn", rows.per_row(left[:, a, a]), z, z)
+            for a, *_ in self._responses
+        ]
+        return self.means(state, rows) + means, self._scale**2 * np.stack(variances, -1).clip(0)
 
     def conditional_means(self, state: Array, rows: Rows) -> Array:
         effects = self._standard_effects(self.kernel(state[None]), self.prepare(rows, False))
-        own = (rows.per_row(effects) * self._z(rows)).sum(1)
-        return self.means(state, rows) + self._scale * own[..., None]
+        return self.means(state, rows) + self._at_rows(effects, rows)
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
-        kernel, z, members = self.kernel(state), self._z(rows), rows.per_row(classes)
-        effects = kernel.factor[classes] @ rng.standard_normal((len(rows), len(z), 1))
-        noise = np.sqrt(kernel.variance[members, 0]) * rng.standard_normal(len(members))
-        noise += (rows.per_row(effects[..., 0].T) * z).sum(0)
-        means = self.means(state, rows)[members, np.arange(len(members))]
-        return means + self._scale * noise[:, None]
+        factors, n = self.kernel(state).factor[classes], len(rows.responses)
+        effects = factors @ rng.standard_normal((len(rows), len(self.effects), 1))
+        own, errors = (
+            (rows.per_row(classes), np.arange(n)),
+            rng.standard_normal(rows.responses.shape),
+        )
+        curves = self.means(state, rows)[own] + self._at_rows(effects[..., 0].T, rows)
+        return curves + self.sigmas(state, rows)[own] * errors
 
 
-def _pairs(matrices: Array) -> Array:
-    """Turn A (m, c, U) into (m, m, c * c, U), with entries A[i, a] A[j, b]."""
-    m, c, U = matrices.shape
-    return (matrices[:, None, :, None] * matrices[None, :, None]).reshape(m, m, c * c, U)
+def _is_constant(table: Predictors) -> bool:
+    return all(p.design == INTERCEPT for _, _, p in table.cells)
 
 
-def _pooled_ratio(top: Array, bottom: Array, pooled: bool) -> Array:
-    """Divide class totals (S, K, ...), after summing them over the classes if `pooled`."""
-    if pooled:
-        return top.sum(1, keepdims=True) / bottom.sum(1, keepdims=True)
-    return top / bottom
+def _near(table: Predictors, constant: float) -> Array:
+    """Return the local coordinates (K, s) of the predictors that are nearest to a constant."""
+    origin, used = table.block.origin, 1.0 * table.basis.used
+    gap, metric = constant * np.eye(1, len(used)) - origin, np.diag(used)
+    return (
+        origin
+        + table.block.newton_step(np.tile(metric, (1, len(gap), 1, 1)), (used * gap)[None])[0]
+    )
+
+
+def _pairs(blocks: Array, a: slice, b: slice) -> Array:
+    """Return the products A[i, c] B[j, d] (q, q, c * c, U) of two of the blocks (m, c, U)."""
+    products = blocks[a, None, :, None] * blocks[None, b, None]
+    return products.reshape(*products.shape[:2], -1, blocks.shape[-1])
 
 
 def upper_root(matrices: Array) -> Array:

@@ -36,23 +36,22 @@ class PartlySharedEffects(RandomEffects):
 
     def __init__(
         self,
-        means: Sequence[Predictor],
-        sigmas: Sequence[Predictor],
+        means: Sequence[Sequence[Predictor]],
+        sigmas: Sequence[Sequence[Predictor]],
         design: str,
-        effects: Sequence[str],
+        terms: Sequence[str],
         structure: Structure,
-        name: str,
         moments: Moments,
     ) -> None:
-        super().__init__(means, sigmas, design, effects, False, name, moments)
-        K, m, self.structure = len(means), len(effects), structure
+        super().__init__(means, sigmas, design, terms, False, moments)
+        K, m, self.structure = len(means), len(self.effects), structure
         self.shares = {structure.shares}
         self._pairs = first, second = upper_triangle(m, 1)
         # Each effect is measured in a typical unit of its own, which keeps the ties.
         axes = self._own_units(np.eye(m))
         units = np.linalg.norm(axes, axis=1)
         self._to_root, self._to_factor = axes / units[:, None], np.linalg.inv(axes) * units
-        self.blocks = [*self.blocks[:2]]
+        self.blocks = [*self.blocks[:-1]]
         if structure.shares == "variances":
             self.blocks.append(scaled_block("resd", K, units, True))
             self.blocks.append(scaled_block("recor", K, np.ones(len(first)), False))
@@ -88,7 +87,7 @@ class PartlySharedEffects(RandomEffects):
         )
 
     def to_state(self, local: Array) -> Array:
-        return np.hstack([local[:, : self._r + 1], self._factors(local[:, self._r + 1 :]).real])
+        return np.hstack([local[:, : self._first], self._factors(local[:, self._first :]).real])
 
     def to_local(self, state: Array) -> Array:
         root, (first, second) = self._to_root @ self.kernel(state).factor, self._pairs
@@ -98,7 +97,7 @@ class PartlySharedEffects(RandomEffects):
             entries = root / (scales + diagonal(root) + 1e-300)[..., None]
         else:
             scales, entries = diagonal(root), root @ transposed(root)
-        return np.hstack([state[:, : self._r + 1], scales, entries[:, first, second]])
+        return np.hstack([state[:, : self._first], scales, entries[:, first, second]])
 
     def aligned(self, local: Array, wanted: Array) -> Array:
         return self.to_local(self.to_state(local))
@@ -110,12 +109,12 @@ class PartlySharedEffects(RandomEffects):
     def information_diagonal(
         self, local: Array, kernel: EffectsKernel, stats: EffectsStats
     ) -> Array:
-        information, n = super().information_diagonal(local, kernel, stats), self._r + 1
+        information, n = super().information_diagonal(local, kernel, stats), self._first
         information[:, n:] = (self._jacobian(local[:, n:]) ** 2 @ information[:, n:, None])[..., 0]
         return information
 
     def to_scores(self, local: Array, kernel: EffectsKernel, k: int, features: Array) -> Array:
-        n = self._r + 1
+        n = self._first
         return np.vstack([features[:n], self._jacobian(local[k, n:]) @ features[n:]])
 
     def hessian(
@@ -123,7 +122,7 @@ class PartlySharedEffects(RandomEffects):
     ) -> Array:
         hessian = self.to_scores(local, kernel, k, self.to_scores(local, kernel, k, summed).T)
         # T is curved in the coordinates. Differences of its Jacobian give that to ten digits.
-        n = self._r + 1
+        n = self._first
         at, by_factor = local[k, n:], super().gradient(local, kernel, stats)[k, n:]
         steps = _REAL_STEP * np.eye(len(at))
         change = self._jacobian(at + steps) - self._jacobian(at - steps)

@@ -31,6 +31,8 @@ class Basis:
     ----------
     size : int
         The number r of basis columns.
+    used : (r,) boolean ndarray
+        False for a column that is zero on these rows, because the earlier ones span it.
     """
 
     def __init__(self, moments: Moments, designs: Mapping[str, Sequence[str]]) -> None:
@@ -52,15 +54,16 @@ class Basis:
                     roots.append(column)
                 self._positions[key].append(same[0] if same else seen[name])
         self.size = len(roots)
-        self._loadings = np.ones((1, 1))
+        self._loadings, self.used = np.ones((1, 1)), np.ones(1, dtype=bool)
         if self.size > 1 or any(len(names) > 1 for names in designs.values()):
             root = np.array(roots).T
             for key, names in designs.items():
                 _require_independent(root[:, self._positions[key]], names)
             self._loadings = orthogonalise(root)
+            self.used = self._loadings.diagonal() != 0
             # A column that other designs happen to span keeps a direction of its own, unused
             # on these rows, because new rows need not repeat the coincidence.
-            for j in np.flatnonzero(self._loadings.diagonal() == 0).tolist():
+            for j in np.flatnonzero(~self.used).tolist():
                 self._loadings[j, j] = np.linalg.norm(root[:, j])
             self._whiten = solve_triangular(self._loadings[1:, 1:], np.eye(self.size - 1)).T
 

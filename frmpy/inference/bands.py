@@ -12,12 +12,13 @@ from frmpy.data import Rows
 from frmpy.exceptions import InputError
 from frmpy.inference.predictions import NewData, find_target
 from frmpy.inference.wald import LINE, POSITIVE, UNIT, Bounds, critical_value, interval
+from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 
 _MEANS = ("mean", "class_means", "class_scores")
-_NUMBERS_AT_A_TIME = 2_000_000
+NUMBERS_AT_A_TIME = 2_000_000
 # New observations are drawn for each row under this many parameter values, this often under each.
-_PARAMETER_DRAWS, _DRAWS_EACH = 200, 50
+_PARAMETER_DRAWS, DRAWS_EACH = 200, 50
 
 
 class Bands:
@@ -59,7 +60,7 @@ class Bands:
             rows = rows.ungrouped()
             inputs = np.column_stack([*rows.designs.values(), *rows.extras.values(), rows.weights])
             _, first, back = np.unique(inputs, axis=0, return_index=True, return_inverse=True)
-            pieces = rows.take(first, np.ones(len(first))).split(max(_NUMBERS_AT_A_TIME // cost, 1))
+            pieces = rows.take(first, np.ones(len(first))).split(max(NUMBERS_AT_A_TIME // cost, 1))
             return np.concatenate([function(piece) for piece in pieces])[back.ravel()]
 
         return self._observations.per_row(on_distinct, range(width)).to_numpy()
@@ -99,25 +100,20 @@ class Bands:
 
     def observation_limits(self, alpha: float) -> Array:
         """Return limits (2, n, c) for new responses, allowing for the parameters' uncertainty."""
-        stretch = critical_value(alpha, self._fit.df_resid) / critical_value(alpha)
         fit, width, rng = self._fit, len(self.target.columns), np.random.default_rng(0)
-        numeric = any(not isinstance(part.regular, Items) for part, _ in fit.components)
-        if self.target.which not in ("mean", "class_means") or not numeric:
-            raise InputError(
-                'obs=True needs a numeric response, and which="mean" or "class_means".'
-            )
-        matrix, pairs = fit.covariance.matrix * stretch**2, _PARAMETER_DRAWS // 2
-        steps = rng.multivariate_normal(0 * fit.working, matrix, pairs, "ignore", method="eigh")
-        states = [fit.likelihood.to_state(fit.working + step) for step in (*steps, *-steps)]
+        require_numeric(fit, self.target.which in ("mean", "class_means"))
+        states = [
+            fit.likelihood.to_state(fit.working + s) for s in parameter_steps(fit, alpha, rng)
+        ]
 
         def quantiles(rows: Rows) -> Array:
-            units = np.tile(np.arange(len(rows)), _DRAWS_EACH)
+            units = np.tile(np.arange(len(rows)), DRAWS_EACH)
             copies = rows.take(units, np.ones(len(units)))
             draws = np.reshape([self._draw(s, copies, rng) for s in states], (-1, len(rows), width))
             limits = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0, method="nearest")
             return np.hstack(list(limits))
 
-        both = self._per_row(quantiles, 2 * width, width * _PARAMETER_DRAWS * _DRAWS_EACH)
+        both = self._per_row(quantiles, 2 * width, width * _PARAMETER_DRAWS * DRAWS_EACH)
         return np.stack([both[:, :width], both[:, width:]])
 
     def _draw(self, state: Array, rows: Rows, rng: np.random.Generator) -> Array:
@@ -127,16 +123,42 @@ class Bands:
             memberships = [draw_categories(likelihood.class_probabilities(state, rows), rng)]
         else:
             memberships = [np.full(n, k) for k in range(likelihood.K)]
-        pairs = list(zip(likelihood.components, likelihood.split_state(state)[1:], strict=True))
-        return np.hstack(
-            [
-                np.full((n, len(part.outcomes)), np.nan)
-                if isinstance(part.regular, Items)
-                else part.draw(own, rows, classes, rng)
-                for classes in memberships
-                for part, own in pairs
-            ]
+        return np.hstack([draw_responses(likelihood, state, rows, own, rng) for own in memberships])
+
+
+def require_numeric(fit: Fit, is_response: bool) -> None:
+    """Refuse limits for a new observation, unless a numeric response is being predicted."""
+    if not is_response or all(isinstance(part.regular, Items) for part, _ in fit.components):
+        raise InputError(
+            'obs=True needs a numeric response, and which="mean", "class_means" or "conditional".'
         )
+
+
+def parameter_steps(fit: Fit, alpha: float, rng: np.random.Generator) -> Array:
+    """Draw errors (draws, P) of the working parameters, in opposite pairs, widened for any t."""
+    stretch = critical_value(alpha, fit.df_resid) / critical_value(alpha)
+    matrix, pairs = fit.covariance.matrix * stretch**2, _PARAMETER_DRAWS // 2
+    steps = rng.multivariate_normal(0 * fit.working, matrix, pairs, "ignore", method="eigh")
+    return np.vstack([steps, -steps])
+
+
+def draw_responses(
+    likelihood: MixtureLikelihood,
+    state: Array,
+    rows: Rows,
+    classes: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Draw the outcomes (n, c) of rows in given classes (n,); NaN for categorical items."""
+    pairs = zip(likelihood.components, likelihood.split_state(state)[1:], strict=True)
+    return np.hstack(
+        [
+            np.full((len(rows), len(part.outcomes)), np.nan)
+            if isinstance(part.regular, Items)
+            else part.draw(own, rows, classes, rng)
+            for part, own in pairs
+        ]
+    )
 
 
 def _score_bounds(parts: Sequence[Component], k: int) -> list[Bounds]:

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from frmpy.inference.bands import Bands
+from frmpy.inference.own_curves import OwnCurves
 from frmpy.linalg import Array
 from frmpy.typing import Labelled
 
@@ -16,9 +17,10 @@ class Prediction:
         As `MixtureResults.predict` gives it.
     se : DataFrame or Series
         Delta-method errors in the same shape; NaN for a value on a boundary or not identified.
+        For "conditional" they include the posterior variance of the class and any random effects.
     """
 
-    def __init__(self, bands: Bands) -> None:
+    def __init__(self, bands: Bands | OwnCurves) -> None:
         self._bands = bands
         self.predicted, self.se = bands.target.shaped(bands.predicted), self._shaped(bands.errors)
 
@@ -34,7 +36,7 @@ class Prediction:
         obs : bool
             Give limits for a new observation, and not for its mean. They are quantiles of
             10,000 seeded draws a row, which include the uncertainty of the parameters, and NaN
-            for categorical items. `which` must be "mean" or "class_means".
+            for categorical items. `which` must be "mean", "class_means" or "conditional".
         """
         lower, upper = (self._bands.observation_limits if obs else self._bands.mean_limits)(alpha)
         return self._shaped(lower), self._shaped(upper)

@@ -75,7 +75,7 @@ class NewData(NamedTuple):
 
 
 class Target(NamedTuple):
-    """Something to predict for each row without its responses.
+    """Something to predict for each row.
 
     Attributes
     ----------
@@ -199,23 +199,26 @@ def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:
     return classes.astype("int64" if complete else "Int64")
 
 
+def expected_given_responses(
+    likelihood: MixtureLikelihood, state: Array, rows: Rows, fill: bool = False
+) -> Array:
+    """Average the class means (n, outcomes) over the posteriors: all, or only to `fill` gaps."""
+    # A multivariate normal class's conditional means repeat the observed responses.
+    means = [
+        part.conditional_means(own, rows)
+        if fill or isinstance(part.regular, RandomEffects)
+        else part.means(own, rows)
+        for part, own in zip(likelihood.components, likelihood.split_state(state)[1:], strict=True)
+    ]
+    posterior, observed = likelihood.scorer(state)(rows)[0], likelihood.observed(rows)
+    expected = np.einsum("kn,knd->nd", rows.per_row(posterior.T), np.concatenate(means, axis=-1))
+    return np.where(np.isnan(observed), expected, observed) if fill else expected
+
+
 def given_responses(fit: Fit, new: NewData, fill: bool) -> Labelled:
-    """Average the class means over the posteriors: for every response, or to `fill` gaps."""
-    likelihood, components = fit.likelihood, fit.components
-    score = likelihood.scorer(fit.state)
-
-    def expectation(rows: Rows) -> Array:
-        # A multivariate normal class's conditional means repeat the observed responses.
-        means = [
-            part.conditional_means(own, rows)
-            if fill or isinstance(part.regular, RandomEffects)
-            else part.means(own, rows)
-            for part, own in components
-        ]
-        posterior, observed = rows.per_row(score(rows)[0].T), likelihood.observed(rows)
-        expected = np.einsum("kn,knd->nd", posterior, np.concatenate(means, axis=-1))
-        return np.where(np.isnan(observed), expected, observed) if fill else expected
-
+    """Label `expected_given_responses`, with any missed visits if it is to `fill` gaps."""
+    likelihood = fit.likelihood
+    expectation = partial(expected_given_responses, likelihood, fit.state, fill=fill)
     observations = new.read(fit, responses=True)
     observations = observations.with_missed_visits() if fill else observations
     return _squeezed(observations.per_row(expectation, likelihood.outcomes))

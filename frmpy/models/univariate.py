@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from frmpy import design
-from frmpy.components import Component, RandomEffects
-from frmpy.components.shared_effects import PartlySharedEffects
-from frmpy.covariance import PARTLY_SHARED
-from frmpy.data import INTERCEPT, Moments, Rows
-from frmpy.exceptions import InputError, require_size
-from frmpy.families import Family, FamilyLike, Gaussian, Zero, find_family
+from frmpy.components import Component
+from frmpy.data import Moments, Rows
+from frmpy.exceptions import InputError
+from frmpy.families import Family, FamilyLike, Zero, find_family
 from frmpy.models.base import MixtureModel
+from frmpy.models.effects import random_effects
 from frmpy.models.keywords import Terms
 from frmpy.models.outcomes import (
     Censoring,
@@ -32,7 +31,6 @@ from frmpy.models.reading import Arguments
 from frmpy.specification import Options
 from frmpy.typing import Data, RowValues
 
-MAX_RANDOM_EFFECTS = 12
 Families: TypeAlias = FamilyLike | Sequence[FamilyLike] | Mapping[str, FamilyLike]
 
 
@@ -99,8 +97,8 @@ class Mixture(MixtureModel):
         ----------
         formula : str
             Such as ``"y ~ x"``. The right side applies to every mean ``mu<k>``. Several
-            responses, as in ``"y1 + y2 ~ x"``, are independent within a class, and response j has
-            the parameters ``mu<k>d<j>`` and so on.
+            responses, as in ``"y1 + y2 ~ x"``, are independent given the class and any random
+            effects, and response j has the parameters ``mu<k>d<j>`` and so on.
         data : DataFrame or mapping of columns
         K : int, optional
             The number of classes: by default 2, the number of different `labels`, or the length
@@ -112,7 +110,8 @@ class Mixture(MixtureModel):
         groups : str or array_like, optional
             All the rows of a group belong to one class.
         re_formula : str, optional
-            Random effects for each group, such as ``"~ time"``. Gaussian classes only.
+            Random effects for each group, such as ``"~ time"``. Gaussian classes only. Each
+            response has its own, and those of different responses are correlated.
         trials, offset, exposure : str, number or array_like, optional
         censored : (low, high), or a dict of them by response, optional
             For "gaussian" and "lognormal", a value at a limit means "this or beyond". Either
@@ -175,9 +174,8 @@ class Mixture(MixtureModel):
                 f'family="binomial" takes one response, not {len(responses)}: for successes out of '
                 "a total use trials=, and for several outcomes give family as a dict."
             )
-        if several and (options["random"] or "noise" in options):
-            keyword = "re_formula" if options["random"] else "noise="
-            raise InputError(f"With {keyword}, mixture takes one response, not {len(responses)}.")
+        if several and "noise" in options and not options["random"]:
+            raise InputError(f"With noise=, mixture takes one response, not {len(responses)}.")
         if "trials" in roles and not is_binomial:
             raise InputError('trials= is for family="binomial".')
         if "exposure" in roles and (
@@ -187,7 +185,7 @@ class Mixture(MixtureModel):
         if "noise" in options and (ordered or any(f.discrete for f in families)):
             raise InputError(f"noise= needs continuous classes, not {self._family_names()}.")
         if options["random"]:
-            return [self._random_effects(terms, moments)]
+            return [random_effects(terms, by_name, self.specification, self.observations, moments)]
         components: list[Component] = []
         for j, name in enumerate(responses):
             suffix = f"d{j + 1}" * several
@@ -196,42 +194,6 @@ class Mixture(MixtureModel):
             else:
                 components.append(regression(terms, by_name[name], j, name, moments, suffix))
         return components
-
-    def _random_effects(self, terms: Terms, moments: Moments) -> RandomEffects:
-        key, recipe = str(self.specification.options["random"]), self.observations.recipe
-        if "groups" not in self.observations.roles:
-            raise InputError("re_formula needs groups=, to say whose effects they are.")
-        if {"censored", "events"} & set(self.specification.options):
-            raise InputError(
-                "re_formula cannot go with censored= or event=: random effects integrate out "
-                "exactly only for uncensored Gaussian classes. Leave out one or the other."
-            )
-        if {type(family) for family in self.families} != {Gaussian}:
-            raise InputError(
-                "re_formula works only with Gaussian classes on the identity link, whose random "
-                f"effects integrate out exactly; the family here is {self._family_names()}."
-            )
-        effects, classes = recipe.designs[key].columns, range(1, self.K + 1)
-        if not effects:
-            raise InputError("re_formula has no terms; leave it out for no random effects.")
-        require_size("random effects", len(effects), MAX_RANDOM_EFFECTS)
-        name = recipe.responses[0]
-        means = [terms.predictor("mu", k, name, main=True) for k in classes]
-        sigmas = [terms.predictor("sigma", k, name, link="log") for k in classes]
-        if any(sigma.design != INTERCEPT for sigma in sigmas):
-            raise InputError(
-                "With re_formula, sigma is constant in each class and takes no formula."
-            )
-        parts = terms.shared_entries()
-        shared = (
-            terms.is_equal("re") or len(parts) == 2 or (len(effects), parts) == (1, ["variances"])
-        )
-        if parts and not shared:
-            if len(effects) == 1:
-                raise InputError('equal=["covariances"] needs two or more random effects.')
-            structure = PARTLY_SHARED[parts[0]]
-            return PartlySharedEffects(means, sigmas, key, effects, structure, name, moments)
-        return RandomEffects(means, sigmas, key, effects, shared, name, moments)
 
     def require_enough_rows(self) -> None:
         super().require_enough_rows()

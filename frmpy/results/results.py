@@ -28,6 +28,7 @@ from frmpy.inference.hypotheses import Hypothesis
 from frmpy.inference.identification import coincidence_note, missing_errors_note
 from frmpy.inference.intervals import Prediction
 from frmpy.inference.margins import MarginalEffects, marginal_effects
+from frmpy.inference.own_curves import OwnCurves
 from frmpy.inference.predictions import NewData
 from frmpy.inference.profile import profile_limits
 from frmpy.inference.replicates import Replication
@@ -624,13 +625,18 @@ class MixtureResults(GenericLikelihoodModelResults):
     ) -> Prediction:
         """Predict as `predict` does, with delta-method errors and intervals that stay in range.
 
+        "conditional" is a unit's own curve, given the responses that it has in the same data. Its
+        errors and limits also allow for not knowing its class and its random effects. To predict
+        at a new time, add a row whose response is missing.
+
         Returns
         -------
         Prediction
             With ``predicted``, ``se``, ``limits``, ``conf_int`` and ``summary_frame``.
         """
         new = NewData(exog if newdata is None else newdata, extras, transform)
-        return Prediction(Bands(self._with_errors(), new, which))
+        fit = self._with_errors()
+        return Prediction(OwnCurves(fit, new) if which == "conditional" else Bands(fit, new, which))
 
     def get_margeff(
         self, at: str = "overall", method: str = "dydx", *, dummy: bool = False

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import frmpy.formula.api as fmf
+from tests.benchmarks.workloads import growth
 
 K, VISITS = 3, 5
 ITEMS = [f"item{j}" for j in range(9)]
@@ -77,6 +78,27 @@ def pairs(long, wide):
     }
 
 
+def growth_pairs(n, seed=0):
+    """Do as `pairs` for growth mixtures, beside that of one response with a constant sigma."""
+    rng = np.random.default_rng(seed)
+    long = growth(rng, n, VISITS + 1, K)
+    level, slope = rng.normal(size=(2, n))[:, long["id"]]
+    level += long.groupby("id")["y1"].transform("mean") / 2
+    long["y2"] = rng.normal(level + 0.3 * slope * long["t"])
+    long["age"] = long["t"] + rng.random(len(long))
+
+    def curves(left="y1", **keywords):
+        return lambda: fmf.mixture(f"{left} ~ t", long, K, groups="id", re_formula="t", **keywords)
+
+    tied = {"equal": ["sigma", "re"]}
+    return {
+        "SDs by wave / one": (curves(sigma="C(t)"), curves()),
+        "tied SDs by wave / one": (curves(sigma="C(t)", **tied), curves(**tied)),
+        "SDs by age / one": (curves(sigma="age"), curves()),
+        "parallel growth / one": (curves("y1 + y2"), curves()),
+    }
+
+
 def measurement_pairs(n, seed=0):
     """Do as `pairs` for the keywords that change how the classes are measured or known."""
     rng = np.random.default_rng(seed)
@@ -123,7 +145,7 @@ def main():
     warnings.simplefilter("ignore")
     print(f"{'':28} {'people':>8} {'seconds':>8} {'nearest':>8} {'ratio':>6}")
     for n in arguments.people:
-        for name, builders in (pairs(*people(n)) | measurement_pairs(n)).items():
+        for name, builders in (pairs(*people(n)) | growth_pairs(n) | measurement_pairs(n)).items():
             if not arguments.words or any(word in name for word in arguments.words):
                 own, nearest = map(seconds, builders)
                 print(f"{name:28} {n:8} {own:8.3f} {nearest:8.3f} {own / nearest:6.1f}", flush=True)

@@ -239,7 +239,7 @@ def test_only_likelihoods_with_the_same_masses_and_events_are_compared():
         ("life + y1", {"event": {"life": "i3"}}, "is missing in a row that has a time"),
         ("y1 + y2", {"family": {"y1": "gaussian"}}, "lacks 'y2'"),
         ("y1", {"family": {"y1": "gaussian", "y": "zip"}}, "family names 'y'"),
-        ("y1 + y2", {"groups": "g", "re_formula": "1"}, "takes one response"),
+        ("y1 + y2", {"noise": True}, "takes one response"),
         ("cbind(wins, m)", {"family": "binomial"}, "use trials="),
     ],
 )
