@@ -86,13 +86,18 @@ class Specification:
 
     @property
     def robust_advice(self) -> str:
-        """The advice for multivariate normal classes that meet an outlier, with its call."""
+        """The advice for normal classes that meet an outlier, with its call."""
+        if "named" in self.options:
+            return 'give that indicator the "student" family'
+        names = ("mixture_mvn", "MixtureMVN") if "model" in self.options else ("mixture", "Mixture")
         call = (
-            f"mixture_mvn({self.formula!r}, {self.data_name}"
+            f"{names[0]}({self.formula!r}, {self.data_name}"
             if self.formula
-            else "MixtureMVN(endog"
+            else f"{names[1]}(endog"
         )
         keyword = 'family="student"'
+        if "factors" in self.options or self.options.get("random"):
+            return f"refit with noise=True, as in {call}, ..., noise=True)"
         return f"refit with {keyword} or noise=True, as in {call}, K={self.K}, {keyword})"
 
 

@@ -21,6 +21,7 @@ from frmpy.components.base import (
     UnitDerivatives,
 )
 from frmpy.data import Chunks, Rows
+from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
 # Past this many responses, the principal axes cost more than they are worth.
@@ -46,6 +47,11 @@ def noise_box(chunks: Chunks[Rows], volume: float | None) -> Box:
     log_volume = own = np.log(high - low).sum()
     if volume is not None:
         log_volume = np.log(volume)
+        if volume < 1 and log_volume < own - np.log(100):
+            raise InputError(
+                f"noise={volume:g} is a volume, and not a share, and the data fill a box of "
+                f"{np.exp(own):.3g}. noise=True uses that, and estimates the share."
+            )
     elif 1 < len(low) <= _MOST_TO_ROTATE:
 
         def sums(rows: Rows) -> Array:

@@ -15,6 +15,7 @@ from frmpy.components import Component, Gaussian
 from frmpy.core.classification import Classification, classification_of
 from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.labels import permuted
+from frmpy.core.outliers import lone_value
 from frmpy.core.problem import Problem
 from frmpy.core.ridges import Identification, coinciding_classes, identification_of, share_trades
 from frmpy.core.survey import DegreesOfFreedom, ErrorSettings, arranged_units
@@ -67,6 +68,8 @@ class SearchRecord(NamedTuple):
         The columns of `MixtureResults.starts`.
     gain_by_reassigning : float
         How much higher the maximum is if other classes take the formulas for single classes.
+    swapped : bool
+        Whether other classes have taken them all the same, for want of any other maximum.
     """
 
     llf: float = np.nan
@@ -81,9 +84,16 @@ class SearchRecord(NamedTuple):
     starts: Mapping[str, Sequence[float | str]] = {}
     assign: str = "same"
     gain_by_reassigning: float = 0.0
+    swapped: bool = False
 
     @property
     def assignment_note(self) -> str:
+        if self.swapped:
+            return (
+                "The classes are not numbered as in the model without its restrictions and "
+                "keywords for single classes: those suit another class, which has taken them. So "
+                "the two models have no likelihood-ratio test."
+            )
         return (self.gain_by_reassigning > 0) * (
             "The classes are those of the model without its keywords for single classes. Giving "
             "those keywords to other classes raises the log-likelihood by "
@@ -335,7 +345,7 @@ class Fit:
                 self.problem.sample.nobs,
             )
             found = [part.far_outlier(own, chunks, n) for part, own in self.components]
-            self.sums.far_outlier = max(found, default=0.0)
+            self.sums.far_outlier = max([*found, lone_value(self.problem)])
         return self.sums.far_outlier
 
     def all_sums(self) -> Sums:

@@ -5,7 +5,7 @@ places and signs, and each column of a random-effects factor can change sign. Cl
 by the units that they share, as a linear assignment problem (Stephens, 2000).
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -14,6 +14,7 @@ from frmpy.core.problem import Problem
 from frmpy.exceptions import InputError, whole_number
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
+from frmpy.report import list_names
 
 
 def exchangeable_sets(likelihood: MixtureLikelihood) -> list[list[int]]:
@@ -72,6 +73,15 @@ def in_chart_of(likelihood: MixtureLikelihood, working: Array, target: Array) ->
     if all(map(np.array_equal, turned, local)):
         return working
     return likelihood.parameters.locate(np.hstack(turned))
+
+
+def class_number(reference: object, classes: Sequence[Hashable]) -> int:
+    """Return the number, from 1, of the class that has this name, or else this number."""
+    if isinstance(reference, Hashable) and reference in classes:
+        return list(classes).index(reference) + 1
+    if isinstance(reference, str):
+        raise InputError(f"reference={reference!r} is no class; use {list_names(classes)}.")
+    return whole_number("reference", reference, 1, len(classes))
 
 
 def read_order(K: int, order: Sequence[int] | None, reference: int | None) -> list[int]:

@@ -27,7 +27,8 @@ _LONG_CODES = frozenset(
     for n in range(2, 13)
     for digits in (
         *(digit * n for digit in "678"),
-        *("9" * (n - 1) + last for last in "6789"),
+        *("9" * (n - 1) + last for last in "56789"),
+        *(["5" * n] if n > 2 else []),
         *("9" * n + fraction for fraction in (".9", ".99", ".999")),
     )
     for sign in "+-"
@@ -188,6 +189,8 @@ def _stand_apart(codes: Array, counts: Array, others: Array, other_counts: Array
         balanced = 0.75 < rows / other_counts.max() < 1.33 and gap <= 2 * np.ptp(others)
         bipolar = np.array_equal(-codes[::-1], others)
         with_nine &= last < 0 or rows > 1 or steps.max() == 1  # Else it is just an outlier.
+        # Beyond ratings of 1 to 4 or 5, a 7 or an 8 alone is "don't know".
+        with_nine |= last >= 7 and 4 <= len(others) == others[0] <= 5
         if not (only_negatives or with_nine) or (len(others) <= 20 and (balanced or bipolar)):
             return False
     if only_negatives:

@@ -94,7 +94,9 @@ class Partition:
     def matched_in_groups(self, fit: Fit, design: str) -> "Partition | None":
         """Return the fit's partition, numbered as ours is within each level of a factor.
 
-        Return None if its own numbers will do, because all the levels agree.
+        Our classes may say nothing of the fit's, as when they only tell the levels apart. Each
+        level then numbers its classes by their first response. Return None if the fit's own
+        numbers will do.
         """
         memberships, score = self._memberships, fit.likelihood.scorer(fit.state)
 
@@ -102,12 +104,19 @@ class Partition:
             dummies = rows.first_rows().designs[design][:, 1:]
             return np.column_stack([1 - dummies.sum(1), dummies])
 
-        def shared(rows: Rows) -> Array:
-            ours, theirs = memberships(rows) * rows.weights, score(rows)[0]
-            return np.array([ours * members @ theirs for members in levels(rows).T])
+        def sums(rows: Rows) -> tuple[Array, Array, Array]:
+            theirs = levels(rows).T[..., None] * score(rows)[0] * rows.weights[:, None]
+            seen = ~np.isnan(first := rows.responses[:, 0])
+            totals, counts = rows.unit_sums(np.array([np.where(seen, first, 0.0), seen]))
+            return memberships(rows) @ theirs, totals @ theirs, counts @ theirs
 
-        sets = exchangeable_sets(fit.likelihood)
-        orders = np.array([matching(own, sets) for own in self._source.chunks().total(shared)])
+        shared, totals, counts = self._source.chunks().total(sums)
+        sets, classes = exchangeable_sets(fit.likelihood), np.arange(fit.likelihood.K)
+        orders = np.array([matching(own, sets) for own in shared])
+        kept = np.take_along_axis(shared, orders[..., None], 2)[..., 0]
+        if (kept < np.take_along_axis(shared.sum(1), orders, 1) / 2).any():
+            ranks = (totals / counts).argsort().argsort()
+            orders = np.array([matching(-np.square(np.c_[classes] - own), sets) for own in ranks])
 
         def renumbered(rows: Rows) -> Array:
             return np.take_along_axis(score(rows)[0], orders[levels(rows).argmax(1)], 1).T
@@ -134,7 +143,7 @@ def _assignments(likelihood: MixtureLikelihood, sets: Sequence[Sequence[int]]) -
     return orders
 
 
-def is_confirmatory(likelihood: MixtureLikelihood) -> bool:
+def _is_confirmatory(likelihood: MixtureLikelihood) -> bool:
     """Say whether `fixed` gives some class all its means, and so says which class that is."""
     means = [p for p in likelihood.parameters.entries if p.kind == "mu" and p.k]
     free = {p.k for p in means if p.name not in likelihood.restrictions.fixed}
@@ -194,14 +203,24 @@ def search_assignments(
             return replace(matched, record=matched.record._replace(starts=fit.record.starts))
         return matched
 
-    if not keep_classes:
-        return search_freely()
+    def has_swapped(similarity: Array) -> bool:
+        return [likelihood.labels[k] for k in matching(similarity, sets)] != likelihood.labels
 
     def corresponds(fit: Fit) -> bool:
         order = matching(similarity := partition.similarity(fit), sets)
-        alike = similarity[:, order].diagonal().min() > LEAST_SIMILARITY
-        return alike and [likelihood.labels[k] for k in order] == likelihood.labels
+        return similarity[:, order].diagonal().min() > LEAST_SIMILARITY and not has_swapped(
+            similarity
+        )
 
+    def with_identity(fit: Fit, gain: float = 0.0) -> Fit:
+        swapped = has_swapped(partition.similarity(fit))
+        return replace(fit, record=fit.record._replace(gain_by_reassigning=gain, swapped=swapped))
+
+    # Free groups alone name no class.
+    if not keep_classes or (problem.free_groups and exchangeable_sets(likelihood) == sets):
+        return search_freely()
+    if _is_confirmatory(likelihood):
+        return with_identity(search_freely())
     with suppress(DegenerateFitError):
         best = search_freely()
     if best and corresponds(best):
@@ -224,5 +243,4 @@ def search_assignments(
     # If the classes are so vague that every climb leaves them, the first is still their successor.
     fit = max([fit for fit in fits if corresponds(fit)] or fits[:1], key=_merit)
     gain = (best or fit).record.objective - fit.record.objective
-    record = fit.record._replace(gain_by_reassigning=gain * (gain > _SAME_MAXIMUM))
-    return partition.numbered(replace(fit, record=record))
+    return partition.numbered(with_identity(fit, gain * (gain > _SAME_MAXIMUM)))

@@ -18,7 +18,7 @@ from frmpy.core.information import TOLERANCE
 from frmpy.core.labels import permuted, standard_order
 from frmpy.data import one_blas_thread
 from frmpy.estimation.ascent import ascend
-from frmpy.estimation.assignment import Partition, best_climb, is_confirmatory, search_assignments
+from frmpy.estimation.assignment import Partition, best_climb, search_assignments
 from frmpy.estimation.conclusion import Solution
 from frmpy.estimation.effort import MAX_STARTS
 from frmpy.estimation.multistart import Multistart
@@ -119,8 +119,7 @@ def search(problem: Problem, options: SearchOptions, rng: Seed = 0) -> Fit:
                 return explore(())  # only the formulas can say which class is which
             # The restrictions may be what keeps the classes regular, so a prior stands in for them.
             baseline = _maximise(plain.with_settings(1.0, plain.threads), plain_options, rng)
-        keep_classes = options.assign == "same" and not is_confirmatory(problem.likelihood)
-        fit = search_assignments(problem, baseline, keep_classes, explore, climb)
+        fit = search_assignments(problem, baseline, options.assign == "same", explore, climb)
         if len(fit.record.starts["kind"]) > 1:
             return fit
         # A single climb rests on the baseline's search, so that is the one to report.

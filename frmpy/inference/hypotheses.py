@@ -102,9 +102,11 @@ def term_tests(
         chosen[part] = [name for term, own in known.items() if part in term for name in own]
         if not chosen[part]:
             raise InputError(f"combine_terms holds {part!r}, which is in no term's name.")
+    fixed = fit.likelihood.restrictions.fixed
     hypotheses: dict[str, Hypothesis] = {
-        term: np.array([terms.contrast(names, name) for name in dict.fromkeys(own)])
+        term: np.array([terms.contrast(names, name) for name in free])
         for term, own in chosen.items()
+        if (free := [name for name in dict.fromkeys(own) if name not in fixed])
     }
     table = _tests(fit, hypotheses | dict(extra_constraints))
     if fit.df_resid is not None:

@@ -141,39 +141,49 @@ class Terms:
         """
         name = f"{kind}{k}{suffix}"
         own = self._keyword(name, f"{kind}{k}", kind + suffix, kind) if keywords else None
-        options, owners = self._specification.options, items or [response]
-        direct = options.get("direct", {}).get(owners[0]) if kind == "mu" else None
+        owners = items or [response]
+        direct = (
+            self._specification.options.get("direct", {}).get(owners[0]) if kind == "mu" else None
+        )
         key = own or direct or (self._specification.main if main else INTERCEPT)
-        factor = None
-        if by := options.get("by"):
-            free = response and by["within"] and not set(owners) & set(by["invariant"])
-            factor = by["factor"] if kind == "theta" or free else None
-            key = by["gates" if kind == "theta" else "within"][key] if factor else key
+        key, factor = self._by_group(key, kind, owners)
         design = self._designs[key]
-        terms = {j: term for term, positions in design.terms.items() for j in positions}
-        is_indicator = kind != "assoc" and suffix == f"_{response}"
-        whole = self.is_equal(kind, kind + suffix, *(owners if is_indicator else []))
+        if direct and "Intercept" not in design.terms:
+            raise InputError(f"direct= for {owners[0]!r} must keep its intercept, for each class.")
         if kind == "assoc":
             equal = not self._varies(":".join(items), ":".join(items[::-1]))
-
-        def is_shared(j: int) -> bool:
-            # A term's differences between groups are shared by the classes if the term is.
-            term = ":".join(f for f in terms[j].split(":") if f != factor) or "Intercept"
-            parts = [term, terms[j], design.columns[j], *(["1"] if term == "Intercept" else [])]
-            names = [f"{prefix}_{part}" for prefix in (kind, kind + suffix) for part in parts]
-            by_default = bool(direct) and term != "Intercept" and not self._varies(*parts)
-            return (
-                self.is_equal(*(parts if kind == "mu" else []), *names)
-                or whole
-                or equal
-                or by_default
-            )
-
-        shared = frozenset(design.columns[j] for j in terms if is_shared(j))
+        is_indicator = kind != "assoc" and suffix == f"_{response}"
+        equal |= self.is_equal(kind, kind + suffix, *(owners if is_indicator else []))
+        terms = {j: term for term, positions in design.terms.items() for j in positions}
+        shared = frozenset(
+            design.columns[j]
+            for j, term in terms.items()
+            if self._shares(kind, suffix, term, design.columns[j], factor, bool(direct)) or equal
+        )
         explicit = (kind in ("mu", "assoc") and len(items) != 1) or bool(own) or key != INTERCEPT
         described = key, design.columns, tuple(terms.values()), response, suffix
         self.predictors.append(Predictor(kind, k, *described, shared, explicit, link))
         return self.predictors[-1]
+
+    def _by_group(self, key: str, kind: str, owners: Sequence[str]) -> tuple[str, str | None]:
+        """Return what ``by=`` makes of a design, and the groups' factor if it has added that."""
+        if by := self._specification.options.get("by"):
+            if kind == "theta":
+                return by["gates"][key], by["factor"]
+            if by["within"] and all(owners) and not set(owners) & set(by["invariant"]):
+                return by["within"][key], by["factor"]
+        return key, None
+
+    def _shares(
+        self, kind: str, suffix: str, term: str, column: str, factor: str | None, direct: bool
+    ) -> bool:
+        """Say whether the classes share a column's coefficient, as they do a `direct` effect's."""
+        # A term's differences between groups are shared by the classes if the term is.
+        plain = ":".join(own for own in term.split(":") if own != factor) or "Intercept"
+        parts = [plain, term, column, *(["1"] if plain == "Intercept" else [])]
+        names = [f"{prefix}_{part}" for prefix in (kind, kind + suffix) for part in parts]
+        by_default = direct and plain != "Intercept" and not self._varies(*parts)
+        return self.is_equal(*(parts if kind == "mu" else []), *names) or by_default
 
     def _keyword(self, full: str, by_class: str, by_response: str, general: str) -> str | None:
         """Return the design of the most specific keyword given."""

@@ -4,18 +4,24 @@ The groups' factor is added to every mixing logit. For a response that is not *i
 also crossed with every term of every parameter within the classes.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
+
+import numpy as np
 
 from frmpy.data import INTERCEPT
 from frmpy.design.syntax import term_codes
 from frmpy.exceptions import InputError
+from frmpy.observations import Observations
 from frmpy.specification import ByGroup
+
+_FEWEST_IN_A_GROUP = 5  # on average
 
 
 def read_by(
-    by: object, invariant: object, gates: Iterable[str], within: Iterable[str]
+    by: object, invariant: object, gates: Sequence[str], within: Sequence[str]
 ) -> ByGroup | None:
     """Return what each right side, of the `gates` and `within` the classes, becomes."""
+    invariant = bool(invariant) if isinstance(invariant, np.bool_) else invariant
     if by is None:
         if invariant is not True:
             raise InputError("invariant= needs by=, to name the column of groups.")
@@ -27,6 +33,9 @@ def read_by(
             f"invariant must be True, False or a list of responses, not {invariant!r}."
         )
     factor = f"C({by})" if by.isidentifier() else f"C(Q({by!r}))"
+    for right in [*gates, *(() if invariant is True else within)]:
+        if {(by,), (factor,)} & {*term_codes(right, ())}:
+            raise InputError(f"by={by!r} adds that column itself, so take it out of {right!r}.")
 
     def crossed(right: str) -> str:
         constant = f" + {factor}" * (() in term_codes(right, ()))
@@ -43,3 +52,16 @@ def read_by(
         within={r: expanded(r, crossed(r)) for r in (INTERCEPT, *within) if names is not True},
         invariant=[] if isinstance(names, bool) else [str(name) for name in names],
     )
+
+
+def require_groups(by: ByGroup, observations: Observations) -> None:
+    """Refuse an invariant response that is none, and a column that is no grouping."""
+    for name in by["invariant"]:
+        if name not in observations.recipe.responses:
+            raise InputError(f"invariant names {name!r}, which is not on the formula's left side.")
+    levels = len(observations.recipe.designs[by["factor"]].columns)
+    if levels * _FEWEST_IN_A_GROUP > observations.nobs:
+        raise InputError(
+            f"by={by['column']!r} has {levels} values among {observations.nobs:.10g} units. For a "
+            "measurement, use theta=; for rows that share a class, groups=."
+        )

@@ -19,7 +19,7 @@ from frmpy.design.learning import Reading
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError, require_size
 from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
-from frmpy.models.multigroup import read_by
+from frmpy.models.multigroup import read_by, require_groups
 from frmpy.observations import Observations
 from frmpy.specification import MAX_CLASSES, Options, Specification
 
@@ -74,9 +74,9 @@ class Arguments:
         if (fixed := read_fixed(rest.pop("fixed", None))) or ties:
             self._options = options | {"fixed": fixed, "ties": ties}
         self._by = rest.pop("by", None), rest.pop("invariant", True)
-        self._noise = rest.pop("noise", False)
-        is_number = isinstance(self._noise, Real | np.bool_) and 0 < float(self._noise) < np.inf
-        if not (is_number or self._noise is False):
+        self._noise = rest.pop("noise", None)
+        is_number = isinstance(self._noise, Real) and 0 < float(self._noise) < np.inf
+        if not (is_number or isinstance(self._noise, bool | np.bool_ | None)):
             raise InputError(f"noise must be True, False or a volume above 0, not {self._noise!r}.")
         common = {role: rest.pop(role, None) for role in ("groups", *WEIGHTS, "labels")}
         extras = {**common, **(extras or {})}
@@ -163,11 +163,8 @@ class Arguments:
             codes, chunks = np.c_[: len(classes)], observations.source().chunks()
             counts = chunks.total(lambda rows: (rows.known_classes == codes) @ rows.weights)
             options["labelled"] = (counts / observations.nobs).tolist()
-        for name in options["by"]["invariant"] if "by" in options else ():
-            if name not in observations.recipe.responses:
-                raise InputError(
-                    f"invariant names {name!r}, which is not on the formula's left side."
-                )
+        if by := options.get("by"):
+            require_groups(by, observations)
         if self._noise:
             if "noise" in classes:
                 raise InputError('With noise=, no label may be "noise". Leave those rows blank.')

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -18,8 +18,8 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from frmpy import design, stepwise, storage
 from frmpy.components import FactorAnalysers, RandomEffects
 from frmpy.core import ErrorSettings, Fit, NotForThisModelError
-from frmpy.core.labels import read_order
-from frmpy.exceptions import IdentificationWarning, warn, whole_number
+from frmpy.core.labels import class_number, read_order
+from frmpy.exceptions import IdentificationWarning, warn
 from frmpy.families import FamilyLike
 from frmpy.inference import hypotheses, item_fit, predictions, quantities
 from frmpy.inference.bands import Bands
@@ -318,13 +318,13 @@ class MixtureResults(GenericLikelihoodModelResults):
         table = quantities.natural_table(self._with_errors(), alpha, "further", "spread")
         return as_estimates(table, alpha)
 
-    def odds_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
+    def odds_ratios(self, alpha: float = 0.05, reference: Hashable = None) -> pd.DataFrame:
         """Return how each gating covariate multiplies the odds of each class against one.
 
         Parameters
         ----------
-        reference : int, optional
-            That class, from 1; by default the last.
+        reference : optional
+            That class's name or, if none has that name, its number from 1; by default the last.
 
         Returns
         -------
@@ -332,7 +332,9 @@ class MixtureResults(GenericLikelihoodModelResults):
             Indexed by ``class`` and ``term``, with the columns of `fixef`, and the ``pvalue``
             for a ratio of 1.
         """
-        reference = self.K if reference is None else whole_number("reference", reference, 1, self.K)
+        reference = (
+            self.K if reference is None else class_number(reference, self.fit.problem.classes)
+        )
         table = ratios(hypotheses.log_odds_ratios(self._with_errors(), reference), alpha)
         return as_estimates(table, alpha).assign(pvalue=table["p"])
 
@@ -776,7 +778,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         assignment: str = "modal",
         data: Data | None = None,
         *,
-        reference: int | None = None,
+        reference: Hashable = None,
         missing_values: Codes = None,
         eval_env: EvalEnv = 0,
     ) -> stepwise.MembershipResults:
@@ -799,8 +801,8 @@ class MixtureResults(GenericLikelihoodModelResults):
             Further columns, matched to the fitted rows by index. The fit keeps a snapshot of its
             frame, so pass here any column added or changed since. With groups it may have one
             row a group, and the groups' column as a column or as its index.
-        reference : int, optional
-            The class that the others are compared with; by default the last.
+        reference : optional
+            The class that the others are compared with, as for `odds_ratios`; by default the last.
         missing_values : list, or dict of lists by column, optional
             Codes to read as missing, besides those of the fit. ``[]`` says that all are real.
         eval_env : int or mapping

@@ -75,7 +75,7 @@ def summarise(
     notes = _notes(fit, on_boundary)
     if distance := fit.far_outlier:
         notes.append(
-            f"A row lies {distance:.1f} SDs from the nearest class, and may distort the fit. "
+            f"A row lies {distance:.1f} SDs from the others, and may distort the fit. "
             f"Check it, or {specification.robust_advice}."
         )
     return Report(given + _header(fit, specification), shown, notes)

@@ -103,6 +103,7 @@ def _chi_square_holds(small: Fit, large: Fit) -> bool:
             fit.problem.prior
             or fit.problem.too_large_note
             or fit.record.spurious
+            or fit.record.swapped
             or not fit.record.converged
         ):
             return False

@@ -1,6 +1,6 @@
 """What follows from the classes: the mean or probabilities of an outcome in each."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import combinations
 
 import numpy as np
@@ -9,9 +9,10 @@ from statsmodels.stats.multitest import multipletests
 
 from frmpy import design
 from frmpy.core import Fit, Problem, Sample
+from frmpy.core.labels import class_number
 from frmpy.data import INTERCEPT
 from frmpy.design.frames import ColumnReader
-from frmpy.exceptions import InputError, whole_number
+from frmpy.exceptions import InputError
 from frmpy.families import FamilyLike
 from frmpy.inference.wald import UNIT, Wald, critical_value, interval, ratios
 from frmpy.linalg import Array
@@ -139,7 +140,7 @@ class DistalResults(StepwiseResults):
         return {f"{self.classes[k]} - {self.classes[other]}": (k, other) for k, other in pairs}
 
     @np.errstate(all="ignore")
-    def odds_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
+    def odds_ratios(self, alpha: float = 0.05, reference: Hashable = None) -> pd.DataFrame:
         """Return each class's odds of the outcome over those of a reference class.
 
         The odds are of 1 against 0, or of each level against the first. They are those of
@@ -147,15 +148,15 @@ class DistalResults(StepwiseResults):
 
         Parameters
         ----------
-        reference : int, optional
-            A class's number, from 1. By default the last.
+        reference : optional
+            A class's name or, if none has that name, its number from 1. By default the last.
         """
         if self._support != UNIT:
             raise InputError(
                 f"odds_ratios needs a binary or categorical outcome, and not {self.family!r}. "
                 "See effect_sizes()."
             )
-        base = whole_number("reference", self.K if reference is None else reference, 1, self.K)
+        base = self.K if reference is None else class_number(reference, self.classes)
         p = self.class_means.to_numpy()
         steps = self._jacobian[: self._count].reshape(*p.shape, -1)
         if not self._levels:
@@ -175,23 +176,24 @@ class DistalResults(StepwiseResults):
         logs = Wald(pd.Series(contrasted(np.log(p)), index), covariance, self._degrees)
         return as_estimates(ratios(logs, alpha), alpha).assign(pvalue=logs.pvalues)
 
-    def hazard_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
+    def hazard_ratios(self, alpha: float = 0.05, reference: Hashable = None) -> pd.DataFrame:
         """Return each class's hazard over that of a reference class, then the covariates' ratios.
 
         The classes share the Weibull shape, so the ratios hold at every time.
 
         Parameters
         ----------
-        reference : int, optional
-            A class's number, from 1. By default the last.
+        reference : optional
+            A class's name or, if none has that name, its number from 1. By default the last.
         """
-        table = self._hazard_table(alpha, self.K if reference is None else reference)
+        base = self.K if reference is None else class_number(reference, self.classes)
+        table = self._hazard_table(alpha, base)
         return as_estimates(table, alpha).assign(pvalue=table["p"])
 
     def _hazard_table(self, alpha: float, reference: int) -> pd.DataFrame:
         if not len(self._hazards):
             raise InputError(f'hazard_ratios needs family="weibull", and not {self.family!r}.')
-        base = whole_number("reference", reference, 1, self.K) - 1
+        base = reference - 1
         others = [k for k in range(self.K) if k != base]
         rows = [*(self._difference(k, base) for k in others), self._hazards[self.K - 1 :]]
         terms = pd.Index([*(self.classes[k] for k in others), *self._slopes])

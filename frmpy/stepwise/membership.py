@@ -1,6 +1,6 @@
 """Who belongs to the classes: a multinomial regression of class on covariates."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,8 @@ import pandas as pd
 from frmpy import design
 from frmpy.core import ErrorSettings, Fit, Problem, Sample
 from frmpy.core.fit import Sums
-from frmpy.exceptions import InputError, whole_number
+from frmpy.core.labels import class_number
+from frmpy.exceptions import InputError
 from frmpy.inference import predictions
 from frmpy.inference.bands import Bands
 from frmpy.inference.intervals import Prediction
@@ -67,10 +68,9 @@ class MembershipResults(StepwiseResults):
                 "little. Compare the classes with distal(), or merge levels."
             )
 
-    def odds_ratios(self, alpha: float = 0.05, reference: int | None = None) -> pd.DataFrame:
+    def odds_ratios(self, alpha: float = 0.05, reference: Hashable = None) -> pd.DataFrame:
         """Return the table of `MixtureResults.odds_ratios`, by default against `reference`."""
-        chosen = self.reference if reference is None else reference
-        reference = whole_number("reference", chosen, 1, self.K)
+        reference = self.reference if reference is None else class_number(reference, self.classes)
         against = self._by_column(rebasing(self.K, self.reference, reference))
         labels = [label for k, label in enumerate(self.classes, 1) if k != reference]
         index = pd.MultiIndex.from_product([labels, self._columns], names=["class", "term"])
@@ -131,14 +131,14 @@ def membership(
     assignment: str,
     data: Data | None,
     missing_values: Codes,
-    reference: int | None,
+    reference: Hashable,
     namespace: Mapping[str, object],
 ) -> MembershipResults:
     """Regress a fit's class on covariates; `MixtureResults.membership` has the arguments."""
     if not isinstance(formula, str):
         raise InputError(f'formula must be text such as "~ age + sex", not {formula!r}.')
     first = FirstStep(fit)
-    reference = first.K if reference is None else whole_number("reference", reference, 1, first.K)
+    reference = first.K if reference is None else class_number(reference, first.fit.problem.classes)
     right, matched = design.right_side(formula), match(first.observations, data, missing_values)
     variables = read_variables(first.observations, matched, "", right, namespace)
     if not variables.recipe.designs[right].columns:

@@ -42,7 +42,7 @@ _SPECIFICATION = _Keys("K formula main data_name")
 _MOMENTS = _Keys("mean sd constant root first_column rows trials offset spacing")
 _SEARCH = _Keys(
     "llf converged gradient iterations method spurious allow_spurious requested_starts starts "
-    "assign gain_by_reassigning"
+    "assign gain_by_reassigning swapped"
 )
 _ERRORS = _Keys("cov_type clusters correction use_t n_clusters design_df n_strata n_single")
 _STRATA = _Keys("codes copies sizes")

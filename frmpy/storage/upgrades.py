@@ -31,7 +31,7 @@ def _model_from_1(state: State) -> State:
 
 
 def _fit_from_1(state: State) -> State:
-    search = state["fit"] | {"assign": "best", "gain_by_reassigning": 0.0}
+    search = state["fit"] | {"assign": "best", "gain_by_reassigning": 0.0, "swapped": False}
     prior, errors = search.pop("prior"), state["errors"] | {"use_t": state["use_t"]}
     # The clusters did not set the degrees of freedom, and their number went with the rows.
     counted = None if errors["clusters"] is None else int(errors["clusters"].max()) + 1

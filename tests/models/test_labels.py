@@ -87,6 +87,17 @@ def test_a_fit_can_start_from_another_with_labels():
     assert model.fit(like=first).llf == pytest.approx(model.fit().llf)
 
 
+def test_a_reference_class_goes_by_its_label_before_its_number():
+    results = fmf.mixture(
+        "y1 ~ 1", DATA, labels=DATA["known"].map({"low": 0, "high": 1}), theta="z"
+    ).fit()
+    for ratios in (
+        results.odds_ratios(reference=1),
+        results.membership("w", reference=1).odds_ratios(),
+    ):
+        assert ratios.index.get_level_values("class").tolist() == [0]
+
+
 def test_a_handful_of_labels_name_the_classes_of_large_data():
     rng = np.random.default_rng(0)
     classes = rng.choice(4, 60_000, p=[0.1, 0.4, 0.2, 0.3])

@@ -101,6 +101,20 @@ def test_free_groups_equal_separate_fits_and_number_their_classes_alike(seed):
     assert (means["class2", "a[1]"] > means["class1", "a[1]"] + 0.4).all()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_groups_that_differ_by_more_than_their_classes_are_still_fitted_apart(seed):
+    rng = np.random.default_rng(seed)
+    site, high = rng.integers(3, size=450), rng.random(450) < 0.4
+    data = pd.DataFrame(rng.normal(size=(450, 2)) + np.c_[3 * high + 9 * site], columns=["a", "b"])
+    free = fmf.mixture_mvn(
+        "a + b ~ 1", data.assign(site=site), 2, "VVI", by="site", invariant=False
+    )
+    results = free.fit(rng=seed)
+    apart = [fmf.mixture_mvn("a + b ~ 1", own, 2, "VVI").fit() for _, own in data.groupby(site)]
+    assert results.llf == pytest.approx(sum(fit.llf for fit in apart))
+    assert ((results.classify() == 2) == high).mean() > 0.95
+
+
 def test_invariance_is_tested_in_nested_steps():
     data = survey(direct=0.0)
     fits = [
@@ -167,6 +181,9 @@ def test_grouped_profiles_without_correlations_equal_grouped_indicators():
         ({"dependent": [("i1", "i3")], "fixed": {"mu1_i1[1]": 0}}, r"mu1_i1\[1\]_Intercept"),
         ({"invariant": False}, "needs by="),
         ({"by": "nation"}, "nation"),
+        ({"by": "x"}, "360 values among 360"),
+        ({"by": "coin", "theta": "~ coin"}, "adds that column itself"),
+        ({"direct": {"i1": "~ 0 + coin"}}, "keep its intercept"),
     ],
 )
 def test_bad_arguments_are_named(keywords, message):

@@ -73,6 +73,21 @@ def test_without_outliers_the_share_is_on_the_boundary_and_the_rest_keep_their_e
     assert noisy.bse[plain.bse.index].to_numpy() == pytest.approx(plain.bse, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda d, **more: fmf.mixture("y1 ~ x", d, **more),
+        lambda d, **more: fmf.mixture_mvn("y1 + y2 + y3 ~ 1", d, factors=1, **more),
+        lambda d, **more: fmf.mixture_mvn("y1 + y2 ~ 1", d, sigma="~ x", **more),
+    ],
+)
+def test_a_value_that_a_class_stretches_to_reach_calls_for_noise(build):
+    data = simulated()
+    data.loc[5, "y1"] = 40.37
+    plain, noisy = (str(build(data, noise=noise).fit().summary()) for noise in (False, True))
+    assert ("noise=True" in plain, "noise=True" in noisy) == (True, False)
+
+
 def test_select_counts_the_regular_classes():
     data = contaminated()[0]
     grid = frmpy.MixtureMVN.select("a + b ~ 1", data, range(1, 5), ["EII", "VVV"], noise=True)
@@ -115,6 +130,7 @@ def test_the_wrapper_passes_on_every_method_that_a_continuous_component_may_have
     ("build", "message"),
     [
         (lambda d: fmf.mixture("y1 ~ 1", d, noise=-1), "volume above 0, not -1"),
+        (lambda d: fmf.mixture("y1 ~ 1", d, noise=0.05), "not a share"),
         (lambda d: fmf.mixture("y1 ~ 1", d, noise="yes"), "not 'yes'"),
         (lambda d: fmf.mixture("count ~ 1", d, family="poisson", noise=True), "continuous"),
         (lambda d: fmf.lca("i1 + i2 + i3 ~ 1", d, noise=True), "continuous"),

@@ -101,6 +101,18 @@ def test_a_class_whose_means_are_all_fixed_is_wherever_they_are():
     assert results.class_means.loc["class2"].abs().max() < 0.6
 
 
+@pytest.mark.parametrize(
+    ("right", "name", "value"), [("x", "mu1_Intercept", 3), ("1", "mu2_Intercept", 0)]
+)
+def test_a_value_that_only_the_other_class_can_take_gives_no_test(right, name, value):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=300), "y": rng.normal([0, 3] * 150)}
+    free, held = (fmf.mixture(f"y ~ {right}", data, fixed=f).fit() for f in (None, {name: value}))
+    assert "not numbered as in the model without" in " ".join(str(held.summary()).split())
+    assert "lr_pvalue" not in frmpy.compare(held, free).dropna(axis=1, how="all")
+    assert held.wald_test_terms().table["pvalue"].notna().all()
+
+
 def test_models_with_different_restrictions_are_not_tested_against_each_other():
     def fit(**fixed):
         return fmf.mixture("y1 ~ x + w", DATA, fixed=fixed).fit()

@@ -1,0 +1,47 @@
+"""A value so far from all the others that normal classes are distorted by it.
+
+A class that stretches to reach such a value hides it from any measure within the classes. So it is
+found from the response alone: it lies further from the other values than they range.
+"""
+
+import numpy as np
+
+from frmpy.components import Multivariate, RandomEffects, Regression
+from frmpy.core.problem import Problem
+from frmpy.data import Rows
+from frmpy.families import Gaussian
+from frmpy.linalg import Array
+
+_FEWEST_ROWS = 20
+
+
+def lone_value(problem: Problem) -> float:
+    """Return its distance from the other values in their SDs; 0 if there is none."""
+    likelihood, moments = problem.likelihood, problem.sample.moments
+    columns = [
+        j for part in likelihood.components if _is_normal(part.regular) for j in part.columns
+    ]
+    robust = likelihood.regular_classes < likelihood.K or any(
+        p.kind == "nu" for p in problem.predictors
+    )
+    if robust or not columns or (n := moments.rows) < _FEWEST_ROWS:
+        return 0.0
+    mean, sd = moments.mean[columns], moments.sd[columns]
+
+    def highest(z: Array) -> Array:
+        """Return the two highest values (2, ...) of z (n, ...), ascending."""
+        return np.partition(np.concatenate([z, np.full(z[:1].shape, -np.inf)]), -2, axis=0)[-2:]
+
+    def ends(rows: Rows) -> Array:
+        z = np.nan_to_num((rows.responses[:, columns] - mean) / sd)
+        return highest(np.stack([z, -z], axis=1))
+
+    second, first = highest(np.concatenate(list(problem.source.chunks().map(ends))))
+    z = first[first - second > second + first[::-1]]
+    return float(np.max(z / np.sqrt(np.maximum(1 - z**2 / (n - 1), 1e-30)), initial=0.0))
+
+
+def _is_normal(part: object) -> bool:
+    if isinstance(part, Regression):
+        return all(type(family) is Gaussian for family in part.families)
+    return isinstance(part, Multivariate | RandomEffects)
