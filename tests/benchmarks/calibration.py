@@ -152,9 +152,10 @@ def skips(rng, samples=200):
     return rejected.mean().agg(["min", "mean", "max"])
 
 
-def main():
-    parts = {part.__name__: part for part in (coverage, spread, errors, size, clusters, skips)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def run(description, *functions):
+    """Run and time the parts that the command line names."""
+    parts = {part.__name__: part for part in functions}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--samples", type=int, help="in place of each part's own number")
@@ -168,4 +169,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run(__doc__, coverage, spread, errors, size, clusters, skips)
