@@ -162,5 +162,5 @@ class Conclusion:
                 break
         finding = max(reversed(findings), key=lambda text: "collapses" in text)
         raise DegenerateFitError(
-            f"No start reached a regular maximum with K={likelihood.K}: {finding}."
+            f"No start reached a regular maximum with K={likelihood.regular_classes}: {finding}."
         )

@@ -7,6 +7,9 @@ is a regular maximum that describes nothing. It is told from a real one in three
 2. A class that is started on its rows collapses there, so the model cannot hold it.
 3. Those rows are most of some class of the regular maximum, or one class fewer explains the *other*
    rows about as well. Only the other rows are compared, since a point mass has no density.
+
+For the end of a rating, and for a heap inside the range that every class has, step 3 asks only
+whether one class fewer explains all the rows about as well.
 """
 
 from collections.abc import Iterator
@@ -42,16 +45,17 @@ def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array 
         return
     for part in likelihood.components:
         for name, value, members in _point_masses(part, rows):
+            column = rows.responses[:, _column(part, name)]
             sampler = Sampler(likelihood, rows)
             if _collapses(likelihood, sampler, members, state) and (
-                state is None or not _describes_others(likelihood, sampler, members, state)
+                state is None or not _is_of_use(likelihood, sampler, members, state, column, value)
             ):
                 share = rows.weights @ members / rows.weights.sum()
                 raise DegenerateFitError(
-                    f"No start reached a regular maximum with K={likelihood.K} that describes the "
-                    f"data: a class collapses onto rows with {name} = {value + 0.0:.12g}. They are "
-                    f"{100 * share:.2g}% of the data, and have no variance. {part.remedy}."
-                    + _censoring_advice(name, value, rows.responses[:, _column(part, name)])
+                    f"No start reached a regular maximum with K={likelihood.regular_classes} that "
+                    "describes the data: a class collapses onto rows with "
+                    f"{name} = {value + 0.0:.12g}. They are {100 * share:.2g}% of the data, and "
+                    f"have no variance. {part.remedy}." + _censoring_advice(name, value, column)
                 )
 
 
@@ -69,12 +73,15 @@ def _censoring_advice(name: str, value: float, column: Array) -> str:
 
 
 def _point_masses(part: Component, rows: Rows) -> Iterator[tuple[str, float, Array]]:
-    """Yield each column and extreme or zero value that is far too common, with its units (U,)."""
+    """Yield each column and value that is far too common, with its units (U,)."""
     repeats = rows.per_row(rows.weights) / rows.extras.get("sampling_weights", 1.0)
     fewest = ROWS_PER_DIMENSION * (len(part.columns) + 1)
     for j, name in zip(part.columns, part.outcomes, strict=True) if part.remedy else ():
         column = np.ascontiguousarray(rows.responses[:, j])
-        for value in sorted({0.0, np.fmin.reduce(column), np.fmax.reduce(column)}):
+        ends = {0.0, np.fmin.reduce(column), np.fmax.reduce(column)}
+        values, counts = np.unique(column[:: len(column) // 500 + 1], return_counts=True)
+        commonest = values[(counts * ~np.isnan(values)).argmax()]
+        for value in sorted({*ends, commonest}):
             if is_among(np.array(value), part.masses):
                 continue
             members = column == value
@@ -84,6 +91,13 @@ def _point_masses(part: Component, rows: Rows) -> Iterator[tuple[str, float, Arr
                     members = ~np.logical_or.reduceat(others, rows.bounds[:-1])
                 if members.any():
                     yield name, value, members
+
+
+def _is_rating(column: Array, value: float) -> bool:
+    """Say whether a column has few values, of which this one is not set apart."""
+    values = np.unique(column[~np.isnan(column)])
+    nearest = np.partition(np.abs(values - value), 1)[1]
+    return len(values) <= _MOST_RATINGS and nearest <= 2.5 * np.median(np.diff(values))
 
 
 def _stands_out(column: Array, repeats: Array, value: float) -> bool:
@@ -97,7 +111,7 @@ def _stands_out(column: Array, repeats: Array, value: float) -> bool:
     neighbours = counts[(distances > 0) & (distances <= window)]
     if not len(neighbours):
         return True
-    return len(values) > _MOST_RATINGS and counts[distances == 0][0] >= _EXCESS * neighbours.max()
+    return counts[distances == 0][0] >= _EXCESS * neighbours.max()
 
 
 def _collapses(
@@ -116,15 +130,29 @@ def _collapses(
     return False
 
 
-def _describes_others(
-    likelihood: MixtureLikelihood, whole: Sampler, members: Array, state: Array
+def _is_of_use(
+    likelihood: MixtureLikelihood,
+    whole: Sampler,
+    members: Array,
+    state: Array,
+    column: Array,
+    value: float,
 ) -> bool:
-    """Say whether a state needs every class for the other units, by the BIC's penalty."""
+    """Say whether a state's classes do more than hold the units (U,) that have a column's value."""
     rows, others = whole.rows, np.flatnonzero(~members)
     resp = whole.posterior(state[None])[0][0] * rows.weights
+    shares = resp @ members / resp.sum(1)
+    inside = value != 0 and np.nanmin(column) < value < np.nanmax(column)
+    if _is_rating(column, value) or (inside and shares.min() > shares.max() / 2):
+        return _needs_every_class(likelihood, whole, state)
     if (resp @ members > resp @ ~members).any():
         return False
     sampler = Sampler(likelihood, rows.take(others, rows.weights[others]))
+    return _needs_every_class(likelihood, sampler, state)
+
+
+def _needs_every_class(likelihood: MixtureLikelihood, sampler: Sampler, state: Array) -> bool:
+    """Say whether a state beats any merger of two of its classes by the BIC's penalty."""
     runs, total = Runs.at(sampler.merged(state)), sampler.rows.weights.sum()
     for _ in range(_CYCLES):
         runs.cycle(likelihood, sampler.data)

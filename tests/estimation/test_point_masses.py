@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import frmpy
 import frmpy.formula.api as fmf
 from frmpy import DegenerateFitError
 
@@ -53,3 +54,16 @@ def test_what_the_error_advises_finds_the_class():
 def test_ties_beside_real_classes_are_fitted(column, seed):
     fit = fmf.mixture_mvn("use + age ~ 1", draw(column, 500, seed), K=2).fit()
     assert fit.class_shares.min() == pytest.approx(0.35, abs=0.12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("value", [1, 40])
+def test_a_heap_is_refused_where_it_is_a_class_and_kept_where_every_class_has_it(value, seed):
+    rng = np.random.default_rng(seed)
+    second, heaped = rng.random((2, 300)) < 0.6
+    spread = rng.integers(2, 8, 300) if value == 1 else rng.normal(40, 10, 300)
+    others = rng.normal(size=(300, 2)) + 3 * second[:, None]
+    with pytest.raises(frmpy.DegenerateFitError, match=f"y1 = {value}"):
+        frmpy.MixtureMVN(np.c_[np.where(second, value, spread), rng.normal(size=300)]).fit()
+    kept = frmpy.MixtureMVN(np.c_[others, np.where(heaped, value, spread)]).fit()
+    assert ((kept.classify() == 2) == second).mean() > 0.95
