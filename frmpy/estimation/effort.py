@@ -67,7 +67,9 @@ def plan_effort(likelihood: MixtureLikelihood, n_rows: int, is_first: bool, is_a
     tolerance = 0.02 if is_all else 0.2
     share = float(np.clip(_COSTLY_WORK / work, 0.25, 1.0))
     if is_first and is_all:
-        patience = int(share * np.clip(_PATIENCE_WORK / work, 96, 720))
+        # Real data of some hundred rows need about 200 runs, and the cheapest problems get more.
+        least = np.clip(8 * _PATIENCE_WORK / work, 96, 216)
+        patience = int(share * np.clip(_PATIENCE_WORK / work, least, 720))
         return Effort(
             batch=int(share * np.clip(_BATCH_WORK / work, 24, 96)),
             confirmation=min(patience, 240),
