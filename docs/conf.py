@@ -35,6 +35,7 @@ import pandas
 pandas.set_option("display.width", 100, "display.max_columns", 20)
 """
 
+plot_pre_code = "import frmpy; import frmpy.formula.api as fmf"
 plot_formats = [("png", 110)]
 plot_html_show_formats = False
 plot_html_show_source_link = False

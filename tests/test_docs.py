@@ -1,6 +1,7 @@
 """The example scripts and the README. Sphinx runs the manual's own examples, in .ci/run."""
 
 import doctest
+import pkgutil
 import re
 import runpy
 from pathlib import Path
@@ -58,3 +59,18 @@ def test_the_architecture_page_names_only_files_that_exist():
     paths = re.findall(r"``([\w/]+(?:\.py|/))``", page)
     assert len(paths) > 20
     assert [p for p in paths if not ((ROOT / "frmpy" / p).exists() or (ROOT / p).exists())] == []
+
+
+# Every path into a subpackage that the manual of a release has shown.
+RELEASED = """
+LCA.select Mixture.select MixtureMVN.select datasets.load datasets.names
+exceptions.DegenerateFitError exceptions.InputError families.Family formula.api
+models.base.MixtureModel plots.plot_criteria report.Report results.bootstrap.Bootstrap
+results.delta.Delta results.intervals.Prediction selection.grid.Selection selection.lrt.BootstrapLRT
+sklearn.GaussianMixture stepwise.DistalResults stepwise.MembershipResults stepwise.StepwiseWarning
+"""
+
+
+@pytest.mark.parametrize("path", RELEASED.split())
+def test_released_paths_still_lead_somewhere(path):
+    assert pkgutil.resolve_name(f"frmpy.{path}").__doc__

@@ -26,7 +26,6 @@ from frmpy.inference.bands import Bands
 from frmpy.inference.bootstrap import bootstrap
 from frmpy.inference.hypotheses import Hypothesis
 from frmpy.inference.identification import coincidence_note, missing_errors_note
-from frmpy.inference.intervals import Prediction
 from frmpy.inference.margins import MarginalEffects, marginal_effects
 from frmpy.inference.own_curves import OwnCurves
 from frmpy.inference.predictions import NewData
@@ -42,6 +41,7 @@ from frmpy.plots.style import Panel, Panels
 from frmpy.report import Report, as_estimates
 from frmpy.results.bootstrap import Bootstrap
 from frmpy.results.delta import Delta
+from frmpy.results.intervals import Prediction
 from frmpy.results.summary import summarise
 from frmpy.specification import Model
 from frmpy.typing import Codes, Data, EvalEnv, Labelled, RowValues, Seed

@@ -12,7 +12,7 @@ from frmpy.core.labels import class_number
 from frmpy.exceptions import InputError
 from frmpy.inference import predictions
 from frmpy.inference.bands import Bands
-from frmpy.inference.intervals import Prediction
+from frmpy.inference.intervals import Intervals
 from frmpy.inference.margins import MarginalEffects, marginal_effects
 from frmpy.inference.predictions import NewData
 from frmpy.inference.wald import ratios
@@ -82,9 +82,9 @@ class MembershipResults(StepwiseResults):
         """Return the class probabilities at the covariates of each row; NaN if it lacks one."""
         return predictions.predict(self._fit, NewData(newdata), "prior")
 
-    def get_prediction(self, newdata: Data | None = None) -> Prediction:
+    def get_prediction(self, newdata: Data | None = None) -> Intervals:
         """Predict as `predict` does, with errors and with intervals between 0 and 1."""
-        return Prediction(Bands(self._fit, NewData(newdata), "prior"))
+        return Intervals(Bands(self._fit, NewData(newdata), "prior"))
 
     def get_margeff(
         self, at: str = "overall", method: str = "dydx", *, dummy: bool = False
