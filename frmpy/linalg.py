@@ -47,6 +47,28 @@ def invert_leading(matrices: Array) -> tuple[Array, Array]:
     return matrices, pivots
 
 
+def invert_long(matrices: Array) -> Array:
+    """Do as `invert_leading` in place, for long stacks of small matrices; return log-determinants.
+
+    Sweeping one entry of the upper triangle at a time takes more calls, but a third of the
+    arithmetic, and no temporary array larger than a row. The lower triangle is not read.
+    """
+    m, determinants = len(matrices), np.ones(matrices.shape[2:])
+    for j in range(m):
+        determinants *= matrices[j, j]
+        inverse = np.reciprocal(matrices[j, j], out=matrices[j, j])
+        column = {i: matrices[min(i, j), max(i, j)] for i in range(m) if i != j}
+        for i, entry in column.items():
+            scaled = entry * (inverse if i < j else -inverse)
+            for k in (k for k in column if k >= i):
+                combine = np.subtract if i < j < k else np.add
+                combine(matrices[i, k], scaled * column[k], out=matrices[i, k])
+            entry[...] = scaled
+    for i in range(1, m):
+        matrices[i, :i] = matrices[:i, i]
+    return np.log(determinants)
+
+
 def invert(matrices: Array) -> tuple[Array, Array]:
     """Return the inverses (..., m, m) and pivots (..., m) of symmetric matrices (..., m, m)."""
     m = matrices.shape[-1]

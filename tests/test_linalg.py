@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from frmpy.linalg import damped_solve, invert, packing
+from frmpy.linalg import damped_solve, invert, invert_long, packing
 
 ROOTS = np.random.default_rng(0).normal(size=(2, 3, 4, 9))
 MATRICES = ROOTS @ ROOTS.swapaxes(-1, -2)
@@ -13,6 +13,12 @@ def test_inverses_and_pivots():
     inverses, pivots = invert(MATRICES)
     assert_allclose(inverses, np.linalg.inv(MATRICES))
     assert_allclose(pivots, np.linalg.cholesky(MATRICES).diagonal(0, -2, -1) ** 2)
+
+
+def test_a_long_stack_is_inverted_in_place_from_its_upper_triangles():
+    stack = np.moveaxis(np.triu(MATRICES), (2, 3), (0, 1)).copy()
+    assert_allclose(invert_long(stack), np.linalg.slogdet(MATRICES)[1])
+    assert_allclose(np.moveaxis(stack, (0, 1), (2, 3)), np.linalg.inv(MATRICES))
 
 
 @np.errstate(all="ignore")

@@ -38,11 +38,15 @@ from frmpy.components.residuals import (
     summed,
 )
 from frmpy.data import INTERCEPT, Basis, Moments, Rows
-from frmpy.linalg import Array, Dense, diagonal, eigh, invert_leading, transposed
+from frmpy.linalg import Array, Dense, diagonal, eigh, invert_long, transposed
 from frmpy.parameters import LinearBlock, Loadings, class_block, slices
 
 _INTERIOR = 1e-2
 _EDGE = 1e-5
+
+
+# The products A[i, c] B[j, d] (q, q, c * c, U) of two responses' blocks, by their positions.
+_Pairs = dict[tuple[int, int], Array]
 
 
 class _Response(NamedTuple):
@@ -74,6 +78,7 @@ class _Solved(NamedTuple):
     precision: Array  # (m, m, S, K, U) the inverse of V
     u: Array  # (m, S, K, U) the precision times e
     residuals: list[Residuals]
+    pairs: _Pairs  # of R
     log_density: Array  # (S, K, U)
 
 
@@ -136,7 +141,6 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         slots, constant = slices([r] * D + widths), map(_is_constant, tables)
         kinds = [EqualResiduals if own else UnequalResiduals for own in constant]
         self._responses = list(map(_Response, slices([q] * D), slots, slots[D:], tables, kinds))
-        self._pairs_of_responses = list(combinations_with_replacement(self._responses, 2))
         self._slopes, self._first, self._upper = D * r, slots[-1].stop, np.triu_indices(D * q)
         self._typical = [slot.start for slot in slots[D:]]  # each response's mean log(sigma)
 
@@ -161,7 +165,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         factor = np.tile(np.eye(D * q)[self._upper] * 0.5, (K, 1))
         self.initial = np.hstack([self._means.block.origin, *log_sigmas, factor])
         self.labels = list(zip(self._means.labels, *(t.labels for t in tables), strict=True))
-        self.footprint = K * (D * q) ** 2 + D * (r + 1) ** 2
+        self.footprint = D * (K * q * q + (r + 1) ** 2)
         self.footprint += sum(2 * K * q * q + s for s in widths if s > 1)
         own_sigmas = np.max([table.own_columns for table in tables], axis=0)
         self.rows_needed = self._means.own_columns + np.maximum(own_sigmas, 1)
@@ -197,39 +201,47 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         factor[(..., *self._upper)] = state[..., self._first :]
         return EffectsKernel(state, contrasts, factor)
 
+    def _pairs_of(self, blocks: Array) -> _Pairs:
+        """Multiply out the responses' blocks (m, c, U), each with itself and the later ones."""
+        own, U = [blocks[response.effects] for response in self._responses], blocks.shape[-1]
+        q, c, _ = own[0].shape
+        return {
+            (i, j): (own[i][:, None, :, None] * own[j][None, :, None]).reshape(q, q, c * c, U)
+            for i, j in combinations_with_replacement(range(len(own)), 2)
+        }
+
     def _solve(self, kernel: EffectsKernel, data: _Data) -> _Solved:
         (S, K, m, _), U, residuals = kernel.factor.shape, len(data.constant), []
         G = (kernel.factor @ transposed(kernel.factor)).reshape(S * K, m, m)
         V, e = np.empty((m, m, S * K, U)), np.empty((m, S * K, U))
-        for (a, *_), (b, *_) in self._pairs_of_responses:
-            np.matmul(G[:, a, b].reshape(S * K, -1), _pairs(data.root, a, b), out=V[a, b])
-            if a != b:
-                V[b, a] = V[a, b].swapaxes(0, 1)
+        pairs = self._pairs_of(data.root)
+        for (i, j), products in pairs.items():
+            a, b = self._responses[i].effects, self._responses[j].effects
+            np.matmul(G[:, a, b].reshape(S * K, -1), products, out=V[a, b])
         V = V.reshape(m, m, S, K, U)
         for own, contrast, rest in zip(self._responses, kernel.contrasts, data.rest, strict=True):
             a = own.effects
             np.matmul(contrast.reshape(S * K, -1), data.between[a], out=e[a])
             residuals.append(rest(contrast, kernel.state[..., own.log_sigma]))
             residuals[-1].add_to(V[a, a], e[a].reshape(-1, S, K, U))
-        (precision, pivots), e = invert_leading(V), e.reshape(m, S, K, U)
-        u = np.einsum("ij...,j...->i...", precision, e)
-        deviance = np.log(pivots.prod(0)) + np.einsum("i...,i...->...", e, u) + data.constant
+        deviance, e = invert_long(V), e.reshape(m, S, K, U)
+        u = np.einsum("ij...,j...->i...", V, e)
+        deviance += np.einsum("i...,i...->...", e, u) + data.constant
         for left in residuals:
             deviance += left.deviance
-        return _Solved(precision, u, residuals, -0.5 * deviance)
+        return _Solved(V, u, residuals, pairs, -0.5 * deviance)
 
     def expect(self, kernel: EffectsKernel, data: _Data) -> tuple[Array, Accumulator[EffectsStats]]:
         solved, x = self._solve(kernel, data), data.between[:, :-1]
         S, K, m, _ = kernel.factor.shape
 
-        def total(weighted: Array, blocks: Array) -> Array:
-            """Sum B' A B over the groups, for A (m, m, S, K, U) and the blocks (m, c, U) of B."""
-            c, flat = blocks.shape[1], weighted.reshape(m, m, S * K, -1)
-            D, q = len(self._responses), m // len(self._responses)
+        def total(weighted: Array, pairs: _Pairs, c: int) -> Array:
+            """Sum B' A B over the groups, for A (m, m, S, K, U) and B in blocks of c columns."""
+            D, flat = len(self._responses), weighted.reshape(m, m, S * K, -1)
             sums = np.empty((S, K, D, c, D, c))
-            for (a, *_), (b, *_) in self._pairs_of_responses:
-                own = (flat[a, b] @ transposed(_pairs(blocks, a, b))).sum((0, 1))
-                i, j, own = a.start // q, b.start // q, own.reshape(S, K, c, c)
+            for (i, j), products in pairs.items():
+                block = flat[self._responses[i].effects, self._responses[j].effects]
+                own = (block @ transposed(products)).sum((0, 1)).reshape(S, K, c, c)
                 sums[:, :, j, :, i], sums[:, :, i, :, j] = transposed(own), own
             return sums.reshape(S, K, D * c, D * c)
 
@@ -237,13 +249,14 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
             precision, pulls = solved.precision * resp, solved.u * resp
             excess = solved.u[:, None] * pulls
             excess -= precision
-            information, by_slopes, parts = total(precision, x), [], []
+            information, by_slopes, parts = total(precision, self._pairs_of(x), x.shape[1]), [], []
             by_effect = pulls.reshape(m, S * K, -1) @ transposed(x)
             for (a, slopes, *_), left in zip(self._responses, solved.residuals, strict=True):
                 parts.append(own := left.sums(resp, solved.u[a], precision[a, a], excess[a, a]))
                 information[..., slopes, slopes] += own.slopes_information
                 by_slopes.append(by_effect[a].sum(0).reshape(S, K, -1) + own.by_slopes)
-            gradient, by_covariance = np.concatenate(by_slopes, -1), total(excess, data.root)
+            gradient = np.concatenate(by_slopes, -1)
+            by_covariance = total(excess, solved.pairs, data.root.shape[1])
             return EffectsStats(resp.sum(-1), gradient, information, by_covariance, tuple(parts))
 
         return solved.log_density, accumulate
@@ -470,12 +483,6 @@ def _near(table: Predictors, constant: float) -> Array:
         origin
         + table.block.newton_step(np.tile(metric, (1, len(gap), 1, 1)), (used * gap)[None])[0]
     )
-
-
-def _pairs(blocks: Array, a: slice, b: slice) -> Array:
-    """Return the products A[i, c] B[j, d] (q, q, c * c, U) of two of the blocks (m, c, U)."""
-    products = blocks[a, None, :, None] * blocks[None, b, None]
-    return products.reshape(*products.shape[:2], -1, blocks.shape[-1])
 
 
 def upper_root(matrices: Array) -> Array:

@@ -22,7 +22,7 @@ from scipy import sparse
 
 from frmpy.components.predictors import apply, weighted_gram, weighted_sums
 from frmpy.data import Rows
-from frmpy.linalg import Array, invert_leading, packing, transposed
+from frmpy.linalg import Array, invert_long, packing, transposed
 from frmpy.parameters import LinearBlock
 
 # Cross-products are kept for each level of sigma if that takes at most this many numbers a row.
@@ -207,9 +207,10 @@ class UnequalResiduals(Residuals):
         """Set N and the shift from Q' W Q and Q' W rest; return the log-determinant of Q' W Q."""
         for i in range(len(gram)):
             gram[i, i] += unused[i]
-        self._covariance, pivots = invert_leading(gram.copy())
+        self._covariance = gram.copy()
+        log_determinant = invert_long(self._covariance)
         self._shift = _refined(gram, self._covariance, pull)
-        return np.log(pivots.prod(0))
+        return log_determinant
 
     def add_to(self, covariance: Array, e: Array) -> None:
         covariance += self._covariance
@@ -256,17 +257,22 @@ class UnequalResiduals(Residuals):
 def _totals(design: Array, totals: Iterable[Array], slopes: tuple[Array, Array]) -> ResidualStats:
     """Sum over the n columns of sigma's design, given each one's weight and totals (S, K, n).
 
+    The totals are overwritten.
+
     At a maximum, a level's weighted `squares` of residuals equal its `counts` of rows less their
     `leverage`. The information given here makes a step multiply its variance by nearly the ratio of
     the two, as in Schall (1991, Biometrika 78). EM would take thousands of steps to approach an SD
     of zero, or to leave it.
     """
     weights, counts, leverage, squares = totals
-    spare = counts - leverage
-    information = weighted_gram(spare + squares + _DAMPING * counts, design)
-    variance, precision = (counts / weights).sum(-1), np.einsum("skn,skn->sk", spare, weights)
-    by_sigma = weighted_sums(squares - spare, design)
-    return ResidualStats(counts.sum(-1), variance, precision, *slopes, by_sigma, information)
+    # These can be as long as the rows, where new arrays cost more than the arithmetic.
+    spare = np.subtract(counts, leverage, out=leverage)
+    rows, expected, found = (weighted_gram(own, design) for own in (counts, spare, squares))
+    counts /= weights
+    spare *= weights
+    variance, precision = (weighted_sums(own, design[:1])[..., 0] for own in (counts, spare))
+    by_sigma, information = (found - expected)[..., 0], found + expected + _DAMPING * rows
+    return ResidualStats(rows[..., 0, 0], variance, precision, *slopes, by_sigma, information)
 
 
 class _LevelSums(NamedTuple):
@@ -401,17 +407,19 @@ class _ByRow(UnequalResiduals):
         def by_class(values: Array) -> Array:
             return values.T.reshape(S, K, -1)
 
-        errors = data.axes.at_rows(_times(self._covariance, u) - self._shift)
-        errors += self._rest
-        spread = self._spread(resp, precision)[pairs.first, pairs.second]
-        leverage = data.pairs.at_rows(spread * pairs.multiplicity[:, None, None, None])
-        leverage *= weights
         counts = data.ones.at_rows(resp[None])
         weighted = counts * weights
         information = weighted_gram(by_class(weighted), rest[:-1])
+        errors = data.axes.at_rows(_times(self._covariance, u) - self._shift)
+        errors += self._rest
         weighted *= errors
         by_slopes = weighted_sums(by_class(weighted), rest[:-1])
         weighted *= errors
+        del errors  # so that the next array takes its memory
+        spread = self._spread(resp, precision)[pairs.first, pairs.second]
+        spread *= pairs.multiplicity[:, None, None, None]
+        leverage = data.pairs.at_rows(spread)
+        leverage *= weights
         totals = map(by_class, (weights, counts, leverage, weighted))
         return _totals(design, totals, (by_slopes, information))
 

@@ -90,12 +90,18 @@ def growth_pairs(n, seed=0):
     def curves(left="y1", **keywords):
         return lambda: fmf.mixture(f"{left} ~ t", long, K, groups="id", re_formula="t", **keywords)
 
+    def stacked():
+        terms = "0 + of + of:t"
+        return fmf.mixture(f"y ~ {terms}", both, K, groups="id", re_formula=terms)
+
+    both = long.melt(["id", "t"], ["y1", "y2"], "of", "y")
     tied = {"equal": ["sigma", "re"]}
     return {
         "SDs by wave / one": (curves(sigma="C(t)"), curves()),
         "tied SDs by wave / one": (curves(sigma="C(t)", **tied), curves(**tied)),
         "SDs by age / one": (curves(sigma="age"), curves()),
         "parallel growth / one": (curves("y1 + y2"), curves()),
+        "parallel growth / stacked": (curves("y1 + y2"), stacked),
     }
 
 
