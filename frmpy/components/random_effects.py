@@ -109,6 +109,8 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     ----------
     effects : list of str
         The names of the m effects.
+    sigma_formulas : list of slice
+        The places in the state of each log(sigma) that has a formula.
     """
 
     steps_to_fit = 3
@@ -141,6 +143,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         slots, constant = slices([r] * D + widths), map(_is_constant, tables)
         kinds = [EqualResiduals if own else UnequalResiduals for own in constant]
         self._responses = list(map(_Response, slices([q] * D), slots, slots[D:], tables, kinds))
+        self.sigma_formulas = [r.log_sigma for r in self._responses if not _is_constant(r.sigmas)]
         self._slopes, self._first, self._upper = D * r, slots[-1].stop, np.triu_indices(D * q)
         self._typical = [slot.start for slot in slots[D:]]  # each response's mean log(sigma)
 

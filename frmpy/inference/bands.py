@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from frmpy.components import Component, Items, Regression
+from frmpy.components import Component, Items, RandomEffects, Regression
 from frmpy.components.categorical import draw_categories
 from frmpy.core import Fit
 from frmpy.data import Rows
@@ -105,6 +105,13 @@ class Bands:
         states = [
             fit.likelihood.to_state(fit.working + s) for s in parameter_steps(fit, alpha, rng)
         ]
+
+        # Beside random effects an occasion's SD can be near zero, with a logarithm so poorly known
+        # that normal draws of it would be thousands of times too large. So it keeps its estimate.
+        part, estimate = fit.components[0]
+        for at in part.regular.sigma_formulas if isinstance(part.regular, RandomEffects) else ():
+            for state in states:
+                fit.likelihood.split_state(state)[1][:, at] = estimate[:, at]
 
         def quantiles(rows: Rows) -> Array:
             units = np.tile(np.arange(len(rows)), DRAWS_EACH)

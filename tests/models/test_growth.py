@@ -151,6 +151,14 @@ def test_a_wave_without_residual_variance_is_a_boundary_and_no_collapse():
     assert (upper - lower).between(0, 6).all()
 
 
+def test_a_poorly_known_sd_does_not_swamp_the_limits_for_a_new_person():
+    data = people(150, seed=3, sds=(0.3, 1, 1, 1, 1))
+    results = fmf.mixture("a ~ t", data, **MPLUS).fit()
+    assert results.bse["sigma_Intercept"] > 3
+    limits = results.get_prediction(data[:1]).conf_int(obs=True).iloc[0]
+    assert_allclose(limits, data["a"][::5].quantile([0.025, 0.975]), atol=1)
+
+
 def test_a_wave_at_which_everyone_is_zero_is_a_collapse():
     data = people(100).assign(a=lambda d: d["a"] * (d["t"] > 0))
     with pytest.raises(frmpy.DegenerateFitError, match="collapses"):
