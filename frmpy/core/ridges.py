@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from frmpy.components import Component, Items, RandomEffects, Regression
+from frmpy.components import Categorical, Component, Items, RandomEffects, Regression
 from frmpy.core.problem import Problem
 from frmpy.data import Rows, one_blas_thread
 from frmpy.families import Family
@@ -53,12 +53,35 @@ def _may_be_unidentified(part: Component) -> bool:
     return isinstance(part, Items | RandomEffects)
 
 
+def _has_items_enough(problem: Problem) -> bool:
+    """Say whether the theorem of Allman, Matias and Rhodes (2009) settles a plain lca.
+
+    A row with 2 ceil(log2 K) + 1 answers identifies its own items and its class probabilities.
+    That spares a check whose cost is cubic in the items.
+    """
+    likelihood, (items, *others) = problem.likelihood, problem.likelihood.components
+    if others or not isinstance(items, Categorical) or likelihood.restrictions.names:
+        return False
+    needed = 2 * np.ceil(np.log2(likelihood.K)) + 1
+
+    def counts(rows: Rows) -> tuple[Array, int]:
+        answered = ~np.isnan(rows.responses)
+        enough = answered.sum(1) >= needed
+        return answered[enough].sum(0), np.sum(~enough)
+
+    covered, short = problem.source.chunks().total(counts)
+    untied = all(p.k for p in items.blocks[0].parameters)
+    return bool(untied and covered.all() and (likelihood.gate.constant or not short))
+
+
 @np.errstate(all="ignore")
 def identification_of(problem: Problem) -> Identification:
     """Return the rank of the scores, given the data's covariates, trials and missing entries."""
     likelihood, P = problem.likelihood, len(problem.likelihood.parameters)
     identified = Identification(P, np.zeros(len(likelihood.parameters.names), dtype=bool))
     if not (P and all(_may_be_unidentified(part.regular) for part in likelihood.components)):
+        return identified
+    if _has_items_enough(problem):
         return identified
     chunks, rng = problem.source.chunks(likelihood.chunk_rows), np.random.default_rng(0)
     samples = chunks.total(_spaced_units)[:1]

@@ -1,6 +1,7 @@
 """The arguments of `fit`, and the members that the models inherit."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -122,8 +123,11 @@ def test_ctrl_c_stops_a_fit_within_a_step_and_leaves_it_usable(rows, monkeypatch
         return log_joint(self, kernels, chunk)
 
     monkeypatch.setattr(MixtureLikelihood, "log_joint", interrupting)
+    # A process that was started in the background ignores the signal.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         model.fit(starts=2000, n_jobs=2)
+    signal.signal(signal.SIGINT, handler)
     assert len(calls) <= 5 + len(model.problem.chunks.items)
     assert threading.active_count() == threads
     assert model.fit(starts=1).converged
