@@ -190,14 +190,14 @@ def test_a_large_bootstrap_test_searches_the_data_as_briefly_as_its_replicates()
     assert test.replicates.between(0, 50).all()
 
 
-def test_starts_on_a_sample_claim_no_height():
+def test_starts_on_a_sample_claim_no_log_likelihood():
     rng = np.random.default_rng(0)
     y = rng.normal(size=(20_000, 2)) + 3 * rng.integers(2, size=(20_000, 2))
     results = MixtureMVN(y, K=3).fit(starts=30)
     table = results.starts
     assert len(table) == 30
     assert table["llf"].isna().any()
-    # A height on the sample would be far nearer to zero than any on all the rows.
+    # A value on the sample would be far nearer to zero than any on all the rows.
     assert table["llf"].max() == pytest.approx(results.llf, abs=0.01)
     assert table.query("status == 'best'")["llf"].notna().all()
 
