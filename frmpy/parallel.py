@@ -1,6 +1,8 @@
 """Long work: independent tasks through joblib, under a progress bar."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from math import inf
 from multiprocessing import parent_process
 from time import perf_counter
 from typing import Any, TypeVar
@@ -17,7 +19,9 @@ R = TypeVar("R")
 CORES = 1 if parent_process() else cpu_count()
 _QUIET_SECONDS = 2.0
 # Starting worker processes costs a second or two, which shorter work cannot repay.
-_SECONDS_WORTH_PROCESSES = 5.0
+_SECONDS_WORTH_PROCESSES, _SECONDS_WORTH_SENDING = 4.0, 0.5
+# joblib keeps its workers for 300 idle seconds, and until then they cost nothing to start.
+_WORKERS_LAST, _workers_used = 290.0, -inf
 
 
 def _configured(n_jobs: int | None) -> int | None:
@@ -46,6 +50,7 @@ class Progress:
         self._show = show
         self._settings: dict[str, Any] = {"desc": description, "total": total, "leave": False}
         self._began, self._done, self._long = perf_counter(), 0, False
+        self._times = deque([self._began], maxlen=6)
         self._bar: Any = None
 
     def __enter__(self) -> "Progress":
@@ -58,13 +63,17 @@ class Progress:
     def is_long(self) -> bool:
         """Say whether the pace has, at any time, made the rest worth spreading over processes."""
         rest = (self._settings["total"] or 0) - self._done
-        elapsed = perf_counter() - self._began
-        self._long = self._long or elapsed * rest > _SECONDS_WORTH_PROCESSES * self._done > 0
+        are_running = perf_counter() < _workers_used + _WORKERS_LAST
+        worth = _SECONDS_WORTH_SENDING if are_running else _SECONDS_WORTH_PROCESSES
+        # A grid begins with its quickest cells, so only the latest pieces tell the pace.
+        first, *later = self._times
+        self._long = self._long or (self._times[-1] - first) * rest > worth * len(later) > 0
         return self._long
 
     def tick(self) -> None:
         """Count one more piece of work."""
         self._done += 1
+        self._times.append(perf_counter())
         if self._bar is not None:
             self._bar.update()
         elif self._show or (self._show is None and perf_counter() - self._began > _QUIET_SECONDS):
@@ -82,6 +91,7 @@ def run_tasks(
     With `n_jobs` None, an enclosing ``joblib.parallel_config`` decides. Failing that, tasks run
     here until the pace of `progress` shows that the rest is worth spreading over every core.
     """
+    global _workers_used
     thread_count(n_jobs := _configured(n_jobs))
     results: list[R] = []
     # joblib's Dask backend ignores n_jobs, and would send the tasks away even when it is 1.
@@ -97,4 +107,5 @@ def run_tasks(
         for result in Parallel(n_jobs, return_as="generator")(map(delayed(function), rest)):
             results.append(result)
             progress.tick()
+        _workers_used = perf_counter()
     return results

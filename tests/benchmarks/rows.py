@@ -52,19 +52,23 @@ SKLEARN = Side("sklearn", "", peers.sklearn)
 SKLEARN_TEN = Side("sklearn", "n_init=10", partial(peers.sklearn, n_init=10))
 MCLUST = _r("mclust", "fit")
 MCLUST_GRID = _r("mclust", "select")
-COMPLETE_DATA = [
-    Pairing(ONE_START, SKLEARN, 2),
-    Pairing(DEFAULT, SKLEARN_TEN, 5),
-    Pairing(DEFAULT, MCLUST),
-]
+
+
+def _complete_data(one_start, default):
+    return [
+        Pairing(ONE_START, SKLEARN, one_start),
+        Pairing(DEFAULT, SKLEARN_TEN, default),
+        Pairing(DEFAULT, MCLUST),
+    ]
+
 
 ROWS = {
-    "medium": Row("medium", COMPLETE_DATA),
+    "medium": Row("medium", _complete_data(5, 15)),
     "large": Row(
         "large",
-        [Pairing(DEFAULT, SKLEARN, 4), Pairing(WITH_BSE, SKLEARN, 1), Pairing(DEFAULT, MCLUST)],
+        [Pairing(DEFAULT, SKLEARN, 8), Pairing(WITH_BSE, SKLEARN, 3), Pairing(DEFAULT, MCLUST)],
     ),
-    "wide": Row("wide", COMPLETE_DATA),
+    "wide": Row("wide", _complete_data(3, 12)),
     "experts": Row(
         "experts",
         [
@@ -86,12 +90,12 @@ ROWS = {
     "factors": Row(
         "factors", [Pairing(_fit(ours.factors), Side("pgmm", "recorded", peers.pgmm), 10)]
     ),
-    "select-medium": Row("medium", [Pairing(_frmpy(ours.select), MCLUST_GRID, 2)]),
+    "select-medium": Row("medium", [Pairing(_frmpy(ours.select), MCLUST_GRID, 3)]),
     "select-iris": Row(
         "iris",
         [
-            Pairing(_frmpy(ours.select, starts=1), MCLUST_GRID, 1),
-            Pairing(_frmpy(ours.select), MCLUST_GRID, 0.1),
+            Pairing(_frmpy(ours.select, starts=1), MCLUST_GRID, 2),
+            Pairing(_frmpy(ours.select), MCLUST_GRID, 0.7),
         ],
     ),
     "iris": Row("iris", [Pairing(ONE_START, MCLUST, 2)]),
