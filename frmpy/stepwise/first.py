@@ -1,7 +1,6 @@
 """The fitted classes as the later steps see them: posteriors, assignments and their errors."""
 
 import numpy as np
-from scipy.linalg import orth
 from scipy.special import fdtrc
 
 from frmpy.core import Fit
@@ -70,7 +69,7 @@ class FirstStep:
 
         def standardised(columns: Array, *after: Array) -> Array:
             """Return what is left of the columns (u, m) that vary, with a length of 1."""
-            known = orth(np.hstack([np.ones_like(root), *after]) * root)
+            known = _span(np.hstack([np.ones_like(root), *after]) * root)
             lengths = np.linalg.norm(columns := columns * root, axis=0)
             columns -= known @ (known.T @ columns)
             left = np.linalg.norm(columns, axis=0)
@@ -81,7 +80,7 @@ class FirstStep:
             return False
         assigned = self.assigned(modal=True, blind=True)
         errors = posterior * (assigned[:, units] - self.error_matrix(assigned).diagonal()[:, None])
-        x = orth(x)
+        x = _span(x)
         ours, theirs = x.T @ standardised(errors.T), x.T @ standardised(values, posterior.T)
         # The bias is in standard errors. Either regression alone would give it this much noise.
         bias = np.linalg.norm(root) * np.abs(ours.T @ theirs)
@@ -94,12 +93,12 @@ class FirstStep:
         They span the squares too, if there are enough units (u,). A group has its rows' average.
         """
         rows, keys = self.rows, sorted({p.design for p in self.fit.problem.predictors})
-        x = rows.unit_means(np.hstack([rows.designs[key] for key in keys]).T).T[units]
-        x = x[:, x.std(0) > 1e-12 * np.abs(x).max(0)]
+        x = rows.unit_means(np.vstack([rows.designs[key].T for key in keys])).take(units, 1)
+        x = x[x.std(1) > 1e-12 * np.abs(x).max(1)].T
         x, ones = (x - x.mean(0)) / x.std(0), np.ones((len(x), 1))
-        basis, n = orth(np.hstack([ones, x, x**2]), 1e-8), rows.weights[units].sum()
+        basis, n = _span(np.vstack([ones.T, x.T, x.T**2]).T), rows.weights[units].sum()
         if n < _UNITS_A_COEFFICIENT * self.K * basis.shape[1]:
-            basis = orth(np.hstack([ones, x]), 1e-8)
+            basis = _span(np.hstack([ones, x]))
         return basis * np.sqrt(len(x))
 
     def explains(self, units: Array, values: Array, given: Array) -> bool:
@@ -107,13 +106,14 @@ class FirstStep:
 
         This is the F test of the basis times the posteriors, after the columns `given` (u, c).
         """
-        weights, posterior = self.rows.weights[units], self.posterior[:, units].T
+        weights, posterior = self.rows.weights[units], self.posterior.take(units, 1).T
         root = np.sqrt(weights)[:, None]
         values = (values - weights @ values / weights.sum()) * root
 
         def left_by(columns: Array) -> tuple[Array, int]:
+            columns = np.asfortranarray(columns)
             columns = columns / np.maximum(np.abs(columns).max(0), 1e-300)
-            span = orth(by_class(posterior, columns) * root, 1e-8)
+            span = _span(by_class(posterior, columns) * root)
             return np.square(values - span @ (span.T @ values)).sum(0), span.shape[1]
 
         (before, p), (after, P) = map(left_by, (given, np.c_[given, self.covariate_basis(units)]))
@@ -149,9 +149,17 @@ class FirstStep:
         return (self.posterior * self.rows.weights) @ assigned.T / self.counts[:, None]
 
 
+def _span(columns: Array) -> Array:
+    """Return orthonormal columns with the span of long ones, far sooner than an SVD would."""
+    values, vectors = np.linalg.eigh(columns.T @ columns)
+    kept = values > 1e-12 * values[-1]
+    return ((vectors[:, kept] / np.sqrt(values[kept])).T @ columns.T).T  # each column contiguous
+
+
 def by_class(posterior: Array, columns: Array) -> Array:
     """Multiply columns (u, B) by each class's posteriors (u, K), giving (u, K B)."""
-    return (posterior[:, :, None] * columns[:, None]).reshape(len(columns), -1)
+    rows = np.ascontiguousarray(posterior.T)[:, None] * np.ascontiguousarray(columns.T)
+    return rows.reshape(-1, len(columns)).T
 
 
 def check_error_matrix(errors: Array) -> list[str]:

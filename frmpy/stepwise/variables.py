@@ -93,7 +93,9 @@ def read_variables(
         advice = "The fit keeps the frame as it was; pass columns added since as data=."
         raise FormulaError(f"{error} {advice}") from None
     dropped = {}
-    if (unmatched := np.setdiff1d(np.flatnonzero(absent), table.kept)).size:
+    if (
+        unmatched := np.flatnonzero(absent & (np.bincount(table.kept, minlength=len(absent)) == 0))
+    ).size:
         dropped["absent from data"], frequency[unmatched] = len(unmatched), 0
         recipe, table = learn(frequency)
     unwanted = ("zero weight", "missing groups")
