@@ -73,6 +73,7 @@ print(json.dumps(found))
         assert_allclose(values, fitted(Path(file).stem).predict(NEW, "log_density"))
 
 
+@pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning")  # some errors are saved as NaN
 @pytest.mark.parametrize(
     "record", sorted(FOLDER.glob("version*/*.json")), ids=lambda p: f"{p.parent.name}-{p.stem}"
 )
