@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import types
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -73,11 +74,11 @@ print(json.dumps(found))
         assert_allclose(values, fitted(Path(file).stem).predict(NEW, "log_density"))
 
 
-@pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning")  # some errors are saved as NaN
 @pytest.mark.parametrize(
     "record", sorted(FOLDER.glob("version*/*.json")), ids=lambda p: f"{p.parent.name}-{p.stem}"
 )
 def test_files_of_every_format_version_still_open(record):
+    warnings.simplefilter("ignore", frmpy.IdentificationWarning)  # some errors are saved as NaN
     saved = json.loads(record.read_text(encoding="utf-8"))
     for name, expected in saved["figures"].items():
         path = record.with_name(name)
