@@ -218,8 +218,8 @@ def _expected_pairs(fit: Fit, items: ItemTable, rows: Rows, answered: Array) -> 
     expected = roots.T @ roots
     places = slices([len(part.cells) for part, _ in items.parts])
     for (part, state), at in zip(items.parts, places, strict=True):
-        if isinstance(part, LogLinear):
-            cells = (part.cell_probabilities(state, rows) * weights[:, None]).sum(0)
+        if isinstance(part, LogLinear) and len(part.margins) == len(part.cells):  # one joint table
+            cells = (part.cell_probabilities(state, rows)[:, 0] * weights[:, None]).sum(0)
             given = part.margins.T[..., None] * answered[at]
             expected[at, at] = np.einsum("cau,cbu,cu->ab", given, given, cells, optimize=True)
     return expected

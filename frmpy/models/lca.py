@@ -31,6 +31,8 @@ from frmpy.models.outcomes import (
 from frmpy.models.reading import Arguments
 from frmpy.typing import Data
 
+# Items worked on together share the limit on coefficients, and one solve where they are tied.
+_ITEMS_TOGETHER = 10
 _KINDS = ("theta",)
 
 
@@ -134,7 +136,7 @@ class LCA(MixtureModel):
         return sorted(components, key=lambda component: component.columns[0])
 
     def _items(self, terms: Terms, moments: Moments) -> list[Component]:
-        """Return a component for each set of associated items, and one for the plain ones."""
+        """Return a component for each set of associated or alike items, and one for the rest."""
         recipe, options = self.observations.recipe, self.specification.options
         levels = {n: own for n, own in recipe.levels.items() if n not in options.get("ordinal", ())}
         pairs, by = options.get("dependent", ()), options.get("by")
@@ -143,10 +145,8 @@ class LCA(MixtureModel):
         if unknown := [name for pair in pairs for name in pair if name not in levels]:
             raise InputError(f"dependent names {unknown[0]!r}, which is not a categorical item.")
         # Items with covariates, alone at first; each association then joins two sets.
-        regressed = [*options.get("direct", ()), *(name for pair in pairs for name in pair)]
-        regressed += [
-            name for name in levels if by and by["within"] and name not in by["invariant"]
-        ]
+        grouped = [name for name in levels if by and by["within"] and name not in by["invariant"]]
+        regressed = [*options.get("direct", ()), *grouped, *(n for pair in pairs for n in pair)]
         sets = {name: frozenset([name]) for name in levels if name in regressed}
         for first, second in pairs:
             sets |= dict.fromkeys(joined := sets[first] | sets[second], joined)
@@ -158,11 +158,17 @@ class LCA(MixtureModel):
         def described(names: list[str]) -> tuple[list[int], list[str], list[Sequence[Hashable]]]:
             return [*map(recipe.responses.index, names)], names, [levels[name] for name in names]
 
+        # Lone items with as many levels and the same covariates are worked on together.
+        alike: dict[Hashable, list[str]] = {}
+        for place, (name, own) in enumerate(sets.items()):
+            right = options.get("direct", {}).get(name)
+            shape = (len(levels[name]), right, name in grouped, place // _ITEMS_TOGETHER)
+            alike.setdefault(own if len(own) > 1 else shape, []).append(name)
         components: list[Component] = []
-        for own in dict.fromkeys(sets.values()):
-            names = [name for name in levels if name in own]
-            at = [(names.index(a), names.index(b)) for a, b in pairs if a in own]
-            components.append(LogLinear(self.K, *described(names), at, effect, moments))
+        for names in alike.values():
+            at = [(names.index(a), names.index(b)) for a, b in pairs if a in names]
+            tables = 1 if at else len(names)
+            components.append(LogLinear(self.K, *described(names), at, effect, moments, tables))
         if plain := [name for name in levels if name not in sets]:
             equal = [terms.is_equal(name) for name in plain]
             components.append(Categorical(self.K, *described(plain), equal))
