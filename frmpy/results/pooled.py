@@ -38,17 +38,21 @@ class Pooled(Wald):
         Each parameter's fraction of missing information.
     estimates : DataFrame
         A row for each imputation, with its classes matched.
+    df_resid : float
+        The least of `df`, which is the denominator's of the F in `joint_test`.
     """
 
-    def __init__(self, parts: Sequence[Wald], complete_df: float) -> None:
+    def __init__(self, parts: Sequence[Wald], complete_df: float, source: str) -> None:
         self.m, self.estimates = len(parts), pd.DataFrame([part.params for part in parts])
         within = np.mean([part.cov_params() for part in parts], axis=0)
         between = (1 + 1 / self.m) * (self.estimates - self.estimates.iloc[0]).cov().to_numpy()
-        super().__init__(self.estimates.mean(), within + between, DegreesOfFreedom())
-        share = between.diagonal() / self.bse.replace(0.0, np.inf) ** 2
+        total = pd.Series((within + between).diagonal(), self.estimates.columns)
+        share = between.diagonal() / total.replace(0.0, np.inf)
         observed = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - share)
         self.df = 1 / (share**2 / (self.m - 1) + 1 / observed)
         self.frac_miss_info = share + (1 - share) * 2 / (self.df + 3)
+        self._source = source
+        super().__init__(self.estimates.mean(), within + between, DegreesOfFreedom(self.df.min()))
 
     @property
     def pvalues(self) -> pd.Series:
@@ -63,6 +67,8 @@ class Pooled(Wald):
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the exponentials of the class logits' slopes, with intervals and p-values."""
         table = ratios(self, alpha).filter(regex=r"^theta\d*_(?!Intercept$)", axis=0)
+        if table.empty:
+            raise InputError("odds_ratios needs slopes of the class logits, and these have none.")
         return as_estimates(table, alpha).assign(pvalue=table["p"])
 
     def summary(self, alpha: float = 0.05) -> Report:
@@ -74,6 +80,7 @@ class Pooled(Wald):
         if unknown := list(self.bse.index[self.bse.isna()]):
             notes.append(f"Some imputation has no standard error for {list_names(unknown)}.")
         header = [("Method", f"Rubin's rules over {self.m} imputations")]
+        header.append(("Errors in each", self._source))
         return Report(header, {"Pooled Estimates": table}, notes)
 
     def __repr__(self) -> str:
@@ -97,7 +104,8 @@ def pool(results: Iterable[Results] | Iterable[StepwiseResults]) -> Pooled:
     Raises
     ------
     InputError
-        If the classes of some imputation do not correspond to those of the first.
+        If the classes of some imputation do not correspond to those of the first, the analyses
+        differ, or a fit has not converged.
     """
     given = list(results) if isinstance(results, Iterable) else [results]
     if len(given) < 2:
@@ -118,12 +126,15 @@ def _pool_fits(fits: Sequence[Fit]) -> Pooled:
             "responses": (recipe.responses, recipe.levels),
             "formulas": {key: design.columns for key, design in recipe.designs.items()},
             "numbers of units": round(fit.problem.sample.nobs, 6),
+            "weights": sorted(role for role in fit.observations.roles if "weights" in role),
             "kinds of standard error": fit.errors.source,
         }
 
     _require_alike([description(fit) for fit in fits])
     first, parts = fits[0], []
     for number, fit in enumerate(fits, 1):
+        if not fit.record.converged:
+            raise InputError(f"The fit to imputation {number} has not converged. Fit it again.")
         likelihood = fit.likelihood
         order = _matched(Partition.of(first, fit.problem.source).similarity(fit), number)
         if [likelihood.labels[k] for k in order] != likelihood.labels:
@@ -136,22 +147,27 @@ def _pool_fits(fits: Sequence[Fit]) -> Pooled:
         estimates = labelled_params(fit, fit.working)
         parts.append(Wald(estimates, public_covariance(fit), fit.degrees_of_freedom))
     residual = first.problem.sample.nobs - len(first.working)
-    return Pooled(parts, first.errors.design_df or max(residual, 1))
+    return Pooled(parts, first.errors.design_df or max(residual, 1), first.errors.source)
 
 
 def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:
-    _require_alike(
-        [
-            {"analyses": own.subject, "parameters": list(own.params.index), "units": own.nobs}
-            for own in steps
-        ]
-    )
+    def description(own: StepwiseResults) -> dict[str, object]:
+        return {
+            "analyses": own.subject,
+            "parameters": list(own.params.index),
+            "units": own.nobs,
+            "methods": (own.method, own.assignment),
+            "kinds of standard error": own.error_source,
+        }
+
+    _require_alike([description(own) for own in steps])
     first = steps[0]
     parts = [
         own.renumbered(_matched(first.signatures @ own.signatures.T, number))
         for number, own in enumerate(steps, 1)
     ]
-    return Pooled(parts, first.df_resid or max(first.nobs - len(first.params), 1))
+    complete_df = first.df_resid or max(first.nobs - len(first.params), 1)
+    return Pooled(parts, complete_df, first.error_source)
 
 
 def _require_alike(descriptions: Sequence[dict[str, object]]) -> None:

@@ -39,8 +39,8 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
     The tests are NaN wherever the chi-square does not hold: between numbers of classes, families
     or sets of random effects (see `bootstrap_lrt`); with a prior; between different clusters or
     strata; when a tested parameter is on a boundary; and when a fit is not identified, has classes
-    that coincide, or is not at a sound maximum. A scale that is not positive gives NaN too, with a
-    warning.
+    that coincide, or is not at a sound maximum. They also need the rows in the same order. A scale
+    that is not positive gives NaN too, with a warning.
     """
     labels: list[Hashable] = (
         [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)

@@ -99,7 +99,10 @@ def lmr_of_fits(small: Fit, large: Fit) -> LMRTest:
     if small.problem.prior or large.problem.prior:
         raise InputError("lmr_test needs fits without a prior; bootstrap_lrt allows one.")
     if not small.errors.has_design_of(large.errors):
-        raise InputError("smaller and larger must be fitted with the same clusters and strata.")
+        raise InputError(
+            "smaller and larger must be fitted with the same clusters and strata, and their rows "
+            "in the same order."
+        )
     if (gain := large.record.llf - small.record.llf) < -SHORTFALL:
         raise InputError("larger has the lower log-likelihood. Fit it again with more starts.")
     weights, statistic = _weights(small, large), max(2 * gain, 0.0)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from frmpy.core import ErrorSettings
 from frmpy.core.information import Covariance
 from frmpy.exceptions import warn
 from frmpy.inference.wald import Wald, joint_tests
@@ -35,6 +34,8 @@ class StepwiseResults(Wald, ABC):
         The rows or groups of the fit that lack a variable, by reason.
     error_matrix : DataFrame or None
         For BCH and ML, the chance that a member of each class (row) is assigned to each (column).
+    error_source : str
+        Where the standard errors come from, in words.
     problems : list of str
         What was warned of. The summary repeats it.
     signatures : (K, d) ndarray
@@ -53,7 +54,8 @@ class StepwiseResults(Wald, ABC):
         self.nobs, self.dropped = method.variables.nobs, dict(method.variables.dropped)
         self._jacobian, self._covariance = jacobian, covariance
         self._units = "groups" if "groups" in first.observations.roles else "observations"
-        self._notes = [_describe_errors(self.method, errors)]
+        self.error_source = errors.source if errors.n_clusters else "the sandwich estimator"
+        self._notes = [_describe_errors(self.method, self.error_source)]
         self._notes += imputation_notes(self.dropped, method.variables.recipe.variables)
         self.error_matrix = None
         if isinstance(method, ThreeStep):
@@ -126,8 +128,7 @@ class StepwiseResults(Wald, ABC):
         return f"<{type(self).__name__} of {self.subject}: {self._title}>"
 
 
-def _describe_errors(method: str, errors: ErrorSettings) -> str:
-    source = errors.source if errors.n_clusters else "the sandwich estimator"
+def _describe_errors(method: str, source: str) -> str:
     kind = f"Standard errors are from {source}"
     if method == "naive":
         return (

@@ -97,3 +97,40 @@ def test_rows_dropped_for_a_covariate_point_to_pool():
     data = imputed(0).assign(w=lambda d: d["x"].mask(d.index < 9))
     for own in (fmf.mixture("y ~ w", data).fit(starts=1), fits()[0].membership("~ w", data=data)):
         assert "lack w, impute it and use frmpy.pool" in " ".join(own.summary().notes)
+
+
+def test_a_joint_test_of_one_parameter_is_its_t_test():
+    results = fmf.mixture("y ~ 1", imputed(0)).fit(starts=2)
+    pooled = frmpy.pool([results.membership("~ 0 + x", data=imputed(i)) for i in range(3)])
+    assert_allclose(pooled.joint_test().pvalue, pooled.pvalues.item())
+    assert "sandwich" in str(pooled.summary())
+
+
+def test_different_methods_or_errors_are_not_pooled():
+    results = fits()[0]
+    with pytest.raises(frmpy.InputError, match="different methods"):
+        frmpy.pool([results.distal("time", method=method) for method in ("bch", "naive")])
+    model = fmf.mixture("y ~ 1", imputed(0), K=3)
+    design = {"cov_type": "cluster", "cov_kwds": {"groups": np.arange(300) // 10}}
+    with pytest.raises(frmpy.InputError, match="different kinds of standard error"):
+        frmpy.pool([model.fit(starts=2, **own).membership("~ x") for own in ({}, design)])
+
+
+def test_a_weighted_fit_is_not_pooled_with_an_unweighted_one():
+    data = imputed(0).assign(w=np.tile([1.0, 2.0], 150))
+    models = [fmf.mixture("y ~ 1", data, K=3, sampling_weights=w) for w in ("w", None)]
+    with pytest.raises(frmpy.InputError, match="different weights"):
+        frmpy.pool([model.fit(starts=2, cov_type="HC0") for model in models])
+
+
+def test_a_fit_that_has_not_converged_is_not_pooled():
+    first = fits()[0]
+    with pytest.warns(Warning, match="onverge"):
+        early = first.model.fit(start_params=first.params + 0.3, maxiter=1)
+    with pytest.raises(frmpy.InputError, match="imputation 2 has not converged"):
+        frmpy.pool([first, early])
+
+
+def test_pooled_outcomes_have_no_odds_ratios_of_the_classes():
+    with pytest.raises(frmpy.InputError, match="slopes of the class logits"):
+        frmpy.pool([own.distal("time") for own in fits()]).odds_ratios()
