@@ -53,7 +53,7 @@ from frmpy.models.keywords import (
     keywords_for,
     unknown_keyword,
 )
-from frmpy.models.outcomes import refuse_wholly_censored
+from frmpy.models.outcomes import check_censoring
 from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
@@ -466,7 +466,7 @@ class MixtureModel(GenericLikelihoodModel):
         names = np.array(self.observations.recipe.responses)[self.problem.sample.moments.constant]
         if constant := ", ".join(map(repr, names.tolist())):
             raise InputError(f"The response {constant} is constant; remove it.")
-        refuse_wholly_censored(self.problem.likelihood.components, self.observations)
+        check_censoring(self.problem.likelihood.components, self.observations)
 
     def explained(self, error: DegenerateFitError) -> ValueError:
         """Return the error for a collapse of every start, naming a cause in the data if any."""

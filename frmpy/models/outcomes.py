@@ -5,12 +5,14 @@ from numbers import Real
 
 import numpy as np
 
-from frmpy.components import Component, Ordinal, Regression
+from frmpy.components import Component, Ordinal, Predictor, Regression
 from frmpy.components.ordinal import OrdinalItem
-from frmpy.data import Moments
+from frmpy.data import Moments, Rows
+from frmpy.data.basis import first_dependence
 from frmpy.design.rows import event_role
-from frmpy.exceptions import InputError
+from frmpy.exceptions import InputError, warn
 from frmpy.families import Family, Gaussian, Weibull
+from frmpy.families.base import is_among
 from frmpy.families.censored import Censored, with_events
 from frmpy.models.keywords import Terms
 from frmpy.observations import Observations
@@ -21,6 +23,8 @@ Limits = tuple[float | None, float | None]
 # Each is for all the responses that it suits, or a mapping for those that it names.
 Censoring = Limits | Mapping[str, Limits] | None
 Events = RowValues | Mapping[str, RowValues]
+# A heap is at least this many rows at an extreme, and over twice as many as at the next value.
+_LEAST_HEAP = 10
 
 
 def read_censoring(censored: Censoring, event: Events) -> tuple[Options, dict[str, object]]:
@@ -159,6 +163,11 @@ def ordinal(
         if len(levels := recipe.levels[name]) < 2:
             raise InputError(f"The response {name!r} is constant; remove it.")
         locations = [terms.predictor("mu", k, name, suffix, formulas, formulas) for k in classes]
+        if not all(_spans_constant(location, moments) for location in locations):
+            raise InputError(
+                f"The ordinal response {name!r} needs an intercept, which stands for its first "
+                'threshold. Remove "0 +" or "- 1" from the formula, or add a constant to exog.'
+            )
         gaps = [
             [
                 terms.predictor("gap", k, name, f"{suffix}[{level}]", False, False, "log", True)
@@ -171,14 +180,43 @@ def ordinal(
     return [Ordinal(items, moments, "offset" in observations.roles) for items in by_form.values()]
 
 
-def refuse_wholly_censored(components: Iterable[object], observations: Observations) -> None:
-    """Refuse a response that has no uncensored value, and so no finite estimates."""
+def _spans_constant(predictor: Predictor, moments: Moments) -> bool:
+    own = moments.first_column[predictor.design] + np.arange(len(predictor.columns))
+    return bool(first_dependence(moments.root[:, [0, *own]]))
+
+
+def check_censoring(components: Iterable[object], observations: Observations) -> None:
+    """Refuse a response with no uncensored value, and warn of a limit that misses a heap."""
     for part in (own for own in components if isinstance(own, Regression) and own.is_censored):
         if not observations.source().chunks().total(part.count_uncensored):
             raise InputError(
                 f"Every value of {part.outcomes[0]!r} is censored, so its distribution cannot be "
                 "estimated. Check the limits, or that the event is 1 where a time was observed."
             )
+        for family in [own for own in part.families if isinstance(own, Censored)][:1]:
+            for limit in family.masses:
+                _warn_of_missed_heap(part, limit, limit == family.high, observations)
+
+
+def _warn_of_missed_heap(
+    part: Regression, limit: float, upper: bool, observations: Observations
+) -> None:
+    def extremes(rows: Rows) -> dict[float, int]:
+        y = rows.responses[:, part.columns[0]]
+        values, counts = np.unique(y[~np.isnan(y)], return_counts=True)
+        end = slice(-2, None) if upper else slice(2)
+        return dict(zip(values[end].tolist(), counts[end].tolist(), strict=True))
+
+    counts = observations.source().chunks().total(extremes)
+    last, *others = sorted(counts, reverse=upper)
+    heaped = bool(others) and counts[last] >= max(_LEAST_HEAP, 2 * counts[others[0]] + 1)
+    if heaped and not is_among(np.array([last]), [limit]).any():
+        warn(
+            f"No value of {part.outcomes[0]!r} is at the censoring limit {limit:.10g}, but "
+            f"{counts[last]} rows are heaped at {last!r}. If that is the end of the scale, give it "
+            "as the limit, in the units of the response as the formula writes it.",
+            UserWarning,
+        )
 
 
 def describe_censoring(options: Options) -> str:

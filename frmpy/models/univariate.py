@@ -181,7 +181,13 @@ class Mixture(MixtureModel):
         if "exposure" in roles and (
             ordered or any(f.links.get("mu", "log") != "log" for f in families)
         ):
-            raise InputError("exposure= needs a family with a log link; otherwise use offset=.")
+            advice = (
+                " for every response. For one alone, put the log exposure in its own formula and "
+                "hold that coefficient at 1 with fixed=."
+                if several
+                else "; otherwise use offset=."
+            )
+            raise InputError(f"exposure= needs a family with a log link{advice}")
         if "noise" in options and (ordered or any(f.discrete for f in families)):
             raise InputError(f"noise= needs continuous classes, not {self._family_names()}.")
         if options["random"]:

@@ -129,3 +129,14 @@ def test_one_item_cannot_identify_two_classes():
 def test_the_cause_of_a_refusal_is_named(left, keywords, message):
     with pytest.raises(InputError, match=message):
         fmf.mixture(f"{left} ~ x", DATA, **{"family": "ordinal"} | keywords)
+
+
+def test_a_location_must_span_a_constant():
+    with pytest.raises(InputError, match="needs an intercept"):
+        fmf.mixture("grade ~ 0 + x", DATA, 1, "ordinal")
+    with pytest.raises(InputError, match="needs an intercept"):
+        frmpy.Mixture(DATA["grade"], DATA[["x"]], K=1, family="ordinal")
+    cells, contrast = (
+        fmf.mixture(f"grade ~ {right}", DATA, 1, "ordinal").fit() for right in ("0 + C(sex)", "sex")
+    )
+    assert cells.llf == pytest.approx(contrast.llf)
