@@ -23,8 +23,8 @@ def outputs(results):
         *(lambda new, which=which: results.predict(new, which) for which in kinds),
         lambda new: (
             results.classify(new)
-            .map(lambda k: 0 if k == "noise" else k, na_action="ignore")
-            .astype(float)
+            .astype(object)
+            .map(lambda k: np.nan if pd.isna(k) else 0.0 if k == "noise" else float(k))
         ),
         results.impute,
     ]
@@ -92,7 +92,7 @@ def test_class_summaries_average_the_predictions(name):
     assert_allclose(results.class_means.to_numpy().ravel(), means.mean())
     assert_allclose(results.class_shares, probs.mean(), atol=1e-4)
     modal = probs.idxmax(axis=1).str.removeprefix("class")
-    assert_array_equal(results.classify().astype(str), modal)
+    assert_array_equal(results.classify().astype(object).astype(str), modal)
     assert results.entropy == pytest.approx(frmpy.entropy(probs))
     assert results.predict(which="log_density").sum() == pytest.approx(results.llf)
 
