@@ -27,7 +27,7 @@ from frmpy.typing import Data, Labelled, RowValues, Seed
 MAX_DRAWN_VALUES = 10**9
 _ROLES = ("groups", "labels", "trials", "offset", "exposure")
 _ALIASES = {"weights": "prior", "logpdf": "log_density", "loglike": "log_density"}
-_GIVEN_RESPONSES = ("conditional", "posterior", "log_density")
+_GIVEN_RESPONSES = ("conditional", "posterior", "log_density", "class_log_density")
 
 
 class NewData(NamedTuple):
@@ -157,8 +157,21 @@ def predict(fit: Fit, new: NewData, which: str) -> Labelled:
     if which == "log_density":
         score, observations = fit.likelihood.scorer(state), new.read(fit, responses=True)
         return observations.per_unit(lambda rows: score(rows)[1][:, None], [which])[which]
+    if which == "class_log_density":
+        return class_log_densities(fit, new)
     target, observations = find_target(fit, which), new.read(fit, responses=False, groups=False)
     return target.shaped(observations.per_row(partial(target.values, state), target.columns))
+
+
+def class_log_densities(fit: Fit, new: NewData) -> pd.DataFrame:
+    """Return the log-density of each unit's responses in each class, whatever its known label."""
+    kernels = [(part, part.kernel(own[None])) for part, own in fit.components]
+
+    def values(rows: Rows) -> Array:
+        logs = [part.expect(kernel, part.prepare(rows, False))[0][0] for part, kernel in kernels]
+        return np.sum(np.broadcast_arrays(*logs), axis=0).T
+
+    return new.read(fit, responses=True).per_unit(values, fit.problem.classes)
 
 
 def residuals(fit: Fit) -> Labelled:

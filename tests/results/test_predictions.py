@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal, assert_index_equal
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 import frmpy
 import frmpy.formula.api as fmf
@@ -187,3 +187,21 @@ def test_conditional_means_of_a_multivariate_mixture_weight_the_class_means():
     results = fmf.mixture_mvn("Ozone + Wind ~ 1", air).fit(starts=1)
     expected = results.mixture_probs() @ results.class_means
     assert_allclose(results.predict(which="conditional"), expected)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "labels"])
+def test_bayes_rule_turns_class_log_densities_into_the_posteriors(name):
+    results = fitted(name)
+    logs, prior = results.predict(which="class_log_density"), results.predict(which="prior")
+    prior = prior if len(logs) == len(DATA) else prior.groupby(DATA["g"]).first()
+    assert_frame_equal(frmpy.posterior_probs(logs, prior, log=True), results.mixture_probs())
+    assert_allclose(logsumexp(logs, 1, prior), results.predict(which="log_density"), atol=1e-12)
+
+
+def test_class_log_densities_ignore_known_labels_and_pad_unusable_rows():
+    results = fitted("labels")
+    logs = results.predict(which="class_log_density")
+    assert np.isfinite(logs).all(axis=None)
+    new = results.predict(DATA.assign(x=DATA["x"].mask(DATA.index == 0)), "class_log_density")
+    assert new.iloc[0].isna().all()
+    assert_frame_equal(new[1:], logs[1:])
