@@ -5,7 +5,7 @@ import traceback
 import warnings
 from importlib import import_module
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,16 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
     if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
+
+
+def random_generator(rng: object) -> np.random.Generator:
+    """Return the generator for an `rng` argument, or say what that argument takes."""
+    try:
+        return np.random.default_rng(cast("int", rng))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"rng must be a whole number from 0, a NumPy Generator or None, not {rng!r}."
+        ) from None
 
 
 def as_numbers(name: str, values: object) -> np.ndarray:

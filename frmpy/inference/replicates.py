@@ -12,7 +12,7 @@ from frmpy.core import Fit, Problem
 from frmpy.core.sampling import Strata
 from frmpy.data import Rows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
-from frmpy.exceptions import DegenerateFitError, InputError, warn, whole_number
+from frmpy.exceptions import DegenerateFitError, InputError, random_generator, warn, whole_number
 from frmpy.linalg import Array
 from frmpy.parallel import Progress, run_tasks
 from frmpy.typing import Seed
@@ -161,7 +161,7 @@ class Replication(NamedTuple):
     def run(self, task: Task) -> Replicates:
         """Run a task that returns values (m,) `nrep` times, each with a generator of its own."""
         nrep = whole_number("nrep", self.nrep, 1, MAX_REPLICATES)
-        entropy = int(np.random.default_rng(self.rng).integers(2**63))
+        entropy = int(random_generator(self.rng).integers(2**63))
         seeds, size = np.random.SeedSequence(entropy).spawn(nrep), -(-nrep // _BATCHES)
         batches = [seeds[start : start + size] for start in range(0, nrep, size)]
         with Progress(self.progress, "Bootstrapping", len(batches)) as bar:

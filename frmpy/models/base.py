@@ -1,14 +1,14 @@
 """What the three models share: they turn arguments into a `Problem`, and face statsmodels.
 
 A subclass supplies its components. This class adds the gate, any noise class, groups and
-restrictions. It estimates nothing: `fit` and `select` check their arguments and call `search`.
+restrictions. It estimates nothing: `fit` checks its arguments and calls `search`.
 """
 
 from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import ClassVar, NoReturn, TypeVar
@@ -24,7 +24,6 @@ from frmpy.components import Component, Gate, Items, Multivariate
 from frmpy.components.grouped import Grouped
 from frmpy.components.noise import WithNoise
 from frmpy.core import ErrorSettings, Fit, Problem, Sample
-from frmpy.core.fit import DESIGN_CRITERIA
 from frmpy.core.information import TOLERANCE
 from frmpy.core.problem import require_valid
 from frmpy.data import Moments, Rows, moments_of
@@ -35,25 +34,19 @@ from frmpy.exceptions import (
     InputError,
     SpuriousFitWarning,
     as_numbers,
+    random_generator,
     require_size,
     warn,
-    whole_number,
 )
 from frmpy.inference import predictions
 from frmpy.inference.identification import identification_note, prior_note, unpenalised_estimate
 from frmpy.inference.predictions import NewData
-from frmpy.inference.replicates import Replication
 from frmpy.likelihood import Derivatives, MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.models import faults
-from frmpy.models.keywords import (
-    MAX_PARAMETERS,
-    Terms,
-    as_list,
-    keywords_for,
-    unknown_keyword,
-)
-from frmpy.models.outcomes import check_censoring
+from frmpy.models.censoring import check_censoring
+from frmpy.models.grid import Formulas, Sizes, Structures, fit_grid
+from frmpy.models.keywords import MAX_PARAMETERS, Terms, keywords_for, unknown_keyword
 from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
@@ -61,12 +54,10 @@ from frmpy.parallel import Progress, thread_count
 from frmpy.report import list_names
 from frmpy.restrictions import Restrictions
 from frmpy.results import MixtureResults
-from frmpy.selection.cells import bootstrap_tests, fit_cells
 from frmpy.selection.comparable import fits_of
-from frmpy.selection.grid import Cell, Selection, check_criterion
-from frmpy.selection.ratings import without_scale_classes
-from frmpy.specification import MAX_CLASSES, Specification
-from frmpy.typing import Data, EvalEnv, Labelled, RowValues, Seed
+from frmpy.selection.grid import Selection
+from frmpy.specification import Specification
+from frmpy.typing import Data, Labelled, RowValues, Seed
 
 Self = TypeVar("Self", bound="MixtureModel")
 Params = ArrayLike | Mapping[str, float]
@@ -324,6 +315,7 @@ class MixtureModel(GenericLikelihoodModel):
             callback=None if callback is None else lambda working: callback(to_public(working)),
             tick=bar.tick,
         )
+        random_generator(rng)  # checked here, since a climb from given values never uses it
         self.require_fittable(prior, n_jobs)
         if not prior:
             self.require_enough_rows()
@@ -359,102 +351,24 @@ class MixtureModel(GenericLikelihoodModel):
     @classmethod
     def select(
         cls,
-        formula: str,
-        data: Data,
-        K: int | Iterable[int] = range(1, 10),
-        model: str | Iterable[str] | None = None,
-        *,
-        criterion: str | None = None,
-        nrep: int = 0,
-        assign: str = "same",
-        starts: int | None = None,
-        rng: Seed = 0,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-        cov_type: str = "nonrobust",
-        cov_kwds: Mapping[str, object] | None = None,
-        prior: float = 0.0,
-        allow_spurious: bool = False,
-        method: str | None = None,
-        maxiter: int | None = None,
-        tol: float = TOLERANCE,
-        eval_env: EvalEnv = 0,
+        formula: Formulas,
+        data: Data | None = None,
+        K: Sizes = range(1, 10),
+        model: Structures = None,
         **keywords: object,
     ) -> Selection[MixtureResults]:
-        """Fit a grid over the number of classes and, for `MixtureMVN`, the covariance structure.
-
-        Each cell also starts from the maxima of the cells nested in it, so it never scores below
-        them. A cell that cannot be fitted keeps its row, with the reason.
+        """Fit a grid of models of this kind, and rank them by an information criterion.
 
         Parameters
         ----------
-        formula, data, **keywords
-            As for `from_formula`. Give a gate as ``theta=``; a keyword for one class, such as
-            ``mu2=``, holds in the cells that have that class. With a list of
-            families, further classes repeat the last.
-        K : int or iterable of int
-        model : str or iterable of str, optional
-            For `MixtureMVN`; by default all 14 structures.
-        criterion : {"bic", "aic", "sabic", "caic", "icl", "dbic", "daic"}, optional
-            Chooses ``.best``. By default BIC or, with sampling weights or clusters, the
-            design-based "dbic".
-        nrep : int
-            If positive, test each cell against one class fewer by `frmpy.bootstrap_lrt`.
-        starts, rng, n_jobs, progress, cov_type, cov_kwds, prior, allow_spurious
-            As for `fit`.
-        assign, method, maxiter, tol
-            As for `fit`.
+        formula, data, K, model, **keywords
+            As for `frmpy.formula.api.select`.
 
         Returns
         -------
         Selection
         """
-        nrep = whole_number("nrep", nrep, 0, 10**6)
-        options = SearchOptions(starts, allow_spurious, method, maxiter, tol, assign)
-        sizes = sorted({whole_number("K", k, 1, MAX_CLASSES) for k in as_list(K, "K")})
-        keys = [(name, k) for name in cls._grid_names(model, keywords) for k in sizes]
-        family, (first, _), (_, most) = keywords.get("family"), keys[0], keys[-1]
-        keywords |= {"K": len(family) if isinstance(family, list | tuple) else most}
-        keywords |= {"model": first} if first in cls.structures else {}
-        eval_env = eval_env + 1 if type(eval_env) is int and eval_env >= 0 else eval_env
-        base: MixtureModel = cls.from_formula(formula, data, eval_env=eval_env, **keywords)
-        errors = ErrorSettings.read(base.observations, cov_type, cov_kwds)
-        by_design = bool(errors.survey_design(base.observations))
-        criterion = check_criterion(criterion or ("dbic" if by_design else "bic"), by_design)
-        base.require_fittable(prior, n_jobs)
-        if criterion in DESIGN_CRITERIA and (note := base.problem.too_large_note):
-            raise InputError(f'{criterion} needs standard errors; use criterion="bic". {note}')
-
-        models, problems, cells = {}, {}, {}
-        for key in keys:
-            try:
-                models[key] = base.variant(*key)
-                if not prior:
-                    models[key].require_enough_rows()
-                problems[key] = models[key].problem.with_settings(prior, thread_count(n_jobs))
-            except InputError as error:
-                cells[key] = Cell(
-                    None, models[key].df_model if key in models else np.nan, str(error)
-                )
-        rng = np.random.default_rng(rng)
-        for key, (fit, reason) in fit_cells(problems, options, rng, n_jobs, progress).items():
-            own = models[key]
-            results = MixtureResults(own, replace(fit, errors=errors)) if fit else None
-            reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
-            cells[key] = Cell(results, own.df_model, reason)
-        if any(size > 1 and not cell.reason for (_, size), cell in cells.items()):
-            faults.refuse_false_responses(base.problem, choosing=True)
-        cells = without_scale_classes({key: cells[key] for key in keys}, criterion)
-        plan = Replication(nrep, int(rng.integers(2**62)), n_jobs, progress)
-        pvalues = bootstrap_tests(cells, plan, starts) if nrep else None
-        return Selection(cells, criterion, by_design, pvalues)
-
-    @classmethod
-    def _grid_names(cls, model: object, keywords: Mapping[str, object]) -> list[str]:
-        """Return the models that `select`'s arguments ask for, each after those nested in it."""
-        if model is not None:
-            raise InputError("model= is for the covariance structures of MixtureMVN.")
-        return [cls.__name__]
+        return fit_grid(lambda _: cls, formula, data, K, model, keywords)
 
     def require_fittable(self, prior: float, n_jobs: int | None) -> None:
         """Refuse arguments, or responses, that no number of classes could be fitted with."""

@@ -17,17 +17,15 @@ from frmpy.data import Moments
 from frmpy.exceptions import InputError, require_size
 from frmpy.families import FamilyLike, find_family
 from frmpy.models.base import MixtureModel
-from frmpy.models.keywords import MAX_PARAMETERS, Terms, as_list
-from frmpy.models.outcomes import (
+from frmpy.models.censoring import (
     Censoring,
     Events,
     describe_censoring,
-    is_ordinal,
-    ordinal,
     read_censoring,
-    regression,
     with_censoring,
 )
+from frmpy.models.keywords import MAX_PARAMETERS, Terms, as_list
+from frmpy.models.outcomes import is_ordinal, ordinal, regression
 from frmpy.models.reading import Arguments
 from frmpy.typing import Data
 

@@ -6,7 +6,6 @@ factor analysers. The structures are those of Celeux and Govaert (1995), under m
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from math import sqrt
 
@@ -19,7 +18,7 @@ from frmpy.data import Moments, moments_of
 from frmpy.data.moments import bulk_moments
 from frmpy.exceptions import InputError, require_size
 from frmpy.models.base import MixtureModel
-from frmpy.models.keywords import MAX_PARAMETERS, Terms, as_list, read_equal, read_structure
+from frmpy.models.keywords import MAX_PARAMETERS, Terms
 from frmpy.models.reading import Arguments
 from frmpy.models.spread import (
     is_student,
@@ -190,20 +189,6 @@ class MixtureMVN(MixtureModel):
         correlations = {"I": 0, "E": 1, "V": K}[structure.orientation] * D * (D - 1) // 2
         require_size("correlation parameters", correlations, MAX_PARAMETERS, self._try_factors(2))
         return [structured_classes(self.specification, terms, means, names, moments)]
-
-    @classmethod
-    def _grid_names(cls, model: object, keywords: Mapping[str, object]) -> list[str]:
-        chosen = [] if model is None else [read_structure(x).name for x in as_list(model, "model")]
-        if (q := keywords.get("factors")) is None:
-            given = [
-                name for name, value in keywords.items() if value is not None and value is not True
-            ]
-            lists = restrictions(given, read_equal(keywords.get("equal"))[0]).values()
-            able = [name for name in STRUCTURES if all(name in own for own in lists)]
-            return [name for name in STRUCTURES if name in (chosen or able)]
-        for name in chosen:
-            _options(name, 1)
-        return [f"factors={q}"]
 
     def _try_factors(self, q: int) -> str:
         """Suggest up to q factors, unless the responses can carry none."""

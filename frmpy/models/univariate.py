@@ -15,18 +15,16 @@ from frmpy.data import Moments, Rows
 from frmpy.exceptions import InputError
 from frmpy.families import Family, FamilyLike, Zero, find_family
 from frmpy.models.base import MixtureModel
-from frmpy.models.effects import random_effects
-from frmpy.models.keywords import Terms
-from frmpy.models.outcomes import (
+from frmpy.models.censoring import (
     Censoring,
     Events,
     describe_censoring,
-    is_ordinal,
-    ordinal,
     read_censoring,
-    regression,
     with_censoring,
 )
+from frmpy.models.effects import random_effects
+from frmpy.models.keywords import Terms
+from frmpy.models.outcomes import is_ordinal, ordinal, regression
 from frmpy.models.reading import Arguments
 from frmpy.specification import Options
 from frmpy.typing import Data, RowValues

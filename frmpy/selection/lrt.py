@@ -13,7 +13,7 @@ import pandas as pd
 from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.estimation import SearchOptions
-from frmpy.exceptions import DegenerateFitError, InputError
+from frmpy.exceptions import DegenerateFitError, InputError, random_generator
 from frmpy.inference.replicates import (
     ReplicateError,
     Replicates,
@@ -149,7 +149,7 @@ def bootstrap_lrt(
     null, alternative = _Searcher(small, starts), _Searcher(large, starts)
     if not np.array_equal(null.rows.responses, alternative.rows.responses, equal_nan=True):
         raise InputError("smaller and larger must have their rows and responses in the same order.")
-    generator, statistic = np.random.default_rng(rng), _ratio(small.record.llf, large.record.llf)
+    generator, statistic = random_generator(rng), _ratio(small.record.llf, large.record.llf)
     helped = any({"given", "warm", "split"} & set(fit.record.starts["kind"]) for fit in fits)
     if starts or helped or alternative.is_brief:
         try:
