@@ -19,6 +19,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 import numpy as np
 
 from frmpy.data import Chunks, Rows
+from frmpy.families.marginal import Marginal
 from frmpy.linalg import Array, Dense, Diagonal
 from frmpy.parameters import Block
 
@@ -297,6 +298,13 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     def conditional_means(self, state: Array, rows: Rows) -> Array:
         """Return `means`, given each unit's observed responses."""
         return self.means(state, rows)
+
+    def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
+        """Return each class's distribution of one of the `columns`, for rows taken one by one.
+
+        The other responses, and any random effects, are integrated out.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no responses.")
 
     def objection(self, rows: Rows) -> str:
         """Return a message about a response that no class can produce, or "" if there is none."""

@@ -20,6 +20,7 @@ from frmpy.components.base import (
 )
 from frmpy.components.predictors import apply, weighted_sums
 from frmpy.data import Chunks, Rows
+from frmpy.families.marginal import Levels, Marginal
 from frmpy.linalg import Array
 from frmpy.parameters import Parameter, TiedBlock
 
@@ -83,6 +84,10 @@ class Items(Component[Data, Kernel, Stats]):
     def observed(self, rows: Rows) -> Array:
         codes = rows.responses[:, self.columns][:, self._item]
         return np.where(np.isnan(codes), np.nan, codes == self._code)
+
+    def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
+        probabilities = self.means(state, rows)[..., self._item == self.columns.index(column)]
+        return [Marginal.of(Levels(), *own.T, n=len(rows)) for own in probabilities]
 
     def ranks(self, means: Array) -> Array:
         # Rounding lets the next item decide between classes that are both on a boundary.

@@ -342,6 +342,9 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         loadings, psi = self.loadings(state)[:, columns], self.uniquenesses(state)[:, columns]
         return loadings @ transposed(loadings) + psi[..., None] * np.eye(psi.shape[1])
 
+    def covariance_factors(self, state: Array) -> tuple[Array, Array]:
+        return self.loadings(state), self.uniquenesses(state)
+
     def quantities(self) -> list[Quantities]:
         names, (rows, columns) = self.outcomes, np.tril_indices(self._D, 0, self.q)
         classes = [str(k + 1) for k in range(len(self.initial))]

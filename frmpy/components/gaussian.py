@@ -442,6 +442,12 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         stored = self._unscaled(state)[:, columns]
         return self._algebra.to_dense(stored if self.structure.diagonal else stored[..., columns])
 
+    def covariance_factors(self, state: Array) -> tuple[Array, Array]:
+        stored = self._unscaled(state)
+        if self.structure.diagonal:
+            return stored[..., :0], stored[..., 0]
+        return np.linalg.cholesky(stored), np.zeros(stored.shape[:-1])
+
     def far_outlier(self, state: Array, chunks: Chunks[Rows], n: float) -> float:
         if np.isfinite(self.degrees_of_freedom(state)).any():
             return 0.0

@@ -12,6 +12,8 @@ import numpy as np
 from frmpy.components.base import Component, Data, Kernel, Stats, name_value
 from frmpy.components.predictors import Predictor, Predictors, apply
 from frmpy.data import Chunks, Moments, Rows
+from frmpy.families import Gaussian, StudentT
+from frmpy.families.marginal import Marginal
 from frmpy.linalg import Array, transposed
 from frmpy.report import list_names
 
@@ -63,6 +65,13 @@ class Multivariate(Component[Data, Kernel, Stats]):
     def covariances(self, state: Array, columns: Columns = slice(None)) -> Array:
         """Return the class covariances (K, d, d) of some responses, in their own units."""
 
+    @abstractmethod
+    def covariance_factors(self, state: Array) -> tuple[Array, Array]:
+        """Return L (K, D, m) and psi (K, D) such that `covariances` are L L' + diag(psi).
+
+        m is as small as the structure allows, so wide data need no D by D matrix.
+        """
+
     def response_covariances(self, state: Array) -> Array:
         return self.covariances(state)
 
@@ -70,9 +79,9 @@ class Multivariate(Component[Data, Kernel, Stats]):
         """Return each class's nu (K,). If it is finite, `covariances` are only scale matrices."""
         return np.full(len(state), np.inf)
 
-    def relative_sds(self, state: Array, rows: Rows) -> Array:
-        """Return each row's SDs (K, n, D), as multiples of those in `covariances`."""
-        return np.broadcast_to(1.0, (len(state), len(rows), self._D))
+    def relative_sds(self, state: Array, rows: Rows, columns: Columns = slice(None)) -> Array:
+        """Return each row's SDs (K, n, d), as multiples of those in `covariances`."""
+        return np.broadcast_to(1.0, (len(state), len(rows), len(self._scale[columns])))
 
     def _split(self, state: Array) -> tuple[Array, Array]:
         batch, D, r = state.shape[:-1], self._D, self._r
@@ -132,6 +141,18 @@ class Multivariate(Component[Data, Kernel, Stats]):
     def means(self, state: Array, rows: Rows) -> Array:
         coefficients = self._means.coefficients(self._split(state)[0])
         return transposed(apply(coefficients, self._means.basis.project(rows)))
+
+    def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
+        coefficients = self._means.coefficients(self._split(state)[0])[:, column]
+        means, n = coefficients @ self._means.basis.project(rows), len(rows)
+        sds = np.sqrt(self.covariances(state, [column])) * self.relative_sds(state, rows, [column])
+        triples = zip(means, np.log(sds[..., 0]), self.degrees_of_freedom(state), strict=True)
+        return [
+            Marginal.of(StudentT(), mu, log_sd, np.log(nu), n=n)
+            if np.isfinite(nu)
+            else Marginal.of(Gaussian(), mu, log_sd, n=n)
+            for mu, log_sd, nu in triples
+        ]
 
     def average_means(self, state: Array, chunks: Chunks[Rows]) -> Array:
         # Every basis column but the constant averages zero.

@@ -22,6 +22,7 @@ from frmpy.components.base import (
 )
 from frmpy.data import Chunks, Rows
 from frmpy.exceptions import InputError
+from frmpy.families.marginal import Marginal, Uniform
 from frmpy.linalg import Array
 
 # Past this many responses, the principal axes cost more than they are worth.
@@ -212,6 +213,10 @@ class WithNoise(Component[tuple[Data, Array], Kernel, Stats]):
 
     def conditional_means(self, state: Array, rows: Rows) -> Array:
         return _padded(self._inner.conditional_means(state[:-1], rows), self._centre)
+
+    def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
+        noise = Marginal.of(Uniform(), self._low[column], self._high[column], n=len(rows))
+        return [*self._inner.marginals(state[:-1], rows, column), noise]
 
     def average_means(self, state: Array, chunks: Chunks[Rows]) -> Array:
         return _padded(self._inner.average_means(state[:-1], chunks), self._centre)

@@ -38,6 +38,8 @@ from frmpy.components.residuals import (
     summed,
 )
 from frmpy.data import INTERCEPT, Basis, Moments, Rows
+from frmpy.families import Gaussian
+from frmpy.families.marginal import Marginal
 from frmpy.linalg import Array, Dense, diagonal, eigh, invert_long, transposed
 from frmpy.parameters import LinearBlock, Loadings, class_block, slices
 
@@ -438,6 +440,13 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         slopes = state[:, : self._slopes].reshape(len(state), len(self._responses), -1)
         fitted = self._means.coefficients(slopes) @ self._means.basis.project(rows)
         return transposed(fitted + rows.extras.get("offset", 0.0))
+
+    def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
+        factor = self.kernel(state).factor[:, self._responses[column].effects]
+        between = np.square(self._scale[column] * transposed(factor) @ self._z(rows)).sum(1)
+        log_sds = np.log(between + self.sigmas(state, rows)[..., column] ** 2) / 2
+        pairs = zip(self.means(state, rows)[..., column], log_sds, strict=True)
+        return [Marginal.of(Gaussian(), *own, n=len(rows)) for own in pairs]
 
     def _at_rows(self, effects: Array, rows: Rows) -> Array:
         """Return what standard effects (..., m, U) add to each row's responses (..., n, D)."""

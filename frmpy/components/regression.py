@@ -29,6 +29,7 @@ from frmpy.exceptions import InputError
 from frmpy.families import Family
 from frmpy.families.base import Etas, is_among
 from frmpy.families.censored import Censored, draw_censoring_times
+from frmpy.families.marginal import Marginal
 from frmpy.families.relinked import Relinked
 from frmpy.linalg import Array, diagonal
 from frmpy.parameters import Role, slices
@@ -389,6 +390,13 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             for k, family in enumerate(self.families)
         ]
         return np.array(np.broadcast_arrays(*means))[..., None]
+
+    def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
+        etas = self.linear_predictors(state, rows)
+        return [
+            Marginal(family, [etas[dpar][k] for dpar in family.links], _trials(family, rows))
+            for k, family in enumerate(self.families)
+        ]
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         etas = self.linear_predictors(state, rows)

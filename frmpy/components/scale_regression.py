@@ -17,6 +17,7 @@ from frmpy.components.base import NARROW, Diagnostics
 from frmpy.components.elliptical import Elliptical
 from frmpy.components.gaussian import NormalData, NormalKernel
 from frmpy.components.missing import Filled
+from frmpy.components.multivariate import Columns
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.components.tails import NormalTails
 from frmpy.covariance import Correlations, Structure
@@ -234,8 +235,8 @@ class ScaleRegression(Elliptical):
     def _unscaled(self, state: Array) -> Array:
         return self._typical(state) * self._algebra.outer(*[self._scale[:, None]] * 2)
 
-    def relative_sds(self, state: Array, rows: Rows) -> Array:
-        slopes, z = self._coefficients(state)[..., 1:], self._log_sds.basis.project(rows)[1:]
+    def relative_sds(self, state: Array, rows: Rows, columns: Columns = slice(None)) -> Array:
+        slopes, z = self._coefficients(state)[:, columns, 1:], self._log_sds.basis.project(rows)[1:]
         return transposed(np.exp(slopes @ z))
 
     def _sds(self, state: Array, rows: Rows) -> Array:

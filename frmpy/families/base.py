@@ -2,18 +2,21 @@
 
 Every parameter of the distribution has a linear predictor, as in Rigby and Stasinopoulos (2005),
 "Generalized additive models for location, scale and shape", Applied Statistics 54. Derivatives
-that a family does not give are taken by central differences.
+that a family does not give are taken by central differences, and its distribution function by
+numerical integration.
 """
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Generic, TypeVar, cast
 
 import numpy as np
 from scipy.special import expit
 
 from frmpy.exceptions import InputError
+from frmpy.families.integration import integrated, summed
 from frmpy.linalg import Array
 
 # One array for each distributional parameter, on its link scale, all broadcasting against y.
@@ -29,6 +32,8 @@ _INVERSE_LINKS: Mapping[str, Callable[[Array], Array]] = {
     "logit": expit,
 }
 _STEP = 1e-3
+# Without a formula for its cdf, a family is tested on this many rows, and summed up to this count.
+_TESTED_ROWS, _MOST_SUMMED = 32, 100_000
 
 # Past this value of log(nu) or -log(sigma), Student's t and the negative binomial differ from
 # their limits by less than the rounding error of their gamma functions, so they are held there.
@@ -38,8 +43,9 @@ LIMIT = 14.0
 class Family(ABC, Generic[Response]):
     """A distribution for one class.
 
-    A new family sets `name` and `links`, and defines `log_density` and `draw`. Derivatives are
-    then numerical; override `gradient` and `hessian` to make them exact and faster.
+    A new family sets `name` and `links`, and defines `log_density` and `draw`. Derivatives and
+    the distribution function are then numerical; override `gradient`, `hessian` and `cdf` to make
+    them exact and faster.
 
     Attributes
     ----------
@@ -68,6 +74,13 @@ class Family(ABC, Generic[Response]):
     has_limit: tuple[str, ...] = ()
     masses: tuple[float, ...] = ()
     role = "trials"
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # A parent's formulas for the tails would be wrong for another density.
+        for name in ("cdf", "sf") if "log_density" in vars(cls) else ():
+            if name not in vars(cls):
+                setattr(cls, name, getattr(Family, name))
 
     @abstractmethod
     def log_density(self, y: Response, eta: Etas) -> Array:
@@ -98,6 +111,42 @@ class Family(ABC, Generic[Response]):
     def mean(self, eta: Etas, trials: Array) -> Array:
         """Return the expected response; by default ``mu``."""
         return self.natural("mu", eta[0])
+
+    @np.errstate(all="ignore")
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        """Return P(Y <= y), for any finite y (n,) that has not been through `prepare`."""
+        if not self._is_integrable([own[:_TESTED_ROWS] for own in eta], trials[:_TESTED_ROWS]) or (
+            self.discrete and y.max(initial=0) > _MOST_SUMMED
+        ):
+            raise InputError(
+                f"The distribution function of the family {self.name} cannot be found from its "
+                "density. Give the family a method cdf(y, eta, trials)."
+            )
+        density = partial(self._density, eta, trials)
+        if self.discrete:
+            return summed(density, y)
+        upper = y > self.mean(eta, trials)
+        tail = integrated(density, y, upper, self.bounds)
+        return np.where(upper, 1 - tail, tail)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        """Return P(Y > y); override it to resolve probabilities under 1e-16."""
+        return np.maximum(1 - self.cdf(y, eta, trials), 1e-16)
+
+    def _density(self, eta: Etas, trials: Array, y: Array) -> Array:
+        """Return the density (n,) at any y, which is 0 outside the support."""
+        possible = self.supports(y, trials)
+        harmless = np.where(possible, y, 0.0 if self.discrete else 0.5)
+        return np.where(possible, np.exp(self.log_density(self.prepare(harmless, trials), eta)), 0)
+
+    def _is_integrable(self, eta: Etas, trials: Array) -> bool:
+        """Say whether draws are whole numbers from 0, or else the density integrates to 1."""
+        if self.discrete:
+            draws = self.draw(np.random.default_rng(0), eta, trials)
+            return bool(((draws >= 0) & (draws == np.floor(draws))).all())
+        density, centre = partial(self._density, eta, trials), self.mean(eta, trials) + 0 * trials
+        total = sum(integrated(density, centre, side, self.bounds) for side in np.array([0, 1]))
+        return bool(np.all(np.abs(total - 1) < 1e-4))
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         """Return typical values of the predictors, and of a change in that of ``mu``.

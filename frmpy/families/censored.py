@@ -50,7 +50,8 @@ class Censored(Family[_Prepared]):
         The limits, infinite where there are none.
     event : str, optional
         In place of limits, the role of a column that is 0 where the value is only a lower bound.
-        Why a row was censored is then no part of the model, so `mean` and `draw` are uncensored.
+        Why a row was censored is then no part of the model, so `mean`, `cdf` and `draw` are those
+        of the uncensored time.
     """
 
     def __init__(
@@ -140,6 +141,12 @@ class Censored(Family[_Prepared]):
         exact = [entry for row in self.inner.hessian(y.values, eta) for entry in row]
         entries = self._replaced(exact, y, self._tails(y, eta), censored)
         return [entries[:1], entries[1:]]
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return np.where(y >= self.high, 1.0, (y >= self.low) * self.inner.cdf(y, eta, trials))
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return np.where(y < self.low, 1.0, (y < self.high) * self.inner.sf(y, eta, trials))
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         inner, low, high = self.inner, self.low, self.high

@@ -1,11 +1,21 @@
-"""Normal, lognormal, Weibull, Student and gamma log-densities, with exact derivatives."""
+"""Normal, lognormal, Weibull, Student and gamma distributions, with exact derivatives."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from types import MappingProxyType
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln, log_ndtr, ndtr, polygamma
+from scipy.special import (
+    betaln,
+    digamma,
+    gammainc,
+    gammaincc,
+    gammaln,
+    log_ndtr,
+    ndtr,
+    polygamma,
+    stdtr,
+)
 
 from frmpy.families.base import LIMIT, Etas, Family, Scoring
 from frmpy.linalg import Array
@@ -48,6 +58,12 @@ class Gaussian(LocationScale):
     def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
         return self.gradient(y, eta), [np.exp(-2 * eta[1]), np.array(2.0)]
 
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return ndtr((y - eta[0]) * np.exp(-eta[1]))
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return ndtr((eta[0] - y) * np.exp(-eta[1]))
+
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return rng.normal(eta[0], np.exp(eta[1]))
 
@@ -74,6 +90,12 @@ class _Positive(Family[Array]):
         return np.log(y)
 
 
+@np.errstate(divide="ignore")
+def _log(y: Array) -> Array:
+    """Return the logarithm, which is minus infinity from 0 down."""
+    return np.log(np.maximum(y, 0))
+
+
 class LogNormal(_Positive, Gaussian):
     """A response whose logarithm is normal, with mean ``mu`` and SD ``sigma``."""
 
@@ -81,6 +103,12 @@ class LogNormal(_Positive, Gaussian):
 
     def log_density(self, y: Array, eta: Etas) -> Array:
         return super().log_density(y, eta) - y
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return super().cdf(_log(y), eta, trials)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return super().sf(_log(y), eta, trials)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return np.exp(eta[0] + np.exp(2 * eta[1]) / 2)
@@ -132,6 +160,12 @@ class Weibull(_Positive, LocationScale):
             raise NotImplementedError("Weibull times are censored on the right only.")
         log_survival = -np.exp(z)
         return log_survival, log_survival, log_survival
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return -np.expm1(-np.exp((_log(y) - eta[0]) * np.exp(-eta[1])))
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return np.exp(-np.exp((_log(y) - eta[0]) * np.exp(-eta[1])))
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return np.exp(eta[0] + gammaln(1 + np.exp(eta[1])))
@@ -189,6 +223,13 @@ class StudentT(Family[Array]):
         by_mu = (nu + 1) / (nu + 3) * np.exp(-2 * eta[1])
         return gradient, [by_mu, 2 * (nu + 1) / (nu + 3), np.square(gradient[2]) + 1 / nu]
 
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        z, _, nu = self._standardise(y, eta)
+        return stdtr(nu, z)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return self.cdf(-y, [-eta[0], *eta[1:]], trials)
+
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         return [mean, np.log(sd), np.log(10.0)], sd
 
@@ -221,6 +262,12 @@ class Gamma(_Positive):
         shape = np.exp(-2 * eta[1])
         # The information of log(sigma) falls from 4 to 2 as the shape grows.
         return self.gradient(y, eta), [shape, 2 + 2 / (1 + 2 * shape)]
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return gammainc(np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1]))
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return gammaincc(np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1]))
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         return [np.log(abs(mean)), np.log(min(sd / abs(mean), 1.0))], 1.0

@@ -1,10 +1,20 @@
-"""Poisson, binomial and negative binomial log-densities, with exact derivatives by predictors."""
+"""Poisson, binomial and negative binomial distributions, with exact derivatives by predictors."""
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 
 import numpy as np
-from scipy.special import betaln, digamma, expit, gammaln, logit, polygamma
+from scipy.special import (
+    betainc,
+    betaln,
+    digamma,
+    expit,
+    gammainc,
+    gammaincc,
+    gammaln,
+    logit,
+    polygamma,
+)
 
 from frmpy.families.base import LIMIT, Canonical, Etas, Family, Scoring
 from frmpy.linalg import Array
@@ -46,6 +56,12 @@ class Poisson(Counts, Canonical[PreparedCounts]):
         mu = np.exp(eta[0])
         return [y[0] - mu], [mu]
 
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return np.where(y < 0, 0.0, gammaincc(np.floor(y) + 1, np.exp(eta[0])))
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return np.where(y < 0, 1.0, gammainc(np.floor(y) + 1, np.exp(eta[0])))
+
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return rng.poisson(np.exp(eta[0]))
 
@@ -73,6 +89,14 @@ class Binomial(Counts, Canonical[PreparedCounts]):
         count, trials, _ = y
         p = expit(eta[0])
         return [count - trials * p], [trials * (p * expit(-eta[0]))]
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        inside = betainc(trials - np.floor(y), np.floor(y) + 1, expit(-eta[0]))
+        return np.where((y < 0) | (y >= trials), y >= 0, inside)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        # More than y successes are fewer than trials - y failures.
+        return self.cdf(trials - np.floor(y) - 1, [-eta[0]], trials)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return trials * expit(eta[0])
@@ -145,6 +169,14 @@ class NegativeBinomial(Counts):
         gradient, share = self.gradient(y, eta), mu / (size + mu)
         return gradient, [size * share, np.square(gradient[-1]) + 0.1 * share][: len(eta)]
 
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        mu, size, _ = self._parameters(eta)
+        return np.where(y < 0, 0.0, betainc(size, np.floor(y) + 1, size / (size + mu)))
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        mu, size, _ = self._parameters(eta)
+        return np.where(y < 0, 1.0, betainc(np.floor(y) + 1, size, mu / (size + mu)))
+
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         mu, size, _ = self._parameters(eta)
         return rng.poisson(rng.gamma(size, mu / size))
@@ -162,6 +194,12 @@ class Zero(Counts):
 
     def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
         return np.zeros(1)
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return 1.0 * (y >= 0)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return 1.0 * (y < 0)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return np.zeros_like(trials)

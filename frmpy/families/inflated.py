@@ -82,6 +82,12 @@ class ZeroInflated(Counts):
         ]
         return [*rows, [*(-doubt * own for own in gradient), doubt - zi * (1 - zi)]]
 
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return expit(eta[-1]) * (y >= 0) + expit(-eta[-1]) * self.inner.cdf(y, eta[:-1], trials)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return expit(eta[-1]) * (y < 0) + expit(-eta[-1]) * self.inner.sf(y, eta[:-1], trials)
+
     def mean(self, eta: Etas, trials: Array) -> Array:
         return expit(-eta[-1]) * self.inner.mean(eta[:-1], trials)
 

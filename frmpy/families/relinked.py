@@ -46,6 +46,12 @@ class Relinked(Family[Response]):
     def natural(self, name: str, eta: Array) -> Array:
         return self.link.inverse(eta) if name == "mu" else self.inner.natural(name, eta)
 
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return self.inner.cdf(y, self._inner(eta), trials)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return self.inner.sf(y, self._inner(eta), trials)
+
     def mean(self, eta: Etas, trials: Array) -> Array:
         return self.inner.mean(self._inner(eta), trials)
 

@@ -130,3 +130,61 @@ def test_a_class_may_have_no_parameters():
 def test_a_faulty_family_is_refused(attributes, cause):
     with pytest.raises(InputError, match=cause):
         find_family(type("Faulty", (Clutter,), attributes))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_both_tails_equal_scipy_inside_and_outside_the_support(name):
+    family, eta, oracle, y = case(name)
+    trials, floor = np.full(len(y), float(TRIALS)), 1e-15 * (name == "own")
+    for at in (y, y - 0.5, 3 * y + 5, -y, 0 * y):
+        assert_allclose(family.cdf(at, eta, trials), oracle.cdf(at), rtol=1e-8, atol=1e-300)
+        assert_allclose(family.sf(at, eta, trials), oracle.sf(at), rtol=1e-8, atol=floor + 1e-300)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_density_alone_gives_the_cdf(name):
+    family, eta, oracle, y = case(name)
+    for at in (y, 3 * y + 5, -y):
+        found = Family.cdf(family, at, eta, np.full(len(y), float(TRIALS)))
+        assert_allclose(found, oracle.cdf(at), atol=2e-5)
+
+
+class FromScipy(Family):
+    name, links = "scipy", {"mu": "identity"}
+
+    def __init__(self, frozen):
+        self.frozen, self.discrete = frozen, hasattr(frozen, "pmf")
+
+    def log_density(self, y, eta):
+        return self.frozen.logpmf(y) if self.discrete else self.frozen.logpdf(y)
+
+    def supports(self, y, trials):
+        return (y >= self.frozen.support()[0]) & (y <= self.frozen.support()[1])
+
+    def draw(self, rng, eta, trials):
+        return self.frozen.rvs(len(trials), random_state=rng)
+
+
+@pytest.mark.parametrize(
+    "frozen", [stats.laplace(3e6, 1e5), stats.norm(0, 1e-6), stats.cauchy(), stats.beta(0.7, 2)]
+)
+def test_integration_copes_with_any_scale_a_kink_heavy_tails_and_bounds(frozen):
+    shares = np.array([1e-6, 0.2, 0.5, 0.9, 0.999])
+    found = FromScipy(frozen).cdf(frozen.ppf(shares), [np.full(5, frozen.median())], np.ones(5))
+    assert_allclose(found, shares, rtol=1e-6)
+
+
+@pytest.mark.parametrize("frozen", [stats.uniform(-3, 7), stats.skellam(2, 3)])
+def test_a_family_that_defeats_integration_is_asked_for_its_cdf(frozen):
+    with pytest.raises(InputError, match="Give the family a method cdf"):
+        FromScipy(frozen).cdf(np.zeros(20), [np.zeros(20)], np.ones(20))
+
+
+def test_a_subclass_with_another_density_does_not_inherit_the_cdf():
+    class Positive(type(find_family("poisson"))):
+        def log_density(self, y, eta):
+            logs = stats.poisson.logpmf(y[0], exp(eta[0])) - np.log(-np.expm1(-exp(eta[0])))
+            return np.where(y[0] > 0, logs, -np.inf)
+
+    found = Positive().sf(np.arange(3.0), [np.zeros(3)], np.ones(3))
+    assert_allclose(found, stats.poisson.sf(range(3), 1) / stats.poisson.sf(0, 1))

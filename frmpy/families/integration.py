@@ -1,0 +1,44 @@
+"""Distribution functions from a density alone, for families that give no formula.
+
+Probabilities of counts are summed. A density is integrated from y outwards, away from its centre,
+so that the integrand has no distant peak. The trapezoidal rule in the logarithm of the distance
+from y then converges geometrically (Trefethen and Weideman, 2014, SIAM Review 56), and needs no
+knowledge of the response's scale.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit, logit
+
+from frmpy.linalg import Array
+
+# From a value for each row (n,) to the rows' densities there.
+Density = Callable[[Array], Array]
+
+_STEP = 0.25
+_DISTANCES = np.exp(np.arange(-36, 36, _STEP))
+
+
+def summed(density: Density, y: Array) -> Array:
+    """Return P(Y <= y) (n,) of whole numbers from 0."""
+    total = np.zeros(y.shape)
+    for count in range(int(y.max(initial=0)) + 1):
+        total += density(np.full(y.shape, float(count))) * (count <= y)
+    return total
+
+
+def integrated(density: Density, y: Array, upper: Array, bounds: tuple[float, float]) -> Array:
+    """Return the probability (n,) above y where `upper` (n,), and elsewhere that below it.
+
+    The support `bounds` is the line, (0, inf) or (0, 1). The last two are mapped onto the line.
+    """
+    is_line, is_unit = bounds[0] < 0, bounds[1] == 1
+    start = y if is_line else logit(y.clip(0, 1)) if is_unit else np.log(y.clip(0))
+    total, direction = np.zeros(y.shape), np.where(upper, 1.0, -1.0)
+    for distance in _DISTANCES:
+        t = start + direction * distance
+        x = t if is_line else expit(t) if is_unit else np.exp(t)
+        term = density(x) * (1.0 if is_line else x * expit(-t) if is_unit else x)
+        total += np.where(np.isfinite(term), term, 0.0) * distance  # x may round to a bound
+    return _STEP * total

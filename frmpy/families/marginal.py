@@ -1,0 +1,69 @@
+"""The distribution of one response in one class, with everything else integrated out.
+
+Every component states this as a family and its parameters, so one routine serves the distribution
+functions of all models. Levels and the noise class, which have no `Family`, get theirs here.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from frmpy.families.base import Etas
+from frmpy.linalg import Array
+
+
+class Distribution(Protocol):
+    """The part of a `Family` that gives probabilities."""
+
+    discrete: bool
+    masses: tuple[float, ...]
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array: ...
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array: ...
+
+
+class Marginal(NamedTuple):
+    """A distribution with its parameters (n,) and trials (n,) in each row."""
+
+    family: Distribution
+    eta: Etas
+    trials: Array
+
+    @classmethod
+    def of(cls, family: Distribution, *eta: Array | float, n: int) -> "Marginal":
+        """Return the distribution of n rows without trials, from parameters that broadcast."""
+        return cls(family, [np.broadcast_to(own, n) for own in eta], np.ones(n))
+
+    def take(self, rows: Array) -> "Marginal":
+        return Marginal(self.family, [own[rows] for own in self.eta], self.trials[rows])
+
+    def tail(self, y: Array, upper: bool) -> Array:
+        """Return P(Y > y) if `upper`, and else P(Y <= y), for finite y (n,)."""
+        return (self.family.sf if upper else self.family.cdf)(y, self.eta, self.trials)
+
+
+class Levels:
+    """The position of a level, from 0. `eta` holds each level's probability."""
+
+    discrete = True
+    masses: tuple[float, ...] = ()
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return np.sum(eta, axis=0, where=np.c_[: len(eta)] <= y)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return np.sum(eta, axis=0, where=np.c_[: len(eta)] > y)
+
+
+class Uniform:
+    """Uniform between the two ends in `eta`."""
+
+    discrete = False
+    masses: tuple[float, ...] = ()
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return np.clip((y - eta[0]) / (eta[1] - eta[0]), 0, 1)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return self.cdf(y, eta[::-1], trials)

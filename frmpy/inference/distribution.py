@@ -1,0 +1,264 @@
+"""The fitted distribution of one response in each row: its cdf, its quantiles and its residuals.
+
+A row's distribution is the mixture, by its prior class probabilities, of the classes' `Marginal`
+distributions. It is given the row's covariates, and neither its other responses nor the other rows
+of its group.
+
+A value stands for an interval of probability: a point for a density, a step for a count or a
+censoring limit, and all that remains for a censored time. A quantile residual is the normal
+quantile of a uniform draw from that interval (Dunn and Smyth, 1996, "Randomized quantile
+residuals", Journal of Computational and Graphical Statistics 5).
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from itertools import count
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from frmpy.components import Items, Ordinal, Regression
+from frmpy.core import Fit, NotForThisModelError
+from frmpy.data import Rows
+from frmpy.distributed import is_dask_frame
+from frmpy.exceptions import InputError, as_numbers, random_generator
+from frmpy.families.base import is_among
+from frmpy.families.marginal import Marginal
+from frmpy.inference.predictions import NewData, find_target
+from frmpy.linalg import Array
+from frmpy.report import list_names
+from frmpy.typing import Labelled, Seed
+
+# Under this, an upper tail is computed itself, since 1 - cdf would lose digits.
+_SMALL_TAIL = 1e-3
+# A quantile is found to within this on the normal scale.
+_TOLERANCE = 1e-11
+_MAGNITUDE = np.int64(2**63 - 1)  # all the bits of a float but its sign
+
+
+class RowMixtures(NamedTuple):
+    """The distributions of n rows: each class's probability (K, n), and its own distribution."""
+
+    weights: Array
+    classes: Sequence[Marginal]
+
+    @property
+    def discrete(self) -> bool:
+        return all(own.family.discrete for own in self.classes)
+
+    @property
+    def masses(self) -> list[float]:
+        """The values that have a probability of their own, beside a density elsewhere."""
+        return sorted({value for own in self.classes for value in own.family.masses})
+
+    def take(self, rows: Array) -> "RowMixtures":
+        return RowMixtures(self.weights[:, rows], [own.take(rows) for own in self.classes])
+
+    @np.errstate(all="ignore")
+    def tail(self, y: Array, upper: bool = False) -> Array:
+        """Return P(Y <= y) or, if `upper`, P(Y > y), for any y (n,); NaN where y is."""
+        finite = np.isfinite(y)
+        tails = [own.tail(np.where(finite, y, 0.0), upper) for own in self.classes]
+        mixed = np.einsum("kn,kn->n", self.weights, tails).clip(0, 1)
+        return np.where(finite, mixed, np.heaviside(-y if upper else y, 0))
+
+    def tails(self, y: Array) -> Array:
+        """Return both tails (2, n), each to full relative precision."""
+        upper = 1 - (lower := self.tail(y))
+        if len(far := np.flatnonzero(upper < _SMALL_TAIL)):
+            upper[far] = self.take(far).tail(y[far], upper=True)
+        return np.array([lower, upper])
+
+    @np.errstate(all="ignore")
+    def quantile(self, q: float, centre: float, scale: float) -> Array:
+        """Return the least y (n,) with P(Y <= y) >= q, searching from a rough centre and scale.
+
+        Steps that double find a bracket. Regula falsi on the normal scale then narrows it, with
+        the Illinois rule (Dowell and Jarratt, 1971, BIT 11), and with bisection as a safeguard.
+        """
+        n, discrete = self.weights.shape[1], self.discrete
+        found, rows, last = np.empty(n), np.arange(n), np.full(n, -1)
+        ends, gaps = np.tile([[-np.inf], [np.inf]], (2, 1, n))
+        # Interpolation cannot find a jump, so both sides of each are tried first.
+        first = [*(x for m in self.masses for x in (m, np.nextafter(m, -np.inf))), centre]
+        for i in count(-len(first)):
+            low, high = ends
+            if i < 0:
+                y = np.full(len(rows), first[i])
+            else:
+                y = low + (high - low) * gaps[0] / (gaps[0] - gaps[1])
+                middle = (low + high) / 2 if discrete else _middle_float(low, high)
+                y = np.where(np.isfinite(gaps).all(0) & (i < 12 or i % 3 > 0), y, middle)
+                step = np.ldexp(scale, i)
+                y = np.where(np.isinf(high), low + step, np.where(np.isinf(low), high - step, y))
+            y = np.ceil(y) if discrete else y
+            y = y.clip(_next(low, 1, discrete), _next(high, -1, discrete))
+            gap = normal_scores(self.take(rows).tails(y)) - ndtri(q)
+            side, each = (gap > -_TOLERANCE).astype(int), np.arange(len(rows))
+            gaps[1 - side, each] *= np.where((side == last) & (i > 0), 0.5, 1.0)
+            ends[side, each], gaps[side, each] = y, gap
+            found[rows] = np.where(np.isnan(gap), np.nan, ends[1])
+            going = (_next(ends[0], 1, discrete) < ends[1]) & ~np.isnan(gap)
+            going &= discrete | (np.abs(gap) >= _TOLERANCE)
+            rows, ends, gaps, last = rows[going], ends[:, going], gaps[:, going], side[going]
+            if not len(rows):
+                break
+        return found + 0.0  # never -0.0
+
+
+def _next(y: Array, direction: int, discrete: bool) -> Array:
+    """Return the neighbouring floats or, if `discrete`, whole numbers."""
+    floats = np.nextafter(y, direction * np.inf)
+    return direction * np.ceil(direction * floats) if discrete else floats
+
+
+def _middle_float(low: Array, high: Array) -> Array:
+    """Return the float halfway between two by rank, so that 64 bisections reach any magnitude."""
+
+    def ranked(bits: Array) -> Array:
+        return np.where(bits < 0, bits ^ _MAGNITUDE, bits)
+
+    a, b = (ranked(np.ascontiguousarray(x).view(np.int64)) for x in (low, high))
+    return ranked((a >> 1) + (b >> 1)).view(float)
+
+
+def normal_scores(tails: Array) -> Array:
+    """Return the standard normal quantiles (n,) that have these lower and upper tails (2, n)."""
+    return np.copysign(ndtri(tails.min(0)), tails[0] - tails[1])
+
+
+def response_position(fit: Fit, response: str | None) -> int:
+    """Return the position of the named response, which needs no naming if it is the only one."""
+    names = fit.observations.recipe.responses
+    if response not in names and (response is not None or len(names) > 1):
+        raise InputError(f"response must be one of {list_names(names, 30)}, not {response!r}.")
+    return 0 if response is None else names.index(response)
+
+
+class Response:
+    """One response of a fit. It holds no rows, so it can travel to the partitions of a Dask frame.
+
+    Attributes
+    ----------
+    name : str
+    column : int
+    levels : sequence
+        Those of an ordinal or binary response; otherwise empty.
+    """
+
+    def __init__(self, fit: Fit, name: str | None) -> None:
+        recipe, self.column = fit.observations.recipe, response_position(fit, name)
+        self.name = recipe.responses[self.column]
+        self._part, self._own = next(p for p in fit.components if self.column in p[0].columns)
+        self._state, self._prior = fit.state, find_target(fit, "prior").values
+        part = self._part.regular
+        self.levels = list(recipe.levels[self.name]) if isinstance(part, Items) else []
+        if len(self.levels) > 2 and not isinstance(part, Ordinal):
+            raise NotForThisModelError(
+                f"The levels of {self.name!r} have no order, so it has no cdf, quantiles or "
+                'quantile residuals. Fit it as "ordinal", or see bivariate_residuals().'
+            )
+        self._event = part.event if isinstance(part, Regression) else ""
+
+    def mixture(self, rows: Rows) -> RowMixtures:
+        """Return the fitted distribution in each row."""
+        classes = self._part.marginals(self._own, rows.ungrouped(), self.column)
+        return RowMixtures(self._prior(self._state, rows).T, classes)
+
+    def observed(self, rows: Rows, mixture: RowMixtures) -> Array:
+        """Return the values (n,), with those that were rounded from a censoring limit put back."""
+        y = rows.responses[:, self.column]
+        for mass in mixture.masses:
+            y = np.where(is_among(y, [mass]), mass, y)
+        return y
+
+    def intervals(self, rows: Rows) -> Array:
+        """Return both tails at the start, then at the end, of each value's interval (n, 4)."""
+        y = self.observed(rows, mixture := self.mixture(rows))
+        start = end = mixture.tails(y)
+        if mixture.discrete or mixture.masses:
+            start = mixture.tails(np.nextafter(y, -np.inf))
+        if self._event:
+            end = np.where(rows.extras[self._event] == 0, [[1.0], [0.0]], end)
+        return np.vstack([start, end]).T
+
+
+def randomised_residuals(intervals: Array, rng: np.random.Generator) -> Array:
+    """Return the normal score (n,) of a uniform draw from each of `Response.intervals` (n, 4)."""
+    start, end = intervals.T[:2], intervals.T[2:]
+    tails = start + rng.random(len(intervals)) * (end - start)
+    return normal_scores(np.maximum(tails, np.finfo(float).tiny))
+
+
+def cdf(fit: Fit, new: NewData, name: str | None, y: Hashable) -> pd.Series:
+    """Return each row's P(Y <= y), at its own value unless `y` gives one for all rows."""
+    response = Response(fit, name)
+    given = None if y is None else _read_value(response, y)
+
+    def values(rows: Rows) -> Array:
+        mixture, n = response.mixture(rows), len(rows.responses)
+        at = response.observed(rows, mixture) if given is None else np.full(n, given)
+        return mixture.tail(at)[:, None]
+
+    observations = new.read(fit, responses=y is None, groups=False)
+    return observations.per_row(values, [response.name])[response.name]
+
+
+def _read_value(response: Response, y: Hashable) -> float:
+    """Return a number, or the position of a level."""
+    if np.asarray(y).ndim:
+        raise InputError("y must be one value. Give a value for each row as a column of newdata.")
+    if not response.levels:
+        return float(as_numbers("y", y))
+    if y not in response.levels:
+        levels = list_names([str(level) for level in response.levels], 30)
+        raise InputError(f"y must be a level of {response.name!r} ({levels}), not {y!r}.")
+    return response.levels.index(y)
+
+
+def quantile(fit: Fit, new: NewData, name: str | None, q: ArrayLike) -> Labelled:
+    """Return each row's quantiles: a Series for one number q, and else a column for each."""
+    response, moments = Response(fit, name), fit.problem.sample.moments
+    given = as_numbers("q", q)
+    shares = list(dict.fromkeys(given.ravel().tolist()))
+    if given.ndim > 1 or not shares or not all(0 < share < 1 for share in shares):
+        raise InputError(f"q must be a number or a list, strictly between 0 and 1, not {q!r}.")
+    centre, scale = moments.mean[response.column], moments.sd[response.column]
+
+    def values(rows: Rows) -> Array:
+        mixture = response.mixture(rows)
+        return np.transpose([mixture.quantile(share, centre, scale) for share in shares])
+
+    frame = new.read(fit, responses=False, groups=False).per_row(values, shares)
+    if response.levels:
+        name_levels = partial(_as_levels, response.levels)
+        frame = frame.map_partitions(name_levels) if is_dask_frame(frame) else name_levels(frame)
+    return frame if given.ndim else frame[shares[0]].rename(response.name)
+
+
+def _as_levels(levels: Sequence[Hashable], positions: pd.DataFrame) -> pd.DataFrame:
+    """Replace positions by their levels: as ordered categories, unless those are numbers."""
+    codes = positions.fillna(-1).astype(int)
+    named = {q: pd.Categorical.from_codes(own, levels, ordered=True) for q, own in codes.items()}
+    frame = pd.DataFrame(named, positions.index)
+    return frame.astype(float) if all(isinstance(level, Real) for level in levels) else frame
+
+
+def quantile_residuals(fit: Fit, new: NewData, name: str | None, rng: Seed) -> pd.Series:
+    """Return each row's randomised quantile residual."""
+    # A stream of their own, or data simulated from the same seed would share their uniforms.
+    response, seed = Response(fit, name), int(random_generator(rng).integers(2**62))
+
+    def draw(frame: pd.DataFrame, partition_info: Mapping[str, int] | None = None) -> pd.Series:
+        generator = np.random.default_rng([seed, partition_info["number"] if partition_info else 0])
+        residuals = randomised_residuals(frame.to_numpy(), generator)
+        return pd.Series(residuals, frame.index, name=response.name)
+
+    frame = new.read(fit, responses=True, groups=False).per_row(response.intervals, range(4))
+    if is_dask_frame(frame):
+        return frame.map_partitions(draw, meta=(response.name, float))
+    return draw(frame)
