@@ -14,6 +14,7 @@ from frmpy.exceptions import (
 )
 from frmpy.likelihood import entropy, posterior_probs
 from frmpy.models import LCA, Mixture, MixtureMVN, load
+from frmpy.report import Report
 from frmpy.results import MixtureResults
 from frmpy.results.pooled import pool
 from frmpy.selection.compare import compare
@@ -31,6 +32,7 @@ __all__ = [
     "Mixture",
     "MixtureMVN",
     "MixtureResults",
+    "Report",
     "SpuriousFitWarning",
     "bootstrap_lrt",
     "compare",

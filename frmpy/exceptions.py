@@ -80,7 +80,7 @@ def require(module: str, extra: str) -> Any:
         return import_module(module)
     except ImportError as error:
         top = module.partition(".")[0]
-        package = {"sklearn": "scikit-learn"}.get(top, top)
+        package = {"sklearn": "scikit-learn", "docx": "python-docx"}.get(top, top)
         raise ImportError(
             f"This needs {package}, which could not be imported. Install it with `pip install "
             f"{package}`, or with `pip install '.[{extra}]'` in a checkout of frmpy.",

@@ -82,19 +82,3 @@ def class_number(reference: object, classes: Sequence[Hashable]) -> int:
     if isinstance(reference, str):
         raise InputError(f"reference={reference!r} is no class; use {list_names(classes)}.")
     return whole_number("reference", reference, 1, len(classes))
-
-
-def read_order(K: int, order: Sequence[int] | None, reference: int | None) -> list[int]:
-    """Return the old position, from 0, of each new class, given `relabel`'s arguments."""
-    if order is None and reference is None:
-        raise InputError("relabel needs order or reference.")
-    numbers = list(range(1, K + 1))
-    if order is not None:
-        given = [whole_number("Each entry of order", k, 1, K) for k in np.ravel(order).tolist()]
-        if sorted(given) != numbers:
-            raise InputError(f"order must hold each of 1 to {K} once, not {given}.")
-        numbers = given
-    if reference is not None:
-        numbers.remove(whole_number("reference", reference, 1, K))
-        numbers.append(reference)
-    return [k - 1 for k in numbers]

@@ -51,18 +51,24 @@ class MarginalEffects(Wald):
         table = self.table(alpha)[["estimate", "error", "z", "p", "lower", "upper"]]
         return table.set_axis(names, axis=1)
 
-    def summary(self, alpha: float = 0.05) -> Report:
-        """Tabulate the effects on each outcome, with intervals of level 1 - alpha."""
+    def summary(self, alpha: float = 0.05, *, digits: int | None = None) -> Report:
+        """Tabulate the effects on each outcome, with intervals of level 1 - alpha.
+
+        `digits` sets the decimals; by default each row shows two digits of its error.
+        """
         sections = {
             f"Average Marginal Effects on {name}": estimates_table(
                 table.droplevel(0), alpha, self.df_resid
             )
             for name, table in self.table(alpha).groupby(level=0, sort=False)
         }
-        return Report([], sections, self._notes)
+        return Report([], sections, self._notes, digits)
 
     def __repr__(self) -> str:
         return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
 
 
 @np.errstate(all="ignore")

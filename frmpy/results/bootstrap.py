@@ -11,7 +11,7 @@ from frmpy.inference.quantities import ParameterFunction, labelled_params, label
 from frmpy.inference.replicates import Replicates
 from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
-from frmpy.report import Report, as_estimates, estimates_table
+from frmpy.report import Report, as_estimates, class_key, estimates_table
 
 
 class Bootstrap:
@@ -37,6 +37,7 @@ class Bootstrap:
 
     def __init__(self, fit: Fit, replicates: Replicates, method: str) -> None:
         self._likelihood, self._working, self._replicates = fit.likelihood, fit.working, replicates
+        self._names = fit.problem.names
         self.method, self.failures = method, replicates.failures
         self.failed, self.estimate = len(self.failures), labelled_params(fit, fit.working)
         numbers = pd.Index(replicates.numbers, name="replicate")
@@ -117,8 +118,11 @@ class Bootstrap:
 
         return self._tabulate(at, alpha)
 
-    def summary(self, alpha: float = 0.05) -> Report:
-        """Tabulate the estimates with their bootstrap errors and intervals."""
+    def summary(self, alpha: float = 0.05, *, digits: int | None = None) -> Report:
+        """Tabulate the estimates with their bootstrap errors and intervals.
+
+        `digits` sets the decimals; by default each row shows two digits of its error.
+        """
         tables = {
             "Parameters": self._tabulate(self._labelled, alpha),
             "On Their Natural Scale": self._natural(alpha),
@@ -128,7 +132,8 @@ class Bootstrap:
         return Report(
             [("Bootstrap", self.method), ("Replicates", self._replicates.describe())],
             {title: estimates_table(table, alpha) for title, table in tables.items() if len(table)},
-            [f"The intervals are percentiles of the replicates{widened}."],
+            [f"The intervals are percentiles of the replicates{widened}.", *class_key(self._names)],
+            digits,
         )
 
     def __repr__(self) -> str:

@@ -34,15 +34,21 @@ class Delta(Wald):
         table = as_estimates(self.table(self._alpha), self._alpha)
         return table.assign(z=self.tvalues, pvalue=self.pvalues)
 
-    def summary(self) -> Report:
-        """Tabulate the estimates, with the joint test below."""
+    def summary(self, *, digits: int | None = None) -> Report:
+        """Tabulate the estimates, with the joint test below.
+
+        `digits` sets the decimals; by default each row shows two digits of its error.
+        """
         test = self.joint_test()
         found = f"chi-square = {format_number(test.statistic, 2)}, df = {test.df}"
         if test.df_denom > 0:
             found = f"F = {format_number(test.F, 2)}, df = {test.df} and {test.df_denom:.10g}"
         note = f"Wald test that all are zero: {found}, p = {format_pvalue(test.pvalue)}."
         table = estimates_table(self.table(self._alpha), self._alpha, self.df_resid)
-        return Report([], {"Delta Method": table}, [note])
+        return Report([], {"Delta Method": table}, [note], digits)
 
     def __repr__(self) -> str:
         return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()

@@ -5,7 +5,7 @@ mean of their covariances and B the covariance between them. Each parameter has 
 freedom, those of Barnard and Rubin (1999).
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import cast
 
 import numpy as np
@@ -20,13 +20,13 @@ from frmpy.exceptions import InputError
 from frmpy.inference.quantities import labelled_params, public_covariance
 from frmpy.inference.wald import Wald, critical_value, ratios
 from frmpy.linalg import Array
-from frmpy.report import Report, as_estimates, estimates_table, format_number, list_names
+from frmpy.report import Count, Number, Report, as_estimates, class_key, estimates_table, list_names
 from frmpy.selection.comparable import Results, fits_of
 from frmpy.stepwise.results import StepwiseResults
 
 
 class Pooled(Wald):
-    """What `pool` returns. The classes are numbered as in the first imputation.
+    """What `pool` returns. The classes are numbered and named as in the first imputation.
 
     Attributes
     ----------
@@ -42,7 +42,9 @@ class Pooled(Wald):
         The least of `df`, which is the denominator's of the F in `joint_test`.
     """
 
-    def __init__(self, parts: Sequence[Wald], complete_df: float, source: str) -> None:
+    def __init__(
+        self, parts: Sequence[Wald], complete_df: float, source: str, names: Sequence[Hashable]
+    ) -> None:
         self.m, self.estimates = len(parts), pd.DataFrame([part.params for part in parts])
         within = np.mean([part.cov_params() for part in parts], axis=0)
         between = (1 + 1 / self.m) * (self.estimates - self.estimates.iloc[0]).cov().to_numpy()
@@ -51,7 +53,7 @@ class Pooled(Wald):
         observed = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - share)
         self.df = 1 / (share**2 / (self.m - 1) + 1 / observed)
         self.frac_miss_info = share + (1 - share) * 2 / (self.df + 3)
-        self._source = source
+        self._source, self._names = source, names
         super().__init__(self.estimates.mean(), within + between, DegreesOfFreedom(self.df.min()))
 
     @property
@@ -71,17 +73,20 @@ class Pooled(Wald):
             raise InputError("odds_ratios needs slopes of the class logits, and these have none.")
         return as_estimates(table, alpha).assign(pvalue=table["p"])
 
-    def summary(self, alpha: float = 0.05) -> Report:
-        """Tabulate the estimates, with intervals of level 1 - alpha."""
+    def summary(self, alpha: float = 0.05, *, digits: int | None = None) -> Report:
+        """Tabulate the estimates, with intervals of level 1 - alpha.
+
+        `digits` sets the decimals; by default each row shows two digits of its error.
+        """
         table = estimates_table(self.table(alpha), alpha, self.df.min())
-        table["df"] = [format_number(df, 1) for df in self.df]
-        table["FMI"] = [format_number(share, 2) for share in self.frac_miss_info]
+        table["df"] = [Count(df, 1) for df in self.df]
+        table["FMI"] = [Number(share) for share in self.frac_miss_info]
         notes = ["FMI is the fraction of missing information."]
         if unknown := list(self.bse.index[self.bse.isna()]):
             notes.append(f"Some imputation has no standard error for {list_names(unknown)}.")
         header = [("Method", f"Rubin's rules over {self.m} imputations")]
         header.append(("Errors in each", self._source))
-        return Report(header, {"Pooled Estimates": table}, notes)
+        return Report(header, {"Pooled Estimates": table}, notes + class_key(self._names), digits)
 
     def __repr__(self) -> str:
         return f"<Pooled: {len(self.df)} parameters over {self.m} imputations>"
@@ -147,7 +152,9 @@ def _pool_fits(fits: Sequence[Fit]) -> Pooled:
         estimates = labelled_params(fit, fit.working)
         parts.append(Wald(estimates, public_covariance(fit), fit.degrees_of_freedom))
     residual = first.problem.sample.nobs - len(first.working)
-    return Pooled(parts, first.errors.design_df or max(residual, 1), first.errors.source)
+    return Pooled(
+        parts, first.errors.design_df or max(residual, 1), first.errors.source, first.problem.names
+    )
 
 
 def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:
@@ -167,7 +174,7 @@ def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:
         for number, own in enumerate(steps, 1)
     ]
     complete_df = first.df_resid or max(first.nobs - len(first.params), 1)
-    return Pooled(parts, complete_df, first.error_source)
+    return Pooled(parts, complete_df, first.error_source, first.names)
 
 
 def _require_alike(descriptions: Sequence[dict[str, object]]) -> None:

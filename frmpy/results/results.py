@@ -18,7 +18,7 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from frmpy import design, stepwise, storage
 from frmpy.components import FactorAnalysers, RandomEffects
 from frmpy.core import ErrorSettings, Fit, NotForThisModelError
-from frmpy.core.labels import class_number, read_order
+from frmpy.core.labels import class_number
 from frmpy.exceptions import IdentificationWarning, warn
 from frmpy.families import FamilyLike
 from frmpy.inference import hypotheses, item_fit, predictions, quantities
@@ -42,6 +42,8 @@ from frmpy.report import Report, as_estimates
 from frmpy.results.bootstrap import Bootstrap
 from frmpy.results.delta import Delta
 from frmpy.results.intervals import Prediction
+from frmpy.results.profile_table import ProfileTable, profile_table
+from frmpy.results.relabelling import Class, Names, relabelled
 from frmpy.results.summary import summarise
 from frmpy.specification import Model
 from frmpy.typing import Codes, Data, EvalEnv, Labelled, RowValues, Seed
@@ -83,30 +85,77 @@ class MixtureResults(GenericLikelihoodModelResults):
         label = self.fit.problem.label
         return f"<MixtureResults of {label}: logLik {self.llf:.3f}, BIC {self.bic:.3f}>"
 
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
     def summary(
         self,
         alpha: float = 0.05,
         *,
+        digits: int | None = None,
+        full: bool = False,
         yname: str | None = None,
         xname: Sequence[str] | None = None,
         title: str | None = None,
     ) -> Report:
-        """Summarise the fit, with intervals of level 1 - alpha.
+        """Summarise the fit: the model, its coefficients, its classes and any cautions.
 
-        As in statsmodels, `yname` names the response, `xname` each entry of `params`, and `title`
-        the whole.
+        SDs, correlations, loadings and item probabilities have the classes side by side, with
+        errors in parentheses, and what all the classes share is printed once. So do coefficients,
+        past 60 of them. A long table is cut, and its title names the method that has all of it.
+
+        Parameters
+        ----------
+        alpha : float
+            Intervals have the level 1 - alpha.
+        digits : int, optional
+            The decimals in the tables. By default each row shows two digits of its error.
+        full : bool
+            Cut nothing, and give every estimate a row of its own, with its interval.
+        yname, xname, title : optional
+            As in statsmodels, names for the response, for each entry of `params` and for the whole.
 
         Returns
         -------
         Report
-            Print it, or use ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``.
+            Print it, or export it with ``to_docx``, ``to_excel``, ``as_markdown``, ``as_latex``,
+            ``as_html`` or ``as_csv``. A notebook shows it for the results themselves.
         """
         fit, specification = self._with_errors(), self.model.specification
         if fit.problem.too_large_note:
-            table = self.params.to_frame("estimate")
+            table = self.params.to_frame("estimate").assign(error=np.nan)
         else:
             table = self._estimates.table(alpha)
-        return summarise(fit, specification, table, alpha, yname, xname, title)
+        return summarise(fit, specification, table, alpha, digits, full, yname, xname, title)
+
+    def profile_table(self, *, digits: int | None = None) -> ProfileTable:
+        """Set the classes side by side: their sizes, and each response's mean or probabilities.
+
+        The numbers are `class_shares`, the units that `classify` assigns to each class, and
+        `class_means`. With covariates, those are averages over the whole sample, so a growth
+        model's are averages over its times. The standard errors are by the delta method.
+
+        Parameters
+        ----------
+        digits : int, optional
+            The decimals to print. By default each row shows two digits of its errors.
+
+        Returns
+        -------
+        ProfileTable
+            A DataFrame that also has the exports of `Report`, such as ``to_docx``. Each class has
+            the columns ``Estimate`` and ``Est.Error``. The rows are ("Class size", "share"),
+            ("Class size", "count"), and then (response, "mean") or (item, level).
+
+        Examples
+        --------
+        ::
+
+            table = res.relabel(names=["short", "long"]).profile_table(digits=2)
+            table.loc[("waiting", "mean"), ("long", "Estimate")]
+            table.rename(index={"waiting": "Wait (minutes)"}).to_docx("table2.docx")
+        """
+        return profile_table(self._with_errors(), digits)
 
     # The maximum
 
@@ -194,22 +243,35 @@ class MixtureResults(GenericLikelihoodModelResults):
         return self.fit.criterion("dbic")
 
     def relabel(
-        self, order: Sequence[int] | None = None, reference: int | None = None
+        self,
+        order: Sequence[Class] | None = None,
+        reference: Class | None = None,
+        *,
+        names: Names | None = None,
     ) -> MixtureResults:
-        """Return new results for the same fit, with the classes renumbered.
+        """Return new results for the same fit, with the classes renumbered or named.
+
+        Names show in every table, plot, posterior, classification, simulation and stepwise
+        analysis, and are saved. They stay with their classes when those are renumbered.
+        Parameters keep the numbers, as in ``mu2_x``, and each summary says which number is which.
 
         Parameters
         ----------
-        order : sequence of int, optional
-            The present numbers, from 1, in their new order: [3, 1, 2] makes class 3 the first.
-        reference : int, optional
-            The present number of the class to put last, where the logits are measured from.
+        order : sequence of int or str, optional
+            The present numbers, from 1, or names, in their new order: [3, 1, 2] makes class 3 the
+            first.
+        reference : int or str, optional
+            The present number or name of the class to put last, where the logits are measured from.
+        names : sequence of str, or dict, optional
+            A different name for each class, in the new order; a noise class keeps its own. A dict
+            names only some, by their present numbers or names: ``{1: "low"}``. The names "class1"
+            to "class<K>" go back to numbers.
 
         Returns
         -------
         MixtureResults
         """
-        return type(self)(self.model, self.fit.reordered(read_order(self.K, order, reference)))
+        return type(self)(self.model, relabelled(self.fit, order, reference, names))
 
     # Standard errors
 
@@ -502,14 +564,14 @@ class MixtureResults(GenericLikelihoodModelResults):
         Returns
         -------
         DataFrame
-            Columns class1 to class<K>, or the labels; a row for each group, if there are groups.
+            Columns class1 to class<K>, or the names; a row for each group, if there are groups.
         """
         return predictions.posteriors(self.fit, NewData(newdata, extras), by_row)
 
     def classify(
         self, newdata: Data | None = None, *, by_row: bool = False, **extras: RowValues
     ) -> pd.Series:
-        """Return each unit's most probable class: 1 to K, or its label. See `mixture_probs`."""
+        """Return each unit's most probable class: 1 to K, or its name. See `mixture_probs`."""
         return predictions.modal_classes(self.fit, NewData(newdata, extras), by_row)
 
     @property
@@ -696,7 +758,7 @@ class MixtureResults(GenericLikelihoodModelResults):
             See `mixture_probs`; the responses are not needed.
         rng : int, Generator or None
         classes : bool
-            Add the drawn class, 1 to K, as the column ``class``.
+            Add the drawn class, 1 to K or its name, as the column ``class``.
         """
         return predictions.simulate(self.fit, NewData(newdata, extras), nsim, rng, classes)
 
@@ -993,7 +1055,7 @@ class MixtureResults(GenericLikelihoodModelResults):
     def remove_data(self) -> None:
         """Drop every row. `summary`, tests and predictions for new data go on working."""
         fit, model = self._with_errors(), self.model.without_rows()
-        problem = model.problem.with_settings(fit.problem.prior)
+        problem = replace(model.problem.with_settings(fit.problem.prior), names=fit.problem.names)
         bare = Fit(problem, fit.working, fit.record, fit.errors.without_rows(), fit.all_sums())
         MixtureResults.__init__(self, model, bare)
 

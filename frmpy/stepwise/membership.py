@@ -48,7 +48,7 @@ class MembershipResults(StepwiseResults):
         super().__init__(method, estimates, jacobian, stacked_covariance(method))
         # The last step is itself a fit, of a gate alone, and predicts as any fit does.
         sample = Sample(method.variables.observations(), method.variables.moments)
-        problem = Problem(method.likelihood, sample, method.logits, names=self.classes)
+        problem = Problem(method.likelihood, sample, method.logits, names=self.names)
         errors = ErrorSettings(use_t=self.df_resid is not None, design_df=self._degrees.design)
         self._fit = Fit(problem, method.working, errors=errors, sums=Sums(self._covariance))
         self._check_separation(method.variables.rows.designs[right], others)
@@ -115,10 +115,16 @@ class MembershipResults(StepwiseResults):
 
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
         columns = np.tile(self._columns, self.K - 1)
-        odds = ratios(self, alpha).loc[columns != "Intercept", :"upper"]
+        logits = estimates_table(self.table(alpha), alpha, self.df_resid)
+        odds = estimates_table(ratios(self, alpha).loc[:, :"upper"], alpha).drop(
+            columns="Est.Error"
+        )
+        if self.names:
+            others = [str(own) for k, own in enumerate(self.classes, 1) if k != self.reference]
+            logits["Class"] = odds["Class"] = np.repeat(others, len(self._columns))
         return {
-            "Log-Odds of Membership": estimates_table(self.table(alpha), alpha, self.df_resid),
-            "Odds Ratios": estimates_table(odds, alpha).drop(columns="Est.Error"),
+            "Log-Odds of Membership": logits,
+            "Odds Ratios": odds[columns != "Intercept"],
             "Wald Tests of Terms": format_tests(self.wald_test_terms()),
         }
 

@@ -10,7 +10,7 @@ from frmpy.core.information import Covariance
 from frmpy.exceptions import warn
 from frmpy.inference.wald import Wald, joint_tests
 from frmpy.linalg import Array
-from frmpy.report import Report, format_number, format_pvalue, imputation_notes, list_names
+from frmpy.report import Count, Number, PValue, Report, imputation_notes, list_names
 from frmpy.stepwise.methods import Method, ThreeStep, TwoStep
 
 
@@ -25,6 +25,8 @@ class StepwiseResults(Wald, ABC):
     ----------
     classes : list
         Their labels.
+    names : sequence
+        Those labels that are names, from ``labels=`` or `MixtureResults.relabel`.
     method : str
     assignment : str or None
         None for the two-step method, which assigns no one.
@@ -49,7 +51,8 @@ class StepwiseResults(Wald, ABC):
         errors = first.fit.errors.among(method.variables.units)
         super().__init__(estimates, covariance.of(jacobian), errors.degrees_of_freedom())
         self.K, self.method, self._title = first.K, method.name, method.title
-        self.classes, self.signatures = labels, first.signatures()
+        self.classes, self.names = labels, first.fit.problem.names
+        self.signatures = first.signatures()
         self.assignment = None if isinstance(method, TwoStep) else method.assignment
         self.nobs, self.dropped = method.variables.nobs, dict(method.variables.dropped)
         self._jacobian, self._covariance = jacobian, covariance
@@ -113,8 +116,11 @@ class StepwiseResults(Wald, ABC):
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
         """Return the summary's tables."""
 
-    def summary(self, alpha: float = 0.05) -> Report:
-        """Summarise the analysis, with intervals of level 1 - alpha."""
+    def summary(self, alpha: float = 0.05, *, digits: int | None = None) -> Report:
+        """Summarise the analysis, with intervals of level 1 - alpha.
+
+        `digits` sets the decimals; by default each row shows two digits of its error.
+        """
         data = f"{self.nobs:.10g} {self._units}"
         if self.dropped:
             reasons = ", ".join(f"{count} {reason}" for reason, count in self.dropped.items())
@@ -122,7 +128,7 @@ class StepwiseResults(Wald, ABC):
         method = self._title + (f", {self.assignment} assignment" if self.assignment else "")
         sections = {title: table for title, table in self._sections(alpha).items() if len(table)}
         header = [*self._heading(), ("Method", method), ("Data", data)]
-        return Report(header, sections, [*self._notes, *self.problems])
+        return Report(header, sections, [*self._notes, *self.problems], digits)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.subject}: {self._title}>"
@@ -148,12 +154,12 @@ def rebasing(K: int, old: int, new: int, order: Sequence[int] | None = None) -> 
 
 
 def format_tests(tests: pd.DataFrame) -> pd.DataFrame:
-    """Format a table of `joint_tests`, and its ``pvalue_holm`` if it has one."""
+    """Return cells for a table of `joint_tests`, and its ``pvalue_holm`` if it has one."""
     name, column = ("F", "F") if "F" in tests else ("Chi2", "statistic")
-    text = {name: [format_number(x, 2) for x in tests[column]], "df": tests["df"].map(str)}
+    cells = {name: [*map(Number, tests[column])], "df": [*map(Count, tests["df"])]}
     if "F" in tests:
-        text["Den. df"] = [format_number(x, 0) for x in tests["df_denom"]]
+        cells["Den. df"] = [*map(Count, tests["df_denom"])]
     for title, column in {f"Pr(>{name})": "pvalue", "Holm": "pvalue_holm"}.items():
         if column in tests:
-            text[title] = tests[column].map(format_pvalue)
-    return pd.DataFrame(text, index=tests.index)
+            cells[title] = [*map(PValue, tests[column])]
+    return pd.DataFrame(cells, index=tests.index)

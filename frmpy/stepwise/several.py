@@ -75,13 +75,17 @@ class DistalOutcomes(Mapping[str, DistalResults]):
         """Return the effect size of each pair of classes."""
         return self._stacked(DistalResults.effect_sizes)
 
-    def summary(self, alpha: float = 0.05) -> Report:
-        """Join the outcomes' summaries, with intervals of level 1 - alpha."""
+    def summary(self, alpha: float = 0.05, *, digits: int | None = None) -> Report:
+        """Join the outcomes' summaries, with intervals of level 1 - alpha.
+
+        `digits` sets the decimals; by default each row shows two digits of its error.
+        """
         reports = {name: own.summary(alpha) for name, own in self.items()}.items()
         return Report(
             [line for _, own in reports for line in own.header],
-            {f"{title} ({name})": x for name, own in reports for title, x in own.sections.items()},
+            {f"{title} ({name})": x for name, own in reports for title, x in own.cells.items()},
             list(dict.fromkeys(note for _, own in reports for note in own.notes)),
+            digits,
         )
 
     def __repr__(self) -> str:

@@ -2,43 +2,19 @@
 
 import json
 import os
-import shutil
 import zipfile
 from pathlib import Path
-from typing import IO
-from uuid import uuid4
 
 import numpy as np
 
 from frmpy.exceptions import InputError
+from frmpy.files import Destination, replacing
 from frmpy.typing import State
-
-Destination = str | os.PathLike[str] | IO[bytes]
 
 
 def write_state(state: State, destination: Destination) -> None:
     """Write a plain state. A path gets the whole new file, or keeps the old one."""
-    if not isinstance(destination, str | os.PathLike):
-        _write(state, destination)
-        return
-    path = Path(destination).expanduser().resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save {destination}: {path.parent} is not a folder.")
-    draft = path.with_name(f".{uuid4().hex}.frmpy")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            _write(state, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _write(state: State, file: IO[bytes]) -> None:
-    with zipfile.ZipFile(file, "w") as archive:
+    with replacing(destination) as file, zipfile.ZipFile(file, "w") as archive:
 
         def refer(value: object) -> object:
             if isinstance(value, np.generic):

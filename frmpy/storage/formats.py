@@ -4,6 +4,7 @@ Estimates are read as public parameters by name, and so do not depend on working
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -95,6 +96,7 @@ def fit_state(fit: Fit) -> State:
     return {
         "version": FORMAT_VERSION,
         "names": list(parameters.names),
+        "class_names": list(fit.problem.names),
         "params": fit.params,
         "working": fit.working,
         "prior": fit.problem.prior,
@@ -134,6 +136,8 @@ def read_fit(state: State, problem: Problem) -> Fit:
     # While the working coordinates are the same as when it was saved, they keep the last digit.
     if len(working) != len(parameters) or (parameters.to_public(working) != params).any():
         working = parameters.to_working(params)
+    if state["class_names"] is not None:
+        problem = replace(problem, names=tuple(state["class_names"]))
     return Fit(
         problem.with_settings(state["prior"]),
         working,

@@ -12,7 +12,7 @@ from frmpy.design.plain import decode_index, encode
 from frmpy.exceptions import InputError
 from frmpy.typing import State
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _model_from_1(state: State) -> State:
@@ -48,6 +48,15 @@ def _fit_from_1(state: State) -> State:
     return state | ridges | {"search": search, "prior": prior, "errors": errors, "strata": None}
 
 
+def _model_from_2(state: State) -> State:
+    return state
+
+
+def _fit_from_2(state: State) -> State:
+    """Leave the classes the names that the model gives them."""
+    return state | {"class_names": None}
+
+
 def _upgraded(upgrades: Mapping[int, Callable[[State], State]], state: State) -> State:
     """Return a state of any released version in the present one."""
     if state["version"] > FORMAT_VERSION:
@@ -60,5 +69,5 @@ def _upgraded(upgrades: Mapping[int, Callable[[State], State]], state: State) ->
     return state
 
 
-upgraded_model = partial(_upgraded, {1: _model_from_1})
-upgraded_fit = partial(_upgraded, {1: _fit_from_1})
+upgraded_model = partial(_upgraded, {1: _model_from_1, 2: _model_from_2})
+upgraded_fit = partial(_upgraded, {1: _fit_from_1, 2: _fit_from_2})

@@ -33,7 +33,7 @@ def labels(report):
 @pytest.mark.parametrize("name", BUILDERS)
 def test_every_model_prints_each_estimate_with_its_error(name):
     results = fitted(name)
-    report = results.summary(alpha=0.1)
+    report = results.summary(alpha=0.1, full=True)
     assert [label for label, _ in report.header] == ["Family", "Links", "Formula", "Data", "Method"]
     assert f"Entropy: {results.entropy:.3f}" in report.notes
     assert "l-90% CI" in str(report)
@@ -67,7 +67,8 @@ def test_one_class_prints_without_an_entropy(build):
 def test_text_keeps_one_line_a_row(awkward):
     block = str(awkward).split("\n\n")[1].splitlines()[1:]
     assert len(block) == len(awkward.tables[0]) + 1
-    assert len(set(map(len, block))) == 1
+    starts = {line.rindex(name) for line in block for name in NAMES[:2] if line.endswith(name)}
+    assert starts == {block[0].index("Response")}
 
 
 def test_html_shows_names_as_text(awkward):
@@ -83,7 +84,7 @@ def test_latex_leaves_no_special_character_of_a_name_active(awkward):
     assert not set(bare) & set('%$#_^~<>|"')
     assert bare.count("{") == bare.count("}")
     body = bare.split(r"\midrule")[1].split(r"\bottomrule")[0].strip().splitlines()
-    assert [line.count("&") for line in body] == [6] * len(awkward.tables[0])
+    assert [line.count("&") for line in body] == [7] * len(awkward.tables[0])
 
 
 def test_csv_keeps_its_cells_and_holds_no_formula(awkward):

@@ -28,9 +28,8 @@ def test_pvalues():
 def test_a_row_shows_its_estimate_to_within_its_error_in_any_units(unit):
     row = {"estimate": 123.456, "error": 0.0123, "lower": 123.432, "upper": 123.48}
     table = pd.DataFrame([row]) * unit
-    assert (
-        np.abs(estimates_table(table, 0.05).to_numpy(float) - table.to_numpy()).max() < 1e-3 * unit
-    )
+    printed = estimates_table(table, 0.05).to_numpy().astype(str).astype(float)
+    assert np.abs(printed - table.to_numpy()).max() < 1e-3 * unit
 
 
 def test_long_lists_are_counted():
@@ -42,4 +41,4 @@ def test_huge_numbers_keep_only_the_digits_that_mean_something():
     text = estimates_table(
         pd.DataFrame(rows, columns=["estimate", "error", "lower", "upper"]), 0.05
     )
-    assert list(text["u-95% CI"]) == ["8.15e+17", "123456793.00"]
+    assert [*map(str, text["u-95% CI"])] == ["8.15e+17", "123456793.00"]

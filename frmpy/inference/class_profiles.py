@@ -1,0 +1,87 @@
+"""Each class's size and expected responses, averaged over the covariates, with their errors.
+
+The errors are by the delta method, and take the covariates as fixed.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from frmpy.components import Gate, Items
+from frmpy.components.base import Quantities
+from frmpy.core import Fit
+from frmpy.data import INTERCEPT, Chunks, LocalSource, Rows
+from frmpy.exceptions import InputError
+from frmpy.inference.quantities import tabulate
+from frmpy.inference.wald import LINE, UNIT, Bounds
+from frmpy.linalg import Array
+
+_SIZE = "Class size"
+# A probability this near 0 or 1 is on the boundary, as in `item_probs`.
+_EDGE = 1e-8
+
+
+def class_profiles(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the estimates (m, K) and their errors (m, K), by variable and level."""
+    likelihood, classification = fit.likelihood, fit.classification
+    shares, counts = classification.shares, classification.crossing.sum(0).round(8)
+    labels: list[tuple[str, Hashable]] = []
+    errors = [_errors(fit, 0, partial(_shares, likelihood.gate), shares, UNIT), np.nan * counts]
+    for i, part in enumerate(likelihood.components, 1):
+        own = fit.class_means[:, len(labels) : len(labels) + len(part.outcomes)]
+        if isinstance(items := part.regular, Items):
+            labels, bounds = labels + items.cells, UNIT
+        else:
+            labels, bounds = labels + [(name, "mean") for name in part.outcomes], LINE
+        errors.append(_errors(fit, i, part.average_means, own, bounds))
+    places = {name: j for j, name in enumerate(fit.observations.recipe.responses)}
+    order = [0, 1, *2 + np.argsort([places[name] for name, _ in labels], kind="stable")]
+    labels = [(_SIZE, "share"), (_SIZE, "count"), *labels]
+    tables = np.array([np.c_[shares, counts, fit.class_means], np.column_stack(errors)])
+    tables[:, likelihood.regular_classes :, 2:] = np.nan  # the noise has no means to estimate
+    index = pd.MultiIndex.from_tuples([labels[j] for j in order])
+    first, second = (pd.DataFrame(own.T[order], index, fit.problem.classes) for own in tables)
+    return first, second
+
+
+def _shares(gate: Gate, state: Array, chunks: Chunks[Rows]) -> Array:
+    totals = chunks.total(lambda rows: gate.probabilities(state, rows) @ rows.weights)
+    return totals / totals.sum()
+
+
+def _errors(
+    fit: Fit,
+    i: int,
+    average: Callable[[Array, Chunks[Rows]], Array],
+    values: Array,
+    bounds: Bounds,
+) -> Array:
+    """Return the errors of `values`, which are an average over rows of part i's state."""
+    # With no covariates, or an identity link, one row stands for all, even if they were removed.
+    chunks = LocalSource(_mean_row(fit), 1).chunks()
+    with np.errstate(all="ignore"):
+        at_mean = average(fit.likelihood.split_state(fit.state)[i], chunks)
+    if not np.allclose(at_mean, values, rtol=1e-10, atol=0):
+        try:
+            chunks = fit.problem.source.chunks()
+        except InputError:  # the rows have been removed
+            return np.full(values.shape, np.nan)
+    names = [""] * values.size
+    group = Quantities("", names, bounds, lambda state: average(state, chunks).ravel(), _EDGE)
+    return tabulate(fit, i, group, 0.05)["error"].to_numpy().reshape(values.shape)
+
+
+def _mean_row(fit: Fit) -> Rows:
+    """Return one row with the mean of every design column, of the offset and of the trials."""
+    moments, described = fit.problem.sample.moments, fit.observations.recipe.designs
+    designs = {INTERCEPT: np.ones((1, 1))} | {
+        key: moments.root[:1, j : j + len(described[key].columns)]
+        for key, j in moments.first_column.items()
+        if key != INTERCEPT
+    }
+    known = {"offset": np.array([moments.offset]), "trials": np.array([moments.trials])}
+    extras = defaultdict(partial(np.ones, 1), known)
+    return Rows(np.full((1, len(moments.mean)), np.nan), designs, np.ones(1), extras)

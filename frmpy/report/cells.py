@@ -1,0 +1,90 @@
+"""The numbers in a report's tables. Each keeps its exact value beside the way it is printed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+def format_number(value: float, decimals: int) -> str:
+    """Write a number to fixed decimals, or in scientific form where those would be unwieldy."""
+    if np.isnan(value):
+        return "NA"
+    if (decimals > 7 and 0 < abs(value) < 1e-4) or abs(value) >= 1e12:
+        magnitude = int(np.floor(np.log10(abs(value)))) if abs(value) < np.inf else 0
+        return f"{value:.{min(max(decimals + magnitude, 1), 9)}e}"
+    return f"{round(value, decimals) + 0.0:.{decimals}f}"
+
+
+def format_pvalue(value: float) -> str:
+    """Write a p-value to two significant digits."""
+    return "NA" if np.isnan(value) else "<2e-16" if value < 2e-16 else f"{value:.2g}"
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number in a table. ``str`` gives it as printed.
+
+    Attributes
+    ----------
+    decimals : int or None
+        None prints three significant digits.
+    mark : str
+        A flag, such as "*". It goes in front, which leaves the digits aligned in every format.
+    bracketed : bool
+        Whether it stands in parentheses, as a standard error does beside its estimate.
+    missing : str
+        What stands for NaN.
+    """
+
+    value: float
+    decimals: int | None = 2
+    mark: str = ""
+    bracketed: bool = False
+    missing: str = "NA"
+
+    @property
+    def figure(self) -> str:
+        """The digits, without any mark or parentheses."""
+        if self.decimals is None:
+            return f"{self.value:.2e}"
+        return format_number(self.value, self.decimals)
+
+    def rounded(self, digits: int) -> "Number":
+        """Return the number as a user's ``digits=`` prints it."""
+        return self if self.decimals is None else replace(self, decimals=digits)
+
+    def __str__(self) -> str:
+        if np.isnan(self.value):
+            return self.missing
+        return self.mark + (f"({self.figure})" if self.bracketed else self.figure)
+
+
+@dataclass(frozen=True)
+class Count(Number):
+    """A number of units or of degrees of freedom, which ``digits=`` leaves alone."""
+
+    decimals: int | None = 0
+
+    def rounded(self, digits: int) -> Number:
+        return self
+
+
+@dataclass(frozen=True)
+class PValue(Number):
+    """A p-value: to two significant digits or, with `decimals`, in the manner of "<0.001"."""
+
+    decimals: int | None = None
+
+    @property
+    def figure(self) -> str:
+        if self.decimals is None:
+            return format_pvalue(self.value)
+        least = 10.0**-self.decimals
+        return "<" * bool(self.value < least) + f"{max(self.value, least):.{self.decimals}f}"
+
+    def rounded(self, digits: int) -> Number:
+        # Fewer decimals could not tell 0.046 from 0.054.
+        return replace(self, decimals=max(digits, 3))
+
+
+Cell = Number | str

@@ -1,0 +1,110 @@
+"""The table that describes the classes in a paper: a DataFrame that exports as a `Report` does."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from frmpy.components import Items
+from frmpy.core import Fit
+from frmpy.files import Destination
+from frmpy.inference.class_profiles import class_profiles
+from frmpy.report import Report, checked_digits
+from frmpy.report.tables import PAIR
+
+
+class ProfileTable(pd.DataFrame):
+    """What `MixtureResults.profile_table` returns: a DataFrame that prints as a paper's table.
+
+    It has the exports of `Report`, and keeps them when you select, rename or round its rows and
+    columns. So `to_excel` is that of `Report`; ``pd.DataFrame(table)`` is a plain frame.
+
+    Attributes
+    ----------
+    title : str
+    notes : sequence of str
+    digits : int or None
+        Set any of these to change what is printed and exported.
+    """
+
+    _metadata: ClassVar[list[str]] = ["title", "notes", "digits"]
+    title: str = "Class Profiles"
+    notes: Sequence[str] = ()
+    digits: int | None = None
+
+    @property
+    def _constructor(self) -> type["ProfileTable"]:
+        return ProfileTable
+
+    def summary(self) -> Report:
+        """Return the table as a report."""
+        return Report.from_table(self, self.title, notes=self.notes, digits=self.digits)
+
+    def as_text(self, digits: int | None = None) -> str:
+        """Return the table as plain text."""
+        return self.summary().as_text(digits)
+
+    def as_markdown(self, digits: int | None = None) -> str:
+        """Return the table as Markdown."""
+        return self.summary().as_markdown(digits)
+
+    def as_html(self, digits: int | None = None) -> str:
+        """Return the table as HTML."""
+        return self.summary().as_html(digits)
+
+    def as_latex(self, digits: int | None = None) -> str:
+        """Return the table as LaTeX, which needs the booktabs package."""
+        return self.summary().as_latex(digits)
+
+    def as_csv(self, digits: int | None = None) -> str:
+        """Return the table as CSV."""
+        return self.summary().as_csv(digits)
+
+    def to_docx(self, path: Destination, digits: int | None = None) -> None:
+        """Write a Word document; see `Report.to_docx`."""
+        self.summary().to_docx(path, digits)
+
+    def to_excel(self, path: Destination, digits: int | None = None) -> None:
+        """Write an Excel workbook; see `Report.to_excel`."""
+        self.summary().to_excel(path, digits)
+
+    __repr__ = as_text
+    _repr_html_ = as_html
+
+
+def profile_table(fit: Fit, digits: int | None) -> ProfileTable:
+    """Return the table that `MixtureResults.profile_table` describes."""
+    estimates, errors = class_profiles(fit)
+    columns = {
+        (k, name): own[k]
+        for k in estimates
+        for name, own in zip(PAIR, (estimates, errors), strict=True)
+    }
+    table = ProfileTable(columns)
+    table.index, table.columns = _searchable(table.index), _searchable(table.columns)
+    table.notes, table.digits = _notes(fit, errors), checked_digits(digits)
+    return table
+
+
+def _searchable(index: pd.MultiIndex) -> pd.MultiIndex:
+    """Code the labels in order of appearance, so that pandas takes the index for sorted."""
+    codes, levels = zip(*(index.get_level_values(i).factorize() for i in (0, 1)), strict=True)
+    return pd.MultiIndex(levels, codes)
+
+
+def _notes(fit: Fit, errors: pd.DataFrame) -> list[str]:
+    observations, parts = fit.observations, fit.likelihood.components
+    units = "groups" if "groups" in observations.roles else "observations"
+    notes = [f"N = {observations.nobs:.10g} {units}, each counted in its most probable class."]
+    if any(isinstance(part.regular, Items) for part in parts):
+        notes.append("The row of a level holds its probability.")
+    if any(len(predictor.columns) > 1 for predictor in fit.problem.predictors):
+        notes.append("Estimates are averaged over the covariates of the whole sample.")
+    notes.append(fit.problem.too_large_note or fit.errors.description)
+    estimated = np.delete(errors.to_numpy(), 1, axis=0)[:, : fit.likelihood.regular_classes]
+    if np.isnan(estimated).any() and not fit.problem.too_large_note:
+        removed = ", or averaged over rows that were removed" * (not observations.has_rows)
+        notes.append(f"An estimate with none is on the boundary or not identified{removed}.")
+    doubts = fit.record.convergence_note, fit.record.spurious_note
+    return notes + [note for note in doubts if note]

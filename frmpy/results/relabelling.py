@@ -1,0 +1,101 @@
+"""`relabel`: the same fit, with its classes in another order or under other names."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from dataclasses import replace
+
+import numpy as np
+
+from frmpy.core import Fit
+from frmpy.exceptions import InputError, whole_number
+from frmpy.report import list_names
+
+# A class, by its number from 1 or by its name.
+Class = int | str
+Names = Iterable[str] | Mapping[Class, str]
+
+
+def relabelled(
+    fit: Fit, order: Sequence[Class] | None, reference: Class | None, names: Names | None
+) -> Fit:
+    """Return the fit that `MixtureResults.relabel` describes."""
+    if order is None and reference is None and names is None:
+        raise InputError("relabel needs order, reference or names.")
+    classes = fit.problem.classes[: fit.likelihood.regular_classes]
+    positions = _read_order(classes, order, reference)
+    # A name goes with its class, but a class without one takes the number of its new place.
+    labels = [
+        _numbered(k) if classes[old] == _numbered(old) else classes[old]
+        for k, old in enumerate(positions)
+    ]
+    if isinstance(names, Mapping):
+        for key, name in names.items():
+            labels[positions.index(_position("names", key, classes))] = _text(name)
+    elif names is not None:
+        labels = _read_names(names, len(classes))
+    _require_distinct([*labels, *fit.problem.classes[len(classes) :]])
+    while labels and labels[-1] == _numbered(len(labels) - 1):
+        labels.pop()
+    fit = fit if positions == sorted(positions) else fit.reordered(positions)
+    return replace(fit, problem=replace(fit.problem, names=tuple(labels)))
+
+
+def _numbered(k: int) -> str:
+    return f"class{k + 1}"
+
+
+def _position(argument: str, given: object, classes: Sequence[Hashable]) -> int:
+    """Return the position, from 0, of the class with this name, if it is text, or this number."""
+    if not isinstance(given, str):
+        return whole_number(f"A class in {argument}", given, 1, len(classes)) - 1
+    if given not in classes:
+        hint = " To name the classes, use names=." * (argument == "order")
+        raise InputError(
+            f"{argument} has {given!r}, but the classes are {list_names(classes)}.{hint}"
+        )
+    return classes.index(given)
+
+
+def _read_order(
+    classes: Sequence[Hashable], order: Sequence[Class] | None, reference: Class | None
+) -> list[int]:
+    """Return the old position, from 0, of each new class."""
+    positions = list(range(len(classes)))
+    if order is not None:
+        given = np.asarray(order, dtype=object).ravel().tolist()
+        found = [_position("order", own, classes) for own in given]
+        if sorted(found) != positions:
+            raise InputError(f"order must hold each of 1 to {len(classes)} once, not {given}.")
+        positions = found
+    if reference is not None:
+        positions.remove(last := _position("reference", reference, classes))
+        positions.append(last)
+    return positions
+
+
+def _read_names(names: object, K: int) -> list[Hashable]:
+    if isinstance(names, str | Set) or not isinstance(names, Iterable):
+        raise InputError(f'names must be a list such as ["low", "high"], or a dict, not {names!r}.')
+    if len(labels := list(names)) != K:
+        raise InputError(
+            f"names needs one name for each of the {K} classes, and has {len(labels)}."
+        )
+    return [*map(_text, labels)]
+
+
+def _text(name: object) -> str:
+    # A number would be mistaken for the class with that number.
+    if not (isinstance(name, str) and name.strip()):
+        raise InputError(f"Each of names must be text that is not blank, not {name!r}.")
+    return str(name)
+
+
+def _require_distinct(labels: Sequence[Hashable]) -> None:
+    texts = [*map(str, labels)]
+    if repeated := [name for name, count in Counter(texts).items() if count > 1]:
+        raise InputError(f"Two classes would have the name {repeated[0]!r}; names must differ.")
+    for k, name in enumerate(texts):
+        if name != _numbered(k) and name in map(_numbered, range(len(texts))):
+            raise InputError(f"Class {k + 1} cannot be named {name!r}. To renumber, use order=.")
+    if "posterior" in texts:
+        raise InputError("The name 'posterior' would clash with classification_table's columns.")
