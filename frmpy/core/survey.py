@@ -158,14 +158,6 @@ class ErrorSettings:
         df = max(G - len(sizes), 1)
         return replace(self, n_clusters=G, design_df=df, n_strata=H, n_single=single)
 
-    def has_design_of(self, other: "ErrorSettings") -> bool:
-        """Say whether both have the same clusters and strata, as far as they still know them."""
-        counts = [(own.n_clusters, own.n_strata) for own in (self, other)]
-        if counts[0] != counts[1] or self.clusters is None or other.clusters is None:
-            return counts[0] == counts[1]
-        arrays = [(own.clusters, *(own.strata or ())) for own in (self, other)]
-        return all(map(np.array_equal, *arrays))
-
     def degrees_of_freedom(self, df_resid: float | None = None) -> DegreesOfFreedom:
         """Return the design's degrees of freedom, which take the place of a model's `df_resid`."""
         return DegreesOfFreedom(self.design_df or df_resid if self.use_t else None, self.design_df)

@@ -1,13 +1,19 @@
-"""From the arguments of `select` to a grid of fitted models."""
+"""From the arguments of `select` to a grid of fitted models.
+
+The data are read once for each combination of alternatives, and that model is then varied in K and
+in structure. Nothing is searched until all the combinations are known to be comparable.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar, Protocol, TypeAlias
+from math import prod
+from typing import ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from frmpy.core import ErrorSettings
+from frmpy import design
+from frmpy.core import ErrorSettings, Problem
 from frmpy.core.fit import DESIGN_CRITERIA
 from frmpy.core.information import TOLERANCE
 from frmpy.covariance import STRUCTURES
@@ -15,16 +21,25 @@ from frmpy.estimation import SearchOptions
 from frmpy.exceptions import DegenerateFitError, InputError, random_generator, whole_number
 from frmpy.inference.replicates import Replication
 from frmpy.models import faults
+from frmpy.models.alternatives import Alternatives
 from frmpy.models.keywords import as_list, read_equal, read_structure
 from frmpy.models.spread import restrictions
 from frmpy.observations import Observations
 from frmpy.parallel import thread_count
 from frmpy.results import MixtureResults
-from frmpy.selection.cells import bootstrap_tests, fit_cells
-from frmpy.selection.grid import Cell, Selection, check_criterion
+from frmpy.selection.cells import Task, bootstrap_tests, fit_cells
+from frmpy.selection.comparable import ARRANGEMENT, DATA, difference
+from frmpy.selection.grid import Cell, Key, Labels, Selection, describe
 from frmpy.selection.ratings import without_scale_classes
+from frmpy.selection.tables import check_criterion
 from frmpy.specification import MAX_CLASSES, Model
 from frmpy.typing import Data, EvalEnv, Seed
+
+MAX_CELLS, MAX_COMBINATIONS = 5000, 200
+_ROWS_ADVICE = (
+    " A row that lacks a covariate is dropped only where that covariate is used, so first keep the "
+    "rows that all can use, as with data.dropna(subset=[...])."
+)
 
 Formulas: TypeAlias = str | Mapping[str, str] | ArrayLike
 Sizes: TypeAlias = int | Iterable[int]
@@ -39,100 +54,222 @@ class Varied(Model, Protocol):
     df_model: int
     from_formula: ClassVar[Callable[..., "Varied"]]
 
+    def __init__(self, **arguments: object) -> None: ...
     def variant(self, name: str, K: int) -> "Varied": ...
     def require_fittable(self, prior: float, n_jobs: int | None) -> None: ...
     def require_enough_rows(self) -> None: ...
     def explained(self, error: DegenerateFitError) -> ValueError: ...
 
 
+class _Settings(NamedTuple):
+    """The arguments of `fit` that a grid takes, and that may each have alternatives."""
+
+    starts: int | None = None
+    allow_spurious: bool = False
+    method: str | None = None
+    maxiter: int | None = None
+    tol: float = TOLERANCE
+    assign: str = "same"
+    prior: float = 0.0
+    cov_type: str = "nonrobust"
+    cov_kwds: Mapping[str, object] | None = None
+
+
+class _Overall(NamedTuple):
+    """The arguments that hold for a whole grid."""
+
+    criterion: str | None = None
+    nrep: int = 0
+    rng: Seed = 0
+    n_jobs: int | None = None
+    progress: bool | None = None
+    eval_env: EvalEnv = 0
+
+
+class _Plan(NamedTuple):
+    """A model, and how it is to be fitted."""
+
+    model: Varied
+    options: SearchOptions
+    prior: float
+    errors: ErrorSettings
+
+    @property
+    def problem(self) -> Problem:
+        return self.model.problem
+
+
+_Fields = TypeVar("_Fields", _Settings, _Overall)
+
+
 def fit_grid(
-    choose: Callable[[Mapping[str, object]], type[Varied]],
+    choose: Callable[[Alternatives], type[Varied]],
     formula: Formulas,
     data: Data | None,
     K: Sizes,
     model: Structures,
     keywords: Mapping[str, object],
 ) -> Selection[MixtureResults]:
-    """Fit the grid of the kind of model that `choose` gives for the arguments."""
-    run: Callable[..., Selection[MixtureResults]] = _fit_grid
-    return run(choose(keywords), formula, data, K, model, **keywords)
+    """Fit the grid of the kind of model that `choose` gives for the arguments.
 
+    Call this from `select` itself: the user's variables are found by counting frames.
+    """
+    rest = dict(keywords)
+    overall = _taken(_Overall, rest)
+    nrep, rng = whole_number("nrep", overall.nrep, 0, 10**6), random_generator(overall.rng)
+    threads, sizes = thread_count(overall.n_jobs), _read_sizes(K)
+    rest["model"] = list(model.values()) if isinstance(model, Mapping) else model
+    alternatives = Alternatives(formula, data, rest, design.capture(overall.eval_env, reference=2))
+    plans, keys, cells = _read_plans(choose(alternatives), alternatives, sizes, overall)
+    dimensions = list(alternatives.dimensions)
+    criterion, by_design = _read_criterion(overall.criterion, plans, dimensions)
 
-def _fit_grid(
-    cls: type[Varied],
-    formula: str,
-    data: Data,
-    K: Sizes,
-    model: Structures,
-    *,
-    criterion: str | None = None,
-    nrep: int = 0,
-    assign: str = "same",
-    starts: int | None = None,
-    rng: Seed = 0,
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-    cov_type: str = "nonrobust",
-    cov_kwds: Mapping[str, object] | None = None,
-    prior: float = 0.0,
-    allow_spurious: bool = False,
-    method: str | None = None,
-    maxiter: int | None = None,
-    tol: float = TOLERANCE,
-    eval_env: EvalEnv = 0,
-    **keywords: object,
-) -> Selection[MixtureResults]:
-    nrep = whole_number("nrep", nrep, 0, 10**6)
-    options = SearchOptions(starts, allow_spurious, method, maxiter, tol, assign)
-    sizes = sorted({whole_number("K", k, 1, MAX_CLASSES) for k in as_list(K, "K")})
-    keys = [(name, k) for name in grid_names(cls, model, keywords) for k in sizes]
-    family, (first, _), (_, most) = keywords.get("family"), keys[0], keys[-1]
-    keywords |= {"K": len(family) if isinstance(family, list | tuple) else most}
-    keywords |= {"model": first} if first in cls.structures else {}
-    eval_env = eval_env + 3 if type(eval_env) is int and eval_env >= 0 else eval_env
-    base = cls.from_formula(formula, data, eval_env=eval_env, **keywords)
-    errors = ErrorSettings.read(base.observations, cov_type, cov_kwds)
-    by_design = bool(errors.survey_design(base.observations))
-    criterion = check_criterion(criterion or ("dbic" if by_design else "bic"), by_design)
-    base.require_fittable(prior, n_jobs)
-    if criterion in DESIGN_CRITERIA and (note := base.problem.too_large_note):
-        raise InputError(f'{criterion} needs standard errors; use criterion="bic". {note}')
-
-    models, problems, cells = {}, {}, {}
-    for key in keys:
+    varied: dict[Key, _Plan] = {}
+    tasks: dict[Key, Task] = {}
+    for key in (key for key in keys if key not in cells):
+        base = plans[key.labels]
         try:
-            models[key] = base.variant(*key)
-            if not prior:
-                models[key].require_enough_rows()
-            problems[key] = models[key].problem.with_settings(prior, thread_count(n_jobs))
+            varied[key] = plan = base._replace(model=base.model.variant(key.model, key.K))
+            if not plan.prior:
+                plan.model.require_enough_rows()
+            # A list of families can make one K a density and the next a hurdle.
+            if reason := difference(base, plan, DATA):
+                raise InputError(f"It and the grid's other models have different {reason}.")
+            tasks[key] = Task(plan.problem.with_settings(plan.prior, threads), plan.options)
         except InputError as error:
-            cells[key] = Cell(None, models[key].df_model if key in models else np.nan, str(error))
-    rng = random_generator(rng)
-    for key, (fit, reason) in fit_cells(problems, options, rng, n_jobs, progress).items():
-        own = models[key]
+            cells[key] = Cell(
+                None, varied[key].model.df_model if key in varied else np.nan, str(error)
+            )
+    for key, (fit, reason) in fit_cells(tasks, rng, overall.n_jobs, overall.progress).items():
+        own, errors = varied[key].model, varied[key].errors
         results = MixtureResults(own, replace(fit, errors=errors)) if fit else None
         reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
         cells[key] = Cell(results, own.df_model, reason)
-    if any(size > 1 and not cell.reason for (_, size), cell in cells.items()):
-        faults.refuse_false_responses(base.problem, choosing=True)
+    for labels, plan in plans.items():
+        if any(key.labels == labels and key.K > 1 and not cells[key].reason for key in keys):
+            faults.refuse_false_responses(plan.problem, choosing=True)
     cells = without_scale_classes({key: cells[key] for key in keys}, criterion)
-    plan = Replication(nrep, int(rng.integers(2**62)), n_jobs, progress)
-    pvalues = bootstrap_tests(cells, plan, starts) if nrep else None
-    return Selection(cells, criterion, by_design, pvalues)
+    replication = Replication(nrep, int(rng.integers(2**62)), overall.n_jobs, overall.progress)
+    pvalues = bootstrap_tests(cells, tasks, replication) if nrep else None
+    return Selection(cells, criterion, by_design, pvalues, dimensions)
 
 
-def grid_names(cls: type[Varied], model: object, keywords: Mapping[str, object]) -> list[str]:
-    """Return the models that the arguments ask for, each after those nested in it."""
-    if not cls.structures:
-        if model is not None:
+def _taken(fields: type[_Fields], keywords: dict[str, object]) -> _Fields:
+    """Move some of the keywords into a tuple of their own."""
+    defaults = fields._field_defaults
+    return fields._make(keywords.pop(name, default) for name, default in defaults.items())
+
+
+def _read_sizes(K: object) -> list[int]:
+    listed = K.values() if isinstance(K, Mapping) else K
+    given = listed if isinstance(listed, Iterable) and not isinstance(K, str) else [K]
+    if not (sizes := sorted({whole_number("K", k, 1, MAX_CLASSES) for k in given})):
+        raise InputError("K is empty.")
+    return sizes
+
+
+def _read_plans(
+    kind: type[Varied], alternatives: Alternatives, sizes: Sequence[int], overall: _Overall
+) -> tuple[dict[Labels, _Plan], list[Key], dict[Key, Cell]]:
+    """Return each combination's plan, the keys of all cells, and those of refused combinations."""
+    dimensions = alternatives.dimensions
+    _require_small(
+        "combinations of alternatives", prod(map(len, dimensions.values())), MAX_COMBINATIONS
+    )
+    calls = dict(alternatives.calls())
+    forms = {labels: _forms(kind, call, "factors" in dimensions) for labels, call in calls.items()}
+    _require_small("models", sum(map(len, forms.values())) * len(sizes), MAX_CELLS)
+    keys = [Key(labels, name, K) for labels in calls for name in forms[labels] for K in sizes]
+
+    env = overall.eval_env
+    env = env + 3 if type(env) is int and env >= 0 else env  # past select, fit_grid and this
+    plans, refusals = {}, {}
+    for labels, call in calls.items():
+        settings, family = _taken(_Settings, call), call.get("family")
+        call["K"] = len(family) if isinstance(family, list | tuple) else sizes[-1]
+        del call["model"]
+        call |= {"model": forms[labels][0]} if forms[labels][0] in kind.structures else {}
+        try:
+            if alternatives.has_formula:
+                base = kind.from_formula(**call, eval_env=env)
+            else:
+                base = kind(**call)
+            errors = ErrorSettings.read(base.observations, settings.cov_type, settings.cov_kwds)
+            base.require_fittable(settings.prior, overall.n_jobs)
+            plans[labels] = _Plan(base, SearchOptions(*settings[:6]), settings.prior, errors)
+        except InputError as error:
+            refusals[labels] = error
+    _require_each_usable(list(dimensions), plans, refusals)
+    cells = {
+        key: Cell(None, np.nan, str(refusals[key.labels])) for key in keys if key.labels in refusals
+    }
+    return plans, keys, cells
+
+
+def _require_small(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise InputError(
+            f"The grid has {count:,} {what}, and the limit is {limit:,}. Give fewer alternatives, "
+            "structures or values of K."
+        )
+
+
+def _forms(kind: type[Varied], call: Mapping[str, object], factors_vary: bool) -> list[str]:
+    """Name the models of one combination, each after those nested in it."""
+    if not kind.structures:
+        if call["model"] is not None:
             raise InputError("model= is for the covariance structures of MixtureMVN.")
-        return [cls.kind]
-    chosen = [] if model is None else [read_structure(x).name for x in as_list(model, "model")]
-    if (q := keywords.get("factors")) is not None:
-        if set(chosen) - {"VVV"}:
-            raise InputError("model= and factors= each give the covariances their form.")
+        return [kind.kind]
+    given = [] if call["model"] is None else as_list(call["model"], "model")
+    chosen = [read_structure(name).name for name in given]
+    if (q := call.get("factors")) is not None:
+        if set(chosen) - {"VVV"} and not factors_vary:
+            raise InputError(
+                "model= and factors= each give the covariances their form; leave one out. To "
+                f'compare them, give factors={{"none": None, "some": {q!r}}}.'
+            )
         return [f"factors={q}"]
-    given = [name for name, value in keywords.items() if value is not None and value is not True]
-    lists = restrictions(given, read_equal(keywords.get("equal"))[0]).values()
+    used = [name for name, value in call.items() if value is not None and value is not True]
+    lists = restrictions(used, read_equal(call.get("equal"))[0]).values()
     able = [name for name in STRUCTURES if all(name in own for own in lists)]
     return [name for name in STRUCTURES if name in (chosen or able)]
+
+
+def _require_each_usable(
+    dimensions: Sequence[str], plans: Mapping[Labels, _Plan], refusals: Mapping[Labels, InputError]
+) -> None:
+    """Raise for an alternative that goes with no other, since that is a mistake and no finding."""
+    if not plans:
+        raise next(iter(refusals.values()))
+    for labels, error in refusals.items():
+        for j, name in enumerate(dimensions):
+            if all(usable[j] != labels[j] for usable in plans):
+                raise type(error)(f"In the alternative {labels[j]!r} of {name}: {error}") from None
+
+
+def _read_criterion(
+    criterion: str | None, plans: Mapping[Labels, _Plan], dimensions: Sequence[str]
+) -> tuple[str, bool]:
+    """Return what ranks the plans and whether they share a survey design, or say why none can."""
+    designs = [bool(plan.errors.survey_design(plan.model.observations)) for plan in plans.values()]
+    criterion = check_criterion(criterion or ("dbic" if any(designs) else "bic"), any(designs))
+    (first, one), *others = plans.items()
+    by_design = all(designs)
+    for labels, other in others:
+        names = " and ".join(f"({describe(dimensions, own)})" for own in (first, labels))
+        if reason := difference(one, other, DATA):
+            raise InputError(
+                f"The alternatives {names} cannot be ranked, since they have different {reason}."
+                + _ROWS_ADVICE * reason.startswith("rows")
+            )
+        if reason := difference(one, other, ARRANGEMENT) if any(designs) else "":
+            by_design = False
+            if criterion in DESIGN_CRITERIA:
+                raise InputError(
+                    f"{criterion} cannot rank the alternatives {names}, since they have different "
+                    f'{reason}. Or use criterion="bic".'
+                )
+    for plan in plans.values() if criterion in DESIGN_CRITERIA else ():
+        if note := plan.problem.too_large_note:
+            raise InputError(f'{criterion} needs standard errors; use criterion="bic". {note}')
+    return criterion, by_design

@@ -1,6 +1,7 @@
 """Information criteria against the number of classes."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -8,31 +9,37 @@ import pandas as pd
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError
 from frmpy.plots import style
-from frmpy.plots.style import Axes, Panel, text
+from frmpy.plots.style import Axes, Panels, text
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
 
 _PENALISED = (*CRITERIA, *DESIGN_CRITERIA)
 _LARGER_IS_BETTER = {"llf": "Log-likelihood", "entropy": "Entropy"}
+_MOST_PANELS, _LEGEND_ROWS = 12, 16
 
 
 def plot_criteria(
-    table: pd.DataFrame, criterion: str | Sequence[str] = "bic", ax: Panel = None
-) -> Panel:
+    table: pd.DataFrame, criterion: str | Sequence[str] = "bic", ax: Panels = None
+) -> Panels:
     """Plot a selection table against K, with a ring around the best value.
 
     Parameters
     ----------
     table : DataFrame
         With the columns ``model``, ``K`` and the criteria. A NaN leaves a gap, and so does
-        a ``reason`` why the model cannot win.
+        a ``reason`` why the model cannot win. Any columns before ``model`` label alternatives.
     criterion : str or list of str
         A criterion in the table, or "llf" or "entropy". Several models get a line each.
         A single model gets a line for each information criterion, with this one in bold, or for
         each in a list.
-    ax : matplotlib Axes, optional
+    ax : matplotlib Axes or array of them, optional
+        If several things vary besides K, the last has the lines and the others have panels, unless
+        this is one Axes.
 
     Returns
     -------
-    Axes
+    Axes, or an array of them if there are several panels
     """
     if "reason" in table:
         table = table.assign(
@@ -44,56 +51,116 @@ def plot_criteria(
         raise InputError(f"criterion must be among {', '.join(known)}, not {criterion!r}.")
     if absent := [name for name in ("model", "K") if name not in table]:
         raise InputError(f"The table has no column {absent[0]!r}.")
-    if table.duplicated(["model", "K"]).any():
+    leading = table.columns[: table.columns.get_loc("model") + 1]
+    labels = [name for name in leading if name not in (*known, "K")]
+    table = table.assign(**{name: table[name].map(str) for name in labels})
+    if table.duplicated([*labels, "K"]).any():
         raise InputError("The table has two rows for the same model and K.")
-    models = {str(m): rows for m, rows in table.groupby("model", sort=False, dropna=False)}
-    chosen, single = asked[0], len(models) == 1
-    if len(asked) > 1 and not (single and set(asked) <= set(_PENALISED)):
+    varying = [name for name in labels if table[name].nunique() > 1]
+    chosen, table = asked[0], table.reset_index(drop=True)
+    if len(asked) > 1 and (varying or not set(asked) <= set(_PENALISED)):
         raise InputError("Only the information criteria of a single model can share a plot.")
     if table[chosen].isna().all():
         raise InputError(f"No row of the table has a value of {chosen}.")
+    if varying or chosen in _LARGER_IS_BETTER:
+        return _plot_models(table, chosen, varying, ax)
+    shown = [name for name in _PENALISED if name in known] if isinstance(criterion, str) else asked
+    return _plot_one_model(table.set_index("K").sort_index()[shown].astype(float), chosen, ax)
 
-    larger = chosen in _LARGER_IS_BETTER
-    title = _LARGER_IS_BETTER.get(chosen, chosen.upper())
-    if by_criterion := single and not larger:
-        shown = [c for c in _PENALISED if c in known] if isinstance(criterion, str) else asked
-        lines = {name.upper(): table.set_index("K")[name] for name in shown}
-    else:
-        lines = {model: rows.set_index("K")[chosen] for model, rows in models.items()}
-    frame = pd.DataFrame(lines).astype(float).sort_index()
+
+def _plot_one_model(frame: pd.DataFrame, chosen: str, ax: Panels) -> Axes:
+    """Draw a line for each criterion, whose values are the columns of a frame indexed by K."""
+    own, handles = style.panel(ax, height=4.6), []
+    for i, name in enumerate(frame):
+        handles.append(_line(own, frame[name], i, name.upper(), name == chosen))
+        if frame[name].notna().any():
+            K = frame[name].round(6).idxmin()
+            ring = _ring(own, K, frame[name][K])
+    best = f"Best by {chosen.upper()}: K = {frame[chosen].round(6).idxmin()}"
+    own.set_title(best, loc="left", size="medium")
+    title = "Criterion" if frame.shape[1] > 1 else chosen.upper()
+    _label(own, frame.index, f"{title} (lower is better)")
+    style.legend(own, [*handles, ring], [*(name.upper() for name in frame), "Best"])
+    return own
+
+
+def _plot_models(table: pd.DataFrame, chosen: str, varying: Sequence[str], ax: Panels) -> Panels:
+    """Draw one criterion, with a line for each combination of the `varying` columns."""
+    by_panel, by_line = list(varying[:-1]), list(varying[-1:]) or ["model"]
+    count = _joined(table, by_panel).nunique()
+    if count > _MOST_PANELS or (ax is not None and np.size(ax) == 1):
+        by_panel, by_line, count = [], by_panel + by_line, 1
+    panels, lines = _joined(table, by_panel, named=True), _joined(table, by_line)
+    larger, values = chosen in _LARGER_IS_BETTER, table[chosen].astype(float)
     # Rounding gives a tie, as among the structures at K=1, to the first model.
-    losses = frame.round(6) * (-1 if larger else 1)
-    winner = title if by_criterion else losses.min().idxmin()
+    best = (values.round(6) * (-1 if larger else 1)).idxmin()
+    sizes, names = pd.Index(np.unique(table["K"])), list(lines.unique())
+    title = _LARGER_IS_BETTER.get(chosen, chosen.upper())
 
-    ax, handles = style.panel(ax, height=4.6), []
-    for i, (name, values) in enumerate(frame.items()):
-        look = {"color": style.colour(i), "marker": style.marker(i), "ls": "--" if i > 8 else "-"}
-        weight = {"lw": 2.2, "zorder": 3} if name == winner else {"lw": 1}
-        handles += ax.plot(frame.index, values, ms=4.5, label=text(name), **look, **weight)
-        if (by_criterion or name == winner) and values.notna().any():
-            K = losses[name].idxmin()
-            ring = ax.scatter(K, values[K], s=170, fc="none", ec="black", lw=1.1, zorder=4)
-    labels = [text(name) for name in frame.columns]
-    if not single and not larger:
-        labels = _zoom(ax, frame, labels)
-    best = f"K = {losses[winner].idxmin()}"
-    best = f"Best by {title}: {best}" if single else f"Best: {text(winner)}, {best}"
-    ax.set_title(best, loc="left", size="medium")
-    ax.set_xticks(frame.index[:: int(np.ceil(len(frame) / 20))])
-    title = "Criterion" if by_criterion and len(lines) > 1 else title
-    ax.set(xlabel="Number of classes, K", ylabel=title if larger else f"{title} (lower is better)")
+    columns = 2 if count == 4 else min(count, 3)
+    size = (7.2, 4.6) if count == 1 else (1.8 + 3.0 * columns, 1.6 + 2.6 * -(-count // columns))
+    axes, handles = style.panels(ax, count, columns, size, sharex=True, sharey=True), {}
+    top = np.inf if larger else _ceiling(values)
+    for own, (heading, rows) in zip(axes, table.groupby(panels, sort=False), strict=True):
+        for name, line in rows.groupby(lines, sort=False):
+            series = line.set_index("K")[chosen].astype(float).reindex(sizes)
+            handles[name] = _line(own, series, names.index(name), name, best in line.index)
+        if best in rows.index:
+            ring = _ring(own, table["K"][best], values[best])
+        if top < np.inf:
+            own.set_ylim(values.min() - 0.06 * (top - values.min()), top)
+        _label(own, sizes, title if larger else f"{title} (lower is better)")
+        off = " (off the top)" * bool(rows[chosen].min() > top)
+        own.set_title(text(heading + off, 32), loc="left", size="medium")
+
+    lead = f"Best: {_joined(table, varying)[best]}," if varying else f"Best by {title}:"
+    verdict = f"{text(lead, 50)} K = {table['K'][best]}"
+    gone = values.groupby(lines).min() > top
+    entries = [text(name, 28) + " (off the top)" * bool(gone[name]) for name in handles]
+    marks, entries = [*handles.values(), ring], [*entries, "Best"]
+    options = {
+        "title": None if by_line == ["model"] else ", ".join(by_line),
+        "alignment": "left",
+        "ncols": -(-len(entries) // _LEGEND_ROWS),
+    }
+    if count > 1 and ax is None:
+        for i, own in enumerate(axes):
+            own.set_xlabel(own.get_xlabel() * (i + columns >= count))
+            own.set_ylabel(own.get_ylabel() * (i % columns == 0))
+        axes[0].figure.suptitle(verdict, size="medium")
+        axes[0].figure.legend(marks, entries, frameon=False, loc="outside right center", **options)
+    else:
+        if count == 1:
+            axes[0].set_title(verdict, loc="left", size="medium")
+        style.legend(axes[-1], marks, entries, **options)
+    return style.returned(axes)
+
+
+def _joined(table: pd.DataFrame, columns: Sequence[str], named: bool = False) -> pd.Series:
+    """Return each row's labels in some columns as one text."""
+    parts = [f"{name}: " * named + table[name] for name in columns]
+    return pd.Series([", ".join(part[row] for part in parts) for row in table.index], table.index)
+
+
+def _line(ax: Axes, values: pd.Series, i: int, name: str, bold: bool) -> "Artist":
+    look = {"color": style.colour(i), "marker": style.marker(i), "ls": "--" if i > 8 else "-"}
+    weight = {"lw": 2.2, "zorder": 3} if bold else {"lw": 1}
+    return ax.plot(values.index, values, ms=4.5, label=text(name), **look, **weight)[0]
+
+
+def _ring(ax: Axes, K: int, value: float) -> "Artist":
+    return ax.scatter(K, value, s=170, fc="none", ec="black", lw=1.1, zorder=4)
+
+
+def _label(ax: Axes, sizes: pd.Index, title: str) -> None:
+    ax.set_xticks(sizes[:: -(-len(sizes) // 20)])
+    ax.set(xlabel="Number of classes, K", ylabel=title)
     ax.ticklabel_format(axis="y", style="plain", useOffset=False)
-    style.legend(ax, [*handles, ring], [*labels, "Best"])
-    return ax
 
 
-def _zoom(ax: Axes, frame: pd.DataFrame, labels: list[str]) -> list[str]:
-    """Cut off hopeless values if they would flatten the rest; name the lines that vanish."""
-    best, median, worst = np.nanquantile(frame, [0, 0.5, 1])
+def _ceiling(values: pd.Series) -> float:
+    """Return where to cut off hopeless values, if they would flatten the rest."""
+    best, median, worst = np.nanquantile(values, [0, 0.5, 1])
     # Differences of a few units decide the choice, so a range of tens is always kept.
     span = max(3 * (median - best), 50)
-    if worst - best < 2 * span:
-        return labels
-    ax.set_ylim(best - 0.06 * span, best + span)
-    gone = frame.min() > best + span
-    return [label + " (off the top)" * off for label, off in zip(labels, gone, strict=True)]
+    return np.inf if worst - best < 2 * span else best + span

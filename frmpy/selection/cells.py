@@ -28,6 +28,13 @@ from frmpy.selection.lrt import bootstrap_lrt
 _NESTING_SLACK = 1e-4
 
 
+class Task(NamedTuple):
+    """What a cell is to maximise, and how."""
+
+    problem: Problem
+    options: SearchOptions
+
+
 class Outcome(NamedTuple):
     """A cell's fit, if it has one, and why it cannot win, if it cannot."""
 
@@ -36,44 +43,43 @@ class Outcome(NamedTuple):
 
 
 def fit_cells(
-    problems: Mapping[Key, Problem],
-    options: SearchOptions,
-    rng: np.random.Generator,
-    n_jobs: int | None,
-    progress: bool | None,
+    tasks: Mapping[Key, Task], rng: np.random.Generator, n_jobs: int | None, progress: bool | None
 ) -> dict[Key, Outcome]:
-    """Search problems that share a sample, and that each come after those nested in them."""
+    """Search problems that each come after those nested in them."""
     done: dict[Key, Outcome] = {}
-    if not problems:
-        return done
-    sample = next(iter(problems.values())).sample
-    if isinstance(sample.source, LocalSource):  # only the numbers need travel to other processes
-        sample = replace(sample, data=sample.source.rows, merge=False)
-    else:  # rows held on a cluster are spread out already
-        n_jobs = 1
-    with Progress(progress, "Fitting the grid", len(problems)) as bar:
-        for wave in _waves(list(problems)):
-            tasks = [
+    samples = {key.labels: task.problem.sample for key, task in tasks.items()}
+    for labels, sample in samples.items():
+        if isinstance(
+            sample.source, LocalSource
+        ):  # only the numbers need travel to other processes
+            samples[labels] = replace(sample, data=sample.source.rows, merge=False)
+        else:  # rows held on a cluster are spread out already
+            n_jobs = 1
+    with Progress(progress, "Fitting the grid", len(tasks)) as bar:
+        for wave in _waves(list(tasks)):
+            work = [
                 (
-                    replace(problems[key], sample=sample),
-                    _warm(options, problems[key], key, done),
+                    replace(tasks[key].problem, sample=samples[key.labels]),
+                    _warm(tasks[key], key, done),
                     deepcopy(rng),
                 )
                 for key in wave
             ]
-            for key, found in zip(wave, run_tasks(_search_cell, tasks, n_jobs, bar), strict=True):
+            for key, found in zip(wave, run_tasks(_search_cell, work, n_jobs, bar), strict=True):
                 if isinstance(found, str):
                     done[key] = Outcome(None, found)
                 else:
-                    fit = Fit(problems[key], found[0], found[1], sums=found[2])
+                    fit = Fit(tasks[key].problem, found[0], found[1], sums=found[2])
                     done[key] = Outcome(fit, _objection(fit, key, done))
     return done
 
 
 def _nested(inner: Key, outer: Key) -> bool:
-    if inner[0] == outer[0]:
-        return inner[1] < outer[1]
-    return inner[1] <= outer[1] and STRUCTURES[inner[0]].nested_in(STRUCTURES[outer[0]])
+    if inner.labels != outer.labels:
+        return False
+    if inner.model == outer.model:
+        return inner.K < outer.K
+    return inner.K <= outer.K and STRUCTURES[inner.model].nested_in(STRUCTURES[outer.model])
 
 
 def _waves(keys: Sequence[Key]) -> list[list[Key]]:
@@ -81,17 +87,15 @@ def _waves(keys: Sequence[Key]) -> list[list[Key]]:
     depth: dict[Key, int] = {}
     for key in keys:
         depth[key] = max((d + 1 for inner, d in depth.items() if _nested(inner, key)), default=0)
-    return [[key for key in keys if depth[key] == d] for d in range(max(depth.values()) + 1)]
+    return [[key for key in keys if depth[key] == d] for d in sorted(set(depth.values()))]
 
 
-def _warm(
-    options: SearchOptions, problem: Problem, key: Key, done: Mapping[Key, Outcome]
-) -> SearchOptions:
+def _warm(task: Task, key: Key, done: Mapping[Key, Outcome]) -> SearchOptions:
     """Add the best nested structures' maxima, and that of one class fewer with a spare class."""
-    name, K = key
+    (problem, options), K = task, key.K
     fits = {k: fit for k, (fit, _) in done.items() if fit and _nested(k, key)}
-    same_K = sorted((fit for k, fit in fits.items() if k[1] == K), key=lambda f: -f.record.llf)
-    fewer, smaller = fits.get((name, K - 1)), []
+    same_K = sorted((fit for k, fit in fits.items() if k.K == K), key=lambda f: -f.record.llf)
+    fewer, smaller = fits.get(key.fewer), []
     # Classes with formulas of their own can make the two states differ in shape.
     if fewer and fewer.state.shape[1] == problem.likelihood.initial.shape[1]:
         smaller = [np.insert(fewer.state, K - 1, fewer.state[K - 2], axis=0)]
@@ -120,23 +124,23 @@ def _objection(fit: Fit, key: Key, done: Mapping[Key, Outcome]) -> str:
     reason = reason or ("" if record.allow_spurious else record.spurious_note)
     # Under a prior, or with classes held to a baseline's, a larger model can rightly be lower.
     is_constrained = fit.problem.prior or fit.problem.baseline
-    for (name, K), (rival, barred) in done.items() if not (reason or is_constrained) else ():
+    for inner, (rival, barred) in done.items() if not (reason or is_constrained) else ():
         higher = rival and not barred and rival.record.llf > record.llf + _NESTING_SLACK
-        if higher and _nested((name, K), key):
+        if higher and _nested(inner, key):
             reason = (
-                f"Its best regular maximum, {record.llf:.2f}, is below that of {name} with K={K}, "
-                "which is nested in it. Higher starts collapsed."
+                f"Its best regular maximum, {record.llf:.2f}, is below that of {inner.model} with "
+                f"K={inner.K}, which is nested in it. Higher starts collapsed."
             )
     return reason
 
 
 def bootstrap_tests(
-    cells: Mapping[Key, Cell], plan: Replication, starts: int | None
+    cells: Mapping[Key, Cell], tasks: Mapping[Key, Task], plan: Replication
 ) -> dict[Key, float]:
     """Return the p-value of each sound cell against the one with a class fewer."""
     fits = {key: cell.results for key, cell in cells.items() if cell.results and not cell.reason}
     return {
-        (name, K): bootstrap_lrt(fits[name, K - 1], larger, *plan, starts).pvalue
-        for (name, K), larger in fits.items()
-        if (name, K - 1) in fits
+        key: bootstrap_lrt(fits[key.fewer], larger, *plan, tasks[key].options.starts).pvalue
+        for key, larger in fits.items()
+        if key.fewer in fits
     }

@@ -11,11 +11,41 @@ from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.quantities import undetermined_parameters
-from frmpy.selection.comparable import Results, data_difference, fits_of, is_regularly_nested
+from frmpy.report import Report
+from frmpy.selection.comparable import ARRANGEMENT, DATA, Results, difference, fits_of
 from frmpy.selection.lmr import SHORTFALL
+from frmpy.selection.nesting import is_regularly_nested
+from frmpy.selection.tables import ABSENT, as_text, legend, shown_criteria
 
 
-def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.DataFrame:
+class Comparison(pd.DataFrame):
+    """What `compare` returns: a DataFrame that can also lay itself out for a paper."""
+
+    def summary(
+        self, criteria: str | Sequence[str] | None = None, digits: int | None = None
+    ) -> Report:
+        """Return the fits side by side, with any likelihood-ratio tests, as journals print them.
+
+        Parameters
+        ----------
+        criteria : str or sequence of str, optional
+            By default AIC, BIC and SABIC, and with sampling weights or clusters DAIC and DBIC too.
+        digits : int, optional
+            The decimals of every figure but the counts and p-values.
+        """
+        names = ["K", "df", "llf", *shown_criteria(criteria, "dbic" in self), "entropy"]
+        tests = ["lr_stat", "lr_df", "lr_pvalue"] * bool(self["lr_df"].notna().any())
+        text = as_text(self, names + tests, digits, self)
+        notes = [legend(names + tests)]
+        if tests:
+            nulls = self["lr_null"].map(str).where(self["lr_df"].notna(), ABSENT)
+            text.insert(len(names), "Against", nulls)
+            notes += ["LR has Satorra and Bentler's scaling."] * ("lr_scale" in self)
+        text.index = pd.Index([str(label) for label in self.index], name="Model")
+        return Report([], {"Model Comparison": text}, notes + self.attrs.get("untested", []))
+
+
+def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Comparison:
     """Compare fits to the same rows and responses.
 
     Parameters
@@ -26,7 +56,8 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
 
     Returns
     -------
-    DataFrame
+    Comparison
+        A DataFrame, whose ``summary()`` is the table for a paper.
         A row for each fit: ``K``, ``llf``, ``df``, the criteria (smaller is better), ``entropy``,
         and for AIC and BIC the difference from the best and the weight. ``lr_stat``, ``lr_df``
         and ``lr_pvalue`` test the fit against ``lr_null``, the largest of the others nested in it.
@@ -37,10 +68,10 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
     Notes
     -----
     The tests are NaN wherever the chi-square does not hold: between numbers of classes, families
-    or sets of random effects (see `bootstrap_lrt`); with a prior; between different clusters or
-    strata; when a tested parameter is on a boundary; and when a fit is not identified, has classes
-    that coincide, or is not at a sound maximum. They also need the rows in the same order. A scale
-    that is not positive gives NaN too, with a warning.
+    or sets of random effects (see `bootstrap_lrt`); with a prior; when a tested parameter is on a
+    boundary; and when a fit is not identified, has classes that coincide, or is not at a sound
+    maximum. A test also needs the same clusters and strata, the rows and responses in the same
+    order, and a positive scale; a warning says which of these is lacking.
     """
     labels: list[Hashable] = (
         [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)
@@ -50,9 +81,18 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
     if not len(labels) == len(set(labels)) == len(results):
         raise InputError(f"names must hold {len(results)} different labels, not {names!r}.")
     fits = dict(zip(labels, fits_of(*results), strict=True))
-    for one, other in combinations(labels, 2):
-        if difference := data_difference(fits[one].problem, fits[other].problem):
-            raise InputError(f"{one} and {other} were fitted to different {difference}.")
+    untested = []
+    for (one, first), (other, second) in combinations(fits.items(), 2):
+        if reason := difference(first, second, DATA):
+            raise InputError(f"{one} and {other} were fitted to different {reason}.")
+        a, b = first.likelihood, second.likelihood
+        could_nest = a.K == b.K and a.df != b.df
+        if could_nest and (reason := difference(first, second, ARRANGEMENT)):
+            untested.append(
+                f"{one} and {other} have no likelihood-ratio test, since they have different "
+                f"{reason}."
+            )
+            warn(untested[-1], UserWarning)
 
     by_design = any(fit.survey_design for fit in fits.values())
     rows = [
@@ -65,7 +105,10 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> pd.Da
         table[f"{criterion}_weight"] = softmax(-table[criterion].to_numpy() / 2)
     tests = [_test(fit, fits) for fit in fits.values()]
     columns = ["lr_null", "lr_stat", "lr_df", "lr_pvalue", "lr_scale"]
-    return table.join(pd.DataFrame(tests, labels, columns).iloc[:, : 4 + by_design])
+    tested = pd.DataFrame(tests, labels, columns).iloc[:, : 4 + by_design]
+    comparison = Comparison(table.join(tested))
+    comparison.attrs["untested"] = untested
+    return comparison
 
 
 def fit_statistics(fit: Fit, by_design: bool) -> dict[str, float]:
@@ -107,7 +150,7 @@ def _chi_square_holds(small: Fit, large: Fit) -> bool:
             or not fit.record.converged
         ):
             return False
-    if not small.errors.has_design_of(large.errors):
+    if difference(small, large, ARRANGEMENT):
         return False
     if large.record.llf < small.record.llf - SHORTFALL:
         return False

@@ -1,6 +1,6 @@
 """The result of `select`: a table of models, and each one's fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,33 +14,52 @@ from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.inference.identification import identification_note, prior_note
 from frmpy.plots import plot_criteria
-from frmpy.plots.style import Panel
-from frmpy.report import Report, format_number, format_pvalue
+from frmpy.plots.style import Panels
+from frmpy.report import Report, format_pvalue
 from frmpy.selection.comparable import Results
 from frmpy.selection.compare import fit_statistics
 from frmpy.selection.lmr import lmr_of_fits
+from frmpy.selection.tables import TIE, as_text, check_criterion, legend, shown_criteria
 
-# A covariance structure, or else the kind of model, and K.
-Key = tuple[str, int]
+# Of one alternative from each dimension of a grid.
+Labels = tuple[Hashable, ...]
+# A cell as the user names it: the labels, the model and K.
+Place = tuple[Hashable, ...]
 Fitted = TypeVar("Fitted", bound=Results)
 
-
-# Criteria this close are one model under two names, as VVV and EEE are at K=1.
-_TIE = 1e-4
 # A grid of more than twice this many cells prints only this many, unless `summary` is called.
 _GLANCE = 15
 _FEW_UNITS = 5
 # With more parameters than this, a cell's Lo-Mendell-Rubin test could take longer than its fit.
 _MOST_TESTED = 500
-_ABSENT = "-"
-_LEGEND = (
-    "* marks the lowest value of each criterion. Smallest is the smallest class's share. "
-    "Agreed counts the independent starts that reached the maximum."
+_GLOSS = (
+    "Smallest is the smallest class's share. Agreed counts the independent starts that reached "
+    "the maximum."
 )
+_SHORT_TITLES = {"Classes": "K", "Log-likelihood": "logLik", "Parameters": "df"}
 _DESIGN_NOTE = (
     "With sampling weights or clusters the usual criteria favour too many classes. DAIC and DBIC "
     "are the design-based AIC and BIC, which count the effective parameters (Eff. df)."
 )
+
+
+class Key(NamedTuple):
+    """Which cell of a grid.
+
+    Attributes
+    ----------
+    model : str
+        The covariance structure, or else the kind of model.
+    """
+
+    labels: Labels
+    model: str
+    K: int
+
+    @property
+    def fewer(self) -> "Key":
+        """The same model with one class fewer."""
+        return self._replace(K=self.K - 1)
 
 
 class Cell(NamedTuple):
@@ -73,12 +92,17 @@ class Cell(NamedTuple):
 class Selection(Generic[Fitted]):
     """A grid of fits. ``grid["VVV", 3]`` is one cell's results, or ``grid[3]`` for one model.
 
-    A large grid prints its best cells; `summary` prints them all.
+    The labels of any alternatives come first, in the order of `dimensions`, as in
+    ``grid["quadratic", "VVV", 3]``. Any label or structure that is not needed may be left out.
+
+    A large grid prints its best cells, and `summary` prints them all. `enumeration_table` is the
+    table for a paper.
 
     Attributes
     ----------
     table : DataFrame
-        A row for each cell: ``model``, ``K``, ``llf``, ``df``, the five criteria, ``entropy``,
+        A row for each cell: its label in a column for each of the `dimensions`, then
+        ``model``, ``K``, ``llf``, ``df``, the five criteria, ``entropy``,
         the ``smallest`` class's share, the starts that ``agreed`` on the maximum, the bootstrap
         test's ``pvalue`` against one class fewer if that was asked for, and the ``reason`` why a
         cell cannot win. Such a cell has figures only if it was fitted but is not identified.
@@ -87,7 +111,11 @@ class Selection(Generic[Fitted]):
         plain and adjusted; NaN with a prior, a Dask frame or more than 500 parameters.
     criterion : str
         What chooses `best`.
+    dimensions : tuple of str
+        The arguments that were given as dicts of alternatives.
     """
+
+    dimensions: tuple[str, ...] = ()  # older pickles have none
 
     def __init__(
         self,
@@ -95,32 +123,39 @@ class Selection(Generic[Fitted]):
         criterion: str,
         by_design: bool,
         pvalues: Mapping[Key, float] | None = None,
+        dimensions: Sequence[str] = (),
     ) -> None:
-        self._cells, self.criterion = cells, criterion
-        self._untested = pd.DataFrame(
-            {"model": model, "K": K, **cell.row(by_design)}
-            | ({} if pvalues is None else {"pvalue": pvalues.get((model, K), np.nan)})
+        self.criterion, self.dimensions = criterion, tuple(dimensions)
+        self._cells: dict[Place, Cell] = {
+            (*key.labels, key.model, key.K): cell for key, cell in cells.items()
+        }
+        figures = pd.DataFrame(
+            {"model": key.model, "K": key.K, **cell.row(by_design)}
+            | ({} if pvalues is None else {"pvalue": pvalues.get(key, np.nan)})
             | {"reason": cell.reason}
-            for (model, K), cell in cells.items()
+            for key, cell in cells.items()
         )
+        # As objects, the labels None and 1 stay what they are, and do not become NaN and 1.0.
+        labels = pd.DataFrame([key.labels for key in cells], None, list(dimensions), object)
+        self._untested = labels.join(figures)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """The figures of every cell. Its tests need the information, so they wait until now."""
         names, table = ["vlmr_pvalue", "lmr_pvalue"], self._untested
         tests = pd.DataFrame(np.nan, table.index, names)
-        smaller: dict[Key, Fit] = {}
-        for row, ((model, K), cell) in enumerate(self._cells.items()):
+        smaller: dict[Place, Fit] = {}
+        for row, (place, cell) in enumerate(self._cells.items()):
             fit = None if cell.results is None or cell.reason else cell.results.fit
             if fit is None or len(fit.working) > _MOST_TESTED or not fit.observations.has_rows:
                 continue
             # The copy holds the prepared rows, so that they last no longer than its two tests.
             fit = replace(fit, problem=replace(fit.problem))
             with suppress(InputError):
-                if (model, K - 1) in smaller:
-                    test = lmr_of_fits(smaller[model, K - 1], fit)
+                if (fewer := (*place[:-1], table["K"][row] - 1)) in smaller:
+                    test = lmr_of_fits(smaller[fewer], fit)
                     tests.iloc[row] = [test.pvalue, test.adjusted_pvalue]
-            smaller = {(model, K): fit}
+            smaller = {place: fit}
         return pd.concat([table.drop(columns="reason"), tests, table["reason"]], axis=1)
 
     @property
@@ -132,10 +167,11 @@ class Selection(Generic[Fitted]):
     def _by_design(self) -> bool:
         return "effective_df" in self._figures
 
-    def __getitem__(self, key: Key | int) -> Fitted:
-        found = [cell for place, cell in self._cells.items() if key in (place, place[1])]
+    def __getitem__(self, key: Place | int) -> Fitted:
+        parts = key if isinstance(key, tuple) else (key,)
+        found = [cell for place, cell in self._cells.items() if _identifies(parts, place)]
         if len(found) != 1:
-            raise KeyError(f"{key!r} is not one cell of the grid; use grid{[*self._cells][-1:]}.")
+            raise KeyError(f"{key!r} is not one cell of the grid; use grid{[*[*self._cells][-1]]}.")
         if found[0].results is None:
             raise DegenerateFitError(found[0].reason)
         return cast(Fitted, found[0].results)
@@ -145,7 +181,7 @@ class Selection(Generic[Fitted]):
         if (ranked := self._ranked(check_criterion(criterion, self._by_design))).empty:
             reason = next(iter(self._cells.values())).reason
             raise DegenerateFitError(f"No cell of the grid could be fitted. The first: {reason}")
-        return self[ranked["model"].iloc[0], ranked["K"].iloc[0]]
+        return self[list(self._cells)[ranked.index[0]]]
 
     def _ranked(self, criterion: str) -> pd.DataFrame:
         """Return the rows that can win, best first; of equals, the simplest model comes first."""
@@ -154,7 +190,7 @@ class Selection(Generic[Fitted]):
             .dropna(subset=criterion)
             .sort_values(criterion)
         )
-        places = (table[criterion].diff() > _TIE).cumsum()
+        places = (table[criterion].diff() > TIE).cumsum()
         return table.iloc[np.lexsort((table.index, places))]
 
     @property
@@ -163,9 +199,13 @@ class Selection(Generic[Fitted]):
         return self.best_by(self.criterion)
 
     def summary(
-        self, top: int | None = None, criteria: str | Sequence[str] | None = None, lmr: bool = False
+        self,
+        top: int | None = None,
+        criteria: str | Sequence[str] | None = None,
+        lmr: bool = False,
+        digits: int | None = None,
     ) -> Report:
-        """Return the table for print, as text, HTML, LaTeX or CSV.
+        """Return every figure of the grid, with the reasons to doubt a cell or the winner.
 
         Parameters
         ----------
@@ -175,47 +215,106 @@ class Selection(Generic[Fitted]):
             The criteria to show; two or three fit the width of a page.
         lmr : bool
             Show the p-values of the Lo-Mendell-Rubin tests too.
+        digits : int, optional
+            The decimals of every figure but the counts and p-values.
         """
-        if criteria is None:
-            criteria = [name for name in (*CRITERIA, *DESIGN_CRITERIA) if name in self._figures]
-        names = [check_criterion(name, self._by_design) for name in np.atleast_1d(criteria)]
-        table, header = self.table if lmr else self._figures, []
-        ranked = self._ranked(self.criterion)
+        shown = shown_criteria(criteria, self._by_design, CRITERIA)
+        tests = ["vlmr_pvalue", "lmr_pvalue"] * lmr + ["pvalue"] * ("pvalue" in self._figures)
+        names = ["K", "llf", "df", *["effective_df"] * self._by_design, *shown]
+        names += ["entropy", "smallest", "agreed", *tests]
+        table, ranked = self._rows(top, lmr), self._ranked(self.criterion)
+        header = []
         if len(ranked):
-            model, K = ranked[["model", "K"]].iloc[0]
-            header.append((f"Best by {self.criterion.upper()}", f"{model}, K = {K}"))
+            header.append((f"Best by {self.criterion.upper()}", self._list(ranked.head(1))))
         if top is not None:
-            table = ranked.head(whole_number("top", top, 1, 10**6))
             header.append(("Shown", f"the best {len(table)} of {len(self._figures)} models"))
-
-        text = {"K": table["K"].astype(str), "logLik": _column(table["llf"], 2)}
-        text["df"] = _column(table["df"], 0)
-        if self._by_design:
-            text["Eff. df"] = _column(table["effective_df"], 1)
-        for name in names:
-            # A mark in front leaves the digits aligned in every format.
-            marks = np.where(
-                (table[name] <= ranked[name].min() + _TIE) & (table["reason"] == ""), "*", ""
-            )
-            text[name.upper()] = marks.astype(object) + _column(table[name], 1)
-        text |= {"Entropy": _column(table["entropy"], 3), "Smallest": _column(table["smallest"], 3)}
-        text["Agreed"] = _column(table["agreed"], 0)
-        legend = _LEGEND
-        if lmr:
-            for title, name in (("VLMR p", "vlmr_pvalue"), ("LMR p", "lmr_pvalue")):
-                text[title] = table[name].map(format_pvalue).replace("NA", _ABSENT)
-            legend += " VLMR and LMR are the Lo-Mendell-Rubin tests against one class fewer."
-        if "pvalue" in table:
-            text["BLRT p"] = table["pvalue"].map(format_pvalue).replace("NA", _ABSENT)
-            legend += " BLRT p is from the bootstrap test against one class fewer."
-        body = pd.DataFrame(text).set_axis(table["model"])
+        text = as_text(table, names, digits, ranked, format_pvalue).rename(columns=_SHORT_TITLES)
         notes = [
-            legend,
+            f"{legend(tests)} {_GLOSS}",
             *[_DESIGN_NOTE] * self._by_design,
             *self._cautions(ranked),
-            *_failure_notes(self._figures),
+            *self._failure_notes(),
         ]
+        body = _led_by(table[self._varying or ["model"]], text)
         return Report(header, {"Model Selection": body}, notes)
+
+    def enumeration_table(
+        self,
+        top: int | None = None,
+        criteria: str | Sequence[str] | None = None,
+        lmr: bool = True,
+        digits: int | None = None,
+    ) -> Report:
+        """Return the table of class enumeration, as journals print it.
+
+        Each model has a row, with its classes, parameters, log-likelihood, criteria, entropy,
+        smallest class in percent, and the p-values of its tests against one class fewer. The
+        bootstrap test is there if `select` was given `nrep`. A star marks each criterion's lowest
+        value, and the note spells out the abbreviations.
+
+        Parameters
+        ----------
+        top : int, optional
+            Show only this many of the best models, best first.
+        criteria : str or sequence of str, optional
+            By default AIC, BIC, SABIC and the grid's own `criterion`, and with sampling weights or
+            clusters DAIC and DBIC too.
+        lmr : bool
+            Show the adjusted Lo-Mendell-Rubin test.
+        digits : int, optional
+            The decimals of every figure but the counts and p-values.
+
+        Returns
+        -------
+        Report
+            It prints, and converts to Markdown, LaTeX, Word and the rest.
+        """
+        shown = shown_criteria(criteria, self._by_design)
+        shown += [self.criterion] * (criteria is None and self.criterion not in shown)
+        table = self._rows(top, lmr).assign(smallest_percent=lambda own: 100 * own["smallest"])
+        tests = ["lmr_pvalue"] * lmr + ["pvalue"] * ("pvalue" in table)
+        names = ["K", "df", "llf", *shown, "entropy", "smallest_percent"]
+        names += [name for name in tests if table[name].notna().any()]
+        ranked = self._ranked(self.criterion)
+        text = as_text(table, names, digits, ranked)
+        size = f"N = {self.best.fit.problem.sample.nobs:,.10g}. " if len(ranked) else ""
+        notes = [size + legend(names)]
+        if len(failed := table[table["reason"] != ""]):
+            notes.append(f"Not ranked, for want of a sound, identified fit: {self._list(failed)}.")
+        return Report([], {"Class Enumeration": _led_by(table[self._varying], text)}, notes)
+
+    def _rows(self, top: int | None, tests: bool) -> pd.DataFrame:
+        """Return the whole table or its best rows, with the `tests` if they are to be shown."""
+        table = self.table if tests else self._figures
+        if top is None:
+            return table
+        return table.loc[self._ranked(self.criterion).index[: whole_number("top", top, 1, 10**6)]]
+
+    @property
+    def _varying(self) -> list[str]:
+        """The columns besides K that tell the cells apart."""
+        return [*self.dimensions, *["model"] * (self._figures["model"].nunique() > 1)]
+
+    def _list(self, rows: pd.DataFrame) -> str:
+        """List rows of the table, as in "EEE, K = 3-5; VVV, K = 2, 4"."""
+
+        def name(row: pd.Series) -> str:
+            labels = [describe(self.dimensions, row[list(self.dimensions)])] * bool(self.dimensions)
+            return ", ".join([*labels, row["model"]])
+
+        by_model = rows["K"].groupby(rows.apply(name, axis=1), sort=False)
+        return "; ".join(f"{model}, K = {_ranges(sizes)}" for model, sizes in by_model)
+
+    def _failure_notes(self) -> list[str]:
+        """Return a note for each kind of failure, with its cells and the first one's reason."""
+        failed = self._figures[self._figures["reason"] != ""]
+        # Reasons of one kind open with the same words, and go on to name a K, a column or a value.
+        kinds = [" ".join(reason.split()[:3]) for reason in failed["reason"]]
+        notes = []
+        for _, alike in failed.groupby(np.array(kinds), sort=False):
+            lead = " The first (the others are in .table):" * (alike["reason"].nunique() > 1)
+            notes.append(f"Set aside: {self._list(alike)}.{lead} {alike['reason'].iloc[0]}")
+        return notes
 
     def _cautions(self, ranked: pd.DataFrame) -> list[str]:
         """Return the reasons not to take the winner at its word."""
@@ -231,8 +330,8 @@ class Selection(Generic[Fitted]):
             notes.append("The best model's maximum was not replicated; try another rng.")
         return notes
 
-    def plot(self, criterion: str | None = None, ax: Panel = None) -> Panel:
-        """Plot a criterion against K, and return the axes."""
+    def plot(self, criterion: str | None = None, ax: Panels = None) -> Panels:
+        """Plot a criterion against K by `frmpy.plots.plot_criteria`, and return the axes."""
         return plot_criteria(self._figures, criterion or self.criterion, ax=ax)
 
     def _glance(self) -> Report:
@@ -245,32 +344,22 @@ class Selection(Generic[Fitted]):
         return self._glance().as_html()
 
 
-def check_criterion(criterion: str, by_design: bool) -> str:
-    """Return the name of a criterion as the table spells it, with or without a survey design."""
-    known, name = [*CRITERIA, *(DESIGN_CRITERIA if by_design else ())], str(criterion).lower()
-    if name not in known:
-        fault = "needs sampling_weights or clusters" if name in DESIGN_CRITERIA else "is not known"
-        raise InputError(f"criterion={criterion!r} {fault}; use {', '.join(known)}.")
-    return name
+def describe(dimensions: Iterable[str], labels: Iterable[Hashable]) -> str:
+    """Write a combination of alternatives as "formula = linear, family = t"."""
+    return ", ".join(f"{name} = {label}" for name, label in zip(dimensions, labels, strict=True))
 
 
-def _column(values: pd.Series, decimals: int) -> pd.Series:
-    text = [_ABSENT if np.isnan(value) else format_number(value, decimals) for value in values]
-    return pd.Series(text, values.index, dtype=object)
+def _identifies(parts: Place, place: Place) -> bool:
+    """Say whether `parts` are a cell's K, after some of its labels and its model in their order."""
+    remaining = iter(place[:-1])
+    return parts[-1:] == place[-1:] and all(part in remaining for part in parts[:-1])
 
 
-def _failure_notes(table: pd.DataFrame) -> list[str]:
-    """Return a note for each kind of failure, which lists its cells and gives the first reason."""
-    failed = table[table["reason"] != ""]
-    # Reasons of one kind open with the same words, and go on to name a K, a column or a value.
-    kinds = [" ".join(reason.split()[:3]) for reason in failed["reason"]]
-    notes = []
-    for _, alike in failed.groupby(np.array(kinds), sort=False):
-        by_model = alike.groupby("model", sort=False)["K"]
-        cells = "; ".join(f"{model}, K = {_ranges(sizes)}" for model, sizes in by_model)
-        lead = " The first (the others are in .table):" if alike["reason"].nunique() > 1 else ""
-        notes.append(f"Set aside: {cells}.{lead} {alike['reason'].iloc[0]}")
-    return notes
+def _led_by(labels: pd.DataFrame, text: pd.DataFrame) -> pd.DataFrame:
+    """Put columns of labels before the figures, and make the first column the index."""
+    leading = {name.capitalize(): labels[name].map(str) for name in labels}
+    table = pd.DataFrame(leading, text.index).join(text)
+    return table.set_index(table.columns[0])
 
 
 def _ranges(numbers: pd.Series) -> str:

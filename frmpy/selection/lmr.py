@@ -21,7 +21,7 @@ from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, Derivatives
 from frmpy.linalg import Array
 from frmpy.report import Report, format_number, format_pvalue
-from frmpy.selection.comparable import Results, data_difference, fits_of
+from frmpy.selection.comparable import ARRANGEMENT, DATA, Results, difference, fits_of
 
 # The path of integration leans this far from the vertical, and is sampled at these points.
 _LEAN, _STEP = 0.2, 0.05
@@ -88,8 +88,8 @@ def lmr_test(smaller: Results, larger: Results) -> LMRTest:
 
 def lmr_of_fits(small: Fit, large: Fit) -> LMRTest:
     """Return `lmr_test` of two fits."""
-    if difference := data_difference(small.problem, large.problem):
-        raise InputError(f"smaller and larger were fitted to different {difference}.")
+    if reason := difference(small, large, DATA + ARRANGEMENT):
+        raise InputError(f"smaller and larger were fitted to different {reason}.")
     (k, p), (K, P) = ((fit.likelihood.K, len(fit.working)) for fit in (small, large))
     if k >= K or p >= P:
         raise InputError(
@@ -98,11 +98,6 @@ def lmr_of_fits(small: Fit, large: Fit) -> LMRTest:
         )
     if small.problem.prior or large.problem.prior:
         raise InputError("lmr_test needs fits without a prior; bootstrap_lrt allows one.")
-    if not small.errors.has_design_of(large.errors):
-        raise InputError(
-            "smaller and larger must be fitted with the same clusters and strata, and their rows "
-            "in the same order."
-        )
     if (gain := large.record.llf - small.record.llf) < -SHORTFALL:
         raise InputError("larger has the lower log-likelihood. Fit it again with more starts.")
     weights, statistic = _weights(small, large), max(2 * gain, 0.0)
@@ -130,11 +125,8 @@ class _JointScores:
         if order is None and all(other.sample is first.sample for other in others):
             count = len(self._problems)
             return first.source.chunks(size).transform(lambda rows: self._prepare([rows] * count))
-        rows, *rest = every = [problem.sample.rows for problem in self._problems]
-        for own in rest:
-            alike = np.array_equal(rows.responses, own.responses, equal_nan=True)
-            if not (alike and np.allclose(rows.weights, own.weights)):
-                raise InputError("The fits must have their rows and responses in the same order.")
+        every = [problem.sample.rows for problem in self._problems]
+        rows = every[0]
         order = np.arange(len(rows)) if order is None else order
         blocks = np.array_split(order, min(-(-len(rows.responses) // size), len(order)))
         return LocalChunks(blocks, first.threads).transform(

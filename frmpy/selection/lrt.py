@@ -25,7 +25,7 @@ from frmpy.inference.replicates import (
 )
 from frmpy.linalg import Array
 from frmpy.report import Report, format_number
-from frmpy.selection.comparable import Results, data_difference, fits_of
+from frmpy.selection.comparable import DATA, Results, difference, fits_of
 from frmpy.typing import Seed
 
 # Statistics this close come from the same maxima, and one this small from no gain at all.
@@ -164,8 +164,8 @@ def bootstrap_lrt(
 
 
 def _require_testable(smaller: Fit, larger: Fit) -> None:
-    if difference := data_difference(smaller.problem, larger.problem):
-        raise InputError(f"smaller and larger were fitted to different {difference}.")
+    if reason := difference(smaller, larger, DATA):
+        raise InputError(f"smaller and larger were fitted to different {reason}.")
     (k, p), (K, P) = ((fit.likelihood.K, len(fit.working)) for fit in (smaller, larger))
     if k > K or p >= P:
         raise InputError(

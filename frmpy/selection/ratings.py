@@ -75,9 +75,10 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
     }
     if not fits:
         return cells
-    name, most = min(fits, key=lambda key: fits[key].criterion(criterion))
-    by_size = {K: fit for (own, K), fit in fits.items() if own == name and most >= K}
-    if len(by_size) == 1 or not (scales := _heaped_scales(fits[name, most].problem)):
+    winner = min(fits, key=lambda key: fits[key].criterion(criterion))
+    most, sizes = winner.K, [winner._replace(K=K) for K in range(1, winner.K + 1)]
+    by_size = {key.K: fits[key] for key in sizes if key in fits}
+    if len(by_size) == 1 or not (scales := _heaped_scales(fits[winner].problem)):
         return cells
     best, limit = np.inf, most
     for K, fit in sorted(by_size.items()):
@@ -87,7 +88,7 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
             best, limit = value, K
     if limit == most:
         return cells
-    names = [fits[name, most].observations.recipe.responses[j] for j in scales]
+    names = [fits[winner].observations.recipe.responses[j] for j in scales]
     limits = {
         n: (float(own.low), float(own.high)) for n, own in zip(names, scales.values(), strict=True)
     }
@@ -97,7 +98,7 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
         f"ends, pass censored={limits} to mixture(); to model the answers themselves, use lca()."
     )
     return {
-        key: cell._replace(reason=reason) if key in fits and key[1] > limit else cell
+        key: cell._replace(reason=reason) if key in fits and limit < key.K else cell
         for key, cell in cells.items()
     }
 

@@ -47,6 +47,19 @@ def test_a_hopeless_model_is_cut_off_and_named():
     assert "EII (off the top)" in [entry.get_text() for entry in ax.get_legend().get_texts()]
 
 
+def test_alternatives_have_panels_or_else_share_the_callers_axes():
+    shapes = {"flat": TABLE, "sloped": TABLE.assign(bic=TABLE["bic"] - 3)}
+    table = pd.concat(shapes, names=["formula"]).reset_index("formula")
+    flat, sloped = plot_criteria(table)
+    assert [ax.get_title("left") for ax in (flat, sloped)] == ["formula: flat", "formula: sloped"]
+    assert_array_equal(lines(sloped)["EEE"], [27, 17, 19])
+    assert (rings(flat), rings(sloped)) == ([], [[2, 15]])
+    assert list(lines(plot_criteria(table[table["model"] == "EEE"]))) == list(shapes)
+    flat.clear()
+    assert len(lines(plot_criteria(table, ax=flat))) == 4
+    assert flat.get_title("left") == "Best: sloped, VVV, K = 2"
+
+
 @pytest.mark.parametrize(
     ("table", "criterion", "message"),
     [

@@ -103,6 +103,13 @@ def test_the_order_of_rows_and_responses_does_not_matter():
     assert compare(mvn(), other)["delta_bic"].max() < 1e-4
 
 
+def test_a_test_that_needs_the_same_order_says_so():
+    with pytest.warns(UserWarning, match="no likelihood-ratio test.*orders of the rows"):
+        table = compare(mvn(), mvn("x", DATA.iloc[::-1]))
+    assert table["lr_stat"].isna().all()
+    assert "orders of the rows" in table.summary().notes[-1]
+
+
 @pytest.mark.parametrize(
     "families",
     [("negbinomial", "student"), (["zero", "gamma"], "gaussian"), (["zero", "gamma"], "poisson")],

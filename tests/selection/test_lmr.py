@@ -81,7 +81,8 @@ def test_the_scaled_test_divides_by_the_difference_of_the_traces():
     statistic = 2 * (large.llf - small.llf) / ((traces[1] - traces[0]) / 2)
     found = frmpy.compare(small, large).loc["model2", ["lr_stat", "lr_df", "lr_pvalue"]]
     assert_allclose(found.astype(float), [statistic, 2, stats.chi2.sf(statistic, 2)], rtol=1e-4)
-    assert frmpy.compare(small, fit(design={"groups": "psu"}))["lr_stat"].isna().all()
+    with pytest.warns(UserWarning, match="no likelihood-ratio test.*survey designs"):
+        assert frmpy.compare(small, fit(design={"groups": "psu"}))["lr_stat"].isna().all()
 
 
 def test_a_negative_scale_gives_no_statistic():

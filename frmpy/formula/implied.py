@@ -1,0 +1,90 @@
+"""Which of the three models the arguments of `select` imply.
+
+The keywords decide if they can, and then the responses. Where either of two models could well be
+meant, the user is asked: no figure of the grid would show that the other was the right one.
+"""
+
+import inspect
+from collections.abc import Sequence
+
+import pandas as pd
+
+from frmpy.design.columns import Column
+from frmpy.exceptions import InputError
+from frmpy.models import LCA, Mixture, MixtureModel, MixtureMVN
+from frmpy.models.alternatives import Alternatives
+from frmpy.models.reading import COMMON_KEYWORDS
+from frmpy.models.spread import is_student
+from frmpy.report import list_names
+
+Kind = type[MixtureModel]
+
+_KINDS: dict[str, Kind] = {"mixture_mvn": MixtureMVN, "mixture": Mixture, "lca": LCA}
+# With no more whole values than this, a column could be the codes of an item.
+_MOST_CODES = 10
+
+
+def named_model(kind: object) -> Kind:
+    """Return the model that ``kind=`` names, by its formula call or by its class."""
+    for name, model in _KINDS.items():
+        if kind is model or (isinstance(kind, str) and kind.lower() in (name, model.kind.lower())):
+            return model
+    raise InputError(f'kind must be "mixture_mvn", "mixture" or "lca", not {kind!r}.')
+
+
+def implied_model(alternatives: Alternatives) -> Kind:
+    """Return the one kind of model for all the alternatives."""
+    able, narrowing = list(_KINDS.values()), []
+    for name in alternatives.arguments:
+        given = [value for value in alternatives.values(name) if value is not None]
+        takers = _takers(name, given)
+        if given and 0 < len(takers) < len(_KINDS):
+            calls = " or ".join(call for call, model in _KINDS.items() if model in takers)
+            narrowing.append(f"this {name}= is for {calls}")
+            able = [model for model in able if model in takers]
+    if not able:
+        raise InputError(f"No model takes all these arguments: {', and '.join(narrowing)}.")
+    if len(able) == 1:
+        return able[0]
+    if MixtureMVN not in able or len(responses := alternatives.responses()) < 2:
+        return Mixture
+    return _by_responses(responses) if LCA in able else MixtureMVN
+
+
+def _takers(name: str, values: Sequence[object]) -> list[Kind]:
+    """List the models that have an argument by name, and can take these values of it."""
+    if name == "family":
+        try:
+            list(map(is_student, values))
+        except InputError:
+            return [Mixture]
+    return [
+        model
+        for model in _KINDS.values()
+        if any(name in inspect.signature(call).parameters for call in (model, model.from_formula))
+        and name not in COMMON_KEYWORDS
+    ]
+
+
+def _by_responses(responses: Sequence[Column]) -> Kind:
+    """Choose between profiles and latent classes, for several responses with no family."""
+    items, measured = [], []
+    for column in responses:
+        count = len(values := pd.unique(column.values))
+        if column.kind != "number" or count == 2:
+            items.append(column.name)
+        elif count > _MOST_CODES or (values % 1).any():
+            measured.append(column.name)
+    if items and measured:
+        raise InputError(
+            f"The responses mix categories ({list_names(items, 3)}) with measurements "
+            f"({list_names(measured, 3)}). For latent classes of both, give each measurement a "
+            f"family, as in indicators={{{measured[0]!r}: 'gaussian'}}. Or name the model by kind=."
+        )
+    if not items and not measured:
+        raise InputError(
+            "The responses are whole numbers with few values, which could be categories or "
+            'measurements. Pass kind="lca" for latent classes of categorical items, '
+            'kind="mixture_mvn" for profiles of normal responses, or family="ordinal".'
+        )
+    return LCA if items else MixtureMVN

@@ -1,0 +1,164 @@
+"""Whether one model is a regular part of another, so that their likelihood ratio is chi-square.
+
+One model nests in another if its components are special cases, its predictors lie in the span of
+the other's, and it obeys the other's restrictions.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from frmpy.components import (
+    Categorical,
+    Component,
+    Elliptical,
+    FactorAnalysers,
+    Gaussian,
+    Items,
+    Predictor,
+    RandomEffects,
+    Regression,
+    ScaleRegression,
+)
+from frmpy.components.noise import WithNoise
+from frmpy.core import Problem
+from frmpy.covariance import STRUCTURES
+from frmpy.data import INTERCEPT
+from frmpy.linalg import Array
+from frmpy.parameters import CONSTANTS, slices
+
+
+def is_regularly_nested(small: Problem, large: Problem) -> bool:
+    """Say whether `small` is `large` with smooth restrictions away from any boundary.
+
+    Other families, or more random effects, put the restriction on a boundary if they nest at all.
+    Both models must be of the same data.
+    """
+    parts = [
+        [part for part in problem.likelihood.components if not isinstance(part.regular, Items)]
+        for problem in (small, large)
+    ]
+    responses = [list(problem.observations.recipe.responses) for problem in (small, large)]
+    inner, outer = small.likelihood.parameters, large.likelihood.parameters
+    alike = small.likelihood.K == large.likelihood.K and len(parts[0]) == len(parts[1])
+    if not (alike and responses[0] == responses[1] and len(inner) < len(outer)):
+        return False
+    anywhere = inner.to_public(np.random.default_rng(0).normal(size=len(inner)))
+    if not large.likelihood.restrictions.hold_at(dict(zip(inner.names, anywhere, strict=True))):
+        return False
+    small, large = _with_item_logits(_with_log_sds(small, large)), _with_item_logits(large)
+    # An association that is left out is one with no terms.
+    present = {p.name for p in small.predictors}
+    absent = [p for p in large.predictors if p.kind == "assoc" and p.name not in present]
+    zeros = [replace(p, design=INTERCEPT, columns=(), terms=()) for p in absent]
+    small = replace(small, predictors=[*small.predictors, *zeros])
+    return all(map(_part_is_nested, *parts)) and _predictors_are_nested(small, large)
+
+
+def _with_item_logits(problem: Problem) -> Problem:
+    """Write the plain items' logits as predictors, as those with covariates are."""
+    logits = [
+        Predictor(
+            "mu", k, suffix=f"_{p.response}[{p.column}]", shared=frozenset([] if p.k else CONSTANTS)
+        )
+        for part in problem.likelihood.components
+        if isinstance(part.regular, Categorical)
+        for p in part.blocks[0].parameters
+        for k in range(1, len(part.initial) + 1)
+        if p.k in (k, None)
+    ]
+    return replace(problem, predictors=[*problem.predictors, *logits])
+
+
+def _with_log_sds(small: Problem, large: Problem) -> Problem:
+    """Write a structure's constant SDs as predictors, if `large` has a regression for its own."""
+    inner, outer = (problem.likelihood.components[0].regular for problem in (small, large))
+    if type(inner) not in (Gaussian, Elliptical) or not isinstance(outer, ScaleRegression):
+        return small
+    assert isinstance(inner, Gaussian)
+    equal = "V" not in inner.structure or inner.structure.shares == "variances"
+    shared = frozenset(["Intercept"] * equal)
+    constants = [
+        Predictor(p.kind, p.k, response=p.response, suffix=p.suffix, shared=shared)
+        for p in large.predictors
+        if p.kind == "sigma"
+    ]
+    return replace(small, predictors=[*small.predictors, *constants])
+
+
+def _part_is_nested(small: Component, large: Component) -> bool:
+    # No parameter changes the noise class's density, so both must have the same one, or none.
+    volumes = [x.log_volume if isinstance(x, WithNoise) else np.inf for x in (small, large)]
+    if not np.isclose(volumes[0], volumes[1]) or list(small.columns) != list(large.columns):
+        return False
+    small, large = small.regular, large.regular
+    if isinstance(small, FactorAnalysers) and type(large) is Gaussian:
+        equal = small.shared == set(FactorAnalysers.parts)
+        return STRUCTURES["EEE" if equal else "VVV"].nested_in(large.structure)
+    if isinstance(small, Gaussian) and isinstance(large, Gaussian):
+        # Spherical classes have no axes, so a model with free axes is singular there.
+        singular = small.structure.shape == "I" and large.structure.needs_axes
+        return small.structure.nested_in(large.structure) and not singular
+    if isinstance(small, FactorAnalysers) and isinstance(large, FactorAnalysers):
+        # A further factor has no effect, and so no direction, under the smaller model.
+        return small.q == large.q and small.shared >= large.shared
+    if isinstance(small, RandomEffects) and isinstance(large, RandomEffects):
+        return set(small.effects) == set(large.effects) and small.shares >= large.shares
+    if isinstance(small, Regression) and isinstance(large, Regression):
+        return list(small.families) == list(large.families)
+    return type(small) is type(large)
+
+
+def _predictors_are_nested(small: Problem, large: Problem) -> bool:
+    """Say whether `large` can give every predictor, at once, any values that `small` can."""
+    places = {predictor.name: i for i, predictor in enumerate(large.predictors)}
+    if not places or set(places) != {predictor.name for predictor in small.predictors}:
+        return not places
+    if (columns := _common_coordinates(small, large)) is None:
+        return False
+
+    def span(problem: Problem, own: dict[str, Array]) -> Array:
+        """Return each parameter's effect on all the predictors, as a column of length 1."""
+        names = dict.fromkeys(x.name for p in problem.predictors for x in p.parameters)
+        index = {name: j for j, name in enumerate(names)}
+        effects = np.zeros((len(places), len(next(iter(own.values()))), len(index)))
+        for p in problem.predictors:
+            at = [index[x.name] for x in p.parameters]
+            effects[places[p.name]][:, at] = own[p.design][:, : len(at)]
+        return np.linalg.qr(effects.reshape(-1, len(index)))[0]
+
+    inner, outer = span(small, columns[0]), span(large, columns[1])
+    return bool(np.abs(inner - outer @ (outer.T @ inner)).max(initial=0.0) < 1e-6)
+
+
+def _common_coordinates(*problems: Problem) -> list[dict[str, Array]] | None:
+    """Return each model's designs (M, m) on one basis; None if they cannot be matched."""
+    one, other = (problem.observations for problem in problems)
+    used = [(i, key) for i, m in enumerate(problems) for key in {p.design: 0 for p in m.predictors}]
+    names = [problems[i].observations.recipe.designs[key].columns for i, key in used]
+    if one.has_rows and other.has_rows:
+        a, b = one.rows, other.rows
+        fixed = [(a.extras.get(r, 0.0), b.extras.get(r, 0.0)) for r in ("offset", "trials")]
+        if not all(
+            np.array_equal(*x, equal_nan=True) for x in [(a.responses, b.responses), *fixed]
+        ):
+            return None
+        joined = np.hstack([(a, b)[i].designs[key] for i, key in used])
+        root = np.asarray(np.linalg.qr(joined, mode="r"))
+    else:
+        # Without the rows, columns with the same name and length are taken to be the same.
+        moments = [problem.sample.moments for problem in problems]
+        averages = [(moments.offset, moments.trials) for moments in moments]
+        if not np.allclose(averages[0], averages[1]):
+            return None
+        identities = [
+            f"{name} {np.linalg.norm(moments[i].root[:, moments[i].first_column[key] + j]):.8g}"
+            for (i, key), own in zip(used, names, strict=True)
+            for j, name in enumerate(own)
+        ]
+        root = pd.get_dummies(identities).to_numpy(float).T
+    coordinates: list[dict[str, Array]] = [{}, {}]
+    for (i, key), columns in zip(used, slices([len(own) for own in names]), strict=True):
+        coordinates[i][key] = root[:, columns]
+    return coordinates
