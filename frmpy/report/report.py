@@ -46,16 +46,14 @@ class Report:
     def __init__(
         self,
         header: Sequence[tuple[str, str]],
-        cells: Mapping[str, pd.DataFrame],
+        cells: Mapping[str, pd.DataFrame] | None = None,
         notes: Sequence[str] = (),
         digits: int | None = None,
     ) -> None:
-        self.header, self.cells, self.notes, self.digits = (
-            header,
-            cells,
-            notes,
-            checked_digits(digits),
-        )
+        if not isinstance(cells, Mapping):
+            raise InputError("To make a report of a table, use Report.from_table(table).")
+        self.header, self.cells, self.notes = header, cells, notes
+        self.digits = checked_digits(digits)
 
     @classmethod
     def from_table(

@@ -5,6 +5,7 @@ import io
 import re
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import frmpy
@@ -117,3 +118,81 @@ def test_a_boundary_is_told_from_a_model_that_is_not_identified():
     assert errors.isna().all()
     assert "singular" in str(caught[-1].message)
     assert "other errors" not in str(caught[-1].message)
+
+
+def clusters(K, D, **options):
+    rng, classes = np.random.default_rng(0), np.arange(60 * K) % K
+    names = [f"score_on_the_questionnaire_{j}" for j in range(D)]
+    values = 50 * rng.normal(size=(K, D))[classes] + 10 * rng.normal(size=(len(classes), D))
+    model = fmf.mixture_mvn(
+        " + ".join(names) + " ~ 1", dict(zip(names, values.T, strict=True)), K=K, **options
+    )
+    return model.fit(start_classes=classes)
+
+
+def test_seven_classes_of_eight_responses_take_at_most_120_lines():
+    results = clusters(7, 8).relabel(names=[f"the class that is numbered {k}" for k in range(7)])
+    report = results.summary()
+    assert len(str(report).splitlines()) <= 120
+    assert list(report.tables[0].index) == list(results.fixef().index)
+    assert list(report.tables[0].loc["mu2d3_Intercept", "Class":]) == [
+        "the class that is numbered 1",
+        "score_on_the_questionnaire_2",
+    ]
+    assert list(report.sections)[-1].endswith("of 36 rows; natural_params() has all)")
+    assert len(results.summary(full=True).tables[-1]) == 7 * 36
+
+
+def test_many_coefficients_go_side_by_side():
+    results = clusters(4, 16, model="EEI")
+    cells = results.summary().cells["Regression Coefficients"].loc["mud3_Intercept"]
+    assert [cell.value for cell in cells["class2"]] == list(
+        results.fixef().loc["mu2d3_Intercept"][:2]
+    )
+    assert cells["Response", ""] == "score_on_the_questionnaire_2"
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "shared"),
+    [
+        ("VVV", "sd cor", ""),
+        ("EEE", "", "sd cor"),
+        ("VEE", "sd", "cor"),
+        ("equal variances", "cor", "sd"),
+        ("equal effects", "", "sd cor"),
+        ("equal loadings", "uniqueness", "loading"),
+        ("noise", "sd cor", ""),
+        ("t diagonal", "sd", ""),
+    ],
+)
+def test_what_the_classes_share_is_printed_once(name, own, shared):
+    natural, found = fitted(name).natural_params()["Estimate"], {False: [], True: []}
+    for title, table in list(fitted(name).summary().cells.items())[1:]:
+        for label in (label for label in table.index if "(" in label):
+            found[once := "Shared" in title].append(label.split("(")[0])
+            cell = table.loc[label, "Estimate" if once else ("class2", "Est.")]
+            assert cell.value == pytest.approx(
+                natural.get(label, natural.get(label.replace("(", "2(", 1)))
+            )
+    assert [" ".join(dict.fromkeys(kinds)) for kinds in found.values()] == [own, shared]
+
+
+def test_items_have_a_row_for_each_level_but_the_first_of_two():
+    results = fitted("ordinal items")
+    table, probabilities = results.summary().cells["Item Probabilities"], results.item_probs()
+    assert list(table.index[:5]) == ["liking[0]", "liking[1]", "liking[2]", "i1[1]", "grade[0]"]
+    cell = table.loc["grade[3]", ("class2", "(SE)")]
+    assert cell.value == probabilities.loc[("grade", "class2", 3), "Est.Error"]
+
+
+def test_many_items_are_cut_between_items():
+    rng, classes = np.random.default_rng(0), np.arange(400) % 2
+    answers = rng.binomial(2, 0.3 + 0.4 * classes[:, None], (400, 40))
+    report = frmpy.LCA(answers).fit(start_classes=classes).summary()
+    assert len(str(report).splitlines()) <= 120
+    assert list(report.sections)[-1].endswith("of 120 rows; item_probs() has all)")
+    assert len(report.tables[-1]) % 3 == 0
+
+
+def test_a_notebook_shows_a_fit_as_its_summary():
+    assert fitted("tied")._repr_html_() == fitted("tied").summary().as_html()
