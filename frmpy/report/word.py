@@ -13,6 +13,7 @@ from docx.oxml.ns import qn
 from docx.shared import Inches, Pt
 from docx.table import _Cell as WordCell
 
+from frmpy.linalg import Array
 from frmpy.report.grid import Grid, Layout, Span
 
 # In points: the type, the width of a digit in it, and a cell's margins with a little to spare.
@@ -20,12 +21,13 @@ _TYPE, _DIGIT, _MARGINS = 10, 5, 12
 # The room on a page that is upright, and on one that is turned, in points.
 _UPRIGHT, _TURNED = 468, 648
 _LONGEST_LABEL = 32  # characters, past which a label wraps
+_UNBROKEN_ROWS = 25  # a table up to this long stays on one page
 
 
 def write(layout: Layout, file: IO[bytes]) -> None:
     """Write the header, the tables and the notes. The page is turned if a table needs that."""
     panels = layout.panels(_TURNED // _DIGIT)
-    turned = any(_widths(panel).sum() > _UPRIGHT for panel in panels)
+    turned = any(_widths(panel, panel.widths).sum() > _UPRIGHT for panel in panels)
     document = _blank_document(turned)
     for label, text in layout.header:
         paragraph = document.add_paragraph()
@@ -39,7 +41,7 @@ def write(layout: Layout, file: IO[bytes]) -> None:
     paragraph.paragraph_format.space_before = Pt(4)
     if layout.notes:
         paragraph.add_run("Note. ").italic = True
-        paragraph.add_run(" ".join(layout.notes))
+        paragraph.add_run(" ".join(note + "." * note[-1:].isalnum() for note in layout.notes))
     document.save(file)
 
 
@@ -64,19 +66,24 @@ def _blank_document(turned: bool) -> WordDocument:
     return document
 
 
-def _widths(grid: Grid) -> np.ndarray:
-    """Return each column's width in points. Letters are taken as wider than digits."""
-    sizes = np.minimum(grid.widths, _LONGEST_LABEL)
-    return np.where(grid.numeric, sizes, 1.1 * sizes) * _DIGIT + _MARGINS
+def _widths(grid: Grid, sizes: Sequence[int]) -> Array:
+    """Return the points that columns of these sizes need. Letters are wider than digits."""
+    return np.minimum(sizes, _LONGEST_LABEL) * np.where(grid.numeric, 1, 1.1) * _DIGIT + _MARGINS
+
+
+def _fitted_widths(grid: Grid, room: int) -> Array:
+    """Return widths that fit the page. Text wraps between words before any word is broken."""
+    columns = zip(grid.names, *grid.body, strict=True)
+    words = [max(map(len, " ".join(column).split()), default=0) for column in columns]
+    least, most = _widths(grid, words), _widths(grid, grid.widths)
+    share = np.clip((room - least.sum()) / max((most - least).sum(), 1), 0, 1)
+    return (least + share * (most - least)) * min(room / least.sum(), 1)
 
 
 def _add_table(document: WordDocument, grid: Grid, room: int) -> None:
-    table, widths = document.add_table(0, len(grid.heads)), _widths(grid)
+    table = document.add_table(0, len(grid.heads))
     table.autofit = False
-    # A label can wrap and a number cannot, so labels give way first.
-    labels = ~np.array(grid.numeric)
-    widths[labels] *= np.clip((room - widths[~labels].sum()) / widths[labels].sum(), 0.5, 1)
-    for column, width in zip(table.columns, widths * min(room / widths.sum(), 1), strict=True):
+    for column, width in zip(table.columns, _fitted_widths(grid, room), strict=True):
         column.width = Pt(width)
     aligns = [ALIGN.RIGHT if right else ALIGN.LEFT for right in grid.numeric]
 
@@ -94,6 +101,7 @@ def _add_table(document: WordDocument, grid: Grid, room: int) -> None:
             paragraph = cell.paragraphs[0]
             paragraph.add_run(text)
             paragraph.alignment = ALIGN.CENTER if i < names else aligns[j]
+            paragraph.paragraph_format.keep_with_next = i + 1 < len(lines) <= _UNBROKEN_ROWS
             under = i in (names, len(lines) - 1) or (i < names and bool(text))
             _rule(cell, ["top"] * (i == 0) + ["bottom"] * under)
 

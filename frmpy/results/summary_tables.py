@@ -56,7 +56,6 @@ class SummaryTables:
                 f"xname needs a name for each of the {len(estimates)} entries of params."
             )
         table = coefficient_table(fit, estimates)
-        whole = "params" if fit.problem.too_large_note else "fixef()"
         if self._full or xname is not None or len(table) <= _MOST_PARAMETERS:
             cells = annotated(self._in_rows(table, fit.df_resid), fit)
             names = {} if xname is None else dict(zip(estimates.index, xname, strict=True))
@@ -76,7 +75,7 @@ class SummaryTables:
             cells["Response", ""] = pd.Series(
                 {row: own.response for (row, _), own in places.items()}
             )
-        self._add(title, cells, whole)
+        self._add(title, cells, "fixef()", most=_MOST_PARAMETERS)
 
     def add_further(self) -> None:
         """Add the parameters that have no formula, on their natural scale."""
@@ -106,16 +105,15 @@ class SummaryTables:
         table = table.assign(kind=list(parts[0]), k=list(parts[1]), row=list(parts[0] + parts[2]))
         alike = [kind for kind, own in table.groupby("kind") if _is_shared(own)]
         own, shared = (table[table["kind"].isin(alike) == flag] for flag in (False, True))
-        whole = "params" if self._fit.problem.too_large_note else _NATURAL
         if len(own):
             labels = [self._classes[int(k) - 1] for k in own["k"]]
             cells = self._by_class(
                 own.set_axis(pd.MultiIndex.from_arrays([list(own["row"]), labels]))
             )
-            self._add(title, cells, whole, list(own.drop_duplicates("row")["kind"]))
+            self._add(title, cells, _NATURAL, list(own.drop_duplicates("row")["kind"]))
         shared = shared.drop_duplicates("row").set_index("row").rename_axis(None)
         title += ", Shared by All Classes" * (len(self._classes) > 1)
-        self._add(title, self._in_rows(shared), whole, list(shared["kind"]))
+        self._add(title, self._in_rows(shared), _NATURAL, list(shared["kind"]))
 
     def add_items(self) -> None:
         """Add the probabilities of items without covariates; of a binary item, only the second."""
@@ -152,12 +150,18 @@ class SummaryTables:
         blocks: Sequence[Hashable] = (),
         most: int | None = None,
     ) -> None:
-        """Add a table. If a method has the `whole` of it, cut it to size, best between `blocks`."""
+        """Add a table, which is cut if a method has the `whole` of it.
+
+        It keeps the `most` rows, or else those that there is room for. Where it can, the cut falls
+        between rows whose entries in `blocks` differ.
+        """
         classes = len(cells.columns) // 2 if cells.columns.nlevels > 1 else 1
         # Each panel also takes its headings, its title and a blank line.
         panels, above = -(-classes // PANEL_GROUPS), cells.columns.nlevels + 2
-        room = _GLIMPSE if len(cells) > _HOPELESS else max(self._lines // panels - above, _GLIMPSE)
-        if whole and not self._full and len(cells) > (kept := most or room):
+        room = most // panels if most else self._lines // panels - above
+        kept = _GLIMPSE if len(cells) > _HOPELESS else max(room, _GLIMPSE)
+        if whole and not self._full and len(cells) > kept:
+            whole = "summary(full=True)" if self._fit.problem.too_large_note else whole
             ends = [j for j in range(1, len(blocks[: kept + 1])) if blocks[j] != blocks[j - 1]]
             kept = max(ends, default=kept)
             title, cells = f"{title} ({kept} of {len(cells):,} rows; {whole} has all)", cells[:kept]

@@ -242,3 +242,10 @@ def test_a_failed_write_keeps_the_old_file(method, module, package, saver, tmp_p
     with pytest.raises(ImportError, match=rf"pip install {package}.*\[export\]"):
         write(path)
     assert (os.listdir(tmp_path), path.read_bytes()) == (["table"], before)
+
+
+def test_word_wraps_a_phrase_before_it_breaks_a_name():
+    table = pd.DataFrame(np.full((1, 9), 0.125), ["a_name_with_no_spaces"])
+    alone = document(Report.from_table(table)).tables[0].columns[0].width
+    crowded = table.assign(a="some words " * 9, b="more words " * 9)
+    assert document(Report.from_table(crowded)).tables[0].columns[0].width == alone
