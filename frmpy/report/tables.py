@@ -12,7 +12,7 @@ from frmpy.report.cells import Cell, Count, Number, PValue
 
 # The package's own names, and statsmodels', for the columns that are not measurements.
 _PVALUES = re.compile(r"(.+_)?pvalue(_holm)?|p-value|Pr?\(?>.+")
-_COUNTS = re.compile(r"df([_ ].+)?|modal_count|K|failed|agreed")
+_COUNTS = re.compile(r"df([_ ].+)?|(modal_)?count|K|failed|agreed")
 # Under each class's heading, these columns are an estimate and its error.
 PAIR = ("Estimate", "Est.Error")
 
@@ -83,17 +83,19 @@ def as_estimates(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
 def table_of(frame: pd.DataFrame) -> pd.DataFrame:
     """Return cells for any table. Its labels and types tell p-values and counts from the rest."""
     classes = frame.columns.get_level_values(0).unique()
-    if len(classes) and list(frame.columns) == [(k, name) for k in classes for name in PAIR]:
+    paired = list(frame.columns) == [(k, name) for k in classes for name in PAIR]
+    if paired and {dtype.kind for dtype in frame.dtypes} == {"f"}:
         return side_by_side(*(frame.iloc[:, j::2].droplevel(1, axis=1) for j in (0, 1)))
-    columns = {}
-    for j, (name, values) in enumerate(frame.items()):
-        # One test's figures come as a Series, with only the rows to say what each is.
-        labels = frame.index if "pvalue" in list(frame.index) else [name] * len(values)
-        columns[j] = _column(list(values), list(labels))
+    # In a Series, such as one test's figures, it is the rows that say what each number is.
+    rows = frame.index.get_level_values(-1)
+    columns = {
+        j: _column(list(frame.iloc[:, j]), [(name, row) for row in rows])
+        for j, name in enumerate(frame.columns.get_level_values(-1))
+    }
     return pd.DataFrame(columns, frame.index, dtype=object).set_axis(frame.columns, axis=1)
 
 
-def _column(values: Sequence[object], labels: Sequence[Hashable]) -> list[Cell]:
+def _column(values: Sequence[object], labels: Sequence[tuple[Hashable, ...]]) -> list[Cell]:
     """Give a column three decimals, or as many as show two digits of its median size."""
     sizes = np.abs([float(x) for x in values if isinstance(x, Real)])
     sizes = sizes[np.isfinite(sizes)]
@@ -101,8 +103,8 @@ def _column(values: Sequence[object], labels: Sequence[Hashable]) -> list[Cell]:
     telling = sizes[sizes > 1e-4 * sizes.max(initial=0.0)]
     decimals = _unpadded(max(3, _decimals(np.median(telling))) if len(telling) else 3, sizes)
 
-    def cell(value: object, label: Hashable) -> Cell:
-        names = [*map(str, label if isinstance(label, tuple) else [label])]
+    def cell(value: object, label: tuple[Hashable, ...]) -> Cell:
+        names = [*map(str, label)]
         if pd.isna(value) is True:
             return Number(np.nan, missing="")
         if isinstance(value, bool) or not isinstance(value, Real):

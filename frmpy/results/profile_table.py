@@ -102,8 +102,10 @@ def _notes(fit: Fit, errors: pd.DataFrame) -> list[str]:
     if any(len(predictor.columns) > 1 for predictor in fit.problem.predictors):
         notes.append("Estimates are averaged over the covariates of the whole sample.")
     notes.append(fit.problem.too_large_note or fit.errors.description)
-    estimated = np.delete(errors.to_numpy(), 1, axis=0)[:, : fit.likelihood.regular_classes]
-    if np.isnan(estimated).any() and not fit.problem.too_large_note:
+    # Neither the counts nor the share of a lone class is an estimate.
+    rows = np.r_[: int(fit.likelihood.K > 1), 2 : len(errors)]
+    estimated = errors.iloc[rows, : fit.likelihood.regular_classes]
+    if estimated.isna().any(axis=None) and not fit.problem.too_large_note:
         removed = ", or averaged over rows that were removed" * (not observations.has_rows)
         notes.append(f"An estimate with none is on the boundary or not identified{removed}.")
     doubts = fit.record.convergence_note, fit.record.spurious_note

@@ -56,6 +56,8 @@ class DistalResults(StepwiseResults):
         slopes = np.array([parameters.names.index(name) for name in outcome.slopes.values()], int)
         cells = [f"[{level}]" for level in outcome.levels] or [""]
         names = [f"{label}{cell}" for label in method.first.fit.problem.classes for cell in cells]
+        if both := set(names) & set(outcome.slopes):
+            raise InputError(f"{min(both)!r} names both a class and a covariate. Rename one.")
         self._count = len(names)
         values = np.concatenate([means(working), parameters.to_public(working)[slopes]])
         of_means = covariance.differentiate(means, working, moved)

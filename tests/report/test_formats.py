@@ -190,7 +190,7 @@ def test_each_kind_of_column_has_its_decimals(digits, row):
         pd.DataFrame(),
         PAIRS[:0],
         PAIRS.iloc[:, :0],
-        PAIRS.astype(str),
+        PAIRS.astype(object).fillna("none"),
         PAIRS.astype("Float64"),
         pd.DataFrame([[1, 2]], columns=["a", "a"]),
         pd.DataFrame({"when": pd.to_datetime(["2020-01-01", None]), "list": [[1, 2], None]}),
@@ -249,3 +249,8 @@ def test_word_wraps_a_phrase_before_it_breaks_a_name():
     alone = document(Report.from_table(table)).tables[0].columns[0].width
     crowded = table.assign(a="some words " * 9, b="more words " * 9)
     assert document(Report.from_table(crowded)).tables[0].columns[0].width == alone
+
+
+def test_the_rows_of_a_series_say_what_its_numbers_are():
+    test = pd.Series({"statistic": 18.73061, "df": 1.0, "pvalue": 1e-5})
+    assert list(Report.from_table(test).tables[0][""]) == ["18.731", "1", "<0.001"]

@@ -67,6 +67,11 @@ def test_every_summary_shows_the_names_and_takes_digits(named):
         assert len(report.tables[0]["Estimate"].iloc[0].split(".")[1]) == 5
 
 
+def test_a_class_is_not_confused_with_a_covariate(named):
+    with pytest.raises(frmpy.InputError, match="'w' names both"):
+        named.relabel(names={"low": "w"}).distal("y1", covariates="~ w")
+
+
 def test_the_legends_show_the_names(named):
     pyplot = pytest.importorskip("matplotlib.pyplot")
     figure = named.plot_probs().figure
