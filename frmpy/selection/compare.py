@@ -15,7 +15,7 @@ from frmpy.report import Report
 from frmpy.selection.comparable import ARRANGEMENT, DATA, Results, difference, fits_of
 from frmpy.selection.lmr import SHORTFALL
 from frmpy.selection.nesting import is_regularly_nested
-from frmpy.selection.tables import ABSENT, as_text, legend, shown_criteria
+from frmpy.selection.tables import ABSENT, as_cells, legend, shown_criteria
 
 
 class Comparison(pd.DataFrame):
@@ -31,18 +31,20 @@ class Comparison(pd.DataFrame):
         criteria : str or sequence of str, optional
             By default AIC, BIC and SABIC, and with sampling weights or clusters DAIC and DBIC too.
         digits : int, optional
-            The decimals of every figure but the counts and p-values.
+            The decimals, as for every `frmpy.Report`.
         """
         names = ["K", "df", "llf", *shown_criteria(criteria, "dbic" in self), "entropy"]
         tests = ["lr_stat", "lr_df", "lr_pvalue"] * bool(self["lr_df"].notna().any())
-        text = as_text(self, names + tests, digits, self)
+        cells = as_cells(self, names + tests, self)
         notes = [legend(names + tests)]
         if tests:
             nulls = self["lr_null"].map(str).where(self["lr_df"].notna(), ABSENT)
-            text.insert(len(names), "Against", nulls)
+            cells.insert(len(names), "Against", nulls)
             notes += ["LR has Satorra and Bentler's scaling."] * ("lr_scale" in self)
-        text.index = pd.Index([str(label) for label in self.index], name="Model")
-        return Report([], {"Model Comparison": text}, notes + self.attrs.get("untested", []))
+        cells.index = pd.Index([str(label) for label in self.index], name="Model")
+        return Report(
+            [], {"Model Comparison": cells}, notes + self.attrs.get("untested", []), digits
+        )
 
 
 def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Comparison:

@@ -15,11 +15,11 @@ from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.inference.identification import identification_note, prior_note
 from frmpy.plots import plot_criteria
 from frmpy.plots.style import Panels
-from frmpy.report import Report, format_pvalue
+from frmpy.report import Report
 from frmpy.selection.comparable import Results
 from frmpy.selection.compare import fit_statistics
 from frmpy.selection.lmr import lmr_of_fits
-from frmpy.selection.tables import TIE, as_text, check_criterion, legend, shown_criteria
+from frmpy.selection.tables import TIE, as_cells, check_criterion, legend, shown_criteria
 
 # Of one alternative from each dimension of a grid.
 Labels = tuple[Hashable, ...]
@@ -216,7 +216,7 @@ class Selection(Generic[Fitted]):
         lmr : bool
             Show the p-values of the Lo-Mendell-Rubin tests too.
         digits : int, optional
-            The decimals of every figure but the counts and p-values.
+            The decimals, as for every `frmpy.Report`.
         """
         shown = shown_criteria(criteria, self._by_design, CRITERIA)
         tests = ["vlmr_pvalue", "lmr_pvalue"] * lmr + ["pvalue"] * ("pvalue" in self._figures)
@@ -228,15 +228,15 @@ class Selection(Generic[Fitted]):
             header.append((f"Best by {self.criterion.upper()}", self._list(ranked.head(1))))
         if top is not None:
             header.append(("Shown", f"the best {len(table)} of {len(self._figures)} models"))
-        text = as_text(table, names, digits, ranked, format_pvalue).rename(columns=_SHORT_TITLES)
+        cells = as_cells(table, names, ranked, small_pvalues=True).rename(columns=_SHORT_TITLES)
         notes = [
             f"{legend(tests)} {_GLOSS}",
             *[_DESIGN_NOTE] * self._by_design,
             *self._cautions(ranked),
             *self._failure_notes(),
         ]
-        body = _led_by(table[self._varying or ["model"]], text)
-        return Report(header, {"Model Selection": body}, notes)
+        body = _led_by(table[self._varying or ["model"]], cells)
+        return Report(header, {"Model Selection": body}, notes, digits)
 
     def enumeration_table(
         self,
@@ -262,7 +262,7 @@ class Selection(Generic[Fitted]):
         lmr : bool
             Show the adjusted Lo-Mendell-Rubin test.
         digits : int, optional
-            The decimals of every figure but the counts and p-values.
+            The decimals, as for every `frmpy.Report`.
 
         Returns
         -------
@@ -273,15 +273,16 @@ class Selection(Generic[Fitted]):
         shown += [self.criterion] * (criteria is None and self.criterion not in shown)
         table = self._rows(top, lmr).assign(smallest_percent=lambda own: 100 * own["smallest"])
         tests = ["lmr_pvalue"] * lmr + ["pvalue"] * ("pvalue" in table)
-        names = ["K", "df", "llf", *shown, "entropy", "smallest_percent"]
+        names = ["df", "llf", *shown, "entropy", "smallest_percent"]
         names += [name for name in tests if table[name].notna().any()]
         ranked = self._ranked(self.criterion)
-        text = as_text(table, names, digits, ranked)
+        labels = table[self._varying].assign(classes=table["K"])
+        body = _led_by(labels, as_cells(table, names, ranked))
         size = f"N = {self.best.fit.problem.sample.nobs:,.10g}. " if len(ranked) else ""
         notes = [size + legend(names)]
         if len(failed := table[table["reason"] != ""]):
             notes.append(f"Not ranked, for want of a sound, identified fit: {self._list(failed)}.")
-        return Report([], {"Class Enumeration": _led_by(table[self._varying], text)}, notes)
+        return Report([], {"Class Enumeration": body}, notes, digits)
 
     def _rows(self, top: int | None, tests: bool) -> pd.DataFrame:
         """Return the whole table or its best rows, with the `tests` if they are to be shown."""
@@ -355,11 +356,9 @@ def _identifies(parts: Place, place: Place) -> bool:
     return parts[-1:] == place[-1:] and all(part in remaining for part in parts[:-1])
 
 
-def _led_by(labels: pd.DataFrame, text: pd.DataFrame) -> pd.DataFrame:
-    """Put columns of labels before the figures, and make the first column the index."""
-    leading = {name.capitalize(): labels[name].map(str) for name in labels}
-    table = pd.DataFrame(leading, text.index).join(text)
-    return table.set_index(table.columns[0])
+def _led_by(labels: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
+    """Make columns of labels the index of the cells."""
+    return cells.set_index([labels[name].map(str).rename(name.capitalize()) for name in labels])
 
 
 def _ranges(numbers: pd.Series) -> str:

@@ -1,14 +1,14 @@
-"""The figures of several fits as columns of text, for grids and comparisons alike."""
+"""The figures of several fits as the cells of a report, for grids and comparisons alike."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
-from frmpy.exceptions import InputError, whole_number
-from frmpy.report import format_number
+from frmpy.exceptions import InputError
+from frmpy.report import Count, Number, PValue
 
 # Criteria this close are one model under two names, as VVV and EEE are at K=1.
 TIE = 1e-4
@@ -22,7 +22,7 @@ class Figure(NamedTuple):
     Attributes
     ----------
     decimals : int
-        0 for a count, which `digits` leaves alone.
+        0 for a count.
     meaning : str
         For the note under a paper's table.
     """
@@ -77,35 +77,24 @@ def shown_criteria(
     return list(dict.fromkeys(check_criterion(name, by_design) for name in given))
 
 
-def _three_decimals(p: float) -> str:
-    return "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def as_text(
-    table: pd.DataFrame,
-    names: Iterable[str],
-    digits: int | None,
-    rivals: pd.DataFrame,
-    pvalue: Callable[[float], str] = _three_decimals,
+def as_cells(
+    table: pd.DataFrame, names: Iterable[str], rivals: pd.DataFrame, small_pvalues: bool = False
 ) -> pd.DataFrame:
-    """Write some columns under their titles, and mark each criterion's lowest among `rivals`."""
-    if digits is not None:
-        digits = whole_number("digits", digits, 0, 15)
-    text = pd.DataFrame(index=table.index)
+    """Put some columns under their titles, and mark each criterion's lowest among `rivals`.
+
+    With `small_pvalues`, one below 0.001 keeps its digits.
+    """
+    cells = {}
     for name in names:
         title, decimals, _ = _FIGURES[name]
-        values = table[name].astype(float)
-        if name.endswith("pvalue"):
-            column = [ABSENT if np.isnan(p) else pvalue(p) for p in values]
-        else:
-            decimals = decimals if digits is None or not decimals else digits
-            column = [ABSENT if np.isnan(x) else format_number(x, decimals) for x in values]
-        if name in _EVERY_CRITERION:
-            best = (values <= rivals[name].min() + TIE) & table.index.isin(rivals.index)
-            # A mark in front leaves the digits aligned in every format.
-            column = ["*" * own + cell for own, cell in zip(best, column, strict=True)]
-        text[title] = pd.Series(column, table.index, dtype=object)
-    return text
+        values, is_test = table[name].astype(float), name.endswith("pvalue")
+        kind = PValue if is_test else Number if decimals else Count
+        lowest = rivals[name].min() + TIE if name in _EVERY_CRITERION else np.nan
+        best = (values <= lowest) & table.index.isin(rivals.index)
+        places = None if is_test and small_pvalues else decimals
+        pairs = zip(values, best, strict=True)
+        cells[title] = [kind(x, places, "*" * own, missing=ABSENT) for x, own in pairs]
+    return pd.DataFrame(cells, table.index, dtype=object)
 
 
 def legend(names: Iterable[str]) -> str:

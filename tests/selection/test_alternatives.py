@@ -273,6 +273,7 @@ def test_the_enumeration_table():
     assert report.notes[1].endswith("K = 3.")
     finer = grid.enumeration_table(criteria="icl", lmr=False, digits=3).tables[0]
     assert finer.loc["2"].iloc[:2].tolist() == ["9", "-440.027"]
+    assert "-440.027" in report.as_markdown(digits=3)
     assert not {"BIC", "LMR p"} & set(finer)
     with pytest.raises(InputError, match="digits"):
         grid.summary(digits=-1)
