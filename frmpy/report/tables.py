@@ -85,7 +85,8 @@ def table_of(frame: pd.DataFrame) -> pd.DataFrame:
     classes = frame.columns.get_level_values(0).unique()
     paired = list(frame.columns) == [(k, name) for k in classes for name in PAIR]
     if paired and {dtype.kind for dtype in frame.dtypes} == {"f"}:
-        return side_by_side(*(frame.iloc[:, j::2].droplevel(1, axis=1) for j in (0, 1)))
+        figures = frame.astype(float).droplevel(1, axis=1)
+        return side_by_side(figures.iloc[:, ::2], figures.iloc[:, 1::2])
     # In a Series, such as one test's figures, it is the rows that say what each number is.
     rows = frame.index.get_level_values(-1)
     columns = {
