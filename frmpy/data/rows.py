@@ -108,7 +108,7 @@ class Rows:
         extras = dict(self.extras)
         sampling = None if by_weight else extras.pop("sampling_weights", None)
         tables = (*self.designs.values(), *extras.values(), self.responses)
-        if not (found := _patterns(tables, 0.8)):
+        if not (found := find_patterns(tables, 0.8)):
             return self
         patterns, examples = found
         merged = self.take(examples, np.bincount(patterns, self.weights))
@@ -129,7 +129,7 @@ class Rows:
         tables += [
             x for role, x in self.extras.items() if role not in ("labels", "sampling_weights")
         ]
-        if not (found := _patterns(tables, 1 / 3)):
+        if not (found := find_patterns(tables, 1 / 3)):
             return None
         patterns, examples = found
         counts = sparse.csr_array((np.ones(len(patterns)), patterns, self.bounds))
@@ -168,7 +168,7 @@ def _along_last(matrix: sparse.csr_array | sparse.csc_array, values: Array) -> A
     return np.ascontiguousarray(product.T).reshape(*values.shape[:-1], -1)
 
 
-def _patterns(tables: Sequence[Array], most: float) -> tuple[Array, Array] | None:
+def find_patterns(tables: Sequence[Array], most: float) -> tuple[Array, Array] | None:
     """Number the different rows (n,) of tables (n, ...), and give the position of one of each.
 
     Returns None as soon as more than the share `most` of the rows differ.

@@ -24,6 +24,7 @@ from scipy.special import ndtri
 from frmpy.components import Items, Ordinal, Regression
 from frmpy.core import Fit, NotForThisModelError
 from frmpy.data import Rows
+from frmpy.data.rows import find_patterns
 from frmpy.distributed import is_dask_frame
 from frmpy.exceptions import InputError, as_numbers, random_generator
 from frmpy.families.base import is_among
@@ -57,6 +58,12 @@ class RowMixtures(NamedTuple):
 
     def take(self, rows: Array) -> "RowMixtures":
         return RowMixtures(self.weights[:, rows], [own.take(rows) for own in self.classes])
+
+    def distinct(self) -> tuple["RowMixtures", Array | slice]:
+        """Return the different distributions if they are few, and which one each row (n,) has."""
+        tables = [self.weights.T, *(x for own in self.classes for x in (*own.eta, own.trials))]
+        found = find_patterns(tables, 0.5)
+        return (self, slice(None)) if found is None else (self.take(found[1]), found[0])
 
     @np.errstate(all="ignore")
     def tail(self, y: Array, upper: bool = False) -> Array:
@@ -163,6 +170,9 @@ class Response:
                 'quantile residuals. Fit it as "ordinal", or see bivariate_residuals().'
             )
         self._event = part.event if isinstance(part, Regression) else ""
+        # The extreme rows set the ends of a noise class, so they would have no tail beyond them.
+        has_noise = fit.likelihood.regular_classes < fit.likelihood.K
+        self._least_tail = 0.5 / fit.observations.n_rows if has_noise else np.finfo(float).tiny
 
     def mixture(self, rows: Rows) -> RowMixtures:
         """Return the fitted distribution in each row."""
@@ -184,14 +194,18 @@ class Response:
             start = mixture.tails(np.nextafter(y, -np.inf))
         if self._event:
             end = np.where(rows.extras[self._event] == 0, [[1.0], [0.0]], end)
-        return np.vstack([start, end]).T
+        return np.maximum(np.vstack([start, end]).T, self._least_tail)
+
+
+def residual_seed(rng: Seed) -> int:
+    """Return a new seed, or data simulated from the caller's would share the residuals' draws."""
+    return int(random_generator(rng).integers(2**62))
 
 
 def randomised_residuals(intervals: Array, rng: np.random.Generator) -> Array:
     """Return the normal score (n,) of a uniform draw from each of `Response.intervals` (n, 4)."""
     start, end = intervals.T[:2], intervals.T[2:]
-    tails = start + rng.random(len(intervals)) * (end - start)
-    return normal_scores(np.maximum(tails, np.finfo(float).tiny))
+    return normal_scores(start + rng.random(len(intervals)) * (end - start))
 
 
 def cdf(fit: Fit, new: NewData, name: str | None, y: Hashable) -> pd.Series:
@@ -230,8 +244,8 @@ def quantile(fit: Fit, new: NewData, name: str | None, q: ArrayLike) -> Labelled
     centre, scale = moments.mean[response.column], moments.sd[response.column]
 
     def values(rows: Rows) -> Array:
-        mixture = response.mixture(rows)
-        return np.transpose([mixture.quantile(share, centre, scale) for share in shares])
+        mixture, copies = response.mixture(rows).distinct()
+        return np.transpose([mixture.quantile(share, centre, scale) for share in shares])[copies]
 
     frame = new.read(fit, responses=False, groups=False).per_row(values, shares)
     if response.levels:
@@ -250,8 +264,7 @@ def _as_levels(levels: Sequence[Hashable], positions: pd.DataFrame) -> pd.DataFr
 
 def quantile_residuals(fit: Fit, new: NewData, name: str | None, rng: Seed) -> pd.Series:
     """Return each row's randomised quantile residual."""
-    # A stream of their own, or data simulated from the same seed would share their uniforms.
-    response, seed = Response(fit, name), int(random_generator(rng).integers(2**62))
+    response, seed = Response(fit, name), residual_seed(rng)
 
     def draw(frame: pd.DataFrame, partition_info: Mapping[str, int] | None = None) -> pd.Series:
         generator = np.random.default_rng([seed, partition_info["number"] if partition_info else 0])

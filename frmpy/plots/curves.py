@@ -8,64 +8,75 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from frmpy.components import Multivariate, RandomEffects
 from frmpy.core import Fit
-from frmpy.exceptions import InputError
 from frmpy.linalg import Array
-from frmpy.plots import figure_data, style
-from frmpy.plots.figure_data import POINTS, Axis, Held, Responses, Slice, Subsample, subsample
-from frmpy.plots.style import Axes, Panel, Panels, colour, marker, text
+from frmpy.plots import figure_data, samples, style
+from frmpy.plots.figure_data import Axis, Held, Responses, Scale, Slice
+from frmpy.plots.style import UNIT_LIMITS, Axes, Panel, Panels, colour, marker, text
 
-_PATHS = 200
-UNIT_LIMITS = (-0.03, 1.03)
-
-
-def _spacing(K: int, joined: bool) -> float:
-    """Return how far apart the classes stand within a category."""
-    return min(0.05 if joined else 0.2, 0.7 / K)
+# Across more categories than this, markers and intervals would hide the lines.
+_MOST_MARKED = 60
 
 
-def _draw(ax: Axes, axis: Axis, estimates: Array, joined: bool) -> None:
-    """Draw the values, lower limits and upper limits (3, K, m)."""
-    K = estimates.shape[1]
-    for k, (values, lower, upper) in enumerate(estimates.swapaxes(0, 1)):
-        look = {"color": colour(k), "label": f"class{k + 1}", "zorder": 3}
+def offsets(K: int, joined: bool) -> Array:
+    """Return where the classes (K,) stand about the middle of a category."""
+    return (np.arange(K) - (K - 1) / 2) * min(0.05 if joined else 0.2, 0.7 / K)
+
+
+def draw(
+    ax: Axes, fit: Fit, axis: Axis, estimates: Array, joined: bool, only: int | None = None
+) -> None:
+    """Draw the values, lower limits and upper limits (3, K, m) of all classes, or `only` one."""
+    K, m = estimates.shape[1:]
+    for k in range(K) if only is None else [only]:
+        look = style.line(k) | {
+            "label": style.class_label(fit, k),
+            "marker": marker(k),
+            "zorder": 3,
+        }
         if axis.categorical:
-            x = np.arange(len(values)) + (k - (K - 1) / 2) * _spacing(K, joined)
-            ax.vlines(x, lower, upper, color=colour(k), linewidth=1.3, zorder=3)
-            ax.plot(x, values, marker=marker(k), ms=5.5, lw=1.3, ls="-" if joined else "", **look)
-        else:
-            ax.fill_between(axis.values, lower, upper, color=colour(k), alpha=0.22, lw=0, zorder=2)
-            ax.plot(axis.values, values, lw=2, marker=marker(k), ms=5, markevery=[0, -1], **look)
+            x, thin = np.arange(m) + offsets(K, joined)[k] * (only is None), m > _MOST_MARKED
+            look |= {"lw": 0.8, "markevery": m // 10} if thin else {"lw": 1.3}
+            ax.vlines(
+                x, *estimates[1:, k], color=colour(k), lw=1.3, alpha=0.15 if thin else 1, zorder=2
+            )
+            ax.plot(x, estimates[0, k], ms=5.5, **(look if joined else look | {"linestyle": ""}))
+        elif (shown := ~np.isnan(estimates[0, k])).any():
+            x, (values, *limits) = np.asarray(axis.values)[shown], estimates[:, k, shown]
+            ax.fill_between(x, *limits, color=colour(k), alpha=0.22, lw=0, zorder=2)
+            ax.plot(x, values, lw=2, ms=5, markevery=[0, -1], **look)
     if axis.categorical:
         style.category_ticks(ax, list(np.asarray(axis.values, dtype=object)))
     elif np.ptp(axis.values) >= 4:
         ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
-    ax.set_xlabel(text(axis.name, 50))
+    ax.set_xlabel(text(axis.name, max(int(11 * style.inches(ax)[0]), 20)))
+
+
+def label_scale(ax: Axes, fit: Fit, scale: Scale) -> None:
+    """Label the y axis, and give it the range of a probability or the names of any levels."""
+    ax.set_ylabel(text(scale.label, max(int(13 * style.inches(ax)[1]), 20)))
+    if scale.is_probability:
+        ax.set_ylim(UNIT_LIMITS)
+    else:
+        style.level_ticks(ax.yaxis, fit, scale.label)
 
 
 def _draw_alone(
-    fit: Fit, ax: Axes, axis: Axis, estimates: Array, ylabel: str, joined: bool = True
+    fit: Fit, ax: Axes, axis: Axis, estimates: Array, scale: Scale, joined: bool
 ) -> Axes:
-    """Do `_draw` for a plot of one panel, with its label and legend."""
-    _draw(ax, axis, estimates, joined)
-    ax.set_ylabel(text(ylabel))
+    """Do `draw` for a plot of one panel, with its label and legend."""
+    label_scale(ax, fit, scale)
+    draw(ax, fit, axis, estimates, joined)
     style.class_legend([ax], fit)
     return ax
 
 
-def _note(ax: Axes, note: str) -> None:
-    if note:
-        ax.set_title(text(note, 60), loc="left", fontsize="small", color=style.GREY)
-
-
 def draw_profiles(
-    fit: Fit, labels: Sequence[str], estimates: Array, ylabel: str, ax: Panels
+    fit: Fit, labels: Sequence[str], estimates: Array, scale: Scale, ax: Panels
 ) -> Axes:
     """Join each class's values across m variables; `estimates` (3, K, m) includes the limits."""
-    longest = min(max(map(len, labels)), 28)
-    ax = style.panel(ax, float(np.clip(3 + 0.55 * len(labels), 7.2, 20)), 4 + 0.05 * longest)
-    return _draw_alone(fit, ax, Axis("", labels, True), estimates, ylabel)
+    ax = style.panel(ax, float(np.clip(3 + 0.45 * len(labels), 7.2, 12)))
+    return _draw_alone(fit, ax, Axis("", labels, True), estimates, scale, joined=True)
 
 
 def profiles(
@@ -79,7 +90,7 @@ def profiles(
         moments, ylabel = fit.problem.sample.moments, "Mean (SDs from the overall mean)"
         estimates = (estimates - moments.mean[columns]) / moments.sd[columns]
     labels = [fit.observations.recipe.responses[j] for j in columns]
-    return draw_profiles(fit, labels, estimates, ylabel, ax)
+    return draw_profiles(fit, labels, estimates, Scale(ylabel), ax)
 
 
 def probabilities(
@@ -87,10 +98,11 @@ def probabilities(
 ) -> Panel:
     """Plot the prior class probabilities against a covariate."""
     along = Slice(fit, "theta", "covariate", covariate, at)
-    estimates, ax = along.estimates("prior", alpha)[:, :, 0], style.panel(ax)
-    ax.set_ylim(UNIT_LIMITS)
-    _note(ax, along.note)
-    return _draw_alone(fit, ax, along.axis, estimates, "Class probability", joined=False)
+    estimates, ax = along.estimates("prior", along.axis, alpha)[:, :, 0], style.panel(ax)
+    style.note(ax, along.note)
+    return _draw_alone(
+        fit, ax, along.axis, estimates, Scale("Class probability", True), joined=False
+    )
 
 
 def means(
@@ -103,81 +115,21 @@ def means(
     ax: Panels,
 ) -> Panels:
     """Plot the class means against a covariate."""
-    chosen = figure_data.for_panels(fit, responses)
-    along = Slice(fit, "mu", "covariate", covariate, at)
-    estimates, count, K = along.estimates("class_scores", alpha), len(chosen), fit.likelihood.K
-    columns = count if count <= 3 else int(np.ceil(np.sqrt(count)))
-    size = (7.2, 4.2) if count == 1 else (1.8 + 3.3 * columns, 0.6 + 2.8 * -(-count // columns))
-    axes = style.panels(ax, count, columns, size)
+    chosen = list(figure_data.for_panels(fit, responses))
+    along, everyone = Slice(fit, "mu", "covariate", covariate, at), samples.everyone(fit)
+    axis, estimates = along.class_means(everyone, chosen, alpha)
+    axes, thinning = style.panels(ax, len(chosen), *style.arrangement(len(chosen))), ""
     if data:
-        sample = subsample(fit, POINTS)
-        shown = np.flatnonzero(along.matches(sample))
-        shown = shown[:: len(shown) // (POINTS + 1) + 1]  # groups bring any number of rows
-        points, classes = along.observed(sample)[shown], sample.classes[shown]
-        if along.axis.categorical:
-            jitter = np.random.default_rng(0).uniform(-0.35, 0.35, len(points))
-            points[:, 0] += (classes - (K - 1) / 2 + jitter) * _spacing(K, False)
-    for own, (j, label) in zip(axes, chosen.items(), strict=True):
+        sample, thinning = samples.points(fit, everyone, chosen, along.matches(everyone))
+        x, K = along.places(sample), fit.likelihood.K
+        if axis.categorical:
+            jitter = np.random.default_rng(0).uniform(-0.7, 0.7, len(x)) * offsets(2, False)[1]
+            x = x + offsets(K, False)[sample.classes] + jitter * min(3.5 / K, 1)
+    for own, j, own_estimates in zip(axes, chosen, np.moveaxis(estimates, 2, 0), strict=True):
         if data:
-            style.scatter(own, points[:, [0, 1 + j]], classes, 0.55)
-        _draw(own, along.axis, estimates[:, :, j], joined=False)
-        own.set_ylabel(text(label, 40 if count == 1 else 28))
-        style.level_ticks(own.yaxis, fit, label)
-    _note(axes[0], along.note)
+            style.scatter(own, np.c_[x, along.values(sample, j)], sample.classes, 0.55)
+        label_scale(own, fit, along.scale(j))
+        draw(own, fit, axis, own_estimates, joined=False)
+    style.note(axes[0], along.note, thinning)
     style.class_legend(axes, fit, ax is None)
     return style.returned(axes)
-
-
-def trajectories(
-    fit: Fit,
-    time: str | Sequence[float] | None,
-    response: str | None,
-    at: Held | None,
-    alpha: float,
-    ax: Panel,
-) -> Panel:
-    """Plot each class's mean curve over some units' own, from long or from wide data."""
-    sample, names = subsample(fit, _PATHS), fit.observations.recipe.responses
-    if sample.rows.bounds is not None:
-        time = _guess_time(fit, sample) if time is None else str(time)
-        along, j = Slice(fit, "mu", "time", time, at), figure_data.one_response(fit, response)
-        paths = np.split(along.observed(sample)[:, [0, 1 + j]], sample.rows.bounds[1:-1])
-        paths = [path[:: -(-len(path) // _PATHS)] for path in paths]
-        axis, ylabel, note = along.axis, names[j], along.note
-        estimates = along.estimates("class_scores", alpha)[:, :, j]
-    else:
-        fit.component(Multivariate, "plot_trajectories", "mixture with groups, and mixture_mvn")
-        if (
-            at is not None
-            or response is not None
-            or (time is not None and np.shape(time) != (len(names),))
-        ):
-            raise InputError(
-                f"For mixture_mvn, time is {len(names)} numbers and at is not used, nor response."
-            )
-        times = np.arange(len(names)) if time is None else np.asarray(time, dtype=float)
-        order, ylabel, note = times.argsort(), "Response", ""
-        axis = Axis(*(("", names, True) if time is None else ("Time", times[order], False)))
-        paths = [np.column_stack([times, values]) for values in sample.rows.responses]
-        estimates = figure_data.mean_estimates(fit, alpha)[1][..., order]
-    ax = style.panel(ax)
-    opacity = float(np.clip(2.2 / np.sqrt(len(paths)), 0.14, 0.45))
-    for path, k in zip(paths, sample.posterior.argmax(1), strict=True):
-        path = path[~np.isnan(path[:, 1])]
-        x, y = path[path[:, 0].argsort(kind="stable")].T
-        ax.plot(x, y, "-" if len(x) > 1 else ".", color=colour(k), lw=0.6, alpha=opacity, zorder=1)
-    _note(ax, note)
-    style.level_ticks(ax.yaxis, fit, ylabel)
-    return _draw_alone(fit, ax, axis, estimates, ylabel)
-
-
-def _guess_time(fit: Fit, sample: Subsample) -> str | None:
-    """Return the one covariate that varies within groups, or the one of those that is random."""
-    observations, rows, choices = fit.observations, sample.rows, figure_data.variables_of(fit, "mu")
-    covariates = observations.table.covariates.iloc[sample.positions][choices]
-    counts = covariates.groupby(rows.per_row(np.arange(len(rows)))).nunique()
-    varying = [name for name in choices if counts[name].max() > 1]
-    if isinstance(part := fit.likelihood.components[0].regular, RandomEffects):
-        random = observations.recipe.designs[part.design].variables
-        varying = [name for name in varying if name in random] or varying
-    return varying[0] if len(varying) == 1 else None

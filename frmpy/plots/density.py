@@ -16,9 +16,11 @@ from frmpy.exceptions import InputError
 from frmpy.families import Family, Zero
 from frmpy.families.base import is_among
 from frmpy.families.censored import censoring_hazard
+from frmpy.inference.distribution import response_position
 from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.figure_data import UNITS_FOR_AVERAGES, one_response, thinned
+from frmpy.plots.figure_data import UNITS_FOR_AVERAGES
+from frmpy.plots.samples import each_alone, thinned
 from frmpy.plots.style import Axes, Panel, colour, marker, text
 
 _FEWEST_BARS, _MOST_BARS = 8, 80
@@ -39,7 +41,7 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
             "plot_density is only for mixture, and for one response of mixture_mvn, named by "
             "response=; see plot_pairs() or plot_items()."
         )
-    column = one_response(fit, response)
+    column = response_position(fit, response)
     part = next(part for part in parts if column in part.columns)
     families: list[Family | None] = list(part.families) if isinstance(part, Regression) else []
     families += [None] * (fit.likelihood.K - len(families))
@@ -86,11 +88,14 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
         grid, curves = edges[:-1] + width / 2, means
 
     ax, lines = style.panel(ax), []
-    handle = ax.bar(edges[:-1], heights, width, align="edge", color="#D4D4D4", ec="white", lw=0.4)
+    handle = ax.bar(edges[:-1], heights, width, align="edge", color=style.PALE, ec="white", lw=0.4)
     for k, curve in enumerate(np.where(curves > 0, curves, np.nan)):
-        look = {"marker": marker(k), "ms": 3.5, "lw": 1} if averaged else {"lw": 1.8}
-        lines += ax.plot(grid, curve, color=colour(k), label=f"class{k + 1}", **look)
-    look = {"marker": "_", "ms": 6, "mew": 1.5, "ls": ""} if averaged else {"ls": "--", "lw": 1.2}
+        peak = {"ms": 5, "lw": 1.8, "markevery": [int(np.nan_to_num(curve).argmax())]}
+        # Markers along the axis would hide those of the other classes.
+        by_bar = {"ms": 3.5, "lw": 1, "markevery": curve > 0.01 * np.nan_to_num(curve).max()}
+        look = style.line(k) | (by_bar if averaged else peak)
+        lines += ax.plot(grid, curve, marker=marker(k), label=style.class_label(fit, k), **look)
+    look = {"marker": "_", "ms": 6, "mew": 1.5, "ls": ""} if averaged else {"lw": 0.9}
     lines += ax.plot(grid, curves.sum(0), color="black", label="mixture", **look)
     for limit, share in masses.items():
         fitted = _class_densities(fit, rows, column, np.array([limit]))[:, 0]
@@ -112,7 +117,7 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
 
 def _draw_mass(ax: Axes, x: float, width: float, share: float, fitted: Array, label: str) -> None:
     """Draw a bar whose area is the share of rows at a limit, and mark each class's part (K,)."""
-    ax.bar(x, share / width, width, color="#D4D4D4", ec="white", lw=0.4, hatch="///")
+    ax.bar(x, share / width, width, color=style.PALE, ec="white", lw=0.4, hatch="///")
     for k, own in enumerate(fitted):
         ax.plot(x, own / width, marker=marker(k), ms=5, color=colour(k))
     ax.plot(x, fitted.sum() / width, marker="_", ms=10, mew=1.5, color="black")
@@ -140,12 +145,12 @@ def _class_densities(fit: Fit, rows: Rows, column: int, grid: Array) -> Array:
     part, state = next(pair for pair in fit.components if column in pair[0].columns)
     rows = thinned(rows, UNITS_FOR_AVERAGES)
     kernel, weights = part.kernel(state[None]), rows.extras["shares"].T * rows.weights
-    bounds = np.arange(len(rows) + 1) if "groups" in fit.observations.roles else None
+    rows = each_alone(fit, rows)
 
     def total(value: float) -> Array:
         responses = np.full(rows.responses.shape, np.nan)  # the others are integrated out
         responses[:, column] = value
-        moved = replace(rows, responses=responses, bounds=bounds)
+        moved = replace(rows, responses=responses)
         return (np.exp(part.expect(kernel, part.prepare(moved, False))[0][0]) * weights).sum(1)
 
     return np.transpose([total(value) for value in grid]) / rows.weights.sum()

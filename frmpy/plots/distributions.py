@@ -5,13 +5,54 @@ from scipy.special import exprel
 
 from frmpy.components import Multivariate
 from frmpy.core import Fit
-from frmpy.exceptions import InputError, require
+from frmpy.exceptions import InputError
+from frmpy.inference.discriminant import discriminant_axes
 from frmpy.inference.wald import critical_value
-from frmpy.plots import style
-from frmpy.plots.figure_data import POINTS, Responses, for_panels, subsample, variables_of
-from frmpy.plots.style import Panel, Panels, class_names, colour, marker, text
+from frmpy.linalg import Array, transposed
+from frmpy.plots import samples, style
+from frmpy.plots.figure_data import Responses, for_panels, variables_of
+from frmpy.plots.style import Axes, Panel, Panels, colour, marker, text
 
 _UNCERTAINTIES = 10_000
+
+
+def _deviations(fit: Fit, part: Multivariate, sample: samples.Sample, fill: bool) -> Array:
+    """Return the rows' responses (n, D) less their classes' means, at the average covariates.
+
+    A missing response is NaN or, with `fill`, is its class's mean given the row's others.
+    """
+    (whole, state), pieces = fit.components[0], []
+    regular, start = state[: fit.likelihood.regular_classes], 0
+    for rows in sample.rows.split(fit.likelihood.chunk_rows):
+        classes, each = sample.classes[start : (start := start + len(rows))], np.arange(len(rows))
+        y, alone = rows.responses, samples.each_alone(fit, rows)
+        if fill and np.isnan(y).any():
+            y = np.where(np.isnan(y), whole.conditional_means(state, alone)[classes, each], y)
+        sds = part.relative_sds(regular, rows)[classes.clip(max=len(regular) - 1), each]
+        sds[classes == len(regular)] = 1.0
+        pieces.append((y - whole.means(state, alone)[classes, each]) / sds)
+    return np.vstack(pieces)
+
+
+def _adjustment(fit: Fit) -> str:
+    return " (adjusted)" * bool(variables_of(fit, "mu") or variables_of(fit, "sigma"))
+
+
+def _radii(nu: Array, alpha: float) -> Array:
+    """Return the Mahalanobis distances (K,) that hold 1 - alpha of t classes in the plane."""
+    critical_value(alpha)  # checks it
+    # A squared distance exceeds d with chance (1 + d / nu)^(-nu / 2).
+    normal = -2 * np.log(alpha)
+    return np.sqrt(normal * exprel(normal / nu))
+
+
+def _draw_ellipses(ax: Axes, fit: Fit, means: Array, covariances: Array, radii: Array) -> None:
+    """Draw each class's centre (K, 2), and a contour (K,) of its covariance (K, 2, 2)."""
+    angles = np.linspace(0, 2 * np.pi, 121)
+    for k, root in enumerate(np.linalg.cholesky(covariances)):
+        outline = means[k, :, None] + radii[k] * root @ [np.cos(angles), np.sin(angles)]
+        ax.plot(*outline, lw=1.4, label=style.class_label(fit, k), **style.line(k))
+        ax.plot(*means[k], marker=marker(k), color=colour(k), ms=8, mec="white", zorder=3)
 
 
 def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
@@ -19,59 +60,77 @@ def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
     part, state = fit.component(Multivariate, "plot_pairs", "mixture_mvn; see plot_profiles()")
     if len(chosen := for_panels(fit, responses)) < 2:
         raise InputError(f"responses must name two or more, not {responses!r}.")
-    sample = subsample(fit, POINTS)
-    rows, classes, centres, at = (
-        sample.rows.ungrouped(),
-        sample.classes,
-        fit.class_means,
-        list(chosen),
-    )
-    fitted = fit.likelihood.means(fit.state, sample.rows)[classes, np.arange(len(classes))]
-    residuals, regular = rows.responses - fitted, np.flatnonzero(classes < len(state))
-    residuals[regular] /= part.relative_sds(state, rows)[classes[regular], regular]
-    points = (residuals + centres[classes])[:, at]
-    adjusted = bool(variables_of(fit, "mu") or variables_of(fit, "sigma"))
-    labels = [name + " (adjusted)" * adjusted for name in chosen.values()]
-    means, covariances = centres[: len(state), at], part.covariances(state, at)
-    # In the plane, a squared Mahalanobis distance exceeds d with chance (1 + d / nu)^(-nu / 2).
-    critical_value(alpha)
-    normal = -2 * np.log(alpha)
-    radii = np.sqrt(normal * exprel(normal / part.degrees_of_freedom(state)))
-    angles = np.linspace(0, 2 * np.pi, 121)
-    circle = np.array([np.cos(angles), np.sin(angles)])
+    at, radii = list(chosen), _radii(part.degrees_of_freedom(state), alpha)
+    sample, thinning = samples.points(fit, samples.everyone(fit), at)
+    means, covariances = fit.class_means[:, at], part.covariances(state, at)
+    points = _deviations(fit, part, sample, fill=False)[:, at] + means[sample.classes]
+    labels = [name + _adjustment(fit) for name in chosen.values()]
 
     side = len(labels) - 1
     inches = float(np.clip(2.2 * side, 6, 15))
     size = (7.2, 4.8) if side == 1 else (inches + 0.4, inches)
     grid = np.reshape(style.panels(ax, side**2, side, size, sharex="col", sharey="row"), (side, -1))
-    width = 40 if side == 1 else int(10 * inches / side)
+    width = 45 if side == 1 else int(10 * inches / side)
     for (row, column), own in np.ndenumerate(grid):
         if column > row:
             own.set_axis_off()
             continue
         pair = [column, row + 1]
-        style.scatter(own, points[:, pair], classes)
-        for k, (mean, covariance) in enumerate(zip(means[:, pair], covariances, strict=True)):
-            root = np.linalg.cholesky(covariance[np.ix_(pair, pair)])
-            outline = mean[:, None] + radii[k] * root @ circle
-            own.plot(*outline, color=colour(k), lw=1.4, label=f"class{k + 1}")
-            own.plot(*mean, marker=marker(k), color=colour(k), ms=8, mec="white", zorder=3)
+        style.scatter(own, points[:, pair], sample.classes)
+        _draw_ellipses(own, fit, means[:, pair], covariances[:, pair][..., pair], radii)
         own.set_xlabel(text(labels[column], width) if row == side - 1 else "")
         own.set_ylabel(text(labels[row + 1], width) if column == 0 else "")
-    if side == 1:
-        style.class_legend(grid[0], fit)
-        return grid[0, 0]
-    # The empty corner holds the legend, which may then overflow it.
-    style.class_legend(grid[0], fit, loc="upper right", bbox_to_anchor=(1, 1))
-    grid[0, -1].get_legend().set_in_layout(False)
-    return grid
+    style.note(grid[0, 0], thinning)
+    if side == 1 or not _fits_in_corner(grid, fit):
+        style.grow(grid[0, 0], style.LEGEND_ROOM * (side > 1))
+        style.class_legend(grid[0], fit, ax is None)
+    return grid[0, 0] if side == 1 else grid
+
+
+def _fits_in_corner(grid: Array, fit: Fit) -> bool:
+    """Put the legend in the empty corner of a grid, unless it would reach the panels."""
+    corner, place = grid[0][-1], {"loc": "upper right", "borderaxespad": 0}
+    key = corner.legend(*style.handles_of(style.class_keys(fit)), **style.LEGEND, **place)
+    key.set_in_layout(False)
+    if not (fits := np.ceil(style.inches(key) / style.inches(corner)).sum() <= len(grid)):
+        key.remove()
+    return bool(fits)
+
+
+def projection(fit: Fit, alpha: float, ax: Panel) -> Panel:
+    """Plot the rows and each class's ellipse on the first two discriminant axes."""
+    models = "mixture_mvn; see plot_profiles() or plot_items()"
+    part, state = fit.component(Multivariate, "plot_projection", models)
+    radii, (K, means) = _radii(part.degrees_of_freedom(state), alpha), (len(state), fit.class_means)
+    sample, thinning = samples.points(fit, samples.everyone(fit), [])
+    deviations, shares = _deviations(fit, part, sample, fill=True), fit.classification.shares[:K]
+    loadings, psi = part.covariance_factors(state)
+    axes, separation = discriminant_axes(
+        shares / shares.sum(), means[:K], loadings, psi, deviations[sample.classes < K]
+    )
+    centres, common = (means - shares @ means[:K] / shares.sum()) @ axes, axes.T @ loadings
+    covariances = common @ transposed(common) + (axes.T * psi[:, None]) @ axes
+
+    ax = style.panel(ax, height=4.8)
+    style.scatter(ax, deviations @ axes + centres[sample.classes], sample.classes)
+    _draw_ellipses(ax, fit, centres, covariances, radii)
+    labels = [
+        f"Discriminant axis {i} ({s:.0%} of the separation)" for i, s in enumerate(separation, 1)
+    ]
+    labels += [f"Principal component {i} within the classes" for i in (1, 2)]
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    style.note(ax, "At the average covariates" * bool(_adjustment(fit)), thinning)
+    style.class_legend([ax], fit)
+    return ax
 
 
 def uncertainty(fit: Fit, ax: Panel) -> Panel:
     """Plot one minus each unit's largest posterior, sorted within its assigned class."""
     if fit.likelihood.K == 1:
         raise InputError("plot_uncertainty needs two or more classes.")
-    rows, _, posterior = subsample(fit, _UNCERTAINTIES)
+    rows = samples.thinned(fit.observations.rows, _UNCERTAINTIES)
+    with np.errstate(all="ignore"):
+        posterior = fit.likelihood.scorer(fit.state)(rows)[0]
     ax, K = style.panel(ax), posterior.shape[1]
     classes, doubt, start = posterior.argmax(1), 1 - posterior.max(1), 0.0
     for k in np.unique(classes):
@@ -79,14 +138,16 @@ def uncertainty(fit: Fit, ax: Panel) -> Panel:
         members = members[doubt[members].argsort()]
         edges = start + 100 * np.r_[0, rows.weights[members].cumsum()] / rows.weights.sum()
         heights, look = np.r_[doubt[members], 0], {"color": colour(k), "lw": 0}
-        ax.fill_between(edges, heights, step="post", label=f"class{k + 1}", **look)
+        ax.fill_between(edges, heights, step="post", label=style.class_label(fit, k), **look)
         ax.axvspan(start, edges[-1], alpha=0.1, **look)
-        start = edges[-1]
+        ax.axvline(edges[-1], color="white", lw=1)
+        middle, start = (start + edges[-1]) / 2, edges[-1]
+        ax.plot(middle, 0.95 * (1 - 1 / K), marker=marker(k), color=colour(k), clip_on=False)
     ax.axhline(1 - 1 / K, color=style.GREY, lw=0.8, ls="--")
     ax.text(1, 1 - 1 / K, "All classes equally likely", va="bottom", size="small", color=style.GREY)
     ax.set(xlim=(0, 100), ylim=(0, 1.07 * (1 - 1 / K)))
     ax.set_xlabel("Observations by assigned class, surest first (%)")
     ax.set_ylabel("Uncertainty (1 \N{MINUS SIGN} largest posterior)")
-    patch = require("matplotlib.patches", "plot").Patch
-    style.legend(ax, [patch(color=colour(k)) for k in range(K)], class_names(fit))
+    keys = [(name, {**look, "linestyle": "", "ms": 7}) for name, look in style.class_keys(fit)]
+    style.shared_legend([ax], keys, own=False)
     return ax

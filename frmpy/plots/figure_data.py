@@ -1,7 +1,6 @@
-"""The numbers behind the plots: subsamples, grids of covariates, and averages over the data."""
+"""The numbers behind the plots: estimates along a covariate, and averages over the data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,20 +9,20 @@ from numpy.typing import ArrayLike
 
 from frmpy.components import Items, Regression
 from frmpy.core import Fit
-from frmpy.data import Rows, sample_by_keys
 from frmpy.exceptions import InputError
 from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData
 from frmpy.inference.quantities import errors_of
 from frmpy.inference.wald import LINE, critical_value, interval
 from frmpy.linalg import Array
+from frmpy.plots.samples import Sample, thinned
 from frmpy.report import list_names
 
 # The values at which a plot holds covariates.
 Held = Mapping[str, ArrayLike]
 Responses = str | Sequence[str] | None
 
-POINTS, _MOST_PANELS = 3000, 12
+_MOST_PANELS = 12
 _GRID_POINTS, _MOST_CATEGORIES = 101, 12
 UNITS_FOR_AVERAGES = 1000
 
@@ -35,70 +34,38 @@ class Axis(NamedTuple):
     values: ArrayLike
     categorical: bool
 
-
-class Subsample(NamedTuple):
-    """Some of the fitted units.
-
-    Attributes
-    ----------
-    positions : (n,) ndarray
-        Where their rows are in the fitted table.
-    posterior : (U, K) ndarray
-    """
-
-    rows: Rows
-    positions: Array
-    posterior: Array
-
-    @property
-    def classes(self) -> Array:
-        """Each row's most probable class (n,), from 0."""
-        return self.rows.per_row(self.posterior.argmax(1))
+    def within(self, places: Array) -> Array:
+        """Say which of the m values are among ascending places or, for numbers, between them."""
+        if self.categorical or not len(places):
+            return np.isin(np.arange(np.size(self.values)), places)
+        return (places[0] <= self.values) & (self.values <= places[-1])
 
 
-def thinned(rows: Rows, size: int) -> Rows:
-    """Return at most `size` units, evenly spread over the first response."""
-    if len(rows) <= size:
-        return rows
-    keys = np.array([rows.per_unit(rows.responses[:, 0]), np.ones(len(rows))])
-    return sample_by_keys(rows, keys, size)
+class Scale(NamedTuple):
+    """The y axis: its label, whether it runs from 0 to 1, and whether data lie only at its ends."""
+
+    label: str
+    is_probability: bool = False
+    is_binary: bool = False
 
 
-def subsample(fit: Fit, size: int) -> Subsample:
-    """Return all the units if there are at most `size`, and else an even subsample."""
-    rows = fit.observations.rows
-    # Labelling puts these rows in the table's order, which is the inverse of what we need.
-    in_order = fit.observations.label_rows(np.arange(len(rows.responses))[:, None], [0])
-    positions = in_order[0].to_numpy().argsort()
-    rows = thinned(replace(rows, extras={**rows.extras, "position": positions}), size)
-    with np.errstate(all="ignore"):
-        posterior = fit.likelihood.scorer(fit.state)(rows)[0]
-    return Subsample(rows, rows.extras["position"], posterior)
-
-
-def chosen_responses(fit: Fit, responses: Responses, among: Sequence[int]) -> list[int]:
+def chosen_responses(
+    fit: Fit, responses: Responses, among: Sequence[int], argument: str = "responses"
+) -> list[int]:
     """Return where the named responses, by default all, are in `among`."""
     names = [fit.observations.recipe.responses[j] for j in among]
     asked = names if responses is None else np.atleast_1d(responses).tolist()
     if not asked or len(set(asked) & set(names)) < len(asked):
         known = list_names(names, 30)
-        raise InputError(f"responses must be distinct names among {known}, not {responses!r}.")
+        raise InputError(f"{argument} must be distinct names among {known}, not {responses!r}.")
     return [names.index(name) for name in asked]
 
 
-def one_response(fit: Fit, response: str | None) -> int:
-    """Return the position of the named response, which needs no naming if it is the only one."""
-    names = fit.observations.recipe.responses
-    if response not in names and (response is not None or len(names) > 1):
-        raise InputError(f"response must be one of {list_names(names, 30)}, not {response!r}.")
-    return 0 if response is None else names.index(response)
-
-
-def for_panels(fit: Fit, responses: Responses) -> dict[int, str]:
+def for_panels(fit: Fit, responses: Responses, argument: str = "responses") -> dict[int, str]:
     """Return the responses that get panels, by position."""
     names = fit.observations.recipe.responses
-    if len(chosen := chosen_responses(fit, responses, range(len(names)))) > _MOST_PANELS:
-        raise InputError(f"Choose at most {_MOST_PANELS} of {len(chosen)} with responses=.")
+    if len(chosen := chosen_responses(fit, responses, range(len(names)), argument)) > _MOST_PANELS:
+        raise InputError(f"Choose at most {_MOST_PANELS} of {len(chosen)} with {argument}=.")
     return {j: names[j] for j in chosen}
 
 
@@ -143,6 +110,7 @@ class Slice:
             allowed = list_names([*covariates, *roles], 30)
             raise InputError(f"at names {unknown[0]!r}, but the model has only {allowed}.")
         self._column = covariates[name]
+        self._is_given = at.get(name) is not None
         self.axis = self._axis(name, at.pop(name, None))
         if several := [key for key, value in at.items() if np.ndim(value) or pd.isna(value)]:
             raise InputError(f"at must give one value for {several[0]!r}, not {at[several[0]]}.")
@@ -151,7 +119,7 @@ class Slice:
             for key in covariates
             if key != name
         }
-        self._grid = pd.DataFrame({name: self.axis.values} | held)
+        self._others = held
         self._extras: dict[str, ArrayLike] = {
             role: at.get(role, self._typical(pd.Series(extras[role])) if role == "offset" else 1)
             for role in roles
@@ -191,13 +159,33 @@ class Slice:
         order = column.to_numpy().argsort()
         return column.iloc[order[weights[order].cumsum().searchsorted(weights.sum() / 2)]]
 
-    def estimates(self, which: str, alpha: float) -> Array:
+    def estimates(self, which: str, axis: Axis, alpha: float) -> Array:
         """Return the predictions, lower limits and upper limits (3, K, outcomes, m)."""
-        bands = Bands(self._fit, NewData(self._grid, self._extras), which)
+        grid = pd.DataFrame({axis.name: axis.values} | self._others)
+        bands = Bands(self._fit, NewData(grid, self._extras), which)
         tables = np.array([bands.predicted, *bands.mean_limits(alpha)], dtype=float)
-        return tables.swapaxes(1, 2).reshape(3, self._fit.likelihood.K, -1, len(self._grid))
+        return tables.swapaxes(1, 2).reshape(3, self._fit.likelihood.K, -1, len(grid))
 
-    def matches(self, sample: Subsample) -> Array:
+    def class_means(
+        self, sample: Sample, columns: Sequence[int], alpha: float
+    ) -> tuple[Axis, Array]:
+        """Return an axis, and some responses' means with their limits (3, K, J, m) along it.
+
+        They are NaN wherever a class has no rows with that response, unless the caller chose the
+        axis. The noise class has no mean.
+        """
+        axis, x, members = self.axis, self.places(sample), sample.members
+        seen = ~np.isnan(sample.rows.responses.T[list(columns)])
+        covered = [[np.unique(x[own & has]) for has in seen] for own in members]
+        if not axis.categorical and not self._is_given:  # so that curves stop at their last row
+            ends = [own[[0, -1]] for row in covered for own in row if len(own)]
+            axis = axis._replace(values=np.unique(np.concatenate([axis.values, *ends])))
+        estimates = self.estimates("class_scores", axis, alpha)[:, :, list(columns)]
+        shown = np.array([[axis.within(own) for own in row] for row in covered]) | self._is_given
+        shown[self._fit.likelihood.regular_classes :] = False
+        return axis, np.where(shown, estimates, np.nan)
+
+    def matches(self, sample: Sample) -> Array:
         """Say which rows (n,) have the held level of every binary or non-numeric covariate."""
         matches = np.ones(len(sample.positions), dtype=bool)
         for key, value in self._held.items():
@@ -207,24 +195,38 @@ class Slice:
                 matches &= (column == value).to_numpy(bool)
         return matches
 
-    def observed(self, sample: Subsample) -> Array:
-        """Return each row's place on the axis, then its responses on the predictions' scale."""
-        x, y = self._column.iloc[sample.positions], sample.rows.responses
-        for role in self._extras.keys() - {"offset"}:
-            size = self._table.extras[role][sample.positions, None]
-            scaled = y * self._extras[role] / np.where(size > 0, size, np.nan)
-            y = np.where(role == "exposure" or _has_trials(self._fit), scaled, y)
+    def places(self, sample: Sample) -> Array:
+        """Return each row's place (n,) on the axis; NaN for a category that is not on it."""
+        x = self._column.iloc[sample.positions]
         if self.axis.categorical:
             x = pd.Series(pd.Index(self.axis.values).get_indexer(x)).where(lambda i: i >= 0)
-        return np.column_stack([x.to_numpy(float), y])
+        return x.to_numpy(float)
+
+    def values(self, sample: Sample, column: int) -> Array:
+        """Return a response (n,) on the predictions' scale: for the held trials and exposure."""
+        y = sample.rows.responses[:, column]
+        for role in self._extras.keys() - {"offset"}:
+            if role == "exposure" or _has_trials(self._fit, column):
+                size = self._table.extras[role][sample.positions]
+                y = y * self._extras[role] / np.where(size > 0, size, np.nan)
+        return y
+
+    def scale(self, column: int) -> Scale:
+        """Return how to label a response's axis."""
+        recipe = self._fit.observations.recipe
+        levels = recipe.levels.get(name := recipe.responses[column], ())
+        if len(levels) == 2:
+            return Scale(f"Probability of {name} = {levels[1]}", True, True)
+        if not _has_trials(self._fit, column) or self._extras.get("trials", 1) != 1:
+            return Scale(name)
+        is_binary = bool(np.all(self._table.extras.get("trials", 1) <= 1))
+        return Scale(f"Probability of {name}" + " in a trial" * (not is_binary), True, is_binary)
 
 
-def _has_trials(fit: Fit) -> list[bool]:
-    """Say which of the responses of `Mixture` count successes."""
-    return [
-        isinstance(part, Regression) and any(family.uses_trials for family in part.families)
-        for part in fit.likelihood.components
-    ]
+def _has_trials(fit: Fit, column: int) -> bool:
+    """Say whether a response counts successes."""
+    part = next(part.regular for part in fit.likelihood.components if column in part.columns)
+    return isinstance(part, Regression) and any(family.uses_trials for family in part.families)
 
 
 def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:

@@ -9,7 +9,8 @@ from frmpy.exceptions import require
 from frmpy.inference.item_fit import probability_table
 from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.curves import UNIT_LIMITS, draw_profiles
+from frmpy.plots.curves import draw_profiles
+from frmpy.plots.figure_data import Scale
 from frmpy.plots.style import Axes, Panels, text
 
 # About how many small letters fit across one class's panel.
@@ -17,6 +18,7 @@ _LETTERS = 30
 # An item's own key is small, and has this many levels on a line.
 _KEY_COLUMNS = 3
 _KEY = {"loc": "center left", "fontsize": 8, "handlelength": 1, "columnspacing": 1}
+_LUMA = np.array([0.3, 0.59, 0.11])
 
 
 def item_probabilities(fit: Fit, alpha: float, ax: Panels) -> Panels:
@@ -32,16 +34,14 @@ def item_probabilities(fit: Fit, alpha: float, ax: Panels) -> Panels:
     labels, ylabel = [f"{item} = {own[1]}" for item, own in levels.items()], "Probability"
     if len(answers) == 1:
         labels, ylabel = list(levels), f"Probability of answer {answers.pop()}"
-    panel = draw_profiles(fit, labels, estimates, ylabel, ax)
-    panel.set_ylim(UNIT_LIMITS)
-    return panel
+    return draw_profiles(fit, labels, estimates, Scale(ylabel, True), ax)
 
 
 def _shades(colour: str, count: int) -> Array:
-    """Return shades (count, 3) from a pale tint of a colour to a dark one."""
+    """Return shades (count, 3) of a colour, from pale to dark, that print as the same greys."""
     rgb = require("matplotlib.colors", "plot").to_rgb(colour)
-    along = np.linspace(0.12, 0.78, count) if count > 2 else np.array([0.15, 0.55])
-    return np.transpose([np.interp(along[:count], [0, 0.55, 1], [1, c, 0]) for c in rgb])
+    along = np.linspace(0.9, 0.22 if count > 2 else 0.42, count)
+    return np.transpose([np.interp(along, [0, rgb @ _LUMA, 1], [0, c, 1]) for c in rgb])
 
 
 def _lines(labels: Sequence[str]) -> int:
@@ -55,7 +55,7 @@ def plot_stacked(
     K, J, first = len(names), len(levels), next(iter(levels.values()))
     shared = all(list(own) == list(first) for own in levels.values())
     labels = [text(item, 32) for item in levels]
-    columns = K if K <= 4 else 3
+    columns = style.row_length(K)
     keys = [] if shared else [[text(level, 28) for level in own] for own in levels.values()]
     key_lines = [-(-len(key) // _KEY_COLUMNS) * _lines(key) for key in keys]
     key_widths = [
@@ -74,16 +74,22 @@ def plot_stacked(
         own.barh(rows, widths, 0.8, lefts, color=shades, ec="white", lw=0.5)
         for i in () if shared else range(len(cells)):
             if len(str(cells[i])) <= widths[i] * _LETTERS:
-                ink = "black" if shades[i] @ [0.3, 0.59, 0.11] > 0.5 else "white"
+                ink = "black" if shades[i] @ _LUMA > 0.5 else "white"
                 centre, label = lefts[i] + widths[i] / 2, text(cells[i])
                 own.text(centre, rows[i], label, ha="center", va="center", size=8, color=ink)
         own.set_yticks(range(J), labels)
         own.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
         own.set(xlim=(0, 1), ylim=(J - 0.5, -0.5), xlabel="Probability" * (k >= K - columns))
-        own.set_title(names[k], size="medium")
+        own.set_title(names[k], size=9)
     last = axes[columns - 1]
     if shared:
-        _add_key(last, [text(x, 18) for x in first], title="Answer", bbox_to_anchor=(1.05, 1))
+        _add_key(
+            last,
+            [text(x, 18) for x in first],
+            title="Answer",
+            handlelength=1.5,
+            bbox_to_anchor=(1.05, 1),
+        )
     for j, key in enumerate(keys):
         _add_key(last, key, ncols=_KEY_COLUMNS, bbox_to_anchor=(1.03, 1 - (j + 0.5) / J), **_KEY)
     return style.returned(axes)
@@ -95,4 +101,6 @@ def _add_key(ax: Axes, answers: Sequence[str], **options: object) -> None:
     handles = [patch(color=shade) for shade in _shades("#666666", len(answers))]
     if (earlier := ax.get_legend()) is not None:
         ax.add_artist(earlier).set_clip_on(False)
-    style.legend(ax, handles, answers, **options)
+    ax.legend(
+        handles, answers, **(style.LEGEND | {"loc": "upper left", "borderaxespad": 0} | options)
+    )

@@ -1,9 +1,14 @@
-"""What all the plots share: the look of each class, axes, legends and safe text."""
+"""What all the plots share: the look of each class, axes, legends and safe text.
+
+A class has a colour, a marker and a dash pattern, so that it can be followed in greyscale. A figure
+of our own grows to hold long legends and labels; one of the caller's keeps its size.
+"""
 
 from __future__ import annotations
 
+import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -16,16 +21,27 @@ if TYPE_CHECKING:
     import matplotlib.axes
     import matplotlib.axis
     from matplotlib.artist import Artist
+    from matplotlib.legend import Legend
 
 Axes: TypeAlias = "matplotlib.axes.Axes"
 Panel: TypeAlias = "Axes | None"
 # For a plot that may have several panels: one Axes, or an array of them.
 Panels: TypeAlias = "Axes | Array | None"
+# The entries of a legend: each label, with the properties of its line.
+Keys: TypeAlias = Sequence[tuple[str, Mapping[str, object]]]
 
 # Okabe and Ito's colours without the faint yellow, then two of Paul Tol's.
 _COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #222222 #882255 #999933"
 _MARKERS = "os^DvPX<>*h"
-GREY = "#555555"
+_DASHES = ((), (4, 1.5), (1, 1), (5, 1.2, 1, 1.2), (2, 1), (8, 1.5), (3, 1, 1, 1, 1, 1))
+GREY, PALE = "#555555", "#D4D4D4"
+UNIT_LIMITS = (-0.03, 1.03)
+
+LEGEND = {"frameon": False, "fontsize": 9, "handlelength": 3}
+_OURS = "frmpy"
+# The inches that a figure's width allows for a legend, and the letters on one line of it.
+LEGEND_ROOM, _NAME_WIDTH = 1.6, 26
+_LONGEST_TICK, _CELLS = 44, 16
 
 
 def colour(k: int) -> str:
@@ -39,16 +55,44 @@ def marker(k: int) -> str:
     return _MARKERS[k % len(_MARKERS)]
 
 
+def line(k: int) -> dict[str, object]:
+    """Return the colour and dashes of class k's lines."""
+    dashes = _DASHES[k % len(_DASHES)]
+    return {"color": colour(k), "linestyle": (0, dashes) if dashes else "-"}
+
+
+def _wrapped(label: object, width: int, cut_words: bool = True) -> list[str]:
+    """Break a label into at most four lines, at spaces or else at the underscores of a name."""
+    parts = [re.findall(r"[^_]*_+|[^_]+", word) for word in str(label).split()]
+    lines = [""]
+    for word in parts:
+        for i, part in enumerate(["".join(word)] if sum(map(len, word)) <= width else word):
+            joined = lines[-1] + " " * (i == 0 and bool(lines[-1])) + part
+            if len(joined) <= width:
+                lines[-1] = joined
+            else:
+                lines += textwrap.wrap(part, width, break_long_words=cut_words)
+    lines = [own for own in lines if own]
+    # Names in a series differ at their ends.
+    return lines if len(lines) <= 4 else [*lines[:2], lines[2] + "…", lines[-1]]
+
+
 def text(label: object, width: int = 40) -> str:
     """Wrap a user's label, and keep matplotlib from reading it as mathematics."""
-    return textwrap.fill(str(label), width, max_lines=4, placeholder="…").replace("$", r"\$")
+    return "\n".join(_wrapped(label, width)).replace("$", r"\$")
+
+
+def class_label(fit: Fit, k: int) -> str:
+    """Return the label of class k's artists, which a legend of the caller's would show."""
+    return text(fit.problem.classes[k], 80)
 
 
 def class_names(fit: Fit) -> list[str]:
-    """Return the legend's entry for each class."""
+    """Return each class's name and share, for a legend or a title."""
     shares, labels = fit.classification.shares, fit.problem.classes
-    names = ["Class " + str(k) if x == f"class{k}" else text(x) for k, x in enumerate(labels, 1)]
-    return [f"{x} ({s:.{0 if s >= 0.01 else 1}%})" for x, s in zip(names, shares, strict=True)]
+    names = [f"Class {k}" if x == f"class{k}" else x for k, x in enumerate(labels, 1)]
+    pairs = zip(names, shares, strict=True)
+    return [text(f"{x} ({s:.{0 if s >= 0.01 else 1}%})", _NAME_WIDTH) for x, s in pairs]
 
 
 def panels(
@@ -59,9 +103,10 @@ def panels(
         if len(given := list(np.asarray(ax).flat)) != count:
             raise InputError(f"This plot needs {count} axes, but ax holds {len(given)}.")
         return given
-    _, grid = require("matplotlib.pyplot", "plot").subplots(
+    figure, grid = require("matplotlib.pyplot", "plot").subplots(
         -(-count // columns), columns, figsize=size, layout="constrained", squeeze=False, **sharing
     )
+    figure.set_gid(_OURS)
     for i, own in enumerate(grid.flat):
         own.spines[["top", "right"]].set_visible(False)
         if i >= count:
@@ -80,43 +125,128 @@ def returned(axes: Sequence[Axes]) -> Panels:
     return axes[0] if len(axes) == 1 else np.array(axes)
 
 
+def arrangement(count: int) -> tuple[int, tuple[float, float]]:
+    """Return the columns, and the size in inches, of a figure of `count` panels and a legend."""
+    columns = count if count <= 3 else int(np.ceil(np.sqrt(count)))
+    size = (1.8 + 3.0 * columns, 0.6 + 2.6 * -(-count // columns))
+    return columns, (7.2, 4.2) if count == 1 else size
+
+
+def _is_ours(ax: Axes) -> bool:
+    return ax.figure.get_gid() == _OURS
+
+
+def grow(ax: Axes, width: float = 0.0, height: float = 0.0) -> None:
+    """Add inches to a figure, if we made it."""
+    if _is_ours(ax):
+        ax.figure.set_size_inches(ax.figure.get_size_inches() + np.maximum([width, height], 0))
+
+
+def inches(artist: Artist) -> Array:
+    """Return the width and height of something drawn."""
+    return artist.get_window_extent().size / artist.figure.dpi
+
+
+def row_length(count: int, most: int = 4) -> int:
+    """Return how many panels go in a row, to fill rows of at most `most` evenly."""
+    return -(-count // -(-count // most))
+
+
+def _make_room(ax: Axes, key: Legend) -> None:
+    width, height = inches(key)
+    grow(ax, width - LEGEND_ROOM, height + 0.9 - inches(ax.figure)[1])
+
+
 def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options: object) -> None:
     """Put a legend beside the axes, where it hides nothing."""
     place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-    ax.legend(handles, labels, frameon=False, **(place | options))
+    _make_room(ax, ax.legend(handles, labels, **(LEGEND | place | options)))
 
 
-def class_legend(axes: Sequence[Axes], fit: Fit, own: bool = False, **options: object) -> None:
-    """Give the classes one legend: the figure's if it is our `own` and has several panels."""
-    line, names = require("matplotlib.lines", "plot").Line2D, class_names(fit)
-    handles = [line([], [], color=colour(k), marker=marker(k)) for k in range(len(names))]
+def shared_legend(axes: Sequence[Axes], keys: Keys, own: bool) -> None:
+    """Give some panels one legend: the figure's if it is our `own` and has several."""
+    handles, labels = handles_of(keys)
     if own and len(axes) > 1:
-        axes[0].figure.legend(handles, names, frameon=False, loc="outside right upper")
+        _make_room(
+            axes[0], axes[0].figure.legend(handles, labels, loc="outside right upper", **LEGEND)
+        )
     else:
-        legend(axes[-1], handles, names, **options)
+        legend(axes[-1], handles, labels)
+
+
+def handles_of(keys: Keys) -> tuple[list[Artist], list[str]]:
+    """Return the handles and labels of a legend."""
+    line_2d = require("matplotlib.lines", "plot").Line2D
+    return [line_2d([], [], **look) for _, look in keys], [label for label, _ in keys]
+
+
+def class_keys(fit: Fit) -> Keys:
+    """Return the legend's entry for each class."""
+    return [(x, line(k) | {"marker": marker(k), "ms": 5}) for k, x in enumerate(class_names(fit))]
+
+
+def class_legend(axes: Sequence[Axes], fit: Fit, own: bool = False) -> None:
+    """Do `shared_legend` for the classes."""
+    shared_legend(axes, class_keys(fit), own)
+
+
+def note(ax: Axes, *remarks: str) -> None:
+    """Say, above a panel, what a reader needs to know of it."""
+    if said := ". ".join(filter(None, remarks)):
+        width = max(int(14 * inches(ax)[0]), 20)
+        ax.set_title(text(said, width), loc="left", fontsize="small", color=GREY)
 
 
 def scatter(ax: Axes, points: Array, classes: Array, opacity: float = 1.0) -> None:
-    """Draw points (n, 2) by their classes (n,), smaller and fainter the more there are."""
+    """Draw points (n, 2) by their classes (n,): smaller and fainter in a crowd, but not apart."""
     crowding = float(np.clip(np.sqrt(200 / max(len(classes), 1)), 0.3, 1))
-    look = {"s": 16 * crowding, "alpha": opacity * (0.25 + 0.45 * crowding), "linewidths": 0}
+    alpha = opacity * np.where(_is_isolated(points), 0.9, 0.25 + 0.45 * crowding)
     for k in np.unique(classes):
-        x, y = points[classes == k].T
-        ax.scatter(x, y, color=colour(k), marker=marker(k), **look)
+        look = {"s": 16 * max(crowding, 0.45), "alpha": alpha[classes == k], "linewidths": 0}
+        ax.scatter(*points[classes == k].T, color=colour(k), marker=marker(k), **look)
+
+
+def _is_isolated(points: Array) -> Array:
+    """Say which points (n, 2) share their cell of a coarse grid with at most one other."""
+    low, high = (ends.reduce(points, initial=np.nan) for ends in (np.fmin, np.fmax))
+    with np.errstate(all="ignore"):
+        cells = np.nan_to_num(_CELLS * (points - low) / (high - low)).astype(int) @ [_CELLS + 1, 1]
+    return np.bincount(cells)[cells] <= 2
 
 
 def category_ticks(ax: Axes, labels: Sequence[object]) -> None:
-    """Label the positions 0, 1, ... of the x axis, at a slant if they would collide."""
-    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-    room = int(9.5 * inches / len(labels))
-    wrapped = [textwrap.wrap(str(label), max(room, 1), break_long_words=False) for label in labels]
-    crowded = any(len(lines) > 4 or max(map(len, lines), default=0) > room for lines in wrapped)
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    ax.set_xticks(range(len(labels)), [text(x, 28 if crowded else room) for x in labels], **slant)
+    """Label the positions 0, 1, ... of the x axis: at a slant, or only some, if they would meet."""
     ax.set_xlim(-0.5, len(labels) - 0.5)
+    pitch = 0.85 * inches(ax)[0] / len(labels)  # the legend has yet to take its share
+    for size, letters_an_inch in [("medium", 12), ("small", 14.5)]:
+        room = max(int(letters_an_inch * pitch), 1)
+        lines = [own for label in labels for own in _wrapped(label, room, cut_words=False)]
+        if all(len(own) <= room and "…" not in own for own in lines):
+            ax.set_xticks(range(len(labels)), [text(label, room) for label in labels], size=size)
+            return
+    at = range(0, len(labels), int(np.ceil(0.19 / pitch)))
+    # A slant would reach under the neighbouring panel.
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    slant = slant if len(ax.figure.axes) == 1 else {"rotation": 90}
+    shown = [text(_shortened(str(labels[i])), _LONGEST_TICK) for i in at]
+    ax.set_xticks(at, shown, size="small", **slant)
+    if _is_ours(ax) and (ticks := ax.get_xticklabels()) and _ends_a_row(ax):
+        grow(ax, inches(ticks[0])[0] - 0.8, max(inches(tick)[1] for tick in ticks) - 0.3)
+
+
+def _ends_a_row(ax: Axes) -> bool:
+    return ax.get_subplotspec().is_last_col() or ax is ax.figure.axes[-1]
+
+
+def _shortened(label: str) -> str:
+    """Cut the middle out of a label that is too long for one line."""
+    return label if len(label) <= _LONGEST_TICK else f"{label[: _LONGEST_TICK - 13]}…{label[-12:]}"
 
 
 def level_ticks(axis: matplotlib.axis.Axis, fit: Fit, response: str) -> None:
     """If a response has levels, name them at their positions along an axis."""
-    if levels := fit.observations.recipe.levels.get(response):
+    levels = fit.observations.recipe.levels.get(response)
+    if levels and axis.axis_name == "x":
+        category_ticks(axis.axes, levels)
+    elif levels:
         axis.set_ticks(range(len(levels)), [text(level, 18) for level in levels])

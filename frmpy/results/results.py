@@ -21,7 +21,7 @@ from frmpy.core import ErrorSettings, Fit, NotForThisModelError
 from frmpy.core.labels import class_number
 from frmpy.exceptions import IdentificationWarning, warn
 from frmpy.families import FamilyLike
-from frmpy.inference import hypotheses, item_fit, predictions, quantities
+from frmpy.inference import distribution, hypotheses, item_fit, predictions, quantities
 from frmpy.inference.bands import Bands
 from frmpy.inference.bootstrap import bootstrap
 from frmpy.inference.hypotheses import Hypothesis
@@ -35,9 +35,11 @@ from frmpy.inference.wald import Wald, ratios
 from frmpy.linalg import Array
 from frmpy.plots import curves, distributions
 from frmpy.plots.density import density
+from frmpy.plots.diagnostics import diagnostics
 from frmpy.plots.figure_data import Held
 from frmpy.plots.items import item_probabilities
 from frmpy.plots.style import Panel, Panels
+from frmpy.plots.trajectories import trajectories
 from frmpy.report import Report, as_estimates
 from frmpy.results.bootstrap import Bootstrap
 from frmpy.results.delta import Delta
@@ -57,7 +59,7 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     Each plot draws on `ax`, or on a new figure, and returns the axes. Its intervals and bands are
     pointwise, of level 1 - alpha. Data are coloured by their most probable class, and large data
-    are shown by an even subsample.
+    are shown by an even subsample, which in a scatter plot also keeps the most extreme rows.
 
     Attributes
     ----------
@@ -659,7 +661,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         Parameters
         ----------
         newdata, **extras
-            See `mixture_probs`. Only "conditional", "posterior" and "log_density" need the
+            See `mixture_probs`. Only "conditional", "posterior" and the log-densities need the
             responses.
         which : str
             "mean" is the class means weighted by the prior class probabilities. "conditional"
@@ -667,7 +669,9 @@ class MixtureResults(GenericLikelihoodModelResults):
             in missing responses, use `impute`. The others are "class_means", "prior",
             "posterior", "log_density", and any distributional parameter on its natural scale,
             such as "mu2d1", "sigma1" or "theta1". "class_scores" is as "class_means", but gives a
-            response with levels one column: their mean position, from 0.
+            response with levels one column: their mean position, from 0. "class_log_density" is
+            the log-likelihood of each unit in each class, without the class probabilities or any
+            known label: the input of ``frmpy.posterior_probs(..., log=True)``.
         exog, transform : optional
             statsmodels' name for `newdata`, and its flag that the formulas are to be applied.
 
@@ -721,6 +725,102 @@ class MixtureResults(GenericLikelihoodModelResults):
     def resid(self) -> Labelled:
         """The responses less `fittedvalues`; NaN where a response is missing."""
         return predictions.residuals(self.fit)
+
+    def cdf(
+        self,
+        newdata: Data | None = None,
+        *,
+        response: str | None = None,
+        y: Hashable = None,
+        **extras: RowValues,
+    ) -> pd.Series:
+        """Return the fitted probability, in each row, of a response at most as large as its own.
+
+        A row's distribution mixes the classes by its prior probabilities. It is given the row's
+        covariates alone: other responses, other rows of its group and random effects are
+        integrated out. With ``event=`` it is the distribution of the uncensored time, so that
+        ``1 - cdf(y=5)`` is the probability of surviving past 5.
+
+        Parameters
+        ----------
+        newdata, **extras
+            See `mixture_probs`. New rows need no groups.
+        response : str, optional
+            Needed only if there are several. It must be numeric, ordinal or binary.
+        y : number or level, optional
+            A value to use in every row, in place of the row's own.
+
+        Returns
+        -------
+        Series
+            NaN where the response is missing.
+        """
+        return distribution.cdf(self.fit, NewData(newdata, extras), response, y)
+
+    def quantile(
+        self,
+        q: ArrayLike,
+        newdata: Data | None = None,
+        *,
+        response: str | None = None,
+        **extras: RowValues,
+    ) -> Labelled:
+        """Return, for each row, the least value at which its `cdf` reaches q.
+
+        The parameters are taken as known. For limits that allow for their uncertainty, see
+        `get_prediction`.
+
+        Parameters
+        ----------
+        q : float or sequence of float
+            Strictly between 0 and 1.
+        newdata, response, **extras
+            As for `cdf`; the responses are not needed.
+
+        Returns
+        -------
+        Series, or for a sequence a DataFrame with a column for each q
+            The quantiles of an ordinal response are its levels.
+        """
+        return distribution.quantile(self.fit, NewData(newdata, extras), response, q)
+
+    def quantile_residuals(
+        self,
+        newdata: Data | None = None,
+        *,
+        response: str | None = None,
+        rng: Seed = 0,
+        **extras: RowValues,
+    ) -> pd.Series:
+        """Return each row's `cdf` on the normal scale: standard normal, if the model is right.
+
+        A count, a level or a censored value covers a range of the cdf, and its residual is drawn
+        from that range (Dunn and Smyth, 1996). The residuals of one group's rows are correlated,
+        and they are normal only if dropping out does not depend on the responses. With a noise
+        class, whose ends the extreme rows set, no tail counts as less than half a row.
+
+        Parameters
+        ----------
+        newdata, response, **extras
+            As for `cdf`.
+        rng : int, Generator or None
+            For those draws. By default every call gives the same residuals.
+
+        Returns
+        -------
+        Series
+            One for each row, whatever its weight; NaN where the response is missing.
+        """
+        return distribution.quantile_residuals(self.fit, NewData(newdata, extras), response, rng)
+
+    @property
+    def resid_quantile(self) -> pd.Series:
+        """The `quantile_residuals` of the fitted rows, for a model with one response."""
+        if len(self.fit.observations.recipe.responses) > 1:
+            raise NotForThisModelError(
+                "resid_quantile is for one response; use quantile_residuals(response=...)."
+            )
+        return self.quantile_residuals()
 
     def impute(self, newdata: Data | None = None, **extras: RowValues) -> Labelled:
         """Fill each missing response with its mean, given the row's observed ones.
@@ -994,6 +1094,8 @@ class MixtureResults(GenericLikelihoodModelResults):
     ) -> Panels:
         """Plot the class means against a covariate, with bands: a panel for each response.
 
+        A curve covers only the values at which its class has members, unless `at` gives the values.
+
         Parameters
         ----------
         covariate, at
@@ -1016,25 +1118,86 @@ class MixtureResults(GenericLikelihoodModelResults):
         self,
         time: str | Sequence[float] | None = None,
         *,
-        response: str | None = None,
+        response: str | Sequence[str] | None = None,
         at: Held | None = None,
+        by_class: bool = False,
+        observed: bool = True,
+        data: bool = True,
         alpha: float = 0.05,
-        ax: Panel = None,
-    ) -> Panel:
-        """Plot each class's mean trajectory, with its band, over up to 200 units' own.
+        ax: Panels = None,
+    ) -> Panels:
+        """Plot each class's mean trajectory, with its band: a panel for each outcome.
+
+        A curve covers only the times at which its class has members, unless `at` gives the times.
+        A binary outcome is shown as a probability, without the units' own paths.
 
         Parameters
         ----------
         time : str or sequence of float, optional
             With ``groups``, the column of times: by default the one covariate of ``re_formula``,
-            or the one that varies within groups. For `mixture_mvn`, whose responses are then the
-            occasions, the time of each.
-        response : str, optional
-            With ``groups``, which of several responses to plot.
+            or the one that varies within groups. For `mixture_mvn` without groups, whose responses
+            are then the occasions, the time of each.
+        response : str or list of str, optional
+            With ``groups``, the outcomes to plot; by default all.
         at : mapping, optional
             As for `plot_means`.
+        by_class : bool
+            Give each class its own panel. With J outcomes, `ax` and the result are (J, K).
+        observed : bool
+            Mark each class's observed means, which weight the rows by their posteriors. They use
+            the rows with the held level of each other categorical covariate. More than 25
+            different times are pooled into tenths.
+        data : bool
+            Draw the paths of up to 200 units, or of 60 in the panel of one class.
         """
-        return curves.trajectories(self._with_errors(), time, response, at, alpha, ax)
+        fit = self._with_errors()
+        return trajectories(fit, time, response, at, by_class, observed, data, alpha, ax)
+
+    def plot_diagnostics(
+        self,
+        response: str | Sequence[str] | None = None,
+        *,
+        alpha: float = 0.05,
+        rng: Seed = 0,
+        ax: Panels = None,
+    ) -> Panels:
+        """Check a response's fitted distribution by its `quantile_residuals`.
+
+        The first panel plots them against the fitted mean. Their running percentiles should follow
+        the dashed lines. Without covariates it is a histogram. The second plots them against normal
+        quantiles, where they should follow the line. Its band ignores that the parameters were
+        estimated, and counts each group once, so it is on the wide side.
+
+        Counts and ordinal responses get a third panel, a rootogram. A bar that hangs below zero is
+        a value seen more often than the model expects, as with excess zeros.
+
+        Parameters
+        ----------
+        response : str or list of str, optional
+            By default, all that are numeric or ordinal. Several get a row of panels each.
+        rng : int, Generator or None
+            As for `quantile_residuals`.
+
+        Returns
+        -------
+        ndarray of Axes
+            (2,) or (3,); for J responses, (J, 2) or (J, 3).
+        """
+        return diagnostics(self.fit, response, alpha, rng, ax)
+
+    def plot_projection(self, *, alpha: float = 0.05, ax: Panel = None) -> Panel:
+        """Plot all the responses of `mixture_mvn` on the two axes that best separate the classes.
+
+        They are Fisher's discriminant axes for the fitted means and the average fitted covariance,
+        in SDs within the classes. Two classes have only one, and the other is then the first
+        principal component of what it leaves. Ellipses and covariates are as in `plot_pairs`, and a
+        missing response is filled in from the row's class.
+
+        The axes are chosen from the same rows, so with more responses than rows the classes look
+        better separated than new rows would be. Rows that spill far outside their ellipses show
+        correlations that the covariance structure leaves out.
+        """
+        return distributions.projection(self.fit, alpha, ax)
 
     def plot_density(self, response: str | None = None, *, ax: Panel = None) -> Panel:
         """Plot a histogram of one response, with the mixture's density and each class's part.

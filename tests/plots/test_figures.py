@@ -13,32 +13,10 @@ import frmpy.formula.api as fmf
 from frmpy import InputError
 from frmpy.plots.items import plot_stacked
 from tests.cases import fitted, simulated
+from tests.plots.support import band, bars, curves, dots, lines
 
 DATA = simulated()
 LABELS = ["class1", "class2"]
-
-
-def curves(ax):
-    """The points (K, m, 2) of each class's line."""
-    return np.array([line.get_xydata() for line in ax.lines if line.get_label()[:5] == "class"])
-
-
-def bars(ax):
-    """The ends (K, m, 2) of each class's intervals."""
-    found = [c for c in ax.collections if isinstance(c, matplotlib.collections.LineCollection)]
-    return np.array([c.get_segments() for c in found])[..., 1]
-
-
-def band(ax, k, x):
-    """The lower and upper edges (2, m) of class k's band."""
-    found = [c for c in ax.collections if isinstance(c, matplotlib.collections.PolyCollection)]
-    outline = found[k].get_paths()[0].vertices
-    return np.array([[edge(outline[outline[:, 0] == at, 1]) for at in x] for edge in (min, max)])
-
-
-def dots(ax):
-    found = [c for c in ax.collections if isinstance(c, matplotlib.collections.PathCollection)]
-    return [np.asarray(c.get_offsets()) for c in found]
 
 
 @pytest.fixture(scope="module")
@@ -121,15 +99,15 @@ def test_means_show_the_rows_at_the_held_level():
 def test_binomial_means_and_rows_are_proportions():
     results = fitted("probit")
     ax = results.plot_means()
-    new = pd.DataFrame({"x": curves(ax)[0, :, 0], "m": 1})
-    assert_allclose(curves(ax)[..., 1].T, results.predict(new, "class_means"))
+    for label, (x, y) in zip(LABELS, map(np.transpose, lines(ax)), strict=True):
+        assert_allclose(y, results.predict(pd.DataFrame({"x": x, "m": 1}), "class_means")[label])
     assert_allclose(dots(ax)[0][:, 1], (DATA["wins"] / DATA["m"])[results.classify() == 1])
 
 
 def test_means_of_a_model_from_arrays_have_a_panel_for_each_response():
     exog = np.column_stack([np.ones(len(DATA)), DATA["x"]])
     results = frmpy.MixtureMVN(DATA[["y1", "y2"]], exog).fit(starts=1)
-    x, y = curves(results.plot_means()[1])[0].T
+    x, y = lines(results.plot_means()[1])[0].T
     assert_allclose(y, results.params["mu1d2_const"] + results.params["mu1d2_x1"] * x)
 
 
@@ -149,26 +127,6 @@ def test_polytomous_items_are_stacked_bars():
         assert_allclose([bar.get_width() for bar in ax.patches], own, atol=1e-12)
         ends = [bar.get_x() + bar.get_width() for bar in ax.patches]
         assert_allclose(ends, own.groupby(level="item").cumsum(), atol=1e-12)
-
-
-def test_trajectories_follow_each_group_whatever_the_order_of_rows():
-    data = DATA.sample(frac=1, random_state=0)
-    results = fmf.mixture("curve ~ x + w", data, groups="g", re_formula="~ x").fit(starts=1)
-    ax = results.plot_trajectories(at={"w": 0})
-    new = pd.DataFrame({"x": curves(ax)[0, :, 0], "w": 0})
-    assert_allclose(curves(ax)[..., 1].T, results.predict(new, "class_means"))
-    colours = [line.get_color() for line in ax.lines[-2:]]
-    for line, (group, k) in zip(ax.lines[:-2], results.classify().items(), strict=True):
-        assert_allclose(
-            line.get_xydata(), data[data["g"] == group].sort_values("x")[["x", "curve"]]
-        )
-        assert line.get_color() == colours[k - 1]
-
-
-def test_trajectories_of_wide_data(plain):
-    ax = plain.plot_trajectories([0, 5, 2])
-    assert_allclose(curves(ax)[0].T, [[0, 2, 5], plain.class_means.iloc[0, [0, 2, 1]]])
-    assert len(ax.lines) == 200 + 2
 
 
 def test_density_is_averaged_over_the_covariates():
@@ -196,7 +154,34 @@ def test_large_data_are_subsampled_evenly():
     # Classes that alternate would defeat taking every so-manyth row.
     y = np.random.default_rng(0).normal(size=(30_000, 2)) + 8 * (np.arange(30_000) % 2)[:, None]
     shown = dots(frmpy.MixtureMVN(y).fit(starts=1).plot_pairs())
-    assert_allclose([len(own) for own in shown], 1500, atol=5)
+    assert_allclose([len(own) for own in shown], 1500, atol=60)
+
+
+def test_the_subsample_keeps_outliers_even_those_inside_each_responses_range():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(30_000, 1)) + 0.1 * rng.normal(size=(30_000, 2))
+    y[:20] = rng.uniform(1, 2, (20, 1)) * [1, -1]
+    y[20], y[21] = [np.nan, 7.7], [6.5, 6.5]
+    results = frmpy.MixtureMVN(y, K=1).fit()
+    shown = dots(ax := results.plot_pairs())[0]
+    assert np.isin(y[[*range(20), 21], 1], shown[:, 1]).all()
+    assert len(shown) <= 3000
+    assert "of 30,000 rows" in ax.get_title("left")
+
+
+def test_means_stop_at_each_classs_own_rows_unless_the_values_are_given():
+    x = np.linspace(0, 10, 200)
+    data = pd.DataFrame(
+        {"x": x, "y": x + 20 * (x > 4) + np.sin(40 * x), "band": x.astype(int) // 3}
+    )
+    results = fmf.mixture("y ~ x", data).fit(starts=3)
+    ranges = data["x"].groupby(results.classify()).agg(["min", "max"])
+    assert_allclose([own[[0, -1], 0] for own in lines(results.plot_means())], ranges)
+    assert_allclose(curves(results.plot_means(at={"x": [-5, 20]}))[..., 0], [[-5, 20]] * 2)
+    results = fmf.mixture("y ~ C(band)", data, equal=["C(band)"]).fit(start_classes=x > 4)
+    absent = pd.crosstab(results.classify(), data["band"]) == 0
+    assert absent.any(axis=None)
+    assert_allclose(np.isnan(curves(results.plot_means())[..., 1]), absent)
 
 
 def test_labels_stay_text_and_no_global_style_changes():
@@ -229,6 +214,12 @@ def test_given_axes_are_used_and_classes_keep_their_colours():
         ("gaussian", lambda r: r.plot_means(at={"age": 1}), "'age'"),
         ("gaussian", lambda r: r.plot_means(at={"w": [1, 2]}), "one value for 'w'"),
         ("gaussian", lambda r: r.plot_means(alpha=5), "alpha"),
+        ("gaussian", lambda r: r.plot_projection(), "only for mixture_mvn"),
+        ("gaussian", lambda r: r.plot_diagnostics("y9"), "response must be"),
+        ("items", lambda r: r.plot_diagnostics(), "bivariate_residuals"),
+        ("items", lambda r: r.plot_diagnostics("i2"), "no order"),
+        ("tied", lambda r: r.plot_trajectories([1, 2, 3]), "2 numbers"),
+        ("groups", lambda r: r.plot_trajectories(by_class=True, ax=plt.gca()), "2 axes"),
         ("items", lambda r: r.plot_profiles(), "no numeric response"),
         ("items", lambda r: r.plot_means("z"), "no covariates"),
         ("tied", lambda r: r.plot_probs(), "no covariates"),

@@ -1,0 +1,117 @@
+"""The fitted rows with their posteriors, and the few of them that a plot of large data can show."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from frmpy.core import Fit
+from frmpy.data import Rows
+from frmpy.data.source import spaced_units
+from frmpy.linalg import Array
+
+POINTS = 3000
+# Of those points, so many are the least likely rows, and so many lie at each end of each response.
+_OUTLIERS, _AT_EACH_END = 300, 5
+
+
+class Sample(NamedTuple):
+    """Some of the fitted rows.
+
+    Attributes
+    ----------
+    positions : (n,) ndarray
+        Where the rows are in the fitted table.
+    posterior : (K, n) ndarray
+    classes : (n,) ndarray
+        Each row's most probable class, from 0.
+    """
+
+    rows: Rows
+    positions: Array
+    posterior: Array
+    classes: Array
+
+    @property
+    def members(self) -> Array:
+        """Which rows (K, n) are each class's own; for a class that wins none, its likeliest."""
+        won = self.classes == np.c_[: len(self.posterior)]
+        likeliest = self.posterior >= self.posterior.max(1, keepdims=True) / 2
+        return np.where(won.any(1, keepdims=True), won, likeliest)
+
+
+def everyone(fit: Fit) -> Sample:
+    """Return all the rows, in their units."""
+    observations, score = fit.observations, fit.likelihood.scorer(fit.state)
+    rows = observations.rows
+    # Labelling puts these rows in the table's order, which is the inverse of what we need.
+    in_order = observations.label_rows(np.arange(len(rows.responses))[:, None], [0])
+    posterior = observations.evaluate(lambda own: own.per_row(score(own)[0].T).T, fit.likelihood.K)
+    return Sample(rows, in_order[0].to_numpy().argsort(), posterior.T, posterior.argmax(1))
+
+
+def evenly(weights: Array, keys: Array, size: int) -> tuple[Array, Array]:
+    """Return at most `size` positions, evenly spread by weight over keys (n,), and new weights."""
+    if len(keys) <= size:
+        return np.arange(len(keys)), weights
+    return spaced_units(weights, np.array([keys, np.ones(len(keys))]), weights.sum() / size, 0.5)
+
+
+def thinned(rows: Rows, size: int) -> Rows:
+    """Return at most `size` units, evenly spread over the first response."""
+    return rows.take(*evenly(rows.weights, rows.per_unit(rows.responses[:, 0]), size))
+
+
+def each_alone(fit: Fit, rows: Rows) -> Rows:
+    """Return the rows in the form that the fit's likelihood takes, with each its own unit."""
+    bounds = np.arange(len(rows.responses) + 1) if "groups" in fit.observations.roles else None
+    return replace(rows.ungrouped(), bounds=bounds)
+
+
+def extremes(values: Array, count: int) -> Array:
+    """Return the positions of the `count` lowest and the `count` highest of values (n,)."""
+    return np.concatenate([_lowest(values, count), _lowest(-values, count)])
+
+
+def _lowest(values: Array, count: int) -> Array:
+    return values.argpartition(min(count, len(values) - 1))[:count]  # NaN sorts last
+
+
+def points(
+    fit: Fit, whole: Sample, columns: Sequence[int], among: Array | None = None
+) -> tuple[Sample, str]:
+    """Return rows for a scatter plot, each its own unit, and a note if they are not all.
+
+    An even subsample would lose the outliers, which are what a reader looks for. So it is joined by
+    the rows that the fit finds least likely, and by the extremes of the responses in `columns`.
+
+    Parameters
+    ----------
+    whole : Sample
+        That of `everyone`.
+    among : (n,) boolean ndarray, optional
+        The rows to choose from.
+    """
+    rows, note = whole.rows.ungrouped(), ""
+    at = np.arange(len(rows)) if among is None else np.flatnonzero(among)
+    if (n := len(at)) > POINTS:
+        kept = [_lowest(_log_densities(fit)[at], _OUTLIERS)]
+        kept += [extremes(rows.responses[at, j], _AT_EACH_END) for j in columns]
+        room = POINTS - sum(map(len, kept))
+        kept.append(evenly(rows.weights[at], rows.responses[at, 0], room)[0])
+        at = at[np.unique(np.concatenate(kept))]
+        note = f"{len(at):,} of {n:,} rows, with the most extreme"
+    taken = rows.take(at, rows.weights[at])
+    return Sample(taken, whole.positions[at], whole.posterior[:, at], whole.classes[at]), note
+
+
+def _log_densities(fit: Fit) -> Array:
+    """Return each row's log-density (n,) per standardised response, to compare incomplete rows."""
+    score, log_sds = fit.likelihood.scorer(fit.state), np.log(fit.problem.sample.moments.sd)
+
+    def values(rows: Rows) -> Array:
+        seen = ~np.isnan(rows.responses)
+        return (score(each_alone(fit, rows))[1] + seen @ log_sds) / seen.sum(1)
+
+    return fit.observations.evaluate(values, 1)

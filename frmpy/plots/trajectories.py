@@ -1,0 +1,206 @@
+"""Each class's fitted course over time, beside its observed means and some units' own paths.
+
+An observed mean weights every row by its posterior probability of the class, as in Proust-Lima,
+Philipps and Liquet (2017, Journal of Statistical Software 78). Long and wide data are each reduced
+to a `Course` for every outcome, which one routine draws.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from frmpy.components import Multivariate, RandomEffects
+from frmpy.core import Fit
+from frmpy.exceptions import InputError, as_numbers
+from frmpy.linalg import Array
+from frmpy.plots import curves, figure_data, samples, style
+from frmpy.plots.figure_data import Axis, Held, Responses, Scale, Slice
+from frmpy.plots.samples import Sample
+from frmpy.plots.style import Axes, Panels, colour, marker
+
+# The most paths in a panel of all classes, and of one; and the most points on a path.
+_PATHS, _PATHS_OF_A_CLASS, _POINTS = 200, 60, 200
+# More different times than the first number are pooled into the second.
+_MOST_OCCASIONS, _BINS = 25, 10
+_PATH_GREY = "#888888"
+_OBSERVED = {"linestyle": "", "mfc": "white", "ms": 6}
+
+
+class Course(NamedTuple):
+    """What is drawn of one outcome.
+
+    Attributes
+    ----------
+    estimates : (3, K, m) ndarray
+        The fitted means and their limits along the axis; NaN beyond a class's own data.
+    observed : (2, K, b) ndarray
+        Each class's mean time and mean response on b occasions; NaN where it has no member.
+    path : callable
+        From a unit's position to its times and responses (2, its rows).
+    """
+
+    axis: Axis
+    scale: Scale
+    estimates: Array
+    observed: Array
+    path: Callable[[int], Array]
+
+
+def trajectories(
+    fit: Fit,
+    time: str | Sequence[float] | None,
+    response: Responses,
+    at: Held | None,
+    by_class: bool,
+    observed: bool,
+    data: bool,
+    alpha: float,
+    ax: Panels,
+) -> Panels:
+    """Plot the classes' courses, in a panel for each outcome and, if asked, for each class."""
+    everyone, K = samples.everyone(fit), fit.likelihood.K
+    if everyone.rows.bounds is not None:
+        courses, note = _long(fit, everyone, time, response, at, alpha)
+    else:
+        fit.component(Multivariate, "plot_trajectories", "mixture with groups, and mixture_mvn")
+        if at is not None or response is not None:
+            raise InputError("For mixture_mvn without groups, at is not used, nor response.")
+        courses, note = [_wide(fit, everyone, time, alpha)], ""
+
+    shown: Sequence[int | None] = range(K) if by_class else [None]
+    count, names = len(courses) * len(shown), style.class_names(fit)
+    columns, size = style.arrangement(count)
+    if by_class:
+        columns = K if len(courses) > 1 else style.row_length(K)
+        size = (2.4 + 2.0 * max(columns, 2), 0.9 + 2.3 * -(-count // columns))
+    sharey = by_class and ("row" if len(courses) > 1 else True)
+    axes = style.panels(ax, count, columns, size, sharex=True, sharey=sharey)
+    classes = everyone.rows.unit_sums(everyone.posterior).argmax(0)
+    units = {k: _units_to_draw(everyone, classes, k) for k in shown} if data else {}
+    for i, (own, (course, k)) in enumerate(zip(axes, product(courses, shown), strict=True)):
+        if data and not course.scale.is_binary:  # paths between 0 and 1 would show nothing
+            colours = [colour(c) if k is None else _PATH_GREY for c in classes[units[k]]]
+            _draw_paths(own, course, units[k], colours)
+        curves.label_scale(own, fit, course.scale)
+        curves.draw(own, fit, course.axis, course.estimates, joined=True, only=k)
+        if observed:
+            _draw_observed(own, course, k)
+        if k is not None and (i < K or ax is not None):
+            own.set_title(names[k], size=9)
+        if ax is None and i < count - columns:
+            own.set_xlabel("")
+        if ax is None and by_class and i % columns:
+            own.set_ylabel("")
+
+    keys = [] if by_class else [*style.class_keys(fit)]
+    keys += [("Fitted mean", {"color": style.GREY, "lw": 2})] * (by_class or observed)
+    keys += [("Observed mean", {"color": style.GREY, "marker": "o", **_OBSERVED})] * observed
+    if by_class:  # the titles are taken
+        keys += [(style.text(note, 18), {"linestyle": ""})] * bool(note)
+    else:
+        style.note(axes[0], note)
+    style.shared_legend(axes, keys, ax is None)
+    return np.reshape(axes, (-1, K)) if by_class and len(courses) > 1 else style.returned(axes)
+
+
+def _units_to_draw(everyone: Sample, classes: Array, only: int | None) -> Array:
+    """Return the positions of an even subsample of all the units, or of one class's."""
+    rows, size = everyone.rows, _PATHS if only is None else _PATHS_OF_A_CLASS
+    among = np.arange(len(rows)) if only is None else np.flatnonzero(classes == only)
+    first = rows.per_unit(rows.responses[:, 0])
+    return among[samples.evenly(rows.weights[among], first[among], size)[0]]
+
+
+def _draw_paths(ax: Axes, course: Course, units: Array, colours: Sequence[str]) -> None:
+    look = {"lw": 0.6, "alpha": np.clip(2.2 / np.sqrt(max(len(units), 1)), 0.14, 0.45), "zorder": 1}
+    for unit, own in zip(units, colours, strict=True):
+        path = course.path(unit)
+        path = path[:, ~np.isnan(path).any(0)]
+        x, y = path[:, path[0].argsort(kind="stable")[:: path.shape[1] // _POINTS + 1]]
+        ax.plot(x, y, "-" if len(x) > 1 else ".", color=own, **look)
+
+
+def _draw_observed(ax: Axes, course: Course, only: int | None) -> None:
+    K = course.observed.shape[1]
+    shifts = curves.offsets(K, joined=True) * (course.axis.categorical and only is None)
+    for k in range(K) if only is None else [only]:
+        x, y = course.observed[:, k]
+        look = {"marker": marker(k), "fc": "white", "ec": colour(k), "lw": 1.1}
+        ax.scatter(
+            x + shifts[k], y, 24 * min(_MOST_OCCASIONS / max(len(x), 1), 1), zorder=4, **look
+        )
+
+
+def _long(
+    fit: Fit,
+    everyone: Sample,
+    time: str | Sequence[float] | None,
+    response: Responses,
+    at: Held | None,
+    alpha: float,
+) -> tuple[list[Course], str]:
+    """Return the course of each outcome of grouped rows, and a note of the held covariates."""
+    chosen, rows = list(figure_data.for_panels(fit, response, "response")), everyone.rows
+    along = Slice(fit, "mu", "time", _guess_time(fit, everyone) if time is None else str(time), at)
+    axis, estimates = along.class_means(everyone, chosen, alpha)
+    x, bounds = along.places(everyone), np.asarray(rows.bounds)
+    comparable = along.matches(everyone) & ~np.isnan(x)
+    weights, members = everyone.posterior * rows.per_row(rows.weights), everyone.members
+
+    def course(j: int, own: Array) -> Course:
+        y = along.values(everyone, j)
+        used = comparable & ~np.isnan(y)
+        observed = _observed_means(x[used], y[used], weights[:, used], members[:, used], axis)
+        observed[:, fit.likelihood.regular_classes :] = np.nan
+        both = np.array([x, y])
+        return Course(
+            axis, along.scale(j), own, observed, lambda u: both[:, slice(*bounds[u : u + 2])]
+        )
+
+    return list(map(course, chosen, np.moveaxis(estimates, 2, 0))), along.note
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _observed_means(x: Array, y: Array, weights: Array, members: Array, axis: Axis) -> Array:
+    """Return `Course.observed` from times and values (n,), and weights and members (K, n)."""
+    occasions, times = pd.factorize(x, sort=True)
+    if len(times) > _MOST_OCCASIONS and not axis.categorical:
+        occasions = np.quantile(x, np.arange(1, _BINS) / _BINS).searchsorted(x)
+
+    def sums(values: Array) -> Array:
+        return np.array([np.bincount(occasions, own) for own in values])
+
+    means = np.array([sums(weights * x), sums(weights * y)]) / sums(weights)
+    return np.where(sums(members) > 0, means, np.nan)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _wide(fit: Fit, everyone: Sample, time: str | Sequence[float] | None, alpha: float) -> Course:
+    """Return the course of a model whose responses are the occasions."""
+    names, y = fit.observations.recipe.responses, everyone.rows.responses
+    if time is not None and (np.shape(time) != (len(names),) or pd.isna(list(time)).any()):
+        raise InputError(f"For mixture_mvn, time is {len(names)} numbers, one for each response.")
+    times = np.arange(len(names)) if time is None else as_numbers("time", time)
+    axis = Axis("", names, True) if time is None else Axis("Time", np.sort(times), False)
+    seen, weights = ~np.isnan(y), everyone.posterior * everyone.rows.weights
+    covered, order = everyone.members @ seen, times.argsort()
+    covered[fit.likelihood.regular_classes :] = False
+    estimates = np.where(covered, figure_data.mean_estimates(fit, alpha)[1], np.nan)[..., order]
+    means = np.where(covered, weights @ np.nan_to_num(y) / (weights @ seen), np.nan)
+    observed = np.array(np.broadcast_arrays(times, means))
+    return Course(axis, Scale("Response"), estimates, observed, lambda u: np.array([times, y[u]]))
+
+
+def _guess_time(fit: Fit, everyone: Sample) -> str | None:
+    """Return the one covariate that varies within groups, or the one of those that is random."""
+    observations, rows, varying = fit.observations, everyone.rows, []
+    for name in figure_data.variables_of(fit, "mu"):
+        codes = pd.factorize(observations.table.covariates[name])[0][everyone.positions]
+        varying += [name] * bool((rows.per_row(rows.per_unit(codes)) != codes).any())
+    if isinstance(part := fit.likelihood.components[0].regular, RandomEffects):
+        random = observations.recipe.designs[part.design].variables
+        varying = [name for name in varying if name in random] or varying
+    return varying[0] if len(varying) == 1 else None
