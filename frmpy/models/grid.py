@@ -223,10 +223,10 @@ def _forms(kind: type[Varied], call: Mapping[str, object], factors_vary: bool) -
     given = [] if call["model"] is None else as_list(call["model"], "model")
     chosen = [read_structure(name).name for name in given]
     if (q := call.get("factors")) is not None:
-        if set(chosen) - {"VVV"} and not factors_vary:
+        if (others := [name for name in chosen if name != "VVV"]) and not factors_vary:
             raise InputError(
-                "model= and factors= each give the covariances their form; leave one out. To "
-                f'compare them, give factors={{"none": None, "some": {q!r}}}.'
+                f"model={others[0]!r} and factors= each give the covariances their form; leave one "
+                f'out. To compare them, give factors={{"none": None, "some": {q!r}}}.'
             )
         return [f"factors={q}"]
     used = [name for name, value in call.items() if value is not None and value is not True]
