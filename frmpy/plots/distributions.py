@@ -142,7 +142,8 @@ def uncertainty(fit: Fit, ax: Panel) -> Panel:
         ax.axvspan(start, edges[-1], alpha=0.1, **look)
         ax.axvline(edges[-1], color="white", lw=1)
         middle, start = (start + edges[-1]) / 2, edges[-1]
-        ax.plot(middle, 0.95 * (1 - 1 / K), marker=marker(k), color=colour(k), clip_on=False)
+        above = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+        ax.plot(middle, 1.025, marker=marker(k), color=colour(k), **above)
     ax.axhline(1 - 1 / K, color=style.GREY, lw=0.8, ls="--")
     ax.text(1, 1 - 1 / K, "All classes equally likely", va="bottom", size="small", color=style.GREY)
     ax.set(xlim=(0, 100), ylim=(0, 1.07 * (1 - 1 / K)))
