@@ -7,14 +7,17 @@ else a row. Outputs go back to the caller's order, under the labels of the rows 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from frmpy.data import LocalSource, Rows, Source
-from frmpy.design import Recipe, Table
+from frmpy.data.series import SeriesRows, series_rows
+from frmpy.design import Recipe, SeriesRecipe, Table
 from frmpy.design.frames import aligned
 from frmpy.design.groups import read_groups
+from frmpy.design.table import Timeline
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.parallel import CORES
@@ -78,7 +81,8 @@ class Observations:
         self._rows: Rows | None = None
         if table is None:
             return
-        self.roles, self.dropped = tuple(table.extras), table.dropped
+        timeline, self.dropped = table.timeline, table.dropped
+        self.roles = (*table.extras, *["time"] * bool(timeline and timeline.times is not None))
         self._order, bounds = _gather_groups(table)
         arranged = Rows(table.responses, table.designs, np.empty(0), _row_extras(table))
         if self._order is not None:
@@ -94,7 +98,9 @@ class Observations:
             mean = sampling_mean or sampling @ rows.weights / self.nobs
             extras["sampling_weights"] = extras["sampling_weights"] / mean
             rows.weights[:] *= rows.per_unit(extras["sampling_weights"])
-        if (known := rows.known_classes) is not None:
+        if timeline:
+            rows = _in_series(rows, table, timeline)
+        elif (known := rows.known_classes) is not None:
             given = np.where(np.isnan(extras["labels"]), rows.per_row(known), extras["labels"])
             self._same_in_group(rows, np.nan_to_num(given, nan=-1), "labels")
         self._rows = rows
@@ -169,7 +175,7 @@ class Observations:
             series, owners = pd.Series(values), owners[table.kept]
         else:
             series, owners = aligned(name, values, table.index)[owners >= 0], owners[owners >= 0]
-        own = np.full(len(self.rows), -1)
+        own = np.full(len(self.rows.units), -1)
         if series.ndim == 1:
             codes, labels = read_groups(column, series, self.recipe.declared)
             own[owners[codes >= 0]] = codes[codes >= 0]
@@ -204,6 +210,11 @@ class Observations:
         labels = self.table.group_labels
         return self.row_index if labels is None else labels
 
+    @property
+    def has_group_classes(self) -> bool:
+        """Whether all the rows of a group share a class."""
+        return "groups" in self.roles and not isinstance(self.recipe, SeriesRecipe)
+
     def evaluate(self, function: Output, width: int) -> Array:
         """Join a function's values (n or U, width) on the chunks, in the order of `rows`."""
         if not len(self.rows):
@@ -213,14 +224,14 @@ class Observations:
 
     def per_unit(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Label a function's values (U, len(columns)) by group, or else by row."""
-        if "groups" not in self.roles:
+        if not self.has_group_classes:
             return self.per_row(function, columns)
         values = self.evaluate(function, len(columns))
         return pd.DataFrame(values, GroupIndex(self.unit_index), columns)
 
     def per_member(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Do as `per_unit`, but repeat a group's values for all its rows, even the dropped ones."""
-        if "groups" not in self.roles or (groups := self.table.row_groups) is None:
+        if not self.has_group_classes or (groups := self.table.row_groups) is None:
             return self.per_row(function, columns)
         members = np.flatnonzero(groups >= 0)
         return self._label(self.evaluate(function, len(columns))[groups[members]], members, columns)
@@ -238,13 +249,21 @@ class Observations:
     def label_rows(self, values: Array, columns: Labels) -> pd.DataFrame:
         """Label values (n, len(columns)) that are in the order of `rows`."""
         positions = self.table.kept if self._order is None else self.table.kept[self._order]
-        if (np.diff(positions) < 0).any():
-            order = positions.argsort()
-            values, positions = values[order], positions[order]
         return self._label(values, positions, columns)
+
+    def per_step(self, function: Output, columns: Labels) -> pd.DataFrame:
+        """Label a function's values (m, len(columns)) at the steps of series that have a row."""
+        values, rows = (
+            self.evaluate(function, len(columns)),
+            cast(Timeline, self.table.timeline).rows,
+        )
+        return self._label(values[rows >= 0], rows[rows >= 0], columns)
 
     def _label(self, values: Array, positions: Array, columns: Labels) -> pd.DataFrame:
         index = self.table.index
+        if (np.diff(positions) < 0).any():
+            order = positions.argsort()
+            values, positions = values[order], positions[order]
         if len(positions) < len(index) and self._padded:
             padded = np.full((len(index), len(columns)), np.nan)
             padded[positions], values = values, padded
@@ -283,10 +302,32 @@ def _count_missing(rows: Rows) -> Array:
 
 def _gather_groups(table: Table) -> tuple[Array | None, Array | None]:
     """Return the order that brings each group's rows together, if needed, and `Rows.bounds`."""
-    if (groups := table.extras.get("groups")) is None:
-        return None, None
-    bounds = np.concatenate([[0], np.bincount(groups).cumsum()])
-    return groups.argsort(kind="stable") if (np.diff(groups) < 0).any() else None, bounds
+    keys = groups = table.extras.get("groups")
+    bounds = None if groups is None else np.concatenate([[0], np.bincount(groups).cumsum()])
+    if table.timeline:
+        keys = _steps_of_rows(table, table.timeline)
+    return None if keys is None or (np.diff(keys) >= 0).all() else keys.argsort(
+        kind="stable"
+    ), bounds
+
+
+def _steps_of_rows(table: Table, timeline: Timeline) -> Array:
+    steps = np.empty(len(table.index) + 1, dtype=int)
+    steps[timeline.rows] = np.arange(len(timeline.rows))
+    return steps[table.kept]
+
+
+def _in_series(rows: Rows, table: Table, timeline: Timeline) -> SeriesRows:
+    """Give rows that are in order of time their steps. Any groups are the series."""
+    m, U = len(timeline.rows), len(timeline.bounds) - 1
+    seen = np.zeros(m, dtype=bool)
+    seen[_steps_of_rows(table, timeline)] = True
+    weights, sampling = rows.weights if len(rows) == U else np.ones(U), {}
+    if "sampling_weights" in rows.extras:
+        sampling["sampling_weights"] = rows.per_unit(rows.extras["sampling_weights"])
+    first = Rows(np.empty((U, 0)), timeline.first, weights, sampling)
+    steps = Rows(np.empty((m, 0)), timeline.later, weights, {"seen": seen}, timeline.bounds)
+    return series_rows(rows, first, steps, is_single=rows.bounds is None)
 
 
 def _row_extras(table: Table) -> dict[str, Array]:

@@ -38,6 +38,8 @@ class Parameter(NamedTuple):
         Empty for a mixing logit, and for a covariance.
     term, column : str
         For a coefficient, its formula's term and the design column or item level within that.
+    other : int
+        For a logit between two classes, the second one, from 1; otherwise 0.
     """
 
     name: str
@@ -46,6 +48,7 @@ class Parameter(NamedTuple):
     response: str = ""
     term: str = ""
     column: str = ""
+    other: int = 0
 
 
 @dataclass(frozen=True, eq=False)

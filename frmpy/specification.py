@@ -30,6 +30,13 @@ class ByGroup(TypedDict):
     invariant: Sequence[str]
 
 
+class Moves(TypedDict):
+    """The keys of the designs of ``transition=`` and ``transition_shared=``."""
+
+    own: str
+    shared: str | None
+
+
 class Options(TypedDict, total=False):
     """What is particular to one kind of model. These keys are part of the saved format."""
 
@@ -48,6 +55,7 @@ class Options(TypedDict, total=False):
     vary: Sequence[str]  # the direct effects and associations that differ between classes
     dependent: Sequence[Sequence[str]]  # pairs of associated items
     by: ByGroup
+    moves: Moves
     fixed: Mapping[str, float]
     ties: Sequence[Sequence[str]]  # the tuples of `equal`
     noise: Box

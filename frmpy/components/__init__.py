@@ -2,9 +2,10 @@
 
 from frmpy.components.base import Component
 from frmpy.components.categorical import Categorical, Items
+from frmpy.components.chain import Chain
 from frmpy.components.elliptical import Elliptical
 from frmpy.components.factors import FactorAnalysers
-from frmpy.components.gate import Gate
+from frmpy.components.gate import Gate, LatentStructure
 from frmpy.components.gaussian import Gaussian
 from frmpy.components.loglinear import LogLinear
 from frmpy.components.multivariate import Multivariate

@@ -190,6 +190,10 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     def expect(self, kernel: Kernel, data: Data) -> tuple[Array, Accumulator[Stats]]:
         """Return a new array of log-densities (S, K, U or 1), and the matching accumulator."""
 
+    def statistics(self, kernel: Kernel, data: Data, resp: Array) -> Stats:
+        """Return the statistics for given responsibilities (S, K, U)."""
+        return self.expect(kernel, data)[1](resp)
+
     @abstractmethod
     def update(self, kernel: Kernel, stats: Stats, step: Array) -> Array:
         """Return the M-step's state (S, K, M); `step` (S, 1, 1) shortens any Newton step."""

@@ -130,7 +130,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         missing = np.ascontiguousarray(np.isnan(rows.responses.T))
         kind = DiagonalMissingness if self.structure.diagonal else Missingness
         missingness = kind(missing) if missing.any() else None
-        held = _HeldRows(**vars(rows), missingness=missingness)
+        held = _HeldRows(**vars(rows.ungrouped()), missingness=missingness)
         if not precompute:  # standardising them on every pass costs little, and saves a copy
             return held
         data = self._standardised(held)

@@ -58,6 +58,8 @@ class Grouped(Component[_Groups[Data], Kernel, tuple[Stats, Array]]):
         logs, accumulate = self._inner.expect(kernel, own)
         return rows.unit_sums(logs), lambda resp: (accumulate(r := rows.per_row(resp)), r.sum(-1))
 
+    statistics = Component.statistics
+
     def update(self, kernel: Kernel, stats: tuple[Stats, Array], step: Array) -> Array:
         return self._inner.update(kernel, stats[0], step)
 

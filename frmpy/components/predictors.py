@@ -42,6 +42,8 @@ class Predictor:
         The columns whose coefficients are the same in all classes.
     explicit : bool
         Whether its coefficients are of interest, as against its one natural value.
+    other : int
+        As for `Parameter`.
     """
 
     kind: str
@@ -54,6 +56,7 @@ class Predictor:
     shared: frozenset[str] = frozenset()
     explicit: bool = True
     link: str = "identity"
+    other: int = 0
 
     @property
     def name(self) -> str:
@@ -69,7 +72,9 @@ class Predictor:
         owners = [None if column in self.shared else self.k for column in self.columns]
         terms = self.terms or self.columns
         return [
-            Parameter(f"{self.prefix(k)}_{column}", self.kind, k, self.response, term, column)
+            Parameter(
+                f"{self.prefix(k)}_{column}", self.kind, k, self.response, term, column, self.other
+            )
             for k, term, column in zip(owners, terms, self.columns, strict=True)
         ]
 

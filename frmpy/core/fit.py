@@ -20,7 +20,7 @@ from frmpy.core.problem import Problem
 from frmpy.core.ridges import Identification, coinciding_classes, identification_of, share_trades
 from frmpy.core.survey import DegreesOfFreedom, ErrorSettings, arranged_units
 from frmpy.exceptions import InputError
-from frmpy.likelihood import Derivatives, MixtureLikelihood
+from frmpy.likelihood import MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 
@@ -227,7 +227,7 @@ class Fit:
             problem, P = replace(self.problem), len(self.working)
             bread = observed_covariance(problem, self.working)
             with np.errstate(all="ignore"):
-                scored = Derivatives(self.likelihood, self.working)
+                scored = derivatives_of(self.likelihood, self.working)
                 products = self.errors.score_products(scored, partial(arranged_units, problem))
             total = np.sum(bread.matrix * products)
             self.sums.design_effects = np.array([total, P - bread.flat.shape[1]])

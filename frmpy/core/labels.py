@@ -27,8 +27,9 @@ def permuted(likelihood: MixtureLikelihood, working: Array, order: Sequence[int]
     """Return the working parameters (P,) in which the old class ``order[k]`` is class k."""
     if list(order) == list(range(likelihood.K)):
         return working
-    gate, *rest = (local[list(order)] for local in likelihood.split_local(working))
-    return likelihood.parameters.locate(np.hstack([likelihood.gate.to_local(gate), *rest]))
+    (gate, *rest), order = likelihood.split_local(working), list(order)
+    moved = [likelihood.gate.reordered(gate, order), *(local[order] for local in rest)]
+    return likelihood.parameters.locate(np.hstack(moved))
 
 
 def standard_order(problem: Problem, state: Array) -> Array:

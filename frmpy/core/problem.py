@@ -13,7 +13,7 @@ import numpy as np
 from frmpy.components import Predictor, Regression
 from frmpy.data import Chunks, LocalSource, Moments, Rows, Source
 from frmpy.exceptions import InputError
-from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
+from frmpy.likelihood import Chunk, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.parallel import CORES
@@ -161,7 +161,7 @@ class Problem:
     def information(self, working: Array) -> Array:
         """Return the observed information (P, P), with that of the prior."""
         self.require_information()
-        return -Derivatives(self.likelihood, working).hessian(self.chunks)
+        return -derivatives_of(self.likelihood, working).hessian(self.chunks)
 
 
 def require_valid(

@@ -19,8 +19,7 @@ from frmpy.core.problem import Problem
 from frmpy.data import Rows, one_blas_thread
 from frmpy.families import Family
 from frmpy.families.inflated import ZeroInflated
-from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
-from frmpy.likelihood.posterior import normalise
+from frmpy.likelihood import Chunk, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array
 from frmpy.parameters import CONSTANTS
 
@@ -115,8 +114,9 @@ def _moving(likelihood: MixtureLikelihood, null: Array) -> Array:
 
 
 def _spaced_units(rows: Rows) -> list[Rows]:
-    units = np.arange(0, len(rows), -(-len(rows) // _UNITS_A_CHUNK))
-    return [rows.take(units, np.ones(len(units)))]
+    U = len((rows := rows.pieces()).units)
+    units = np.arange(0, U, -(-U // _UNITS_A_CHUNK))
+    return [rows.take_units(units, np.ones(len(units)))]
 
 
 def _random_point(problem: Problem, rows: Rows, rng: np.random.Generator) -> Array:
@@ -148,8 +148,8 @@ def _scores(
     likelihood: MixtureLikelihood, point: Array, rows: Rows, draws: int, rng: np.random.Generator
 ) -> Array:
     """Return the scores (P, m) of at least `draws` simulated units, which cycle through `rows`."""
-    units = np.tile(np.arange(len(rows)), -(-draws // len(rows)))
-    copies = rows.take(units, np.ones(len(units)))
+    units = np.tile(np.arange(len(rows.units)), -(-draws // len(rows.units)))
+    copies = rows.take_units(units, np.ones(len(units)))
     copies = likelihood.redrawn(likelihood.to_state(point), copies, rng)
     # Rare answers matter as much as any, so some are replaced by ones that are all equally likely.
     rates = copies.per_row(rng.uniform(-1, 1, len(copies)))
@@ -163,7 +163,7 @@ def _scores(
         else:
             continue
         copies.responses[:, part.columns] = np.where(chosen & ~np.isnan(own), even, own)
-    scores = Derivatives(likelihood, point).unit_scores(likelihood.prepare(copies))
+    scores = derivatives_of(likelihood, point).unit_scores(likelihood.prepare(copies))
     return np.nan_to_num(scores / np.maximum(np.linalg.norm(scores, axis=0), 1.0))
 
 
@@ -171,11 +171,12 @@ def _informative_units(
     likelihood: MixtureLikelihood, point: Array, null: Array, rows: Rows
 ) -> list[tuple[float, Rows]]:
     """Return the units whose scores reach furthest along directions (P, f), and how far."""
+    rows = rows.pieces()
     along = null.T @ _scores(likelihood, point, rows, 1, np.random.default_rng(1))
     reach = np.linalg.norm(along, axis=0)
     units = np.argsort(-reach)[:_UNITS_A_CHUNK]
     units = units[reach[units] >= _CLEAR * reach.max()]
-    return [(reach.max(), rows.take(units, np.ones(len(units))))]
+    return [(reach.max(), rows.take_units(units, np.ones(len(units))))]
 
 
 @np.errstate(all="ignore")
@@ -186,9 +187,8 @@ def coinciding_classes(problem: Problem, state: Array) -> Array:
     kernels = likelihood.kernels(state[None])
 
     def sums(chunk: Chunk) -> Array:
-        log_joint = likelihood.log_joint(kernels, chunk)[0][0]
-        logs = log_joint - likelihood.gate.expect(kernels[0], chunk.parts[0])[0][0]
-        members, totals = normalise(log_joint, chunk.weights)[0], np.zeros((2, len(pairs)))
+        logs, totals = likelihood.log_densities(kernels, chunk)[0][0], np.zeros((2, len(pairs)))
+        members = likelihood.posterior(kernels, chunk)[0][0] * chunk.weights
         for i, (k, j) in enumerate(pairs):
             # For close classes, the squared log-ratio averages the squared distance.
             squares, weights = np.fmin((logs[k] - logs[j]) ** 2, 1.0), members[k] + members[j]

@@ -58,7 +58,7 @@ def read_design(observations: Observations, groups: object, strata: object) -> t
 
     Clusters are nested in strata, so a label may recur in another stratum.
     """
-    rows = observations.rows
+    rows = observations.rows.units
     of_unit, labels = np.zeros(len(rows), dtype=int), np.zeros(1)
     if strata is not None:
         of_unit, labels = pd.factorize(observations.unit_values("strata", strata))

@@ -24,7 +24,7 @@ from frmpy.core.problem import Problem
 from frmpy.core.sampling import Strata, read_design
 from frmpy.data import Chunks, LocalSource
 from frmpy.exceptions import InputError
-from frmpy.likelihood import Chunk, Derivatives
+from frmpy.likelihood import Chunk, derivatives_of
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 
@@ -197,7 +197,7 @@ class ErrorSettings:
         problem.require_information()
         if self.cov_type == "nonrobust":
             return inverse_information()
-        derivatives = Derivatives(problem.likelihood, working)
+        derivatives = derivatives_of(problem.likelihood, working)
         if self.cov_type == "opg":
             products = _unit_sums(derivatives, problem.chunks)[1]
             return observed_covariance(problem, working, products)
@@ -269,7 +269,7 @@ def arranged_units(problem: Problem, order: Array | None) -> Chunks[Chunk]:
     if order is None:
         return problem.chunks
     rows = problem.sample.rows
-    source = LocalSource(rows.take(order, rows.weights[order]), problem.threads)
+    source = LocalSource(rows.take_units(order, rows.units.weights[order]), problem.threads)
     return problem.likelihood.prepare_all(source)
 
 
@@ -318,7 +318,7 @@ def _lone_axes(
 
 def _root_weights(chunk: Chunk) -> Array:
     # A frequency weight repeats a unit, while a sampling weight magnifies its score.
-    return np.sqrt(chunk.weights if chunk.sampling is None else chunk.weights * chunk.sampling)
+    return np.sqrt(chunk.unit_weights * (1.0 if chunk.sampling is None else chunk.sampling))
 
 
 def _unit_sums(scored: Scored, data: Chunks[Chunk]) -> tuple[Array, Array]:
@@ -327,7 +327,7 @@ def _unit_sums(scored: Scored, data: Chunks[Chunk]) -> tuple[Array, Array]:
     def sums(chunk: Chunk) -> tuple[Array, Array]:
         scores = scored.unit_scores(chunk)
         weighted = scores * _root_weights(chunk)
-        return scores @ chunk.weights, weighted @ weighted.T
+        return scores @ chunk.unit_weights, weighted @ weighted.T
 
     return data.total(sums)
 
@@ -337,7 +337,7 @@ def _cluster_sums(
 ) -> Iterator[tuple[Array, Array]]:
     """Yield clusters (g,) with their summed scores (P, g), given codes (U,) in ascending order."""
     carried, done = np.zeros(()), 0
-    for scores in data.map(lambda chunk: scored.unit_scores(chunk) * chunk.weights):
+    for scores in data.map(lambda chunk: scored.unit_scores(chunk) * chunk.unit_weights):
         own = clusters[done : done + scores.shape[1]]
         done += len(own)
         starts = np.flatnonzero(np.diff(own, prepend=-1))

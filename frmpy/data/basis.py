@@ -58,7 +58,7 @@ class Basis:
         if self.size > 1 or any(len(names) > 1 for names in designs.values()):
             root = np.array(roots).T
             for key, names in designs.items():
-                _require_independent(root[:, self._positions[key]], names)
+                require_independent(root[:, self._positions[key]], names)
             self._loadings = orthogonalise(root)
             self.used = self._loadings.diagonal() != 0
             # A column that other designs happen to span keeps a direction of its own, unused
@@ -81,7 +81,8 @@ class Basis:
         return self._loadings[:, self._positions[design]]
 
 
-def _require_independent(root: Array, names: Sequence[str]) -> None:
+def require_independent(root: Array, names: Sequence[str]) -> None:
+    """Refuse columns (M, m) of a `Moments.root` of which some determine another."""
     culprits = [names[j] for j in first_dependence(root)]
     if len(culprits) == 1:
         raise InputError(f"The design column {culprits[0]!r} is zero in every row; remove it.")

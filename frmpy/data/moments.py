@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from frmpy.data.chunks import Chunks
 from frmpy.data.rows import Rows
@@ -49,6 +50,20 @@ class Moments(NamedTuple):
     trials: float
     offset: float
     spacing: Array
+
+    def with_part(self, name: str, other: "Moments") -> "Moments":
+        """Add the designs of other rows, which are never in one `Basis` with these rows' own."""
+        M = len(self.root)
+        root = block_diag(self.root, other.root[1:, 1:])
+        root[0, M:] = other.root[0, 1:]
+        places = {f"{name}: {key}": M - 1 + j for key, j in other.first_column.items() if j}
+        return self._replace(root=root, first_column={**self.first_column, **places})
+
+    def part(self, name: str) -> "Moments":
+        """Return the moments of the designs that `with_part` added."""
+        places = self.first_column.items()
+        own = {key.removeprefix(f"{name}: "): j for key, j in places if key.startswith(f"{name}: ")}
+        return self._replace(first_column={INTERCEPT: 0, **own})
 
     @property
     def rounding_variance(self) -> Array:

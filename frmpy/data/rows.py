@@ -83,6 +83,33 @@ class Rows:
         rows = np.arange(bounds[-1]) + (self.bounds[units] - bounds[:-1]).repeat(sizes)
         return self._select(rows, weights, bounds)
 
+    # Where the class can change over time, what is independent is more than what has a class.
+
+    @property
+    def units(self) -> "Rows":
+        """One entry for each independent unit, with its weights."""
+        return self
+
+    def take_units(self, units: Array, weights: Array) -> "Rows":
+        """Return the given ones of `units`, with new weights."""
+        return self.take(units, weights)
+
+    def to_units(self, values: Array) -> Array:
+        """Sum values (..., U) of what has a class over each of `units`."""
+        return values
+
+    def subset(self, chosen: Array) -> "Rows":
+        """Do as `take` does, for ascending positions and with the same weights."""
+        return self.take(chosen, self.weights[chosen])
+
+    def pieces(self) -> "Rows":
+        """Return the same rows in `units` that are small enough to be sampled."""
+        return self
+
+    def unit_keys(self, keys: Array) -> Array:
+        """Turn `MixtureLikelihood.sampling_keys` (2, U) into those of `units`."""
+        return keys
+
     def split(self, size: int) -> list["Rows"]:
         """Return views of at most about `size` rows each, never splitting a unit."""
         n = len(self.responses)
@@ -108,9 +135,9 @@ class Rows:
         extras = dict(self.extras)
         sampling = None if by_weight else extras.pop("sampling_weights", None)
         tables = (*self.designs.values(), *extras.values(), self.responses)
-        if not (found := find_patterns(tables, 0.8)):
+        patterns, examples = number_patterns(tables, 0.8)
+        if not len(patterns):
             return self
-        patterns, examples = found
         merged = self.take(examples, np.bincount(patterns, self.weights))
         if sampling is None:
             return merged
@@ -129,9 +156,9 @@ class Rows:
         tables += [
             x for role, x in self.extras.items() if role not in ("labels", "sampling_weights")
         ]
-        if not (found := find_patterns(tables, 1 / 3)):
+        patterns, examples = number_patterns(tables, 1 / 3)
+        if not len(patterns):
             return None
-        patterns, examples = found
         counts = sparse.csr_array((np.ones(len(patterns)), patterns, self.bounds))
         return Distinct(self._select(examples, np.ones(len(examples)), None), counts, counts.T)
 
@@ -168,10 +195,10 @@ def _along_last(matrix: sparse.csr_array | sparse.csc_array, values: Array) -> A
     return np.ascontiguousarray(product.T).reshape(*values.shape[:-1], -1)
 
 
-def find_patterns(tables: Sequence[Array], most: float) -> tuple[Array, Array] | None:
+def number_patterns(tables: Sequence[Array], most: float = 1.0) -> tuple[Array, Array]:
     """Number the different rows (n,) of tables (n, ...), and give the position of one of each.
 
-    Returns None as soon as more than the share `most` of the rows differ.
+    Both are empty if more than the share `most` of the rows differ, which is soon seen.
     """
     n = len(tables[0])
     patterns, count = np.zeros(n, dtype=np.int64), 1
@@ -180,7 +207,7 @@ def find_patterns(tables: Sequence[Array], most: float) -> tuple[Array, Array] |
             codes, values = pd.factorize(column, use_na_sentinel=False)
             patterns, distinct = pd.factorize(patterns * len(values) + codes)
             if (count := len(distinct)) > most * n:
-                return None
+                return patterns[:0], patterns[:0]
     examples = np.empty(count, dtype=int)
     examples[patterns] = np.arange(n)
     return patterns, examples

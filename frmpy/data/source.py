@@ -50,8 +50,10 @@ class LocalSource:
 
 def sample_by_keys(rows: Rows, keys: Array, size: int) -> Rows:
     """Do `Source.sample` for rows in memory, with their keys (2, U)."""
-    units, copies = spaced_units(rows.weights, keys, rows.weights @ keys[1] / size, 0.5)
-    return rows.take(units, copies)
+    rows = rows.pieces()
+    weights, keys = rows.units.weights, rows.unit_keys(keys)
+    step = weights @ keys[1] / size * (len(rows) / len(weights))
+    return rows.take_units(*spaced_units(weights, keys, step, 0.5))
 
 
 def spaced_units(weights: Array, keys: Array, step: float, phase: float) -> tuple[Array, Array]:

@@ -52,6 +52,8 @@ class Reading(NamedTuple):
         Values that are no codes for missing, by response; "" stands for every response.
     ordinal : collection of str
         The items whose levels must have a known order; "" again stands for all.
+    excluded : mapping, optional
+        For series, the rows (N,) that the chain cannot use, by the name of what they lack.
     """
 
     categorical: Callable[[str], bool] | None = None
@@ -61,6 +63,7 @@ class Reading(NamedTuple):
     of_groups: Collection[str] = ()
     limits: Mapping[str, Sequence[float | None]] = {}
     ordinal: Collection[str] = ()
+    excluded: Mapping[str, np.ndarray] | None = None
 
 
 class Formulas(NamedTuple):
@@ -80,12 +83,17 @@ class Formulas(NamedTuple):
     expressions: Mapping[str, Expression]
 
 
+# Builds the recipe and the table, as `learn_parsed` does.
+Learner = Callable[..., tuple[Recipe, Table]]
+
+
 def learn(
     data: object,
     left: str,
     right_sides: Iterable[str],
     *,
     namespace: Mapping[str, object],
+    learner: Learner | None = None,
     **options: Any,
 ) -> tuple[Recipe, Table]:
     """Read the responses and the designs of several formulas from the same rows.
@@ -101,11 +109,14 @@ def learn(
         Each from `right_side`.
     namespace : mapping
         The caller's variables, from `capture`.
+    learner : callable, optional
+        In place of `learn_parsed`.
     **options
         The fields of `Reading`.
     """
     source = ColumnReader(data)
-    return learn_parsed(source, parse(source, left, right_sides, namespace), Reading(**options))
+    formulas = parse(source, left, right_sides, namespace)
+    return (learner or learn_parsed)(source, formulas, Reading(**options))
 
 
 def parse(
@@ -169,13 +180,14 @@ def learn_parsed(
     learned = source.declared, ranges, of_groups, rows.label_levels()
     recipe = Recipe(responses, factors, designs, extras, layout, *learned)
     table = recipe.tabulate(rows, observed, columns)
-    if table.row_groups is not None and (visits := visits[table.row_groups[visits] >= 0]).size:
+    visits = visits if table.row_groups is None else visits[table.row_groups[visits] >= 0]
+    if visits.size:
         table.missed = _missed_visits(recipe, rows, visits)
     return recipe, table
 
 
 def learn_arrays(
-    endog: object, designs: Mapping[str, object], **options: Any
+    endog: object, designs: Mapping[str, object], learner: Learner | None = None, **options: Any
 ) -> tuple[Recipe, Table]:
     """Do as `learn` does, for arrays.
 
@@ -201,7 +213,7 @@ def learn_arrays(
     expressions = {v: Expression.of_column(v) for key in names for v in layout.variables[key]}
     _refuse_circular(outcomes, expressions.values())
     formulas = Formulas(outcomes, terms, expressions)
-    return learn_parsed(source, formulas, Reading(**options), arrays=(layout, names))
+    return (learner or learn_parsed)(source, formulas, Reading(**options), arrays=(layout, names))
 
 
 def _refuse_circular(outcomes: Sequence[Expression], covariates: Iterable[Expression]) -> None:
@@ -215,6 +227,14 @@ def _refuse_circular(outcomes: Sequence[Expression], covariates: Iterable[Expres
             )
 
 
+def declare_codes(source: ColumnReader, options: Reading) -> None:
+    """Have the source read the options' codes as missing."""
+    source.declared = MissingValues.read(options.missing_values)
+    if source.declared is not options.missing_values:
+        roles = [role for role, given in options.extras.items() if given is not None]
+        source.declared.require_among([*source.names, *filter(None, source.index.names), *roles])
+
+
 def complete_rows(
     source: ColumnReader, formulas: Formulas, options: Reading
 ) -> tuple[KeptRows, np.ndarray, tuple[str, ...]]:
@@ -224,23 +244,23 @@ def complete_rows(
     -------
     rows : KeptRows
     visits : ndarray of int
-        With groups, the dropped rows that lack nothing but all their responses.
+        With groups or series, the dropped rows that lack nothing but all their responses.
     of_groups : tuple of str
         The columns whose gaps are filled from their group's other rows.
     """
     if (missing := options.missing) not in ("fiml", "drop", "raise"):
         raise InputError(f"missing must be 'fiml', 'drop' or 'raise', not {missing!r}.")
-    source.declared = MissingValues.read(options.missing_values)
-    if source.declared is not options.missing_values:
-        roles = [role for role, given in options.extras.items() if given is not None]
-        source.declared.require_among([*source.names, *filter(None, source.index.names), *roles])
+    declare_codes(source, options)
     rows = KeptRows(source, options.extras, strict=missing == "raise")
     of_groups = () if rows.strict else _fill_groups(rows, formulas, options.of_groups)
+    for name, mask in (options.excluded or {}).items():
+        rows.drop_missing(f"missing {name}", name, mask)
     rows.drop_incomplete(name for x in formulas.expressions.values() for name in x.needed)
     masks = {response.label: missing_rows(response, source) for response in formulas.outcomes}
     gaps = {name: mask for name, mask in masks.items() if mask is not None}
     empty = reduce(np.logical_and, gaps.values()) if gaps and len(gaps) == len(masks) else None
-    visits = rows.kept[:0] if empty is None or rows.groups is None else rows.kept[empty[rows.kept]]
+    are_apart = rows.groups is None and options.excluded is None
+    visits = rows.kept[:0] if empty is None or are_apart else rows.kept[empty[rows.kept]]
     if missing != "fiml" or len(masks) == 1:
         for name, mask in gaps.items():
             rows.drop_missing(f"missing {name}", name, mask)

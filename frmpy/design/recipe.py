@@ -80,6 +80,15 @@ class Recipe:
         """The raw columns that any response uses."""
         return tuple(name for factor in self.response_factors for name in factor.expression.columns)
 
+    @property
+    def all_factors(self) -> list[Factor]:
+        """Those of the responses, and of every design."""
+        return [*self.response_factors, *self.factors.values()]
+
+    def design_of(self, kind: str, key: str) -> Design:
+        """Return a design for a kind of parameter, which matters where kinds have their own rows."""
+        return self.designs[key]
+
     def apply(
         self,
         data: object,
@@ -99,6 +108,12 @@ class Recipe:
         extras : mapping, optional
             As for `learn`; these replace the remembered ones.
         """
+        return self.complete(KeptRows(*self.open(data, responses, extras)), responses)
+
+    def open(
+        self, data: object, responses: str, extras: Mapping[str, object] | None
+    ) -> tuple[ColumnReader, dict[str, object]]:
+        """Return the columns of new data, and what is given or remembered for each role."""
         if self.layout is None:
             source = ColumnReader(data, self.declared)
         else:
@@ -109,9 +124,11 @@ class Recipe:
             for role, x in self.extras.items()
             if not isinstance(x, str) or x in source or x in source.index.names
         }
-        rows = KeptRows(
-            source, remembered | {r: x for r, x in (extras or {}).items() if x is not None}
-        )
+        return source, remembered | {r: x for r, x in (extras or {}).items() if x is not None}
+
+    def complete(self, rows: KeptRows, responses: Literal["require", "ignore"]) -> Table:
+        """Drop the rows that lack a covariate, screen the others, and `read` them."""
+        source = rows.source
         if rows.groups is not None:
             for name in self.of_groups:
                 source[name] = fill_within_groups(source[name], rows.groups)
@@ -194,12 +211,12 @@ class Recipe:
         # Each variable without a plain state is pickled apart, so that one which cannot be
         # written or read back costs only the ability to apply its term.
         pickled = {}
-        for factor in (*self.response_factors, *self.factors.values()):
+        for factor in self.all_factors:
             for name, value in factor.expression.variables.items():
                 if not store_variable(value):
                     with suppress(*_PICKLING_ERRORS):
                         pickled[name] = pickle.dumps(value)
-        return _unpickle, (self.to_state(), pickled)
+        return _unpickle, (self.to_state(), pickled, type(self))
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Recipe":
         return self
@@ -208,9 +225,9 @@ class Recipe:
 _PICKLING_ERRORS = (pickle.PickleError, AttributeError, TypeError, ImportError, NotImplementedError)
 
 
-def _unpickle(state: State, pickled: dict[str, bytes]) -> Recipe:
+def _unpickle(state: State, pickled: dict[str, bytes], kind: type[Recipe] = Recipe) -> Recipe:
     namespace = {}
     for name, payload in pickled.items():
         with suppress(*_PICKLING_ERRORS):
             namespace[name] = pickle.loads(payload)
-    return Recipe.from_state(state, namespace)
+    return kind.from_state(state, namespace)

@@ -60,7 +60,7 @@ class KeptRows:
         self.given: list[str] = []
         if (groups := extras.get("groups")) is not None:
             if not isinstance(groups, Groups):
-                groups = read_groups(*self._series("groups", groups), source.declared)
+                groups = read_groups(*self.series("groups", groups), source.declared)
             self.groups = groups
             self.drop_missing("missing groups", groups.labels.name or "groups", groups.codes < 0)
         for role, given in extras.items():
@@ -172,7 +172,7 @@ class KeptRows:
             index, kept, responses, designs, extras, labels, covariates, self.dropped, row_groups
         )
 
-    def _series(self, role: str, given: object) -> tuple[str, pd.Series]:
+    def series(self, role: str, given: object) -> tuple[str, pd.Series]:
         """Give a role's values along all the rows, and their name in messages."""
         source = self.source
         name = given if isinstance(given, str) else role
@@ -192,7 +192,7 @@ class KeptRows:
         return name, series
 
     def _add_extra(self, role: str, given: object) -> None:
-        column = given if isinstance(given, Column) else read_column(*self._series(role, given))
+        column = given if isinstance(given, Column) else read_column(*self.series(role, given))
         if column is not given and (isinstance(given, str) or not is_scalar(given)):
             column = self.source.declared.blank(column)
             self.given.append(role)

@@ -18,6 +18,27 @@ class Missed(NamedTuple):
     extras: dict[str, np.ndarray]
 
 
+class Timeline(NamedTuple):
+    """The m steps of U series, with the missed visits, in the order of any groups.
+
+    Attributes
+    ----------
+    rows : ndarray of int, (m,)
+        Each step's position among the caller's rows; -1 if its row is absent.
+    bounds : ndarray of int, (U + 1,)
+        The step at which each series starts, then m.
+    times : ndarray, (m,), or None if the rows were taken in order
+    first, later : dict of str to ndarray, (U, c) and (m, c)
+        The designs of the first class, and of the move into each step.
+    """
+
+    rows: np.ndarray
+    bounds: np.ndarray
+    times: np.ndarray | None
+    first: dict[str, np.ndarray]
+    later: dict[str, np.ndarray]
+
+
 @dataclass(eq=False)
 class Table:
     """The n rows that are kept of the caller's N.
@@ -43,6 +64,8 @@ class Table:
     row_groups : ndarray of int, (N,), or None
         The position in `group_labels` of every row, kept or not; -1 if its group is not there.
     missed : Missed or None
+    timeline : Timeline or None
+        Where the class can change over time.
     """
 
     index: pd.Index
@@ -55,10 +78,11 @@ class Table:
     dropped: dict[str, int]
     row_groups: np.ndarray | None = None
     missed: Missed | None = None
+    timeline: Timeline | None = None
 
     def with_missed(self) -> "Table":
         """Append the missed visits, for predictions: the weights and covariates are left out."""
-        if self.missed is None or self.row_groups is None:
+        if self.missed is None:
             return self
         rows, designs, extras = self.missed
         kept = np.concatenate([self.kept, rows])
@@ -68,13 +92,13 @@ class Table:
             responses=np.pad(self.responses, [(0, len(rows)), (0, 0)], constant_values=np.nan),
             designs={key: np.vstack([self.designs[key], x]) for key, x in designs.items()},
             extras={role: np.concatenate([self.extras[role], x]) for role, x in extras.items()}
-            | {"groups": self.row_groups[kept]},
+            | ({} if self.row_groups is None else {"groups": self.row_groups[kept]}),
             missed=None,
         )
 
     def to_state(self) -> State:
         """Give the state as dicts, lists, strings, numbers and numeric arrays."""
-        missed = self.missed
+        missed, timeline = self.missed, self.timeline
         return {
             "index": encode_index(self.index),
             "kept": self.kept,
@@ -91,6 +115,14 @@ class Table:
                 "designs": [*map(list, missed.designs.items())],
                 "extras": missed.extras,
             },
+            "timeline": timeline
+            and {
+                "rows": timeline.rows,
+                "bounds": timeline.bounds,
+                "times": timeline.times,
+                "first": [*map(list, timeline.first.items())],
+                "later": [*map(list, timeline.later.items())],
+            },
         }
 
     @classmethod
@@ -102,6 +134,9 @@ class Table:
             x.name: pd.Series(x, dtype=x.dtype) for x in map(decode_index, state["covariates"])
         }
         covariates = pd.DataFrame(columns, index=pd.RangeIndex(len(kept)))
+        if own := state["timeline"]:
+            designs = dict(own["first"]), dict(own["later"])
+            own = Timeline(own["rows"], own["bounds"], own["times"], *designs)
         return cls(
             index,
             kept,
@@ -113,4 +148,5 @@ class Table:
             dict(state["dropped"]),
             state["row_groups"],
             missed and Missed(missed["rows"], dict(missed["designs"]), dict(missed["extras"])),
+            own,
         )

@@ -147,7 +147,7 @@ def _is_of_use(
         return _needs_every_class(likelihood, whole, state)
     if (resp @ members > resp @ ~members).any():
         return False
-    sampler = Sampler(likelihood, rows.take(others, rows.weights[others]))
+    sampler = Sampler(likelihood, rows.subset(others))
     return _needs_every_class(likelihood, sampler, state)
 
 

@@ -18,7 +18,7 @@ from frmpy.data import Chunks
 from frmpy.estimation.screening import DEGENERATE, screen
 from frmpy.estimation.surface import Section, Surface
 from frmpy.exceptions import InputError
-from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood
+from frmpy.likelihood import Chunk, Expectation, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array, eigh
 
 _STATSMODELS_NAMES = {
@@ -112,7 +112,7 @@ class _ScaledSurface(Surface):
                 return
 
     def _scaled_information(self) -> Array:
-        hessian = Derivatives(self.likelihood, self.working).hessian(self.data)
+        hessian = derivatives_of(self.likelihood, self.working).hessian(self.data)
         scaled = -hessian / np.outer(self.scale, self.scale)
         return scaled if np.isfinite(scaled).all() else np.eye(len(scaled))
 

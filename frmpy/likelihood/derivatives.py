@@ -35,7 +35,7 @@ _Stats = tuple[Any, ...]
 # Two classes, and whether each part's features are common to them.
 _Pair = tuple[int, int, tuple[bool, ...]]
 # The statistics, each class's `UnitDerivatives.hessian` for each part, and the pairs' sums.
-_Sums = tuple[_Stats, dict[int, tuple[Array, ...]], dict[_Pair, "_OuterProducts"]]
+HessianSums = tuple[_Stats, dict[int, tuple[Array, ...]], dict[_Pair, "_OuterProducts"]]
 
 
 class _OuterProducts:
@@ -150,7 +150,7 @@ class Derivatives:
         posterior = normalise(log_joint, floored=True)[0]
         return (posterior + self._likelihood.pseudo_weight) * chunk.weights, posterior
 
-    def _sums(self, tasks: Sequence[tuple[int, int]], chunk: Chunk) -> _Sums:
+    def _sums(self, tasks: Sequence[tuple[int, int]], chunk: Chunk) -> HessianSums:
         """Return a chunk's sums for some pairs of classes; (k, k) stands for class k itself."""
         log_joint, accumulators, _ = self._likelihood.log_joint(self._kernels, chunk)
         resp, posterior = self._responsibilities(log_joint[0], chunk)

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frmpy.components import Component, Gate
+from frmpy.components import Component, LatentStructure
 from frmpy.components.base import Accumulator
-from frmpy.components.categorical import draw_categories
 from frmpy.data import Chunks, Rows, Source
 from frmpy.likelihood.posterior import normalise
 from frmpy.linalg import Array
@@ -44,12 +43,26 @@ class Chunk(NamedTuple):
     evidence : (K, U) ndarray or None
         Log-densities that have no parameters, such as minus infinity where a label rules a class
         out.
+    series_weights : ndarray or None
+        Where the class can change within several series, each row has its own entry in the other
+        fields. `sampling` and these weights have one for each series.
     """
 
     weights: Array
     sampling: Array | None
     parts: tuple[Any, ...]
     evidence: Array | None = None
+    series_weights: Array | None = None
+
+    @property
+    def unit_weights(self) -> Array:
+        """The weights of what is independent, and so has a score."""
+        return self.weights if self.series_weights is None else self.series_weights
+
+
+# A chunk's share of the objective (S,), and each part's statistics.
+Sums = tuple[Array, tuple[Any, ...]]
+Logs = tuple[Array, list[Accumulator[Any]], Array | float]
 
 
 class Expectation(NamedTuple):
@@ -98,7 +111,10 @@ class MixtureLikelihood:
     """
 
     def __init__(
-        self, gate: Gate, components: Sequence[Component], labelled: Sequence[float] = ()
+        self,
+        gate: LatentStructure[Any, Any],
+        components: Sequence[Component],
+        labelled: Sequence[float] = (),
     ) -> None:
         self.gate, self.components, self.labelled = gate, tuple(components), labelled
         self.parts: tuple[Component, ...] = (gate, *components)
@@ -130,7 +146,8 @@ class MixtureLikelihood:
         other.df -= len(whole) - len(other.parameters)
         # A class that a restriction names cannot trade places, nor can a named logit's reference.
         named = [p for p in whole.entries if p.name in names]
-        pinned = {p.k for p in named} | {self.regular_classes for p in named if p.kind == "theta"}
+        pinned = {k for p in named for k in (p.k, p.other)}
+        pinned |= {self.regular_classes for p in named if p.kind == "theta"}
         other.labels = [(*own, k * (k in pinned)) for k, own in enumerate(self.labels, 1)]
         return other
 
@@ -138,12 +155,15 @@ class MixtureLikelihood:
 
     def prepare(self, rows: Rows, precompute: bool = False) -> Chunk:
         """Return these rows as one chunk."""
-        sampling = rows.extras.get("sampling_weights")
+        units = rows.units
+        sampling = units.extras.get("sampling_weights")
         parts = tuple(part.prepare(rows, precompute) for part in self.parts)
-        sampling, evidence = None if sampling is None else rows.per_unit(sampling), None
+        sampling, evidence = None if sampling is None else units.per_unit(sampling), None
         if (known := rows.known_classes) is not None:
             evidence = np.where(np.isnan(known) | (known == np.c_[: self.K]), 0.0, -np.inf)
-        return Chunk(rows.weights, sampling, parts, evidence)
+        return Chunk(
+            rows.weights, sampling, parts, evidence, None if units is rows else units.weights
+        )
 
     @property
     def chunk_rows(self) -> int:
@@ -197,11 +217,13 @@ class MixtureLikelihood:
         """Return each part's kernel for a state (S, K, M)."""
         return [p.kernel(state[..., s]) for p, s in zip(self.parts, self._state_slots, strict=True)]
 
-    def log_joint(
-        self, kernels: Sequence[object], chunk: Chunk
-    ) -> tuple[Array, list[Accumulator[Any]], Array | float]:
+    def log_joint(self, kernels: Sequence[object], chunk: Chunk) -> Logs:
         """Return the log joint densities (S, K, U), the accumulators, and the log-prior (S,)."""
-        triples = zip(self.parts, kernels, chunk.parts, strict=True)
+        return self.log_densities(kernels, chunk, first_part=0)
+
+    def log_densities(self, kernels: Sequence[object], chunk: Chunk, first_part: int = 1) -> Logs:
+        """Do as `log_joint` does, but by default without the classes' own probabilities."""
+        triples = list(zip(self.parts, kernels, chunk.parts, strict=True))[first_part:]
         logs, accumulators = zip(*[part.expect(*at) for part, *at in triples], strict=True)
         log_prior: Array | float = 0.0
         for log in logs if self.pseudo_weight else ():
@@ -216,19 +238,19 @@ class MixtureLikelihood:
             total += chunk.evidence
         return total, list(accumulators), log_prior
 
+    def responsibilities(self, kernels: Sequence[Any], chunk: Chunk) -> tuple[Array, Sums]:
+        """Return a chunk's responsibilities (S, K, U), and its part of an E-step."""
+        log_joint, accumulators, log_prior = self.log_joint(kernels, chunk)
+        resp, log_density = normalise(log_joint, chunk.weights, floored=True)
+        if self.pseudo_weight:
+            resp += self.pseudo_weight * chunk.weights
+        stats = tuple(accumulate(resp) for accumulate in accumulators)
+        return resp, (log_density @ chunk.weights + log_prior, stats)
+
     def expect(self, state: Array, data: Chunks[Chunk]) -> Expectation:
         """Take an E-step from a state (S, K, M)."""
         kernels = self.kernels(state)
-
-        def contribution(chunk: Chunk) -> tuple[Array, tuple[object, ...]]:
-            log_joint, accumulators, log_prior = self.log_joint(kernels, chunk)
-            resp, log_density = normalise(log_joint, chunk.weights, floored=True)
-            if self.pseudo_weight:
-                resp += self.pseudo_weight * chunk.weights
-            stats = tuple(accumulate(resp) for accumulate in accumulators)
-            return log_density @ chunk.weights + log_prior, stats
-
-        objective, stats = data.total(contribution)
+        objective, stats = data.total(lambda chunk: self.responsibilities(kernels, chunk)[1])
         return Expectation(objective, kernels, stats)
 
     def expect_at(self, working: Array, data: Chunks[Chunk]) -> Expectation:
@@ -247,7 +269,7 @@ class MixtureLikelihood:
         for part, own, data in zip(self.parts, self.split_state(state), chunk.parts, strict=True):
             for _ in range(part.steps_to_fit):
                 kernel = part.kernel(own)
-                stats, step = part.expect(kernel, data)[1](resp), np.ones((len(resp), 1, 1))
+                stats, step = part.statistics(kernel, data, resp), np.ones((len(resp), 1, 1))
                 own = part.update(kernel, stats, step)
                 for _ in range(part.step_halvings):
                     invalid = np.isnan(part.expect(part.kernel(own), data)[0]).any((1, 2))
@@ -346,7 +368,7 @@ class MixtureLikelihood:
 
     def draw(self, state: Array, rows: Rows, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw each unit's class (U,) and then its responses (n, D), for a state (K, M)."""
-        classes = draw_categories(self.class_probabilities(state, rows), rng)
+        classes = self.gate.draw_classes(self.split_state(state)[0], rows, rng)
         responses = np.empty(rows.responses.shape, order="F")
         for part, own in zip(self.components, self.split_state(state)[1:], strict=True):
             responses[:, list(part.columns)] = part.draw(own, rows, classes, rng)

@@ -7,6 +7,7 @@ from frmpy.models.lca import LCA
 from frmpy.models.multivariate import MixtureMVN
 from frmpy.models.univariate import Mixture
 from frmpy.results import MixtureResults
+from frmpy.results.markov import results_of
 from frmpy.typing import EvalEnv
 
 _KINDS = {model.kind: model for model in (MixtureMVN, Mixture, LCA)}
@@ -31,7 +32,7 @@ def load(path: storage.Destination, eval_env: EvalEnv = 0) -> MixtureResults:
         state = storage.upgraded_fit(storage.read_state(path))
         parts = storage.read_model(state["model"], namespace)
         model = _KINDS[state["model"]["kind"]].from_parts(*parts)
-        return MixtureResults(model, storage.read_fit(state, model.problem))
+        return results_of(model, storage.read_fit(state, model.problem))
     except Exception as error:  # a damaged byte can cause one of any kind
         if isinstance(error, InputError | MemoryError) or getattr(error, "filename", None):
             raise  # a file that cannot be opened is not a damaged one

@@ -41,12 +41,13 @@ from frmpy.exceptions import (
 from frmpy.inference import predictions
 from frmpy.inference.identification import identification_note, prior_note, unpenalised_estimate
 from frmpy.inference.predictions import NewData
-from frmpy.likelihood import Derivatives, MixtureLikelihood
+from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array
 from frmpy.models import faults
 from frmpy.models.censoring import check_censoring
 from frmpy.models.grid import Formulas, Sizes, Structures, fit_grid
 from frmpy.models.keywords import MAX_PARAMETERS, Terms, keywords_for, unknown_keyword
+from frmpy.models.markov import chain_of, with_chain_moments, with_zero_moves
 from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
@@ -54,6 +55,7 @@ from frmpy.parallel import Progress, thread_count
 from frmpy.report import list_names
 from frmpy.restrictions import Restrictions
 from frmpy.results import MixtureResults
+from frmpy.results.markov import results_of
 from frmpy.selection.comparable import fits_of
 from frmpy.selection.grid import Selection
 from frmpy.specification import Specification
@@ -97,7 +99,7 @@ class MixtureModel(GenericLikelihoodModel):
     def require_enough_rows(self) -> None:
         """Refuse data too few for the model."""
         K, n, needed = self.K, self.observations.n_rows, self.problem.likelihood.rows_needed
-        if n < needed or self.nobs < K:
+        if n < needed or (n if "moves" in self.specification.options else self.nobs) < K:
             raise InputError(
                 f"Too few rows: this model with K={K} needs at least {needed:g} in {K} independent "
                 f"units, and the data have {n:g} in {self.nobs:g}."
@@ -124,6 +126,8 @@ class MixtureModel(GenericLikelihoodModel):
                 "those come last. Give the labels other names."
             )
         sample = known or moments_of(observations.source().chunks())
+        if known is None and "moves" in specification.options:
+            sample = with_chain_moments(sample, observations.rows)
         if isinstance(sample, Moments):
             sample = Sample(observations, sample, self._main_is_gate)
         likelihood, terms = self._likelihood(specification, sample.moments)
@@ -131,7 +135,8 @@ class MixtureModel(GenericLikelihoodModel):
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
         general, baseline = keywords_for(0, specification.keywords), None
         options = specification.options
-        restrictions = Restrictions(options.get("fixed", {}), options.get("ties", ()))
+        fixed = with_zero_moves(options.get("fixed", {}), likelihood.gate.blocks[-1].parameters)
+        restrictions = Restrictions(fixed, options.get("ties", ()))
         if known is None:
             restrictions.require_among(likelihood.parameters.names)
         restrictions = restrictions.among(likelihood.parameters.names)
@@ -153,7 +158,7 @@ class MixtureModel(GenericLikelihoodModel):
         responses, held = observations.recipe.responses, observations.has_rows
         # The base class gets only the responses: it would count parameters from `exog`.
         super().__init__(observations.table.responses if held else np.empty((0, len(responses))))
-        self.exog = observations.table.designs[specification.main] if held else None
+        self.exog = observations.table.designs.get(specification.main) if held else None
         self.param_names = likelihood.parameters.names
         self.data.ynames = responses[0] if len(responses) == 1 else _Names(responses)
         self.data.xnames = list(self.param_names)
@@ -164,18 +169,21 @@ class MixtureModel(GenericLikelihoodModel):
     def _likelihood(
         self, specification: Specification, moments: Moments
     ) -> tuple[MixtureLikelihood, Terms]:
-        terms = Terms(specification, self.observations.recipe.designs)
+        terms = Terms(specification, self.observations.recipe)
         components = self._components(terms, moments)
         classes, options = list(range(1, self.K)), specification.options
-        if "groups" in self.observations.roles:
+        if self.observations.has_group_classes:
             by_row = (Items, Multivariate)  # the others sum over a group's rows themselves
             components = [Grouped(p) if isinstance(p, by_row) else p for p in components]
         if "noise" in options:
             components = [WithNoise(part, options["noise"]) for part in components]
             classes.append(self.K + 1)
         logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in classes]
-        gate = Gate(logits, moments, self.K - 1)
-        return MixtureLikelihood(gate, components, options.get("labelled", ())), terms
+        labelled = options.get("labelled", ())
+        if moves := options.get("moves"):
+            chain = chain_of(logits, self.K - 1, moves, terms, moments)
+            return MarkovLikelihood(chain, components, labelled), terms
+        return MixtureLikelihood(Gate(logits, moments, self.K - 1), components, labelled), terms
 
     @classmethod
     def from_parts(
@@ -339,7 +347,7 @@ class MixtureModel(GenericLikelihoodModel):
         if self.K > 1 and not prior and start_params is None:
             faults.refuse_false_responses(self.problem, choosing=False)
         fit.sums.unpenalised = unpenalised_estimate(fit)
-        results = MixtureResults(self, replace(fit, errors=errors))
+        results = results_of(self, replace(fit, errors=errors))
         if disp:
             print(f"{results.mle_retvals}, log-likelihood {results.llf:.6f}")
         warn(fit.record.convergence_note if maxiter != 0 else "", ConvergenceWarning)
@@ -422,7 +430,9 @@ class MixtureModel(GenericLikelihoodModel):
     def loglikeobs(self, params: Params) -> Array:
         """Return each unit's log-likelihood times its weight (U,), at parameters (P,)."""
         score = self._whole.likelihood.scorer(self._at(params).state)
-        return self.observations.evaluate(lambda rows: score(rows)[1] * rows.weights, 0)
+        return self.observations.evaluate(
+            lambda rows: rows.to_units(score(rows)[1] * rows.weights), 0
+        )
 
     def score(self, params: Params) -> Array:
         """Return the exact gradient (P,) of `loglike`."""
@@ -432,10 +442,10 @@ class MixtureModel(GenericLikelihoodModel):
     def score_obs(self, params: Params) -> Array:
         """Return the exact gradient (U, P) of `loglikeobs`."""
         likelihood = self._whole.likelihood
-        derivatives = Derivatives(likelihood, self.to_working(params))
+        derivatives = derivatives_of(likelihood, self.to_working(params))
 
         def scores(rows: Rows) -> Array:
-            working = derivatives.unit_scores(likelihood.prepare(rows)) * rows.weights
+            working = derivatives.unit_scores(likelihood.prepare(rows)) * rows.units.weights
             return likelihood.parameters.public_derivatives(working).T
 
         return self.observations.evaluate(scores, self.nparams)

@@ -98,7 +98,7 @@ def refuse_false_responses(problem: Problem, choosing: bool) -> None:
     """
     parts = [part.regular for part in problem.likelihood.components]
     columns = [j for part in parts if _is_continuous(part) for j in part.columns]
-    if not columns or problem.sample.nobs < _SPARE_ROWS:
+    if not columns or problem.source.total_weight < _SPARE_ROWS:
         return
     key, stride = problem.predictors[0].design, problem.source.n_rows // _SAMPLE_ROWS + 1
     parts_of_sample = problem.source.chunks().map(

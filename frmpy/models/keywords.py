@@ -15,7 +15,7 @@ import pandas as pd
 from frmpy.components import Predictor
 from frmpy.covariance import PARTLY_SHARED, Structure, find_structure
 from frmpy.data import INTERCEPT
-from frmpy.design import Design
+from frmpy.design import Recipe
 from frmpy.exceptions import InputError
 from frmpy.report import list_names
 from frmpy.specification import Specification
@@ -83,7 +83,8 @@ def read_fixed(fixed: object) -> dict[str, float]:
         raise InputError(f'fixed must give values by name, as in {{"mu1_x": 0}}, not {fixed!r}.')
     values = {} if fixed is None else dict(fixed)
     for name, value in values.items():
-        if not (isinstance(value, Real) and math.isfinite(value)):
+        is_never = value == -math.inf and re.match(r"transition\d+to\d+_", str(name))
+        if not (isinstance(value, Real) and (math.isfinite(value) or is_never)):
             raise InputError(f"fixed[{name!r}] must be a finite number, not {value!r}.")
     return {str(name): float(value) for name, value in values.items()}
 
@@ -106,8 +107,8 @@ def keywords_for(K: int, keywords: Mapping[str, str]) -> dict[str, str]:
 class Terms:
     """Hands out predictors, and notices the keywords and ties that none of them used."""
 
-    def __init__(self, specification: Specification, designs: Mapping[str, Design]) -> None:
-        self._specification, self._designs = specification, designs
+    def __init__(self, specification: Specification, recipe: Recipe) -> None:
+        self._specification, self.recipe = specification, recipe
         self._equal = {_squeezed(name): name for name in specification.equal}
         self._keywords: dict[str, None] = {}
         self._ties: dict[str, None] = {}
@@ -147,7 +148,7 @@ class Terms:
         )
         key = own or direct or (self._specification.main if main else INTERCEPT)
         key, factor = self._by_group(key, kind, owners)
-        design = self._designs[key]
+        design = self.recipe.design_of(kind, key)
         if direct and "Intercept" not in design.terms:
             raise InputError(f"direct= for {owners[0]!r} must keep its intercept, for each class.")
         if kind == "assoc":

@@ -24,7 +24,7 @@ def read_by(
     invariant = bool(invariant) if isinstance(invariant, np.bool_) else invariant
     if by is None:
         if invariant is not True:
-            raise InputError("invariant= needs by=, to name the column of groups.")
+            raise InputError("invariant= needs by=, to name the column of groups, or transition=.")
         return None
     if not isinstance(by, str):
         raise InputError(f"by must be the name of one column, not {type(by).__name__}.")
@@ -54,13 +54,30 @@ def read_by(
     )
 
 
+def read_waves(
+    time: object, invariant: object, gates: Sequence[str], within: Sequence[str]
+) -> ByGroup | None:
+    """Do as `read_by` does for the waves of a chain, whose class shares follow from its moves."""
+    if not isinstance(time, str):
+        raise InputError("With transition=, invariant= needs time= to name the column of waves.")
+    waves = read_by(time, invariant, (), within)
+    return waves and waves | {"gates": {right: right for right in (INTERCEPT, *gates)}}
+
+
 def require_groups(by: ByGroup, observations: Observations) -> None:
     """Refuse an invariant response that is none, and a column that is no grouping."""
     for name in by["invariant"]:
         if name not in observations.recipe.responses:
             raise InputError(f"invariant names {name!r}, which is not on the formula's left side.")
-    levels = len(observations.recipe.designs[by["factor"]].columns)
+    levels = len(
+        observations.recipe.design_of("mu" if by["within"] else "theta", by["factor"]).columns
+    )
     if levels * _FEWEST_IN_A_GROUP > observations.nobs:
+        if by["gates"][INTERCEPT] == INTERCEPT:
+            raise InputError(
+                f"invariant= gives each of the {levels} times its own parameters, which needs many "
+                "series at the same waves. For a trend, put the time in the formula."
+            )
         raise InputError(
             f"by={by['column']!r} has {levels} values among {observations.nobs:.10g} units. For a "
             "measurement, use theta=; for rows that share a class, groups=."

@@ -6,6 +6,7 @@ parameter a formula or a design, and the rest. The data are then read once for a
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -15,19 +16,21 @@ from numpy.typing import ArrayLike
 from frmpy import design, distributed
 from frmpy.components.noise import noise_box
 from frmpy.data import INTERCEPT
-from frmpy.design.learning import Reading
+from frmpy.design.learning import Learner, Reading
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError, require_size
+from frmpy.models import markov
 from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
-from frmpy.models.multigroup import read_by, require_groups
+from frmpy.models.multigroup import read_by, read_waves, require_groups
 from frmpy.observations import Observations
-from frmpy.specification import MAX_CLASSES, Options, Specification
+from frmpy.specification import MAX_CLASSES, Moves, Options, Specification
 
 # The keywords that every model's `from_formula` takes, as an error message lists them.
 COMMON_KEYWORDS = (
     "equal",
     "fixed",
     "groups",
+    *markov.KEYWORDS,
     "by",
     "invariant",
     "labels",
@@ -79,7 +82,13 @@ class Arguments:
         if not (is_number or isinstance(self._noise, bool | np.bool_ | None)):
             raise InputError(f"noise must be True, False or a volume above 0, not {self._noise!r}.")
         common = {role: rest.pop(role, None) for role in ("groups", *WEIGHTS, "labels")}
-        extras = {**common, **(extras or {})}
+        self._chain = markov.ChainArguments.read(rest)
+        if self._chain and options.get("random"):
+            raise InputError(
+                "transition= cannot be combined with re_formula: random effects tie a group's rows "
+                "together, so the likelihood would be a sum over every path of classes."
+            )
+        extras = {**common, **(extras or {}), **({"time": self._chain.time} if self._chain else {})}
         missing = rest.pop("missing", "fiml"), rest.pop("missing_values", None)
         self._reading = Reading(
             categorical,
@@ -111,17 +120,32 @@ class Arguments:
         gates, direct = _of_gate(keys), self._options.get("direct", {}).values()
         within = [*(key for name, key in keys.items() if not _is_gate(name)), *direct]
         (gates if self._main_is_gate else within).append(main)
-        rights = [main, *keys.values(), *direct, *sides]
-        if by := read_by(*self._by, gates, within):
+        rights, moves = [main, *keys.values(), *direct, *sides], None
+        if self._chain:
+            moves = self._chain.of_formulas()
+        if self._chain and self._by[0] is None and self._by[1] is not True:
+            by = read_waves(self._chain.time, self._by[1], gates, within)
+        elif (
+            by := read_by(*self._by, [*gates, *([moves["own"]] if moves else [])], within)
+        ) and moves:
+            moves["own"] = by["gates"][moves["own"]]
+        if by:
             self._options = self._options | {"by": by}
-            gates, rights = [*gates, *by["gates"].values()], [*rights, *by["within"].values()]
-        rights, options = [*rights, *gates], self._reading._replace(of_groups=gates)
+            gates = [*gates, *(by["gates"][key] for key in (INTERCEPT, *gates))]
+            within = [*within, *by["within"].values()]
+        rights, options = [*rights, *within, *gates], self._reading._replace(of_groups=gates)
+        learner = self._learner(moves, within)
+        rights += [moves["own"], moves["shared"] or INTERCEPT] if moves else []
         if distributed.is_dask_frame(data):
+            if moves:
+                raise InputError("transition= needs the data in memory; call .compute() on them.")
             observations = distributed.observe(data, subset, left, rights, namespace, options)
         else:
             whole = design.as_frame(data)
             frame = whole if subset is None else whole.loc[subset]
-            learned = design.learn(frame, left, rights, namespace=namespace, **options._asdict())
+            learned = design.learn(
+                frame, left, rights, namespace=namespace, learner=learner, **options._asdict()
+            )
             observations = Observations(*learned, frame)
             observations.before_subset = None if subset is None else whole
             roles = (options.extras or {}).items()
@@ -134,15 +158,26 @@ class Arguments:
         """Read responses and design matrices, of which the main one is "exog"."""
         if self._by != (None, True) or self._options.get("direct"):
             raise InputError("by=, invariant= and direct= add to formulas, so use from_formula.")
-        if formulas := [name for name, x in self._dpars.items() if isinstance(x, str)]:
+        moves, later = self._chain.of_arrays() if self._chain else (None, {})
+        if formulas := [name for name, x in (self._dpars | later).items() if isinstance(x, str)]:
             raise InputError(
                 f"{formulas[0]}= takes a design matrix here; for a formula use from_formula."
             )
         main = INTERCEPT if designs["exog"] is None else "exog"
         keys = {name: name for name in self._dpars}
-        options = self._reading._replace(of_groups=_of_gate(keys))
-        recipe, table = design.learn_arrays(endog, {**designs, **self._dpars}, **options._asdict())
+        gates = [*_of_gate(keys), *[main] * (self._main_is_gate and bool(moves))]
+        options = self._reading._replace(of_groups=gates)
+        learner = self._learner(moves, [key for key in (*designs, *keys) if key not in gates])
+        arrays = {**designs, **self._dpars, **later}
+        recipe, table = design.learn_arrays(endog, arrays, learner, **options._asdict())
         return self._specify(Observations(recipe, table), None, main, keys, self._others)
+
+    def _learner(self, moves: Moves | None, within: Sequence[str]) -> Learner | None:
+        """Note the moves of any chain, and return what reads its rows."""
+        if moves is None:
+            return None
+        self._options = self._options | {"moves": moves}
+        return partial(design.learn_series, within=within, later=[moves["own"], moves["shared"]])
 
     def _specify(
         self,
@@ -162,7 +197,7 @@ class Arguments:
         if classes:
             codes, chunks = np.c_[: len(classes)], observations.source().chunks()
             counts = chunks.total(lambda rows: (rows.known_classes == codes) @ rows.weights)
-            options["labelled"] = (counts / observations.nobs).tolist()
+            options["labelled"] = (counts / observations.source().total_weight).tolist()
         if by := options.get("by"):
             require_groups(by, observations)
         if self._noise:

@@ -18,7 +18,7 @@ from scipy.optimize import brentq
 from frmpy.core import Fit
 from frmpy.data import Chunks, LocalChunks, Rows
 from frmpy.exceptions import InputError
-from frmpy.likelihood import Chunk, Derivatives
+from frmpy.likelihood import Chunk, derivatives_of
 from frmpy.linalg import Array
 from frmpy.report import Report, format_number, format_pvalue
 from frmpy.selection.comparable import ARRANGEMENT, DATA, Results, difference, fits_of
@@ -112,7 +112,7 @@ class _JointScores:
 
     def __init__(self, *fits: Fit) -> None:
         self._problems = [fit.problem for fit in fits]
-        self._derivatives = [Derivatives(fit.likelihood, fit.working) for fit in fits]
+        self._derivatives = [derivatives_of(fit.likelihood, fit.working) for fit in fits]
 
     def _prepare(self, rows: Sequence[Rows]) -> Chunk:
         own = [p.likelihood.prepare(x) for p, x in zip(self._problems, rows, strict=True)]

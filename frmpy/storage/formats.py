@@ -15,7 +15,7 @@ from frmpy.core.information import Covariance
 from frmpy.core.ridges import Identification
 from frmpy.core.sampling import Strata
 from frmpy.data import Moments
-from frmpy.design import Recipe
+from frmpy.design import SeriesRecipe
 from frmpy.families import family_from_state, family_state
 from frmpy.observations import Observations
 from frmpy.specification import Model, Specification
@@ -79,7 +79,7 @@ def read_model(
     if "families" in options:
         options["families"] = [family_from_state(family) for family in options["families"]]
     asked = {"keywords": state["keywords"], "equal": tuple(state["equal"]), "options": options}
-    recipe = Recipe.from_state(state["recipe"], namespace)
+    recipe = SeriesRecipe.from_state(state["recipe"], namespace)
     return (
         Observations.from_state(state["observations"], recipe),
         Specification(**_SPECIFICATION.read(state), **asked),

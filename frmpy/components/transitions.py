@@ -1,0 +1,93 @@
+"""The probabilities of moving between classes: a multinomial logit for each class of origin.
+
+The log odds of moving from j to k, against staying in j, are x'b_jk + z'(g_k - g_j). Each origin
+has its own b, as in Bartolucci, Farcomeni and Pennoni (2013), "Latent Markov Models for
+Longitudinal Data". The g are shared by the origins, and are zero for the reference class.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from frmpy.components.logits import LONGEST_STEP, LogitStats, softmax_with_logs
+from frmpy.components.predictors import MAX_COEFFICIENTS, Predictor, apply
+from frmpy.data import Basis, Moments
+from frmpy.data.basis import require_independent
+from frmpy.exceptions import require_size
+from frmpy.linalg import Array
+from frmpy.parameters import LinearBlock, Loadings
+from frmpy.recursions.forward_backward import LEAST_MOVE
+
+MOVE, SHARED_MOVE = "transition", "transition_to"
+# The logit that stands for a probability of zero, which it is to 43 decimal places.
+NEVER = -100.0
+# Keeps logits finite on the boundary, at a cost to the log-likelihood below its rounding error.
+_SMALLEST_PROBABILITY = 1e-15
+
+
+class Transitions:
+    """The logits of K origins and K destinations, as coefficients (..., K, K, r) on one basis.
+
+    Parameters
+    ----------
+    predictors : sequence of Predictor
+        One of the kind `MOVE` for each pair of different classes, and any of `SHARED_MOVE`.
+    designs : mapping of str to sequence of str
+        The columns of their designs.
+
+    Attributes
+    ----------
+    basis : Basis
+    block : LinearBlock
+    constant : bool
+        Whether there is one free table for all steps.
+    """
+
+    def __init__(
+        self,
+        K: int,
+        predictors: Sequence[Predictor],
+        designs: dict[str, Sequence[str]],
+        moments: Moments,
+    ) -> None:
+        self.basis = Basis(moments, designs)
+        self.shape = K, K, self.basis.size
+        require_size("transition coefficients", int(np.prod(self.shape)), MAX_COEFFICIENTS)
+        columns = {p.kind: self._columns(p, designs[p.design]) for p in predictors}
+        if SHARED_MOVE in columns:
+            names = {p.kind: p.columns for p in predictors}.values()
+            require_independent(np.hstack(list(columns.values())), [n for x in names for n in x])
+        eye, loadings = np.eye(K), [np.empty((np.prod(self.shape), 0))]
+        for p in predictors:
+            own = eye[p.k - 1]
+            cells = np.outer(own, eye[p.other - 1]) if p.kind == MOVE else own - own[:, None]
+            loadings.append(np.kron(cells.reshape(-1, 1), columns[p.kind]))
+        values = np.hstack(loadings)[None]
+        slots, places = (np.arange(size)[None] for size in values.shape[1:])
+        parameters = [parameter for p in predictors for parameter in p.parameters]
+        sets = [Loadings(slots, places, values)] if parameters else []
+        self.block = LinearBlock(parameters, sets, np.zeros((K, K * self.basis.size)), "gate")
+        self.constant = self.basis.size == 1 or K == 1
+
+    def _columns(self, predictor: Predictor, names: Sequence[str]) -> Array:
+        return self.basis.loadings(predictor.design)[:, [*map(names.index, predictor.columns)]]
+
+    def tables(self, coefficients: Array, x: Array) -> Array:
+        """Return the transition matrices (..., K, K, G) at basis columns x (r, G)."""
+        return np.maximum(softmax_with_logs(apply(coefficients, x))[1], LEAST_MOVE)
+
+    def update(self, coefficients: Array, stats: LogitStats, step: Array) -> Array:
+        """Return the M-step's coefficients (S, K, K, r): the moves' shares, or a Newton step."""
+        if self.constant:
+            counts = stats.sums[..., :1] + 1e-200
+            shares = np.maximum(counts / counts.sum(2, keepdims=True), _SMALLEST_PROBABILITY)
+            return np.log(shares) + np.zeros(self.shape)
+        S, K, _, r = coefficients.shape
+        information, gradient = stats.information.reshape(S, K, K * r, -1), stats.gradient
+        move = self.block.newton_step(information, gradient.reshape(S, K, -1), LONGEST_STEP, True)
+        return coefficients + step[..., None] * move.reshape(coefficients.shape)
+
+    @staticmethod
+    def against_staying(coefficients: Array) -> Array:
+        """Return the equivalent coefficients (K, K, r) that are zero for staying."""
+        return coefficients - coefficients.diagonal().T[:, None]

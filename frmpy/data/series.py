@@ -1,0 +1,110 @@
+"""Rows that follow one another in time, so that the class can change from each to the next.
+
+Components see such rows as they see any others, each with a class of its own. What is independent,
+and so what is resampled and never split, is a whole series.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from frmpy.data.rows import Rows
+from frmpy.exceptions import InputError
+from frmpy.linalg import Array
+
+# The rows in a piece of a long series: enough to show how long the classes last.
+_PIECE = 20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SeriesRows(Rows):
+    """The n rows of U series, in order of time, which have m steps with their missed visits.
+
+    Attributes
+    ----------
+    first : Rows
+        One for each series, with its weights and the designs of its first class.
+    steps : Rows
+        Grouped by series, with the designs of the move into each step. The extra "seen" marks
+        those that have one of the rows; every series has some.
+    is_single : bool
+        Whether the data have no groups, so that the rows count as the units.
+    """
+
+    first: Rows
+    steps: Rows
+    is_single: bool = False
+
+    @cached_property
+    def grouped(self) -> Rows:
+        """The same rows, with each series as a group."""
+        bounds = np.append(0, self.steps.unit_sums(self.steps.extras["seen"].astype(int)).cumsum())
+        return Rows(self.responses, self.designs, self.first.weights, self.extras, bounds)
+
+    @property
+    def units(self) -> Rows:
+        return self if self.is_single else self.first
+
+    def ungrouped(self) -> Rows:
+        return Rows(self.responses, self.designs, self.weights, self.extras)
+
+    def take_units(self, units: Array, weights: Array) -> "SeriesRows":
+        if self.is_single:
+            raise InputError(
+                "The rows of one series depend on each other, so they cannot be resampled or put "
+                'in clusters. Use cov_type="HC0", or bootstrap(method="parametric").'
+            )
+        return series_rows(
+            *(x.take(units, weights) for x in (self.grouped, self.first, self.steps))
+        )
+
+    def to_units(self, values: Array) -> Array:
+        return values if self.is_single else self.grouped.unit_sums(values)
+
+    def subset(self, chosen: Array) -> "SeriesRows":
+        """Return some rows, in order, with the others as missed visits."""
+        seen = np.zeros(len(self.steps.responses), dtype=bool)
+        seen[np.flatnonzero(self.steps.extras["seen"])[chosen]] = True
+        steps, own = replace(self.steps, extras={"seen": seen}), self.take(chosen, np.empty(0))
+        units = np.flatnonzero(steps.unit_sums(seen))
+        first, steps = (x.take(units, self.first.weights[units]) for x in (self.first, steps))
+        return series_rows(own, first, steps)
+
+    def split(self, size: int) -> list[Rows]:
+        if len(self) <= size or self.is_single or len(self.first) == 1:
+            return [self]
+        parts = self.grouped.split(size)
+        ends = np.cumsum([len(part) for part in parts])
+        return [
+            self.take_units(np.arange(end - len(part), end), part.weights)
+            for part, end in zip(parts, ends, strict=True)
+        ]
+
+    def collapsed(self, by_weight: bool = False) -> Rows:
+        return self
+
+    def pieces(self) -> "SeriesRows":
+        """Return the rows with each long series cut into short ones, which begin as it does."""
+        grouped, at = self.grouped, np.flatnonzero(self.steps.extras["seen"])
+        owners = grouped.per_row(np.arange(len(grouped)))
+        places = np.arange(len(self)) - grouped.per_unit(np.arange(len(self)))[owners]
+        starts = np.flatnonzero(places % _PIECE == 0)
+        if len(starts) == len(grouped):
+            return replace(self, is_single=False)
+        owners, m = owners[starts], len(self.steps.responses)
+        bounds = np.where(places[starts], at[starts], self.steps.per_unit(np.arange(m))[owners])
+        first = self.first.take(owners, self.first.weights[owners])
+        steps = replace(self.steps, weights=first.weights, bounds=np.append(bounds, m))
+        return series_rows(self, first, steps)
+
+    def unit_keys(self, keys: Array) -> Array:
+        starts = self.grouped.per_unit(np.arange(len(self)))
+        return np.array([self.grouped.unit_means(keys[0]), np.maximum.reduceat(keys[1], starts)])
+
+
+def series_rows(rows: Rows, first: Rows, steps: Rows, is_single: bool = False) -> SeriesRows:
+    """Join rows to their series, whose weights they take."""
+    weights = steps.per_row(first.weights)[steps.extras["seen"]]
+    own = rows.responses, rows.designs, weights, rows.extras
+    return SeriesRows(*own, first=first, steps=steps, is_single=is_single)

@@ -1,0 +1,213 @@
+"""Reading series: the responses as for any model, and the designs of the chain at every step.
+
+The first class's designs are learned from each series' first step, and those of the moves from the
+later steps alone, so that ``C(wave)`` has no column for the first wave. Each has its own `Recipe`.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from frmpy.design.arrays import Layout
+from frmpy.design.calendar import Calendar
+from frmpy.design.clock import Clock
+from frmpy.design.columns import Column, read_column
+from frmpy.design.expressions import Expression
+from frmpy.design.frames import ColumnReader
+from frmpy.design.groups import Groups
+from frmpy.design.learning import Formulas, Reading, declare_codes, learn_parsed
+from frmpy.design.matrices import Design, Factor
+from frmpy.design.recipe import Recipe
+from frmpy.design.rows import WEIGHTS, KeptRows
+from frmpy.design.screening import screen, tally
+from frmpy.design.table import Table
+from frmpy.exceptions import InputError
+from frmpy.linalg import Array
+from frmpy.typing import State
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesRecipe(Recipe):
+    """A `Recipe` for the responses, with one for the first class and one for the moves.
+
+    Attributes
+    ----------
+    has_groups : bool
+        Whether the fit had several series.
+    describes : mapping of str to str
+        As in `Calendar`.
+    """
+
+    first: Recipe
+    later: Recipe
+    clock: Clock
+    has_groups: bool
+    describes: Mapping[str, str]
+
+    def design_of(self, kind: str, key: str) -> Design:
+        own = self.later if kind.startswith("transition") else self
+        return (self.first if kind == "theta" else own).designs[key]
+
+    @property
+    def all_factors(self) -> list[Factor]:
+        return [*super().all_factors, *self.first.all_factors, *self.later.all_factors]
+
+    def apply(
+        self,
+        data: object,
+        *,
+        responses: Literal["require", "ignore"],
+        extras: Mapping[str, object] | None = None,
+    ) -> Table:
+        """Do as `Recipe.apply` does. Rows without the fit's groups or times are first visits."""
+        source, roles = self.open(data, responses, extras)
+        given = roles.pop("time", None)
+        rows = KeptRows(source, roles)
+        groups, time = rows.groups, _read_time(rows, given) if self.clock.unit != "rows" else None
+        if (self.has_groups and groups is None) or (self.clock.unit != "rows" and time is None):
+            groups, time = Groups(np.arange(N := len(source.index)), pd.RangeIndex(N)), None
+        calendar = Calendar(source, groups, time, self.clock)
+        moving = not calendar.is_first.all()
+        for name in dict.fromkeys([*self.first.variables, *self.later.variables * moving]):
+            calendar.add(name, self.describes)
+        calendar.exclude(_needs(self.first), _needs(self.later) * moving)
+        for name, mask in calendar.excluded.items():
+            rows.drop(f"missing {name}", mask)
+        needed = calendar.needed(table := self.complete(rows, responses))
+        first = steps_table(self.first, calendar, needed & calendar.is_first)
+        later = steps_table(self.later, calendar, needed & ~calendar.is_first)
+        return replace(table, timeline=calendar.timeline(table, first, later))
+
+    def to_state(self) -> State:
+        chain: State = {"first": self.first.to_state(), "later": self.later.to_state()}
+        chain |= {"unit": self.clock.unit, "levels": list(self.clock.levels)}
+        chain |= {"step": self.clock.step, "origin": self.clock.origin}
+        chain |= {"has_groups": self.has_groups, "describes": dict(self.describes)}
+        return super().to_state() | {"chain": chain}
+
+    @classmethod
+    def from_state(cls, state: State, namespace: Mapping[str, object] | None = None) -> Recipe:
+        """Invert `to_state`, of this class or of a plain `Recipe`."""
+        recipe = Recipe.from_state(state, namespace)
+        if not (chain := state.get("chain")):
+            return recipe
+        return cls(
+            **vars(recipe),
+            first=Recipe.from_state(chain["first"], namespace),
+            later=Recipe.from_state(chain["later"], namespace),
+            clock=Clock(chain["unit"], tuple(chain["levels"]), chain["step"], chain["origin"]),
+            has_groups=chain["has_groups"],
+            describes=chain["describes"],
+        )
+
+
+def _read_time(rows: KeptRows, given: object) -> Column | None:
+    if given is None:
+        return None
+    return rows.source.declared.blank(read_column(*rows.series("time", given)))
+
+
+def _needs(own: Recipe | Formulas) -> list[str]:
+    """List the columns without which a step has no design."""
+    expressions: Iterable[Expression] = (
+        own.expressions.values()
+        if isinstance(own, Formulas)
+        else (factor.expression for factor in own.factors.values())
+    )
+    return [name for expression in expressions for name in expression.needed]
+
+
+def steps_table(recipe: Recipe, calendar: Calendar, steps: Array) -> Table:
+    """Apply the recipe of the first class, or of the moves, at some steps (m,)."""
+    source = calendar.source
+    if not steps.any():  # then the data need not have its columns
+        source = ColumnReader(pd.DataFrame(columns=list(recipe.variables), dtype=float))
+    rows = KeptRows(source, {})
+    rows.kept = np.flatnonzero(steps)
+    calendar.require(steps, table := recipe.complete(rows, "ignore"))
+    return table
+
+
+def _among(formulas: Formulas, sides: Collection[str], responses: bool = False) -> Formulas:
+    terms = {side: own for side, own in formulas.terms.items() if side in sides}
+    codes = {code for own in terms.values() for term in own for code in term}
+    expressions = {code: x for code, x in formulas.expressions.items() if code in codes}
+    return Formulas(formulas.outcomes if responses else (), terms, expressions)
+
+
+def learn_series(
+    source: ColumnReader,
+    formulas: Formulas,
+    options: Reading,
+    arrays: tuple[Layout, Mapping[str, Sequence[str]]] | None = None,
+    *,
+    within: Collection[str],
+    later: Collection[str],
+) -> tuple[Recipe, Table]:
+    """Do as `learn_parsed` does, for rows whose class can change over time.
+
+    Parameters
+    ----------
+    options : Reading
+        Its `of_groups` are the right sides of the first class, and its extras may hold "time".
+    within, later : collection of str
+        The right sides of the responses, and those of the moves.
+    """
+    declare_codes(source, options)
+    extras = dict(options.extras)
+    named = {role: x for role in ("groups", "time") if isinstance(x := extras.get(role), str)}
+    rows = KeptRows(source, {"groups": extras.get("groups")})
+    time = _read_time(rows, extras.pop("time", None))
+    if time and time.kind == "number" and source.declared.of(time.name) != ():
+        screen({time.name: tally(time)})
+    calendar = Calendar(source, rows.groups, time)
+    of_first, of_later = _among(formulas, options.of_groups), _among(formulas, later)
+    names = [n for own in (of_first, of_later) for x in own.expressions.values() for n in x.columns]
+    for name in dict.fromkeys(names):
+        calendar.add(name)
+    calendar.exclude(_needs(of_first), _needs(of_later))
+
+    has_groups = bool(calendar.is_first.sum() > 1)
+    if not has_groups and (given := [role for role in WEIGHTS if extras.get(role) is not None]):
+        raise InputError(f"With transition=, {given[0]} weight whole series, so they need groups=.")
+    extras["groups"] = rows.groups if has_groups else None
+    options = options._replace(
+        extras=extras, missing_values=source.declared, of_groups=(), excluded=calendar.excluded
+    )
+    recipe, table = learn_parsed(source, _among(formulas, within, True), options, arrays=arrays)
+
+    def learn_at(own: Formulas, steps: Array) -> tuple[Recipe, Table]:
+        # Codes for missing are looked for among the series, if there are several.
+        groups = Groups(calendar.steps.series, calendar.groups.labels)
+        roles = {"groups": groups} if has_groups and own.terms else {}
+        reading = Reading(None, roles, missing_values=source.declared, excluded={"step": ~steps})
+        learned = learn_parsed(calendar.source, own, reading, arrays=arrays)
+        calendar.require(steps, learned[1])
+        return learned
+
+    needed, is_first = calendar.needed(table), calendar.is_first
+    if not (needed & ~is_first).any():
+        raise InputError("transition= needs a series with responses at two or more times.")
+    first, first_table = learn_at(of_first, needed & is_first)
+    moves, later_table = learn_at(of_later, needed & ~is_first)
+    if not needed.all():  # rows after a series' last response have a class too
+        with suppress(InputError):
+            steps = calendar.extended(needed, _needs(of_later)) & ~is_first
+            later_table = steps_table(moves, calendar, steps)
+    table.timeline = calendar.timeline(table, first_table, later_table)
+    steps_of_rows = np.empty(len(source.index) + 1, dtype=int)
+    steps_of_rows[calendar.steps.rows] = np.arange(len(needed))
+    for name in names:
+        table.covariates[name] = calendar.source[name].series().array[steps_of_rows[table.kept]]
+    return SeriesRecipe(
+        **vars(replace(recipe, extras={**recipe.extras, **named})),
+        first=first,
+        later=moves,
+        clock=calendar.clock,
+        has_groups=has_groups,
+        describes=calendar.describes,
+    ), table

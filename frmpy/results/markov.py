@@ -1,0 +1,5 @@
+from frmpy.results.results import MixtureResults
+
+
+def results_of(model, fit):
+    return MixtureResults(model, fit)
