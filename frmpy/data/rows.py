@@ -15,6 +15,9 @@ from scipy import sparse
 
 from frmpy.linalg import Array
 
+# Merging saves too little if more than this share of the units differ.
+MOST_TO_MERGE = 0.8
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -135,7 +138,7 @@ class Rows:
         extras = dict(self.extras)
         sampling = None if by_weight else extras.pop("sampling_weights", None)
         tables = (*self.designs.values(), *extras.values(), self.responses)
-        patterns, examples = number_patterns(tables, 0.8)
+        patterns, examples = number_patterns(tables, MOST_TO_MERGE)
         if not len(patterns):
             return self
         merged = self.take(examples, np.bincount(patterns, self.weights))

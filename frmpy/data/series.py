@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from frmpy.data.rows import Rows
+from frmpy.data.rows import MOST_TO_MERGE, Rows, number_patterns
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
@@ -55,9 +55,8 @@ class SeriesRows(Rows):
                 "The rows of one series depend on each other, so they cannot be resampled or put "
                 'in clusters. Use cov_type="HC0", or bootstrap(method="parametric").'
             )
-        return series_rows(
-            *(x.take(units, weights) for x in (self.grouped, self.first, self.steps))
-        )
+        rows, first, steps = (x.take(units, weights) for x in (self.grouped, self.first, self.steps))
+        return series_rows(rows, first, steps)
 
     def to_units(self, values: Array) -> Array:
         return values if self.is_single else self.grouped.unit_sums(values)
@@ -82,7 +81,18 @@ class SeriesRows(Rows):
         ]
 
     def collapsed(self, by_weight: bool = False) -> Rows:
-        return self
+        """Merge identical series, as there are among few waves of few items."""
+        first, steps, m = self.first, self.steps, len(self.steps.responses)
+        places = np.arange(m) - steps.per_row(steps.per_unit(np.arange(m)))
+        if self.is_single or places.max() >= _PIECE:
+            return self
+        own = np.full(m, -1)
+        tables = [self.responses, *self.designs.values(), *self.extras.values()]
+        own[steps.extras["seen"]] = number_patterns(tables)[0]
+        table = np.full((len(first), places.max() + 1), -1)
+        table[steps.per_row(np.arange(len(first))), places] = number_patterns([own, *steps.designs.values()])[0]
+        patterns, examples = number_patterns([table, *first.designs.values()], MOST_TO_MERGE)
+        return self.take_units(examples, np.bincount(patterns, first.weights)) if len(examples) else self
 
     def pieces(self) -> "SeriesRows":
         """Return the rows with each long series cut into short ones, which begin as it does."""

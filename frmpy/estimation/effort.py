@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from frmpy.data import Source
-from frmpy.likelihood import MixtureLikelihood
+from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood
 
 MAX_STARTS = 100_000
 
@@ -18,6 +18,7 @@ _COSTLY_WORK = 4e6
 # Past this, new runs are left to smaller samples.
 _MOST_WORK_TO_EXPLORE = 2e7
 _SMALLEST_SAMPLE, _SAMPLE_GROWTH, _MANY_ROWS = 1000, 8, 32_000
+_ROWS_FOR_A_MOVE = 3
 
 
 class Effort(NamedTuple):
@@ -97,6 +98,8 @@ def sample_sizes(likelihood: MixtureLikelihood, source: Source) -> list[int]:
     size = int(
         max(_SMALLEST_SAMPLE, 100 * likelihood.K, 15 * likelihood.rows_needed, for_parameters)
     )
+    # A row of a series says less about the moves than about its own class.
+    size *= _ROWS_FOR_A_MOVE if isinstance(likelihood, MarkovLikelihood) else 1
     sizes: list[int] = []
     # A sample must be well short of the data to be worth a stage of its own.
     while 4 * size < source.n_units and len(sizes) < 3:

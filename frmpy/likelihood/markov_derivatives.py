@@ -21,7 +21,7 @@ from scipy import sparse
 
 from frmpy.components.chain import Inference
 from frmpy.components.schedule import Schedule
-from frmpy.data import Chunks
+from frmpy.data import Chunks, one_blas_thread
 from frmpy.likelihood.derivatives import Derivatives, HessianSums
 from frmpy.likelihood.markov import MarkovLikelihood
 from frmpy.likelihood.mixture import Chunk, MixtureLikelihood
@@ -174,7 +174,8 @@ class MarkovDerivatives(Derivatives):
         return stats, {k: tuple(np.asarray(p.hessian(k, resp[k])) for p in parts) for k in own}, {}
 
     def hessian(self, data: Chunks[Chunk]) -> Array:
-        return super().hessian(data) + data.total(self._missing_information)
+        with one_blas_thread():
+            return super().hessian(data) + data.total(self._missing_information)
 
 
 def derivatives_of(likelihood: MixtureLikelihood, working: Array) -> Derivatives:
