@@ -218,7 +218,7 @@ class Chain(LatentStructure[Schedule, ChainStats]):
     # Search
 
     def outlyingness(self, kernel: Array, data: Schedule) -> Array:
-        return data.places
+        return 1e-6 * np.log1p(data.to_rows(data.places))  # to tell apart rows that are equal
 
     def to_interior(self, state: Array) -> Array:
         state = state.copy()

@@ -85,13 +85,8 @@ class Schedule:
 
     @property
     def places(self) -> Array:
-        """A small key (n,) that tells apart equal rows by how far along their series they are."""
-        return (
-            1e-6
-            * np.log1p(
-                self.lanes.steps - self.lanes.steps[0, self.lanes.first][self.lanes.series]
-            ).ravel()[self.cells]
-        )
+        """How many steps along its series each cell is (L, B)."""
+        return self.lanes.steps - self.lanes.steps[0, self.lanes.first][self.lanes.series]
 
     @cached_property
     def table_weights(self) -> Array:
@@ -101,7 +96,7 @@ class Schedule:
 
     @cached_property
     def _by_table(self) -> tuple[Array, Array]:
-        """The flattened cells in the order of their tables, and where each table starts (G + 1,)."""
+        """The flattened cells in the order of their tables, and where each starts (G + 1,)."""
         codes = self.tables.ravel()
         return codes.argsort(kind="stable"), np.append(0, np.bincount(codes).cumsum())
 

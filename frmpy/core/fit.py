@@ -15,12 +15,13 @@ from frmpy.components import Component, Gaussian
 from frmpy.core.classification import Classification, classification_of
 from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.labels import permuted
+from frmpy.core.moves import average_moves
 from frmpy.core.outliers import lone_value
 from frmpy.core.problem import Problem
 from frmpy.core.ridges import Identification, coinciding_classes, identification_of, share_trades
 from frmpy.core.survey import DegreesOfFreedom, ErrorSettings, arranged_units
 from frmpy.exceptions import InputError
-from frmpy.likelihood import MixtureLikelihood, derivatives_of
+from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 
@@ -160,6 +161,8 @@ class Sums:
     coinciding: Array | None = None
     unpenalised: Array | None = None
     far_outlier: float | None = None
+    average_moves: Array | None = None
+    average_move_errors: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,7 +280,7 @@ class Fit:
         """Which public parameters (P,) are not identified, or belong to classes that coincide."""
         classes = set((self.coinciding + 1).ravel().tolist())
         own = [
-            p.k in classes or (p.kind == "theta" and self.likelihood.regular_classes in classes)
+            bool({p.k, p.other} & classes) or (p.kind == "theta" and self.likelihood.regular_classes in classes)
             for p in self.likelihood.parameters.entries
         ]
         return self.identification.at_fault | np.array(own, dtype=bool)
@@ -348,12 +351,36 @@ class Fit:
             self.sums.far_outlier = max([*found, lone_value(self.problem)])
         return self.sums.far_outlier
 
+    @property
+    def average_moves(self) -> Array:
+        """A chain's first probabilities, above its transition matrix (1 + K, K)."""
+        if self.sums.average_moves is None:
+            self.sums.average_moves = average_moves(self.problem)(self.working)
+        return self.sums.average_moves
+
+    @property
+    def average_move_errors(self) -> Array:
+        """The standard errors (1 + K, K) of `average_moves`."""
+        if self.sums.average_move_errors is None:
+            which, shape = self.likelihood.parameters_of(0), self.average_moves.shape
+            errors = self.errors_of(average_moves(self.problem), which)
+            self.sums.average_move_errors = errors.reshape(shape)
+        return self.sums.average_move_errors
+
+    def errors_of(self, function: Callable[[Array], Array], which: Array) -> Array:
+        """Return the errors (m,) of a function of some working parameters; NaN if there are none."""
+        if self.problem.too_large_note:
+            return np.full(np.size(function(self.working)), np.nan)
+        return self.covariance.errors(self.covariance.differentiate(function, self.working, which))
+
     def all_sums(self) -> Sums:
         """Work out, while the rows can be reached, all that a summary needs of them."""
         covariance = None if self.problem.too_large_note else self.covariance
         effects = self.design_effects if self.survey_design else self.sums.design_effects
         known = covariance, self.classification, self.class_means, effects
         checks = self.identification, self.coinciding, self.sums.unpenalised, self.far_outlier
+        if isinstance(self.likelihood, MarkovLikelihood):
+            return Sums(*known, *checks, self.average_moves, self.average_move_errors)
         return Sums(*known, *checks)
 
     def reordered(self, order: Sequence[int]) -> "Fit":
@@ -371,6 +398,9 @@ class Fit:
         sums = Sums(class_means=None if known.class_means is None else known.class_means[order])
         sums.design_effects, sums.far_outlier = known.design_effects, known.far_outlier
         sums.identification = known.identification
+        for name in ("average_moves", "average_move_errors"):
+            if (moves := getattr(known, name)) is not None:
+                setattr(sums, name, moves[np.ix_([0, *np.add(order, 1)], order)])
         if known.coinciding is not None:
             sums.coinciding = np.sort(np.argsort(order)[known.coinciding])
         if known.unpenalised is not None:

@@ -6,6 +6,7 @@ rows depend on that step: skipping it would turn two moves into one.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -134,8 +135,12 @@ class Calendar:
                 "as by .ffill() within the groups, or remove the later rows."
             )
 
-    def timeline(self, table: Table, first: Table, later: Table) -> Timeline:
-        """Gather the steps of two tables read from `source`, in the order of the rows' groups."""
+    def completed(self, table: Table, first: Table, later: Table) -> Table:
+        """Give the rows' table the steps of two tables read from `source`, and their columns."""
+        steps_of_rows = np.empty(len(table.index) + 1, dtype=int)
+        steps_of_rows[self.steps.rows] = np.arange(len(self.is_first))
+        for name in self.source.names:
+            table.covariates[name] = self.source.series(name).array[steps_of_rows[table.kept]]
         at, place = np.union1d(first.kept, later.kept), np.zeros(len(self.groups.labels), dtype=int)
         place[self.groups.codes[table.kept]] = table.extras.get("groups", 0)
         at = at[place[self.steps.series[at]].argsort(kind="stable")]
@@ -148,4 +153,5 @@ class Calendar:
 
         times = None if self._time is None else self.steps.times[at]
         own = designs(first, at[starts]), designs(later, at)
-        return Timeline(self.steps.rows[at], np.append(starts, len(at)), times, *own)
+        timeline = Timeline(self.steps.rows[at], np.append(starts, len(at)), times, *own)
+        return replace(table, timeline=timeline)

@@ -103,8 +103,8 @@ class Clock:
         if column.kind == "category" and column.values.ordered:
             return cls("levels", tuple(map(str, column.values.categories)))
         raise InputError(
-            f"time={column.name!r} holds text, such as {show(column.codes()[1], 3)}, whose order is "
-            "unknown. Number the waves, make it an ordered categorical, or use pd.to_datetime."
+            f"time={column.name!r} holds text, such as {show(column.codes()[1], 3)}, whose order "
+            "is unknown. Number the waves, make it an ordered categorical, or use pd.to_datetime."
         )
 
     def read(self, column: Column) -> Array:
@@ -124,7 +124,7 @@ class Clock:
         if not len(gaps := gaps[same & (gaps > 0)]):
             raise InputError(
                 "transition= needs a series with rows at two or more times, but every group has "
-                "one. The data must be long, with a row for each person and wave; see pd.wide_to_long."
+                "one. Give a row for each person and wave, as pd.wide_to_long does."
             )
         # The order of levels is all that they say, so one that nobody has is a missed wave.
         step = (
@@ -159,6 +159,13 @@ class Clock:
         positions[ends] = rows
         short_by = ends.repeat(counts) - np.arange(len(positions))
         return Steps(positions, series.repeat(counts), own.repeat(counts) - short_by * self.step)
+
+    def wave_labels(self, count: int) -> list[str]:
+        """Name a panel's first waves by their times, or else by their numbers."""
+        if self.origin is None or self.unit not in ("numbers", "levels"):
+            return [str(wave) for wave in range(1, count + 1)]
+        times = self.origin + self.step * np.arange(count)
+        return [self.levels[int(time)] if self.levels else f"{time:.10g}" for time in times]
 
     def _irregular(self, source: ColumnReader, row: int, gap: float) -> InputError:
         unit = f" {self.unit}" * (self.unit in _UNITS)

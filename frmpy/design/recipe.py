@@ -86,7 +86,7 @@ class Recipe:
         return [*self.response_factors, *self.factors.values()]
 
     def design_of(self, kind: str, key: str) -> Design:
-        """Return a design for a kind of parameter, which matters where kinds have their own rows."""
+        """Return a design for a kind of parameter, since some kinds can have their own rows."""
         return self.designs[key]
 
     def apply(

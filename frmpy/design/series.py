@@ -72,7 +72,8 @@ class SeriesRecipe(Recipe):
             groups, time = Groups(np.arange(N := len(source.index)), pd.RangeIndex(N)), None
         calendar = Calendar(source, groups, time, self.clock)
         moving = not calendar.is_first.all()
-        for name in dict.fromkeys([*self.first.variables, *self.later.variables * moving]):
+        wanted = [name for name in self.later.variables if moving or name in source]
+        for name in dict.fromkeys([*self.first.variables, *wanted]):
             calendar.add(name, self.describes)
         calendar.exclude(_needs(self.first), _needs(self.later) * moving)
         for name, mask in calendar.excluded.items():
@@ -80,7 +81,7 @@ class SeriesRecipe(Recipe):
         needed = calendar.needed(table := self.complete(rows, responses))
         first = steps_table(self.first, calendar, needed & calendar.is_first)
         later = steps_table(self.later, calendar, needed & ~calendar.is_first)
-        return replace(table, timeline=calendar.timeline(table, first, later))
+        return calendar.completed(table, first, later)
 
     def to_state(self) -> State:
         chain: State = {"first": self.first.to_state(), "later": self.later.to_state()}
@@ -198,11 +199,6 @@ def learn_series(
         with suppress(InputError):
             steps = calendar.extended(needed, _needs(of_later)) & ~is_first
             later_table = steps_table(moves, calendar, steps)
-    table.timeline = calendar.timeline(table, first_table, later_table)
-    steps_of_rows = np.empty(len(source.index) + 1, dtype=int)
-    steps_of_rows[calendar.steps.rows] = np.arange(len(needed))
-    for name in names:
-        table.covariates[name] = calendar.source[name].series().array[steps_of_rows[table.kept]]
     return SeriesRecipe(
         **vars(replace(recipe, extras={**recipe.extras, **named})),
         first=first,
@@ -210,4 +206,4 @@ def learn_series(
         clock=calendar.clock,
         has_groups=has_groups,
         describes=calendar.describes,
-    ), table
+    ), calendar.completed(table, first_table, later_table)

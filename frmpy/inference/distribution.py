@@ -24,7 +24,7 @@ from scipy.special import ndtri
 from frmpy.components import Items, Ordinal, Regression
 from frmpy.core import Fit, NotForThisModelError
 from frmpy.data import Rows
-from frmpy.data.rows import find_patterns
+from frmpy.data.rows import number_patterns
 from frmpy.distributed import is_dask_frame
 from frmpy.exceptions import InputError, as_numbers, random_generator
 from frmpy.families.base import is_among
@@ -62,8 +62,8 @@ class RowMixtures(NamedTuple):
     def distinct(self) -> tuple["RowMixtures", Array | slice]:
         """Return the different distributions if they are few, and which one each row (n,) has."""
         tables = [self.weights.T, *(x for own in self.classes for x in (*own.eta, own.trials))]
-        found = find_patterns(tables, 0.5)
-        return (self, slice(None)) if found is None else (self.take(found[1]), found[0])
+        patterns, examples = number_patterns(tables, 0.5)
+        return (self.take(examples), patterns) if len(examples) else (self, slice(None))
 
     @np.errstate(all="ignore")
     def tail(self, y: Array, upper: bool = False) -> Array:

@@ -17,7 +17,7 @@ from frmpy.core.problem import require_valid
 from frmpy.data import Rows
 from frmpy.design.rows import is_event
 from frmpy.distributed import is_dask_frame, observe_new
-from frmpy.exceptions import InputError, whole_number
+from frmpy.exceptions import InputError, random_generator, whole_number
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.observations import Observations
@@ -25,7 +25,7 @@ from frmpy.report import list_names
 from frmpy.typing import Data, Labelled, RowValues, Seed
 
 MAX_DRAWN_VALUES = 10**9
-_ROLES = ("groups", "labels", "trials", "offset", "exposure")
+_ROLES = ("groups", "time", "labels", "trials", "offset", "exposure")
 _ALIASES = {"weights": "prior", "logpdf": "log_density", "loglike": "log_density"}
 _GIVEN_RESPONSES = ("conditional", "posterior", "log_density", "class_log_density")
 
@@ -60,7 +60,7 @@ class NewData(NamedTuple):
         # With Dask this travels to each partition, so it must not refer to the fit's rows.
         def check(observations: Observations) -> None:
             for role in roles:
-                optional = role == "labels" or (role == "groups" and not groups)
+                optional = role == "labels" or (role in ("groups", "time") and not groups)
                 optional |= is_event(role) and not responses
                 if role not in observations.roles and not optional:
                     column = observations.recipe.extras.get(role)
@@ -261,7 +261,7 @@ def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.
     if classes and "class" in recipe.responses:
         raise InputError("classes=True adds a column 'class', which is the name of a response.")
     added = {"class": fit.problem.class_values} if classes else {}
-    generator, frames = np.random.default_rng(rng), []
+    generator, frames = random_generator(rng), []
     events = [role for role in fit.observations.roles if is_event(role)]
     columns = [own if isinstance(own := recipe.extras.get(role), str) else role for role in events]
     for _ in range(nsim):

@@ -13,7 +13,7 @@ from frmpy.components.base import Quantities
 from frmpy.core import Fit
 from frmpy.core.information import blanked
 from frmpy.exceptions import InputError
-from frmpy.inference.wald import critical_value, interval
+from frmpy.inference.wald import Bounds, critical_value, interval
 from frmpy.linalg import Array
 
 SECTIONS = ("further", "spread", "items")
@@ -69,13 +69,6 @@ def delta_method(fit: Fit, function: ParameterFunction) -> tuple[pd.Series, Arra
     return values(fit.working), fit.covariance.of(jacobian)
 
 
-def errors_of(fit: Fit, function: Callable[[Array], Array], which: Array) -> Array:
-    """Return the errors (m,) of a function of some working parameters; NaN if a fit has none."""
-    if fit.problem.too_large_note:
-        return np.full(np.size(function(fit.working)), np.nan)
-    return fit.covariance.errors(fit.covariance.differentiate(function, fit.working, which))
-
-
 def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
     """Tabulate some `SECTIONS` of `Quantities`: estimate, error, lower, upper, and boundary."""
     tables = [
@@ -89,23 +82,35 @@ def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
     return pd.concat(tables) if tables else empty.assign(boundary=False)
 
 
-@np.errstate(all="ignore")
 def tabulate(fit: Fit, i: int, group: Quantities, alpha: float) -> pd.DataFrame:
     """Return the rows of `natural_table` for some quantities of part i."""
-    critical = critical_value(alpha, fit.df_resid)
     likelihood = fit.likelihood
 
     def at(point: Array) -> Array:
         return group.values(likelihood.parts[i].to_state(likelihood.split_local(point)[i]))
 
-    values = at(fit.working)
-    errors = errors_of(fit, at, likelihood.parameters_of(i))
-    gap = np.minimum(values - group.bounds[0], group.bounds[1] - values)
-    if group.has_limit:
+    values, errors = at(fit.working), fit.errors_of(at, likelihood.parameters_of(i))
+    table = with_intervals(fit, values, errors, group.bounds, group.edge, alpha, group.has_limit)
+    return table.set_axis(list(group.names))
+
+
+@np.errstate(all="ignore")
+def with_intervals(
+    fit: Fit,
+    values: Array,
+    errors: Array,
+    bounds: Bounds,
+    edge: Array | float,
+    alpha: float,
+    has_limit: bool = False,
+) -> pd.DataFrame:
+    """Return the columns of `natural_table` for values and errors (m,); see `Quantities`."""
+    gap = np.minimum(values - bounds[0], bounds[1] - values)
+    if has_limit:
         gap = np.minimum(gap, 1 / values)
-    errors[~(gap > group.edge)] = np.nan
-    lower, upper = interval(values, errors, group.bounds, critical)
+    errors = np.where(gap > edge, errors, np.nan)
+    lower, upper = interval(values, errors, bounds, critical_value(alpha, fit.df_resid))
     near = 0.0 if fit.problem.too_large_note else 1e-4
-    boundary = np.isnan(errors) & ~(gap > np.maximum(group.edge, near))
+    boundary = np.isnan(errors) & ~(gap > np.maximum(edge, near))
     table = {"estimate": values, "error": errors, "lower": lower, "upper": upper}
-    return pd.DataFrame(table | {"boundary": boundary}, index=list(group.names))
+    return pd.DataFrame(table | {"boundary": boundary})

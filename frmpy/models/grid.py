@@ -27,6 +27,7 @@ from frmpy.models.spread import restrictions
 from frmpy.observations import Observations
 from frmpy.parallel import thread_count
 from frmpy.results import MixtureResults
+from frmpy.results.markov import results_of
 from frmpy.selection.cells import Task, bootstrap_tests, fit_cells
 from frmpy.selection.comparable import ARRANGEMENT, DATA, difference
 from frmpy.selection.grid import Cell, Key, Labels, Selection, describe
@@ -142,7 +143,7 @@ def fit_grid(
             )
     for key, (fit, reason) in fit_cells(tasks, rng, overall.n_jobs, overall.progress).items():
         own, errors = varied[key].model, varied[key].errors
-        results = MixtureResults(own, replace(fit, errors=errors)) if fit else None
+        results = results_of(own, replace(fit, errors=errors)) if fit else None
         reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
         cells[key] = Cell(results, own.df_model, reason)
     for labels, plan in plans.items():

@@ -12,7 +12,6 @@ from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData
-from frmpy.inference.quantities import errors_of
 from frmpy.inference.wald import LINE, critical_value, interval
 from frmpy.linalg import Array
 from frmpy.plots.samples import Sample, thinned
@@ -245,6 +244,6 @@ def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
 
     values, critical = fit.class_means[:, at], critical_value(alpha, fit.df_resid)
     moved = np.unique(np.concatenate([likelihood.parameters_of(i) for i in numeric]))
-    errors = errors_of(fit, averages, moved)
+    errors = fit.errors_of(averages, moved)
     limits = interval(values, errors.reshape(values.shape), LINE, critical)
     return [j for part in numeric.values() for j in part.columns], np.array([values, *limits])

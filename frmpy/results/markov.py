@@ -1,5 +1,156 @@
+"""`MarkovResults`: what a fit offers besides, when its classes change over time."""
+
+from typing import NoReturn
+
+import pandas as pd
+
+from frmpy.core import Fit, NotForThisModelError
+from frmpy.inference import transitions
+from frmpy.inference.forecast import forecast
+from frmpy.inference.predictions import NewData
+from frmpy.likelihood import MarkovLikelihood
+from frmpy.linalg import Array
+from frmpy.plots.flows import flows
+from frmpy.plots.style import Panel
+from frmpy.report import as_estimates
 from frmpy.results.results import MixtureResults
+from frmpy.specification import Model
+from frmpy.typing import Data, RowValues
 
 
-def results_of(model, fit):
-    return MixtureResults(model, fit)
+def results_of(model: Model, fit: Fit) -> MixtureResults:
+    """Return the results that suit a fit."""
+    kind = MarkovResults if isinstance(fit.likelihood, MarkovLikelihood) else MixtureResults
+    return kind(model, fit)
+
+
+class MarkovResults(MixtureResults):
+    """The fit of a model with ``transition=``: a hidden Markov or latent transition model.
+
+    Every row has a class, so class shares, entropy and classification count rows. Predictions such
+    as "mean" and "prior" follow the chain from a series' start and use no responses, and
+    "log_density" is each row's given the earlier ones. New data hold whole series, with ``groups``
+    and ``time``; rows without those columns are each taken as a first visit.
+
+    Attributes
+    ----------
+    nobs : int or float
+        The series, or the rows of a single one.
+    """
+
+    __module__ = "frmpy"
+
+    @property
+    def initial_probs(self) -> Array:
+        """The class probabilities (K,) at the first step, averaged over the series."""
+        return self.fit.average_moves[0].copy()
+
+    @property
+    def transition_matrix(self) -> Array:
+        """The probabilities (K, K) of moving from row to column, averaged over all the steps."""
+        return self.fit.average_moves[1:].copy()
+
+    def transition_probs(self, newdata: Data | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the probability of each move, with its error and interval.
+
+        Parameters
+        ----------
+        newdata : DataFrame or mapping, optional
+            Values of the covariates of the moves, such as ``{"wave": [2, 3]}``. Each row gives a
+            table. By default, the `transition_matrix`.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ``from`` and ``to``, after any row of `newdata`, with the columns of `fixef`
+            and ``boundary``. A probability on the boundary has no error or interval.
+        """
+        table = transitions.transition_table(self._with_errors(), newdata, alpha)
+        return as_estimates(table, alpha).assign(boundary=table["boundary"])
+
+    def mixture_probs(
+        self,
+        newdata: Data | None = None,
+        *,
+        filtered: bool = False,
+        by_row: bool = False,
+        **extras: RowValues,
+    ) -> pd.DataFrame:
+        """Return each row's posterior class probabilities, even if it has no response.
+
+        Parameters
+        ----------
+        filtered : bool
+            Use only the row and those before it. By default the probabilities are smoothed, which
+            is to use the whole series.
+        newdata, by_row, **extras
+            As for `MixtureResults.mixture_probs`; the result is by row in any case.
+        """
+        return transitions.step_probabilities(self.fit, NewData(newdata, extras), filtered)
+
+    def classify(
+        self, newdata: Data | None = None, *, by_row: bool = False, **extras: RowValues
+    ) -> pd.Series:
+        """Return each row's most probable class, by its smoothed probabilities."""
+        return transitions.step_classes(self.fit, NewData(newdata, extras), jointly=False)
+
+    def viterbi(self, newdata: Data | None = None, **extras: RowValues) -> pd.Series:
+        """Return each row's class on the most likely path through its series.
+
+        `classify` gets most rows right, but may join them by moves that are very unlikely.
+        """
+        return transitions.step_classes(self.fit, NewData(newdata, extras), jointly=True)
+
+    def forecast(
+        self,
+        steps: int = 1,
+        exog: Data | None = None,
+        *,
+        newdata: Data | None = None,
+        alpha: float = 0.05,
+        **extras: RowValues,
+    ) -> pd.DataFrame:
+        """Forecast the classes and the responses, for some steps after each series' last row.
+
+        Parameters
+        ----------
+        steps : int
+        exog : DataFrame or mapping, optional
+            The future covariates: a row for each step, or `steps` rows for each series, with the
+            column of groups. A numeric time, and covariates that are the same throughout each
+            series, need not be given.
+        newdata, **extras
+            Other series to forecast, as for `mixture_probs`.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by any group and by ``step``. It has any numeric time, each class's probability,
+            and each response's mean or its levels' probabilities. Then come their limits, such as
+            ``y_lower`` and ``y_upper``. Those of a probability are confidence limits. Those of a
+            numeric response are for a new observation, and take the estimates as known.
+        """
+        return forecast(self._with_errors(), NewData(newdata, extras), steps, exog, alpha)
+
+    def plot_transitions(self, *, ax: Panel = None) -> Panel:
+        """Plot the model's class shares at each wave, and the flows between them.
+
+        A single series, or a panel of more than ten waves, is shown as one average step.
+        """
+        return flows(self.fit, ax)
+
+    def membership(self, *args: object, **keywords: object) -> NoReturn:
+        """Refuse: a stepwise analysis needs independent units that each have one class."""
+        raise NotForThisModelError(
+            "membership() and distal() cannot be combined with transition=, since a series has no "
+            "one class. Put covariates in theta= or transition=, and outcomes among the responses."
+        )
+
+    distal = membership
+
+    def get_margeff(self, *args: object, **keywords: object) -> NoReturn:
+        """Refuse: a covariate's effect passes along the chain to every later row."""
+        raise NotForThisModelError(
+            "get_margeff() cannot be combined with transition=. Compare transition_probs() or "
+            "get_prediction() at chosen values of the covariates."
+        )

@@ -97,8 +97,9 @@ def _warm(task: Task, key: Key, done: Mapping[Key, Outcome]) -> SearchOptions:
     same_K = sorted((fit for k, fit in fits.items() if k.K == K), key=lambda f: -f.record.llf)
     fewer, smaller = fits.get(key.fewer), []
     # Classes with formulas of their own can make the two states differ in shape.
-    if fewer and fewer.state.shape[1] == problem.likelihood.initial.shape[1]:
-        smaller = [np.insert(fewer.state, K - 1, fewer.state[K - 2], axis=0)]
+    if fewer:
+        spare = fewer.likelihood.with_copy(fewer.state, K - 2)
+        smaller = [spare] * (spare.shape == problem.likelihood.initial.shape)
     hints = [problem.likelihood.from_nested(fit.likelihood, fit.state) for fit in same_K[:2]]
     return replace(options, hints=hints, smaller=smaller)
 

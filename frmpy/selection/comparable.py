@@ -17,6 +17,7 @@ from frmpy.components import (
     Regression,
 )
 from frmpy.core import ErrorSettings, Fit, Problem
+from frmpy.data import SeriesRows
 from frmpy.design.rows import is_event
 from frmpy.exceptions import InputError
 from frmpy.report import list_names
@@ -160,6 +161,7 @@ def _row_difference(first: Problem, second: Problem, columns: list[int]) -> str:
     def tally(problem: Problem, chosen: list[int]) -> pd.Series:
         """Return the total weight of each distinct unit, by a hash of its responses."""
         rows = problem.observations.rows
+        rows = rows.grouped if isinstance(rows, SeriesRows) and not rows.is_single else rows
         events = sum(np.nan_to_num(x) for role, x in rows.extras.items() if is_event(role))
         values = pd.DataFrame(rows.responses[:, chosen]).assign(events=events)
         keys = pd.util.hash_pandas_object(values, index=False).to_numpy()

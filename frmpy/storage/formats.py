@@ -110,6 +110,8 @@ def fit_state(fit: Fit) -> State:
         "identification": sums.identification and _IDENTIFICATION.write(sums.identification),
         "far_outlier": sums.far_outlier,
         "coinciding": sums.coinciding,
+        "average_moves": sums.average_moves,
+        "average_move_errors": sums.average_move_errors,
         "unpenalised": None if sums.unpenalised is None else parameters.to_public(sums.unpenalised),
     }
 
@@ -121,6 +123,8 @@ def read_fit(state: State, problem: Problem) -> Fit:
     sums = Sums(class_means=state.get("class_means"), coinciding=state["coinciding"])
     unknown = None if problem.observations.has_rows else np.full(2, np.nan)
     sums.design_effects = state.get("design_effects", unknown)
+    sums.average_moves = state["average_moves"]
+    sums.average_move_errors = state["average_move_errors"]
     sums.far_outlier = state.get("far_outlier", 0.0)
     if known := state["identification"]:
         sums.identification = Identification(**_IDENTIFICATION.read(known))

@@ -49,12 +49,15 @@ def _fit_from_1(state: State) -> State:
 
 
 def _model_from_2(state: State) -> State:
-    return state
+    """No class changed over time."""
+    table = state["observations"]["table"]
+    table = table and table | {"timeline": None}
+    return state | {"observations": state["observations"] | {"table": table}}
 
 
 def _fit_from_2(state: State) -> State:
     """Leave the classes the names that the model gives them."""
-    return state | {"class_names": None}
+    return state | dict.fromkeys(["class_names", "average_moves", "average_move_errors"])
 
 
 def _upgraded(upgrades: Mapping[int, Callable[[State], State]], state: State) -> State:

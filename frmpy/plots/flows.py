@@ -1,0 +1,79 @@
+"""The flows between classes: a column of class shares at each wave, joined by ribbons."""
+
+from typing import cast
+
+import numpy as np
+
+from frmpy.components.schedule import Schedule
+from frmpy.core import Fit
+from frmpy.core.moves import tables_at
+from frmpy.design import SeriesRecipe
+from frmpy.design.table import Timeline
+from frmpy.likelihood import Chunk
+from frmpy.linalg import Array
+from frmpy.plots import style
+from frmpy.plots.style import Panel
+
+# Longer series are shown as one step, averaged over all of theirs.
+_MOST_WAVES = 10
+# In the height of all the classes, and in the distance between waves.
+_GAPS, _BAR = 0.12, 0.09
+# The least share of all units that has its figure printed on a ribbon or a bar.
+_LABELLED = 0.035
+
+
+def _tables_by_wave(fit: Fit, waves: int) -> Array:
+    """Return the transition matrices (waves - 1, K, K), averaged over each step's covariates."""
+
+    def sums(chunk: Chunk) -> Array:
+        schedule: Schedule = chunk.parts[0]
+        weights = np.zeros((waves, schedule.columns.shape[1]))
+        moves = schedule.is_move * schedule.lane_weights
+        np.add.at(weights, (schedule.places.clip(max=waves - 1), schedule.tables), moves)
+        return tables_at(fit.problem, fit.working, schedule.columns) @ weights[1:].T
+
+    totals = np.moveaxis(fit.problem.chunks.total(sums), -1, 0)
+    totals = totals[totals.any((1, 2))]  # nobody may have answered the last waves
+    return totals / totals.sum(2, keepdims=True)
+
+
+def flows(fit: Fit, ax: Panel) -> Panel:
+    """Draw the model's class shares at each wave, and the moves that lead from one to the next."""
+    recipe, observations = cast(SeriesRecipe, fit.observations.recipe), fit.observations
+    timeline = cast(Timeline, observations.table.timeline) if observations.has_rows else None
+    waves = int(np.diff(timeline.bounds).max()) if timeline else 0
+    if recipe.has_groups and 1 < waves <= _MOST_WAVES:
+        tables, shares = _tables_by_wave(fit, waves), [fit.average_moves[0]]
+        ticks, name = recipe.clock.wave_labels(len(tables) + 1), recipe.extras.get("time", "Wave")
+    else:
+        tables, shares = fit.average_moves[None, 1:], [fit.classification.shares]
+        ticks, name = ["t", "t + 1"], "Time"
+    K, ax = len(shares[0]), style.panel(ax, 4.6 + 0.9 * len(ticks), 4.2)
+    for table in tables:
+        shares.append(shares[-1] @ table)
+    tops = np.cumsum(shares, axis=1) - shares + _GAPS / max(K - 1, 1) * np.arange(K)
+    along = np.linspace(0, 1, 40)
+    bend, x = along**2 * (3 - 2 * along), _BAR / 2 + (1 - _BAR) * along
+    for t, table in enumerate(tables):
+        moved = shares[t][:, None] * table
+        left, right = tops[t][:, None] + moved.cumsum(1) - moved, tops[t + 1] + moved.cumsum(0) - moved
+        for j, k in np.argwhere(moved > 1e-4):
+            edge = left[j, k] + (right[j, k] - left[j, k]) * bend
+            look = {"color": style.colour(j), "alpha": 0.3 if j == k else 0.5, "linewidth": 0}
+            ax.fill_between(t + x, edge, edge + moved[j, k], zorder=1 + (j != k), **look)
+            if moved[j, k] >= _LABELLED:
+                middle = left[j, k] + moved[j, k] / 2
+                ax.text(t + x[1], middle, f"{table[j, k]:.0%}", va="center", size=8, zorder=4)
+    for k, (sizes, top) in enumerate(zip(np.transpose(shares), tops.T, strict=True)):
+        own = {"color": style.colour(k), "label": style.class_label(fit, k), "zorder": 3}
+        ax.bar(range(len(ticks)), sizes, _BAR, top, **own)
+        ax.annotate(f"{sizes[-1]:.0%}", (len(tables) + _BAR, top[-1] + sizes[-1] / 2), va="center", size=9)
+    names = [f"Class {k}" if x == f"class{k}" else x for k, x in enumerate(fit.problem.classes, 1)]
+    labels = [style.text(f"{name} ({share:.0%})", 30) for name, share in zip(names, shares[0], strict=True)]
+    ax.set_yticks(tops[0] + shares[0] / 2, labels)
+    ax.set_xticks(range(len(ticks)), [style.text(tick, 12) for tick in ticks])
+    ax.set(xlabel=style.text(name), xlim=(-_BAR, len(tables) + 0.25), ylim=(1.01 + _GAPS, -0.01))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    style.note(ax, "Figures on the ribbons are the shares of each class that make that move")
+    return ax
