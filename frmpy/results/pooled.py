@@ -5,8 +5,8 @@ mean of their covariances and B the covariance between them. Each parameter has 
 freedom, those of Barnard and Rubin (1999).
 """
 
-from collections.abc import Hashable, Iterable, Sequence
-from typing import cast
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,10 @@ from frmpy.inference.quantities import labelled_params, public_covariance
 from frmpy.inference.wald import Wald, critical_value, ratios
 from frmpy.linalg import Array
 from frmpy.report import Count, Number, Report, as_estimates, class_key, estimates_table, list_names
-from frmpy.selection.comparable import Results, fits_of
+from frmpy.selection.comparable import IMPUTED_FITS, IMPUTED_STEPS, Results, difference, fits_of
 from frmpy.stepwise.results import StepwiseResults
+
+T = TypeVar("T")
 
 
 class Pooled(Wald):
@@ -123,19 +125,7 @@ def pool(results: Iterable[Results] | Iterable[StepwiseResults]) -> Pooled:
 
 
 def _pool_fits(fits: Sequence[Fit]) -> Pooled:
-    def description(fit: Fit) -> dict[str, object]:
-        recipe = fit.observations.recipe
-        return {
-            "models": (fit.problem.label, fit.likelihood.restrictions),
-            "parameters": list(fit.likelihood.parameters.names),
-            "responses": (recipe.responses, recipe.levels),
-            "formulas": {key: design.columns for key, design in recipe.designs.items()},
-            "numbers of units": round(fit.problem.sample.nobs, 6),
-            "weights": sorted(role for role in fit.observations.roles if "weights" in role),
-            "kinds of standard error": fit.errors.source,
-        }
-
-    _require_alike([description(fit) for fit in fits])
+    _require_alike(fits, IMPUTED_FITS)
     first, parts = fits[0], []
     for number, fit in enumerate(fits, 1):
         if not fit.record.converged:
@@ -158,16 +148,7 @@ def _pool_fits(fits: Sequence[Fit]) -> Pooled:
 
 
 def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:
-    def description(own: StepwiseResults) -> dict[str, object]:
-        return {
-            "analyses": own.subject,
-            "parameters": list(own.params.index),
-            "units": own.nobs,
-            "methods": (own.method, own.assignment),
-            "kinds of standard error": own.error_source,
-        }
-
-    _require_alike([description(own) for own in steps])
+    _require_alike(steps, IMPUTED_STEPS)
     first = steps[0]
     parts = [
         own.renumbered(_matched(first.signatures @ own.signatures.T, number))
@@ -177,11 +158,11 @@ def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:
     return Pooled(parts, complete_df, first.error_source, first.names)
 
 
-def _require_alike(descriptions: Sequence[dict[str, object]]) -> None:
-    for number, own in enumerate(descriptions, 1):
-        if odd := [what for what, value in own.items() if value != descriptions[0][what]]:
+def _require_alike(analyses: Sequence[T], aspects: Sequence[Callable[[T, T], str]]) -> None:
+    for number, own in enumerate(analyses, 1):
+        if reason := difference(analyses[0], own, aspects):
             raise InputError(
-                f"Imputations 1 and {number} have different {odd[0]}. pool needs the same analysis "
+                f"Imputations 1 and {number} have different {reason}. pool needs the same analysis "
                 "of the same units in each."
             )
 
