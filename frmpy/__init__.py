@@ -16,6 +16,7 @@ from frmpy.likelihood import entropy, posterior_probs
 from frmpy.models import LCA, Mixture, MixtureMVN, load
 from frmpy.report import Report
 from frmpy.results import MixtureResults
+from frmpy.results.markov import MarkovResults
 from frmpy.results.pooled import pool
 from frmpy.selection.compare import compare
 from frmpy.selection.lmr import lmr_test
@@ -29,6 +30,7 @@ __all__ = [
     "FormulaError",
     "IdentificationWarning",
     "InputError",
+    "MarkovResults",
     "Mixture",
     "MixtureMVN",
     "MixtureResults",

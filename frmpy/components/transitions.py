@@ -5,7 +5,7 @@ has its own b, as in Bartolucci, Farcomeni and Pennoni (2013), "Latent Markov Mo
 Longitudinal Data". The g are shared by the origins, and are zero for the reference class.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Transitions:
         self,
         K: int,
         predictors: Sequence[Predictor],
-        designs: dict[str, Sequence[str]],
+        designs: Mapping[str, Sequence[str]],
         moments: Moments,
     ) -> None:
         self.basis = Basis(moments, designs)

@@ -280,7 +280,8 @@ class Fit:
         """Which public parameters (P,) are not identified, or belong to classes that coincide."""
         classes = set((self.coinciding + 1).ravel().tolist())
         own = [
-            bool({p.k, p.other} & classes) or (p.kind == "theta" and self.likelihood.regular_classes in classes)
+            bool({p.k, p.other} & classes)
+            or (p.kind == "theta" and self.likelihood.regular_classes in classes)
             for p in self.likelihood.parameters.entries
         ]
         return self.identification.at_fault | np.array(own, dtype=bool)

@@ -23,6 +23,8 @@ from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.problem import Problem
 from frmpy.core.sampling import Strata, read_design
 from frmpy.data import Chunks, LocalSource
+from frmpy.data.series import ONE_SERIES
+from frmpy.design import SeriesRecipe
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, derivatives_of
 from frmpy.linalg import Array
@@ -123,6 +125,8 @@ class ErrorSettings:
             name = "HC0" if name == "nonrobust" else name
         if name != "cluster":
             return cls(name, use_t=bool(use_t))
+        if isinstance(recipe := observations.recipe, SeriesRecipe) and not recipe.has_groups:
+            raise InputError(ONE_SERIES)
         groups, layers = keywords.get("groups"), keywords.get("strata")
         if groups is None and layers is None:
             raise InputError(

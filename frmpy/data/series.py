@@ -15,6 +15,10 @@ from frmpy.linalg import Array
 
 # The rows in a piece of a long series: enough to show how long the classes last.
 _PIECE = 20
+ONE_SERIES = (
+    "With transition= and no groups, the rows depend on each other, so they cannot be resampled or "
+    'put in clusters. Use cov_type="HC0", or bootstrap(method="parametric").'
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,6 +47,12 @@ class SeriesRows(Rows):
         return Rows(self.responses, self.designs, self.first.weights, self.extras, bounds)
 
     @property
+    def moves(self) -> Rows:
+        """The steps that are not the first of their series."""
+        steps = self.steps.ungrouped()
+        return steps.subset(np.delete(at := np.arange(len(steps)), self.steps.per_unit(at)))
+
+    @property
     def units(self) -> Rows:
         return self if self.is_single else self.first
 
@@ -51,11 +61,10 @@ class SeriesRows(Rows):
 
     def take_units(self, units: Array, weights: Array) -> "SeriesRows":
         if self.is_single:
-            raise InputError(
-                "The rows of one series depend on each other, so they cannot be resampled or put "
-                'in clusters. Use cov_type="HC0", or bootstrap(method="parametric").'
-            )
-        rows, first, steps = (x.take(units, weights) for x in (self.grouped, self.first, self.steps))
+            raise InputError(ONE_SERIES)
+        rows, first, steps = (
+            x.take(units, weights) for x in (self.grouped, self.first, self.steps)
+        )
         return series_rows(rows, first, steps)
 
     def to_units(self, values: Array) -> Array:
@@ -90,9 +99,15 @@ class SeriesRows(Rows):
         tables = [self.responses, *self.designs.values(), *self.extras.values()]
         own[steps.extras["seen"]] = number_patterns(tables)[0]
         table = np.full((len(first), places.max() + 1), -1)
-        table[steps.per_row(np.arange(len(first))), places] = number_patterns([own, *steps.designs.values()])[0]
+        table[steps.per_row(np.arange(len(first))), places] = number_patterns(
+            [own, *steps.designs.values()]
+        )[0]
         patterns, examples = number_patterns([table, *first.designs.values()], MOST_TO_MERGE)
-        return self.take_units(examples, np.bincount(patterns, first.weights)) if len(examples) else self
+        return (
+            self.take_units(examples, np.bincount(patterns, first.weights))
+            if len(examples)
+            else self
+        )
 
     def pieces(self) -> "SeriesRows":
         """Return the rows with each long series cut into short ones, which begin as it does."""

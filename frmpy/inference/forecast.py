@@ -32,7 +32,9 @@ from frmpy.typing import Data
 _MOST_STEPS, _MOST_ROWS, _ROWS_AT_A_TIME = 10_000, 5_000_000, 20_000
 
 
-def forecast(fit: Fit, history: NewData, steps: int, exog: Data | None, alpha: float) -> pd.DataFrame:
+def forecast(
+    fit: Fit, history: NewData, steps: int, exog: Data | None, alpha: float
+) -> pd.DataFrame:
     """Return the table of `MarkovResults.forecast`."""
     steps, observations = whole_number("steps", steps, 1, _MOST_STEPS), history.read(fit, True)
     series, recipe = cast(SeriesRows, observations.rows), observations.recipe
@@ -44,10 +46,14 @@ def forecast(fit: Fit, history: NewData, steps: int, exog: Data | None, alpha: f
         raise InputError("exog must have a value of every covariate at every step.")
     for part in series.split(max(_ROWS_AT_A_TIME * len(series) // len(future), 1)):
         at = np.arange(done, done := done + steps * len(cast(SeriesRows, part).first))
-        tables.append(_forecast(fit, cast(SeriesRows, part), rows.subset(at), columns[:, at], alpha))
+        tables.append(
+            _forecast(fit, cast(SeriesRows, part), rows.subset(at), columns[:, at], alpha)
+        )
     index = pd.RangeIndex(1, steps + 1, name="step")
     if (labels := observations.table.group_labels) is not None:
-        index = pd.MultiIndex.from_product([labels.to_flat_index(), index], names=[labels.name, "step"])
+        index = pd.MultiIndex.from_product(
+            [labels.to_flat_index(), index], names=[labels.name, "step"]
+        )
     table = pd.concat(tables).set_axis(index)
     if (time := recipe.extras.get("time")) in future:
         table.insert(0, time, future[time].to_numpy(), allow_duplicates=True)
@@ -62,7 +68,9 @@ def _future_frame(observations: Observations, steps: int, exog: Data | None) -> 
     future = pd.DataFrame(index=pd.RangeIndex(U * steps))
     if isinstance(time := recipe.extras.get("time"), str) and recipe.clock.unit == "numbers":
         last = np.asarray(timeline.times)[timeline.bounds[1:] - 1, None]
-        future[time] = pd.to_numeric((last + recipe.clock.step * np.arange(1, steps + 1)).ravel(), downcast="integer")
+        future[time] = pd.to_numeric(
+            (last + recipe.clock.step * np.arange(1, steps + 1)).ravel(), downcast="integer"
+        )
     given, extras = recipe.open(future if exog is None else exog, "ignore", None)
     order = np.arange(len(given.index))
     if labels is not None and isinstance(groups := extras.get("groups"), str):
@@ -75,16 +83,24 @@ def _future_frame(observations: Observations, steps: int, exog: Data | None) -> 
         raise InputError(
             f"exog must have {steps} rows, one for each step, or that many for each of the series."
         )
-    by_name = [x for role, x in recipe.extras.items() if isinstance(x, str) and role not in roles and not role.startswith("event")]
+    by_name = [
+        x
+        for role, x in recipe.extras.items()
+        if isinstance(x, str) and role not in roles and not role.startswith("event")
+    ]
     for name in dict.fromkeys([*recipe.variables, *recipe.later.variables, *by_name]):
         if name in given:
             future[name] = given.series(name).array[order]
         elif name in future:
             continue
         elif labels is not None and _is_of_series(observations, name):
-            future[name] = table.covariates[name].groupby(table.extras["groups"]).first().array.repeat(steps)
+            future[name] = (
+                table.covariates[name].groupby(table.extras["groups"]).first().array.repeat(steps)
+            )
         else:
-            raise InputError(f"The forecast needs the future values of {name!r}; give them in exog=.")
+            raise InputError(
+                f"The forecast needs the future values of {name!r}; give them in exog=."
+            )
     return future
 
 
@@ -97,7 +113,9 @@ def _is_of_series(observations: Observations, name: str) -> bool:
     return bool(values.nunique().max() == 1 < values.size().max())
 
 
-def _forecast(fit: Fit, series: SeriesRows, rows: Rows, columns: Array, alpha: float) -> pd.DataFrame:
+def _forecast(
+    fit: Fit, series: SeriesRows, rows: Rows, columns: Array, alpha: float
+) -> pd.DataFrame:
     """Forecast at rows (U steps) that follow the series, with their moves' basis columns."""
     likelihood, U = cast(MarkovLikelihood, fit.likelihood), len(series.first)
     chunk, moments = likelihood.prepare(series), fit.problem.sample.moments
@@ -112,7 +130,10 @@ def _forecast(fit: Fit, series: SeriesRows, rows: Rows, columns: Array, alpha: f
         tables = tables_at(fit.problem, working, columns).reshape(*[likelihood.K] * 2, U, -1)
         for table in np.moveaxis(tables, -1, 0):
             ahead.append(np.einsum("ju,jku->ku", ahead[-1], table))
-        classes, own = np.stack(ahead[1:], axis=-1).reshape(likelihood.K, -1), likelihood.split_state(state)
+        classes, own = (
+            np.stack(ahead[1:], axis=-1).reshape(likelihood.K, -1),
+            likelihood.split_state(state),
+        )
         means = [likelihood.parts[i].means(own[i], rows) for i in items]
         return np.vstack([classes, *(np.einsum("kn,knd->dn", classes, x) for x in means)])
 
@@ -130,7 +151,10 @@ def _forecast(fit: Fit, series: SeriesRows, rows: Rows, columns: Array, alpha: f
                 means = np.einsum("kn,knd->dn", weights, part.means(own, rows))
                 for j, name, mean in zip(part.columns, part.outcomes, means, strict=True):
                     mixture = RowMixtures(weights, part.marginals(own, rows, j))
-                    low, high = (mixture.quantile(q, moments.mean[j], moments.sd[j]) for q in (alpha / 2, 1 - alpha / 2))
+                    low, high = (
+                        mixture.quantile(q, moments.mean[j], moments.sd[j])
+                        for q in (alpha / 2, 1 - alpha / 2)
+                    )
                     yield name, mean, low, high
 
     labels, estimates, lower, upper = zip(*found(), strict=True)

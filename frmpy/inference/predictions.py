@@ -199,8 +199,15 @@ def posteriors(fit: Fit, new: NewData, by_row: bool = False, modal: bool = False
 
 
 def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:
-    """Return the most probable classes as their names, or as numbers that may be nullable."""
-    classes, values = posteriors(fit, new, by_row, modal=True)["class"], fit.problem.class_values
+    """Return the most probable classes."""
+    classes = posteriors(fit, new, by_row, modal=True)["class"]
+    complete = not classes.hasnans if isinstance(classes, pd.Series) else new.data is None
+    return named_classes(fit, classes, complete)
+
+
+def named_classes(fit: Fit, classes: pd.Series, complete: bool) -> pd.Series:
+    """Turn class numbers from 1 into names, or into integers that are nullable unless `complete`."""
+    values = fit.problem.class_values
     if values != list(range(1, len(values) + 1)):
         names = pd.Series(values, np.arange(1.0, len(values) + 1))
         lazy = {} if isinstance(classes, pd.Series) else {"meta": ("class", names.dtype)}
@@ -208,7 +215,6 @@ def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:
         # Numbers and text can be sorted together only as categories.
         mixed = len(set(map(type, values))) > 1
         return named.astype(pd.CategoricalDtype(values, ordered=True)) if mixed else named
-    complete = not classes.hasnans if isinstance(classes, pd.Series) else new.data is None
     return classes.astype("int64" if complete else "Int64")
 
 

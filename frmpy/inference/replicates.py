@@ -10,7 +10,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy.core import Fit, Problem
 from frmpy.core.sampling import Strata
-from frmpy.data import Rows, one_blas_thread
+from frmpy.data import Rows, SeriesRows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError, random_generator, warn, whole_number
 from frmpy.linalg import Array
@@ -72,7 +72,7 @@ class Resampler:
         self._rows, self._clusters, self._ranks = rows, clusters, _design_ranks(rows)
 
     def __call__(self, rng: np.random.Generator) -> Rows:
-        rows = self._rows
+        rows = self._rows.units
         if self._strata:
             weights = self._strata.resample(rng)[self._clusters] * rows.weights
         elif self._clusters is not None:
@@ -86,7 +86,7 @@ class Resampler:
             weights = counts * (total / draws) * _sampling_weights(rows)
         if not len(drawn := np.flatnonzero(weights)):
             raise ReplicateError("degenerate")
-        sample = rows.take(drawn, weights[drawn])
+        sample = self._rows.take_units(drawn, weights[drawn])
         # A coefficient that the sample says nothing about would stay put, and look precise.
         if _design_ranks(sample) != self._ranks:
             raise ReplicateError("collinear design")
@@ -99,17 +99,18 @@ def _uniform_counts(n: int, rng: np.random.Generator) -> Array:
 
 def _design_ranks(rows: Rows) -> list[int]:
     def rank(design: Array) -> int:
-        changes = design - design[0]
+        changes = design - design[:1]
         lengths = np.linalg.norm(changes, axis=0)
         varying = changes[:, lengths > 0] / lengths[lengths > 0]
         return int(np.linalg.matrix_rank(varying, tol=1e-9)) if varying.size else 0
 
-    return [rank(design) for design in rows.designs.values()]
+    parts = (rows, rows.first, rows.moves) if isinstance(rows, SeriesRows) else (rows,)
+    return [rank(design) for part in parts for design in part.designs.values()]
 
 
 def one_by_one(rows: Rows) -> Rows:
     """Repeat each unit as often as its frequency weight says, so that each can have a draw."""
-    frequencies = _frequencies(rows)
+    frequencies = _frequencies(units := rows.units)
     if (frequencies == 1).all():
         return rows
     copies = frequencies.round()
@@ -117,10 +118,10 @@ def one_by_one(rows: Rows) -> Rows:
         raise InputError(
             f"Simulating needs whole freq_weights, but they hold {frequencies[wrong][0]:g}."
         )
-    if rows.per_row(copies).sum() * rows.responses.shape[1] > _MOST_SIMULATED_VALUES:
+    if rows.per_row(_frequencies(rows)).sum() * rows.responses.shape[1] > _MOST_SIMULATED_VALUES:
         raise InputError(f"freq_weights sum to {copies.sum():g}: too many units to simulate.")
-    units = np.arange(len(rows)).repeat(copies.astype(int))
-    return rows.take(units, rows.weights[units] / copies[units])
+    repeated = np.arange(len(units)).repeat(copies.astype(int))
+    return rows.take_units(repeated, (units.weights / copies)[repeated])
 
 
 class Simulator:

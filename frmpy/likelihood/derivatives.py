@@ -15,10 +15,11 @@ products are summed over units, and they are mapped to the parameters once for e
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from frmpy.components import Gate
 from frmpy.components.base import UnitDerivatives
 from frmpy.data import Chunks
 from frmpy.likelihood.mixture import Chunk, MixtureLikelihood
@@ -106,14 +107,16 @@ class Derivatives:
         units = np.arange(chunk.weights.shape[-1])
         return np.concatenate([part.features(k, units) for part in parts], dtype=float)
 
+    def _normaliser(self, chunk: Chunk) -> Array:
+        return cast(Gate, self._likelihood.gate).normaliser(self._kernels[0], chunk.parts[0])
+
     def posterior(self, chunk: Chunk) -> Array:
         """Return the units' posteriors (K, U)."""
         return self._likelihood.posterior(self._kernels, chunk)[0][0]
 
     def class_scores(self, chunk: Chunk) -> Array:
         """Return the scores (K, P, U) that the units would have if their classes were known."""
-        parts, likelihood = self._differentiate(chunk), self._likelihood
-        normaliser = likelihood.gate.normaliser(self._kernels[0], chunk.parts[0])
+        parts, normaliser = self._differentiate(chunk), self._normaliser(chunk)
         scores = np.zeros((self._K, self._P, normaliser.shape[-1]))
         for k, used in enumerate(self._used):
             scores[k, used] = self._to_scores(k, self._features(parts, k, chunk))
@@ -136,8 +139,7 @@ class Derivatives:
     def unit_scores(self, chunk: Chunk) -> Array:
         """Return the score (P, U) of each unit's log-density, not multiplied by its weight."""
         parts, posterior = self._differentiate(chunk), self.posterior(chunk)
-        normaliser = self._likelihood.gate.normaliser(self._kernels[0], chunk.parts[0])
-        scores = np.zeros((self._P, posterior.shape[1]))
+        normaliser, scores = self._normaliser(chunk), np.zeros((self._P, posterior.shape[1]))
         for k, used in enumerate(self._used):
             features = self._features(parts, k, chunk)
             features *= posterior[k]

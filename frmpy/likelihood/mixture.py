@@ -311,7 +311,9 @@ class MixtureLikelihood:
     def with_copy(self, state: Array, k: int) -> Array:
         """Return a state (K + 1, M) in which a copy of class k follows it."""
         gate, *rest = self.split_state(state)
-        return np.hstack([self.gate.with_copy(gate, k), *(np.insert(x, k + 1, x[k], 0) for x in rest)])
+        return np.hstack(
+            [self.gate.with_copy(gate, k), *(np.insert(x, k + 1, x[k], 0) for x in rest)]
+        )
 
     def to_interior(self, state: Array) -> Array:
         """Move a state (S, K, M) off any boundary that EM could not leave."""

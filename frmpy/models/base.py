@@ -26,7 +26,7 @@ from frmpy.components.noise import WithNoise
 from frmpy.core import ErrorSettings, Fit, Problem, Sample
 from frmpy.core.information import TOLERANCE
 from frmpy.core.problem import require_valid
-from frmpy.data import Moments, Rows, moments_of
+from frmpy.data import Moments, Rows
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import (
     DegenerateFitError,
@@ -47,7 +47,7 @@ from frmpy.models import faults
 from frmpy.models.censoring import check_censoring
 from frmpy.models.grid import Formulas, Sizes, Structures, fit_grid
 from frmpy.models.keywords import MAX_PARAMETERS, Terms, keywords_for, unknown_keyword
-from frmpy.models.markov import chain_of, with_chain_moments, with_zero_moves
+from frmpy.models.markov import chain_of, model_moments, with_zero_moves
 from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
@@ -125,9 +125,7 @@ class MixtureModel(GenericLikelihoodModel):
                 f"The label {min(taken)!r} is also the name of a class that has no label, since "
                 "those come last. Give the labels other names."
             )
-        sample = known or moments_of(observations.source().chunks())
-        if known is None and "moves" in specification.options:
-            sample = with_chain_moments(sample, observations.rows)
+        sample = known or model_moments(observations)
         if isinstance(sample, Moments):
             sample = Sample(observations, sample, self._main_is_gate)
         likelihood, terms = self._likelihood(specification, sample.moments)

@@ -1,17 +1,18 @@
 """``transition=``: from its arguments to the `Chain` that takes the gate's place."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from frmpy import design
 from frmpy.components import Chain, Gate, Predictor
 from frmpy.components.transitions import MOVE, NEVER, SHARED_MOVE, Transitions
-from frmpy.data import INTERCEPT, LocalSource, Moments, Rows, SeriesRows, moments_of
+from frmpy.data import INTERCEPT, LocalSource, Moments, SeriesRows, moments_of
 from frmpy.design import Design
 from frmpy.exceptions import InputError
 from frmpy.models.keywords import Terms
+from frmpy.observations import Observations
 from frmpy.parameters import CONSTANTS, Parameter
 from frmpy.specification import Moves
 
@@ -21,12 +22,12 @@ KEYWORDS = ("transition", "transition_shared", "time")
 class ChainArguments(NamedTuple):
     """The values of `KEYWORDS`."""
 
-    own: object
-    shared: object
+    own: Any
+    shared: Any
     time: object
 
     @classmethod
-    def read(cls, keywords: dict[str, object]) -> "ChainArguments | None":
+    def read(cls, keywords: dict[str, Any]) -> "ChainArguments | None":
         """Take the arguments out of a model's keywords; return None if they ask for no chain."""
         own, shared, time = (keywords.pop(name, None) for name in KEYWORDS)
         if own is None and shared is None and time is not None:
@@ -54,13 +55,12 @@ class ChainArguments(NamedTuple):
         return Moves(own=own or INTERCEPT, shared=shared), arrays
 
 
-def with_chain_moments(moments: Moments, rows: Rows) -> Moments:
-    """Add the moments of the first steps' designs and of the moves', if the rows are series."""
-    if not isinstance(rows, SeriesRows):
+def model_moments(observations: Observations) -> Moments:
+    """Return the rows' moments, with those of any chain's first steps and moves."""
+    moments = moments_of(observations.source().chunks())
+    if not (observations.has_rows and isinstance(rows := observations.rows, SeriesRows)):
         return moments
-    steps = rows.steps.ungrouped()
-    later = np.delete(np.arange(len(steps)), rows.steps.per_unit(np.arange(len(steps))))
-    for name, own in (("first", rows.first), ("later", steps.subset(later))):
+    for name, own in (("first", rows.first), ("later", rows.moves)):
         moments = moments.with_part(name, moments_of(LocalSource(own).chunks()))
     return moments
 

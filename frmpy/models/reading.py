@@ -135,7 +135,7 @@ class Arguments:
             within = [*within, *by["within"].values()]
         rights, options = [*rights, *within, *gates], self._reading._replace(of_groups=gates)
         learner = self._learner(moves, within)
-        rights += [moves["own"], moves["shared"] or INTERCEPT] if moves else []
+        rights += [moves["own"], moves["shared"] or "1"] if moves else []
         if distributed.is_dask_frame(data):
             if moves:
                 raise InputError("transition= needs the data in memory; call .compute() on them.")

@@ -56,7 +56,10 @@ def flows(fit: Fit, ax: Panel) -> Panel:
     bend, x = along**2 * (3 - 2 * along), _BAR / 2 + (1 - _BAR) * along
     for t, table in enumerate(tables):
         moved = shares[t][:, None] * table
-        left, right = tops[t][:, None] + moved.cumsum(1) - moved, tops[t + 1] + moved.cumsum(0) - moved
+        left, right = (
+            tops[t][:, None] + moved.cumsum(1) - moved,
+            tops[t + 1] + moved.cumsum(0) - moved,
+        )
         for j, k in np.argwhere(moved > 1e-4):
             edge = left[j, k] + (right[j, k] - left[j, k]) * bend
             look = {"color": style.colour(j), "alpha": 0.3 if j == k else 0.5, "linewidth": 0}
@@ -67,9 +70,14 @@ def flows(fit: Fit, ax: Panel) -> Panel:
     for k, (sizes, top) in enumerate(zip(np.transpose(shares), tops.T, strict=True)):
         own = {"color": style.colour(k), "label": style.class_label(fit, k), "zorder": 3}
         ax.bar(range(len(ticks)), sizes, _BAR, top, **own)
-        ax.annotate(f"{sizes[-1]:.0%}", (len(tables) + _BAR, top[-1] + sizes[-1] / 2), va="center", size=9)
+        ax.annotate(
+            f"{sizes[-1]:.0%}", (len(tables) + _BAR, top[-1] + sizes[-1] / 2), va="center", size=9
+        )
     names = [f"Class {k}" if x == f"class{k}" else x for k, x in enumerate(fit.problem.classes, 1)]
-    labels = [style.text(f"{name} ({share:.0%})", 30) for name, share in zip(names, shares[0], strict=True)]
+    labels = [
+        style.text(f"{name} ({share:.0%})", 30)
+        for name, share in zip(names, shares[0], strict=True)
+    ]
     ax.set_yticks(tops[0] + shares[0] / 2, labels)
     ax.set_xticks(range(len(ticks)), [style.text(tick, 12) for tick in ticks])
     ax.set(xlabel=style.text(name), xlim=(-_BAR, len(tables) + 0.25), ylim=(1.01 + _GAPS, -0.01))

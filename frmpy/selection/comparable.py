@@ -91,7 +91,9 @@ def _units(first: Analysis, second: Analysis) -> str:
 def _labels(first: Analysis, second: Analysis) -> str:
     one, other = first.problem, second.problem
     known, others = one.likelihood.labelled, other.likelihood.labelled
-    alike = one.names[: len(known)] == other.names[: len(others)] and np.allclose(known, others)
+    alike = one.observations.recipe.classes == other.observations.recipe.classes and np.allclose(
+        known, others
+    )
     return "" if alike else "labels"
 
 

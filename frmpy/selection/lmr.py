@@ -126,12 +126,10 @@ class _JointScores:
             count = len(self._problems)
             return first.source.chunks(size).transform(lambda rows: self._prepare([rows] * count))
         every = [problem.sample.rows for problem in self._problems]
-        rows = every[0]
-        order = np.arange(len(rows)) if order is None else order
-        blocks = np.array_split(order, min(-(-len(rows.responses) // size), len(order)))
-        return LocalChunks(blocks, first.threads).transform(
-            lambda units: self._prepare([own.take(units, own.weights[units]) for own in every])
-        )
+        if order is not None:
+            every = [rows.take_units(order, rows.units.weights[order]) for rows in every]
+        blocks = list(zip(*(rows.split(size) for rows in every), strict=True))
+        return LocalChunks(blocks, first.threads).transform(self._prepare)
 
     def weighted_once(self, order: Array | None) -> Chunks[Chunk]:
         """Return `chunks` in which sampling weights count as frequencies."""

@@ -18,7 +18,10 @@ def panel(people=150, waves=4, seed=0, moves=MOVES):
     for t in range(1, waves):
         classes[:, t] = (rng.random((people, 1)) > moves[classes[:, t - 1], :-1].cumsum(1)).sum(1)
     n, truth = classes.size, classes.ravel()
-    frame = {"id": np.arange(people).repeat(waves), "wave": np.tile(np.arange(1, waves + 1), people)}
+    frame = {
+        "id": np.arange(people).repeat(waves),
+        "wave": np.tile(np.arange(1, waves + 1), people),
+    }
     frame |= {"sex": rng.integers(2, size=people).repeat(waves), "x": rng.normal(size=n)}
     frame |= {name: 2.5 * truth + rng.normal(size=n) for name in ("y", "z")}
     frame["count"] = rng.poisson(1 + 4 * truth)
