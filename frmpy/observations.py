@@ -139,6 +139,16 @@ class Observations:
         """The number of kept rows that lack each response, counting frequency weights."""
         return self.source().chunks().total(_count_missing).round(6).tolist()
 
+    @cached_property
+    def missed_visits(self) -> float:
+        """The number of steps of series that have no response, before one that has."""
+        if not isinstance(rows := self._rows, SeriesRows):
+            return 0.0
+        last = np.flatnonzero(rows.steps.extras["seen"])[np.asarray(rows.grouped.bounds)[1:] - 1]
+        steps = last + 1 - np.asarray(rows.steps.bounds)[:-1]
+        frequencies = rows.first.weights / rows.first.extras.get("sampling_weights", 1.0)
+        return round(frequencies @ steps - self.n_rows, 6)
+
     @staticmethod
     def of_new(
         recipe: Recipe, data: object, responses: bool, extras: Mapping[str, object]
@@ -205,6 +215,11 @@ class Observations:
         return table.index if len(table.kept) == len(table.index) else table.index[table.kept]
 
     @property
+    def positions(self) -> Array:
+        """Where each of `rows` is among the kept rows (n,)."""
+        return np.arange(len(self.table.kept)) if self._order is None else self._order
+
+    @property
     def unit_index(self) -> pd.Index:
         """The labels of the groups, or else of the kept rows."""
         labels = self.table.group_labels
@@ -248,8 +263,7 @@ class Observations:
 
     def label_rows(self, values: Array, columns: Labels) -> pd.DataFrame:
         """Label values (n, len(columns)) that are in the order of `rows`."""
-        positions = self.table.kept if self._order is None else self.table.kept[self._order]
-        return self._label(values, positions, columns)
+        return self._label(values, self.table.kept[self.positions], columns)
 
     def per_step(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Label a function's values (m, len(columns)) at the steps of series that have a row."""
@@ -280,6 +294,7 @@ class Observations:
             "n_rows": self.n_rows,
             "dropped": dict(self.dropped),
             "missing_responses": self.missing_responses,
+            "missed_visits": self.missed_visits,
             "roles": list(self.roles),
             "table": self.table.to_state() if rows and self.has_rows else None,
         }
@@ -292,6 +307,7 @@ class Observations:
         bare = Observations(recipe, None)
         bare.roles, bare.nobs, bare.n_rows = tuple(state["roles"]), state["nobs"], state["n_rows"]
         bare.dropped, bare.missing_responses = state["dropped"], state["missing_responses"]
+        bare.missed_visits = state["missed_visits"]
         return bare
 
 

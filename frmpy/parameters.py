@@ -129,6 +129,11 @@ class LinearBlock:
         basis[0, slots, places] = values
         return Loadings(np.arange(basis.shape[1])[None], np.arange(basis.shape[2])[None], basis)
 
+    @property
+    def loadings(self) -> Array:
+        """Q as one matrix (K * width, p)."""
+        return self._joint.values[0]
+
     def newton_step(
         self, information: Array, gradient: Array, limit: float = np.inf, coupled: bool = False
     ) -> Array:

@@ -72,7 +72,17 @@ def simulated(n=360, seed=0):
     level, slope = 0.5 * effects[::-1] + own.normal(size=(2, n // 4))[:, group]
     uneven = 8 * second + 2 * level + (1 + slope) * x + np.exp(0.3 * w) * own.normal(size=n)
     frame["uneven"], frame["patchy"] = uneven, np.where(own.random(n) < 0.2, np.nan, uneven)
+    frame = frame.assign(**_changing(frame, np.random.default_rng([seed, 3])))
     return frame.assign(**_incompletely_seen(frame, second, mean, np.random.default_rng([seed, 2])))
+
+
+def _changing(frame, rng):
+    """Responses to a class that changes along the rows, more often where w is high."""
+    n = len(frame)
+    second = np.cumsum(rng.logistic(size=n) < frame["w"] - 1).to_numpy() % 2
+    s1, s2 = 3 * second + 0.5 * frame["x"].to_numpy() + rng.normal(size=(2, n))
+    items = {f"j{j}": 1 * (rng.random(n) < 0.15 + 0.7 * second) for j in (1, 2, 3)}
+    return {"s1": s1, "s2": np.where(rng.random(n) < 0.15, np.nan, s2), **items}
 
 
 def _incompletely_seen(frame, second, mean, rng):
@@ -182,6 +192,9 @@ BUILDERS = {
     "by": _mixture("y1 ~ x", by="coin", invariant=False, equal=["x"]),
     "grouped items": _lca("i1 + i2 + i3 ~ z", groups="g", direct={"i2": "~ x"}),
     "grouped profiles": _mvn("h1 + h2 ~ x", "VVV", groups="g", theta="~ z"),
+    "moving profiles": _mvn("s1 + s2 ~ x", "VVV", groups="g", transition="~ w", theta="~ z"),
+    "moving regressions": _mixture("s1 ~ x", groups="g", transition_shared="~ w"),
+    "moving items": _lca("j1 + j2 + j3 ~ 1", groups="g", transition="~ 1"),
     "equal item": _lca("i1 + i2 + i3 + i4 + coin ~ z", equal=["coin"]),
     "indicators": _lca(
         "i1 + h2 + i2 + count ~ 1", indicators={"h2": "gaussian", "count": "poisson"}

@@ -60,6 +60,10 @@ OPTIONS = {
     "by": Option({"by": "site"}),
     "invariant": Option({"by": "site", "invariant": False}),
     "groups": Option({"groups": "g"}),
+    "transition": Option({"groups": "g", "time": "wave", "transition": "~ 1"}),
+    "transition_shared": Option(
+        {"groups": "g", "time": "wave", "transition": "~ 1", "transition_shared": "~ w"}
+    ),
     "freq_weights": Option({"freq_weights": "copies"}),
     "sampling_weights": Option({"sampling_weights": "weight"}),
     "missing_values": Option({"missing_values": {"x": [DATA["x"][5]], "i2": [2]}}),
@@ -99,7 +103,7 @@ REFUSED = {
     "covariances": "invariant sigma",
     # The starting classes here lack the noise class.
     "noise": "exposure trials zi censored event ordinal several like start_classes",
-    "re_formula": "t exposure trials zi censored event ordinal",
+    "re_formula": "transition transition_shared t exposure trials zi censored event ordinal",
     # These have outcomes with no sigma, and then with no log link.
     "sigma": "exposure trials zi ordinal",
     "exposure": "t trials censored event ordinal several",

@@ -16,7 +16,7 @@ from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.gate import Gate, LatentStructure
 from frmpy.components.logits import LogitStats
 from frmpy.components.schedule import Schedule
-from frmpy.components.transitions import Transitions
+from frmpy.components.transitions import EDGE, Transitions
 from frmpy.data import Rows, SeriesRows
 from frmpy.linalg import Array
 from frmpy.recursions import Moves, Pass, backward, forward, random_path
@@ -229,7 +229,8 @@ class Chain(LatentStructure[Schedule, ChainStats]):
     # Reports and prediction
 
     def quantities(self) -> list[Quantities]:
-        return self.first.quantities()  # which read only the first column of a state
+        # These read only the first column of a state.
+        return [group._replace(edge=EDGE) for group in self.first.quantities()]
 
     def probabilities(self, state: Array, rows: Rows) -> Array:
         return self._prior(state[None], self.prepare(rows, False))[0]

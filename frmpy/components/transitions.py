@@ -21,6 +21,8 @@ from frmpy.recursions.forward_backward import LEAST_MOVE
 MOVE, SHARED_MOVE = "transition", "transition_to"
 # The logit that stands for a probability of zero, which it is to 43 decimal places.
 NEVER = -100.0
+# A probability this near 0 or 1 is on the boundary.
+EDGE = 1e-8
 # Keeps logits finite on the boundary, at a cost to the log-likelihood below its rounding error.
 _SMALLEST_PROBABILITY = 1e-15
 

@@ -369,7 +369,7 @@ class Fit:
         return self.sums.average_move_errors
 
     def errors_of(self, function: Callable[[Array], Array], which: Array) -> Array:
-        """Return the errors (m,) of a function of some working parameters; NaN if there are none."""
+        """Return the errors (m,) of a function of some working parameters, if a fit has any."""
         if self.problem.too_large_note:
             return np.full(np.size(function(self.working)), np.nan)
         return self.covariance.errors(self.covariance.differentiate(function, self.working, which))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from frmpy.design.columns import Column, Level, show
+from frmpy.design.columns import Column, show
 from frmpy.design.frames import ColumnReader
 from frmpy.design.groups import Groups
 from frmpy.exceptions import InputError
@@ -87,7 +87,7 @@ class Clock:
     """
 
     unit: str = "rows"
-    levels: tuple[Level, ...] = ()
+    levels: tuple[str, ...] = ()
     step: float = 1.0
     origin: float | None = None
 
@@ -160,6 +160,20 @@ class Clock:
         short_by = ends.repeat(counts) - np.arange(len(positions))
         return Steps(positions, series.repeat(counts), own.repeat(counts) - short_by * self.step)
 
+    def describe(self, has_groups: bool) -> str:
+        """Say how long a step is, and where the series begin."""
+        sizes = {"numbers": f"{self.step:.6g} in time", "levels": "one level of time"}
+        note = f"A step is {sizes.get(self.unit, self._length)}"
+        if has_groups and self.origin is None:
+            return f"{note}, and each series begins at its own first row."
+        return note + ", and every series begins at the first wave" * has_groups + "."
+
+    @property
+    def _length(self) -> str:
+        if self.unit == "seconds":
+            return str(pd.Timedelta(seconds=self.step)).removeprefix("0 days ")
+        return f"{self.step:.6g} {self.unit[:-1] if self.step == 1 else self.unit}"
+
     def wave_labels(self, count: int) -> list[str]:
         """Name a panel's first waves by their times, or else by their numbers."""
         if self.origin is None or self.unit not in ("numbers", "levels"):
@@ -168,9 +182,9 @@ class Clock:
         return [self.levels[int(time)] if self.levels else f"{time:.10g}" for time in times]
 
     def _irregular(self, source: ColumnReader, row: int, gap: float) -> InputError:
-        unit = f" {self.unit}" * (self.unit in _UNITS)
+        length = self._length if self.unit in _UNITS else f"{self.step:.6g}"
         return InputError(
-            f"The times lie on no regular grid: the shortest step is {self.step:.6g}{unit}, but "
+            f"The times lie on no regular grid: the shortest step is {length}, but "
             f"{source.row_name(row)} is {gap:.6g} steps after the time before it. Number the waves "
             "1, 2, 3 and so on; the length of each step can then be a covariate of transition=."
         )

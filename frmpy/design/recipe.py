@@ -85,6 +85,11 @@ class Recipe:
         """Those of the responses, and of every design."""
         return [*self.response_factors, *self.factors.values()]
 
+    @property
+    def within_classes(self) -> "Recipe":
+        """The recipe without what only a chain of classes needs."""
+        return self
+
     def design_of(self, kind: str, key: str) -> Design:
         """Return a design for a kind of parameter, since some kinds can have their own rows."""
         return self.designs[key]

@@ -6,7 +6,7 @@ later steps alone, so that ``C(wave)`` has no column for the first wave. Each ha
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 import numpy as np
@@ -51,6 +51,12 @@ class SeriesRecipe(Recipe):
     def design_of(self, kind: str, key: str) -> Design:
         own = self.later if kind.startswith("transition") else self
         return (self.first if kind == "theta" else own).designs[key]
+
+    @property
+    def within_classes(self) -> Recipe:
+        plain = Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})
+        extras = {role: x for role, x in self.extras.items() if role not in ("groups", "time")}
+        return replace(plain, extras=extras)
 
     @property
     def all_factors(self) -> list[Factor]:

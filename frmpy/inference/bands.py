@@ -1,6 +1,7 @@
 """Errors and limits for predictions: of a mean by the delta method, of a new row by simulation."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from frmpy.components import Component, Items, RandomEffects, Regression
 from frmpy.components.categorical import draw_categories
 from frmpy.core import Fit
-from frmpy.data import Rows
+from frmpy.data import Rows, SeriesRows
 from frmpy.exceptions import InputError
 from frmpy.inference.predictions import NewData, find_target
 from frmpy.inference.wald import LINE, POSITIVE, UNIT, Bounds, critical_value, interval
@@ -33,7 +34,9 @@ class Bands:
 
     def __init__(self, fit: Fit, new: NewData, which: str) -> None:
         self._fit, self.target = fit, find_target(fit, which)
-        self._observations = new.read(fit, responses=False, groups=False)
+        self._observations = new.read(
+            fit, responses=False, groups=False, classes=self.target.mixes_classes
+        )
         _ = self._observations.rows  # refuses rows that are not in memory
         _, values, columns, of_gate = self.target
         likelihood, covariance = fit.likelihood, fit.covariance
@@ -51,12 +54,25 @@ class Bands:
             return covariance.errors(jacobian).reshape(len(rows), len(columns))
 
         self.predicted = self._observations.per_row(lambda rows: values(fit.state, rows), columns)
-        self.errors = self._per_row(errors, len(columns), len(columns) * len(fit.working))
+        cost = len(columns) * len(fit.working)
+        self._in_series = self.target.mixes_classes and isinstance(
+            self._observations.rows, SeriesRows
+        )
+        if self._in_series:  # a row's class probabilities depend on all the rows before it
+            pieces = self._observations.rows.split(max(NUMBERS_AT_A_TIME // cost, 1))
+            self.errors = self._observations.label_rows(
+                np.vstack(list(map(errors, pieces))), columns
+            ).to_numpy()
+        else:
+            self.errors = self._per_row(errors, len(columns), cost)
 
     def _per_row(self, function: Callable[[Rows], Array], width: int, cost: int) -> Array:
         """Evaluate (n, width) once for each distinct row, which takes `cost` numbers."""
 
         def on_distinct(rows: Rows) -> Array:
+            if self._in_series:  # so draws take those probabilities as known
+                prior = self._fit.likelihood.class_probabilities(self._fit.state, rows)
+                rows = replace(rows, extras={**rows.extras, "prior": prior.T.round(4)})
             rows = rows.ungrouped()
             inputs = np.column_stack([*rows.designs.values(), *rows.extras.values(), rows.weights])
             _, first, back = np.unique(inputs, axis=0, return_index=True, return_inverse=True)
@@ -127,7 +143,12 @@ class Bands:
         """Draw an observation (n, c) for each prediction."""
         likelihood, n = self._fit.likelihood, len(rows)
         if self.target.which == "mean":
-            memberships = [draw_categories(likelihood.class_probabilities(state, rows), rng)]
+            prior = (
+                rows.extras["prior"].T
+                if self._in_series
+                else likelihood.class_probabilities(state, rows)
+            )
+            memberships = [draw_categories(prior, rng)]
         else:
             memberships = [np.full(n, k) for k in range(likelihood.K)]
         return np.hstack([draw_responses(likelihood, state, rows, own, rng) for own in memberships])

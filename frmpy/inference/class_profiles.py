@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Gate, Items
+from frmpy.components import Chain, Items, LatentStructure
 from frmpy.components.base import Quantities
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT, Chunks, LocalSource, Rows
@@ -47,7 +47,7 @@ def class_profiles(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
     return first, second
 
 
-def _shares(gate: Gate, state: Array, chunks: Chunks[Rows]) -> Array:
+def _shares(gate: LatentStructure, state: Array, chunks: Chunks[Rows]) -> Array:
     totals = chunks.total(lambda rows: gate.probabilities(state, rows) @ rows.weights)
     return totals / totals.sum()
 
@@ -62,8 +62,9 @@ def _errors(
     """Return the errors of `values`, which are an average over rows of part i's state."""
     # With no covariates, or an identity link, one row stands for all, even if they were removed.
     chunks = LocalSource(_mean_row(fit), 1).chunks()
+    part, state = fit.likelihood.parts[i], fit.likelihood.split_state(fit.state)[i]
     with np.errstate(all="ignore"):
-        at_mean = average(fit.likelihood.split_state(fit.state)[i], chunks)
+        at_mean = np.nan if isinstance(part, Chain) else average(state, chunks)
     if not np.allclose(at_mean, values, rtol=1e-10, atol=0):
         try:
             chunks = fit.problem.source.chunks()
@@ -80,7 +81,7 @@ def _mean_row(fit: Fit) -> Rows:
     designs = {INTERCEPT: np.ones((1, 1))} | {
         key: moments.root[:1, j : j + len(described[key].columns)]
         for key, j in moments.first_column.items()
-        if key != INTERCEPT
+        if key != INTERCEPT and key in described
     }
     known = {"offset": np.array([moments.offset]), "trials": np.array([moments.trials])}
     extras = defaultdict(partial(np.ones, 1), known)

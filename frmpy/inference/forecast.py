@@ -13,16 +13,17 @@ import numpy as np
 import pandas as pd
 
 from frmpy.components import Items
+from frmpy.components.transitions import EDGE
 from frmpy.core import Fit
 from frmpy.core.moves import tables_at
 from frmpy.data import Rows, SeriesRows
-from frmpy.design import Recipe, SeriesRecipe
+from frmpy.design import SeriesRecipe
 from frmpy.design.table import Timeline
 from frmpy.exceptions import InputError, require_size, whole_number
 from frmpy.inference.distribution import RowMixtures
 from frmpy.inference.predictions import NewData
 from frmpy.inference.quantities import with_intervals
-from frmpy.inference.transitions import EDGE, move_columns
+from frmpy.inference.transitions import move_columns
 from frmpy.inference.wald import UNIT
 from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
@@ -40,7 +41,7 @@ def forecast(
     series, recipe = cast(SeriesRows, observations.rows), observations.recipe
     require_size("rows of the forecast", steps * len(series.first), _MOST_ROWS)
     future = _future_frame(observations, steps, exog)
-    rows = Observations(recipe, Recipe.apply(recipe, future, responses="ignore")).rows
+    rows = Observations.of_new(recipe.within_classes, future, False, {}).rows
     columns, tables, done = move_columns(fit, future)[0], [], 0
     if min(len(rows), columns.shape[1]) < len(future):
         raise InputError("exog must have a value of every covariate at every step.")

@@ -4,6 +4,7 @@ The causes are a boundary, a model that is not identified, classes that coincide
 a sandwich cannot see, and a prior that outweighs the data.
 """
 
+from itertools import compress
 from math import prod
 
 import numpy as np
@@ -12,10 +13,13 @@ import pandas as pd
 from frmpy.components import Categorical, Regression
 from frmpy.core import Fit
 from frmpy.core.information import observed_covariance
+from frmpy.design import SeriesRecipe
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError
 from frmpy.inference.quantities import SECTIONS, natural_table, undetermined_parameters
+from frmpy.inference.transitions import transition_table
 from frmpy.inference.wald import POSITIVE
+from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
 from frmpy.report import list_names
 
@@ -53,6 +57,16 @@ def coincidence_note(fit: Fit) -> str:
     )
 
 
+def moves_on_boundary(fit: Fit) -> list[str]:
+    """Name the moves of a chain that are estimated never to happen."""
+    if not isinstance(fit.likelihood, MarkovLikelihood):
+        return []
+    table = transition_table(fit, None, 0.05)
+    # A move that is held at zero is no estimate.
+    never = table["boundary"] & table["estimate"].between(0, 0.5, inclusive="neither")
+    return [f"{origin} to {destination}" for origin, destination in table.index[never]]
+
+
 def boundaries(fit: Fit) -> tuple[list[str], bool]:
     """Name the quantities on a boundary, and say whether they explain every missing error."""
     names: list[str] = []
@@ -60,6 +74,7 @@ def boundaries(fit: Fit) -> tuple[list[str], bool]:
         table = natural_table(fit, 0.05, section).query("boundary")
         # An item's probability of 1 only repeats that its other levels have 0.
         names += list(table.index[(table["estimate"] < 0.5) | (section != "items")])
+    names += moves_on_boundary(fit)
     explained = fit.covariance.flat.shape[1] + fit.covariance.unseen.shape[1] <= len(names)
     return names, explained and not fit.arbitrary.any()
 
@@ -68,6 +83,10 @@ def missing_errors_note(fit: Fit) -> str:
     """Name the parameters that have no standard error, and the cause."""
     if fit.problem.too_large_note or not (missing := undetermined_parameters(fit)).any():
         return ""
+    recipe, entries = fit.observations.recipe, fit.likelihood.parameters.entries
+    is_one_series = isinstance(recipe, SeriesRecipe) and not recipe.has_groups
+    if is_one_series and all(p.kind == "theta" for p in compress(entries, missing)):
+        return ""  # it begins in one class, so its first probabilities always end at 0 and 1
     if names := fit.nearly_collinear:
         return (
             f"There are no standard errors: within a class, {list_names(names)} are so nearly "

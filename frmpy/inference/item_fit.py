@@ -18,7 +18,7 @@ from scipy.stats import chi2_contingency
 
 from frmpy.components import Categorical, Component, Items, LogLinear
 from frmpy.core import Fit, NotForThisModelError, Problem
-from frmpy.data import LocalSource, Rows
+from frmpy.data import LocalSource, Rows, SeriesRows
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.bootstrap import Measure, bootstrap
 from frmpy.inference.quantities import tabulate
@@ -150,7 +150,8 @@ def _with_pvalues(
 def table_statistics(fit: Fit, member: str = "goodness_of_fit") -> Array:
     """Return G2 and X2 (2,) over the rows that answer every item; NaN if there are none."""
     items, rows = ItemTable(fit, member), fit.problem.sample.rows
-    if rows.bounds is not None or not all(part.constant for part, _ in items.parts):
+    are_apart = rows.bounds is None and not isinstance(rows, SeriesRows)
+    if not are_apart or not all(part.constant for part, _ in items.parts):
         raise NotForThisModelError(
             f"{member} needs independent rows, and items that have no covariates; use "
             "bivariate_residuals(), or frmpy.compare."

@@ -40,8 +40,13 @@ class NewData(NamedTuple):
     extras: Mapping[str, RowValues] = {}
     transform: bool = True
 
-    def read(self, fit: Fit, responses: bool, groups: bool = True) -> Observations:
-        """Return the rows as observations; the flags say what the prediction needs of them."""
+    def read(
+        self, fit: Fit, responses: bool, groups: bool = True, classes: bool = True
+    ) -> Observations:
+        """Return the rows as observations; the flags say what the prediction needs of them.
+
+        A prediction within the classes needs nothing of what gives `classes` their probabilities.
+        """
         fitted, likelihood, predictors = fit.observations, fit.likelihood, fit.problem.predictors
         roles = [role for role in fitted.roles if role in _ROLES or is_event(role)]
         if unknown := [name for name in self.extras if self.data is None or name not in roles]:
@@ -49,7 +54,7 @@ class NewData(NamedTuple):
             raise InputError(f"Unexpected keyword {unknown[0]!r}: {allowed}.")
         if self.data is None:
             return fitted
-        data, recipe = self.data, fitted.recipe
+        data, recipe = self.data, fitted.recipe if classes else fitted.recipe.within_classes
         if recipe.layout is None and not self.transform:
             raise InputError("Each formula builds its own design, so transform must be True.")
         if recipe.layout is None and isinstance(data, pd.Series):
@@ -70,7 +75,8 @@ class NewData(NamedTuple):
 
         if is_dask_frame(data):
             return observe_new(data, fitted, responses, self.extras, check)
-        check(observations := Observations.of_new(recipe, data, responses, self.extras))
+        extras = {role: x for role, x in self.extras.items() if classes or role != "time"}
+        check(observations := Observations.of_new(recipe, data, responses, extras))
         return observations.using(fitted.threads)
 
 
@@ -89,6 +95,11 @@ class Target(NamedTuple):
     values: Callable[[Array, Rows], Array]
     columns: Sequence[Hashable]
     of_gate: bool = False
+
+    @property
+    def mixes_classes(self) -> bool:
+        """Whether it depends on the class probabilities."""
+        return self.of_gate or self.which == "mean"
 
     def shaped(self, frame: pd.DataFrame) -> Labelled:
         """Make a Series of one column, unless the columns are classes."""
@@ -124,7 +135,8 @@ def find_target(fit: Fit, which: str) -> Target:
         return rows.per_row(likelihood.class_probabilities(state, rows)).T
 
     def dpar(state: Array, rows: Rows) -> Array:
-        pairs = zip(likelihood.parts, likelihood.split_state(state), strict=True)
+        pairs = list(zip(likelihood.parts, likelihood.split_state(state), strict=True))
+        pairs = pairs[:1] if kinds[which] == "theta" else pairs[1:]
         return next(d[which] for p, own in pairs if which in (d := p.dpars(own, rows)))[:, None]
 
     if which == "mean":
@@ -140,7 +152,7 @@ def find_target(fit: Fit, which: str) -> Target:
     if which in _GIVEN_RESPONSES:
         raise InputError(f"which={which!r} has no intervals; predict() gives its values.")
     K = likelihood.regular_classes
-    kinds = {p.name: p.kind for p in fit.problem.predictors} | {f"theta{K}": "theta"}
+    kinds = {p.name: p.kind for p in fit.problem.predictors if not p.other} | {f"theta{K}": "theta"}
     if which not in kinds:
         known = ["mean", "class_means", "class_scores", "prior", *_GIVEN_RESPONSES, *kinds]
         raise InputError(f"which={which!r} is not known; use {list_names(known, 30)}.")
@@ -159,7 +171,8 @@ def predict(fit: Fit, new: NewData, which: str) -> Labelled:
         return observations.per_unit(lambda rows: score(rows)[1][:, None], [which])[which]
     if which == "class_log_density":
         return class_log_densities(fit, new)
-    target, observations = find_target(fit, which), new.read(fit, responses=False, groups=False)
+    target = find_target(fit, which)
+    observations = new.read(fit, responses=False, groups=False, classes=target.mixes_classes)
     return target.shaped(observations.per_row(partial(target.values, state), target.columns))
 
 
@@ -206,7 +219,7 @@ def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:
 
 
 def named_classes(fit: Fit, classes: pd.Series, complete: bool) -> pd.Series:
-    """Turn class numbers from 1 into names, or into integers that are nullable unless `complete`."""
+    """Turn class numbers from 1 into names, or integers that are nullable unless `complete`."""
     values = fit.problem.class_values
     if values != list(range(1, len(values) + 1)):
         names = pd.Series(values, np.arange(1.0, len(values) + 1))

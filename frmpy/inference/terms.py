@@ -20,7 +20,7 @@ from frmpy.report import list_names
 def _by_class(problem: Problem) -> dict[tuple[str, str], list[list[Parameter]]]:
     """Return, by kind and response, the coefficients of each class that has that parameter."""
     found = defaultdict(list)
-    for predictor in problem.predictors:
+    for predictor in (p for p in problem.predictors if not p.other):  # a move is no one class's
         found[predictor.kind, predictor.response].append(predictor.parameters)
     found["theta", ""].insert(problem.likelihood.gate.reference, [])  # its logit is zero
     for part in problem.likelihood.components:

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from frmpy.components.transitions import EDGE
 from frmpy.core import Fit
 from frmpy.core.moves import chain_at, tables_at
 from frmpy.data import Rows
@@ -17,8 +18,6 @@ from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
 from frmpy.typing import Data
 
-# A probability this near 0 or 1 is on the boundary.
-EDGE = 1e-8
 _TABLES_AT_A_TIME = 1000
 
 

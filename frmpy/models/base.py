@@ -47,7 +47,7 @@ from frmpy.models import faults
 from frmpy.models.censoring import check_censoring
 from frmpy.models.grid import Formulas, Sizes, Structures, fit_grid
 from frmpy.models.keywords import MAX_PARAMETERS, Terms, keywords_for, unknown_keyword
-from frmpy.models.markov import chain_of, model_moments, with_zero_moves
+from frmpy.models.markov import chain_of, model_moments, refuse_forbidden_moves, with_zero_moves
 from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
@@ -261,7 +261,8 @@ class MixtureModel(GenericLikelihoodModel):
         progress : bool, optional
             By default a bar appears on long work, on a terminal or in a notebook.
         like : MixtureResults, optional
-            Climb from the classes of another fit with the same K, and number them as it does.
+            Climb from the classes of another fit with the same K, and number and name them as it
+            does.
         start_classes : str or array_like, optional
             Climb from these classes, and keep their order: a column of K labels, in their sorted
             order and missing where unknown, or probabilities (n, K). With groups, either may
@@ -334,7 +335,10 @@ class MixtureModel(GenericLikelihoodModel):
                 options, start=problem.likelihood.parameters.to_working(self._public(start_params))
             )
         elif like is not None:
-            options = replace(options, partition=partition_like(problem, *fits_of(like)))
+            (other,) = fits_of(like)
+            options = replace(options, partition=partition_like(problem, other))
+            if not other.likelihood.labelled:  # names that were given to its classes carry over
+                problem = replace(problem, names=problem.names or other.problem.names)
         elif start_classes is not None:
             options = replace(options, partition=given_partition(problem, start_classes))
         try:
@@ -344,6 +348,7 @@ class MixtureModel(GenericLikelihoodModel):
             raise self.explained(error) from None
         if self.K > 1 and not prior and start_params is None:
             faults.refuse_false_responses(self.problem, choosing=False)
+        refuse_forbidden_moves(fit, self.score)
         fit.sums.unpenalised = unpenalised_estimate(fit)
         results = results_of(self, replace(fit, errors=errors))
         if disp:

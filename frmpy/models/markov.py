@@ -1,16 +1,19 @@
 """``transition=``: from its arguments to the `Chain` that takes the gate's place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from frmpy import design
 from frmpy.components import Chain, Gate, Predictor
 from frmpy.components.transitions import MOVE, NEVER, SHARED_MOVE, Transitions
+from frmpy.core import Fit
 from frmpy.data import INTERCEPT, LocalSource, Moments, SeriesRows, moments_of
 from frmpy.design import Design
 from frmpy.exceptions import InputError
+from frmpy.linalg import Array
 from frmpy.models.keywords import Terms
 from frmpy.observations import Observations
 from frmpy.parameters import CONSTANTS, Parameter
@@ -103,3 +106,15 @@ def with_zero_moves(fixed: Mapping[str, float], entries: Sequence[Parameter]) ->
     return slopes | {
         name: max(value, NEVER) if name in never else value for name, value in fixed.items()
     }
+
+
+def refuse_forbidden_moves(fit: Fit, score: Callable[[Array], Array]) -> None:
+    """Refuse a fit that makes a move held at `NEVER`, given the score that counts those."""
+    held = [name for name, value in fit.likelihood.restrictions.fixed.items() if value == NEVER]
+    if isinstance(fit.likelihood.gate, Chain) and held:
+        counts = pd.Series(score(fit.params), fit.likelihood.parameters.names)[held]
+        if counts.max() > 0.5:
+            raise InputError(
+                f"fixed= has {counts.idxmax()} held at zero probability, but the data cannot be "
+                f"explained without about {counts.max():.0f} such moves. Free that move."
+            )

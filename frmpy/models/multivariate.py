@@ -120,13 +120,27 @@ class MixtureMVN(MixtureModel):
             "covariances" shares only that part of the matrices. A tuple, such as
             ``("mu1d1_x", "mu3d1_x")``, ties any of `param_names` to one another.
         fixed : mapping of str to float
-            Values at which to hold some of `param_names`, on the scale of ``params``.
+            Values at which to hold some of `param_names`, on the scale of ``params``. The
+            intercept of a move may be ``-np.inf``, which rules that move out.
         groups : str or array_like, optional
             Identifies rows that share a class, such as the visits of one person.
+        transition : str, optional
+            Let the class change from each row of a group to the next, as a Markov chain. This is
+            the right side for the log odds of each move against staying, at the later row: "~ 1"
+            for one table, or "~ C(wave)" for a table at each step. The coefficients have names
+            such as ``transition1to2_Intercept``, and ``theta`` gives the first class. Without
+            `groups` the rows are one series. `fit` then returns `MarkovResults`.
+        transition_shared : str, optional
+            Terms whose effect on arriving in a class, ``transition_to<k>``, is the same from
+            every origin.
+        time : str or array_like, optional
+            With `transition`, each row's place on a regular grid: numbers, dates or an ordered
+            categorical. An absent time is a missed visit. By default the rows are in order.
         by : str, optional
-            A column of observed groups, each with its own class shares.
+            A column of observed groups, each with its own class shares and any moves.
         invariant : bool or list of str
-            The responses whose parameters are the same in all those groups; by default all.
+            The responses whose parameters are the same in all those groups or, with `transition`
+            and no `by`, at all times; by default all.
         labels : str or array_like
             Known classes, missing where unknown. The classes take the names and order of its
             levels, and a larger K adds classes that have no label.

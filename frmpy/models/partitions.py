@@ -11,6 +11,7 @@ import pandas as pd
 
 from frmpy.core import Fit, Problem
 from frmpy.data import LocalSource
+from frmpy.design import SeriesRecipe
 from frmpy.estimation.assignment import Partition
 from frmpy.exceptions import InputError, as_numbers
 from frmpy.inference.predictions import NewData, posteriors
@@ -21,8 +22,8 @@ from frmpy.typing import RowValues
 
 def partition_like(problem: Problem, other: Fit) -> Partition:
     """Return the posteriors that another fit gives to this problem's units."""
-    if (K := other.likelihood.K) != problem.likelihood.K:
-        raise InputError(f"like= has K={K}, but this model has K={problem.likelihood.K}.")
+    if other.likelihood.K != problem.likelihood.K:
+        raise InputError(f"like= has {_size(other.problem)}, but this model has {_size(problem)}.")
     ours, theirs = problem.observations, other.observations
     if ours.frame is not None and theirs.recipe.layout is None:
         table, roles = (
@@ -30,8 +31,11 @@ def partition_like(problem: Problem, other: Fit) -> Partition:
             set(theirs.roles) - {"freq_weights", "sampling_weights", "labels"},
         )
         extras = {role: values for role, values in table.extras.items() if role in roles}
+        new, kept = NewData(ours.frame.iloc[table.kept], extras), np.arange(len(table.kept))
+        if isinstance(theirs.recipe, SeriesRecipe) and roles <= set(theirs.recipe.extras):
+            new, kept = NewData(ours.frame), table.kept  # a chain passes through every row
         try:
-            found = posteriors(other, NewData(ours.frame.iloc[table.kept], extras), by_row=True)
+            found = posteriors(other, new, by_row=True).iloc[kept]
         except InputError as error:
             raise InputError(f"The fit in like= cannot classify these data. {error}") from None
         return _partition(problem, _by_unit(ours, found.to_numpy()))
@@ -46,6 +50,11 @@ def partition_like(problem: Problem, other: Fit) -> Partition:
     return Partition.of(other, problem.source)
 
 
+def _size(problem: Problem) -> str:
+    K = problem.likelihood.regular_classes
+    return f"K={K}" + " and noise=" * (K < problem.likelihood.K)
+
+
 def given_partition(problem: Problem, given: RowValues) -> Partition:
     """Return the partition of a column's name, of labels, or of probabilities (n, K)."""
     observations, K = problem.observations, problem.likelihood.K
@@ -57,12 +66,14 @@ def given_partition(problem: Problem, given: RowValues) -> Partition:
     if table.shape[1] == 1:
         codes, levels = pd.factorize(table.iloc[:, 0], sort=True)
         if len(levels) != K:
-            raise InputError(f"start_classes has {len(levels)} different labels, but K={K}.")
+            raise InputError(
+                f"start_classes has {len(levels)} different labels, but {_size(problem)}."
+            )
         shares = np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(K))
     else:
         shares = as_numbers("start_classes", table)
         if shares.shape[1] != K or (shares < 0).any() or np.isinf(shares).any():
-            raise InputError(f"start_classes must be labels, or probabilities in K={K} columns.")
+            raise InputError(f"start_classes must be labels, or probabilities in {K} columns.")
     return _partition(problem, _by_unit(observations, shares))
 
 
@@ -89,9 +100,7 @@ def _on_fitted_rows(observations: Observations, given: RowValues) -> pd.DataFram
 
 def _by_unit(observations: Observations, shares: Array) -> Array:
     """Turn the kept rows' shares (n, K), NaN where unknown, into memberships (U, K)."""
-    if (groups := observations.table.extras.get("groups")) is not None:
-        shares = pd.DataFrame(shares).groupby(groups).sum().to_numpy()
-    shares = np.nan_to_num(shares)
+    shares = observations.rows.unit_sums(np.nan_to_num(shares[observations.positions]).T).T
     return shares / np.maximum(shares.sum(1, keepdims=True), 1e-300)
 
 

@@ -135,7 +135,7 @@ class Arguments:
             within = [*within, *by["within"].values()]
         rights, options = [*rights, *within, *gates], self._reading._replace(of_groups=gates)
         learner = self._learner(moves, within)
-        rights += [moves["own"], moves["shared"] or "1"] if moves else []
+        rights += _keys_of(moves)
         if distributed.is_dask_frame(data):
             if moves:
                 raise InputError("transition= needs the data in memory; call .compute() on them.")
@@ -177,7 +177,7 @@ class Arguments:
         if moves is None:
             return None
         self._options = self._options | {"moves": moves}
-        return partial(design.learn_series, within=within, later=[moves["own"], moves["shared"]])
+        return partial(design.learn_series, within=within, later=_keys_of(moves))
 
     def _specify(
         self,
@@ -206,6 +206,10 @@ class Arguments:
             volume = None if isinstance(self._noise, bool | np.bool_) else float(self._noise)
             options["noise"] = noise_box(observations.source().chunks(), volume)
         return observations, Specification(K, formula, main, keys, self._equal, options, data_name)
+
+
+def _keys_of(moves: Moves | None) -> list[str]:
+    return [key for key in (moves["own"], moves["shared"]) if key] if moves else []
 
 
 def _of_gate(keys: Mapping[str, str]) -> list[str]:

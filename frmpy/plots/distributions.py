@@ -128,15 +128,15 @@ def uncertainty(fit: Fit, ax: Panel) -> Panel:
     """Plot one minus each unit's largest posterior, sorted within its assigned class."""
     if fit.likelihood.K == 1:
         raise InputError("plot_uncertainty needs two or more classes.")
-    rows = samples.thinned(fit.observations.rows, _UNCERTAINTIES)
-    with np.errstate(all="ignore"):
-        posterior = fit.likelihood.scorer(fit.state)(rows)[0]
+    rows, whole = fit.observations.rows, samples.everyone(fit)
+    at, weights = samples.evenly(rows.weights, rows.per_unit(rows.responses[:, 0]), _UNCERTAINTIES)
+    posterior = rows.per_unit(whole.posterior.T)[at]
     ax, K = style.panel(ax), posterior.shape[1]
     classes, doubt, start = posterior.argmax(1), 1 - posterior.max(1), 0.0
     for k in np.unique(classes):
         members = np.flatnonzero(classes == k)
         members = members[doubt[members].argsort()]
-        edges = start + 100 * np.r_[0, rows.weights[members].cumsum()] / rows.weights.sum()
+        edges = start + 100 * np.r_[0, weights[members].cumsum()] / weights.sum()
         heights, look = np.r_[doubt[members], 0], {"color": colour(k), "lw": 0}
         ax.fill_between(edges, heights, step="post", label=style.class_label(fit, k), **look)
         ax.axvspan(start, edges[-1], alpha=0.1, **look)

@@ -70,8 +70,8 @@ def for_panels(fit: Fit, responses: Responses, argument: str = "responses") -> d
 
 def variables_of(fit: Fit, kind: str) -> list[str]:
     """Return the columns on which the parameters "mu" or "theta" depend."""
-    designs = fit.observations.recipe.designs
-    used = [designs[p.design] for p in fit.problem.predictors if p.kind == kind]
+    design_of = fit.observations.recipe.design_of
+    used = [design_of(kind, p.design) for p in fit.problem.predictors if p.kind == kind]
     layout = fit.observations.recipe.layout
     names = dict.fromkeys(name for design in used for name in design.variables)
     return [name for name in names if not (layout and name in layout.constants)]
@@ -133,7 +133,7 @@ class Slice:
     def _axis(self, name: str, given: ArrayLike | None) -> Axis:
         column = self._column
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
-            factors = self._fit.observations.recipe.factors.values()
+            factors = self._fit.observations.recipe.all_factors
             coded = any(f.levels is not None and name in f.expression.inputs for f in factors)
             values = np.unique(np.asarray(column if given is None else given))
             if len(values) <= (_MOST_CATEGORIES if coded else 2 if given is None else 1):

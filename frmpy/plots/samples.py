@@ -44,11 +44,8 @@ class Sample(NamedTuple):
 def everyone(fit: Fit) -> Sample:
     """Return all the rows, in their units."""
     observations, score = fit.observations, fit.likelihood.scorer(fit.state)
-    rows = observations.rows
-    # Labelling puts these rows in the table's order, which is the inverse of what we need.
-    in_order = observations.label_rows(np.arange(len(rows.responses))[:, None], [0])
     posterior = observations.evaluate(lambda own: own.per_row(score(own)[0].T).T, fit.likelihood.K)
-    return Sample(rows, in_order[0].to_numpy().argsort(), posterior.T, posterior.argmax(1))
+    return Sample(observations.rows, observations.positions, posterior.T, posterior.argmax(1))
 
 
 def evenly(weights: Array, keys: Array, size: int) -> tuple[Array, Array]:
@@ -65,8 +62,9 @@ def thinned(rows: Rows, size: int) -> Rows:
 
 def each_alone(fit: Fit, rows: Rows) -> Rows:
     """Return the rows in the form that the fit's likelihood takes, with each its own unit."""
-    bounds = np.arange(len(rows.responses) + 1) if "groups" in fit.observations.roles else None
-    return replace(rows.ungrouped(), bounds=bounds)
+    if not fit.observations.has_group_classes:
+        return rows
+    return replace(rows.ungrouped(), bounds=np.arange(len(rows.responses) + 1))
 
 
 def extremes(values: Array, count: int) -> Array:

@@ -4,12 +4,15 @@ from typing import NoReturn
 
 import pandas as pd
 
+from frmpy.components.transitions import MOVE
 from frmpy.core import Fit, NotForThisModelError
 from frmpy.inference import transitions
 from frmpy.inference.forecast import forecast
 from frmpy.inference.predictions import NewData
+from frmpy.inference.wald import ratios
 from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
+from frmpy.parameters import CONSTANTS
 from frmpy.plots.flows import flows
 from frmpy.plots.style import Panel
 from frmpy.report import as_estimates
@@ -68,12 +71,36 @@ class MarkovResults(MixtureResults):
         table = transitions.transition_table(self._with_errors(), newdata, alpha)
         return as_estimates(table, alpha).assign(boundary=table["boundary"])
 
+    def transition_odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return how each covariate of the moves multiplies their odds.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ``from``, ``to`` and ``term``, with the columns of `odds_ratios`. The odds
+            are of that move against staying. A shared term is from "any" class, and its odds are of
+            arriving in that class against the last.
+        """
+        classes, entries = self.fit.problem.classes, self.fit.likelihood.parameters.entries
+        labels = {
+            p.name: (classes[p.k - 1], classes[p.other - 1], p.column)
+            if p.kind == MOVE
+            else ("any", classes[p.k - 1], p.column)
+            for p in entries
+            if p.k and p.other and p.column not in CONSTANTS
+        }
+        if not labels:
+            raise NotForThisModelError("The moves have no covariates; see transition_probs().")
+        table = ratios(self._estimates, alpha).loc[list(labels)]
+        table.index = pd.MultiIndex.from_tuples(labels.values(), names=["from", "to", "term"])
+        return as_estimates(table, alpha).assign(pvalue=table["p"])
+
     def mixture_probs(
         self,
         newdata: Data | None = None,
         *,
-        filtered: bool = False,
         by_row: bool = False,
+        filtered: RowValues = False,
         **extras: RowValues,
     ) -> pd.DataFrame:
         """Return each row's posterior class probabilities, even if it has no response.
@@ -86,7 +113,7 @@ class MarkovResults(MixtureResults):
         newdata, by_row, **extras
             As for `MixtureResults.mixture_probs`; the result is by row in any case.
         """
-        return transitions.step_probabilities(self.fit, NewData(newdata, extras), filtered)
+        return transitions.step_probabilities(self.fit, NewData(newdata, extras), bool(filtered))
 
     def classify(
         self, newdata: Data | None = None, *, by_row: bool = False, **extras: RowValues

@@ -12,11 +12,13 @@ import pandas as pd
 from frmpy.components import Multivariate, Predictor
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
+from frmpy.design import SeriesRecipe
 from frmpy.inference.identification import (
     boundaries,
     coincidence_note,
     identification_note,
     missing_errors_note,
+    moves_on_boundary,
     prior_note,
 )
 from frmpy.inference.quantities import SECTIONS, natural_table
@@ -47,7 +49,8 @@ def summarise(
     natural = {section: natural_table(fit, alpha, section) for section in SECTIONS}
     given = [(label, text) for label, text in (("Title", title), ("Response", yname)) if text]
     header = given + _header(fit, specification)
-    notes = _notes(fit, [name for own in natural.values() for name in own.index[own["boundary"]]])
+    on_boundary = [name for own in natural.values() for name in own.index[own["boundary"]]]
+    notes = _notes(fit, on_boundary + moves_on_boundary(fit))
     if distance := fit.far_outlier:
         notes.append(
             f"A row lies {distance:.1f} SDs from the others, and may distort the fit. "
@@ -57,6 +60,7 @@ def summarise(
     tables = SummaryTables(fit, natural, alpha, None if full else room)
     tables.add_coefficients(estimates, xname)
     tables.add_further()
+    tables.add_moves()
     tables.add_sizes()
     tables.add_spread(_spread_title(specification))
     tables.add_items()
@@ -75,12 +79,22 @@ def _spread_title(specification: Specification) -> str:
 def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     observations, formula = fit.observations, specification.formula
     predictors, responses = fit.problem.predictors, observations.recipe.responses
-    links = [f"{predictor.name} = {predictor.link}" for predictor in predictors]
+    links = [
+        f"{predictor.name} = {predictor.link}"
+        for predictor in predictors
+        if predictor.explicit or not predictor.other
+    ]
     if len(links) > _MOST_LINKS:
         links = _links_by_kind(predictors)
 
     def side(key: str) -> str:
-        return key if formula else " + ".join(observations.recipe.designs[key].columns)
+        columns = {p.design: p.columns for p in predictors}
+        own = observations.recipe.designs
+        return (
+            key
+            if formula
+            else " + ".join(own[key].columns if key in own else columns.get(key, [key]))
+        )
 
     main = "1" if specification.main == INTERCEPT else side(specification.main)
     formulas = [formula or f"{' + '.join(responses)} ~ {main}"]
@@ -90,12 +104,17 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     if random := specification.options.get("random"):
         formulas.append(f"random effects ~ {side(random)}")
     options = specification.options
+    if moves := options.get("moves"):
+        formulas.append(f"transition ~ {side(moves['own'])}")
+        formulas += [f"transition_shared ~ {side(shared)}"] if (shared := moves["shared"]) else []
     formulas += [f"{name} ~ {right}" for name, right in options.get("direct", {}).items()]
     if pairs := [" with ".join(pair) for pair in options.get("dependent", ())]:
         formulas.append(f"dependent: {list_names(pairs, _MOST_LISTED)}")
     if by := options.get("by"):
         # No formula reaches these, so the groups always share them.
-        kinds = {p.kind for p in fit.likelihood.parameters.entries if not p.response} - {"theta"}
+        kinds = {
+            p.kind for p in fit.likelihood.parameters.entries if not (p.response or p.other)
+        } - {"theta"}
         invariant = [*by["invariant"], *sorted(kinds)] if by["within"] else ["all"]
         formulas.append(f"by: {by['column']} (invariant: {list_names(invariant or ['none'])})")
     fixed, ties = fit.likelihood.restrictions
@@ -110,7 +129,9 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     if dropped := observations.dropped:
         reasons = ", ".join(f"{count} {reason}" for reason, count in dropped.items())
         counts.append(f"rows dropped: {sum(dropped.values())} [{reasons}]")
-    counts += [role.replace("_", " ") for role in observations.roles if role != "groups"]
+    counts += [
+        role.replace("_", " ") for role in observations.roles if role not in ("groups", "time")
+    ]
 
     prior = fit.problem.prior
     figures = {"logLik": fit.record.llf, "AIC": fit.criterion("aic"), "BIC": fit.criterion("bic")}
@@ -153,6 +174,18 @@ def _response_notes(fit: Fit) -> list[str]:
     return notes
 
 
+def _chain_note(fit: Fit) -> str:
+    """Say what a chain's figures count, and how its times were read."""
+    if not isinstance(recipe := fit.observations.recipe, SeriesRecipe):
+        return ""
+    note = "Each theta is for the first step, and class sizes count the rows of all steps."
+    if recipe.clock.unit != "rows":
+        note += f" {recipe.clock.describe(recipe.has_groups)}"
+    if missed := fit.observations.missed_visits:
+        note += f" Missed visits: {missed:.10g}."
+    return note
+
+
 def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
     boundary = f"On the boundary, with no standard error: {list_names(on_boundary)}."
     # Missing errors that another note accounts for need no second mention.
@@ -169,6 +202,7 @@ def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
         coincidence_note(fit),
         boundary if on_boundary else "",
         missing if missing and not boundaries(fit)[1] else "",
+        _chain_note(fit),
         *_response_notes(fit),
         *imputation_notes(fit.observations.dropped, fit.observations.recipe.variables),
     ]

@@ -11,10 +11,12 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Items
+from frmpy.components import Chain, Items
+from frmpy.components.transitions import MOVE
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.inference.quantities import coefficient_table
+from frmpy.inference.transitions import transition_table
 from frmpy.report import Count, Number, estimates_table, side_by_side, table_of
 from frmpy.report.grid import PANEL_GROUPS
 
@@ -81,6 +83,14 @@ class SummaryTables:
         """Add the parameters that have no formula, on their natural scale."""
         cells = annotated(self._in_rows(self._natural["further"]), self._fit)
         self._add("Further Distributional Parameters", cells, _NATURAL, most=_MOST_PARAMETERS)
+
+    def add_moves(self) -> None:
+        """Add any chain's transition matrix, with a row for each origin."""
+        if isinstance(chain := self._fit.likelihood.gate, Chain) and len(chain.initial) > 1:
+            cells = self._by_class(transition_table(self._fit, None, self._alpha))
+            averaged = "" if chain.transitions.constant else ", Averaged over the Covariates"
+            title = f"Transition Probabilities (from Row to Column{averaged})"
+            self._add(title, cells.rename_axis(None), "transition_probs()")
 
     def add_sizes(self) -> None:
         """Add the main columns of `classification_table`."""
@@ -191,8 +201,16 @@ def annotated(cells: pd.DataFrame, fit: Fit) -> pd.DataFrame:
     owners |= {f"theta{k}": (k, "") for k in range(1, fit.likelihood.K + 1)}
     owners |= {p.name: (p.k, p.response) for p in fit.likelihood.parameters.entries}
     found, classes = [owners.get(name, (None, "")) for name in cells.index], fit.problem.classes
+    moves = {
+        p.name: f" to {classes[p.other - 1]}"
+        for p in fit.likelihood.parameters.entries
+        if p.kind == MOVE
+    }
     columns = {
-        "Class": [str(classes[k - 1]) if k and fit.problem.names else "" for k, _ in found],
+        "Class": [
+            f"{classes[k - 1]}{moves.get(name, '')}" if k and fit.problem.names else ""
+            for name, (k, _) in zip(cells.index, found, strict=True)
+        ],
         "Response": [response for _, response in found] if _names_responses(fit) else [],
     }
     return cells.assign(**{name: own for name, own in columns.items() if any(own)})

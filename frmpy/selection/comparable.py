@@ -134,10 +134,7 @@ def _survey_design(first: Analysis, second: Analysis) -> str:
 
 
 def _formulas(first: Analysis, second: Analysis) -> str:
-    one, other = (
-        {key: design.columns for key, design in own.problem.observations.recipe.designs.items()}
-        for own in (first, second)
-    )
+    one, other = ({p.name: p.columns for p in own.problem.predictors} for own in (first, second))
     return "" if one == other else "formulas"
 
 

@@ -20,7 +20,7 @@ from frmpy.data import Chunks, LocalChunks, Rows
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, derivatives_of
 from frmpy.linalg import Array
-from frmpy.report import Report, format_number, format_pvalue
+from frmpy.report import Number, PValue, Report
 from frmpy.selection.comparable import ARRANGEMENT, DATA, Results, difference, fits_of
 
 # The path of integration leans this far from the vertical, and is sampled at these points.
@@ -54,18 +54,18 @@ class LMRTest:
     adjusted_statistic: float
     adjusted_pvalue: float
 
-    def summary(self) -> Report:
-        """Lay out both forms of the test."""
+    def summary(self, *, digits: int | None = None) -> Report:
+        """Lay out both forms of the test, with `digits` decimals."""
         columns = {
-            "Statistic": [format_number(x, 3) for x in (self.statistic, self.adjusted_statistic)],
-            "p-value": [format_pvalue(p) for p in (self.pvalue, self.adjusted_pvalue)],
+            "Statistic": [Number(x, 3) for x in (self.statistic, self.adjusted_statistic)],
+            "p-value": [PValue(p) for p in (self.pvalue, self.adjusted_pvalue)],
         }
         table = pd.DataFrame(columns, ["Vuong-Lo-Mendell-Rubin", "Adjusted"])
         note = (
             f"The larger model has {self.df} more parameters. The reference distribution has mean "
             f"{self.mean:.3f} and SD {self.sd:.3f}."
         )
-        return Report([], {"Lo-Mendell-Rubin Test": table}, [note])
+        return Report([], {"Lo-Mendell-Rubin Test": table}, [note], digits)
 
 
 def lmr_test(smaller: Results, larger: Results) -> LMRTest:

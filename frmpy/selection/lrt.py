@@ -24,7 +24,7 @@ from frmpy.inference.replicates import (
     search_replicate,
 )
 from frmpy.linalg import Array
-from frmpy.report import Report, format_number
+from frmpy.report import Number, PValue, Report
 from frmpy.selection.comparable import DATA, Results, difference, fits_of
 from frmpy.typing import Seed
 
@@ -96,19 +96,19 @@ class BootstrapLRT:
         ] + [("Replicates", replicates.describe())]
         self._of_fits = _ratio(fits[0].record.llf, fits[1].record.llf)
 
-    def summary(self) -> Report:
-        """Lay out the two models and the test."""
+    def summary(self, *, digits: int | None = None) -> Report:
+        """Lay out the two models and the test, with `digits` decimals."""
         columns = {
-            "Statistic": format_number(self.statistic, 3),
-            "95% of null below": format_number(self.replicates.quantile(0.95), 3),
-            "p-value": f"{self.pvalue:.3g}",
+            "Statistic": Number(self.statistic, 3),
+            "95% of null below": Number(self.replicates.quantile(0.95), 3),
+            "p-value": PValue(self.pvalue, 3),
         }
         note = (
             f"The fits themselves give a statistic of {self._of_fits:.3f}. The one tested is from "
             "searching the data exactly as the replicates were searched."
         )
         sections = {"Bootstrap Likelihood-Ratio Test": pd.DataFrame(columns, [""])}
-        return Report(self._header, sections, [note] * (self.statistic != self._of_fits))
+        return Report(self._header, sections, [note] * (self.statistic != self._of_fits), digits)
 
     def __repr__(self) -> str:
         return f"<BootstrapLRT: statistic {self.statistic:.3f}, p = {self.pvalue:.3g}>"

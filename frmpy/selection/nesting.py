@@ -5,12 +5,14 @@ the other's, and it obeys the other's restrictions.
 """
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from frmpy.components import (
     Categorical,
+    Chain,
     Component,
     Elliptical,
     FactorAnalysers,
@@ -22,11 +24,12 @@ from frmpy.components import (
     ScaleRegression,
 )
 from frmpy.components.noise import WithNoise
+from frmpy.components.transitions import NEVER
 from frmpy.core import Problem
 from frmpy.covariance import STRUCTURES
-from frmpy.data import INTERCEPT
+from frmpy.data import INTERCEPT, SeriesRows
 from frmpy.linalg import Array
-from frmpy.parameters import CONSTANTS, slices
+from frmpy.parameters import CONSTANTS, LinearBlock, slices
 
 
 def is_regularly_nested(small: Problem, large: Problem) -> bool:
@@ -47,6 +50,14 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
     anywhere = inner.to_public(np.random.default_rng(0).normal(size=len(inner)))
     if not large.likelihood.restrictions.hold_at(dict(zip(inner.names, anywhere, strict=True))):
         return False
+    chains = [isinstance(problem.likelihood.gate, Chain) for problem in (small, large)]
+    if any(chains):
+        if not (all(chains) and _chain_is_nested(small, large)):
+            return False
+        small, large = (
+            replace(x, predictors=[p for p in x.predictors if p.kind != "theta" and not p.other])
+            for x in (small, large)
+        )
     small, large = _with_item_logits(_with_log_sds(small, large)), _with_item_logits(large)
     # An association that is left out is one with no terms.
     present = {p.name for p in small.predictors}
@@ -54,6 +65,45 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
     zeros = [replace(p, design=INTERCEPT, columns=(), terms=()) for p in absent]
     small = replace(small, predictors=[*small.predictors, *zeros])
     return all(map(_part_is_nested, *parts)) and _predictors_are_nested(small, large)
+
+
+def _chain_is_nested(small: Problem, large: Problem) -> bool:
+    """Say whether `large` can give the first class and every move any logits that `small` can."""
+    held = [
+        {name for name, x in p.likelihood.restrictions.fixed.items() if x <= NEVER}
+        for p in (small, large)
+    ]
+    if held[0] != held[1]:  # a probability of zero is on the boundary
+        return False
+    chains = [cast(Chain, problem.likelihood.gate) for problem in (small, large)]
+    if not (small.observations.has_rows and large.observations.has_rows):
+        names = [{p.name for block in chain.blocks for p in block.parameters} for chain in chains]
+        return names[0] <= names[1]
+    rows = [cast(SeriesRows, problem.observations.rows) for problem in (small, large)]
+    columns = [
+        (chain.first.basis.project(own.first), chain.transitions.basis.project(own.moves))
+        for chain, own in zip(chains, rows, strict=True)
+    ]
+    for i, (inner, outer) in enumerate(
+        zip(*columns, strict=True) if small.likelihood.K > 1 else ()
+    ):
+        if inner.shape[1] != outer.shape[1]:
+            return False
+        roots = np.split(np.linalg.qr(np.vstack([inner, outer]).T, mode="r"), [len(inner)], axis=1)
+        spans = []
+        for chain, root in zip(chains, roots, strict=True):
+            block = cast(LinearBlock, chain.blocks[i])
+            effects = root @ block.loadings.reshape(-1, root.shape[1], len(block.parameters))
+            spans.append(effects.reshape(-1, len(block.parameters)))
+        if not _spans(spans[1], spans[0]):
+            return False
+    return True
+
+
+def _spans(outer: Array, inner: Array) -> bool:
+    """Say whether independent columns (M, p) span some others (M, q)."""
+    outer, inner = np.linalg.qr(outer)[0], np.linalg.qr(inner)[0]
+    return bool(np.abs(inner - outer @ (outer.T @ inner)).max(initial=0.0) < 1e-6)
 
 
 def _with_item_logits(problem: Problem) -> Problem:
@@ -119,17 +169,16 @@ def _predictors_are_nested(small: Problem, large: Problem) -> bool:
         return False
 
     def span(problem: Problem, own: dict[str, Array]) -> Array:
-        """Return each parameter's effect on all the predictors, as a column of length 1."""
+        """Return each parameter's effect on all the predictors, as a column."""
         names = dict.fromkeys(x.name for p in problem.predictors for x in p.parameters)
         index = {name: j for j, name in enumerate(names)}
         effects = np.zeros((len(places), len(next(iter(own.values()))), len(index)))
         for p in problem.predictors:
             at = [index[x.name] for x in p.parameters]
             effects[places[p.name]][:, at] = own[p.design][:, : len(at)]
-        return np.linalg.qr(effects.reshape(-1, len(index)))[0]
+        return effects.reshape(-1, len(index))
 
-    inner, outer = span(small, columns[0]), span(large, columns[1])
-    return bool(np.abs(inner - outer @ (outer.T @ inner)).max(initial=0.0) < 1e-6)
+    return _spans(span(large, columns[1]), span(small, columns[0]))
 
 
 def _common_coordinates(*problems: Problem) -> list[dict[str, Array]] | None:

@@ -15,14 +15,13 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from frmpy import families
-from frmpy.components import Component, Gate, Multivariate, Predictor, Regression
+from frmpy.components import Component, Multivariate, Predictor, Regression
 from frmpy.core import Fit, Problem, Sample
 from frmpy.data import LocalSource, moments_of
 from frmpy.estimation import SearchOptions, search
 from frmpy.estimation.assignment import Partition
 from frmpy.exceptions import DegenerateFitError
 from frmpy.families.base import Etas
-from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.report import list_names
 from frmpy.selection.grid import Cell, Key
@@ -125,7 +124,6 @@ def _criterion_as_ratings(fit: Fit, scales: Mapping[int, Rating], criterion: str
     """Return the lower criterion of a fit's model as ratings, with equal or with free SDs."""
     K, names, values = fit.likelihood.K, fit.observations.recipe.responses, [np.inf]
     sample, predictors = _with_earlier_responses(fit)
-    gate = Gate([p for p in predictors if p.kind == "theta"], sample.moments)
     # ICL's charge for overlap belongs to no parameter.
     penalty = fit.criterion(criterion.replace("icl", "bic")) + 2 * fit.record.llf
     for shared in [frozenset(["Intercept"]), frozenset[str]()][:K]:
@@ -135,7 +133,9 @@ def _criterion_as_ratings(fit: Fit, scales: Mapping[int, Rating], criterion: str
             sigmas = [Predictor("sigma", p.k, suffix=p.suffix, shared=shared) for p in means]
             own = [scales.get(j, families.Gaussian())] * K
             parts.append(Regression({"mu": means, "sigma": sigmas}, own, j, name, sample.moments))
-        rated = Problem(MixtureLikelihood(gate, parts), sample, threads=fit.problem.threads)
+        rated = Problem(
+            type(fit.likelihood)(fit.likelihood.gate, parts), sample, threads=fit.problem.threads
+        )
         for start in ({"partition": Partition.of(fit, sample.source)}, {"starts": _STARTS})[:K]:
             with suppress(DegenerateFitError):
                 llf = search(rated, replace(_ROUGH, **start)).record.llf

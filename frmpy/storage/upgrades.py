@@ -51,8 +51,8 @@ def _fit_from_1(state: State) -> State:
 def _model_from_2(state: State) -> State:
     """No class changed over time."""
     table = state["observations"]["table"]
-    table = table and table | {"timeline": None}
-    return state | {"observations": state["observations"] | {"table": table}}
+    added = {"table": table and table | {"timeline": None}, "missed_visits": 0.0}
+    return state | {"observations": state["observations"] | added}
 
 
 def _fit_from_2(state: State) -> State:

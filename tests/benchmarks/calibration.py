@@ -152,6 +152,31 @@ def skips(rng, samples=200):
     return rejected.mean().agg(["min", "mean", "max"])
 
 
+def transitions(rng, samples=2000):
+    """The coverage in a panel of 500 people at 4 waves, of whose visits 15% are missed."""
+    truth = {"theta1_Intercept": 0.3, "theta1_z": 0.8, "mu1_Intercept": 0.0, "mu2_Intercept": 2.5}
+    truth |= {"transition1to2_Intercept": -1.2, "transition1to2_z": 0.6}
+    truth |= {"transition2to1_Intercept": -0.8, "transition2to1_z": -0.4}
+    truth, n = pd.Series(truth | {"sigma1_Intercept": 0.0, "sigma2_Intercept": 0.0}), 500
+    chance = stats.logistic.cdf(-1.2 + 0.6)  # of leaving the first class, at z = 1
+
+    def covered():
+        z = rng.normal(size=n)
+        classes = [rng.logistic(size=n) > 0.3 + 0.8 * z]
+        for _ in range(3):
+            logits = np.where(classes[-1], -0.8 - 0.4 * z, -1.2 + 0.6 * z)
+            classes.append(classes[-1] ^ (rng.logistic(size=n) < logits))
+        frame = {"id": np.tile(np.arange(n), 4), "wave": np.arange(4).repeat(n), "z": np.tile(z, 4)}
+        frame = pd.DataFrame(frame | {"y": 2.5 * np.ravel(classes) + rng.normal(size=4 * n)})
+        keywords = {"groups": "id", "time": "wave", "theta": "~ z", "transition": "~ z"}
+        fit = fmf.mixture("y ~ 1", frame[rng.random(4 * n) > 0.15], **keywords).fit(starts=1)
+        limits, move = fit.conf_int().loc[truth.index], fit.transition_probs({"z": [1]}).iloc[1]
+        own = {"a probability of moving": move["Q2.5"] <= chance <= move["Q97.5"]}
+        return dict(truth.between(limits[0], limits[1])) | own
+
+    return pd.DataFrame([covered() for _ in range(samples)]).mean()
+
+
 def run(description, *functions):
     """Run and time the parts that the command line names."""
     parts = {part.__name__: part for part in functions}
@@ -169,4 +194,4 @@ def run(description, *functions):
 
 
 if __name__ == "__main__":
-    run(__doc__, coverage, spread, errors, size, clusters, skips)
+    run(__doc__, coverage, spread, errors, size, clusters, skips, transitions)

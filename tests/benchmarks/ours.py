@@ -30,6 +30,16 @@ def growth(frame, K):
     return fmf.mixture("y1 ~ t", frame, K=K, groups="id", re_formula="~ t", equal=["sigma"])
 
 
+def series(frame, K):
+    return fmf.mixture_mvn(f"{_sum_of(frame, 'y')} ~ 1", frame, K=K, transition="~ 1")
+
+
+def panel(frame, K):
+    return fmf.lca(
+        f"{_sum_of(frame, 'y')} ~ 1", frame, K=K, groups="id", time="t", transition="~ 1"
+    )
+
+
 def fit(meter, frame, K, build, starts=None, bse=False):
     def job():
         results = build(frame, K).fit(starts=starts)

@@ -90,6 +90,14 @@ ROWS = {
     "factors": Row(
         "factors", [Pairing(_fit(ours.factors), Side("pgmm", "recorded", peers.pgmm), 10)]
     ),
+    "series": Row("series", [Pairing(_fit(ours.series), Side("hmmlearn", "", peers.hmmlearn), 3)]),
+    "panel": Row(
+        "panel",
+        [
+            Pairing(_fit(ours.panel), Side("LMest", "recorded", peers.lmest), 10),
+            Pairing(_fit(ours.panel), _r("depmixS4", "panel")),
+        ],
+    ),
     "select-medium": Row("medium", [Pairing(_frmpy(ours.select), MCLUST_GRID, 3)]),
     "select-iris": Row(
         "iris",

@@ -33,7 +33,7 @@ def parse_arguments():
     add("rows", nargs="*", help=f"default: all of {', '.join(ROWS)}")
     add("--seed", type=int, default=0, help="of the simulated data")
     add("--scale", type=float, default=1, help="multiplies n")
-    add("--n", type=int, help="rows; people for growth")
+    add("--n", type=int, help="rows; people for growth and panel")
     add("--D", type=int, help="responses; covariates for counts, times for growth")
     add("--K", type=int, help="classes")
     add("--repeat", type=int, default=3, help="runs to take the fastest of; long runs go once")

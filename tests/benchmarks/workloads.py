@@ -88,6 +88,23 @@ def series(rng, n, D, K):
     return pd.DataFrame(_numbered("y", means[states] + noise(states)))
 
 
+def panel(rng, n, D, K, waves=6):
+    """n people's answers to D items with three levels at each wave, as latent transitions."""
+    cumulative = np.cumsum(0.7 * np.eye(K) + 0.3 * rng.dirichlet(np.full(K, 2.0), K), axis=1)
+    states = [rng.integers(K, size=n)]
+    for _ in range(waves - 1):
+        states.append(np.sum(cumulative[states[-1], :-1] < rng.random((n, 1)), axis=1))
+    cuts, classes = (
+        rng.dirichlet(np.ones(3), (D, K)).cumsum(-1)[..., :2],
+        np.transpose(states).ravel(),
+    )
+    Y = np.column_stack(
+        [1 + np.sum(own[classes] < rng.random((len(classes), 1)), 1) for own in cuts]
+    )
+    index = {"id": np.arange(n).repeat(waves), "t": np.tile(np.arange(waves), n)}
+    return pd.DataFrame(index | _numbered("y", Y))
+
+
 def _normal_classes(rng, D, K, separation):
     """Return K means, and a function that draws residuals for given classes."""
     sds = rng.uniform(0.6, 1.2, (K, 1, D))
@@ -137,5 +154,6 @@ WORKLOADS = {
     "heavy": Workload(heavy, 20_000, 6, 4),
     "factors": Workload(factors, 3_000, 60, 3),
     "series": Workload(series, 100_000, 3, 4),
+    "panel": Workload(panel, 5_000, 5, 3),
     "iris": Workload(iris, 150, 4, 3),
 }

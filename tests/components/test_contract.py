@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from frmpy.data import LocalChunks
 from frmpy.estimation.em import Runs
 from frmpy.estimation.starts import Sampler
-from frmpy.likelihood import Derivatives
+from frmpy.likelihood import Derivatives, derivatives_of
 from tests.cases import BUILDERS, fitted, simulated
 
 pytestmark = pytest.mark.parametrize("name", [name for name in BUILDERS if name != "restricted"])
@@ -65,10 +65,11 @@ def test_coordinates_survive_a_round_trip(name):
 def test_every_sum_adds_over_chunks(name, threads, precompute):
     model, point = near_the_maximum(name)
     likelihood, working = model.problem.likelihood, model.to_working(point)
-    rows, derivatives = model.problem.sample.rows, Derivatives(likelihood, working)
+    rows, derivatives = model.problem.sample.rows, derivatives_of(likelihood, working)
     # One row alone makes a chunk with no missing value, even where the others have some.
-    units = np.split(np.arange(len(rows)), [1, *range(4, len(rows), len(rows) // 18)])
-    pieces = [likelihood.prepare(rows.take(own, rows.weights[own]), precompute) for own in units]
+    weights, U = rows.units.weights, len(rows.units)
+    units = np.split(np.arange(U), [1, *range(4, U, U // 18)])
+    pieces = [likelihood.prepare(rows.take_units(own, weights[own]), precompute) for own in units]
     assert len(pieces) > 16  # fewer would not be shared among threads
 
     def sums(data):
@@ -97,7 +98,9 @@ def test_the_hessian_is_the_same_with_room_for_one_pair_of_classes(name, monkeyp
 
 def test_class_scores_average_to_the_units_scores(name):
     model, point = near_the_maximum(name)
-    derivatives = Derivatives(model.problem.likelihood, model.to_working(point))
+    derivatives = derivatives_of(model.problem.likelihood, model.to_working(point))
+    if type(derivatives) is not Derivatives:
+        pytest.skip("a series has no one class")
     (chunk,) = model.problem.chunks.items
     averaged = np.einsum(
         "ku,kpu->pu", derivatives.posterior(chunk), derivatives.class_scores(chunk)
@@ -168,7 +171,7 @@ def test_the_prior_has_exact_derivatives(name):
 
     slope, *curvature = differences(along, np.zeros(1), 1e-6)[0]
     assert slope == pytest.approx(along([0.0])[1:] @ direction, rel=1e-5)
-    hessian = Derivatives(likelihood, working).hessian(model.problem.chunks)
+    hessian = derivatives_of(likelihood, working).hessian(model.problem.chunks)
     assert_allclose(hessian @ direction, curvature, rtol=1e-4, atol=1e-2)
 
 
@@ -179,12 +182,12 @@ def test_simulated_scores_average_zero(name):
         model.to_working(point),
         model.observations.rows,
     )
-    units = np.tile(np.arange(len(rows)), 20)
-    many = rows.take(units, np.ones(len(units)))
+    units = np.tile(np.arange(len(rows.units)), 20)
+    many = rows.take_units(units, np.ones(len(units)))
     rng = np.random.default_rng(3)
     classes, drawn = likelihood.draw(likelihood.to_state(working), many, rng)
     seen = likelihood.censor(many, drawn, rng)
     extras = {role: 0 * x + classes if role == "labels" else x for role, x in seen.extras.items()}
     chunk = likelihood.prepare(replace(seen, extras=extras))
-    scores = Derivatives(likelihood, working).unit_scores(chunk)
+    scores = derivatives_of(likelihood, working).unit_scores(chunk)
     assert (np.abs(scores.mean(1)) < 4 * scores.std(1) / np.sqrt(len(units))).all()

@@ -54,7 +54,7 @@ def all_paths(params, K, y, x):
 
 
 def by_all_paths(params, K, data):
-    """Return the log-likelihood, and each row's smoothed and filtered probabilities and best class."""
+    """Return the log-likelihood, and the rows' smoothed and filtered chances and best path."""
     loglike, smoothed, filtered, best = 0.0, [], [], []
     for _, own in data.groupby("id", sort=False):
         paths, logs = all_paths(params, K, own["y"].to_numpy(), own["x"].to_numpy())

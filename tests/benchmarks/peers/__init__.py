@@ -44,6 +44,12 @@ def pgmm(meter, frame, K):
     return Measurement(seconds=8.0 * _slowness(meter), llf=-250625.6)
 
 
+def lmest(meter, frame, K):
+    """Not run: a figure recorded for LMest's default fit, with one table for all the waves."""
+    _require_standard("panel", frame, K)
+    return Measurement(seconds=2.2 * _slowness(meter), llf=-142780.6)
+
+
 def _slowness(meter):
     """Return this machine's time for hmmlearn, over that where the figures were recorded."""
     series = WORKLOADS["series"]
