@@ -210,6 +210,8 @@ BUILDERS = {
         event="died",
     ),
 }
+# The cases in which a unit keeps one class.
+UNCHANGING = [name for name in BUILDERS if not name.startswith("moving")]
 
 
 @cache

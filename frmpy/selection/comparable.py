@@ -119,7 +119,7 @@ def _order(first: Analysis, second: Analysis) -> str:
         return ""
     a, b = one.rows, other.rows
     alike = np.array_equal(a.responses, b.responses, equal_nan=True)
-    alike = alike and np.allclose(a.weights, b.weights)
+    alike = alike and np.allclose(a.per_row(a.weights), b.per_row(b.weights))
     return "" if alike else "orders of the rows; put them in the same order"
 
 

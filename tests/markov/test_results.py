@@ -165,7 +165,7 @@ def test_a_saved_fit_reports_and_predicts_the_same(remove_data):
 
 def test_nested_chains_get_a_likelihood_ratio_test():
     def pvalue(small, large):
-        return frmpy.compare(small, large)["pvalue"].iloc[1]
+        return frmpy.compare(small, large)["lr_pvalue"].iloc[1]
 
     plain, shared, own = fitted(), fitted(transition_shared="~ x"), fitted(transition="~ x")
     assert pvalue(shared, own) == pytest.approx(stats.chi2.sf(2 * (own.llf - shared.llf), 1))

@@ -166,7 +166,7 @@ def test_start_classes_may_have_a_row_for_each_group():
         ({"start_classes": "truth"}, "3 different labels, but K=2"),
         ({"start_classes": "nothing"}, "not a column"),
         ({"start_classes": [1, 2]}, "has 2 rows"),
-        ({"start_classes": np.ones((450, 3))}, "K=2 columns"),
+        ({"start_classes": np.ones((450, 3))}, "in 2 columns"),
         ({"start_classes": np.eye(2)[[0] * 450]}, "no unit in class 2"),
         ({"start_classes": DATA["x"] > 0, "starts": 5}, "only one of"),
     ],

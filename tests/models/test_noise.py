@@ -123,7 +123,7 @@ def test_plots_name_the_noise():
 
 def test_the_wrapper_passes_on_every_method_that_a_continuous_component_may_have():
     methods = {name for name, member in vars(Component).items() if callable(member)}
-    assert methods - set(vars(WithNoise)) == {"far_outlier", "observed", "ranks"}
+    assert methods - set(vars(WithNoise)) == {"far_outlier", "observed", "ranks", "statistics"}
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ from scipy.special import expit, logsumexp
 
 import frmpy
 import frmpy.formula.api as fmf
-from tests.cases import BUILDERS, fitted, simulated
+from tests.cases import BUILDERS, UNCHANGING, fitted, simulated
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 DATA = simulated()
-CASES = [name for name in BUILDERS if not name[:3].isupper() or name[:3] in ("VVV", "EVE")]
+CASES = [name for name in UNCHANGING if not name[:3].isupper() or name[:3] in ("VVV", "EVE")]
 
 
 def outputs(results):

@@ -27,7 +27,7 @@ def test_every_model_has_its_sizes_and_means(name):
     results = fitted(name)
     (estimates, errors), K = figures(results), results.K
     assert_allclose(estimates.loc["Class size", "share"], results.class_shares)
-    assert_allclose(estimates.loc["Class size", "count"].sum(), results.nobs)
+    assert_allclose(estimates.loc["Class size", "count"].sum(), len(results.classify()))
     means = estimates[2:].rename(index=str)
     labels = [a if b == "mean" else f"{a}[{b}]" for a, b in means.index]
     assert_allclose(means.iloc[:, :K], results.class_means[labels][:K].T)

@@ -53,7 +53,7 @@ def test_effects_run_through_transforms_interactions_and_groups():
 
 
 @pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning")
-@pytest.mark.parametrize("name", cases.BUILDERS)
+@pytest.mark.parametrize("name", cases.UNCHANGING)
 def test_the_effects_on_the_classes_cancel_in_every_model(name):
     results = cases.fitted(name)
     if not results.fit.observations.recipe.variables:

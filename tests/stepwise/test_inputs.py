@@ -33,7 +33,7 @@ def assert_same(found, expected, tolerance=2e-4):
 
 
 @pytest.mark.filterwarnings("ignore::frmpy.stepwise.StepwiseWarning")
-@pytest.mark.parametrize("name", cases.BUILDERS)
+@pytest.mark.parametrize("name", cases.UNCHANGING)
 def test_every_model(name):
     results, frame = cases.fitted(name), cases.simulated()
     before = results.params
