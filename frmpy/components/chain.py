@@ -48,7 +48,7 @@ class Inference:
     """
 
     def __init__(self, moves: Moves, schedule: Schedule, logs: Array) -> None:
-        self.moves, self._schedule, self._top = moves, schedule, logs.max(1)
+        self.moves, self._schedule, self._top, self._spare = moves, schedule, logs.max(1), logs
         logs -= self._top[:, None]
         np.exp(logs.clip(LEAST_LOG_DENSITY, 0.0, out=logs), out=logs)
         self.densities = schedule.to_cells(logs, blank=1.0)
@@ -63,6 +63,10 @@ class Inference:
     def filtered(self) -> Array:
         """The class probabilities (S, K, L, B), given the rows up to each cell."""
         return self.ahead.filtered[:, :, 1:]
+
+    def at_rows(self, values: Array) -> Array:
+        """Return values (S, K, L, B) at the rows (S, K, n), in the memory of the log-densities."""
+        return self._schedule.to_rows(values, self._spare)
 
     def smoothed(self, weighted: bool = False) -> Array:
         """Return the posteriors (S, K, L, B), or with the series' weights. Call it only once."""
@@ -122,7 +126,7 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         memberships = resp + _EVEN_SHARE * shares * data.weights
         cells = data.to_cells(memberships / memberships.sum(1, keepdims=True), blank=shares)
         before = np.roll(data.to_steps(cells), 1, axis=-1).take(data.lanes.steps, axis=-1)
-        counts = data.count_moves(before * data.is_move, cells * data.lane_weights)
+        counts = data.count_moves(before, cells * data.lane_weights)
         first = (cells[:, :, 0, data.lanes.first] + shares) * data.series_weights
         return self._stats(kernel, data, moves, sizes, first, counts)
 
@@ -138,7 +142,7 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         counts = moves.tables * data.count_moves(
             inference.ahead.filtered[:, :, :-1], inference.densities
         )
-        resp, first = data.to_rows(smoothed), smoothed[:, :, 0].take(data.lanes.first, axis=-1)
+        resp, first = inference.at_rows(smoothed), smoothed[:, :, 0].take(data.lanes.first, axis=-1)
         log_prior: Array | float = 0.0
         if pseudo_weight:
             weights = data.series_weights, data.table_weights / len(self.initial)

@@ -51,13 +51,13 @@ class Schedule:
         self.seen = np.flatnonzero(steps.extras["seen"])
         self.cells, self.rows = lanes.cells[self.seen], np.full(lanes.steps.shape, n)
         self.rows.ravel()[self.cells] = np.arange(n)
-        self._bounds = np.asarray(rows.grouped.bounds)
+        self._blanks, bounds = np.flatnonzero(self.rows == n), np.asarray(rows.grouped.bounds)
         is_later = lanes.filled.copy()
         is_later[0, lanes.first] = False
-        self.is_move = is_later & (lanes.steps <= self.seen[self._bounds[1:] - 1][lanes.series])
-        self._has_idle_cells = self.is_move.sum() + len(lanes.first) < self.is_move.size
+        self.is_move = is_later & (lanes.steps <= self.seen[bounds[1:] - 1][lanes.series])
+        self._idle = np.flatnonzero(~self.is_move)
 
-        self.tables, self.columns = np.zeros(lanes.steps.shape, dtype=int), np.eye(later.size, 1)
+        self.tables, self.columns = np.zeros(lanes.steps.shape, np.int32), np.eye(later.size, 1)
         if later.size > 1 and m > len(steps):
             columns = later.project(steps)[:, lanes.steps[is_later]]
             self.tables[is_later], examples = number_patterns([columns[1:].T])
@@ -71,13 +71,13 @@ class Schedule:
 
     def to_cells(self, values: Array, blank: Array | float) -> Array:
         """Deal the rows' values (..., n) into cells (..., L, B), with `blank` in the others."""
-        if len(self.cells) < self.rows.size:
-            values = np.concatenate([values, blank + np.zeros_like(values[..., :1])], axis=-1)
-        return values.take(self.rows, axis=-1)
+        cells = values.take(self.rows, axis=-1, mode="clip")
+        cells.reshape(*values.shape[:-1], -1)[..., self._blanks] = blank
+        return cells
 
-    def to_rows(self, values: Array) -> Array:
+    def to_rows(self, values: Array, out: Array | None = None) -> Array:
         """Return the cells' values (..., L, B) at the rows (..., n)."""
-        return values.reshape(*values.shape[:-2], -1).take(self.cells, axis=-1)
+        return values.reshape(*values.shape[:-2], -1).take(self.cells, -1, out, mode="clip")
 
     def to_steps(self, values: Array) -> Array:
         """Return the cells' values (..., L, B) at the steps (..., m)."""
@@ -103,10 +103,10 @@ class Schedule:
     def count_moves(self, before: Array, after: Array) -> Array:
         """Sum the outer products of values (S, K, L, B) over each table's moves: (S, K, K, G).
 
-        `before` must be zero at each series' first step.
+        `after` is overwritten.
         """
-        after = after * self.is_move if self._has_idle_cells else after
         before, after = (own.reshape(*own.shape[:2], -1) for own in (before, after))
+        after[..., self._idle] = 0.0
         if (G := self.columns.shape[1]) == 1:
             return (before @ transposed(after))[..., None]
         order, edges = self._by_table

@@ -37,7 +37,7 @@ class MarkovLikelihood(MixtureLikelihood):
 
     def posterior(self, kernels: Sequence[object], chunk: Chunk) -> tuple[Array, Array]:
         inference = self.infer(kernels, chunk)
-        return chunk.parts[0].to_rows(inference.smoothed()), inference.log_density
+        return inference.at_rows(inference.smoothed()), inference.log_density
 
     def log_joint(self, kernels: Sequence[object], chunk: Chunk) -> Logs:
         """Return logs (S, K, n) that normalise to `posterior`, and nothing to accumulate."""
