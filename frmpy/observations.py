@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy.data import LocalSource, Rows, Source
-from frmpy.data.series import SeriesRows, series_rows
+from frmpy.data.series import SeriesRows
 from frmpy.design import Recipe, SeriesRecipe, Table
 from frmpy.design.frames import aligned
 from frmpy.design.groups import read_groups
@@ -99,7 +99,7 @@ class Observations:
             extras["sampling_weights"] = extras["sampling_weights"] / mean
             rows.weights[:] *= rows.per_unit(extras["sampling_weights"])
         if timeline:
-            rows = _in_series(rows, table, timeline)
+            rows = timeline.in_series(rows, table.kept)
         elif (known := rows.known_classes) is not None:
             given = np.where(np.isnan(extras["labels"]), rows.per_row(known), extras["labels"])
             self._same_in_group(rows, np.nan_to_num(given, nan=-1), "labels")
@@ -321,29 +321,10 @@ def _gather_groups(table: Table) -> tuple[Array | None, Array | None]:
     keys = groups = table.extras.get("groups")
     bounds = None if groups is None else np.concatenate([[0], np.bincount(groups).cumsum()])
     if table.timeline:
-        keys = _steps_of_rows(table, table.timeline)
+        keys = table.timeline.steps_of(table.kept)
     return None if keys is None or (np.diff(keys) >= 0).all() else keys.argsort(
         kind="stable"
     ), bounds
-
-
-def _steps_of_rows(table: Table, timeline: Timeline) -> Array:
-    steps = np.empty(len(table.index) + 1, dtype=int)
-    steps[timeline.rows] = np.arange(len(timeline.rows))
-    return steps[table.kept]
-
-
-def _in_series(rows: Rows, table: Table, timeline: Timeline) -> SeriesRows:
-    """Give rows that are in order of time their steps. Any groups are the series."""
-    m, U = len(timeline.rows), len(timeline.bounds) - 1
-    seen = np.zeros(m, dtype=bool)
-    seen[_steps_of_rows(table, timeline)] = True
-    weights, sampling = rows.weights if len(rows) == U else np.ones(U), {}
-    if "sampling_weights" in rows.extras:
-        sampling["sampling_weights"] = rows.per_unit(rows.extras["sampling_weights"])
-    first = Rows(np.empty((U, 0)), timeline.first, weights, sampling)
-    steps = Rows(np.empty((m, 0)), timeline.later, weights, {"seen": seen}, timeline.bounds)
-    return series_rows(rows, first, steps, is_single=rows.bounds is None)
 
 
 def _row_extras(table: Table) -> dict[str, Array]:

@@ -4,6 +4,7 @@ Models make problems, `estimation.search` turns a problem into a fit, and every 
 function of a fit.
 """
 
-from frmpy.core.fit import Fit, NotForThisModelError, SearchRecord
+from frmpy.core.fit import Fit, NotForThisModelError
 from frmpy.core.problem import Problem, Sample
+from frmpy.core.record import SearchRecord
 from frmpy.core.survey import ErrorSettings

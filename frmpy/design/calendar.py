@@ -137,10 +137,6 @@ class Calendar:
 
     def completed(self, table: Table, first: Table, later: Table) -> Table:
         """Give the rows' table the steps of two tables read from `source`, and their columns."""
-        steps_of_rows = np.empty(len(table.index) + 1, dtype=int)
-        steps_of_rows[self.steps.rows] = np.arange(len(self.is_first))
-        for name in self.source.names:
-            table.covariates[name] = self.source.series(name).array[steps_of_rows[table.kept]]
         at, place = np.union1d(first.kept, later.kept), np.zeros(len(self.groups.labels), dtype=int)
         place[self.groups.codes[table.kept]] = table.extras.get("groups", 0)
         at = at[place[self.steps.series[at]].argsort(kind="stable")]
@@ -154,4 +150,8 @@ class Calendar:
         times = None if self._time is None else self.steps.times[at]
         own = designs(first, at[starts]), designs(later, at)
         timeline = Timeline(self.steps.rows[at], np.append(starts, len(at)), times, *own)
+        for name in self.source.names:
+            table.covariates[name] = self.source.series(name).array[
+                at[timeline.steps_of(table.kept)]
+            ]
         return replace(table, timeline=timeline)

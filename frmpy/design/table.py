@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from frmpy.data import Rows
+from frmpy.data.series import SeriesRows, series_rows
 from frmpy.design.plain import decode_index, encode_index
 from frmpy.typing import State
 
@@ -37,6 +39,24 @@ class Timeline(NamedTuple):
     times: np.ndarray | None
     first: dict[str, np.ndarray]
     later: dict[str, np.ndarray]
+
+    def steps_of(self, kept: np.ndarray) -> np.ndarray:
+        """Return the step of each of some of the caller's rows, given their positions (n,)."""
+        steps = np.empty(self.rows.max(initial=0) + 2, dtype=int)  # absent rows write to the last
+        steps[self.rows] = np.arange(len(self.rows))
+        return steps[kept]
+
+    def in_series(self, rows: Rows, kept: np.ndarray) -> SeriesRows:
+        """Give the kept rows, in order of time and with any groups as units, their steps."""
+        m, U = len(self.rows), len(self.bounds) - 1
+        seen = np.zeros(m, dtype=bool)
+        seen[self.steps_of(kept)] = True
+        weights, sampling = rows.weights if len(rows) == U else np.ones(U), {}
+        if "sampling_weights" in rows.extras:
+            sampling["sampling_weights"] = rows.per_unit(rows.extras["sampling_weights"])
+        first = Rows(np.empty((U, 0)), self.first, weights, sampling)
+        steps = Rows(np.empty((m, 0)), self.later, weights, {"seen": seen}, self.bounds)
+        return series_rows(rows, first, steps, is_single=rows.bounds is None)
 
 
 @dataclass(eq=False)

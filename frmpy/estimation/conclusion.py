@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from frmpy.core.fit import INDEPENDENT
+from frmpy.core.record import INDEPENDENT
 from frmpy.data import Chunks
 from frmpy.estimation.anderson import anderson
 from frmpy.estimation.em import Runs

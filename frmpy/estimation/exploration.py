@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from frmpy.core.fit import INDEPENDENT, is_replicated
+from frmpy.core.record import INDEPENDENT, is_replicated
 from frmpy.estimation.pool import Candidate, Pool, Start
 from frmpy.estimation.starts import Sampler
 from frmpy.linalg import Array

@@ -13,9 +13,9 @@ from numbers import Real
 import numpy as np
 
 from frmpy.core import Fit, Problem, SearchRecord
-from frmpy.core.fit import FROM_BASELINE
 from frmpy.core.information import TOLERANCE
 from frmpy.core.labels import permuted, standard_order
+from frmpy.core.record import FROM_BASELINE
 from frmpy.data import one_blas_thread
 from frmpy.estimation.ascent import ascend
 from frmpy.estimation.assignment import Partition, best_climb, search_assignments
