@@ -87,13 +87,27 @@ def design_root(rows: Rows, extra: Array | None = None) -> Array:
     if not tables:
         return np.sqrt([[weights.sum()]])
     columns = np.vstack([np.ones(len(weights)), *(table.T for table in tables)])
-    return np.asarray(np.linalg.qr((columns * np.sqrt(weights)).T, mode="r"))
+    return _triangle((columns * np.sqrt(weights)).T)
+
+
+def _triangle(table: Array) -> Array:
+    """Return the QR triangle of a table (n, M), in which multiples of its first column stay so.
+
+    Rounding in the sums over many rows would otherwise make an intercept seem to vary. So each
+    column gives up its multiple of the first before the decomposition, and regains it after.
+    """
+    if not table.size or not (row := table[np.abs(table[:, 0]).argmax()])[0]:
+        return np.asarray(np.linalg.qr(table, mode="r"))
+    multiples = np.append(0.0, row[1:] / row[0])
+    triangle = np.asarray(np.linalg.qr(table - table[:, :1] * multiples, mode="r"))
+    triangle[0] += triangle[0, 0] * multiples
+    return triangle
 
 
 def join_roots(roots: list[Array]) -> Array:
     """Join the chunks' `design_root` triangles into that of all the rows, per unit of weight."""
     size = roots[0].shape[1]
-    root = np.asarray(np.linalg.qr(np.vstack([*roots, np.zeros((size, size))]), mode="r"))
+    root = _triangle(np.vstack([*roots, np.zeros((size, size))]))
     return root / root[0, 0]
 
 

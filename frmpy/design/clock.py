@@ -148,7 +148,7 @@ class Clock:
             first, second = map(source.row_name, rows[(at := twice.argmax()) - 1 : at + 1])
             whose = f" of group {groups.labels[series[at]]}" * (len(groups.labels) > 1)
             raise InputError(
-                f"{first.capitalize()} and {second}{whose} are at the same time. Each series may "
+                f"Both {first} and {second}{whose} are at the same time. Each series may "
                 "have one row at a time: remove one, or name the column of series in groups=."
             )
         counts = gaps.round() + is_first

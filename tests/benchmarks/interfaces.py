@@ -17,7 +17,7 @@ import pandas as pd
 import frmpy
 import frmpy.formula.api as fmf
 from frmpy.covariance import STRUCTURES
-from tests.cases import simulated
+from tests.cases import BUILDERS, simulated
 
 RESPONSES = "y1 + y2 + y3 + y4"
 FAMILIES = {
@@ -28,6 +28,17 @@ FAMILIES = {
     "poisson": "count",
     "negbinomial": "spread",
 }
+NEWER = [
+    *("t", "noise", "labels", "factors", "log-SDs", "equal variances", "restricted", "by"),
+    *("censored", "weibull", "zip", "zinb", "ordinal", "ordinal items", "direct"),
+    *(
+        "several outcomes",
+        "parallel curves",
+        "moving profiles",
+        "moving regressions",
+        "moving items",
+    ),
+]
 
 
 def jobs(n):
@@ -78,6 +89,23 @@ def jobs(n):
         "random effects, bse",
         lambda: fmf.mixture("curve ~ x", data, groups="g", re_formula="x").fit().bse,
     )
+    for name in NEWER:
+        yield f"{name}, bse", lambda name=name: BUILDERS[name](data).fit().bse
+    yield "profile_table", fit.profile_table
+    yield "to_docx", lambda: fit.summary().to_docx(io.BytesIO())
+    yield "to_excel", lambda: fit.summary().to_excel(io.BytesIO())
+    yield "quantile", lambda: fit.quantile(0.9, response="y1")
+    yield "quantile_residuals", lambda: fit.quantile_residuals(response="y1")
+    yield "get_margeff", fit.get_margeff
+    yield "lmr_test", lambda: frmpy.lmr_test(single, fit)
+    for plot in ("pairs", "profiles", "means", "uncertainty", "diagnostics", "projection"):
+        yield f"plot_{plot}", getattr(fit, f"plot_{plot}")
+    chain = fmf.mixture("s1 ~ 1", data, groups="g", transition="~ 1").fit(starts=1)
+    yield "chain: summary", lambda: chain.summary().as_text()
+    yield "chain: mixture_probs", chain.mixture_probs
+    yield "chain: viterbi", chain.viterbi
+    yield "chain: forecast", lambda: chain.forecast(2)
+    yield "chain: plot_transitions", chain.plot_transitions
 
 
 def milliseconds(job):

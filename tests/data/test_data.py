@@ -104,3 +104,13 @@ def test_only_the_collinear_columns_are_named():
     moments = moments_of(LocalChunks([Rows(rows.responses, {"x": design}, rows.weights)]))
     with pytest.raises(InputError, match="columns 'b', 'c' are collinear"):
         Basis(moments, {"x": ["Intercept", "a", "b", "c"]})
+
+
+@pytest.mark.parametrize("n", [8_000, 200_000])
+def test_an_intercept_is_the_constant_however_many_rows_there_are(n):
+    rng = np.random.default_rng(0)
+    design = np.column_stack([np.ones(n), rng.normal(size=n)])
+    for weights in (np.ones(n), rng.uniform(0.5, 2, n)):
+        moments = moments_of(LocalSource(Rows(design[:, 1:], {"x": design}, weights)).chunks())
+        assert not moments.root[1:, 1].any()
+        assert Basis(moments, {"x": ["Intercept", "x"]}).size == 2

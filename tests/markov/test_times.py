@@ -120,7 +120,7 @@ def test_arrays_give_the_fit_of_a_formula():
 @pytest.mark.parametrize(
     ("data", "keywords", "message"),
     [
-        (DATA.assign(wave=DATA["wave"].mask(DATA.index == 8, 2)), {}, "Row 6 and row 8 of group 1"),
+        (DATA.assign(wave=DATA["wave"].mask(DATA.index == 8, 2)), {}, "row 6 and row 8 of group 1"),
         (DATA, {"groups": None}, "same time.*groups="),
         (DATA.assign(wave=DATA["wave"] ** 1.5), {}, "no regular grid"),
         (DATA.assign(wave=DATA["wave"] + DATA["x"] / 100), {}, "no regular grid"),
