@@ -30,7 +30,7 @@ class ByGroup(TypedDict):
     invariant: Sequence[str]
 
 
-class Moves(TypedDict):
+class TransitionSides(TypedDict):
     """The keys of the designs of ``transition=`` and ``transition_shared=``."""
 
     own: str
@@ -55,7 +55,8 @@ class Options(TypedDict, total=False):
     vary: Sequence[str]  # the direct effects and associations that differ between classes
     dependent: Sequence[Sequence[str]]  # pairs of associated items
     by: ByGroup
-    moves: Moves
+    transitions: TransitionSides
+    ruled_out: Sequence[str]  # the coefficients of moves that `fixed` puts at minus infinity
     fixed: Mapping[str, float]
     ties: Sequence[Sequence[str]]  # the tuples of `equal`
     noise: Box

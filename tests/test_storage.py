@@ -73,7 +73,7 @@ def test_no_key_that_files_hold_is_renamed():
     saved = {
         "student": "mean sd",
         "noise": "low high estimated",
-        "moves": "own shared",
+        "transitions": "own shared",
         "by": "column factor gates within invariant",
     }
     plain = "model factors families random named numeric direct vary dependent fixed ties labelled"

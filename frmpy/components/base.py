@@ -77,7 +77,7 @@ class Quantities(NamedTuple):
 
     Attributes
     ----------
-    section : {"further", "spread", "items"}
+    section : {"further", "moves", "spread", "items"}
         The table of the summary that shows them.
     bounds : (float, float)
         Their range: (0, inf), (0, 1), (-1, 1) or the whole line.

@@ -11,67 +11,79 @@ from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import softmax
 
 from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.gate import Gate, LatentStructure
 from frmpy.components.logits import LogitStats
 from frmpy.components.schedule import Schedule
-from frmpy.components.transitions import EDGE, Transitions
+from frmpy.components.transitions import EDGE, MOVE, Transitions
 from frmpy.data import Rows, SeriesRows
 from frmpy.linalg import Array
-from frmpy.recursions import Moves, Pass, backward, forward, random_path
+from frmpy.recursions import ChainProbabilities, Pass, backward, forward, random_path
 from frmpy.recursions.forward_backward import LEAST_LOG_DENSITY, LEAST_MOVE
 
 # Logits this far below the largest are off the boundary, and on it.
 _INTERIOR, _CERTAIN = 7.0, 35.0
 # The share of a starting partition's moves that are spread evenly, so that EM can find any move.
-_EVEN_SHARE = 0.1
+_EVEN_SHARE = 0.01
+# The numbers of rows over which starts may average a series, to find classes that last.
+_WINDOWS = (8, 64, 512)
 
 
 class ChainStats(NamedTuple):
-    """The rows in each class (S, K, 1), and the statistics of the first class and of the moves."""
+    """The sums that a chain's M-step needs."""
 
-    sums: Array
+    sums: Array  # (S, K, 1) the rows in each class
     first: LogitStats
     moves: LogitStats
+    barred: Array  # (S,) the moves made although they are ruled out
+
+    @property
+    def is_one_series(self) -> bool:
+        """Whether the first class has the weight of just one series, and of no prior."""
+        return bool(abs(np.fmax.reduce(self.first.sums[..., 0].sum(1), initial=0.0) - 1) < 1e-9)
 
 
-class Inference:
-    """The recursions of S chains on one chunk, given its rows' log-densities (S, K, n).
+class Filter:
+    """The forward recursion of S chains on one chunk, given its rows' log-densities (S, K, n).
+
+    To spare memory it works in place, in the log-densities and then in its own densities. So
+    `smooth` can be called only once.
 
     Attributes
     ----------
-    moves : Moves
-    densities : (S, K, L, B) ndarray
-        Relative to each cell's largest. `smoothed` turns them into the arrivals of `backward`.
-    ahead : Pass
+    probabilities : ChainProbabilities
+    forward : Pass
     """
 
-    def __init__(self, moves: Moves, schedule: Schedule, logs: Array) -> None:
-        self.moves, self._schedule, self._top, self._spare = moves, schedule, logs.max(1), logs
+    def __init__(self, probabilities: ChainProbabilities, schedule: Schedule, logs: Array) -> None:
+        self.probabilities, self._schedule = probabilities, schedule
+        self._top, self._spare = logs.max(1), logs
         logs -= self._top[:, None]
         np.exp(logs.clip(LEAST_LOG_DENSITY, 0.0, out=logs), out=logs)
-        self.densities = schedule.to_cells(logs, blank=1.0)
-        self.ahead: Pass = forward(moves, self.densities)
+        self._densities = schedule.to_cells(logs, blank=1.0)
+        self.forward: Pass = forward(probabilities, self._densities)
 
     @property
     def log_density(self) -> Array:
         """Each row's log-density (S, n), given the earlier rows of its series."""
-        return np.log(self._schedule.to_rows(self.ahead.scales)) + self._top
+        return np.log(self._schedule.to_rows(self.forward.scales)) + self._top
 
     @property
     def filtered(self) -> Array:
         """The class probabilities (S, K, L, B), given the rows up to each cell."""
-        return self.ahead.filtered[:, :, 1:]
+        return self.forward.filtered[:, :, 1:]
+
+    def smooth(self, weighted: bool = False) -> tuple[Array, Array]:
+        """Return the posteriors and the arrivals (S, K, L, B) of `backward`, perhaps `weighted`."""
+        arrivals, weights = self._densities, self._schedule.lane_weights if weighted else 1.0
+        del self._densities
+        return backward(self.probabilities, arrivals, self.forward, weights), arrivals
 
     def at_rows(self, values: Array) -> Array:
-        """Return values (S, K, L, B) at the rows (S, K, n), in the memory of the log-densities."""
+        """Return values (S, K, L, B) at the rows (S, K, n)."""
         return self._schedule.to_rows(values, self._spare)
-
-    def smoothed(self, weighted: bool = False) -> Array:
-        """Return the posteriors (S, K, L, B), or with the series' weights. Call it only once."""
-        weights = self._schedule.lane_weights if weighted else 1.0
-        return backward(self.moves, self.densities, self.ahead, weights)
 
 
 class Chain(LatentStructure[Schedule, ChainStats]):
@@ -79,7 +91,8 @@ class Chain(LatentStructure[Schedule, ChainStats]):
 
     def __init__(self, first: Gate, transitions: Transitions) -> None:
         self.first, self.transitions, K = first, transitions, len(first.initial)
-        self.reference, self.labels, self.rows_needed = first.reference, first.labels, 0.0
+        self.reference, self.rows_needed = first.reference, 0.0
+        self.labels = [(x, k * (k in transitions.pinned)) for k, x in enumerate(first.labels, 1)]
         self.blocks = [*first.blocks, transitions.block]
         self.initial = np.hstack([first.initial, transitions.block.origin])
         self.constant = (first.constant or K == 1) and transitions.constant
@@ -98,21 +111,22 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         bases = self.first.basis, self.transitions.basis
         return Schedule(cast(SeriesRows, rows), *bases, len(self.initial))
 
-    def moves(self, state: Array, schedule: Schedule) -> Moves:
+    def along(self, state: Array, schedule: Schedule) -> ChainProbabilities:
         """Return the probabilities of states (S, K, M) along a chunk's series."""
         first, moves = self.split(state)
-        initial = np.maximum(self.first.weights(first, schedule.first_columns)[1], LEAST_MOVE)
+        initial = self.first.weights(first, schedule.first_columns)[1]
         tables = self.transitions.tables(moves, schedule.columns)
-        return Moves(schedule.lanes, initial, tables, schedule.codes)
+        floored = (np.maximum(own, LEAST_MOVE) for own in (initial, tables))
+        return ChainProbabilities(schedule.lanes, schedule.codes, *floored)
 
-    def infer(self, state: Array, schedule: Schedule, logs: Array) -> Inference:
+    def filter(self, state: Array, schedule: Schedule, logs: Array) -> Filter:
         """Run the forward recursion on log-densities (S, K, n), which it overwrites."""
-        return Inference(self.moves(state, schedule), schedule, logs)
+        return Filter(self.along(state, schedule), schedule, logs)
 
     def _prior(self, state: Array, schedule: Schedule) -> Array:
         """Return each row's class probabilities (S, K, n) when no response is known."""
         flat = np.zeros((*state.shape[:2], len(schedule.cells)))
-        return schedule.to_rows(self.infer(state, schedule, flat).filtered)
+        return schedule.to_rows(self.filter(state, schedule, flat).filtered)
 
     # EM
 
@@ -121,54 +135,65 @@ class Chain(LatentStructure[Schedule, ChainStats]):
 
     def statistics(self, kernel: Array, data: Schedule, resp: Array) -> ChainStats:
         """Count the moves between given memberships (S, K, n), as if those were independent."""
-        moves, sizes = self.moves(kernel, data), resp.sum(-1, keepdims=True)
+        sizes, cells = resp.sum(-1, keepdims=True), data.to_cells(resp / data.weights, blank=0.0)
         shares = sizes / sizes.sum(1, keepdims=True)
-        memberships = resp + _EVEN_SHARE * shares * data.weights
-        cells = data.to_cells(memberships / memberships.sum(1, keepdims=True), blank=shares)
         before = np.roll(data.to_steps(cells), 1, axis=-1).take(data.lanes.steps, axis=-1)
         counts = data.count_moves(before, cells * data.lane_weights)
+        spread = (
+            _EVEN_SHARE * counts.sum(2, keepdims=True) + data.table_weights / data.weights.sum()
+        )
         first = (cells[:, :, 0, data.lanes.first] + shares) * data.series_weights
-        return self._stats(kernel, data, moves, sizes, first, counts)
+        counts += spread * shares[:, None]
+        return self._stats(kernel, data, self.along(kernel, data), sizes, first, counts)
 
     def responsibilities(
-        self, kernel: Array, data: Schedule, inference: Inference, pseudo_weight: float
+        self, kernel: Array, data: Schedule, filtering: Filter, pseudo_weight: float
     ) -> tuple[Array, ChainStats, Array | float]:
         """Return the rows' responsibilities (S, K, n), the statistics and the log-prior (S,).
 
         Under a prior, every series also counts as beginning in each class, and every move as
         ending in each class from all the origins alike, with `pseudo_weight` of its weight.
         """
-        moves, smoothed = inference.moves, inference.smoothed(weighted=True)
-        counts = moves.tables * data.count_moves(
-            inference.ahead.filtered[:, :, :-1], inference.densities
-        )
-        resp, first = inference.at_rows(smoothed), smoothed[:, :, 0].take(data.lanes.first, axis=-1)
+        along, (smoothed, arrivals) = filtering.probabilities, filtering.smooth(weighted=True)
+        counts = along.tables * data.count_moves(filtering.forward.filtered[:, :, :-1], arrivals)
+        resp, first = filtering.at_rows(smoothed), smoothed[:, :, 0].take(data.lanes.first, axis=-1)
         log_prior: Array | float = 0.0
         if pseudo_weight:
-            weights = data.series_weights, data.table_weights / len(self.initial)
-            resp += pseudo_weight * data.weights
-            for own, chances, weight in zip((first, counts), moves[1:3], weights, strict=True):
-                own += pseudo_weight * weight
-                logs = pseudo_weight * weight * np.log(chances)
-                log_prior += logs.reshape(len(logs), -1).sum(1)
+            allowed = ~self.transitions.barred(data.columns)
+            starts = pseudo_weight * data.series_weights
+            moves = pseudo_weight * data.table_weights / len(self.initial) * allowed
+            resp, first, counts = (
+                resp + pseudo_weight * data.weights,
+                first + starts,
+                counts + moves,
+            )
+            log_prior = (starts * np.log(along.initial)).sum((1, 2))
+            log_prior += (moves * np.log(along.tables)).sum((1, 2, 3))
         sizes = resp.sum(-1, keepdims=True)
-        return resp, self._stats(kernel, data, moves, sizes, first, counts), log_prior
+        return resp, self._stats(kernel, data, along, sizes, first, counts), log_prior
 
     def _stats(
-        self, kernel: Array, data: Schedule, moves: Moves, sizes: Array, first: Array, counts: Array
+        self,
+        kernel: Array,
+        data: Schedule,
+        along: ChainProbabilities,
+        sizes: Array,
+        first: Array,
+        counts: Array,
     ) -> ChainStats:
-        own = self.first.statistics(self.split(kernel)[0], data.first_columns, first)
-        return ChainStats(sizes, own, LogitStats.of(counts, moves.tables, data.columns))
+        """Sum the responsibilities of the first class (S, K, U) and of the moves (S, K, K, G)."""
+        barred = self.transitions.barred(data.columns)
+        of_first = self.first.statistics(self.split(kernel)[0], data.first_columns, first)
+        of_moves = LogitStats.of(counts * ~barred, along.tables, data.columns)
+        return ChainStats(sizes, of_first, of_moves, counts[:, barred].sum(1))
 
     def update(self, kernel: Array, stats: ChainStats, step: Array) -> Array:
         first, moves = self.split(kernel)
-        if self.first.constant and abs(stats.first.sums[:1].sum() - 1) < 1e-9:
+        if self.first.constant and stats.is_one_series:
             # The likelihood of one series is linear in its first probabilities, so its maximum is
             # certainty of the class that gains most, which EM would only creep towards.
-            gains = np.log(stats.first.sums) - np.log(
-                self.first.weights(first, first)[1] + LEAST_MOVE
-            )
-            first = np.where(gains == gains.max(1, keepdims=True), 0.0, -_CERTAIN) + 0 * gains
+            gains = stats.first.sums / np.maximum(softmax(first, axis=1), LEAST_MOVE)
+            first = -_CERTAIN * np.sign(gains.max(1, keepdims=True) - gains)
         else:
             first = self.first.update(first, stats.first, step)
         return self._join(first, self.transitions.update(moves, stats.moves, step))
@@ -224,6 +249,15 @@ class Chain(LatentStructure[Schedule, ChainStats]):
     def outlyingness(self, kernel: Array, data: Schedule) -> Array:
         return 1e-6 * np.log1p(data.to_rows(data.places))  # to tell apart rows that are equal
 
+    def contexts(self, coordinates: Array, data: Schedule) -> list[Array]:
+        """Return running means of the coordinates and of their sizes, where the series are long.
+
+        A class that lasts can differ so little from the others that no single row shows it.
+        """
+        widths = [width for width in _WINDOWS if 2 * width <= np.diff(data.bounds).max()]
+        means = [data.running_means(x, w) for w in widths for x in (coordinates, abs(coordinates))]
+        return [own - own.mean(1, keepdims=True) for own in means]
+
     def to_interior(self, state: Array) -> Array:
         state = state.copy()
         for logits in (own[..., 0] for own in self.split(state)) if self.constant else ():
@@ -233,12 +267,22 @@ class Chain(LatentStructure[Schedule, ChainStats]):
     # Reports and prediction
 
     def quantities(self) -> list[Quantities]:
-        # These read only the first column of a state.
-        return [group._replace(edge=EDGE) for group in self.first.quantities()]
+        def moves(state: Array) -> Array:
+            x = np.eye(self.transitions.basis.size, 1)
+            return self.transitions.tables(self.split(state)[1], x).ravel()
+
+        classes = range(1, len(self.initial) + 1)
+        names = [f"{MOVE}{j}to{k}" for j in classes for k in classes if self.transitions.constant]
+        # The gate's read only the first column of a state.
+        groups = [
+            *self.first.quantities(),
+            *[Quantities("moves", names, (0, 1), moves)] * bool(names[1:]),
+        ]
+        return [group._replace(edge=EDGE) for group in groups]
 
     def probabilities(self, state: Array, rows: Rows) -> Array:
         return self._prior(state[None], self.prepare(rows, False))[0]
 
     def draw_classes(self, state: Array, rows: Rows, rng: np.random.Generator) -> Array:
         schedule = self.prepare(rows, False)
-        return random_path(self.moves(state[None], schedule), rng)[schedule.seen]
+        return random_path(self.along(state[None], schedule), rng)[schedule.seen]

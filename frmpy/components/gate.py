@@ -42,6 +42,10 @@ class LatentStructure(Component[Data, Array, Stats]):
         """Draw each unit's class (U,), for a state (K, M)."""
         return draw_categories(self.probabilities(state, rows), rng)
 
+    def contexts(self, coordinates: Array, data: Data) -> list[Array]:
+        """Return what a unit's neighbours say of its class (d, U), given everyone's `embed`."""
+        return []
+
     def reordered(self, local: Array, order: Sequence[int]) -> Array:
         """Return the local coordinates (K, q) in which the old class ``order[k]`` is class k."""
         return self.to_local(local[list(order)])

@@ -26,6 +26,8 @@ class Schedule:
     ----------
     seen, cells : (n,) ndarray
         Each row's step, and its position among the flattened cells.
+    bounds : (U + 1,) ndarray
+        The row at which each series starts, then n.
     rows : (L, B) ndarray
         The row in each cell; n at a missed visit and in padding.
     is_move : (L, B) boolean ndarray
@@ -37,7 +39,7 @@ class Schedule:
     tables : (L, B) ndarray
         The one of those that leads into each cell.
     codes : list
-        The same as `Moves.codes`.
+        The same as `ChainProbabilities.codes`.
     """
 
     def __init__(self, rows: SeriesRows, first: Basis, later: Basis, K: int) -> None:
@@ -51,10 +53,10 @@ class Schedule:
         self.seen = np.flatnonzero(steps.extras["seen"])
         self.cells, self.rows = lanes.cells[self.seen], np.full(lanes.steps.shape, n)
         self.rows.ravel()[self.cells] = np.arange(n)
-        self._blanks, bounds = np.flatnonzero(self.rows == n), np.asarray(rows.grouped.bounds)
+        self._blanks, self.bounds = np.flatnonzero(self.rows == n), np.asarray(rows.grouped.bounds)
         is_later = lanes.filled.copy()
         is_later[0, lanes.first] = False
-        self.is_move = is_later & (lanes.steps <= self.seen[bounds[1:] - 1][lanes.series])
+        self.is_move = is_later & (lanes.steps <= self.seen[self.bounds[1:] - 1][lanes.series])
         self._idle = np.flatnonzero(~self.is_move)
 
         self.tables, self.columns = np.zeros(lanes.steps.shape, np.int32), np.eye(later.size, 1)
@@ -82,6 +84,14 @@ class Schedule:
     def to_steps(self, values: Array) -> Array:
         """Return the cells' values (..., L, B) at the steps (..., m)."""
         return values.reshape(*values.shape[:-2], -1).take(self.lanes.cells, axis=-1)
+
+    def running_means(self, values: Array, width: int) -> Array:
+        """Average values (d, n) over a window of rows about each row, within its series."""
+        rows, sizes = np.arange(values.shape[1]), np.diff(self.bounds)
+        low = np.maximum(rows - width // 2, self.bounds[:-1].repeat(sizes))
+        high = np.minimum(rows + width // 2, self.bounds[1:].repeat(sizes))
+        sums = np.pad(values.cumsum(1), [(0, 0), (1, 0)])
+        return (sums[:, high] - sums[:, low]) / (high - low)
 
     @property
     def places(self) -> Array:

@@ -2,7 +2,8 @@
 
 The log odds of moving from j to k, against staying in j, are x'b_jk + z'(g_k - g_j). Each origin
 has its own b, as in Bartolucci, Farcomeni and Pennoni (2013), "Latent Markov Models for
-Longitudinal Data". The g are shared by the origins, and are zero for the reference class.
+Longitudinal Data". The g are shared by the origins, and are zero for the reference class. A move
+that is ruled out has no coefficient, and is left out of its origin's sum.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,15 +13,11 @@ import numpy as np
 from frmpy.components.logits import LONGEST_STEP, LogitStats, softmax_with_logs
 from frmpy.components.predictors import MAX_COEFFICIENTS, Predictor, apply
 from frmpy.data import Basis, Moments
-from frmpy.data.basis import require_independent
 from frmpy.exceptions import require_size
 from frmpy.linalg import Array
 from frmpy.parameters import LinearBlock, Loadings
-from frmpy.recursions.forward_backward import LEAST_MOVE
 
 MOVE, SHARED_MOVE = "transition", "transition_to"
-# The logit that stands for a probability of zero, which it is to 43 decimal places.
-NEVER = -100.0
 # A probability this near 0 or 1 is on the boundary.
 EDGE = 1e-8
 # Keeps logits finite on the boundary, at a cost to the log-likelihood below its rounding error.
@@ -36,13 +33,19 @@ class Transitions:
         One of the kind `MOVE` for each pair of different classes, and any of `SHARED_MOVE`.
     designs : mapping of str to sequence of str
         The columns of their designs.
+    ruled_out : sequence of Predictor
+        Each names columns of 0 and 1, where any of which is 1 its move cannot happen.
 
     Attributes
     ----------
     basis : Basis
     block : LinearBlock
     constant : bool
-        Whether there is one free table for all steps.
+        Whether there is one table for all steps.
+    ruled_out : set of str
+        The names of those columns' coefficients.
+    pinned : set of int
+        The classes, from 1, that a move is ruled out from or to.
     """
 
     def __init__(
@@ -51,19 +54,22 @@ class Transitions:
         predictors: Sequence[Predictor],
         designs: Mapping[str, Sequence[str]],
         moments: Moments,
+        ruled_out: Sequence[Predictor] = (),
     ) -> None:
         self.basis = Basis(moments, designs)
         self.shape = K, K, self.basis.size
         require_size("transition coefficients", int(np.prod(self.shape)), MAX_COEFFICIENTS)
-        columns = {p.kind: self._columns(p, designs[p.design]) for p in predictors}
-        if SHARED_MOVE in columns:
-            names = {p.kind: p.columns for p in predictors}.values()
-            require_independent(np.hstack(list(columns.values())), [n for x in names for n in x])
+        self._designs, self._bars = designs, np.zeros(self.shape)
+        self.ruled_out = {own.name for p in ruled_out for own in p.parameters}
+        self.pinned = {k for p in ruled_out for k in (p.k, p.other)}
+        for p in ruled_out:
+            self._bars[p.k - 1, p.other - 1] = self._columns(p).sum(1)
         eye, loadings = np.eye(K), [np.empty((np.prod(self.shape), 0))]
         for p in predictors:
             own = eye[p.k - 1]
             cells = np.outer(own, eye[p.other - 1]) if p.kind == MOVE else own - own[:, None]
-            loadings.append(np.kron(cells.reshape(-1, 1), columns[p.kind]))
+            cells[self._bars[..., 0] > 1 - 1e-9] = 0.0  # where the move is ruled out in every row
+            loadings.append(np.kron(cells.reshape(-1, 1), self._columns(p)))
         values = np.hstack(loadings)[None]
         slots, places = (np.arange(size)[None] for size in values.shape[1:])
         parameters = [parameter for p in predictors for parameter in p.parameters]
@@ -71,12 +77,21 @@ class Transitions:
         self.block = LinearBlock(parameters, sets, np.zeros((K, K * self.basis.size)), "gate")
         self.constant = self.basis.size == 1 or K == 1
 
-    def _columns(self, predictor: Predictor, names: Sequence[str]) -> Array:
-        return self.basis.loadings(predictor.design)[:, [*map(names.index, predictor.columns)]]
+    def _columns(self, predictor: Predictor) -> Array:
+        """Return the coefficients (r, c) of a predictor's columns on the basis."""
+        at = [*map(self._designs[predictor.design].index, predictor.columns)]
+        return self.basis.loadings(predictor.design)[:, at]
+
+    def barred(self, x: Array) -> Array:
+        """Say which moves (K, K, G) are ruled out at basis columns x (r, G)."""
+        return apply(self._bars, x) > 0.5
 
     def tables(self, coefficients: Array, x: Array) -> Array:
         """Return the transition matrices (..., K, K, G) at basis columns x (r, G)."""
-        return np.maximum(softmax_with_logs(apply(coefficients, x))[1], LEAST_MOVE)
+        logits = apply(coefficients, x)
+        if self.pinned:
+            logits[..., self.barred(x)] = -np.inf
+        return softmax_with_logs(logits)[1]
 
     def update(self, coefficients: Array, stats: LogitStats, step: Array) -> Array:
         """Return the M-step's coefficients (S, K, K, r): the moves' shares, or a Newton step."""

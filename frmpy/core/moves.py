@@ -10,9 +10,6 @@ from frmpy.components.schedule import Schedule
 from frmpy.core.problem import Problem
 from frmpy.linalg import Array
 
-# Only a move that is held at zero is less likely than this.
-_HELD_AT_ZERO = 1e-35
-
 
 def chain_at(problem: Problem, working: Array) -> tuple[Chain, Array]:
     """Return a problem's chain, and its state (K, M) at working parameters (P,)."""
@@ -23,8 +20,7 @@ def chain_at(problem: Problem, working: Array) -> tuple[Chain, Array]:
 def tables_at(problem: Problem, working: Array, columns: Array) -> Array:
     """Return the transition matrices (K, K, G) at basis columns (r, G)."""
     chain, state = chain_at(problem, working)
-    tables = chain.transitions.tables(chain.split(state)[1], columns)
-    return np.where(tables < _HELD_AT_ZERO, 0.0, tables)
+    return chain.transitions.tables(chain.split(state)[1], columns)
 
 
 def average_moves(problem: Problem) -> Callable[[Array], Array]:

@@ -27,6 +27,7 @@ from frmpy.parameters import CONSTANTS
 # others are over the second. Those of a model that is merely ill-conditioned fade gradually.
 _ZERO, _CLEAR = 1e-13, 1e-8
 _UNITS_A_CHUNK, _MOST_CHUNKS, _LEAST_DRAWS, _MOST_ROUNDS = 100, 10, 500, 6
+_ROWS_A_SERIES = 20
 # The squared distance, in SDs of a unit, under which two classes are one. The likelihood is so flat
 # there that a converged fit may leave them this far apart.
 _SAME_CLASS = 2.5e-3
@@ -114,7 +115,7 @@ def _moving(likelihood: MixtureLikelihood, null: Array) -> Array:
 
 
 def _spaced_units(rows: Rows) -> list[Rows]:
-    U = len((rows := rows.pieces()).units)
+    U = len((rows := rows.pieces(_ROWS_A_SERIES)).units)
     units = np.arange(0, U, -(-U // _UNITS_A_CHUNK))
     return [rows.take_units(units, np.ones(len(units)))]
 
@@ -171,7 +172,7 @@ def _informative_units(
     likelihood: MixtureLikelihood, point: Array, null: Array, rows: Rows
 ) -> list[tuple[float, Rows]]:
     """Return the units whose scores reach furthest along directions (P, f), and how far."""
-    rows = rows.pieces()
+    rows = rows.pieces(_ROWS_A_SERIES)
     along = null.T @ _scores(likelihood, point, rows, 1, np.random.default_rng(1))
     reach = np.linalg.norm(along, axis=0)
     units = np.argsort(-reach)[:_UNITS_A_CHUNK]

@@ -105,8 +105,8 @@ class Rows:
         """Do as `take` does, for ascending positions and with the same weights."""
         return self.take(chosen, self.weights[chosen])
 
-    def pieces(self) -> "Rows":
-        """Return the same rows in `units` that are small enough to be sampled."""
+    def pieces(self, length: int) -> "Rows":
+        """Return the same rows in `units` that have at most `length` rows, if they can be cut."""
         return self
 
     def unit_keys(self, keys: Array) -> Array:

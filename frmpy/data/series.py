@@ -13,8 +13,8 @@ from frmpy.data.rows import MOST_TO_MERGE, Rows, number_patterns
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
-# The rows in a piece of a long series: enough to show how long the classes last.
-_PIECE = 20
+# Longer series are hardly ever identical.
+_LONGEST_TO_MERGE = 20
 ONE_SERIES = (
     "With transition= and no groups, the rows depend on each other, so they cannot be resampled or "
     'put in clusters. Use cov_type="HC0", or bootstrap(method="parametric").'
@@ -93,7 +93,7 @@ class SeriesRows(Rows):
         """Merge identical series, as there are among few waves of few items."""
         first, steps, m = self.first, self.steps, len(self.steps.responses)
         places = np.arange(m) - steps.per_row(steps.per_unit(np.arange(m)))
-        if self.is_single or places.max() >= _PIECE:
+        if self.is_single or places.max() >= _LONGEST_TO_MERGE:
             return self
         own = np.full(m, -1)
         tables = [self.responses, *self.designs.values(), *self.extras.values()]
@@ -109,12 +109,12 @@ class SeriesRows(Rows):
             else self
         )
 
-    def pieces(self) -> "SeriesRows":
-        """Return the rows with each long series cut into short ones, which begin as it does."""
+    def pieces(self, length: int) -> "SeriesRows":
+        """Return the rows with long series cut into pieces, which begin as their series do."""
         grouped, at = self.grouped, np.flatnonzero(self.steps.extras["seen"])
         owners = grouped.per_row(np.arange(len(grouped)))
         places = np.arange(len(self)) - grouped.per_unit(np.arange(len(self)))[owners]
-        starts = np.flatnonzero(places % _PIECE == 0)
+        starts = np.flatnonzero(places % length == 0)
         if len(starts) == len(grouped):
             return replace(self, is_single=False)
         owners, m = owners[starts], len(self.steps.responses)

@@ -10,6 +10,8 @@ from frmpy.linalg import Array
 from frmpy.parallel import CORES
 
 _SCAN_ROWS = 8192
+# A sample of long series has this many pieces: more would hide how long the classes last.
+_PIECES = 40
 
 
 class Source(Protocol):
@@ -50,7 +52,7 @@ class LocalSource:
 
 def sample_by_keys(rows: Rows, keys: Array, size: int) -> Rows:
     """Do `Source.sample` for rows in memory, with their keys (2, U)."""
-    rows = rows.pieces()
+    rows = rows.pieces(size // _PIECES + 1)
     weights, keys = rows.units.weights, rows.unit_keys(keys)
     step = weights @ keys[1] / size * (len(rows) / len(weights))
     return rows.take_units(*spaced_units(weights, keys, step, 0.5))

@@ -63,7 +63,7 @@ class Calendar:
         known = np.flatnonzero((codes >= 0) & ~np.isnan(times))
         order = known[np.lexsort((times[known], codes[known]))]
         if clock is None:
-            self.clock = self.clock.set_to(codes[order], times[order])
+            self.clock = self.clock.set_to(rows, codes, times, order)
         self.steps = self.clock.steps(rows, self.groups, times, order)
         self.is_first = np.diff(self.steps.series, prepend=-1) != 0
         labels = rows.index.take(np.maximum(self.steps.rows, 0))
@@ -80,7 +80,9 @@ class Calendar:
             examples[codes[known]] = donors[known]
             if describes is None:
                 same = column.values[donors[known]] == column.values[examples[codes[known]]]
-                applies = np.all(same) and len(known) > (examples >= 0).sum()
+                # A value that is given once may be a baseline, if it is given at the start.
+                is_baseline = kind == "series" and self.is_first[known].all()
+                applies = np.all(same) and (len(known) > (examples >= 0).sum() or is_baseline)
             else:
                 applies = describes.get(name) == kind
             if applies:
@@ -97,9 +99,10 @@ class Calendar:
     def exclude(self, first: Sequence[str], later: Sequence[str]) -> None:
         """Exclude each series that lacks a column at its first step, and rows that do later."""
         rows, series, _ = self.steps
-        lost = {
-            n: np.isin(series, series[x & self.is_first]) for n, x in self._lacking(first).items()
-        }
+        lost = {}
+        for name, gaps in self._lacking(first).items():
+            for reason, has_row in ((name, rows >= 0), (f"{name} at the first wave", rows < 0)):
+                lost[reason] = np.isin(series, series[gaps & self.is_first & has_row])
         for name, gaps in self._lacking(later).items():
             lost[name] = lost.get(name, False) | (gaps & ~self.is_first)
         for name, steps in lost.items():

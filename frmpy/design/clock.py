@@ -1,8 +1,8 @@
 """Times as steps on a regular grid, so that a wave which is absent is still a step.
 
 One step is the shortest gap between two rows of a series, and every other gap must be a multiple of
-it. If most series begin at the earliest time, they are a panel, and the others have missed its
-first waves. Otherwise each begins at its own first row.
+it. Series that mostly begin together, or mostly end together, are a panel, whose late entrants have
+missed its first waves. Otherwise each series begins at its own first row.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from frmpy.design.columns import Column, show
+from frmpy.design.columns import Column, plain_level, show
 from frmpy.design.frames import ColumnReader
 from frmpy.design.groups import Groups
 from frmpy.exceptions import InputError
@@ -22,6 +22,11 @@ from frmpy.linalg import Array
 _ROUNDING = 1e-3
 # Times that leave more steps empty than this, for each row and in all, are taken to be irregular.
 _MOST_STEPS_A_ROW, _FEW_STEPS = 10, 1000
+# A smaller share of the gaps, or of the series, than this does not set the grid for the others.
+_STRAY = 0.04
+_NUMBER_THE_WAVES = (
+    "Number the waves 1, 2, 3 and so on; each step's length can then be a covariate of transition=."
+)
 
 
 class Steps(NamedTuple):
@@ -47,27 +52,53 @@ def _dates(column: Column) -> pd.Index:
     return pd.DatetimeIndex(index) if index.inferred_type in ("date", "datetime") else index
 
 
-def _seconds(index: pd.DatetimeIndex | pd.TimedeltaIndex) -> pd.Index:
-    zero = pd.Timestamp(0, tz=index.tz) if isinstance(index, pd.DatetimeIndex) else pd.Timedelta(0)
-    return (index - zero).total_seconds()
+class _Unit(NamedTuple):
+    """Turns an index into counts, and counts (n,) into labels, given `Clock.levels`."""
+
+    read: Callable[..., pd.Index]
+    values: Callable[..., pd.Index]
 
 
-# What each unit of time counts in an index of dates, periods or durations.
-_UNITS: dict[str, Callable[[pd.Index], pd.Index]] = {
-    "months": lambda index: 12 * index.year + index.month,
-    "days": lambda index: _seconds(index.tz_localize(None)) / 86_400,
-    "seconds": _seconds,
-    "periods": lambda index: pd.Index(index.asi8).where(index.notna()),
+def _local(dates: pd.DatetimeIndex | pd.Timestamp) -> pd.DatetimeIndex | pd.Timestamp:
+    return dates.tz_localize(None)
+
+
+_UNITS = {
+    "months": _Unit(
+        lambda index, _: 12 * (index.year - 1970) + index.month - 1,
+        lambda counts, _: pd.DatetimeIndex(
+            counts.round().astype(int).astype("datetime64[M]")
+        ).to_period("M"),
+    ),
+    "days": _Unit(
+        lambda index, zero: (_local(index) - _local(pd.Timestamp(zero))) / pd.Timedelta(days=1),
+        lambda counts, zero: _local(pd.Timestamp(zero)) + pd.to_timedelta(counts, "D"),
+    ),
+    "seconds": _Unit(
+        lambda index, zero: (index - pd.Timestamp(zero)).total_seconds(),
+        lambda counts, zero: pd.Timestamp(zero) + pd.to_timedelta(counts, "s"),
+    ),
+    "durations": _Unit(
+        lambda index: index.total_seconds(), lambda counts: pd.to_timedelta(counts, "s")
+    ),
+    "periods": _Unit(
+        lambda index, _: pd.Index(index.asi8).where(index.notna()),
+        lambda counts, freq: pd.PeriodIndex(
+            pd.arrays.PeriodArray(counts.round().astype("int64"), pd.PeriodDtype(freq))
+        ),
+    ),
 }
 
 
 def _unit_of(index: pd.Index) -> str:
-    """Return the coarsest of `_UNITS` that dates keep to, since months and days vary in length."""
-    if isinstance(index := index.dropna(), pd.PeriodIndex):
-        return "periods"
-    if not isinstance(index, pd.DatetimeIndex) or len(set(index.unique().time)) > 1:
+    """Return the coarsest unit that dates keep to, since months and days vary in length."""
+    if not isinstance(index := index.dropna().unique(), pd.DatetimeIndex):
+        return "periods" if isinstance(index, pd.PeriodIndex) else "durations"
+    if len(set(index.time)) > 1:
         return "seconds"
-    return "months" if index.day.nunique() == 1 or index.is_month_end.all() else "days"
+    # The first or last working day of a month is up to three days from its end.
+    is_monthly = min(np.ptp(index.day), np.ptp(index.days_in_month - index.day)) <= 3
+    return "months" if is_monthly and (12 * index.year + index.month).is_unique else "days"
 
 
 @dataclass(frozen=True)
@@ -78,8 +109,9 @@ class Clock:
     ----------
     unit : str
         "numbers", "levels", one of `_UNITS`, or "rows" if there are no times and rows are in order.
-    levels : tuple
-        Those of an ordered categorical.
+    levels : tuple of str
+        Those of an ordered categorical. For dates, the one that seconds count from, with any time
+        zone; for periods, their frequency.
     step : float
         In that unit.
     origin : float or None
@@ -95,13 +127,14 @@ class Clock:
     def of(cls, column: Column) -> "Clock":
         """Choose the unit for a column; `set_to` finds the rest."""
         if column.kind == "time":
-            return cls(_unit_of(_dates(column)))
-        if column.kind in ("number", "flag") or not any(
-            isinstance(x, str) for x in column.codes()[1]
-        ):
-            return cls("numbers")
+            index = _dates(column)
+            if (unit := _unit_of(index)) in ("seconds", "days", "months"):
+                return cls(unit, (index.min().isoformat(),))
+            return cls(unit, (index.freqstr,) if unit == "periods" else ())
         if column.kind == "category" and column.values.ordered:
-            return cls("levels", tuple(map(str, column.values.categories)))
+            return cls("levels", tuple(str(plain_level(x)) for x in column.values.categories))
+        if column.kind == "number" or not any(isinstance(x, str) for x in column.codes()[1]):
+            return cls("numbers")
         raise InputError(
             f"time={column.name!r} holds text, such as {show(column.codes()[1], 3)}, whose order "
             "is unknown. Number the waves, make it an ordered categorical, or use pd.to_datetime."
@@ -114,27 +147,48 @@ class Clock:
         if self.unit == "levels":
             return np.where((codes := column.codes_among(self.levels)) < 0, np.nan, codes)
         try:
-            return _UNITS[self.unit](_dates(column)).to_numpy(float, na_value=np.nan)
+            counted = _UNITS[self.unit].read(_dates(column), *self.levels)
         except (AttributeError, TypeError):
             raise InputError(f"time={column.name!r} must hold dates, as in the fit.") from None
+        return counted.to_numpy(float, na_value=np.nan)
 
-    def set_to(self, series: Array, times: Array) -> "Clock":
-        """Return the clock with the step and origin of rows (n,) that are sorted by both."""
-        same, gaps = np.diff(series) == 0, np.diff(times)
-        if not len(gaps := gaps[same & (gaps > 0)]):
+    def values(self, times: Array) -> pd.Index:
+        """Invert `read`, as far as a label needs: a date in steps of months becomes its month."""
+        if self.unit == "levels":
+            return pd.Index(pd.Series(self.levels).reindex(times.round().astype(int)))
+        if self.unit in _UNITS:
+            return _UNITS[self.unit].values(times, *self.levels)
+        return pd.Index(times if (times % 1).any() else times.astype(int))
+
+    def set_to(self, source: ColumnReader, series: Array, times: Array, rows: Array) -> "Clock":
+        """Return the clock with the step and origin of rows (n,), sorted by series and time."""
+        same, gaps = np.diff(series[rows]) == 0, np.diff(times := times[rows])
+        if not len(later := np.flatnonzero(same & (gaps > 0))):
             raise InputError(
                 "transition= needs a series with rows at two or more times, but every group has "
                 "one. Give a row for each person and wave, as pd.wide_to_long does."
             )
+        shortest = later[gaps[later] < gaps[later].min() * (1 + 2 * _ROUNDING)]
         # The order of levels is all that they say, so one that nobody has is a missed wave.
-        step = (
-            1.0
-            if self.unit == "levels"
-            else np.median(gaps[gaps < gaps.min() * (1 + 2 * _ROUNDING)])
+        clock = replace(
+            self, step=1.0 if self.unit == "levels" else np.median(gaps[shortest]).item()
         )
-        starts = times[np.append(True, ~same)]
-        is_panel = len(starts) > 1 and np.mean(starts == starts.min()) > 0.5
-        return replace(self, step=float(step), origin=float(starts.min()) if is_panel else None)
+        if self.unit != "levels" and len(shortest) < _STRAY * len(later):
+            raise InputError(
+                f"The times lie on no regular grid: {source.row_name(rows[shortest[0] + 1])} is "
+                f"only {clock.length} after the row before it, and nearly all other gaps are "
+                f"longer. Check that time. {_NUMBER_THE_WAVES}"
+            )
+        starts, ends = times[np.append(True, ~same)], times[np.append(~same, True)]
+        first, last = (
+            np.quantile(starts, _STRAY, method="higher"),
+            np.quantile(ends, 1 - _STRAY, method="lower"),
+        )
+        together = max(np.mean(starts == first), np.mean(ends == last))
+        is_panel = len(starts) > 1 and together > 0.5
+        # A cohort that begins after most others have ended has missed no waves of theirs.
+        is_panel &= np.quantile(starts, 1 - _STRAY) <= np.median(ends)
+        return replace(clock, origin=float(first) if is_panel else None)
 
     def steps(self, source: ColumnReader, groups: Groups, times: Array, rows: Array) -> Steps:
         """Return the steps of some rows (n,), which are sorted by their groups and times (N,)."""
@@ -162,29 +216,31 @@ class Clock:
 
     def describe(self, has_groups: bool) -> str:
         """Say how long a step is, and where the series begin."""
-        sizes = {"numbers": f"{self.step:.6g} in time", "levels": "one level of time"}
-        note = f"A step is {sizes.get(self.unit, self._length)}"
+        note = f"A step is {self.length}{' in time' * (self.unit == 'numbers')}"
         if has_groups and self.origin is None:
             return f"{note}, and each series begins at its own first row."
         return note + ", and every series begins at the first wave" * has_groups + "."
 
     @property
-    def _length(self) -> str:
-        if self.unit == "seconds":
-            return str(pd.Timedelta(seconds=self.step)).removeprefix("0 days ")
-        return f"{self.step:.6g} {self.unit[:-1] if self.step == 1 else self.unit}"
+    def length(self) -> str:
+        """A step, in words."""
+        if self.unit in ("seconds", "durations"):
+            return f"{self.step:.6g} seconds"
+        unit = (
+            "" if self.unit == "numbers" else f" {self.unit[:-1] if self.step == 1 else self.unit}"
+        )
+        return f"{self.step:.6g}{unit}"
 
     def wave_labels(self, count: int) -> list[str]:
         """Name a panel's first waves by their times, or else by their numbers."""
-        if self.origin is None or self.unit not in ("numbers", "levels"):
+        if self.origin is None or self.unit == "rows":
             return [str(wave) for wave in range(1, count + 1)]
-        times = self.origin + self.step * np.arange(count)
-        return [self.levels[int(time)] if self.levels else f"{time:.10g}" for time in times]
+        values = self.values(self.origin + self.step * np.arange(count))
+        return [f"{x:.10g}" for x in values] if self.unit == "numbers" else list(values.astype(str))
 
     def _irregular(self, source: ColumnReader, row: int, gap: float) -> InputError:
-        length = self._length if self.unit in _UNITS else f"{self.step:.6g}"
         return InputError(
-            f"The times lie on no regular grid: the shortest step is {length}, but "
-            f"{source.row_name(row)} is {gap:.6g} steps after the time before it. Number the waves "
-            "1, 2, 3 and so on; the length of each step can then be a covariate of transition=."
+            f"The times lie on no regular grid: the shortest step is {self.length}, but "
+            f"{source.row_name(row)} is {gap:.6g} steps after the time before it. "
+            + _NUMBER_THE_WAVES
         )

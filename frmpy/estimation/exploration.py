@@ -74,7 +74,7 @@ class Exploration:
     def explore(self) -> None:
         """Add rounds of starts and moves, until the best maximum is replicated or has stood."""
         pool, effort, began = self.pool, self.pool.effort, len(self.record)
-        best, improved = -np.inf, 0.0
+        best, improved, tried_contexts = -np.inf, 0.0, False
 
         def spent() -> float:
             """Count the runs so far, at a discount for those that had no chance."""
@@ -108,6 +108,9 @@ class Exploration:
                 self.add("k-means", self.sampler.kmeans(effort.batch - moves, self.rng))
             else:
                 self.add("random", self.sampler.random(effort.batch - moves, self.rng))
+            if not (promising or tried_contexts):
+                self.add("move", self.sampler.from_contexts(self.rng))
+                tried_contexts = True
             if parents and not promising:
                 self.add("move", self.sampler.moves(np.array(parents), moves, self.rng))
             pool.advance(_CYCLES_IN_ROUND)

@@ -51,7 +51,8 @@ class Sampler:
         self.pooled = self.fit(even, likelihood.initial[None], padding=0.0)
 
     @cached_property
-    def _points(self) -> Points:
+    def _views(self) -> list[Array]:
+        """The units' own coordinates (d, U), and then those of any `contexts`."""
         likelihood = self._likelihood
         triples = zip(
             likelihood.parts, likelihood.kernels(self.pooled), self._chunk.parts, strict=True
@@ -59,7 +60,15 @@ class Sampler:
         embedded = [part.embed(kernel, data) for part, kernel, data in triples]
         coordinates = np.vstack([own for own in embedded if own is not None])
         coordinates[~np.isfinite(coordinates)] = 0.0
-        return Points(coordinates, self.rows.weights, likelihood.sampling_keys(self._chunk)[0])
+        return [coordinates, *likelihood.gate.contexts(coordinates, self._chunk.parts[0])]
+
+    @cached_property
+    def _keys(self) -> Array:
+        return self._likelihood.sampling_keys(self._chunk)[0]
+
+    @cached_property
+    def _points(self) -> Points:
+        return Points(np.vstack(self._views), self.rows.weights, self._keys)
 
     @cached_property
     def _dense(self) -> Points:
@@ -95,6 +104,12 @@ class Sampler:
             return self.pooled
         tries, rng = (count, rng) if rng else (_KMEANS_TRIES, np.random.default_rng(0))
         return self._start(self._dense.kmeans(self._likelihood.regular_classes, tries, rng)[:count])
+
+    def from_contexts(self, rng: np.random.Generator) -> Array:
+        """Return a start (count, K, M) from k-means on each context, if the units have any."""
+        K, views = self._likelihood.regular_classes, self._views[1:]
+        found = [Points(view, self.rows.weights, self._keys).kmeans(K, 1, rng) for view in views]
+        return self._start(np.vstack(found)) if found else self.pooled[:0]
 
     def random(self, count: int, rng: np.random.Generator) -> Array:
         """Return varied starts (count, K, M).

@@ -18,6 +18,7 @@ from frmpy.core import Fit
 from frmpy.core.moves import tables_at
 from frmpy.data import Rows, SeriesRows
 from frmpy.design import SeriesRecipe
+from frmpy.design.frames import ColumnReader
 from frmpy.design.table import Timeline
 from frmpy.exceptions import InputError, require_size, whole_number
 from frmpy.inference.distribution import RowMixtures
@@ -30,6 +31,7 @@ from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.typing import Data
 
+_ROLES = ("offset", "exposure", "trials")
 _MOST_STEPS, _MOST_ROWS, _ROWS_AT_A_TIME = 10_000, 5_000_000, 20_000
 
 
@@ -38,71 +40,85 @@ def forecast(
 ) -> pd.DataFrame:
     """Return the table of `MarkovResults.forecast`."""
     steps, observations = whole_number("steps", steps, 1, _MOST_STEPS), history.read(fit, True)
-    series, recipe = cast(SeriesRows, observations.rows), observations.recipe
+    series, recipe = cast(SeriesRows, observations.rows), cast(SeriesRecipe, observations.recipe)
     require_size("rows of the forecast", steps * len(series.first), _MOST_ROWS)
-    future = _future_frame(observations, steps, exog)
-    rows = Observations.of_new(recipe.within_classes, future, False, {}).rows
-    columns, tables, done = move_columns(fit, future)[0], [], 0
-    if min(len(rows), columns.shape[1]) < len(future):
+    timeline, times = cast(Timeline, observations.table.timeline), None
+    if timeline.times is not None:
+        last = timeline.times[timeline.bounds[1:] - 1, None]
+        times = (last + recipe.clock.step * np.arange(1, steps + 1)).ravel()
+    future = _future(fit, observations, steps, times, exog)
+    rows = future.read(fit, responses=False, groups=False, classes=False).rows
+    columns, tables, start = move_columns(fit, future.data)[0], [], 0
+    if min(len(rows), columns.shape[1]) < steps * len(series.first):
         raise InputError("exog must have a value of every covariate at every step.")
-    for part in series.split(max(_ROWS_AT_A_TIME * len(series) // len(future), 1)):
-        at = np.arange(done, done := done + steps * len(cast(SeriesRows, part).first))
-        tables.append(
-            _forecast(fit, cast(SeriesRows, part), rows.subset(at), columns[:, at], alpha)
-        )
+    for part in cast(
+        list[SeriesRows], series.split(max(_ROWS_AT_A_TIME * len(series) // len(rows), 1))
+    ):
+        at = start + np.arange(steps * len(part.first))
+        tables.append(_forecast(fit, part, rows.subset(at), columns[:, at], alpha))
+        start += len(at)
     index = pd.RangeIndex(1, steps + 1, name="step")
     if (labels := observations.table.group_labels) is not None:
-        index = pd.MultiIndex.from_product(
-            [labels.to_flat_index(), index], names=[labels.name, "step"]
-        )
+        levels = [labels.to_flat_index(), index]
+        index = pd.MultiIndex.from_product(levels, names=[labels.name, "step"])
     table = pd.concat(tables).set_axis(index)
-    if (time := recipe.extras.get("time")) in future:
-        table.insert(0, time, future[time].to_numpy(), allow_duplicates=True)
+    if times is not None:
+        name = recipe.extras.get("time", "time")
+        table.insert(0, name, recipe.clock.values(times), allow_duplicates=True)
     return table
 
 
-def _future_frame(observations: Observations, steps: int, exog: Data | None) -> pd.DataFrame:
-    """Return the covariates at each series' next steps: given, or known from the time or group."""
-    recipe, table = cast(SeriesRecipe, observations.recipe), observations.table
-    timeline, labels = cast(Timeline, table.timeline), table.group_labels
-    U, roles = len(timeline.bounds) - 1, {"groups", "time"}
-    future = pd.DataFrame(index=pd.RangeIndex(U * steps))
-    if isinstance(time := recipe.extras.get("time"), str) and recipe.clock.unit == "numbers":
-        last = np.asarray(timeline.times)[timeline.bounds[1:] - 1, None]
-        future[time] = pd.to_numeric(
-            (last + recipe.clock.step * np.arange(1, steps + 1)).ravel(), downcast="integer"
-        )
-    given, extras = recipe.open(future if exog is None else exog, "ignore", None)
-    order = np.arange(len(given.index))
-    if labels is not None and isinstance(groups := extras.get("groups"), str):
-        owners = labels.get_indexer(given.series(groups))
-        order = np.flatnonzero(owners >= 0)[owners[owners >= 0].argsort(kind="stable")]
-        order = order[: len(order) * (np.bincount(owners[order], minlength=U) == steps).all()]
-    elif len(order) == steps:
-        order = np.tile(order, U)
-    if len(order) != len(future):
-        raise InputError(
-            f"exog must have {steps} rows, one for each step, or that many for each of the series."
-        )
-    by_name = [
-        x
-        for role, x in recipe.extras.items()
-        if isinstance(x, str) and role not in roles and not role.startswith("event")
-    ]
-    for name in dict.fromkeys([*recipe.variables, *recipe.later.variables, *by_name]):
+def _future(
+    fit: Fit, history: Observations, steps: int, times: Array | None, exog: Data | None
+) -> NewData:
+    """Return the rows of each series' next steps, at these times (U steps,).
+
+    A covariate comes from `exog`, or else from the time or from its series.
+    """
+    recipe, table = cast(SeriesRecipe, history.recipe), history.table
+    future = pd.DataFrame(index=pd.RangeIndex(steps * len(cast(SeriesRows, history.rows).first)))
+    given = recipe.open(future if exog is None else exog, "ignore", None)[0]
+    order = _rows_of(given, history, steps, times) if exog is not None else future.index
+    # An offset or the like goes by the name of its column, or else by that of its keyword.
+    sources = {r: recipe.extras.get(r, r) for r in _ROLES if r in fit.observations.roles}
+    roles = {role: name for role, name in sources.items() if isinstance(name, str)}
+    for name in dict.fromkeys([*recipe.variables, *recipe.later.variables, *roles.values()]):
         if name in given:
             future[name] = given.series(name).array[order]
-        elif name in future:
-            continue
-        elif labels is not None and _is_of_series(observations, name):
-            future[name] = (
-                table.covariates[name].groupby(table.extras["groups"]).first().array.repeat(steps)
-            )
+        elif name == recipe.extras.get("time") and times is not None:
+            future[name] = recipe.clock.values(times)
+        elif table.group_labels is not None and _is_of_series(history, name):
+            own = table.covariates[name].groupby(table.extras["groups"]).first()
+            future[name] = own.array.repeat(steps)
         else:
             raise InputError(
                 f"The forecast needs the future values of {name!r}; give them in exog=."
             )
-    return future
+    return NewData(future, {role: future[name] for role, name in roles.items()})
+
+
+def _rows_of(given: ColumnReader, history: Observations, steps: int, times: Array | None) -> Array:
+    """Return the row of `exog` (U steps,) for each series and step, by any groups and times."""
+    recipe, labels = cast(SeriesRecipe, history.recipe), history.table.group_labels
+    U, n = len(cast(SeriesRows, history.rows).first), len(given.index)
+    groups, time = (str(recipe.extras.get(role)) for role in ("groups", "time"))
+    owners, rows = np.arange(n) // steps, np.arange(n)
+    if labels is not None and groups in given:
+        owners = labels.get_indexer(given.series(groups))
+    elif n == steps:
+        owners, rows = np.arange(U).repeat(n), np.tile(rows, U)
+    stated = recipe.clock.read(given[time])[rows] if times is not None and time in given else None
+    order = np.lexsort((rows if stated is None else stated, owners))[(owners < 0).sum() :]
+    if not np.array_equal(owners[order], np.arange(U).repeat(steps)):
+        raise InputError(
+            f"exog must have {steps} rows, one for each step, or that many for each of the series."
+        )
+    if stated is not None and not (np.abs(stated[order] - times) < recipe.clock.step / 100).all():
+        raise InputError(
+            f"{time!r} in exog must hold the {steps} times after each series' last row. Leave it "
+            "out to take the rows in order."
+        )
+    return rows[order]
 
 
 def _is_of_series(observations: Observations, name: str) -> bool:
@@ -126,7 +142,7 @@ def _forecast(
     def probabilities(working: Array) -> Array:
         """Return those of the classes, and then of the items' levels (c, U steps)."""
         state = likelihood.to_state(working)
-        filtered = likelihood.infer(likelihood.kernels(state[None]), chunk).filtered[0]
+        filtered = likelihood.filter(likelihood.kernels(state[None]), chunk).filtered[0]
         ahead = [filtered.reshape(likelihood.K, -1)[:, last]]
         tables = tables_at(fit.problem, working, columns).reshape(*[likelihood.K] * 2, U, -1)
         for table in np.moveaxis(tables, -1, 0):

@@ -18,7 +18,7 @@ from frmpy.data import Rows
 from frmpy.design.rows import is_event
 from frmpy.distributed import is_dask_frame, observe_new
 from frmpy.exceptions import InputError, random_generator, whole_number
-from frmpy.likelihood import MixtureLikelihood
+from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.report import list_names
@@ -197,18 +197,27 @@ def residuals(fit: Fit) -> Labelled:
     return _squeezed(fit.observations.per_row(differences, likelihood.outcomes))
 
 
-def posteriors(fit: Fit, new: NewData, by_row: bool = False, modal: bool = False) -> pd.DataFrame:
-    """Return each unit's posteriors or its `modal` class, once or for each of its rows."""
+def posteriors(
+    fit: Fit, new: NewData, by_row: bool = False, modal: bool = False, filtered: bool = False
+) -> pd.DataFrame:
+    """Return each unit's posteriors or its `modal` class, once or for each of its rows.
+
+    A chain has them, smoothed or `filtered`, for its missed visits too.
+    """
     observations, score = new.read(fit, responses=True), fit.likelihood.scorer(fit.state)
+    label = observations.per_member if by_row else observations.per_unit
+    chain = fit.likelihood if isinstance(fit.likelihood, MarkovLikelihood) else None
+    state = fit.state
 
     def values(rows: Rows) -> Array:
-        own = score(rows)[0]
+        own = chain.step_probabilities(state, rows, filtered).T if chain else score(rows)[0]
         if modal:
             own = np.where(np.isnan(own[:, :1]), np.nan, 1.0 + own.argmax(1)[:, None])
         return own
 
-    label = observations.per_member if by_row else observations.per_unit
-    return label(values, ["class"] if modal else fit.problem.classes)
+    return (observations.per_step if chain else label)(
+        values, ["class"] if modal else fit.problem.classes
+    )
 
 
 def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:

@@ -1,29 +1,36 @@
 """What a chain says of its classes: its tables of moves, and each row's place on the path."""
 
 from functools import partial
+from math import prod
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from frmpy.components.schedule import Schedule
 from frmpy.components.transitions import EDGE
 from frmpy.core import Fit
 from frmpy.core.moves import chain_at, tables_at
-from frmpy.data import Rows
+from frmpy.data import INTERCEPT, Rows
 from frmpy.design import SeriesRecipe
+from frmpy.exceptions import InputError
 from frmpy.inference.predictions import NewData, named_classes
 from frmpy.inference.quantities import with_intervals
 from frmpy.inference.wald import UNIT
-from frmpy.likelihood import MarkovLikelihood
+from frmpy.likelihood import Chunk, MarkovLikelihood
 from frmpy.linalg import Array
 from frmpy.typing import Data
 
-_TABLES_AT_A_TIME = 1000
+_TABLES_AT_A_TIME, _FEW_TABLES = 1000, 6
 
 
 def move_columns(fit: Fit, data: Data) -> tuple[Array, pd.Index]:
     """Return the moves' basis columns (r, n) at the usable rows of new data, and their labels."""
-    table = cast(SeriesRecipe, fit.observations.recipe).later.apply(data, responses="ignore")
+    recipe = cast(SeriesRecipe, fit.observations.recipe).later
+    keys = [key for key in recipe.designs if key != INTERCEPT]
+    if recipe.layout and len(keys) == 1 and isinstance(data, np.ndarray | list):
+        data = {keys[0]: data}
+    table = recipe.apply(data, responses="ignore")
     rows = Rows(table.responses, table.designs, np.ones(len(table.kept)))
     basis = chain_at(fit.problem, fit.working)[0].transitions.basis
     return basis.project(rows), table.index[table.kept]
@@ -49,24 +56,43 @@ def transition_table(fit: Fit, data: Data | None, alpha: float) -> pd.DataFrame:
     return with_intervals(fit, values.ravel(), errors.ravel(), UNIT, EDGE, alpha).set_axis(index)
 
 
-def step_probabilities(fit: Fit, new: NewData, filtered: bool) -> pd.DataFrame:
-    """Return each row's smoothed or `filtered` class probabilities, missed visits included."""
+def tables_by_level(fit: Fit, alpha: float) -> pd.DataFrame | None:
+    """Return `transition_table` at every level of the moves' factors, if that is a few tables."""
+    factors = cast(SeriesRecipe, fit.observations.recipe).later.factors.values()
+    levels = {
+        f.expression.columns[0]: f.levels for f in factors if f.levels and f.expression.columns
+    }
+    if not 0 < len(factors) == len(levels) or prod(map(len, levels.values())) > _FEW_TABLES:
+        return None
+    grid = pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(index=False)
+    grid.index = [
+        ", ".join(f"{name} = {x}" for name, x in row.items()) for row in grid.to_dict("records")
+    ]
+    try:
+        return transition_table(fit, grid, alpha)
+    except InputError:  # the levels are those of an expression, and not of its column
+        return None
+
+
+def tables_by_wave(fit: Fit, waves: int) -> Array:
+    """Return the transition matrices (waves - 1, K, K), averaged over each step's covariates."""
+
+    def sums(chunk: Chunk) -> Array:
+        schedule: Schedule = chunk.parts[0]
+        weights = np.zeros((waves, schedule.columns.shape[1]))
+        moves = schedule.is_move * schedule.lane_weights
+        np.add.at(weights, (schedule.places, schedule.tables), moves)
+        return tables_at(fit.problem, fit.working, schedule.columns) @ weights[1:].T
+
+    totals = np.moveaxis(fit.problem.chunks.total(sums), -1, 0)
+    totals = totals[totals.any((1, 2))]  # nobody may have answered the last waves
+    return totals / totals.sum(2, keepdims=True)
+
+
+def best_path(fit: Fit, new: NewData) -> pd.Series:
+    """Return each row's class on its series' most likely path, missed visits included."""
     likelihood = cast(MarkovLikelihood, fit.likelihood)
-
-    def values(rows: Rows) -> Array:
-        return likelihood.step_probabilities(fit.state, rows, filtered).T
-
-    return new.read(fit, responses=True).per_step(values, fit.problem.classes)
-
-
-def step_classes(fit: Fit, new: NewData, jointly: bool) -> pd.Series:
-    """Return each row's most probable class or, if `jointly`, its class on the likeliest path."""
-    likelihood = cast(MarkovLikelihood, fit.likelihood)
-
-    def values(rows: Rows) -> Array:
-        if jointly:
-            return 1.0 + likelihood.best_path(fit.state, rows)[:, None]
-        return 1.0 + likelihood.step_probabilities(fit.state, rows).argmax(0)[:, None]
-
-    numbers = new.read(fit, responses=True).per_step(values, ["class"])["class"]
+    numbers = new.read(fit, responses=True).per_step(
+        lambda rows: 1.0 + likelihood.best_path(fit.state, rows)[:, None], ["class"]
+    )["class"]
     return named_classes(fit, numbers, complete=not numbers.hasnans)

@@ -4,7 +4,7 @@ If the path of classes were known, a series' score would be a sum over its steps
 the move from j to k, and of e_t(k) for the row. The missing information is the variance of that
 sum over the paths. Given the data, the path is a Markov chain backwards in time, with the
 probability w_t(j | k) of having come from j. So the mean of the sum up to step t, given class k
-there, obeys the recursion of forward smoothing (Cappé, Moulines and Rydén, 2005, "Inference in
+there, obeys the recursion of forward smoothing (Cappé, Moulines and Rydén, 2005, "Filter in
 Hidden Markov Models", section 4.1),
 
     a_t(k) = e_t(k) + sum_j w_t(j | k) (a_{t-1}(j) + v_t(j, k)).
@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from frmpy.components.chain import Inference
+from frmpy.components.chain import Filter
 from frmpy.components.schedule import Schedule
 from frmpy.data import Chunks, one_blas_thread
 from frmpy.likelihood.derivatives import Derivatives, HessianSums
@@ -43,17 +43,21 @@ class _Sweep:
     def __init__(self, owner: "MarkovDerivatives", chunk: Chunk) -> None:
         self._owner, self._rows = owner, owner.row_scores(chunk)
         self.schedule: Schedule = chunk.parts[0]
-        self.inference = owner.infer(chunk)
+        self.filtering = owner.filter(chunk)
 
     def _step(self, t: int) -> _Step:
-        schedule, moves, first = self.schedule, self.inference.moves, self.schedule.lanes.first
-        before, table = self.inference.ahead.filtered[0, :, t].copy(), moves.table(t)[0]
+        schedule, along, first = (
+            self.schedule,
+            self.filtering.probabilities,
+            self.schedule.lanes.first,
+        )
+        before, table = self.filtering.forward.filtered[0, :, t].copy(), along.table(t)[0]
         first_pull, later_pull = self._owner.logit_pulls
         columns = schedule.columns.take(np.atleast_1d(schedule.codes[t]), axis=1)
         scores = _logit_scores(later_pull @ columns, table) * schedule.is_move[t]
         if t == 0:
             before[0, first] = 1.0
-            own = _logit_scores(first_pull @ schedule.first_columns, moves.initial[0])
+            own = _logit_scores(first_pull @ schedule.first_columns, along.initial[0])
             scores[..., first] = own[:, None]
         joint = before[:, None] * table
         return _Step(joint / joint.sum(0), scores, self._rows(schedule.rows[t]))
@@ -66,7 +70,7 @@ class _Sweep:
 
     def _entering(self, P: int) -> Array:
         """Return the sums (P, K, B) before each lane, which are 0 before a series."""
-        (L, B), K = self.schedule.rows.shape, self.inference.densities.shape[1]
+        (L, B), K = self.schedule.rows.shape, self.filtering.filtered.shape[1]
         # A lane maps sums a to a W + c. Running it from 0 gives c, and from the identity W.
         maps, entering = np.eye(P + K, K, -P)[..., None].repeat(B, axis=2), np.zeros((P, K, B))
         if self.schedule.lanes.is_cut:
@@ -123,9 +127,9 @@ class MarkovDerivatives(Derivatives):
         )
         self.logit_pulls = likelihood.gate.split(pull)
 
-    def infer(self, chunk: Chunk) -> Inference:
+    def filter(self, chunk: Chunk) -> Filter:
         """Run the forward recursion on a chunk."""
-        return self._likelihood.infer(self._kernels, chunk)
+        return self._likelihood.filter(self._kernels, chunk)
 
     def row_scores(self, chunk: Chunk) -> Callable[[Array], Array]:
         """Return a function from rows (B,), where n is none, to their scores (P, K, B)."""
@@ -143,7 +147,7 @@ class MarkovDerivatives(Derivatives):
     def unit_scores(self, chunk: Chunk) -> Array:
         """Return each series' score (P, U) or, for a single one, each row's given the earlier."""
         sweep = _Sweep(self, chunk)
-        filtered, schedule = sweep.inference.filtered[0], sweep.schedule
+        filtered, schedule = sweep.filtering.filtered[0], sweep.schedule
         wanted = 0 if chunk.series_weights is None else len(schedule.rows) - 1
         so_far = [
             np.einsum("pkb,kb->pb", sums, filtered[:, t])
@@ -156,14 +160,14 @@ class MarkovDerivatives(Derivatives):
 
     def _missing_information(self, chunk: Chunk) -> Array:
         sweep, total = _Sweep(self, chunk), np.zeros((self._P, self._P))
-        smoothed, last = sweep.inference.smoothed(weighted=True)[0], sweep.schedule.lanes.last
+        smoothed, last = sweep.filtering.smooth(weighted=True)[0][0], sweep.schedule.lanes.last
         for t, (step, before, after) in enumerate(sweep.steps(self._P)):
             for k in range(self._K):
                 deviations = before - (after[:, k] - step.rows[:, k])[:, None]
                 deviations[self.chain_parameters] += step.moves[:, :, k]
                 total += _scatter(deviations, step.origins[:, k] * smoothed[k, t])
-        ends, chances = after[..., last], sweep.inference.filtered[0, :, -1][:, last]
-        deviations = ends - np.einsum("pku,ku->pu", ends, chances)[:, None]
+        ends, filtered = after[..., last], sweep.filtering.filtered[0, :, -1][:, last]
+        deviations = ends - np.einsum("pku,ku->pu", ends, filtered)[:, None]
         return total + _scatter(deviations, smoothed[:, -1][:, last])
 
     def _sums(self, tasks: Sequence[tuple[int, int]], chunk: Chunk) -> HessianSums:

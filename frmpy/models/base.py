@@ -47,7 +47,7 @@ from frmpy.models import faults
 from frmpy.models.censoring import check_censoring
 from frmpy.models.grid import Formulas, Sizes, Structures, fit_grid
 from frmpy.models.keywords import MAX_PARAMETERS, Terms, keywords_for, unknown_keyword
-from frmpy.models.markov import chain_of, model_moments, refuse_forbidden_moves, with_zero_moves
+from frmpy.models.markov import chain_of, model_moments, refuse_barred_moves
 from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
@@ -99,7 +99,7 @@ class MixtureModel(GenericLikelihoodModel):
     def require_enough_rows(self) -> None:
         """Refuse data too few for the model."""
         K, n, needed = self.K, self.observations.n_rows, self.problem.likelihood.rows_needed
-        if n < needed or (n if "moves" in self.specification.options else self.nobs) < K:
+        if n < needed or (n if "transitions" in self.specification.options else self.nobs) < K:
             raise InputError(
                 f"Too few rows: this model with K={K} needs at least {needed:g} in {K} independent "
                 f"units, and the data have {n:g} in {self.nobs:g}."
@@ -133,18 +133,20 @@ class MixtureModel(GenericLikelihoodModel):
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
         general, baseline = keywords_for(0, specification.keywords), None
         options = specification.options
-        fixed = with_zero_moves(options.get("fixed", {}), likelihood.gate.blocks[-1].parameters)
-        restrictions = Restrictions(fixed, options.get("ties", ()))
+        restrictions = Restrictions(options.get("fixed", {}), options.get("ties", ()))
+        # Classes are numbered as in the model that is the same in all classes and all groups.
+        by, ruled_out = options.get("by"), options.get("ruled_out", ())
+        groups = by["factor"] if by and by["within"] else None
+        is_uneven = self.K > 1 and (general != specification.keywords or groups)
+        if restrictions.among(likelihood.parameters.names).names or ruled_out or is_uneven:
+            even = options | {"ruled_out": ()} | ({"by": by | {"within": {}}} if by else {})
+            simpler = replace(specification, keywords=general, options=even)
+            baseline = self._likelihood(simpler, sample.moments)[0]
         if known is None:
             restrictions.require_among(likelihood.parameters.names)
+            if baseline:
+                Restrictions(dict.fromkeys(ruled_out, 0.0)).require_among(baseline.parameters.names)
         restrictions = restrictions.among(likelihood.parameters.names)
-        # Classes are numbered as in the model that is the same in all classes and all groups.
-        by = options.get("by")
-        groups = by["factor"] if by and by["within"] else None
-        if restrictions.names or (self.K > 1 and (general != specification.keywords or groups)):
-            invariant = options | {"by": by | {"within": {}}} if by else options
-            simpler = replace(specification, keywords=general, options=invariant)
-            baseline = self._likelihood(simpler, sample.moments)[0]
         # `loglike` and its derivatives take every parameter, even those that are held or tied.
         described = terms.predictors, self._label(), names
         self._whole = Problem(likelihood, sample, *described, baseline, groups)
@@ -178,8 +180,8 @@ class MixtureModel(GenericLikelihoodModel):
             classes.append(self.K + 1)
         logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in classes]
         labelled = options.get("labelled", ())
-        if moves := options.get("moves"):
-            chain = chain_of(logits, self.K - 1, moves, terms, moments)
+        if "transitions" in options:
+            chain = chain_of(logits, specification, terms, moments)
             return MarkovLikelihood(chain, components, labelled), terms
         return MixtureLikelihood(Gate(logits, moments, self.K - 1), components, labelled), terms
 
@@ -348,7 +350,7 @@ class MixtureModel(GenericLikelihoodModel):
             raise self.explained(error) from None
         if self.K > 1 and not prior and start_params is None:
             faults.refuse_false_responses(self.problem, choosing=False)
-        refuse_forbidden_moves(fit, self.score)
+        refuse_barred_moves(fit)
         fit.sums.unpenalised = unpenalised_estimate(fit)
         results = results_of(self, replace(fit, errors=errors))
         if disp:

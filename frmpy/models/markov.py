@@ -1,23 +1,24 @@
 """``transition=``: from its arguments to the `Chain` that takes the gate's place."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from itertools import permutations
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-import pandas as pd
 
 from frmpy import design
 from frmpy.components import Chain, Gate, Predictor
-from frmpy.components.transitions import MOVE, NEVER, SHARED_MOVE, Transitions
+from frmpy.components.transitions import MOVE, SHARED_MOVE, Transitions
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT, LocalSource, Moments, SeriesRows, moments_of
-from frmpy.design import Design
+from frmpy.data.basis import require_independent
+from frmpy.design import Design, SeriesRecipe
 from frmpy.exceptions import InputError
-from frmpy.linalg import Array
 from frmpy.models.keywords import Terms
+from frmpy.models.multigroup import read_by, read_waves
 from frmpy.observations import Observations
-from frmpy.parameters import CONSTANTS, Parameter
-from frmpy.specification import Moves
+from frmpy.parameters import CONSTANTS
+from frmpy.specification import ByGroup, Specification, TransitionSides
 
 KEYWORDS = ("transition", "transition_shared", "time")
 
@@ -32,8 +33,9 @@ class ChainArguments(NamedTuple):
     @classmethod
     def read(cls, keywords: dict[str, Any]) -> "ChainArguments | None":
         """Take the arguments out of a model's keywords; return None if they ask for no chain."""
+        is_declined = "transition" in keywords  # as None is, among the alternatives of a grid
         own, shared, time = (keywords.pop(name, None) for name in KEYWORDS)
-        if own is None and shared is None and time is not None:
+        if own is None and shared is None and time is not None and not is_declined:
             raise InputError(
                 'time= is for classes that change over time: add transition="~ 1". For a '
                 "trajectory in a class that does not change, put the time in the formula."
@@ -44,18 +46,25 @@ class ChainArguments(NamedTuple):
             raise InputError(f'transition must be a right side, such as "~ 1", not {own!r}.')
         return cls("1" if own is None else own, shared, time)
 
-    def of_formulas(self) -> Moves:
-        """Return the right sides."""
+    def of_formulas(
+        self, by: object, invariant: object, gates: Sequence[str], within: Sequence[str]
+    ) -> tuple[TransitionSides, ByGroup | None]:
+        """Return the right sides, and what `read_by` makes of the groups or else of the waves."""
+        own = design.right_side(self.own)
         shared = None if self.shared is None else design.right_side(self.shared)
-        return Moves(own=design.right_side(self.own), shared=shared)
+        if by is None and invariant is not True:
+            groups = read_waves(self.time, invariant, gates, within)
+        elif groups := read_by(by, invariant, [*gates, own], within):
+            own = groups["gates"][own]
+        return TransitionSides(own=own, shared=shared), groups
 
-    def of_arrays(self) -> tuple[Moves, dict[str, object]]:
+    def of_arrays(self) -> tuple[TransitionSides, dict[str, object]]:
         """Return the keys of the designs, and the arrays among them. Only "~ 1" is a formula."""
         arrays = {name: x for name, x in zip(KEYWORDS, self[:2], strict=False) if x is not None}
         if isinstance(self.own, str) and design.right_side(self.own) == INTERCEPT:
             del arrays["transition"]
         own, shared = (name if name in arrays else None for name in KEYWORDS[:2])
-        return Moves(own=own or INTERCEPT, shared=shared), arrays
+        return TransitionSides(own=own or INTERCEPT, shared=shared), arrays
 
 
 def model_moments(observations: Observations) -> Moments:
@@ -69,52 +78,72 @@ def model_moments(observations: Observations) -> Moments:
 
 
 def chain_of(
-    logits: Sequence[Predictor], reference: int, moves: Moves, terms: Terms, moments: Moments
+    logits: Sequence[Predictor], specification: Specification, terms: Terms, moments: Moments
 ) -> Chain:
-    """Return the chain whose first class has these logits, against the `reference` from 0."""
-    classes = range(1, len(logits) + 2)
-    keys = {MOVE: moves["own"]} | ({SHARED_MOVE: moves["shared"]} if moves["shared"] else {})
-    designs = {kind: terms.recipe.design_of(kind, key) for kind, key in keys.items()}
+    """Return the chain whose first class has these logits."""
+    options, classes = specification.options, range(1, len(logits) + 2)
+    sides, last, later = options["transitions"], specification.K, moments.part("later")
+    keys = {MOVE: sides["own"]} | ({SHARED_MOVE: sides["shared"]} if sides["shared"] else {})
+    designs = {key: terms.recipe.design_of(MOVE, key) for key in keys.values()}
+    columns = {kind: _columns(kind, designs[key]) for kind, key in keys.items()}
+    places = [
+        later.first_column[key] + designs[key].columns.index(column)
+        for kind, key in keys.items()
+        for column in columns[kind]
+    ]
+    require_independent(later.root[:, places], [name for own in columns.values() for name in own])
 
-    def predictor(kind: str, k: int, other: int, own: Design) -> Predictor:
-        names = {own.columns[j]: term for term, at in own.terms.items() for j in at}
-        if kind == SHARED_MOVE:  # each origin has its own constant
-            names = {column: term for column, term in names.items() if column not in CONSTANTS}
-        if not names:
-            name = "transition" if kind == MOVE else "transition_shared"
-            raise InputError(f"{name}= has no terms{'' if kind == MOVE else ' but the constant'}.")
-        described = keys[kind], tuple(names), tuple(names.values())
+    def predictor(kind: str, k: int, other: int, names: Iterable[str]) -> Predictor:
+        described = keys[kind], tuple(names), tuple(columns[kind][name] for name in names)
         suffix, explicit = f"to{other}" * (kind == MOVE), keys != {MOVE: INTERCEPT}
         return Predictor(kind, k, *described, suffix=suffix, explicit=explicit, other=other)
 
-    pairs = [(MOVE, j, k) for j in classes for k in classes if j != k]
+    predictors, ruled_out = [], []
+    for j, k in permutations(classes, 2):
+        whole = predictor(MOVE, j, k, columns[MOVE])
+        never = [p.column for p in whole.parameters if p.name in options.get("ruled_out", ())]
+        for column in never:
+            _require_indicator(f"{whole.name}_{column}", later, places[whole.columns.index(column)])
+        free = [] if set(never) & set(CONSTANTS) else [x for x in whole.columns if x not in never]
+        predictors.append(predictor(MOVE, j, k, free))
+        ruled_out += [predictor(MOVE, j, k, never)] if never else []
     if SHARED_MOVE in keys:
-        pairs += [(SHARED_MOVE, k, reference + 1) for k in classes if k != reference + 1]
-    predictors = [predictor(*pair, designs[pair[0]]) for pair in pairs]
+        others = (k for k in classes if k != last)
+        predictors += [predictor(SHARED_MOVE, k, last, columns[SHARED_MOVE]) for k in others]
     terms.predictors += predictors
-    columns = {keys[kind]: own.columns for kind, own in designs.items()}
-    transitions = Transitions(len(classes), predictors, columns, moments.part("later"))
-    return Chain(Gate(logits, moments.part("first"), reference), transitions)
+    names = {key: own.columns for key, own in designs.items()}
+    transitions = Transitions(len(classes), predictors, names, later, ruled_out)
+    if not cast(SeriesRecipe, terms.recipe).has_groups and any(len(p.columns) > 1 for p in logits):
+        raise InputError("One series has one first class, so theta can have no covariates.")
+    return Chain(Gate(logits, moments.part("first"), last - 1), transitions)
 
 
-def with_zero_moves(fixed: Mapping[str, float], entries: Sequence[Parameter]) -> dict[str, float]:
-    """Hold at `NEVER` each move whose logit is fixed at minus infinity, and its slopes at 0."""
-    never = {name for name, value in fixed.items() if value == -np.inf}
-    moves = [p for p in entries if p.kind == MOVE] if never else []
-    pairs = {(p.k, p.other) for p in moves if p.name in never and p.column in CONSTANTS}
-    slopes = {p.name: 0.0 for p in moves if (p.k, p.other) in pairs}
-    return slopes | {
-        name: max(value, NEVER) if name in never else value for name, value in fixed.items()
-    }
+def _columns(kind: str, own: Design) -> dict[str, str]:
+    """Return the term of each column. The origins have their own constants, so none is shared."""
+    names = {own.columns[j]: term for term, at in own.terms.items() for j in at}
+    names = {x: term for x, term in names.items() if kind == MOVE or x not in CONSTANTS}
+    if not names:
+        keyword = "transition" if kind == MOVE else "transition_shared"
+        raise InputError(f"{keyword}= has no terms{' but the constant' * (kind != MOVE)}.")
+    return names
 
 
-def refuse_forbidden_moves(fit: Fit, score: Callable[[Array], Array]) -> None:
-    """Refuse a fit that makes a move held at `NEVER`, given the score that counts those."""
-    held = [name for name, value in fit.likelihood.restrictions.fixed.items() if value == NEVER]
-    if isinstance(fit.likelihood.gate, Chain) and held:
-        counts = pd.Series(score(fit.params), fit.likelihood.parameters.names)[held]
-        if counts.max() > 0.5:
+def _require_indicator(name: str, moments: Moments, place: int) -> None:
+    """Refuse to rule out a move by a column whose mean is not that of its square."""
+    if not np.isclose((column := moments.root[:, place])[0], column @ column, rtol=1e-9):
+        raise InputError(
+            f"fixed[{name!r}] must be a finite number. Minus infinity rules a move out, so it is "
+            "for an intercept, or for a column of 0 and 1."
+        )
+
+
+def refuse_barred_moves(fit: Fit) -> None:
+    """Refuse a fit that needs a move which is ruled out, and which rounding alone lets it make."""
+    if isinstance(chain := fit.likelihood.gate, Chain) and chain.transitions.pinned:
+        (count,) = fit.likelihood.expect_at(fit.working, fit.problem.chunks).stats[0].barred
+        if count > 0.5:
             raise InputError(
-                f"fixed= has {counts.idxmax()} held at zero probability, but the data cannot be "
-                f"explained without about {counts.max():.0f} such moves. Free that move."
+                f"The data cannot be explained without some of the moves that fixed= holds at "
+                f"zero: about {count:.0f}. The classes are numbered as in the model without "
+                'fixed=. To let those moves decide which class is which, use fit(assign="best").'
             )

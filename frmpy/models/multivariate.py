@@ -121,7 +121,8 @@ class MixtureMVN(MixtureModel):
             ``("mu1d1_x", "mu3d1_x")``, ties any of `param_names` to one another.
         fixed : mapping of str to float
             Values at which to hold some of `param_names`, on the scale of ``params``. The
-            intercept of a move may be ``-np.inf``, which rules that move out.
+            intercept of a move may be ``-np.inf``, which rules that move out; so may the
+            coefficient of a column of 0 and 1, which rules it out where that is 1.
         groups : str or array_like, optional
             Identifies rows that share a class, such as the visits of one person.
         transition : str, optional
@@ -135,7 +136,9 @@ class MixtureMVN(MixtureModel):
             every origin.
         time : str or array_like, optional
             With `transition`, each row's place on a regular grid: numbers, dates or an ordered
-            categorical. An absent time is a missed visit. By default the rows are in order.
+            categorical. A step is the shortest gap, and an absent time is a missed visit. If most
+            series begin together or end together, all begin at the first wave; otherwise each
+            begins at its own first row. By default the rows are in order.
         by : str, optional
             A column of observed groups, each with its own class shares and any moves.
         invariant : bool or list of str

@@ -21,9 +21,9 @@ from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError, require_size
 from frmpy.models import markov
 from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
-from frmpy.models.multigroup import read_by, read_waves, require_groups
+from frmpy.models.multigroup import read_by, require_groups
 from frmpy.observations import Observations
-from frmpy.specification import MAX_CLASSES, Moves, Options, Specification
+from frmpy.specification import MAX_CLASSES, Options, Specification, TransitionSides
 
 # The keywords that every model's `from_formula` takes, as an error message lists them.
 COMMON_KEYWORDS = (
@@ -75,7 +75,9 @@ class Arguments:
         rest = dict(keywords)
         self._equal, ties = read_equal(rest.pop("equal", None))
         if (fixed := read_fixed(rest.pop("fixed", None))) or ties:
-            self._options = options | {"fixed": fixed, "ties": ties}
+            never = [name for name, value in fixed.items() if value == -np.inf]
+            fixed = {name: value for name, value in fixed.items() if name not in never}
+            self._options = options | {"fixed": fixed, "ties": ties, "ruled_out": never}
         self._by = rest.pop("by", None), rest.pop("invariant", True)
         self._noise = rest.pop("noise", None)
         is_number = isinstance(self._noise, Real) and 0 < float(self._noise) < np.inf
@@ -122,13 +124,9 @@ class Arguments:
         (gates if self._main_is_gate else within).append(main)
         rights, moves = [main, *keys.values(), *direct, *sides], None
         if self._chain:
-            moves = self._chain.of_formulas()
-        if self._chain and self._by[0] is None and self._by[1] is not True:
-            by = read_waves(self._chain.time, self._by[1], gates, within)
-        elif (
-            by := read_by(*self._by, [*gates, *([moves["own"]] if moves else [])], within)
-        ) and moves:
-            moves["own"] = by["gates"][moves["own"]]
+            moves, by = self._chain.of_formulas(*self._by, gates, within)
+        else:
+            by = read_by(*self._by, gates, within)
         if by:
             self._options = self._options | {"by": by}
             gates = [*gates, *(by["gates"][key] for key in (INTERCEPT, *gates))]
@@ -172,11 +170,11 @@ class Arguments:
         recipe, table = design.learn_arrays(endog, arrays, learner, **options._asdict())
         return self._specify(Observations(recipe, table), None, main, keys, self._others)
 
-    def _learner(self, moves: Moves | None, within: Sequence[str]) -> Learner | None:
+    def _learner(self, moves: TransitionSides | None, within: Sequence[str]) -> Learner | None:
         """Note the moves of any chain, and return what reads its rows."""
         if moves is None:
             return None
-        self._options = self._options | {"moves": moves}
+        self._options = self._options | {"transitions": moves}
         return partial(design.learn_series, within=within, later=_keys_of(moves))
 
     def _specify(
@@ -208,7 +206,7 @@ class Arguments:
         return observations, Specification(K, formula, main, keys, self._equal, options, data_name)
 
 
-def _keys_of(moves: Moves | None) -> list[str]:
+def _keys_of(moves: TransitionSides | None) -> list[str]:
     return [key for key in (moves["own"], moves["shared"]) if key] if moves else []
 
 

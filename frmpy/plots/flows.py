@@ -4,37 +4,19 @@ from typing import cast
 
 import numpy as np
 
-from frmpy.components.schedule import Schedule
 from frmpy.core import Fit
-from frmpy.core.moves import tables_at
 from frmpy.design import SeriesRecipe
 from frmpy.design.table import Timeline
-from frmpy.likelihood import Chunk
-from frmpy.linalg import Array
+from frmpy.inference.transitions import tables_by_wave
 from frmpy.plots import style
 from frmpy.plots.style import Panel
 
 # Longer series are shown as one step, averaged over all of theirs.
 _MOST_WAVES = 10
 # In the height of all the classes, and in the distance between waves.
-_GAPS, _BAR = 0.12, 0.09
+_GAPS, _LEAST_ROOM, _BAR = 0.12, 0.7, 0.09
 # The least share of all units that has its figure printed on a ribbon or a bar.
 _LABELLED = 0.035
-
-
-def _tables_by_wave(fit: Fit, waves: int) -> Array:
-    """Return the transition matrices (waves - 1, K, K), averaged over each step's covariates."""
-
-    def sums(chunk: Chunk) -> Array:
-        schedule: Schedule = chunk.parts[0]
-        weights = np.zeros((waves, schedule.columns.shape[1]))
-        moves = schedule.is_move * schedule.lane_weights
-        np.add.at(weights, (schedule.places.clip(max=waves - 1), schedule.tables), moves)
-        return tables_at(fit.problem, fit.working, schedule.columns) @ weights[1:].T
-
-    totals = np.moveaxis(fit.problem.chunks.total(sums), -1, 0)
-    totals = totals[totals.any((1, 2))]  # nobody may have answered the last waves
-    return totals / totals.sum(2, keepdims=True)
 
 
 def flows(fit: Fit, ax: Panel) -> Panel:
@@ -43,15 +25,17 @@ def flows(fit: Fit, ax: Panel) -> Panel:
     timeline = cast(Timeline, observations.table.timeline) if observations.has_rows else None
     waves = int(np.diff(timeline.bounds).max()) if timeline else 0
     if recipe.has_groups and 1 < waves <= _MOST_WAVES:
-        tables, shares = _tables_by_wave(fit, waves), [fit.average_moves[0]]
+        tables, shares = tables_by_wave(fit, waves), [fit.average_moves[0]]
         ticks, name = recipe.clock.wave_labels(len(tables) + 1), recipe.extras.get("time", "Wave")
     else:
         tables, shares = fit.average_moves[None, 1:], [fit.classification.shares]
         ticks, name = ["t", "t + 1"], "Time"
-    K, ax = len(shares[0]), style.panel(ax, 4.6 + 0.9 * len(ticks), 4.2)
+    K, ax = len(shares[0]), style.panel(ax, 4.6 + 0.9 * len(ticks), max(4.2, 0.75 * len(shares[0])))
     for table in tables:
         shares.append(shares[-1] @ table)
-    tops = np.cumsum(shares, axis=1) - shares + _GAPS / max(K - 1, 1) * np.arange(K)
+    # A small class still needs room for its name.
+    rooms = np.maximum(shares, _LEAST_ROOM / max(K, 5)) + _GAPS / K
+    tops = rooms.cumsum(1) - (rooms + shares) / 2
     along = np.linspace(0, 1, 40)
     bend, x = along**2 * (3 - 2 * along), _BAR / 2 + (1 - _BAR) * along
     for t, table in enumerate(tables):
@@ -80,7 +64,7 @@ def flows(fit: Fit, ax: Panel) -> Panel:
     ]
     ax.set_yticks(tops[0] + shares[0] / 2, labels)
     ax.set_xticks(range(len(ticks)), [style.text(tick, 12) for tick in ticks])
-    ax.set(xlabel=style.text(name), xlim=(-_BAR, len(tables) + 0.25), ylim=(1.01 + _GAPS, -0.01))
+    ax.set(xlabel=style.text(name), xlim=(-_BAR, len(tables) + 0.25), ylim=(rooms.sum(1).max(), 0))
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     style.note(ax, "Figures on the ribbons are the shares of each class that make that move")

@@ -24,7 +24,7 @@ LEAST_LOG_DENSITY = -300.0
 _STEPS_UNSCALED = 4
 
 
-class Moves(NamedTuple):
+class ChainProbabilities(NamedTuple):
     """The probabilities of S chains along some lanes.
 
     Attributes
@@ -38,9 +38,9 @@ class Moves(NamedTuple):
     """
 
     lanes: Lanes
+    codes: Sequence[int | Array]
     initial: Array
     tables: Array
-    codes: Sequence[int | Array]
 
     def table(self, t: int) -> Array:
         """Return the matrices (S, K, K, B or 1) into step t; a series' first has equal rows."""
@@ -82,46 +82,48 @@ def _product(earlier: Array, later: Array) -> Array:
     return np.divide(product, product.sum((1, 2), keepdims=True), out=product)
 
 
-def _transfers(moves: Moves, densities: Array) -> Array:
+def _transfers(chain: ChainProbabilities, densities: Array) -> Array:
     """Return each lane's transfer matrix (S, K, K, B), up to a factor."""
-    product = moves.table(0).swapaxes(1, 2) * densities[:, :, 0, None]  # the later class first
+    product = chain.table(0).swapaxes(1, 2) * densities[:, :, 0, None]  # the later class first
     for t in range(1, L := densities.shape[2]):
-        product = moves.carry(t, product)
+        product = chain.carry(t, product)
         product *= densities[:, :, t, None]
         if t % _STEPS_UNSCALED == _STEPS_UNSCALED - 1 or t == L - 1:
             product *= 1 / product.sum((1, 2), keepdims=True)
     return product.swapaxes(1, 2)
 
 
-def forward(moves: Moves, densities: Array) -> Pass:
+def forward(chain: ChainProbabilities, densities: Array) -> Pass:
     """Filter, given densities (S, K, L, B) whose largest in each cell is 1."""
-    (S, K, L, B), lanes = densities.shape, moves.lanes
+    (S, K, L, B), lanes = densities.shape, chain.lanes
     filtered, scales, transfers = np.empty((S, K, L + 1, B)), np.empty((S, L, B)), None
     if lanes.is_cut:
         # The matrix of a series' first lane has equal rows, and so forgets the series before it.
-        transfers = _transfers(moves, densities)
+        transfers = _transfers(chain, densities)
         reached = scan(transfers, _product)[:, 0, :, :-1]
         filtered[:, :, 0, 1:] = reached / reached.sum(1, keepdims=True)
     filtered[:, :, 0, lanes.first if lanes.is_cut else slice(None)] = 0.0
     for t in range(L):
         if t or lanes.is_cut:
-            joint = moves.carry(t, filtered[:, :, t])
+            joint = chain.carry(t, filtered[:, :, t])
             if t == 0:
-                joint[..., lanes.first] = moves.initial
+                joint[..., lanes.first] = chain.initial
             joint *= densities[:, :, t]
         else:
-            joint = moves.initial * densities[:, :, 0]
+            joint = chain.initial * densities[:, :, 0]
         np.divide(joint, joint.sum(1, out=scales[:, t])[:, None], out=filtered[:, :, t + 1])
     return Pass(filtered, scales, transfers)
 
 
-def backward(moves: Moves, densities: Array, ahead: Pass, weights: Array | float = 1.0) -> Array:
+def backward(
+    chain: ChainProbabilities, densities: Array, done: Pass, weights: Array | float = 1.0
+) -> Array:
     """Return the smoothed probabilities (S, K, L, B), times the lanes' weights (B,).
 
     The densities become the *arrivals* b_t beta_t / c_t, times the weights too. The posterior of a
     move from j to k is then ``filtered_{t-1}[j] * A_t[j, k] * arrivals_t[k]``.
     """
-    filtered, scales, transfers = ahead
+    filtered, scales, transfers = done
     smoothed, beta = np.empty(densities.shape), np.ones(filtered[:, :, 0].shape)
     if transfers is not None:
         rest = scan(transfers[..., :0:-1], lambda later, earlier: _product(earlier, later))
@@ -133,5 +135,5 @@ def backward(moves: Moves, densities: Array, ahead: Pass, weights: Array | float
         np.multiply(filtered[:, :, t + 1], beta, out=smoothed[:, :, t])
         arrivals = np.multiply(densities[:, :, t], beta, out=densities[:, :, t])
         if t:
-            beta = moves.carry(t, arrivals, back=True)
+            beta = chain.carry(t, arrivals, back=True)
     return smoothed

@@ -6,7 +6,7 @@ Either is a chain of maps between the classes of neighbouring steps, which a `sc
 import numpy as np
 
 from frmpy.linalg import Array
-from frmpy.recursions.forward_backward import Moves
+from frmpy.recursions.forward_backward import ChainProbabilities
 from frmpy.recursions.lanes import scan
 
 
@@ -23,13 +23,13 @@ def _best_sum(earlier: Array, later: Array) -> Array:
     return best - best.max((0, 1))
 
 
-def best_path(moves: Moves, log_densities: Array) -> Array:
+def best_path(chain: ChainProbabilities, log_densities: Array) -> Array:
     """Return the classes (m,) of Viterbi's (1967) path, for one chain and densities (K, L, B)."""
-    (K, L, B), lanes = log_densities.shape, moves.lanes
+    (K, L, B), lanes = log_densities.shape, chain.lanes
 
     def gains(t: int) -> Array:
         """Return what each move (K, K, B) into step t adds; in padding, any move is free."""
-        return (np.log(moves.table(t)[0]) + log_densities[:, t]) * lanes.filled[t]
+        return (np.log(chain.table(t)[0]) + log_densities[:, t]) * lanes.filled[t]
 
     best, origins = np.zeros((K, B)), np.empty((K, L, B), dtype=np.int8)
     if lanes.is_cut:
@@ -46,10 +46,10 @@ def best_path(moves: Moves, log_densities: Array) -> Array:
     return _follow(maps[:, ::-1])[::-1].astype(int)
 
 
-def random_path(moves: Moves, rng: np.random.Generator) -> Array:
+def random_path(chain: ChainProbabilities, rng: np.random.Generator) -> Array:
     """Draw the classes (m,) of one chain."""
-    lanes, K = moves.lanes, moves.tables.shape[1]
+    lanes, K = chain.lanes, chain.tables.shape[1]
     maps = np.empty((K, *lanes.steps.shape), dtype=np.int8)
     for t, uniform in enumerate(rng.random(len(lanes.cells))[lanes.steps]):
-        maps[:, t] = (moves.table(t)[0, :, :-1].cumsum(1) < uniform).sum(1)
+        maps[:, t] = (chain.table(t)[0, :, :-1].cumsum(1) < uniform).sum(1)
     return _follow(maps.reshape(K, -1)[:, lanes.cells]).astype(int)

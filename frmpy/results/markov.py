@@ -8,7 +8,7 @@ from frmpy.components.transitions import MOVE
 from frmpy.core import Fit, NotForThisModelError
 from frmpy.inference import transitions
 from frmpy.inference.forecast import forecast
-from frmpy.inference.predictions import NewData
+from frmpy.inference.predictions import NewData, posteriors
 from frmpy.inference.wald import ratios
 from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
@@ -33,7 +33,7 @@ class MarkovResults(MixtureResults):
     Every row has a class, so class shares, entropy and classification count rows. Predictions such
     as "mean" and "prior" follow the chain from a series' start and use no responses, and
     "log_density" is each row's given the earlier ones. New data hold whole series, with ``groups``
-    and ``time``; rows without those columns are each taken as a first visit.
+    and ``time``. A prediction that needs no responses takes rows without those as first visits.
 
     Attributes
     ----------
@@ -95,12 +95,12 @@ class MarkovResults(MixtureResults):
         table.index = pd.MultiIndex.from_tuples(labels.values(), names=["from", "to", "term"])
         return as_estimates(table, alpha).assign(pvalue=table["p"])
 
-    def mixture_probs(
+    def mixture_probs(  # type: ignore[override]
         self,
         newdata: Data | None = None,
         *,
         by_row: bool = False,
-        filtered: RowValues = False,
+        filtered: bool = False,
         **extras: RowValues,
     ) -> pd.DataFrame:
         """Return each row's posterior class probabilities, even if it has no response.
@@ -113,20 +113,14 @@ class MarkovResults(MixtureResults):
         newdata, by_row, **extras
             As for `MixtureResults.mixture_probs`; the result is by row in any case.
         """
-        return transitions.step_probabilities(self.fit, NewData(newdata, extras), bool(filtered))
-
-    def classify(
-        self, newdata: Data | None = None, *, by_row: bool = False, **extras: RowValues
-    ) -> pd.Series:
-        """Return each row's most probable class, by its smoothed probabilities."""
-        return transitions.step_classes(self.fit, NewData(newdata, extras), jointly=False)
+        return posteriors(self.fit, NewData(newdata, extras), filtered=filtered)
 
     def viterbi(self, newdata: Data | None = None, **extras: RowValues) -> pd.Series:
         """Return each row's class on the most likely path through its series.
 
         `classify` gets most rows right, but may join them by moves that are very unlikely.
         """
-        return transitions.step_classes(self.fit, NewData(newdata, extras), jointly=True)
+        return transitions.best_path(self.fit, NewData(newdata, extras))
 
     def forecast(
         self,
@@ -144,15 +138,16 @@ class MarkovResults(MixtureResults):
         steps : int
         exog : DataFrame or mapping, optional
             The future covariates: a row for each step, or `steps` rows for each series, with the
-            column of groups. A numeric time, and covariates that are the same throughout each
-            series, need not be given.
+            column of groups. The time, and covariates that are the same throughout each series,
+            need not be given. Trials, an offset or an exposure that the fit had as an array go
+            in a column named for their keyword.
         newdata, **extras
             Other series to forecast, as for `mixture_probs`.
 
         Returns
         -------
         DataFrame
-            Indexed by any group and by ``step``. It has any numeric time, each class's probability,
+            Indexed by any group and by ``step``. It has any time, each class's probability,
             and each response's mean or its levels' probabilities. Then come their limits, such as
             ``y_lower`` and ``y_upper``. Those of a probability are confidence limits. Those of a
             numeric response are for a new observation, and take the estimates as known.

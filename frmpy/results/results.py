@@ -379,7 +379,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         The errors are by the delta method, and the intervals stay in range.
         """
         self.fit.problem.require_information()
-        table = quantities.natural_table(self._with_errors(), alpha, "further", "spread")
+        table = quantities.natural_table(self._with_errors(), alpha, "further", "moves", "spread")
         return as_estimates(table, alpha)
 
     def odds_ratios(self, alpha: float = 0.05, reference: Hashable = None) -> pd.DataFrame:

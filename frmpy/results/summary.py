@@ -104,7 +104,7 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     if random := specification.options.get("random"):
         formulas.append(f"random effects ~ {side(random)}")
     options = specification.options
-    if moves := options.get("moves"):
+    if moves := options.get("transitions"):
         formulas.append(f"transition ~ {side(moves['own'])}")
         formulas += [f"transition_shared ~ {side(shared)}"] if (shared := moves["shared"]) else []
     formulas += [f"{name} ~ {right}" for name, right in options.get("direct", {}).items()]
@@ -120,6 +120,7 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     fixed, ties = fit.likelihood.restrictions
     if equal := [*specification.equal, *map(" = ".join, ties)]:
         formulas.append(f"equal: {list_names(equal, _MOST_LISTED)}")
+    fixed = {**fixed, **dict.fromkeys(options.get("ruled_out", ()), float("-inf"))}
     if held := [f"{name} = {value:g}" for name, value in fixed.items()]:
         formulas.append(f"fixed: {list_names(held, _MOST_LISTED)}")
 
@@ -179,6 +180,7 @@ def _chain_note(fit: Fit) -> str:
     if not isinstance(recipe := fit.observations.recipe, SeriesRecipe):
         return ""
     note = "Each theta is for the first step, and class sizes count the rows of all steps."
+    note += " BIC takes the number of series as n." * recipe.has_groups
     if recipe.clock.unit != "rows":
         note += f" {recipe.clock.describe(recipe.has_groups)}"
     if missed := fit.observations.missed_visits:

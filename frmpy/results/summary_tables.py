@@ -16,7 +16,7 @@ from frmpy.components.transitions import MOVE
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.inference.quantities import coefficient_table
-from frmpy.inference.transitions import transition_table
+from frmpy.inference.transitions import tables_by_level, transition_table
 from frmpy.report import Count, Number, estimates_table, side_by_side, table_of
 from frmpy.report.grid import PANEL_GROUPS
 
@@ -85,12 +85,16 @@ class SummaryTables:
         self._add("Further Distributional Parameters", cells, _NATURAL, most=_MOST_PARAMETERS)
 
     def add_moves(self) -> None:
-        """Add any chain's transition matrix, with a row for each origin."""
-        if isinstance(chain := self._fit.likelihood.gate, Chain) and len(chain.initial) > 1:
-            cells = self._by_class(transition_table(self._fit, None, self._alpha))
-            averaged = "" if chain.transitions.constant else ", Averaged over the Covariates"
-            title = f"Transition Probabilities (from Row to Column{averaged})"
-            self._add(title, cells.rename_axis(None), "transition_probs()")
+        """Add any chain's transition matrix, or one for each of a few waves or groups."""
+        if not isinstance(chain := self._fit.likelihood.gate, Chain) or len(chain.initial) == 1:
+            return
+        averaged = "" if chain.transitions.constant else ", Averaged over the Covariates"
+        tables = {averaged: transition_table(self._fit, None, self._alpha)}
+        if (by_level := tables_by_level(self._fit, self._alpha)) is not None:
+            tables = {f", at {level}": by_level.loc[level] for level in by_level.index.unique(0)}
+        for where, table in tables.items():
+            title = f"Transition Probabilities (from Row to Column{where})"
+            self._add(title, self._by_class(table).rename_axis(None), "transition_probs()")
 
     def add_sizes(self) -> None:
         """Add the main columns of `classification_table`."""

@@ -278,7 +278,7 @@ class Selection(Generic[Fitted]):
         ranked = self._ranked(self.criterion)
         labels = table[self._varying].assign(classes=table["K"])
         body = _led_by(labels, as_cells(table, names, ranked))
-        size = f"N = {self.best.fit.problem.sample.nobs:,.10g}. " if len(ranked) else ""
+        size = f"N = {self.best.fit.classification.prior.sum():,.10g}. " if len(ranked) else ""
         notes = [size + legend(names)]
         if len(failed := table[table["reason"] != ""]):
             notes.append(f"Not ranked, for want of a sound, identified fit: {self._list(failed)}.")
@@ -321,7 +321,10 @@ class Selection(Generic[Fitted]):
         """Return the reasons not to take the winner at its word."""
         if ranked.empty or (winner := ranked.iloc[0])["K"] == 1:
             return []
-        sizes, units = self._figures["K"], winner["smallest"] * self.best.fit.problem.sample.nobs
+        sizes, units = (
+            self._figures["K"],
+            winner["smallest"] * self.best.fit.classification.prior.sum(),
+        )
         notes = [note] if (note := prior_note(self.best.fit)) else []
         if sizes.min() < winner["K"] == sizes.max():
             notes.append("The best model has the largest K tried, so a larger K may be better.")

@@ -24,7 +24,6 @@ from frmpy.components import (
     ScaleRegression,
 )
 from frmpy.components.noise import WithNoise
-from frmpy.components.transitions import NEVER
 from frmpy.core import Problem
 from frmpy.covariance import STRUCTURES
 from frmpy.data import INTERCEPT, SeriesRows
@@ -69,13 +68,9 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
 
 def _chain_is_nested(small: Problem, large: Problem) -> bool:
     """Say whether `large` can give the first class and every move any logits that `small` can."""
-    held = [
-        {name for name, x in p.likelihood.restrictions.fixed.items() if x <= NEVER}
-        for p in (small, large)
-    ]
-    if held[0] != held[1]:  # a probability of zero is on the boundary
-        return False
     chains = [cast(Chain, problem.likelihood.gate) for problem in (small, large)]
+    if chains[0].transitions.ruled_out != chains[1].transitions.ruled_out:
+        return False  # a probability of zero is on the boundary
     if not (small.observations.has_rows and large.observations.has_rows):
         names = [{p.name for block in chain.blocks for p in block.parameters} for chain in chains]
         return names[0] <= names[1]

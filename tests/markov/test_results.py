@@ -94,10 +94,68 @@ def test_a_move_held_at_zero_never_happens_and_has_no_parameters():
     assert results.bse.filter(like="1to2").notna().all()
 
 
+@pytest.mark.parametrize("shared", ["~ sex", "~ I(wave + 2000)"])
+def test_no_shared_term_revives_a_move_held_at_zero(shared):
+    data = panel(300, 4, moves=np.array([[0.75, 0.25], [0.0, 1.0]]))
+    keywords = {"transition": "~ 1", "fixed": {"transition2to1_Intercept": -np.inf}, **PANEL}
+    plain, larger = (
+        fmf.mixture("y ~ 1", data, transition_shared=x, **keywords).fit() for x in (None, shared)
+    )
+    assert 0 <= larger.llf - plain.llf < 5
+    assert larger.transition_matrix[1, 0] == 0
+    assert "transition2to1_Intercept = -inf" in " ".join(str(larger.summary()).split())
+
+
+def test_a_move_can_be_ruled_out_at_one_wave_in_any_coding():
+    first, second = (
+        fmf.mixture("y ~ 1", DATA, transition=side, fixed={name: -np.inf}, **PANEL).fit()
+        for side, name in [
+            ("C(wave)", "transition2to1_C(wave)[T.3]"),
+            ("0 + C(wave)", "transition2to1_C(wave)[3]"),
+        ]
+    )
+    assert (first.llf, first.df_model) == pytest.approx((second.llf, second.df_model))
+    tables = first.transition_probs({"wave": [2, 3, 4]})["Estimate"]
+    assert list(tables[:, "class2", "class1"] == 0) == [False, True, False]
+    assert "at wave = 3" in str(first.summary())
+
+
+def test_a_left_to_right_chain_can_choose_which_class_comes_first():
+    y = np.repeat([3.0, 0.0], [100, 300]) + np.random.default_rng(0).normal(size=400)
+    model = fmf.mixture(
+        "y ~ 1", {"y": y}, transition="~ 1", fixed={"transition2to1_Intercept": -np.inf}
+    )
+    assert model.fit(assign="best").viterbi().value_counts().to_dict() == {1: 100, 2: 300}
+
+
+def test_the_search_finds_classes_that_last_but_that_no_single_row_shows():
+    rng = np.random.default_rng(1)
+    classes = np.cumsum((rng.random(15_000) < 0.001) * rng.integers(1, 3, 15_000)) % 3
+    data = pd.DataFrame({"y": 0.3 * classes + rng.normal(size=15_000), "truth": classes})
+    model = fmf.mixture("y ~ 1", data, K=3, transition="~ 1")
+    assert model.fit().llf > model.fit(start_classes="truth").llf - 0.01
+
+
+def test_a_forecast_needs_every_exposure():
+    results = fmf.mixture(
+        "count ~ 1",
+        DATA,
+        family="poisson",
+        exposure=np.full(len(DATA), 50),
+        transition="~ 1",
+        **PANEL,
+    ).fit(starts=1)
+    with pytest.raises(InputError, match="future values of 'exposure'"):
+        results.forecast(1)
+    assert results.forecast(1, {"exposure": [50]})["count"].mean() == pytest.approx(
+        DATA["count"].mean(), rel=0.15
+    )
+
+
 def test_data_that_need_a_move_held_at_zero_are_refused():
     data = DATA.assign(y=DATA["y"] + 100 * DATA["truth"])
     keywords = {"transition": "~ 1", "fixed": {"transition2to1_Intercept": -np.inf}, **PANEL}
-    with pytest.raises(InputError, match="held at zero"):
+    with pytest.raises(InputError, match="holds at zero"):
         fmf.mixture("y ~ 1", data, labels="truth", **keywords).fit()
 
 
@@ -136,11 +194,13 @@ def test_a_forecast_equals_the_posterior_of_future_rows_with_no_response():
     results, history = fitted("y ~ x", "~ sex + x + wave"), DATA[DATA["id"].isin([3, 4])]
     future = history[history["wave"] < 3].assign(wave=lambda d: d["wave"] + 4, y=np.nan)
     whole = pd.concat([history, future], ignore_index=True)
-    table = results.forecast(2, future[["id", "x"]].iloc[[2, 0, 3, 1]], newdata=history)
+    table = results.forecast(2, future[["id", "wave", "x"]].iloc[[3, 0, 2, 1]], newdata=history)
     assert_allclose(table[["class1", "class2"]], results.mixture_probs(whole)[-4:])
     assert_allclose(table["y"], results.impute(whole)[-4:])
     with pytest.raises(InputError, match="future values of 'x'"):
         results.forecast(2)
+    with pytest.raises(InputError, match="2 times after"):
+        results.forecast(2, {"x": [1, 2], "wave": [9, 10]})
     with pytest.raises(InputError, match="2 rows"):
         results.forecast(2, {"x": [1, 2, 3]})
 
@@ -195,7 +255,10 @@ def test_whole_series_are_the_units_of_sandwiches_and_bootstraps():
         robust = results.model.fit(results.params, maxiter=0, **keywords)
         assert_allclose(robust.cov_params(), bread @ own.T @ own @ bread, atol=1e-7)
     for method in ("nonparametric", "parametric"):
-        assert_allclose(results.bootstrap(60, method, n_jobs=1).bse, results.bse, rtol=0.35)
+        replicates = results.bootstrap(60, method, n_jobs=1)
+        assert_allclose(replicates.bse, results.bse, rtol=0.35)
+        errors = replicates.natural_params().filter(like="transition", axis=0)["Est.Error"]
+        assert_allclose(errors, results.transition_probs()["Est.Error"], rtol=0.35)
 
 
 def test_identical_series_are_merged_without_changing_anything():

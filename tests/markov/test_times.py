@@ -61,12 +61,38 @@ def test_rows_in_any_order_give_the_same_fit_under_their_own_labels():
         lambda wave: pd.date_range("2021-03-25", periods=6, freq="90min")[wave],
         lambda wave: pd.period_range("2020Q1", periods=6, freq="Q")[wave],
         lambda wave: pd.to_timedelta(wave, "D"),
+        lambda wave: pd.Categorical.from_codes(wave - 1, [7, 9, 12, 1, 2], ordered=True),
+        lambda wave: pd.date_range("2021-03-25", periods=6, freq="100us", tz="Asia/Tokyo")[wave],
+        lambda wave: pd.date_range("2021-01-01", periods=6, freq=pd.offsets.BMonthEnd())[wave],
     ],
 )
 def test_any_regular_times_are_the_same_waves(times):
     data = DATA[~MISSED]
     timed = model(data.assign(wave=times(data["wave"])))
     assert loglike(timed) == pytest.approx(loglike(model(data)))
+    clock, steps = timed.observations.recipe.clock, timed.observations.table.timeline
+    shown = clock.values(steps.times[steps.rows >= 0])
+    if clock.unit not in ("months", "levels", "days"):
+        assert list(shown) == list(times(data["wave"]))
+    assert list(pd.factorize(shown)[0]) == list(pd.factorize(data["wave"])[0])
+
+
+@pytest.mark.parametrize("late", [10, 60])
+def test_late_entrants_have_missed_the_first_wave_however_many_they_are(late):
+    absent = (DATA["wave"] == 1) & (DATA["id"] < late)
+    blank = DATA.assign(y=DATA["y"].mask(absent))
+    assert loglike(model(DATA[~absent])) == pytest.approx(loglike(model(blank)))
+
+
+def test_one_early_series_or_a_later_cohort_does_not_move_the_start_of_the_others():
+    for shift in (-1 * (DATA["id"] == 3), 10 * (DATA["id"] < 20)):
+        moved = model(DATA.assign(wave=DATA["wave"] + shift))
+        assert loglike(moved) == pytest.approx(loglike(model(DATA)))
+
+
+def test_a_baseline_covariate_may_be_recorded_at_the_first_wave_alone():
+    once = DATA.assign(sex=DATA["sex"].where(DATA["wave"] == 1))
+    assert loglike(model(once, transition="~ sex")) == loglike(model(DATA, transition="~ sex"))
 
 
 def test_series_that_begin_at_different_times_each_begin_with_theta():
@@ -134,7 +160,11 @@ def test_arrays_give_the_fit_of_a_formula():
         (DATA.assign(id=DATA.index), {}, "two or more times"),
         (DATA.drop(7), {"transition": "~ x"}, "'x' is missing at the missed visit before row 8"),
         (DATA.assign(x=DATA["x"].mask(DATA.index == 7)), {"transition": "~ x"}, "missing in row 7"),
-        (DATA, {"transition": None}, "add transition="),
+        (DATA.assign(wave=2 * DATA["wave"] - (DATA.index == 8)), {}, "grid: row 8 is only 1 after"),
+        (DATA, {"transition": "~ C(wave)", "transition_shared": "~ wave"}, "collinear"),
+        (DATA, {"transition": "~ x", "fixed": {"transition1to2_x": -np.inf}}, "column of 0 and 1"),
+        (DATA, {"fixed": {"transition1to3_Intercept": -np.inf}}, "not in this model"),
+        (DATA, {"groups": None, "time": None, "theta": "~ x"}, "One series"),
         (DATA, {"transition": True}, "right side"),
         (DATA, {"transition": "~ x", "transition_shared": "~ x"}, "collinear"),
         (DATA, {"transition_shared": "~ 1"}, "no terms"),
@@ -148,6 +178,12 @@ def test_arrays_give_the_fit_of_a_formula():
 def test_bad_input_is_named(data, keywords, message):
     with pytest.raises(InputError, match=message):
         model(data, **keywords)
+
+
+def test_time_needs_a_chain_unless_that_is_declined():
+    with pytest.raises(InputError, match="add transition="):
+        fmf.mixture("y ~ 1", DATA, groups="id", time="wave")
+    assert "transition1to2_Intercept" not in model(DATA, transition=None).param_names
 
 
 def test_a_dask_frame_is_refused():
