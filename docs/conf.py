@@ -29,10 +29,19 @@ autodoc_typehints = "none"
 numpydoc_show_class_members = False
 
 doctest_default_flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-# Tables must not be cut to the width of whichever terminal runs the examples.
+# Tables must not be cut to the width of whichever terminal runs the examples, and the files that
+# the examples write must not be left behind.
 doctest_global_setup = """
-import pandas
+import os, tempfile, pandas
 pandas.set_option("display.width", 100, "display.max_columns", 20)
+_home, _scratch = os.getcwd(), tempfile.TemporaryDirectory()
+os.chdir(_scratch.name)
+"""
+doctest_global_cleanup = """
+import matplotlib.pyplot
+matplotlib.pyplot.close("all")
+os.chdir(_home)
+_scratch.cleanup()
 """
 
 plot_pre_code = "import frmpy; import frmpy.formula.api as fmf"

@@ -7,8 +7,9 @@ import runpy
 from pathlib import Path
 from textwrap import dedent
 
-import pandas as pd
 import pytest
+
+from tests.test_option_pairs import OPTIONS, REFUSED
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.rst").read_text(encoding="utf-8")
@@ -30,17 +31,26 @@ def test_the_faithful_analysis(capsys):
     assert "of 4.5 minutes, expect to wait 81 minutes" in capsys.readouterr().out
 
 
-def test_the_profile_analysis(tmp_path, monkeypatch, capsys):
-    pyplot = pytest.importorskip("matplotlib.pyplot")
-    pyplot.switch_backend("Agg")
-    monkeypatch.setattr("sys.argv", ["profiles.py", str(tmp_path)])
-    best = run_example("profiles.py")["best"]
-    pyplot.close("all")
-    assert (best.model.structure, best.K) == ("VVV", 3)
-    assert "Omnibus Test" in capsys.readouterr().out
-    assert pd.read_csv(tmp_path / "classification.csv")["modal_count"].sum() == 202
-    for figure in ("criteria.png", "profiles.png"):
-        assert pyplot.imread(tmp_path / figure).std() > 0
+def options_in(cell):
+    """Return the options that a cell of the table names, as test_option_pairs calls them."""
+    names = {"cov_type": "cluster", "several outcomes": "several"}
+    words = [word.strip('`"') for word in " ".join(cell.split()).split(", ")]
+    return [names.get(word, word) for word in words if word != "No restriction"]
+
+
+def test_the_table_of_options_shows_the_pairs_that_are_refused():
+    page = (ROOT / "docs" / "limits.rst").read_text(encoding="utf-8")
+    (table,) = re.findall(r"Cannot be combined with\n(.*?)\n\n", page, re.DOTALL)
+    rows = [row.split("\n     - ") for row in table.split("   * - ")[1:]]
+    shown = {name: set(options_in(row[2])) for row in rows for name in options_in(row[0])}
+    # The table has one row for the t family, whichever model takes it.
+    same = {name: name for name in OPTIONS} | {"t": "student"}
+    refused = {name: set() for name in same.values()}
+    for name, others in REFUSED.items():
+        for other in others.split():
+            refused[same[name]].add(same[other])
+            refused[same[other]].add(same[name])
+    assert shown == refused
 
 
 def test_the_readme_example_prints_what_the_readme_shows(capsys):
