@@ -97,7 +97,7 @@ def _unit_of(index: pd.Index) -> str:
     if len(set(index.time)) > 1:
         return "seconds"
     # The first or last working day of a month is up to three days from its end.
-    is_monthly = min(np.ptp(index.day), np.ptp(index.days_in_month - index.day)) <= 3
+    is_monthly = np.ptp([index.day, index.days_in_month - index.day], axis=1).min() <= 3
     return "months" if is_monthly and (12 * index.year + index.month).is_unique else "days"
 
 

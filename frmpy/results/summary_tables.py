@@ -15,7 +15,7 @@ from frmpy.components import Chain, Items
 from frmpy.components.transitions import MOVE
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
-from frmpy.inference.quantities import coefficient_table
+from frmpy.inference.quantities import coefficient_table, natural_table
 from frmpy.inference.transitions import tables_by_level, transition_table
 from frmpy.report import Count, Number, estimates_table, side_by_side, table_of
 from frmpy.report.grid import PANEL_GROUPS
@@ -87,6 +87,10 @@ class SummaryTables:
     def add_moves(self) -> None:
         """Add any chain's transition matrix, or one for each of a few waves or groups."""
         if not isinstance(chain := self._fit.likelihood.gate, Chain) or len(chain.initial) == 1:
+            return
+        if self._full and chain.transitions.constant:
+            table = natural_table(self._fit, self._alpha, "moves")
+            self._add("Transition Probabilities", self._in_rows(table))
             return
         averaged = "" if chain.transitions.constant else ", Averaged over the Covariates"
         tables = {averaged: transition_table(self._fit, None, self._alpha)}
