@@ -118,9 +118,13 @@ class Exploration:
         pool.advance()
 
     def _is_clear(self) -> bool:
-        """Say whether the best maximum is secure, and a third of the starts have reached it."""
+        """Say whether the best maximum is secure, and a third of the starts have reached it.
+
+        On all the rows no later stage can mend a miss, so the first round alone needs two thirds.
+        """
         agreed, tried = self._agreement()
-        return 3 * agreed >= tried and self.worth() > 0
+        thirds = 2 if tried <= _FIRST_ROUND and not self.pool.is_sample else 1
+        return 3 * agreed >= thirds * tried and self.worth() > 0
 
     def _agreement(self) -> tuple[int, int]:
         """Count the independent starts that have reached the best objective, and all of them."""

@@ -17,7 +17,7 @@ from frmpy.design import SeriesRecipe
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError
 from frmpy.inference.quantities import SECTIONS, natural_table, undetermined_parameters
-from frmpy.inference.transitions import transition_table
+from frmpy.inference.transitions import move_table
 from frmpy.inference.wald import POSITIVE
 from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
@@ -61,7 +61,7 @@ def moves_on_boundary(fit: Fit) -> list[str]:
     """Name the moves of a chain that are estimated never to happen."""
     if not isinstance(fit.likelihood, MarkovLikelihood):
         return []
-    table = transition_table(fit, None, 0.05)
+    table = move_table(fit, None, 0.05)
     # A move that is held at zero is no estimate.
     never = table["boundary"] & table["estimate"].between(0, 0.5, inclusive="neither")
     return [f"{origin} to {destination}" for origin, destination in table.index[never]]

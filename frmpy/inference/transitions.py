@@ -1,5 +1,6 @@
 """What a chain says of its classes: its tables of moves, and each row's place on the path."""
 
+from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import cast
@@ -13,7 +14,7 @@ from frmpy.core import Fit
 from frmpy.core.moves import chain_at, tables_at
 from frmpy.data import INTERCEPT, Rows
 from frmpy.design import SeriesRecipe
-from frmpy.exceptions import InputError
+from frmpy.exceptions import InputError, require_size
 from frmpy.inference.predictions import NewData, named_classes
 from frmpy.inference.quantities import with_intervals
 from frmpy.inference.wald import UNIT
@@ -21,7 +22,7 @@ from frmpy.likelihood import Chunk, MarkovLikelihood
 from frmpy.linalg import Array
 from frmpy.typing import Data
 
-_TABLES_AT_A_TIME, _FEW_TABLES = 1000, 6
+_TABLES_AT_A_TIME, _FEW_TABLES, _MOST_TABLES = 1000, 6, 100
 
 
 def move_columns(fit: Fit, data: Data) -> tuple[Array, pd.Index]:
@@ -36,7 +37,7 @@ def move_columns(fit: Fit, data: Data) -> tuple[Array, pd.Index]:
     return basis.project(rows), table.index[table.kept]
 
 
-def transition_table(fit: Fit, data: Data | None, alpha: float) -> pd.DataFrame:
+def move_table(fit: Fit, data: Data | None, alpha: float) -> pd.DataFrame:
     """Tabulate the moves as `natural_table` does: on average, or at each row of new data."""
     classes, names = fit.problem.classes, ["from", "to"]
     if data is None:
@@ -56,22 +57,37 @@ def transition_table(fit: Fit, data: Data | None, alpha: float) -> pd.DataFrame:
     return with_intervals(fit, values.ravel(), errors.ravel(), UNIT, EDGE, alpha).set_axis(index)
 
 
-def tables_by_level(fit: Fit, alpha: float) -> pd.DataFrame | None:
-    """Return `transition_table` at every level of the moves' factors, if that is a few tables."""
-    factors = cast(SeriesRecipe, fit.observations.recipe).later.factors.values()
-    levels = {
-        f.expression.columns[0]: f.levels for f in factors if f.levels and f.expression.columns
-    }
-    if not 0 < len(factors) == len(levels) or prod(map(len, levels.values())) > _FEW_TABLES:
-        return None
-    grid = pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(index=False)
-    grid.index = [
-        ", ".join(f"{name} = {x}" for name, x in row.items()) for row in grid.to_dict("records")
+def labelled_tables(fit: Fit, data: Data | None, alpha: float) -> dict[str, pd.DataFrame]:
+    """Return a `move_table` for each row of new data, by its covariates' values in words.
+
+    By default there is one for every level of the moves' factors, if those are few, and otherwise
+    the average.
+    """
+    recipe = cast(SeriesRecipe, fit.observations.recipe).later
+    if data is None:
+        factors = recipe.factors.values()
+        levels = {
+            f.expression.columns[0]: f.levels for f in factors if f.levels and f.expression.columns
+        }
+        # The levels may be those of an expression, and not of its column.
+        with suppress(InputError):
+            if 0 < len(factors) == len(levels) and prod(map(len, levels.values())) <= _FEW_TABLES:
+                grid = pd.MultiIndex.from_product(levels.values(), names=list(levels))
+                return labelled_tables(fit, grid.to_frame(index=False), alpha)
+        return {"on average" * bool(factors): move_table(fit, None, alpha)}
+    values = recipe.apply(data, responses="ignore").covariates.drop_duplicates()
+    require_size("different rows of newdata", len(values), _MOST_TABLES)
+    names = [
+        ", ".join(
+            f"{name} = {x:.6g}" if isinstance(x, float) else f"{name} = {x}"
+            for name, x in row.items()
+        )
+        for row in values.to_dict("records")
     ]
-    try:
-        return transition_table(fit, grid, alpha)
-    except InputError:  # the levels are those of an expression, and not of its column
-        return None
+    if not names:
+        return labelled_tables(fit, None, alpha)
+    table = move_table(fit, values.reset_index(drop=True), alpha)
+    return {name: table.loc[i] for i, name in enumerate(names)}
 
 
 def tables_by_wave(fit: Fit, waves: int) -> Array:

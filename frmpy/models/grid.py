@@ -62,6 +62,9 @@ class Varied(Model, Protocol):
     def explained(self, error: DegenerateFitError) -> ValueError: ...
 
 
+_OF_EFFECTS = ("re", "variances", "covariances")
+
+
 class _Settings(NamedTuple):
     """The arguments of `fit` that a grid takes, and that may each have alternatives."""
 
@@ -189,6 +192,9 @@ def _read_plans(
         settings, family = _taken(_Settings, call), call.get("family")
         call["K"] = len(family) if isinstance(family, list | tuple) else sizes[-1]
         del call["model"]
+        if "re_formula" in dimensions and call["re_formula"] is None and call.get("equal"):
+            # An alternative with no random effects has none to share.
+            call["equal"] = [x for x in as_list(call["equal"], "equal") if x not in _OF_EFFECTS]
         call |= {"model": forms[labels][0]} if forms[labels][0] in kind.structures else {}
         try:
             if alternatives.has_formula:

@@ -16,7 +16,7 @@ _MOST_WAVES = 10
 # In the height of all the classes, and in the distance between waves.
 _GAPS, _LEAST_ROOM, _BAR = 0.12, 0.7, 0.09
 # The least share of all units that has its figure printed on a ribbon or a bar.
-_LABELLED = 0.035
+_LABELLED = 0.028
 
 
 def flows(fit: Fit, ax: Panel) -> Panel:
@@ -54,6 +54,18 @@ def flows(fit: Fit, ax: Panel) -> Panel:
     for k, (sizes, top) in enumerate(zip(np.transpose(shares), tops.T, strict=True)):
         own = {"color": style.colour(k), "label": style.class_label(fit, k), "zorder": 3}
         ax.bar(range(len(ticks)), sizes, _BAR, top, **own)
+        for t in (1 + np.flatnonzero(sizes[1:-1] >= 2 * _LABELLED)).tolist():
+            middle = t, top[t] + sizes[t] / 2
+            ax.text(
+                *middle,
+                f"{sizes[t]:.0%}",
+                rotation=90,
+                color="white",
+                size=8,
+                ha="center",
+                va="center",
+                zorder=4,
+            )
         ax.annotate(
             f"{sizes[-1]:.0%}", (len(tables) + _BAR, top[-1] + sizes[-1] / 2), va="center", size=9
         )

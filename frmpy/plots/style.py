@@ -158,8 +158,14 @@ def _make_room(ax: Axes, key: Legend) -> None:
 
 
 def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options: object) -> None:
-    """Put a legend beside the axes, where it hides nothing."""
-    place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
+    """Put a legend beside the axes, where it hides nothing, unless a neighbour needs that room."""
+    place: dict[str, object] = {
+        "loc": "upper left",
+        "bbox_to_anchor": (1.01, 1),
+        "borderaxespad": 0,
+    }
+    if not _is_ours(ax) and (cell := ax.get_subplotspec()) and cell.get_gridspec().ncols > 1:
+        place = {"loc": "best"}
     _make_room(ax, ax.legend(handles, labels, **(LEGEND | place | options)))
 
 

@@ -10,7 +10,7 @@ from frmpy.exceptions import InputError, require, whole_number
 from frmpy.files import Destination, replacing
 from frmpy.report import markup
 from frmpy.report.grid import Grid, Layout, printable
-from frmpy.report.tables import table_of
+from frmpy.report.tables import for_readers, table_of
 
 Numbers: TypeAlias = pd.DataFrame | pd.Series | np.ndarray
 
@@ -84,7 +84,7 @@ class Report:
         if not isinstance(title, str):
             raise InputError(f"title must be text, not {title!r}. Give decimals as digits=.")
         tables = table if isinstance(table, Mapping) else {title: table}
-        cells = {name: table_of(_frame(own)) for name, own in tables.items()}
+        cells = {name: for_readers(table_of(_frame(own))) for name, own in tables.items()}
         header = [("Title", title)] if title and title not in tables else []
         return cls(header, cells, [notes] if isinstance(notes, str) else list(notes), digits)
 

@@ -80,6 +80,19 @@ def as_estimates(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     return table[["estimate", "error", "lower", "upper"]].astype(float).set_axis(names, axis=1)
 
 
+def for_readers(cells: pd.DataFrame) -> pd.DataFrame:
+    """Give the columns of `as_estimates` the headings that a paper would, and drop an idle flag."""
+    if cells.columns.nlevels > 1 or not set(PAIR) <= set(cells.columns):
+        return cells
+    if "boundary" in cells and (cells["boundary"] == "False").all():
+        cells = cells.drop(columns="boundary")
+    names: dict[Hashable, str] = {"Est.Error": "SE", "pvalue": "p", "boundary": "On boundary"}
+    if len(limits := [x for x in cells.columns if re.fullmatch(r"Q[\d.]+", str(x))]) == 2:
+        level = float(limits[1][1:]) - float(limits[0][1:])
+        names |= {limits[0]: f"{level:g}% CI lower", limits[1]: f"{level:g}% CI upper"}
+    return cells.rename(columns=names)
+
+
 def table_of(frame: pd.DataFrame) -> pd.DataFrame:
     """Return cells for any table. Its labels and types tell p-values and counts from the rest."""
     classes = frame.columns.get_level_values(0).unique()

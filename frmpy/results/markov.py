@@ -1,5 +1,6 @@
 """`MarkovResults`: what a fit offers besides, when its classes change over time."""
 
+from collections.abc import Hashable, Sequence
 from typing import NoReturn
 
 import pandas as pd
@@ -14,8 +15,10 @@ from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
 from frmpy.parameters import CONSTANTS
 from frmpy.plots.flows import flows
-from frmpy.plots.style import Panel
+from frmpy.plots.series import series
+from frmpy.plots.style import Panel, Panels
 from frmpy.report import as_estimates
+from frmpy.results.class_tables import ClassTable, transition_table
 from frmpy.results.results import MixtureResults
 from frmpy.specification import Model
 from frmpy.typing import Data, RowValues
@@ -68,8 +71,27 @@ class MarkovResults(MixtureResults):
             Indexed by ``from`` and ``to``, after any row of `newdata`, with the columns of `fixef`
             and ``boundary``. A probability on the boundary has no error or interval.
         """
-        table = transitions.transition_table(self._with_errors(), newdata, alpha)
+        table = transitions.move_table(self._with_errors(), newdata, alpha)
         return as_estimates(table, alpha).assign(boundary=table["boundary"])
+
+    def transition_table(
+        self, newdata: Data | None = None, *, digits: int | None = None
+    ) -> ClassTable:
+        """Return the first wave's shares and the square table of moves, as a paper prints them.
+
+        Parameters
+        ----------
+        newdata : DataFrame or mapping, optional
+            Values of the covariates of the moves; each row gives a square. By default there is one
+            for each level of their factors, if that makes at most six, and otherwise the average.
+        digits : int, optional
+
+        Returns
+        -------
+        ClassTable
+            A DataFrame that also has the exports of `Report`, such as ``to_docx``.
+        """
+        return transition_table(self._with_errors(), newdata, digits)
 
     def transition_odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return how each covariate of the moves multiplies their odds.
@@ -160,6 +182,28 @@ class MarkovResults(MixtureResults):
         A single series, or a panel of more than ten waves, is shown as one average step.
         """
         return flows(self.fit, ax)
+
+    def plot_series(
+        self,
+        group: Hashable = None,
+        responses: str | Sequence[str] | None = None,
+        *,
+        filtered: bool = False,
+        ax: Panels = None,
+    ) -> Panels:
+        """Plot one series' responses over time, above its class probabilities.
+
+        Rows are marked by their class on the `viterbi` path. There is a panel for each response
+        and one more, and `ax` holds as many.
+
+        Parameters
+        ----------
+        group : optional
+            Which series, if there are several.
+        filtered : bool
+            As for `mixture_probs`.
+        """
+        return series(self.fit, group, responses, filtered, ax)
 
     def membership(self, *args: object, **keywords: object) -> NoReturn:
         """Refuse: a stepwise analysis needs independent units that each have one class."""

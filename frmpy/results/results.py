@@ -42,9 +42,9 @@ from frmpy.plots.style import Panel, Panels
 from frmpy.plots.trajectories import trajectories
 from frmpy.report import Report, as_estimates
 from frmpy.results.bootstrap import Bootstrap
+from frmpy.results.class_tables import ClassTable, profile_table
 from frmpy.results.delta import Delta
 from frmpy.results.intervals import Prediction
-from frmpy.results.profile_table import ProfileTable, profile_table
 from frmpy.results.relabelling import Class, Names, relabelled
 from frmpy.results.summary import summarise
 from frmpy.specification import Model
@@ -130,7 +130,7 @@ class MixtureResults(GenericLikelihoodModelResults):
             table = self._estimates.table(alpha)
         return summarise(fit, specification, table, alpha, digits, full, yname, xname, title)
 
-    def profile_table(self, *, digits: int | None = None) -> ProfileTable:
+    def profile_table(self, *, digits: int | None = None) -> ClassTable:
         """Set the classes side by side: their sizes, and each response's mean or probabilities.
 
         The numbers are `class_shares`, the units that `classify` assigns to each class, and
@@ -144,7 +144,7 @@ class MixtureResults(GenericLikelihoodModelResults):
 
         Returns
         -------
-        ProfileTable
+        ClassTable
             A DataFrame that also has the exports of `Report`, such as ``to_docx``. Each class has
             the columns ``Estimate`` and ``Est.Error``. The rows are ("Class size", "share"),
             ("Class size", "count"), and then (response, "mean") or (item, level).

@@ -16,7 +16,7 @@ from frmpy.components.transitions import MOVE
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.inference.quantities import coefficient_table, natural_table
-from frmpy.inference.transitions import tables_by_level, transition_table
+from frmpy.inference.transitions import labelled_tables
 from frmpy.report import Count, Number, estimates_table, side_by_side, table_of
 from frmpy.report.grid import PANEL_GROUPS
 
@@ -92,12 +92,8 @@ class SummaryTables:
             table = natural_table(self._fit, self._alpha, "moves")
             self._add("Transition Probabilities", self._in_rows(table))
             return
-        averaged = "" if chain.transitions.constant else ", Averaged over the Covariates"
-        tables = {averaged: transition_table(self._fit, None, self._alpha)}
-        if (by_level := tables_by_level(self._fit, self._alpha)) is not None:
-            tables = {f", at {level}": by_level.loc[level] for level in by_level.index.unique(0)}
-        for where, table in tables.items():
-            title = f"Transition Probabilities (from Row to Column{where})"
+        for where, table in labelled_tables(self._fit, None, self._alpha).items():
+            title = f"Transition Probabilities (from Row to Column{f', {where}' * bool(where)})"
             self._add(title, self._by_class(table).rename_axis(None), "transition_probs()")
 
     def add_sizes(self) -> None:

@@ -19,7 +19,7 @@ from frmpy.report import Report
 from frmpy.selection.comparable import Results
 from frmpy.selection.compare import fit_statistics
 from frmpy.selection.lmr import lmr_of_fits
-from frmpy.selection.tables import TIE, as_cells, check_criterion, legend, shown_criteria
+from frmpy.selection.tables import ABSENT, TIE, as_cells, check_criterion, legend, shown_criteria
 
 # Of one alternative from each dimension of a grid.
 Labels = tuple[Hashable, ...]
@@ -244,6 +244,7 @@ class Selection(Generic[Fitted]):
         criteria: str | Sequence[str] | None = None,
         lmr: bool = True,
         digits: int | None = None,
+        sizes: bool = False,
     ) -> Report:
         """Return the table of class enumeration, as journals print it.
 
@@ -263,6 +264,8 @@ class Selection(Generic[Fitted]):
             Show the adjusted Lo-Mendell-Rubin test.
         digits : int, optional
             The decimals, as for every `frmpy.Report`.
+        sizes : bool
+            Show every class's share, largest first, in place of the smallest.
 
         Returns
         -------
@@ -278,7 +281,11 @@ class Selection(Generic[Fitted]):
         ranked = self._ranked(self.criterion)
         labels = table[self._varying].assign(classes=table["K"])
         body = _led_by(labels, as_cells(table, names, ranked))
-        size = f"N = {self.best.fit.classification.prior.sum():,.10g}. " if len(ranked) else ""
+        if sizes:
+            cells = list(self._cells.values())
+            body[smallest := "Smallest class (%)"] = [_shares(cells[row]) for row in table.index]
+            body = body.rename(columns={smallest: "Class sizes (%)"})
+        size = f"N = {self.best.fit.problem.sample.nobs:,.10g}. " if len(ranked) else ""
         notes = [size + legend(names)]
         if len(failed := table[table["reason"] != ""]):
             notes.append(f"Not ranked, for want of a sound, identified fit: {self._list(failed)}.")
@@ -359,9 +366,21 @@ def _identifies(parts: Place, place: Place) -> bool:
     return parts[-1:] == place[-1:] and all(part in remaining for part in parts[:-1])
 
 
+_HEADINGS = {"re_formula": "Random effects", "equal": "Held equal", "theta": "Class covariates"}
+
+
 def _led_by(labels: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     """Make columns of labels the index of the cells."""
-    return cells.set_index([labels[name].map(str).rename(name.capitalize()) for name in labels])
+    return cells.set_index(
+        [labels[name].map(str).rename(_HEADINGS.get(name, name.capitalize())) for name in labels]
+    )
+
+
+def _shares(cell: Cell) -> str:
+    if cell.results is None:
+        return ABSENT
+    shares = sorted(cell.results.fit.classification.shares, reverse=True)
+    return " / ".join(f"{100 * share:.1f}" for share in shares)
 
 
 def _ranges(numbers: pd.Series) -> str:

@@ -8,6 +8,7 @@ import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import stats
 
+import frmpy
 import frmpy.formula.api as fmf
 from frmpy import Mixture, MixtureMVN, bootstrap_lrt
 from frmpy.core import SearchRecord
@@ -239,3 +240,11 @@ def test_the_search_ends_on_a_flat_likelihood():
         one, five = (fmf.mixture("y ~ 1", data, K=K, family="binomial").fit() for K in (1, 5))
     assert five.llf == pytest.approx(one.llf, abs=1e-6)
     assert len(five.starts) < 1000
+
+
+@pytest.mark.parametrize("seed", [1, 9])
+def test_a_bare_majority_of_the_first_starts_does_not_end_a_search_of_small_data(seed):
+    rng = np.random.default_rng(0)
+    false = np.column_stack([rng.uniform(0, 8, 20), rng.uniform(20, 130, 20)])
+    readings = np.vstack([frmpy.datasets.load("faithful"), false])
+    assert frmpy.MixtureMVN(readings).fit(rng=seed).llf == pytest.approx(-1487.005, abs=1e-3)

@@ -55,6 +55,30 @@ def test_the_matrix_is_the_average_of_the_later_rows_tables():
     assert_allclose(results.initial_probs, first.mean())
 
 
+def test_the_table_for_a_paper_has_the_first_shares_and_a_square_for_each_level():
+    results = fitted(transition="~ C(sex)").relabel(names=["low", "high"])
+    table = results.transition_table()
+    assert list(table.index.unique(0)) == ["First wave", "From (sex = 0)", "From (sex = 1)"]
+    assert_allclose(table.iloc[0, ::2], results.initial_probs)
+    moves = results.transition_probs({"sex": [0, 1]})[["Estimate", "Est.Error"]]
+    assert_allclose(table[1:].to_numpy().reshape(-1, 2), moves)
+    assert "From (x = 0.5)" in fitted(transition="~ x").transition_table({"x": [0.5]}).as_markdown()
+    assert list(fitted().transition_table({"x": [1]}).index.unique(0)) == ["First wave", "From"]
+    assert "1200 observations of 300 groups" in str(results.profile_table())
+
+
+def test_a_series_is_drawn_above_its_class_probabilities():
+    plt = pytest.importorskip("matplotlib.pyplot")
+    results, rows = fitted(), DATA["id"] == 7
+    top, bottom = results.plot_series(7)
+    assert_allclose(top.lines[0].get_xydata(), DATA.loc[rows, ["wave", "y"]])
+    assert_allclose(bottom.lines[0].get_ydata(), results.mixture_probs().loc[rows, "class1"])
+    assert len(one_series().plot_series(filtered=True)) == 2
+    with pytest.raises(InputError, match="group must name"):
+        results.plot_series()
+    plt.close("all")
+
+
 def test_a_shared_term_moves_the_odds_of_a_class_alike_from_every_origin():
     results = fitted(transition_shared="~ x")
     tables = results.transition_probs({"x": [0, 1]})["Estimate"].to_numpy().reshape(2, 2, 2)
@@ -117,7 +141,7 @@ def test_a_move_can_be_ruled_out_at_one_wave_in_any_coding():
     assert (first.llf, first.df_model) == pytest.approx((second.llf, second.df_model))
     tables = first.transition_probs({"wave": [2, 3, 4]})["Estimate"]
     assert list(tables[:, "class2", "class1"] == 0) == [False, True, False]
-    assert "at wave = 3" in str(first.summary())
+    assert "Column, wave = 3" in str(first.summary())
 
 
 def test_a_left_to_right_chain_can_choose_which_class_comes_first():

@@ -18,6 +18,7 @@ from openpyxl.utils.escape import unescape
 
 from frmpy import InputError, Report
 from frmpy.report import Number
+from tests.cases import fitted
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -254,3 +255,9 @@ def test_word_wraps_a_phrase_before_it_breaks_a_name():
 def test_the_rows_of_a_series_say_what_its_numbers_are():
     test = pd.Series({"statistic": 18.73061, "df": 1.0, "pvalue": 1e-5})
     assert list(Report.from_table(test).tables[0][""]) == ["18.731", "1", "<0.001"]
+
+
+def test_a_table_of_estimates_gets_a_papers_headings():
+    table = fitted("items").item_probs(alpha=0.1)
+    (cells,) = Report.from_table(table).cells.values()
+    assert list(cells) == ["Estimate", "SE", "90% CI lower", "90% CI upper"]

@@ -296,3 +296,14 @@ def test_a_comparison_is_a_frame_with_a_table_for_a_paper():
     statistic = f"{2 * (fits[1].llf - fits[0].llf):.1f}"
     assert table.loc["sloped", ["LR", "LR df", "LR p"]].tolist() == [statistic, "2", "<0.001"]
     assert table["BIC"].str.startswith("*").tolist() == [False, True]
+
+
+def test_shared_random_effects_can_be_compared_with_none_and_all_sizes_shown():
+    effects = {"none": None, "intercept": "~ 1"}
+    keywords = {"groups": "g", "re_formula": effects, "equal": ["sigma", "re"], "starts": 1}
+    grid = fmf.select("curve ~ x", simulated(), K=[1, 2], **keywords)
+    assert list(grid.table["df"]) == [3, 6, 4, 7]
+    shares = sorted(100 * grid["intercept", "Mixture", 2].class_shares, reverse=True)
+    text = str(grid.enumeration_table(lmr=False, sizes=True))
+    assert "Random effects" in text
+    assert "{:.1f} / {:.1f}".format(*shares) in text

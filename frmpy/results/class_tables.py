@@ -1,4 +1,4 @@
-"""The table that describes the classes in a paper: a DataFrame that exports as a `Report` does."""
+"""The tables of a paper that set the classes side by side: DataFrames that export as reports do."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -7,15 +7,18 @@ import numpy as np
 import pandas as pd
 
 from frmpy.components import Items
+from frmpy.components.transitions import EDGE
 from frmpy.core import Fit
 from frmpy.files import Destination
 from frmpy.inference.class_profiles import class_profiles
+from frmpy.inference.transitions import labelled_tables
 from frmpy.report import Report, checked_digits
 from frmpy.report.tables import PAIR
+from frmpy.typing import Data
 
 
-class ProfileTable(pd.DataFrame):
-    """What `MixtureResults.profile_table` returns: a DataFrame that prints as a paper's table.
+class ClassTable(pd.DataFrame):
+    """What ``profile_table`` and ``transition_table`` return: a DataFrame that prints as a table.
 
     It has the exports of `Report`, and keeps them when you select, rename or round its rows and
     columns. So `to_excel` is that of `Report`; ``pd.DataFrame(table)`` is a plain frame.
@@ -34,8 +37,8 @@ class ProfileTable(pd.DataFrame):
     digits: int | None = None
 
     @property
-    def _constructor(self) -> type["ProfileTable"]:
-        return ProfileTable
+    def _constructor(self) -> type["ClassTable"]:
+        return ClassTable
 
     def summary(self) -> Report:
         """Return the table as a report."""
@@ -73,17 +76,55 @@ class ProfileTable(pd.DataFrame):
     _repr_html_ = as_html
 
 
-def profile_table(fit: Fit, digits: int | None) -> ProfileTable:
+def profile_table(fit: Fit, digits: int | None) -> ClassTable:
     """Return the table that `MixtureResults.profile_table` describes."""
     estimates, errors = class_profiles(fit)
+    return _side_by_side(estimates, errors, _notes(fit, errors), digits)
+
+
+def transition_table(fit: Fit, data: Data | None, digits: int | None) -> ClassTable:
+    """Return the table that `MarkovResults.transition_table` describes."""
+    classes, tables = fit.problem.classes, labelled_tables(fit, data, 0.05)
+    first = {"estimate": fit.average_moves[0], "error": fit.average_move_errors[0]}
+    first["error"] = np.where(
+        first["estimate"] * (1 - first["estimate"]) > EDGE, first["error"], np.nan
+    )
+    rows = [
+        ("First wave", "share"),
+        *((f"From ({where})" if where else "From", k) for where in tables for k in classes),
+    ]
+    estimates, errors = (
+        pd.DataFrame(
+            np.concatenate([first[name], *(own[name] for own in tables.values())]).reshape(
+                len(rows), -1
+            ),
+            pd.MultiIndex.from_tuples(rows),
+            classes,
+        )
+        for name in ("estimate", "error")
+    )
+    notes = [
+        "A row holds the probabilities of being in each class at the next wave, and sums to 1."
+    ]
+    notes += [fit.problem.too_large_note or fit.errors.description]
+    if errors.isna().any(axis=None):
+        notes.append("An estimate with none is on the boundary, fixed or not identified.")
+    table = _side_by_side(estimates, errors, notes, digits)
+    table.title = "Transition Probabilities"
+    return table
+
+
+def _side_by_side(
+    estimates: pd.DataFrame, errors: pd.DataFrame, notes: Sequence[str], digits: int | None
+) -> ClassTable:
     columns = {
         (k, name): own[k]
         for k in estimates
         for name, own in zip(PAIR, (estimates, errors), strict=True)
     }
-    table = ProfileTable(columns)
+    table = ClassTable(columns)
     table.index, table.columns = _searchable(table.index), _searchable(table.columns)
-    table.notes, table.digits = _notes(fit, errors), checked_digits(digits)
+    table.notes, table.digits = notes, checked_digits(digits)
     return table
 
 
@@ -96,7 +137,10 @@ def _searchable(index: pd.MultiIndex) -> pd.MultiIndex:
 def _notes(fit: Fit, errors: pd.DataFrame) -> list[str]:
     observations, parts = fit.observations, fit.likelihood.components
     units = "groups" if "groups" in observations.roles else "observations"
-    notes = [f"N = {observations.nobs:.10g} {units}, each counted in its most probable class."]
+    counted = f"{observations.nobs:.10g} {units}"
+    if units == "groups" and not observations.has_group_classes:
+        counted = f"{observations.n_rows:.10g} observations of {counted}"
+    notes = [f"N = {counted}, each counted in its most probable class."]
     if any(isinstance(part.regular, Items) for part in parts):
         notes.append("The row of a level holds its probability.")
     if any(len(predictor.columns) > 1 for predictor in fit.problem.predictors):
