@@ -82,13 +82,16 @@ class SearchRecord(NamedTuple):
         tried, searched = len(self._independent_statuses()), "move" in self.starts["kind"]
         verdict = "Replicated" if self.replicated else "Not replicated"
         note = f"{verdict}: {self.agreed} of {tried} starts reached the best maximum."
+        if set(self.starts["kind"]) <= {"given", FROM_BASELINE} and tried <= 1:
+            return "The fit climbed from the start that it was given, and searched for no other."
         if searched and not self.replicated:
             note = (
                 f"The best maximum was not replicated within the search's budget: of {tried} "
-                f"independent starts, {self.agreed} reached it. Fit again with another rng."
+                f"independent starts, {self.agreed} reached it. Fit again with other values of "
+                "rng, until the highest log-likelihood recurs."
             )
         if FROM_BASELINE in self.starts["kind"]:
-            note += " They searched the baseline model, from whose maximum this fit climbed."
+            note += " The starts were for a simpler model, from whose maximum this fit climbed."
         spurious = self.starts["status"].count("spurious")
         return note + f" Set aside as spurious: {spurious}." * bool(spurious)
 

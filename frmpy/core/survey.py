@@ -175,7 +175,7 @@ class ErrorSettings:
         if self.n_strata:
             text += f" in {self.n_strata} {'strata' if self.n_strata > 1 else 'stratum'}"
         if self.n_single:
-            text += f", {self.n_single} of them with one cluster and so not centred"
+            text += f", {self.n_single} of them with one cluster, compared with the whole sample"
         if self.design_df and (self.use_t or self.n_strata):
             text += f" ({'t on ' * self.use_t}{self.design_df} df)"
         return text

@@ -216,7 +216,7 @@ class Clock:
 
     def describe(self, has_groups: bool) -> str:
         """Say how long a step is, and where the series begin."""
-        note = f"A step is {self.length}{' in time' * (self.unit == 'numbers')}"
+        note = f"Successive times are {self.length} apart"
         if has_groups and self.origin is None:
             return f"{note}, and each series begins at its own first row."
         return note + ", and every series begins at the first wave" * has_groups + "."

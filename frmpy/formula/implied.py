@@ -46,7 +46,15 @@ def implied_model(alternatives: Alternatives) -> Kind:
         raise InputError(f"No model takes all these arguments: {', and '.join(narrowing)}.")
     if len(able) == 1:
         return able[0]
-    if MixtureMVN not in able or len(responses := alternatives.responses()) < 2:
+    if MixtureMVN not in able:
+        return Mixture
+    if len(responses := alternatives.responses()) < 2:
+        has_family = "family" in alternatives.arguments and any(alternatives.values("family"))
+        if not has_family and (coded := [column.name for column in responses if _is_coded(column)]):
+            raise InputError(
+                f"{coded[0]!r} holds a few whole numbers, which could be counts, ratings or "
+                'measurements. Say which by family=, such as "poisson", "ordinal" or "gaussian".'
+            )
         return Mixture
     return _by_responses(responses) if LCA in able else MixtureMVN
 
@@ -66,14 +74,19 @@ def _takers(name: str, values: Sequence[object]) -> list[Kind]:
     ]
 
 
+def _is_coded(column: Column) -> bool:
+    """Say whether a column holds more than two whole numbers, but few."""
+    values = pd.unique(column.values)
+    return column.kind == "number" and 2 < len(values) <= _MOST_CODES and not (values % 1).any()
+
+
 def _by_responses(responses: Sequence[Column]) -> Kind:
     """Choose between profiles and latent classes, for several responses with no family."""
     items, measured = [], []
     for column in responses:
-        count = len(values := pd.unique(column.values))
-        if column.kind != "number" or count == 2:
+        if column.kind != "number" or len(pd.unique(column.values)) == 2:
             items.append(column.name)
-        elif count > _MOST_CODES or (values % 1).any():
+        elif not _is_coded(column):
             measured.append(column.name)
     if items and measured:
         raise InputError(

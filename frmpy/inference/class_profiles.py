@@ -14,18 +14,25 @@ from frmpy.components import Chain, Items, LatentStructure
 from frmpy.components.base import Quantities
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT, Chunks, LocalSource, Rows
-from frmpy.exceptions import InputError
+from frmpy.exceptions import InputError, require_size
+from frmpy.inference.bands import Bands
+from frmpy.inference.predictions import NewData
 from frmpy.inference.quantities import tabulate
 from frmpy.inference.wald import LINE, UNIT, Bounds
 from frmpy.linalg import Array
+from frmpy.report.wording import in_words
 
 _SIZE = "Class size"
 # A probability this near 0 or 1 is on the boundary, as in `item_probs`.
 _EDGE = 1e-8
+_MOST_ROWS = 200
 
 
-def class_profiles(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the estimates (m, K) and their errors (m, K), by variable and level."""
+def class_profiles(fit: Fit, at: NewData) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the estimates (m, K) and their errors (m, K), by variable and level.
+
+    With new data, each response has a row for each of their rows, in place of its average.
+    """
     likelihood, classification = fit.likelihood, fit.classification
     shares, counts = classification.shares, classification.crossing.sum(0).round(8)
     labels: list[tuple[str, Hashable]] = []
@@ -42,9 +49,34 @@ def class_profiles(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
     labels = [(_SIZE, "share"), (_SIZE, "count"), *labels]
     tables = np.array([np.c_[shares, counts, fit.class_means], np.column_stack(errors)])
     tables[:, likelihood.regular_classes :, 2:] = np.nan  # the noise has no means to estimate
-    index = pd.MultiIndex.from_tuples([labels[j] for j in order])
-    first, second = (pd.DataFrame(own.T[order], index, fit.problem.classes) for own in tables)
+    columns: list[tuple[tuple[Hashable, ...], Array]] = [(labels[j], tables[..., j]) for j in order]
+    if at.data is not None or at.extras:
+        places_at = _at_covariates(fit, at).items()
+        columns = [((*label, ""), own) for label, own in columns[:2]] + [
+            ((*labels[j], where), own[..., j - 2]) for j in order[2:] for where, own in places_at
+        ]
+    index = pd.MultiIndex.from_tuples([label for label, _ in columns])
+    first, second = (
+        pd.DataFrame([own[i] for _, own in columns], index, fit.problem.classes) for i in (0, 1)
+    )
     return first, second
+
+
+def _at_covariates(fit: Fit, at: NewData) -> dict[str, Array]:
+    """Return the class means and their errors (2, K, outcomes) by each new row's values."""
+    table = at.read(fit, responses=False, groups=False, classes=False).table
+    require_size("rows of newdata", len(table.covariates), _MOST_ROWS)
+    bands, likelihood = Bands(fit, at, "class_means"), fit.likelihood
+    both = np.array([bands.predicted, bands.errors], dtype=float)[:, table.kept]
+    both = both.reshape(2, len(table.kept), likelihood.K, -1)
+    is_item = [isinstance(p.regular, Items) for p in likelihood.components for _ in p.outcomes]
+    both[1, is_item & (both[0] * (1 - both[0]) < _EDGE)] = np.nan
+    both[:, :, likelihood.regular_classes :] = np.nan
+    known = {
+        role: x for role, x in table.extras.items() if role in ("trials", "exposure", "offset")
+    }
+    rows = table.covariates.assign(**known).to_dict("records") or [{}]
+    return {in_words(row): both[:, i] for i, row in enumerate(rows)}
 
 
 def _shares(gate: LatentStructure, state: Array, chunks: Chunks[Rows]) -> Array:

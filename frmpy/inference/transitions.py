@@ -20,6 +20,7 @@ from frmpy.inference.quantities import with_intervals
 from frmpy.inference.wald import UNIT
 from frmpy.likelihood import Chunk, MarkovLikelihood
 from frmpy.linalg import Array
+from frmpy.report.wording import in_words
 from frmpy.typing import Data
 
 _TABLES_AT_A_TIME, _FEW_TABLES, _MOST_TABLES = 1000, 6, 100
@@ -77,13 +78,7 @@ def labelled_tables(fit: Fit, data: Data | None, alpha: float) -> dict[str, pd.D
         return {"on average" * bool(factors): move_table(fit, None, alpha)}
     values = recipe.apply(data, responses="ignore").covariates.drop_duplicates()
     require_size("different rows of newdata", len(values), _MOST_TABLES)
-    names = [
-        ", ".join(
-            f"{name} = {x:.6g}" if isinstance(x, float) else f"{name} = {x}"
-            for name, x in row.items()
-        )
-        for row in values.to_dict("records")
-    ]
+    names = [in_words(row) for row in values.to_dict("records")]
     if not names:
         return labelled_tables(fit, None, alpha)
     table = move_table(fit, values.reset_index(drop=True), alpha)

@@ -5,6 +5,7 @@ Hotelling's T-squared, so it is referred as (d - q + 1) W / (d q) to F(q, d - q 
 Wald test of survey analysis. With more constraints than d there is no test.
 """
 
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ LINE, POSITIVE, UNIT = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
 
 def critical_value(alpha: float, df_resid: float | None = None) -> float:
     """Return the normal or t quantile for a two-sided interval of level 1 - alpha."""
-    if not 0 < alpha < 1:
+    if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
         raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
     level = 1 - alpha / 2
     return float(special.ndtri(level) if df_resid is None else special.stdtrit(df_resid, level))

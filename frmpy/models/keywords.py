@@ -29,6 +29,7 @@ _KEYWORDS = {
     "random_state seed": "rng= in fit() or select()",
     "nrep n_init nstart": "starts= in fit() or select()",
     "censored event": "it in mixture() or lca(), which take several responses too",
+    "strata clusters psu": 'fit(cov_type="cluster", cov_kwds={"groups": ..., "strata": ...})',
     "max_iter": "maxiter= in fit()",
 }
 _STRUCTURES = {

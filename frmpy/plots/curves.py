@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from frmpy.components import Chain
 from frmpy.core import Fit
 from frmpy.linalg import Array
 from frmpy.plots import figure_data, samples, style
@@ -100,9 +101,8 @@ def probabilities(
     along = Slice(fit, "theta", "covariate", covariate, at)
     estimates, ax = along.estimates("prior", along.axis, alpha)[:, :, 0], style.panel(ax)
     style.note(ax, along.note)
-    return _draw_alone(
-        fit, ax, along.axis, estimates, Scale("Class probability", True), joined=False
-    )
+    label = "Class probability" + " at the first wave" * isinstance(fit.likelihood.gate, Chain)
+    return _draw_alone(fit, ax, along.axis, estimates, Scale(label, True), joined=False)
 
 
 def means(

@@ -16,6 +16,7 @@ from frmpy.inference.wald import LINE, critical_value, interval
 from frmpy.linalg import Array
 from frmpy.plots.samples import Sample, thinned
 from frmpy.report import list_names
+from frmpy.report.wording import in_words
 
 # The values at which a plot holds covariates.
 Held = Mapping[str, ArrayLike]
@@ -77,11 +78,30 @@ def variables_of(fit: Fit, kind: str) -> list[str]:
     return [name for name in names if not (layout and name in layout.constants)]
 
 
+def _functions_of(x: pd.Series, others: pd.DataFrame) -> pd.DataFrame:
+    """Return, at each of x's values in order, the other columns that are plain functions of it.
+
+    Any column is some function of an x that never repeats, so a plain one turns at most once, and
+    one with only two values never does.
+    """
+    if others.empty or not pd.api.types.is_numeric_dtype(x) or x.nunique() < 3:
+        return pd.DataFrame()
+    by_value = others.groupby(x.to_numpy())
+    first, plain = by_value.first(), []
+    for key in others.columns[by_value.nunique().max() == 1]:
+        own = first[key]
+        steps = np.diff(own.to_numpy(float) if own.dtype.kind in "fiub" else own.factorize()[0])
+        if np.count_nonzero(np.diff(np.sign(steps[steps != 0]))) <= (own.nunique() > 2):
+            plain.append(key)
+    return first[plain]
+
+
 class Slice:
     """The fitted model along one covariate, with the others held still.
 
     The covariate is one of those of the parameters "mu" or "theta", as named by an `argument` of
-    the caller's, or else the only one.
+    the caller's, or else the only one. Columns that are functions of it, such as its square, move
+    with it.
 
     Attributes
     ----------
@@ -110,13 +130,15 @@ class Slice:
             raise InputError(f"at names {unknown[0]!r}, but the model has only {allowed}.")
         self._column = covariates[name]
         self._is_given = at.get(name) is not None
+        unheld = covariates[[key for key in relevant if key != name and key not in at]]
+        self._following = _functions_of(self._column, unheld)
         self.axis = self._axis(name, at.pop(name, None))
         if several := [key for key, value in at.items() if np.ndim(value) or pd.isna(value)]:
             raise InputError(f"at must give one value for {several[0]!r}, not {at[several[0]]}.")
         held = {
             key: at[key] if key in at else self._typical(covariates[key])
             for key in covariates
-            if key != name
+            if key != name and key not in self._following
         }
         self._others = held
         self._extras: dict[str, ArrayLike] = {
@@ -125,10 +147,7 @@ class Slice:
         }
         self._held = {key: held[key] for key in relevant if key in held}
         shown = self._held | self._extras
-        values = [
-            f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in shown.items()
-        ]
-        self.note = f"At {', '.join(values)}" if values else ""
+        self.note = f"At {in_words(shown, 4)}" if shown else ""
 
     def _axis(self, name: str, given: ArrayLike | None) -> Axis:
         column = self._column
@@ -140,7 +159,8 @@ class Slice:
                 return Axis(name, [int(v) if v == int(v) else v for v in values.tolist()], True)
             if given is not None:
                 return Axis(name, values, False)
-            if coded:  # values between the observed ones may be no level of the factor
+            # Between the observed values there may be no level, or no value of what follows.
+            if coded or not self._following.empty:
                 picks = np.linspace(0, len(values) - 1, _GRID_POINTS).astype(int)
                 return Axis(name, values[np.unique(picks)], False)
             return Axis(name, np.linspace(values[0], values[-1], _GRID_POINTS), False)
@@ -161,6 +181,13 @@ class Slice:
     def estimates(self, which: str, axis: Axis, alpha: float) -> Array:
         """Return the predictions, lower limits and upper limits (3, K, outcomes, m)."""
         grid = pd.DataFrame({axis.name: axis.values} | self._others)
+        for key, follower in self._following.items():
+            grid[key] = follower.reindex(axis.values).array
+            if grid[key].isna().any():
+                raise InputError(
+                    f"{key!r} is a function of {axis.name!r} in the data, so at must either hold "
+                    f"it too, or give only observed values of {axis.name!r}."
+                )
         bands = Bands(self._fit, NewData(grid, self._extras), which)
         tables = np.array([bands.predicted, *bands.mean_limits(alpha)], dtype=float)
         return tables.swapaxes(1, 2).reshape(3, self._fit.likelihood.K, -1, len(grid))

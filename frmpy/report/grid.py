@@ -14,6 +14,7 @@ from frmpy.report.cells import Cell, Number
 PLAIN_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
 # Fewer classes than this are not worth a panel of their own.
 PANEL_GROUPS = 4
+_MOST_NUMBERS = 14
 # XML cannot hold these, and a terminal would obey some of them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -110,11 +111,16 @@ class Grid:
         return widths
 
     def panels(self, page: int) -> list["Grid"]:
-        """Split a table with spanners, between them, into parts about `page` characters wide."""
-        if not self.spanners:
-            return [self]
-        stubs, *groups = self.spanners[0]
+        """Split a table, between any spanners, into parts about `page` characters wide."""
         widths = np.add(self.widths, 2)
+        if self.spanners:
+            stubs, *groups = self.spanners[0]
+        else:
+            stubs = Span("", 0, self.stubs)
+            groups = [Span("", j, 1) for j in range(self.stubs, len(widths))]
+            # Headings and text can wrap, so only a long row of numbers is worth splitting.
+            if sum(self.numeric) <= _MOST_NUMBERS:
+                return [self]
         room = max(page - widths[: stubs.width].sum(), 1)
         count = min(widths[stubs.width :].sum() / room, len(groups) / PANEL_GROUPS)
         panels: list[Grid] = []

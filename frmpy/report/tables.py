@@ -15,6 +15,13 @@ _PVALUES = re.compile(r"(.+_)?pvalue(_holm)?|p-value|Pr?\(?>.+")
 _COUNTS = re.compile(r"df([_ ].+)?|(modal_)?count|K|failed|agreed")
 # Under each class's heading, these columns are an estimate and its error.
 PAIR = ("Estimate", "Est.Error")
+_CLASSIFICATION = {
+    "share": "Share",
+    "posterior_count": "Expected count",
+    "modal_count": "Assigned count",
+    "avg_posterior": "Mean P: own class",
+    "occ": "Odds of correct classification",
+}
 
 
 def _decimals(scale: float) -> int:
@@ -81,7 +88,11 @@ def as_estimates(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
 
 
 def for_readers(cells: pd.DataFrame) -> pd.DataFrame:
-    """Give the columns of `as_estimates` the headings that a paper would, and drop an idle flag."""
+    """Give the package's own tables the headings that a paper would, and drop an idle flag."""
+    if {"avg_posterior", "occ"} <= set(cells.columns):
+        return cells.rename(
+            columns=lambda x: _CLASSIFICATION.get(x, x.replace("avg_", "Mean P: ", 1))
+        )
     if cells.columns.nlevels > 1 or not set(PAIR) <= set(cells.columns):
         return cells
     if "boundary" in cells and (cells["boundary"] == "False").all():

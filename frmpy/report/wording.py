@@ -9,6 +9,14 @@ def list_names(names: Sequence[object], most: int = 8) -> str:
     return ", ".join(map(str, names[:most])) + rest
 
 
+def in_words(values: Mapping[str, object], digits: int = 6) -> str:
+    """Write some variables' values as "age = 12.5, sex = f"."""
+    return ", ".join(
+        f"{name} = {x:.{digits}g}" if isinstance(x, float) else f"{name} = {x}"
+        for name, x in values.items()
+    )
+
+
 def class_key(names: Sequence[Hashable]) -> list[str]:
     """Return a note that gives the name of each class number, if the classes have names."""
     pairs = [f"{k} = {name}" for k, name in enumerate(names, 1)]

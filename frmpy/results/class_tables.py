@@ -11,6 +11,7 @@ from frmpy.components.transitions import EDGE
 from frmpy.core import Fit
 from frmpy.files import Destination
 from frmpy.inference.class_profiles import class_profiles
+from frmpy.inference.predictions import NewData
 from frmpy.inference.transitions import labelled_tables
 from frmpy.report import Report, checked_digits
 from frmpy.report.tables import PAIR
@@ -76,9 +77,9 @@ class ClassTable(pd.DataFrame):
     _repr_html_ = as_html
 
 
-def profile_table(fit: Fit, digits: int | None) -> ClassTable:
+def profile_table(fit: Fit, at: NewData, digits: int | None) -> ClassTable:
     """Return the table that `MixtureResults.profile_table` describes."""
-    estimates, errors = class_profiles(fit)
+    estimates, errors = class_profiles(fit, at)
     return _side_by_side(estimates, errors, _notes(fit, errors), digits)
 
 
@@ -108,7 +109,9 @@ def transition_table(fit: Fit, data: Data | None, digits: int | None) -> ClassTa
     ]
     notes += [fit.problem.too_large_note or fit.errors.description]
     if errors.isna().any(axis=None):
-        notes.append("An estimate with none is on the boundary, fixed or not identified.")
+        notes.append(
+            "An estimate with no standard error is on the boundary, fixed or not identified."
+        )
     table = _side_by_side(estimates, errors, notes, digits)
     table.title = "Transition Probabilities"
     return table
@@ -130,7 +133,9 @@ def _side_by_side(
 
 def _searchable(index: pd.MultiIndex) -> pd.MultiIndex:
     """Code the labels in order of appearance, so that pandas takes the index for sorted."""
-    codes, levels = zip(*(index.get_level_values(i).factorize() for i in (0, 1)), strict=True)
+    codes, levels = zip(
+        *(index.get_level_values(i).factorize() for i in range(index.nlevels)), strict=True
+    )
     return pd.MultiIndex(levels, codes)
 
 
@@ -140,17 +145,24 @@ def _notes(fit: Fit, errors: pd.DataFrame) -> list[str]:
     counted = f"{observations.nobs:.10g} {units}"
     if units == "groups" and not observations.has_group_classes:
         counted = f"{observations.n_rows:.10g} observations of {counted}"
-    notes = [f"N = {counted}, each counted in its most probable class."]
+    weighted = ", with its sampling weight" * ("sampling_weights" in observations.roles)
+    notes = [
+        f"N = {counted}. The share is the model's estimate, and the count puts each in its most "
+        f"probable class{weighted}."
+    ]
     if any(isinstance(part.regular, Items) for part in parts):
         notes.append("The row of a level holds its probability.")
     if any(len(predictor.columns) > 1 for predictor in fit.problem.predictors):
-        notes.append("Estimates are averaged over the covariates of the whole sample.")
+        averaged = "Estimates" if errors.index.nlevels == 2 else "Shares"
+        notes.append(f"{averaged} are averaged over the covariates of the whole sample.")
     notes.append(fit.problem.too_large_note or fit.errors.description)
     # Neither the counts nor the share of a lone class is an estimate.
     rows = np.r_[: int(fit.likelihood.K > 1), 2 : len(errors)]
     estimated = errors.iloc[rows, : fit.likelihood.regular_classes]
     if estimated.isna().any(axis=None) and not fit.problem.too_large_note:
         removed = ", or averaged over rows that were removed" * (not observations.has_rows)
-        notes.append(f"An estimate with none is on the boundary or not identified{removed}.")
+        notes.append(
+            f"An estimate with no standard error is on the boundary or not identified{removed}."
+        )
     doubts = fit.record.convergence_note, fit.record.spurious_note
     return notes + [note for note in doubts if note]

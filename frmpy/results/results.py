@@ -130,7 +130,9 @@ class MixtureResults(GenericLikelihoodModelResults):
             table = self._estimates.table(alpha)
         return summarise(fit, specification, table, alpha, digits, full, yname, xname, title)
 
-    def profile_table(self, *, digits: int | None = None) -> ClassTable:
+    def profile_table(
+        self, newdata: Data | None = None, *, digits: int | None = None, **extras: RowValues
+    ) -> ClassTable:
         """Set the classes side by side: their sizes, and each response's mean or probabilities.
 
         The numbers are `class_shares`, the units that `classify` assigns to each class, and
@@ -139,6 +141,9 @@ class MixtureResults(GenericLikelihoodModelResults):
 
         Parameters
         ----------
+        newdata, **extras
+            Values of the covariates, as for `predict`, such as ``{"age": [12, 15, 18]}``. Each
+            response then has a row for each, under a third level of the index, and no average.
         digits : int, optional
             The decimals to print. By default each row shows two digits of its errors.
 
@@ -157,7 +162,7 @@ class MixtureResults(GenericLikelihoodModelResults):
             table.loc[("waiting", "mean"), ("long", "Estimate")]
             table.rename(index={"waiting": "Wait (minutes)"}).to_docx("table2.docx")
         """
-        return profile_table(self._with_errors(), digits)
+        return profile_table(self._with_errors(), NewData(newdata, extras), digits)
 
     # The maximum
 

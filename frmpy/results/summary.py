@@ -179,7 +179,7 @@ def _chain_note(fit: Fit) -> str:
     """Say what a chain's figures count, and how its times were read."""
     if not isinstance(recipe := fit.observations.recipe, SeriesRecipe):
         return ""
-    note = "Each theta is for the first step, and class sizes count the rows of all steps."
+    note = "The theta parameters give the class that a series begins in. Class sizes count rows."
     note += " BIC takes the number of series as n." * recipe.has_groups
     if recipe.clock.unit != "rows":
         note += f" {recipe.clock.describe(recipe.has_groups)}"

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, softmax
 
+from frmpy.components import Chain, Items
 from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.quantities import undetermined_parameters
+from frmpy.linalg import Array
 from frmpy.report import Report
 from frmpy.selection.comparable import ARRANGEMENT, DATA, Results, difference, fits_of
 from frmpy.selection.lmr import SHORTFALL
@@ -70,10 +72,11 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Compa
     Notes
     -----
     The tests are NaN wherever the chi-square does not hold: between numbers of classes, families
-    or sets of random effects (see `bootstrap_lrt`); with a prior; when a tested parameter is on a
-    boundary; and when a fit is not identified, has classes that coincide, or is not at a sound
-    maximum. A test also needs the same clusters and strata, the rows and responses in the same
-    order, and a positive scale; a warning says which of these is lacking.
+    or sets of random effects (see `bootstrap_lrt`); with a prior; when a tested parameter other
+    than a probability is on a boundary; and when a fit is not identified, has classes that
+    coincide, or is not at a sound maximum. For nested fits, the summary's note gives the reason. A
+    test also needs the same clusters and strata, the rows and responses in the same order, and a
+    positive scale; a warning says which of these is lacking.
     """
     labels: list[Hashable] = (
         [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)
@@ -105,7 +108,7 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Compa
     for criterion in ("aic", "bic", *(DESIGN_CRITERIA if by_design else ())):
         table[f"delta_{criterion}"] = table[criterion] - table[criterion].min()
         table[f"{criterion}_weight"] = softmax(-table[criterion].to_numpy() / 2)
-    tests = [_test(fit, fits) for fit in fits.values()]
+    tests = [_test(label, fits, untested) for label in fits]
     columns = ["lr_null", "lr_stat", "lr_df", "lr_pvalue", "lr_scale"]
     tested = pd.DataFrame(tests, labels, columns).iloc[:, : 4 + by_design]
     comparison = Comparison(table.join(tested))
@@ -123,10 +126,24 @@ def fit_statistics(fit: Fit, by_design: bool) -> dict[str, float]:
     return {"llf": fit.record.llf, "df": fit.likelihood.df, **criteria, "entropy": entropy}
 
 
-def _test(large: Fit, fits: Mapping[Hashable, Fit]) -> tuple[Hashable, float, float, float, float]:
-    """Test a fit against the largest of the others that the chi-square holds for."""
+def _test(
+    name: Hashable, fits: Mapping[Hashable, Fit], notes: list[str]
+) -> tuple[Hashable, float, float, float, float]:
+    """Test a fit against the largest of the others that allows it, and add to the `notes`."""
+    large = fits[name]
     for label, small in sorted(fits.items(), key=lambda pair: -len(pair[1].working)):
-        if _chi_square_holds(small, large):
+        if difference(small, large, ARRANGEMENT):
+            continue
+        if not is_regularly_nested(small.problem, large.problem):
+            continue
+        if obstacle := _obstacle(small, large):
+            notes.append(f"{label} and {name} have no likelihood-ratio test, since {obstacle}.")
+        else:
+            if _tested_on_boundary(small, large).any():
+                notes.append(
+                    f"Some probabilities that {name} frees are estimated as 0 or 1, so its p-value "
+                    "is approximate; bootstrap_lrt can check it."
+                )
             p, P, scale = len(small.working), len(large.working), 1.0
             if large.survey_design:
                 scale = (P * large.scaling_factor - p * small.scaling_factor) / (P - p)
@@ -142,22 +159,39 @@ def _test(large: Fit, fits: Mapping[Hashable, Fit]) -> tuple[Hashable, float, fl
     return np.nan, np.nan, np.nan, np.nan, np.nan
 
 
-def _chi_square_holds(small: Fit, large: Fit) -> bool:
+def _obstacle(small: Fit, large: Fit) -> str:
+    """Say why the likelihood ratio of two nested fits is not chi-square, if it is not."""
     for fit in (small, large):
-        if (
-            fit.problem.prior
-            or fit.problem.too_large_note
-            or fit.record.spurious
-            or fit.record.swapped
-            or not fit.record.converged
-        ):
-            return False
-    if difference(small, large, ARRANGEMENT):
-        return False
+        faults = {
+            "one has a prior": fit.problem.prior,
+            "one is too large to be checked": fit.problem.too_large_note,
+            "one has a spurious maximum": fit.record.spurious,
+            "their classes are numbered differently": fit.record.swapped,
+            "one has not converged": not fit.record.converged,
+        }
+        if fault := next((fault for fault, found in faults.items() if found), ""):
+            return fault
     if large.record.llf < small.record.llf - SHORTFALL:
-        return False
+        return "the larger model missed its maximum; fit it with like= the smaller"
+    if small.arbitrary.any() or large.arbitrary.any():
+        return "one is not identified, or has classes that coincide"
+    # A small probability is often estimated as zero though the null model puts it inside its range,
+    # and the ratio stays finite, unlike a Wald statistic. Other boundaries change its distribution.
+    likelihood, steps = large.likelihood, np.eye(len(large.working))
+    logits = [
+        j
+        for i, part in enumerate(likelihood.parts)
+        if isinstance(part, Chain) or isinstance(part.regular, Items)
+        for j in likelihood.parameters_of(i)
+    ]
+    is_logit = likelihood.parameters.public_steps(steps[:, logits]).any(1)
+    if (_tested_on_boundary(small, large) & ~is_logit).any():
+        return "a tested parameter is on a boundary"
+    return ""
+
+
+def _tested_on_boundary(small: Fit, large: Fit) -> Array:
+    """Say which of the larger fit's parameters (P,) it alone frees, and have no standard error."""
     free = set(small.likelihood.parameters.names) - set(small.likelihood.restrictions.names)
-    tested = [name not in free for name in large.likelihood.parameters.names]
-    nested = is_regularly_nested(small.problem, large.problem)
-    regular = nested and not (small.arbitrary.any() or large.arbitrary.any())
-    return regular and not undetermined_parameters(large)[tested].any()
+    tested = np.array([name not in free for name in large.likelihood.parameters.names])
+    return tested & undetermined_parameters(large)

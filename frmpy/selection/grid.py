@@ -281,14 +281,20 @@ class Selection(Generic[Fitted]):
         ranked = self._ranked(self.criterion)
         labels = table[self._varying].assign(classes=table["K"])
         body = _led_by(labels, as_cells(table, names, ranked))
+        cells = list(self._cells.values())
         if sizes:
-            cells = list(self._cells.values())
             body[smallest := "Smallest class (%)"] = [_shares(cells[row]) for row in table.index]
             body = body.rename(columns={smallest: "Class sizes (%)"})
         size = f"N = {self.best.fit.problem.sample.nobs:,.10g}. " if len(ranked) else ""
         notes = [size + legend(names)]
-        if len(failed := table[table["reason"] != ""]):
-            notes.append(f"Not ranked, for want of a sound, identified fit: {self._list(failed)}.")
+        if (is_failed := table["reason"] != "").any():
+            body["Note"] = np.where(is_failed, "not ranked", "")
+            notes.append("A model is not ranked if it has no sound, identified fit.")
+        replicated = [
+            (own := cells[row].results) and own.fit.record.replicated for row in table.index
+        ]
+        if len(rare := table[~is_failed & (table["K"] > 1) & ~np.array(replicated, dtype=bool)]):
+            notes.append(f"Few starts reached the maximum of {self._list(rare)}.")
         return Report([], {"Class Enumeration": body}, notes, digits)
 
     def _rows(self, top: int | None, tests: bool) -> pd.DataFrame:

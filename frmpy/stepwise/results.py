@@ -11,6 +11,7 @@ from frmpy.exceptions import warn
 from frmpy.inference.wald import Wald, joint_tests
 from frmpy.linalg import Array
 from frmpy.report import Count, Number, PValue, Report, imputation_notes, list_names
+from frmpy.report.tables import estimates_table
 from frmpy.stepwise.methods import Method, ThreeStep, TwoStep
 
 
@@ -157,6 +158,10 @@ def format_tests(tests: pd.DataFrame) -> pd.DataFrame:
     """Return cells for a table of `joint_tests`, and its ``pvalue_holm`` if it has one."""
     name, column = ("F", "F") if "F" in tests else ("Chi2", "statistic")
     cells = {name: [*map(Number, tests[column])], "df": [*map(Count, tests["df"])]}
+    if "difference" in tests:
+        figures = tests.assign(estimate=tests["difference"], lower=np.nan, upper=np.nan)
+        shown = estimates_table(figures, 0.05)
+        cells = {"Difference": [*shown["Estimate"]], "Est.Error": [*shown["Est.Error"]], **cells}
     if "F" in tests:
         cells["Den. df"] = [*map(Count, tests["df_denom"])]
     for title, column in {f"Pr(>{name})": "pvalue", "Holm": "pvalue_holm"}.items():

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import frmpy.formula.api as fmf
+from frmpy import InputError
 from tests.cases import fitted, simulated
 from tests.plots.support import curves, dots, lines
 
@@ -88,3 +89,16 @@ def test_trajectories_of_wide_data():
 
 def test_the_noise_class_has_paths_but_no_curve():
     assert len(lines(fitted("noisy effects").plot_trajectories())) == 2
+
+
+@pytest.mark.parametrize("jitter", [0, 0.3])
+def test_a_column_computed_from_time_moves_with_it(jitter):
+    time = STUDY["time"] + jitter * np.random.default_rng(0).normal(size=len(STUDY))
+    data = STUDY.assign(time=time, square=(time - 2) ** 2, late=np.where(time > 1, "yes", "no"))
+    data["y"] += data["square"]
+    results = fmf.mixture("y ~ time + square + late + w", data, groups="person").fit(starts=1)
+    for k, (x, y) in enumerate(map(np.transpose, lines(results.plot_trajectories("time")))):
+        at = {"time": x, "square": (x - 2) ** 2, "late": np.where(x > 1, "yes", "no"), "w": 2}
+        assert_allclose(y, results.predict(pd.DataFrame(at), "class_means").iloc[:, k])
+    with pytest.raises(InputError, match="'square' is a function of 'time'"):
+        results.plot_trajectories("time", at={"time": [0.5, 9.5], "late": "yes"})

@@ -83,7 +83,22 @@ READERS = {
 @pytest.mark.parametrize("read", READERS.values(), ids=READERS)
 def test_text_comes_back_as_it_was_written(read):
     assert read(Report.from_table(AWKWARD))[1:] == [[text, text, "0.5"] for text in TEXTS]
-    assert read(Report.from_table(AWKWARD[["x"]].T))[0][1:] == TEXTS
+    for texts in (TEXTS[:12], TEXTS[12:]):
+        assert read(Report.from_table(AWKWARD.loc[texts, ["x"]].T))[0][1:] == texts
+
+
+def test_a_long_row_of_numbers_goes_on_in_a_second_word_table():
+    wide = pd.DataFrame(np.full((2, 30), -1234.5)).add_prefix("item")
+    heads = [
+        [c.text for c in own.rows[0].cells] for own in document(Report.from_table(wide)).tables
+    ]
+    assert max(map(len, heads)) < 15
+    assert [name for own in heads for name in own[1:]] == list(wide)
+
+
+def test_the_classification_table_is_headed_in_words():
+    table = Report.from_table(fitted("indicators").classification_table()).tables[0]
+    assert list(table)[4:6] == ["Odds of correct classification", "Mean P: class1"]
 
 
 @pytest.mark.parametrize("read", READERS.values(), ids=READERS)

@@ -85,3 +85,20 @@ def test_it_is_a_frame_that_keeps_its_exports_when_edited():
     assert_allclose(pd.read_excel(file, header=None, skiprows=2).iloc[:, 2:], table)
     with pytest.raises(frmpy.InputError, match="digits"):
         results.profile_table(digits=-1)
+
+
+def test_profiles_at_given_covariates_are_the_predictions():
+    results = fmf.mixture_mvn("y1 + y2 ~ x", simulated()).fit(starts=1)
+    table, at = results.profile_table({"x": [0.5, 2]}), {"x": [2.0]}
+    expected = results.get_prediction(at, "class_means")
+    for name, values in (("Estimate", expected.predicted), ("Est.Error", expected.se)):
+        found = table.xs("x = 2", level=2).xs(name, axis=1, level=1)
+        assert_allclose(found.T.to_numpy().ravel(), np.ravel(values))
+    assert "x = 0.5" in table.as_text()
+
+
+def test_counts_at_a_given_exposure_say_so():
+    results = fmf.mixture("count ~ x", simulated(), family="poisson", exposure="m").fit(starts=1)
+    table = results.profile_table({"x": [0, 0], "m": [1, 3]}).xs("Estimate", axis=1, level=1)
+    assert table.index[-1] == ("count", "mean", "x = 0, exposure = 3")
+    assert_allclose(table.iloc[-1], 3 * table.iloc[-2])

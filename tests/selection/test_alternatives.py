@@ -62,6 +62,7 @@ def test_codes_for_missing_are_no_values_of_an_item():
     ("formula", "keywords", "cause"),
     [
         ("grade + mood ~ 1", {}, 'kind="lca"'),
+        ("grade ~ x", {}, "Say which by family="),
         ("coin + y1 ~ 1", {}, "indicators={'y1'"),
         ("y1 + y2 ~ 1", {"model": "VVV", "offset": "w"}, "offset= is for mixture.*model="),
         ("y1 ~ 1", {"kind": "gmm"}, "kind must be"),
@@ -264,19 +265,24 @@ def test_the_enumeration_table():
     (table,) = report.tables
     assert [table.index.name, *table] == [
         *("Classes", "Parameters", "Log-likelihood", "AIC", "BIC", "SABIC", "Entropy"),
-        *("Smallest class (%)", "LMR p", "BLRT p"),
+        *("Smallest class (%)", "LMR p", "BLRT p", "Note"),
     ]
     row = table.loc["2"]
     assert row.iloc[:4].tolist() == ["9", "-440.03", "*898.1", "*931.9"]
-    assert row.iloc[-3:].tolist() == ["16.1", "<0.001", "0.200"]
+    assert row.iloc[-4:-1].tolist() == ["16.1", "<0.001", "0.200"]
     assert report.notes[0].startswith("N = 319. * marks")
-    assert report.notes[1].endswith("K = 3.")
+    assert table["Note"].tolist() == ["", "", "not ranked"]
     finer = grid.enumeration_table(criteria="icl", lmr=False, digits=3).tables[0]
     assert finer.loc["2"].iloc[:2].tolist() == ["9", "-440.027"]
     assert "-440.027" in report.as_markdown(digits=3)
     assert not {"BIC", "LMR p"} & set(finer)
     with pytest.raises(InputError, match="digits"):
         grid.summary(digits=-1)
+
+
+def test_the_enumeration_table_names_the_maxima_that_few_starts_reached():
+    grid = select("y1 ~ 1", DATA, K=[1, 2], starts=2)
+    assert grid.enumeration_table().notes[-1].endswith("the maximum of Mixture, K = 2.")
 
 
 def test_tables_name_the_alternatives_and_keep_them_as_text():

@@ -59,7 +59,7 @@ def test_one_class_gives_the_test_and_criteria_of_least_squares():
         (lambda: (lca(equal=["coin"]), lca("z")), 2),
         (lambda: (mixture("curve ~ x", **GROWTH, equal=["re"]), mixture("curve ~ x", **GROWTH)), 3),
         (lambda: (mvn(K=1), mvn()), None),
-        (lambda: (carcinoma(equal=["A"]), carcinoma()), None),
+        (lambda: (carcinoma(equal=["A"]), carcinoma()), 1),
         (lambda: (mvn("z"), mvn("x + w")), None),
         (lambda: (mvn(model="EII"), mvn(model="EEV")), None),
         (lambda: (mvn(model="VVI"), mvn("x", model="EEE")), None),
@@ -101,6 +101,18 @@ def test_as_many_rows_but_other_ones_are_refused():
 def test_the_order_of_rows_and_responses_does_not_matter():
     other = fmf.mixture_mvn("y2 + y1 ~ 1", DATA.iloc[::-1]).fit(starts=1)
     assert compare(mvn(), other)["delta_bic"].max() < 1e-4
+
+
+def test_a_probability_of_zero_is_tested_with_a_caution():
+    small, large = carcinoma(equal=["A"]), carcinoma()
+    table = compare(small, large)
+    assert_allclose(table["lr_stat"].iloc[1], 2 * (large.llf - small.llf))
+    assert "estimated as 0 or 1" in table.summary().notes[-1]
+
+
+def test_nested_fits_with_no_test_are_given_the_reason():
+    table = compare(mvn(), mvn("x").model.fit(starts=1, prior=1))
+    assert table.summary().notes[-1].endswith("no likelihood-ratio test, since one has a prior.")
 
 
 def test_a_test_that_needs_the_same_order_says_so():
