@@ -23,6 +23,7 @@ from frmpy.report import Report, estimates_table, list_names
 # In SDs: the step of a derivative, and the change of a design column that shows a jump within it.
 _STEP, _JUMP = 1e-5, 0.2
 _MOST_VALUES = 25
+_ROWS_IN_CACHE = 16_000
 
 
 class MarginalEffects(Wald):
@@ -92,11 +93,10 @@ def marginal_effects(fit: Fit, at: str, method: str, dummy: bool) -> MarginalEff
             stepped.append(name)
         for term, high, low, scale in changes:
             for target in targets:
-                effect = partial(_effect, fit, target, high, low, scale)
-                moved = fit.likelihood.parameters_of(0) if target.of_gate else None
                 labels += [(outcome, term) for outcome in target.columns]
-                values.append(effect(fit.working))
-                gradients.append(fit.covariance.differentiate(effect, fit.working, moved))
+                value, gradient = _effect(fit, target, high, low, scale)
+                values.append(value)
+                gradients.append(gradient)
     notes = [f"Left out, since a term changes in steps: {list_names(stepped)}."] * bool(stepped)
     if not labels:
         raise InputError(" ".join(["No covariate has a marginal effect.", *notes]))
@@ -109,13 +109,21 @@ def marginal_effects(fit: Fit, at: str, method: str, dummy: bool) -> MarginalEff
     return MarginalEffects(fit, effects, np.vstack(gradients)[order], notes)
 
 
-def _effect(fit: Fit, target: Target, high: Rows, low: Rows, scale: Array, working: Array) -> Array:
-    """Average the change (c,) of a prediction, times a scale (n,), over the rows or the units."""
-    state, weights = fit.likelihood.to_state(working), high.per_row(high.weights)
-    if target.of_gate:
+def _effect(fit: Fit, target: Target, high: Rows, low: Rows, scale: Array) -> tuple[Array, Array]:
+    """Average the change (c,) of a prediction times a scale (n,), and give its gradient (c, P)."""
+    weights = high.per_row(high.weights)
+    if target.of_gate:  # each unit counts once
         weights = weights / high.per_row(high.unit_sums(np.ones(len(weights))))
-    change = target.values(state, high) - target.values(state, low)
-    return (weights * scale) @ change / weights.sum()
+    highs, lows = high.split(_ROWS_IN_CACHE), low.split(_ROWS_IN_CACHE)
+    ends = np.cumsum([len(rows.responses) for rows in highs])
+    pieces = list(zip(highs, lows, np.split(weights * scale / weights.sum(), ends), strict=False))
+
+    def average(working: Array) -> Array:
+        values = partial(target.values, fit.likelihood.to_state(working))
+        return np.sum([own @ (values(a) - values(b)) for a, b, own in pieces], axis=0)
+
+    moved = fit.likelihood.parameters_of(0) if target.of_gate else None
+    return average(fit.working), fit.covariance.differentiate(average, fit.working, moved)
 
 
 def _changes(
