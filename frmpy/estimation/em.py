@@ -17,6 +17,8 @@ from frmpy.linalg import Array
 
 _FIRST_MAX_LENGTH = 4.0
 _SHORTEST_STEP = 1e-3
+# The posteriors that stay in the cache, and the runs that repay an M-step's calls.
+_IN_CACHE, _FEWEST_TOGETHER = 200_000, 6
 
 
 @dataclass(eq=False)
@@ -80,6 +82,20 @@ class Runs:
 
     def __getitem__(self, which: Array) -> "Runs":
         return Runs(*(array[which] for array in self._arrays()))
+
+    def cycled(self, likelihood: MixtureLikelihood, data: Chunks[Chunk], size: int) -> "Runs":
+        """Return the runs after a `cycle`, in blocks if their posteriors outgrow the cache.
+
+        Each run has `size` posteriors. Blocks save about a quarter of a long search of many rows.
+        """
+        S = len(self.state)
+        parts = [self]
+        if S * size > 2 * _IN_CACHE and S >= 2 * _FEWEST_TOGETHER:
+            blocks = min(S * size // _IN_CACHE + 1, S // _FEWEST_TOGETHER)
+            parts = [self[at] for at in np.array_split(np.arange(S), blocks)]
+        for part in parts:
+            part.cycle(likelihood, data)
+        return sum(parts[1:], parts[0])
 
     def cycle(self, likelihood: MixtureLikelihood, data: Chunks[Chunk]) -> None:
         """Advance every run by three E-steps and M-steps."""

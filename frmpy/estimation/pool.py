@@ -128,8 +128,7 @@ class Pool:
         for _ in range(cycles or self.effort.cycles):
             if not self._starts:
                 return
-            runs = self._runs
-            runs.cycle(self.likelihood, self.data)
+            self._runs = runs = self._runs.cycled(self.likelihood, self.data, self.effort.size)
             span = self.effort.horizon * runs.cycles
             converged = 3 * span * runs.gain < self.effort.tolerance
             prospect = span * np.maximum(3 * runs.gain, runs.progress * ~converged)

@@ -12,6 +12,7 @@ import frmpy
 import frmpy.formula.api as fmf
 from frmpy import Mixture, MixtureMVN, bootstrap_lrt
 from frmpy.core import SearchRecord
+from frmpy.estimation.em import Runs
 from frmpy.exceptions import DegenerateFitError, IdentificationWarning
 from tests import reference
 from tests.benchmarks.problems import problem
@@ -248,3 +249,17 @@ def test_a_bare_majority_of_the_first_starts_does_not_end_a_search_of_small_data
     false = np.column_stack([rng.uniform(0, 8, 20), rng.uniform(20, 130, 20)])
     readings = np.vstack([frmpy.datasets.load("faithful"), false])
     assert frmpy.MixtureMVN(readings).fit(rng=seed).llf == pytest.approx(-1487.005, abs=1e-3)
+
+
+def test_runs_in_blocks_go_where_they_would_together():
+    problem = frmpy.MixtureMVN(frmpy.datasets.load("iris").iloc[:, :4], K=3).fit().fit.problem
+    likelihood, rng = problem.likelihood, np.random.default_rng(0)
+    states = [
+        likelihood.to_state(w) for w in 0.3 * rng.normal(size=(20, len(likelihood.parameters)))
+    ]
+    together, apart = (
+        Runs.at(np.array(states)).cycled(likelihood, problem.chunks, size) for size in (0, 10**6)
+    )
+    assert np.isfinite(together.objective).all()
+    np.testing.assert_allclose(apart.state, together.state)
+    np.testing.assert_allclose(apart.objective, together.objective)
