@@ -141,7 +141,7 @@ def _test(
         else:
             if _tested_on_boundary(small, large).any():
                 notes.append(
-                    f"Some probabilities that {name} frees are estimated as 0 or 1, so its p-value "
+                    f"In {name}, some tested probabilities are estimated as 0 or 1, so the p-value "
                     "is approximate; bootstrap_lrt can check it."
                 )
             p, P, scale = len(small.working), len(large.working), 1.0
