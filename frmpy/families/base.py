@@ -81,6 +81,10 @@ class Family(ABC, Generic[Response]):
         for name in ("cdf", "sf") if "log_density" in vars(cls) else ():
             if name not in vars(cls):
                 setattr(cls, name, getattr(Family, name))
+        # Likewise a parent's `evaluate`, which would bypass the two methods that it stands for. So
+        # a family that derives those from its `evaluate` calls that by its own class's name.
+        if {"log_density", "scoring"} & set(vars(cls)) and "evaluate" not in vars(cls):
+            cls.evaluate = Family.evaluate  # type: ignore[method-assign]
 
     @abstractmethod
     def log_density(self, y: Response, eta: Etas) -> Array:

@@ -125,10 +125,10 @@ class Censored(Family[_Prepared]):
         return self._replaced([exact], y, tails, lambda t: [t.log_probability])[0], scoring
 
     def log_density(self, y: _Prepared, eta: Etas) -> Array:
-        return self.evaluate(y, eta)[0]
+        return Censored.evaluate(self, y, eta)[0]
 
     def scoring(self, y: _Prepared, eta: Etas) -> tuple[Etas, Etas]:
-        return self.evaluate(y, eta)[1]()
+        return Censored.evaluate(self, y, eta)[1]()
 
     def gradient(self, y: _Prepared, eta: Etas) -> Etas:
         return self._replaced(self.inner.gradient(y.values, eta), y, self._tails(y, eta), _gradient)

@@ -142,10 +142,10 @@ class Weibull(_Positive, LocationScale):
         return z - hazard - (eta[1] + y), scoring
 
     def log_density(self, y: Array, eta: Etas) -> Array:
-        return self.evaluate(y, eta)[0]
+        return Weibull.evaluate(self, y, eta)[0]
 
     def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
-        return self.evaluate(y, eta)[1]()
+        return Weibull.evaluate(self, y, eta)[1]()
 
     def gradient(self, y: Array, eta: Etas) -> Etas:
         return self.scoring(y, eta)[0]

@@ -50,7 +50,7 @@ class Poisson(Counts, Canonical[PreparedCounts]):
         return result, lambda: ([count - mu], [mu])
 
     def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
-        return self.evaluate(y, eta)[0]
+        return Poisson.evaluate(self, y, eta)[0]
 
     def scoring(self, y: PreparedCounts, eta: Etas) -> tuple[Etas, Etas]:
         mu = np.exp(eta[0])

@@ -61,10 +61,10 @@ class ZeroInflated(Counts):
         return log_density, scoring
 
     def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
-        return self.evaluate(y, eta)[0]
+        return ZeroInflated.evaluate(self, y, eta)[0]
 
     def scoring(self, y: PreparedCounts, eta: Etas) -> tuple[Etas, Etas]:
-        return self.evaluate(y, eta)[1]()
+        return ZeroInflated.evaluate(self, y, eta)[1]()
 
     def gradient(self, y: PreparedCounts, eta: Etas) -> Etas:
         return self.scoring(y, eta)[0]

@@ -8,7 +8,7 @@ from scipy.special import expit
 from statsmodels.genmod import families as glm
 
 from frmpy import InputError, Mixture
-from frmpy.families import Family, family_from_state, family_state, find_family
+from frmpy.families import Family, Poisson, family_from_state, family_state, find_family
 from tests.cases import Logistic
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -188,3 +188,19 @@ def test_a_subclass_with_another_density_does_not_inherit_the_cdf():
 
     found = Positive().sf(np.arange(3.0), [np.zeros(3)], np.ones(3))
     assert_allclose(found, stats.poisson.sf(range(3), 1) / stats.poisson.sf(0, 1))
+
+
+def test_a_subclass_is_fitted_with_its_own_density():
+    class Truncated(Poisson):
+        def log_density(self, y, eta):
+            return super().log_density(y, eta) - np.log(-np.expm1(-np.exp(eta[0])))
+
+        def scoring(self, y, eta):
+            mean = (rate := np.exp(eta[0])) / -np.expm1(-rate)
+            return [y[0] - mean], [mean * (1 + rate - mean)]
+
+    y = (y := np.random.default_rng(0).poisson(1.0, 2000))[y > 0]
+    results = Mixture.from_formula("y ~ 1", {"y": y}, K=1, family=Truncated()).fit()
+    oracle = stats.poisson(np.exp(results.params.iloc[0]))
+    assert_allclose(oracle.mean() / oracle.sf(0), y.mean(), rtol=1e-6)
+    assert_allclose(results.llf, (oracle.logpmf(y) - oracle.logsf(0)).sum())
