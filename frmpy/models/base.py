@@ -207,7 +207,10 @@ class MixtureModel(GenericLikelihoodModel):
         options = self.specification.options.copy()
         if name in self.structures:
             options["model"] = name
-        keywords = keywords_for(K, self.specification.keywords)
+        given = dict(self.specification.keywords)
+        # The noise class comes last, so its logit's number moves with K.
+        of_noise = given.pop(f"theta{self.K + 1}", None) if "noise" in options else None
+        keywords = keywords_for(K, given) | ({f"theta{K + 1}": of_noise} if of_noise else {})
         specification = replace(self.specification, K=K, options=options, keywords=keywords)
         return self.from_parts(self.observations, specification, self.problem.sample)
 

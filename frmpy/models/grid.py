@@ -23,6 +23,7 @@ from frmpy.inference.replicates import Replication
 from frmpy.models import faults
 from frmpy.models.alternatives import Alternatives
 from frmpy.models.keywords import as_list, read_equal, read_structure
+from frmpy.models.markov import refuse_barred_moves
 from frmpy.models.spread import restrictions
 from frmpy.observations import Observations
 from frmpy.parallel import thread_count
@@ -148,6 +149,11 @@ def fit_grid(
         own, errors = varied[key].model, varied[key].errors
         results = results_of(own, replace(fit, errors=errors)) if fit else None
         reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
+        try:
+            if fit:
+                refuse_barred_moves(fit)
+        except InputError as error:
+            results, reason = None, str(error)
         cells[key] = Cell(results, own.df_model, reason)
     for labels, plan in plans.items():
         if any(key.labels == labels and key.K > 1 and not cells[key].reason for key in keys):

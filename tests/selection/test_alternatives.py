@@ -313,3 +313,24 @@ def test_shared_random_effects_can_be_compared_with_none_and_all_sizes_shown():
     text = str(grid.enumeration_table(lmr=False, sizes=True))
     assert "Random effects" in text
     assert "{:.1f} / {:.1f}".format(*shares) in text
+
+
+def test_the_noise_class_keeps_its_formula_in_every_cell():
+    rng = np.random.default_rng(0)
+    z, y = rng.normal(size=400), rng.normal([0, 6] * 200)
+    y = np.where(rng.logistic(size=400) < 2 * z - 2, rng.uniform(-30, 30, 400), y)
+    grid = select("y ~ 1", {"y": y, "z": z}, noise=True, theta3="~ z", starts=None)
+    for K in (1, 2):
+        alone = fmf.mixture("y ~ 1", {"y": y, "z": z}, K=K, noise=True, **{f"theta{K + 1}": "~ z"})
+        assert list(grid[K].params.index) == list(alone.param_names)
+        assert_allclose(grid[K].llf, alone.fit().llf)
+
+
+def test_a_cell_that_needs_a_move_which_is_ruled_out_cannot_win():
+    rng = np.random.default_rng(0)
+    states = rng.integers(2, size=360)
+    data = {"y": rng.normal(10 * states, 0.01), "id": np.arange(360) // 6, "known": states + 1}
+    keywords = {"groups": "id", "labels": "known", "fixed": {"transition1to2_Intercept": -np.inf}}
+    grid = select("y ~ 1", data, K=[2], transition="~ 1", **keywords)
+    with pytest.raises(frmpy.DegenerateFitError, match="without some of the moves"):
+        _ = grid.best
