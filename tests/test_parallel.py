@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import frmpy.formula.api as fmf
-from frmpy.data import Basis
+from frmpy.data import Basis, LocalSource
 from frmpy.parallel import CORES, Progress, run_tasks, thread_count
+from frmpy.sklearn import GaussianMixture
 
 
 def test_threads_are_counted_as_joblib_counts_jobs():
@@ -50,3 +51,15 @@ def test_one_job_uses_no_other_thread_for_a_fit_or_what_follows_it(monkeypatch):
     results.summary(), results.class_means, results.distal("z")
     results.classify(), results.predict(data), results.impute()
     assert threads == {threading.get_ident()}
+
+
+def test_one_job_uses_no_other_thread_in_the_sklearn_estimator(monkeypatch):
+    asked, original = set(), LocalSource.chunks
+
+    def watched(source, *arguments):
+        asked.add(source.threads)
+        return original(source, *arguments)
+
+    monkeypatch.setattr(LocalSource, "chunks", watched)
+    GaussianMixture(2, n_jobs=1).fit(np.random.default_rng(0).normal([[0], [5]] * 200))
+    assert asked == {1}

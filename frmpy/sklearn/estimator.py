@@ -191,8 +191,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             X, weights = X[first], np.bincount(copies, weights)
         # One feature has neither shape nor orientation.
         form = self._structure if len(names) > 1 else Structure(self._structure.volume, "I", "I")
-        problem = normal_problem(rows_of(X, weights), names, K, form)
-        return replace(problem, threads=thread_count(self.n_jobs))
+        return normal_problem(rows_of(X, weights), names, K, form, thread_count(self.n_jobs))
 
     def _given_start(self, maximiser: Maximiser) -> Array | None:
         """Return the state (K, M) that the user gave, if any, with its other parts filled in."""
@@ -318,7 +317,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
 def _standard_problem(K: int, D: int, diagonal: bool) -> Problem:
     """Return a problem of standardised features, whose states can hold any such mixture."""
     rows = rows_of(np.outer([-1.0, 1.0], np.ones(D)), np.ones(2))
-    return normal_problem(rows, [""] * D, K, STRUCTURES["VVI" if diagonal else "VVV"])
+    return normal_problem(rows, [""] * D, K, STRUCTURES["VVI" if diagonal else "VVV"], 1)
 
 
 def _shaped(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:

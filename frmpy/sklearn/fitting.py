@@ -48,13 +48,15 @@ def rows_of(X: Array, weights: Array) -> Rows:
     return Rows(X, {INTERCEPT: np.broadcast_to(1.0, (len(X), 1))}, weights)
 
 
-def normal_problem(rows: Rows, names: list[str], K: int, structure: Structure) -> Problem:
+def normal_problem(
+    rows: Rows, names: list[str], K: int, structure: Structure, threads: int
+) -> Problem:
     """Return the problem of K normal classes."""
-    moments, D = moments_of(LocalSource(rows).chunks()), len(names)
+    moments, D = moments_of(LocalSource(rows, threads).chunks()), len(names)
     gate = Gate([Predictor("theta", k) for k in range(1, K)], moments)
     means = [[Predictor("mu", k, suffix=f"d{j}") for j in range(D)] for k in range(1, K + 1)]
     likelihood = MixtureLikelihood(gate, [Gaussian(means, structure, names, moments)])
-    return Problem(likelihood, Sample(rows, moments))
+    return Problem(likelihood, Sample(rows, moments), threads=threads)
 
 
 def gaussian_of(problem: Problem) -> Gaussian:
