@@ -51,7 +51,7 @@ def outlier_hint(problem: Problem, specification: Specification) -> str:
 def refuse_collinear_responses(problem: Problem) -> None:
     """Name the columns of any exact linear relation among the responses and their design."""
     first, *others = problem.likelihood.components
-    if others or not _is_continuous(first):
+    if others or not _is_continuous(first.regular):
         return
 
     def complete_root(rows: Rows) -> Array:

@@ -184,3 +184,9 @@ def test_slopes_and_errors_follow_the_covariate(scale, shift):
     change[:2, :2] = change[2:4, 2:4] = [[1, -shift / scale], [0, 1 / scale]]
     assert_allclose(moved.params, change @ plain.params, rtol=1e-4)
     assert_allclose(moved.bse, np.sqrt(np.diag(change @ plain.cov_params() @ change.T)), rtol=1e-4)
+
+
+def test_identical_items_in_groups_are_not_called_collinear():
+    a, c = np.random.default_rng(0).integers(2, size=(2, 200))
+    model = fmf.lca("a + b + c ~ 1", {"a": a, "b": a, "c": c, "g": np.arange(200) // 4}, groups="g")
+    assert str(model.explained(DegenerateFitError("No start held."))).startswith("No start")
