@@ -4,7 +4,7 @@ If the path of classes were known, a series' score would be a sum over its steps
 the move from j to k, and of e_t(k) for the row. The missing information is the variance of that
 sum over the paths. Given the data, the path is a Markov chain backwards in time, with the
 probability w_t(j | k) of having come from j. So the mean of the sum up to step t, given class k
-there, obeys the recursion of forward smoothing (Cappé, Moulines and Rydén, 2005, "Filter in
+there, obeys the recursion of forward smoothing (Cappé, Moulines and Rydén, 2005, "Inference in
 Hidden Markov Models", section 4.1),
 
     a_t(k) = e_t(k) + sum_j w_t(j | k) (a_{t-1}(j) + v_t(j, k)).
