@@ -343,3 +343,10 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
 def name_value(name: str, value: float, sd: float) -> str:
     """Write ``name = value``, without digits that are small beside the column's SD."""
     return f"{name} = {round(value, 4 - int(np.floor(np.log10(sd)))) + 0.0:.12g}"
+
+
+def pooled_ratio(top: Array, bottom: Array, pooled: bool) -> Array:
+    """Divide class totals (S, K, ...), after summing them over the classes if `pooled`."""
+    if pooled:
+        return top.sum(1, keepdims=True) / bottom.sum(1, keepdims=True)
+    return top / bottom

@@ -18,6 +18,7 @@ from frmpy.components.base import (
     Stats,
     UnitDerivatives,
 )
+from frmpy.components.logits import EDGE
 from frmpy.components.predictors import apply, weighted_sums
 from frmpy.data import Chunks, Rows
 from frmpy.families.marginal import Levels, Marginal
@@ -26,7 +27,6 @@ from frmpy.parameters import Parameter, TiedBlock
 
 # Keeps logits finite on the boundary, at a cost to the log-likelihood below its rounding error.
 _SMALLEST_PROBABILITY = 1e-15
-_EDGE = 1e-8
 _INTERIOR = 1e-3
 
 
@@ -71,7 +71,7 @@ class Items(Component[Data, Kernel, Stats]):
     def reported(self, probabilities: Callable[[Array], Array]) -> Quantities:
         """Report the probabilities (K, L) that a function gives for a state."""
         names = [f"p{k + 1}({cell})" for k in range(len(self.initial)) for cell in self.outcomes]
-        return Quantities("items", names, (0, 1), lambda s: probabilities(s).ravel(), _EDGE)
+        return Quantities("items", names, (0, 1), lambda s: probabilities(s).ravel(), EDGE)
 
     def chosen(self, rows: Rows) -> Array:
         """Return whether each row gives each level (L, n)."""

@@ -15,9 +15,9 @@ from scipy.special import softmax
 
 from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.gate import Gate, LatentStructure
-from frmpy.components.logits import LogitStats
+from frmpy.components.logits import EDGE, LogitStats
 from frmpy.components.schedule import Schedule
-from frmpy.components.transitions import EDGE, MOVE, Transitions
+from frmpy.components.transitions import MOVE, Transitions
 from frmpy.data import Rows, SeriesRows
 from frmpy.linalg import Array
 from frmpy.recursions import ChainProbabilities, Pass, backward, forward, random_path

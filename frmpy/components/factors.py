@@ -16,7 +16,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import svds
 
-from frmpy.components.base import Accumulator, Diagnostics, Quantities, UnitDerivatives
+from frmpy.components.base import (
+    Accumulator,
+    Diagnostics,
+    Quantities,
+    UnitDerivatives,
+    pooled_ratio,
+)
 from frmpy.components.factor_derivatives import FactorUnits
 from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate
 from frmpy.components.predictors import Predictor, apply, weighted_sums
@@ -220,7 +226,7 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         else:
             move = psi[..., None] * (by_loadings @ damped_solve(ff, np.eye(q) + 0 * ff))
         rise = psi**2 * by_psi + row_products(move, move @ ff - 2 * psi[..., None] * by_loadings)
-        values, axes = eigh(_mean(ff, counts[..., None], self._equal_loadings))
+        values, axes = eigh(pooled_ratio(ff, counts[..., None], self._equal_loadings))
         loadings = (kernel.loadings + move) @ (
             axes * np.sqrt(values)[..., None, :] @ transposed(axes)
         )
@@ -228,7 +234,7 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         # EM takes the share (psi P_jj)^2 of each uniqueness's own Newton step, so it only creeps
         # to or from zero. The share psi P_jj is safe near a maximum, and at zero so is a little.
         rise, by_psi, curvature = (
-            _mean(own, counts, self._equal_uniquenesses)
+            pooled_ratio(own, counts, self._equal_uniquenesses)
             for own in (rise, by_psi, counts * precisions**2)
         )
         share = psi * np.sqrt(curvature)
@@ -318,7 +324,9 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         # Along another class's factors a sound class is narrower by a factor of about D. So each
         # response's variance given the others is compared: one vanishes only if the whole does.
         variances, left = _variances(kernel), 1 / kernel.woodbury.precisions
-        narrowness = (left / _mean(counts[..., None] * left, counts[..., None], True)).min(-1)
+        narrowness = (left / pooled_ratio(counts[..., None] * left, counts[..., None], True)).min(
+            -1
+        )
         narrowness[~(left > _SINGULAR * variances + 1e-20).all(-1)] = 0.0
         return Diagnostics(counts, narrowness, (variances < self._rounding).any(-1))
 
@@ -384,11 +392,6 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
 def _variances(kernel: _Kernel) -> Array:
     """Return the diagonals (S, K, D) of the covariances."""
     return row_products(kernel.loadings, kernel.loadings) + kernel.roots**2
-
-
-def _mean(sums: Array, counts: Array, pooled: bool) -> Array:
-    """Divide sums (S, K, ...) by counts, for each class or over all of them."""
-    return sums.sum(1, keepdims=True) / counts.sum(1, keepdims=True) if pooled else sums / counts
 
 
 def _times(matrices: Array, y: Array) -> Array:

@@ -425,9 +425,14 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     def quantities(self) -> list[Quantities]:
         return spread_quantities(len(self.initial), self.outcomes, self._unscaled, self._algebra)
 
+    @property
+    def _units(self) -> Array:
+        """What turns stored covariances (D, c) into the responses' own units."""
+        return self._algebra.outer(*[self._scale[:, None]] * 2)
+
     def _unscaled(self, state: Array) -> Array:
         """Return the stored covariances (K, D, c) in the responses' own units."""
-        return self._split(state)[1] * self._algebra.outer(*[self._scale[:, None]] * 2)
+        return self._split(state)[1] * self._units
 
     def parameters_at(self, state: Array) -> tuple[Array, Array]:
         """Return the average means (K, D) and stored covariances (K, D, c), in the data's units."""
@@ -435,8 +440,9 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
 
     def state_of(self, means: Array, covariances: Array) -> Array:
         """Invert `parameters_at`, for means that have no covariates."""
-        units = self._algebra.outer(*[self._scale[:, None]] * 2)
-        return self._join(((means - self._centre) / self._scale)[..., None], covariances / units)
+        return self._join(
+            ((means - self._centre) / self._scale)[..., None], covariances / self._units
+        )
 
     def covariances(self, state: Array, columns: Columns = slice(None)) -> Array:
         stored = self._unscaled(state)[:, columns]

@@ -9,6 +9,8 @@ from frmpy.linalg import Array, upper_triangle
 
 # No coefficient moves further than this in one Newton step.
 LONGEST_STEP = 3.0
+# A probability this near 0 or 1 is on the boundary.
+EDGE = 1e-8
 
 
 class LogitStats(NamedTuple):

@@ -16,13 +16,13 @@ from scipy.linalg import block_diag
 
 from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.categorical import Items, draw_categories
+from frmpy.components.logits import LONGEST_STEP
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.data import Moments, Rows
 from frmpy.exceptions import require_size
 from frmpy.linalg import Array, diagonal
 
 MAX_CELLS = 1000
-_LONGEST_STEP = 3.0
 # Up to this many combinations of covariates and answers are each worked on once.
 _FEW_PATTERNS = 100
 _Pair = tuple[Array, Array]
@@ -172,7 +172,7 @@ class LogLinear(Items[_Data, Array, _Pair]):
     def update(self, kernel: Array, stats: _Pair, step: Array) -> Array:
         S, w = len(kernel), stats[1].shape[-1]
         gradient, information = stats[0].reshape(S, -1, w), stats[1].reshape(S, -1, w, w)
-        move = self._logits.block.newton_step(information, gradient, _LONGEST_STEP, True)
+        move = self._logits.block.newton_step(information, gradient, LONGEST_STEP, True)
         return kernel + step * move.reshape(kernel.shape)
 
     def gradient(self, local: Array, kernel: Array, stats: _Pair) -> Array:

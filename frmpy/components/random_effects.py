@@ -22,6 +22,7 @@ from frmpy.components.base import (
     Diagnostics,
     Quantities,
     UnitDerivatives,
+    pooled_ratio,
     spread_quantities,
 )
 from frmpy.components.predictors import Predictor, Predictors
@@ -34,7 +35,6 @@ from frmpy.components.residuals import (
     ResidualStats,
     UnequalResiduals,
     group_products,
-    pooled_ratio,
     summed,
 )
 from frmpy.data import INTERCEPT, Basis, Moments, Rows

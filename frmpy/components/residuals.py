@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from frmpy.components.base import pooled_ratio
 from frmpy.components.predictors import apply, weighted_gram, weighted_sums
 from frmpy.data import Rows
 from frmpy.linalg import Array, invert_long, packing, transposed
@@ -448,10 +449,3 @@ def summed(left: Array, right: Array, resp: Array) -> Array:
     """Contract (..., a, U) with (..., b, U) over all else, by `resp` (U,), giving (a, b)."""
     products = (left * resp) @ right.swapaxes(-1, -2)
     return products.reshape(-1, *products.shape[-2:]).sum(0)
-
-
-def pooled_ratio(top: Array, bottom: Array, pooled: bool) -> Array:
-    """Divide class totals (S, K, ...), after summing them over the classes if `pooled`."""
-    if pooled:
-        return top.sum(1, keepdims=True) / bottom.sum(1, keepdims=True)
-    return top / bottom

@@ -233,7 +233,7 @@ class ScaleRegression(Elliptical):
         return self._split(state)[1] * self._algebra.outer(sds, sds)
 
     def _unscaled(self, state: Array) -> Array:
-        return self._typical(state) * self._algebra.outer(*[self._scale[:, None]] * 2)
+        return self._typical(state) * self._units
 
     def relative_sds(self, state: Array, rows: Rows, columns: Columns = slice(None)) -> Array:
         slopes, z = self._coefficients(state)[:, columns, 1:], self._log_sds.basis.project(rows)[1:]

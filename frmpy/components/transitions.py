@@ -18,8 +18,6 @@ from frmpy.linalg import Array
 from frmpy.parameters import LinearBlock, Loadings
 
 MOVE, SHARED_MOVE = "transition", "transition_to"
-# A probability this near 0 or 1 is on the boundary.
-EDGE = 1e-8
 # Keeps logits finite on the boundary, at a cost to the log-likelihood below its rounding error.
 _SMALLEST_PROBABILITY = 1e-15
 

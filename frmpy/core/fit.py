@@ -108,6 +108,10 @@ class Fit:
                 return regular, state[: self.likelihood.regular_classes]
         raise NotForThisModelError(f"{member} is only for {models}.")
 
+    def component_of(self, column: int) -> tuple[Component, Array]:
+        """Return the component that holds the response at this position, and its state."""
+        return next(pair for pair in self.components if column in pair[0].columns)
+
     def criterion(self, name: str) -> float:
         """Return one of `CRITERIA` or `DESIGN_CRITERIA`; ICL has mclust's form."""
         df = self.effective_df if name in DESIGN_CRITERIA else self.likelihood.df

@@ -80,10 +80,10 @@ class SearchRecord(NamedTuple):
     @property
     def replication_note(self) -> str:
         tried, searched = len(self._independent_statuses()), "move" in self.starts["kind"]
-        verdict = "Replicated" if self.replicated else "Not replicated"
-        note = f"{verdict}: {self.agreed} of {tried} starts reached the best maximum."
         if set(self.starts["kind"]) <= {"given", FROM_BASELINE} and tried <= 1:
             return "The fit climbed from the start that it was given, and searched for no other."
+        verdict = "Replicated" if self.replicated else "Not replicated"
+        note = f"{verdict}: {self.agreed} of {tried} starts reached the best maximum."
         if searched and not self.replicated:
             note = (
                 f"The best maximum was not replicated within the search's budget: of {tried} "

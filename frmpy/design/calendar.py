@@ -66,6 +66,8 @@ class Calendar:
             self.clock = self.clock.set_to(rows, codes, times, order)
         self.steps = self.clock.steps(rows, self.groups, times, order)
         self.is_first = np.diff(self.steps.series, prepend=-1) != 0
+        at = self.steps.times
+        self._waves = pd.factorize(np.round((at - at[:1]) / self.clock.step))[0]
         labels = rows.index.take(np.maximum(self.steps.rows, 0))
         self.source = ColumnReader(pd.DataFrame(index=labels), rows.declared)
 
@@ -74,8 +76,7 @@ class Calendar:
         column, (donors, series, times) = self._rows[name], self.steps
         donors = donors if column.missing is None else np.where(column.missing[donors], -1, donors)
         known = np.flatnonzero(donors >= 0)
-        waves = pd.factorize(np.round((times - times[:1]) / self.clock.step))[0]
-        for kind, codes in (("series", series), ("wave", waves)):
+        for kind, codes in (("series", series), ("wave", self._waves)):
             examples = np.full(codes.max(initial=0) + 1, -1)
             examples[codes[known]] = donors[known]
             if describes is None:
@@ -153,8 +154,7 @@ class Calendar:
         times = None if self._time is None else self.steps.times[at]
         own = designs(first, at[starts]), designs(later, at)
         timeline = Timeline(self.steps.rows[at], np.append(starts, len(at)), times, *own)
+        own_steps = at[timeline.steps_of(table.kept)]
         for name in self.source.names:
-            table.covariates[name] = self.source.series(name).array[
-                at[timeline.steps_of(table.kept)]
-            ]
+            table.covariates[name] = self.source.series(name).array[own_steps]
         return replace(table, timeline=timeline)

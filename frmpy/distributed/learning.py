@@ -102,7 +102,7 @@ def learn_recipe(partitions: Partitions, choice: RowChoice) -> tuple[Recipe, lis
     ranges = screen(counted, handled_values(formulas, choice.options))
     source = ColumnReader(pd.concat(examples))
     recipe, _ = learn_parsed(source, formulas, choice.options, ranges)
-    for factor in (*recipe.response_factors, *recipe.factors.values()):
+    for factor in recipe.all_factors:
         factor.expression.require_by_row()
     return recipe, list(censuses)
 

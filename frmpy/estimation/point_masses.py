@@ -44,8 +44,7 @@ def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array 
     if likelihood.K == 1 or likelihood.pseudo_weight:
         return
     for part in likelihood.components:
-        for name, value, members in _point_masses(part, rows):
-            column = rows.responses[:, _column(part, name)]
+        for name, column, value, members in _point_masses(part, rows):
             sampler = Sampler(likelihood, rows)
             if _collapses(likelihood, sampler, members, state) and (
                 state is None or not _is_of_use(likelihood, sampler, members, state, column, value)
@@ -59,10 +58,6 @@ def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array 
                 )
 
 
-def _column(part: Component, name: str) -> int:
-    return part.columns[list(part.outcomes).index(name)]
-
-
 def _censoring_advice(name: str, value: float, column: Array) -> str:
     """Give the call that censors a column (n,) at a value, if that is its lowest or highest."""
     low, high = (
@@ -72,7 +67,7 @@ def _censoring_advice(name: str, value: float, column: Array) -> str:
     return bool(low or high) * f" If the scale ends there, pass {call} to mixture() or lca()."
 
 
-def _point_masses(part: Component, rows: Rows) -> Iterator[tuple[str, float, Array]]:
+def _point_masses(part: Component, rows: Rows) -> Iterator[tuple[str, Array, float, Array]]:
     """Yield each column and value that is far too common, with its units (U,)."""
     repeats = rows.per_row(rows.weights) / rows.extras.get("sampling_weights", 1.0)
     fewest = ROWS_PER_DIMENSION * (len(part.columns) + 1)
@@ -90,7 +85,7 @@ def _point_masses(part: Component, rows: Rows) -> Iterator[tuple[str, float, Arr
                     others = ~members & ~np.isnan(column)
                     members = ~np.logical_or.reduceat(others, rows.bounds[:-1])
                 if members.any():
-                    yield name, value, members
+                    yield name, column, value, members
 
 
 def _is_rating(column: Array, value: float) -> bool:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from frmpy.components import Chain, Items, LatentStructure
 from frmpy.components.base import Quantities
+from frmpy.components.logits import EDGE
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT, Chunks, LocalSource, Rows
 from frmpy.exceptions import InputError, require_size
@@ -23,8 +24,6 @@ from frmpy.linalg import Array
 from frmpy.report.wording import in_words
 
 _SIZE = "Class size"
-# A probability this near 0 or 1 is on the boundary, as in `item_probs`.
-_EDGE = 1e-8
 _MOST_ROWS = 200
 
 
@@ -36,6 +35,7 @@ def class_profiles(fit: Fit, at: NewData) -> tuple[pd.DataFrame, pd.DataFrame]:
     likelihood, classification = fit.likelihood, fit.classification
     shares, counts = classification.shares, classification.crossing.sum(0).round(8)
     labels: list[tuple[str, Hashable]] = []
+    is_averaged = at.data is None and not at.extras
     errors = [_errors(fit, 0, partial(_shares, likelihood.gate), shares, UNIT), np.nan * counts]
     for i, part in enumerate(likelihood.components, 1):
         own = fit.class_means[:, len(labels) : len(labels) + len(part.outcomes)]
@@ -43,14 +43,16 @@ def class_profiles(fit: Fit, at: NewData) -> tuple[pd.DataFrame, pd.DataFrame]:
             labels, bounds = labels + items.cells, UNIT
         else:
             labels, bounds = labels + [(name, "mean") for name in part.outcomes], LINE
-        errors.append(_errors(fit, i, part.average_means, own, bounds))
+        errors.append(
+            _errors(fit, i, part.average_means, own, bounds) if is_averaged else np.nan * own
+        )
     places = {name: j for j, name in enumerate(fit.observations.recipe.responses)}
     order = [0, 1, *2 + np.argsort([places[name] for name, _ in labels], kind="stable")]
     labels = [(_SIZE, "share"), (_SIZE, "count"), *labels]
     tables = np.array([np.c_[shares, counts, fit.class_means], np.column_stack(errors)])
     tables[:, likelihood.regular_classes :, 2:] = np.nan  # the noise has no means to estimate
     columns: list[tuple[tuple[Hashable, ...], Array]] = [(labels[j], tables[..., j]) for j in order]
-    if at.data is not None or at.extras:
+    if not is_averaged:
         places_at = _at_covariates(fit, at).items()
         columns = [((*label, ""), own) for label, own in columns[:2]] + [
             ((*labels[j], where), own[..., j - 2]) for j in order[2:] for where, own in places_at
@@ -70,7 +72,7 @@ def _at_covariates(fit: Fit, at: NewData) -> dict[str, Array]:
     both = np.array([bands.predicted, bands.errors], dtype=float)[:, table.kept]
     both = both.reshape(2, len(table.kept), likelihood.K, -1)
     is_item = [isinstance(p.regular, Items) for p in likelihood.components for _ in p.outcomes]
-    both[1, is_item & (both[0] * (1 - both[0]) < _EDGE)] = np.nan
+    both[1, is_item & (both[0] * (1 - both[0]) < EDGE)] = np.nan
     both[:, :, likelihood.regular_classes :] = np.nan
     known = {
         role: x for role, x in table.extras.items() if role in ("trials", "exposure", "offset")
@@ -103,7 +105,7 @@ def _errors(
         except InputError:  # the rows have been removed
             return np.full(values.shape, np.nan)
     names = [""] * values.size
-    group = Quantities("", names, bounds, lambda state: average(state, chunks).ravel(), _EDGE)
+    group = Quantities("", names, bounds, lambda state: average(state, chunks).ravel(), EDGE)
     return tabulate(fit, i, group, 0.05)["error"].to_numpy().reshape(values.shape)
 
 

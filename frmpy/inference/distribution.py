@@ -160,7 +160,7 @@ class Response:
     def __init__(self, fit: Fit, name: str | None) -> None:
         recipe, self.column = fit.observations.recipe, response_position(fit, name)
         self.name = recipe.responses[self.column]
-        self._part, self._own = next(p for p in fit.components if self.column in p[0].columns)
+        self._part, self._own = fit.component_of(self.column)
         self._state, self._prior = fit.state, find_target(fit, "prior").values
         part = self._part.regular
         self.levels = list(recipe.levels[self.name]) if isinstance(part, Items) else []

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy.components import Items
-from frmpy.components.transitions import EDGE
+from frmpy.components.logits import EDGE
 from frmpy.core import Fit
 from frmpy.core.moves import tables_at
 from frmpy.data import Rows, SeriesRows

@@ -26,6 +26,7 @@ from frmpy.inference.replicates import Replication, monte_carlo_pvalue
 from frmpy.linalg import Array
 from frmpy.parameters import slices
 from frmpy.report import list_names
+from frmpy.report.tables import searchable
 
 # With fewer units than this for each cell, the statistics do not follow a chi-square.
 _UNITS_PER_CELL = 5
@@ -61,14 +62,11 @@ def probability_table(fit: Fit, alpha: float, member: str = "item_probs") -> pd.
             group = part.quantities()[0] if part.constant else part.reported(average)
             tables.append(tabulate(fit, i, group, alpha))
             cells += [(item, k, level) for k in fit.problem.classes for item, level in part.cells]
-    # Codes in order of appearance keep the levels' order, and let pandas search the index.
     order = np.argsort(
         [fit.observations.recipe.responses.index(c[0]) for c in cells], kind="stable"
     )
-    columns = [pd.Index(own).factorize() for own in zip(*(cells[i] for i in order), strict=True)]
-    codes, levels = zip(*columns, strict=True)
-    index = pd.MultiIndex(levels, codes, names=["item", "class", "level"])
-    return pd.concat(tables).iloc[order].set_axis(index)
+    index = pd.MultiIndex.from_tuples([cells[i] for i in order], names=["item", "class", "level"])
+    return pd.concat(tables).iloc[order].set_axis(searchable(index))
 
 
 def _averages(part: Component, problem: Problem, state: Array) -> Array:

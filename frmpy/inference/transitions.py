@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from frmpy.components.logits import EDGE
 from frmpy.components.schedule import Schedule
-from frmpy.components.transitions import EDGE
 from frmpy.core import Fit
 from frmpy.core.moves import chain_at, tables_at
 from frmpy.data import INTERCEPT, Rows

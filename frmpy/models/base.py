@@ -151,7 +151,10 @@ class MixtureModel(GenericLikelihoodModel):
         described = terms.predictors, self._label(), names
         self._whole = Problem(likelihood, sample, *described, baseline, groups)
         likelihood = likelihood.restricted(restrictions)
-        self.problem = replace(self._whole, likelihood=likelihood)
+        # Without restrictions they are one problem, whose rows are then prepared only once.
+        self.problem = (
+            replace(self._whole, likelihood=likelihood) if restrictions.names else self._whole
+        )
         if known is None:
             require_valid(likelihood, terms.predictors, observations)
 

@@ -7,7 +7,7 @@ in structure. Nothing is searched until all the combinations are known to be com
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
-from typing import ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from frmpy import design
 from frmpy.core import ErrorSettings, Problem
 from frmpy.core.fit import DESIGN_CRITERIA
-from frmpy.core.information import TOLERANCE
 from frmpy.covariance import STRUCTURES
 from frmpy.estimation import SearchOptions
 from frmpy.exceptions import DegenerateFitError, InputError, random_generator, whole_number
@@ -63,18 +62,14 @@ class Varied(Model, Protocol):
     def explained(self, error: DegenerateFitError) -> ValueError: ...
 
 
+# The arguments of `fit` that a grid passes on as `SearchOptions`.
+_OF_SEARCH = ("starts", "allow_spurious", "method", "maxiter", "tol", "assign")
 _OF_EFFECTS = ("re", "variances", "covariances")
 
 
 class _Settings(NamedTuple):
-    """The arguments of `fit` that a grid takes, and that may each have alternatives."""
+    """The other arguments of `fit` that a grid takes. Each of either kind may have alternatives."""
 
-    starts: int | None = None
-    allow_spurious: bool = False
-    method: str | None = None
-    maxiter: int | None = None
-    tol: float = TOLERANCE
-    assign: str = "same"
     prior: float = 0.0
     cov_type: str = "nonrobust"
     cov_kwds: Mapping[str, object] | None = None
@@ -196,6 +191,7 @@ def _read_plans(
     plans, refusals = {}, {}
     for labels, call in calls.items():
         settings, family = _taken(_Settings, call), call.get("family")
+        search: dict[str, Any] = {name: call.pop(name) for name in _OF_SEARCH if name in call}
         call["K"] = len(family) if isinstance(family, list | tuple) else sizes[-1]
         del call["model"]
         if "re_formula" in dimensions and call["re_formula"] is None and call.get("equal"):
@@ -209,7 +205,7 @@ def _read_plans(
                 base = kind(**call)
             errors = ErrorSettings.read(base.observations, settings.cov_type, settings.cov_kwds)
             base.require_fittable(settings.prior, overall.n_jobs)
-            plans[labels] = _Plan(base, SearchOptions(*settings[:6]), settings.prior, errors)
+            plans[labels] = _Plan(base, SearchOptions(**search), settings.prior, errors)
         except InputError as error:
             refusals[labels] = error
     _require_each_usable(list(dimensions), plans, refusals)

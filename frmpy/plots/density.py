@@ -42,7 +42,7 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
             "response=; see plot_pairs() or plot_items()."
         )
     column = response_position(fit, response)
-    part = next(part for part in parts if column in part.columns)
+    part = fit.component_of(column)[0].regular
     families: list[Family | None] = list(part.families) if isinstance(part, Regression) else []
     families += [None] * (fit.likelihood.K - len(families))
     discrete = isinstance(part, Ordinal) or all(family and family.discrete for family in families)
@@ -142,7 +142,7 @@ def _rows_with_shares(fit: Fit, column: int) -> Rows:
 @np.errstate(all="ignore")
 def _class_densities(fit: Fit, rows: Rows, column: int, grid: Array) -> Array:
     """Return each class's part (K, m) of the density at `grid` (m,), averaged over the rows."""
-    part, state = next(pair for pair in fit.components if column in pair[0].columns)
+    part, state = fit.component_of(column)
     rows = thinned(rows, UNITS_FOR_AVERAGES)
     kernel, weights = part.kernel(state[None]), rows.extras["shares"].T * rows.weights
     rows = each_alone(fit, rows)

@@ -251,7 +251,7 @@ class Slice:
 
 def _has_trials(fit: Fit, column: int) -> bool:
     """Say whether a response counts successes."""
-    part = next(part.regular for part in fit.likelihood.components if column in part.columns)
+    part = fit.component_of(column)[0].regular
     return isinstance(part, Regression) and any(family.uses_trials for family in part.families)
 
 

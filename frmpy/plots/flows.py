@@ -69,10 +69,9 @@ def flows(fit: Fit, ax: Panel) -> Panel:
         ax.annotate(
             f"{sizes[-1]:.0%}", (len(tables) + _BAR, top[-1] + sizes[-1] / 2), va="center", size=9
         )
-    names = [f"Class {k}" if x == f"class{k}" else x for k, x in enumerate(fit.problem.classes, 1)]
     labels = [
         style.text(f"{name} ({share:.0%})", 30)
-        for name, share in zip(names, shares[0], strict=True)
+        for name, share in zip(style.plain_names(fit), shares[0], strict=True)
     ]
     ax.set_yticks(tops[0] + shares[0] / 2, labels)
     ax.set_xticks(range(len(ticks)), [style.text(tick, 12) for tick in ticks])

@@ -87,11 +87,16 @@ def class_label(fit: Fit, k: int) -> str:
     return text(fit.problem.classes[k], 80)
 
 
+def plain_names(fit: Fit) -> list[str]:
+    """Return each class's name, or else its number as in "Class 1"."""
+    return [
+        f"Class {k}" if x == f"class{k}" else str(x) for k, x in enumerate(fit.problem.classes, 1)
+    ]
+
+
 def class_names(fit: Fit) -> list[str]:
     """Return each class's name and share, for a legend or a title."""
-    shares, labels = fit.classification.shares, fit.problem.classes
-    names = [f"Class {k}" if x == f"class{k}" else x for k, x in enumerate(labels, 1)]
-    pairs = zip(names, shares, strict=True)
+    pairs = zip(plain_names(fit), fit.classification.shares, strict=True)
     return [text(f"{x} ({s:.{0 if s >= 0.01 else 1}%})", _NAME_WIDTH) for x, s in pairs]
 
 

@@ -81,6 +81,13 @@ def side_by_side(estimates: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, estimates.index, columns)
 
 
+def searchable(index: pd.MultiIndex) -> pd.MultiIndex:
+    """Code the labels in order of appearance, so that pandas takes the index for sorted."""
+    coded = [index.get_level_values(i).factorize() for i in range(index.nlevels)]
+    codes, levels = zip(*coded, strict=True)
+    return pd.MultiIndex(levels, codes, names=index.names)
+
+
 def as_estimates(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """Give the columns estimate, error, lower and upper the names that `fixef` uses."""
     names = ["Estimate", "Est.Error", f"Q{50 * alpha:g}", f"Q{100 - 50 * alpha:g}"]

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from frmpy.components import Items
-from frmpy.components.transitions import EDGE
+from frmpy.components.logits import EDGE
 from frmpy.core import Fit
 from frmpy.files import Destination
 from frmpy.inference.class_profiles import class_profiles
 from frmpy.inference.predictions import NewData
 from frmpy.inference.transitions import labelled_tables
 from frmpy.report import Report, checked_digits
-from frmpy.report.tables import PAIR
+from frmpy.report.tables import PAIR, searchable
 from frmpy.typing import Data
 
 
@@ -126,17 +126,9 @@ def _side_by_side(
         for name, own in zip(PAIR, (estimates, errors), strict=True)
     }
     table = ClassTable(columns)
-    table.index, table.columns = _searchable(table.index), _searchable(table.columns)
+    table.index, table.columns = searchable(table.index), searchable(table.columns)
     table.notes, table.digits = notes, checked_digits(digits)
     return table
-
-
-def _searchable(index: pd.MultiIndex) -> pd.MultiIndex:
-    """Code the labels in order of appearance, so that pandas takes the index for sorted."""
-    codes, levels = zip(
-        *(index.get_level_values(i).factorize() for i in range(index.nlevels)), strict=True
-    )
-    return pd.MultiIndex(levels, codes)
 
 
 def _notes(fit: Fit, errors: pd.DataFrame) -> list[str]:

@@ -132,31 +132,35 @@ def _test(
     """Test a fit against the largest of the others that allows it, and add to the `notes`."""
     large = fits[name]
     for label, small in sorted(fits.items(), key=lambda pair: -len(pair[1].working)):
-        if difference(small, large, ARRANGEMENT):
-            continue
-        if not is_regularly_nested(small.problem, large.problem):
+        is_alike = not difference(small, large, ARRANGEMENT)
+        if not (is_alike and is_regularly_nested(small.problem, large.problem)):
             continue
         if obstacle := _obstacle(small, large):
             notes.append(f"{label} and {name} have no likelihood-ratio test, since {obstacle}.")
-        else:
-            if _tested_on_boundary(small, large).any():
-                notes.append(
-                    f"In {name}, some tested probabilities are estimated as 0 or 1, so the p-value "
-                    "is approximate; bootstrap_lrt can check it."
-                )
-            p, P, scale = len(small.working), len(large.working), 1.0
-            if large.survey_design:
-                scale = (P * large.scaling_factor - p * small.scaling_factor) / (P - p)
-            if scale <= 0:
-                warn(
-                    f"The scaled test against {label} has a scale of {scale:.3g}, which is not "
-                    "positive, so it has no statistic. Use the larger fit's wald_test.",
-                    UserWarning,
-                )
-                return label, np.nan, P - p, np.nan, scale
-            statistic = max(2 * (large.record.llf - small.record.llf), 0.0) / scale
-            return label, statistic, P - p, chdtrc(P - p, statistic), scale
+            continue
+        if _tested_on_boundary(small, large).any():
+            notes.append(
+                f"In {name}, some tested probabilities are estimated as 0 or 1, so the p-value "
+                "is approximate; bootstrap_lrt can check it."
+            )
+        return label, *_likelihood_ratio(label, small, large)
     return np.nan, np.nan, np.nan, np.nan, np.nan
+
+
+def _likelihood_ratio(null: Hashable, small: Fit, large: Fit) -> tuple[float, float, float, float]:
+    """Return the statistic, its degrees of freedom, its p-value and its scale."""
+    p, P, scale = len(small.working), len(large.working), 1.0
+    if large.survey_design:
+        scale = (P * large.scaling_factor - p * small.scaling_factor) / (P - p)
+    if scale <= 0:
+        warn(
+            f"The scaled test against {null} has a scale of {scale:.3g}, which is not "
+            "positive, so it has no statistic. Use the larger fit's wald_test.",
+            UserWarning,
+        )
+        return np.nan, P - p, np.nan, scale
+    statistic = max(2 * (large.record.llf - small.record.llf), 0.0) / scale
+    return statistic, P - p, chdtrc(P - p, statistic), scale
 
 
 def _obstacle(small: Fit, large: Fit) -> str:
