@@ -19,7 +19,7 @@ from statsmodels.genmod import families as glm
 import frmpy
 import frmpy.formula.api as fmf
 from tests.cases import BUILDERS, fitted, simulated
-from tests.fixtures.make import FOLDER, figures, row_figures
+from tests.fixtures.make import FOLDER, figures, grid_figures, row_figures
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -96,6 +96,18 @@ def test_pickled_grids_of_every_format_version_still_open(path):
     assert grid.best.K == 2
     assert grid["EEE", 1].bic == pytest.approx(grid.table["bic"][0])
     assert "Best by BIC: EEE, K = 2" in str(grid)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("version*/grids/grids.pickle")))
+def test_a_pickled_grid_keeps_its_whole_table_and_its_fits(path):
+    expected = json.loads(path.with_name("expected.json").read_text(encoding="utf-8"))
+    for name, grid in pickle.loads(path.read_bytes()).items():
+        found = grid_figures(grid)
+        assert found["text"] == expected[name]["text"]
+        assert found["best"] == pytest.approx(expected[name]["best"])
+        for column, values in expected[name]["numbers"].items():
+            assert found["numbers"][column] == pytest.approx(values, rel=1e-4, nan_ok=True)
+        assert f"{grid.best.llf:.2f}" in str(grid.enumeration_table())
 
 
 def test_a_pickle_names_only_public_classes():
