@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from frmpy.design.frequencies import frequency_name, read_frequency
 from frmpy.typing import State
 
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -150,7 +151,7 @@ def _encode_labels(index: pd.Index) -> State:
         return {
             "kind": "period",
             "ticks": index.astype("int64").to_numpy(),
-            "dtype": str(index.dtype),
+            "dtype": f"period[{frequency_name(index.freq)}]",
         }
     if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
         ticks = (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
@@ -159,7 +160,7 @@ def _encode_labels(index: pd.Index) -> State:
             "ticks": ticks.view(np.int64),
             "unit": str(ticks.dtype),
             "dtype": _dtype_name(index, f"datetime64[{index.unit}, UTC]"),
-            "freq": index.freqstr,
+            "freq": None if index.freq is None else frequency_name(index.freq),
         }
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in "fiub":
         return {"kind": "numbers", "values": index.to_numpy()}
@@ -194,14 +195,14 @@ def _decode_labels(state: State) -> pd.Index:
         case "category":
             return pd.Index(pd.Categorical.from_codes(state["codes"], levels[0], state["ordered"]))
         case "period":
-            dtype = pd.api.types.pandas_dtype(state["dtype"])
+            dtype = pd.PeriodDtype(read_frequency(state["dtype"].removeprefix("period[")[:-1]))
             return pd.Index(pd.arrays.PeriodArray(state["ticks"], dtype=dtype))
         case "time":
             times = pd.Index(state["ticks"].view(state["unit"]))
             if state["dtype"] != state["unit"]:
                 times = times.tz_localize("UTC").astype(state["dtype"])
             with suppress(ValueError):  # A calendar with holidays is not in the frequency's name.
-                times.freq = state["freq"]
+                times.freq = read_frequency(state["freq"])
             return times
         case "numbers":
             return pd.Index(state["values"])
