@@ -13,11 +13,10 @@ import numpy as np
 import pandas as pd
 
 from frmpy.data import LocalSource, Rows, Source
-from frmpy.data.series import SeriesRows
+from frmpy.data.series import SeriesRows, in_series, steps_of
 from frmpy.design import Recipe, SeriesRecipe, Table
 from frmpy.design.frames import aligned
 from frmpy.design.groups import read_groups
-from frmpy.design.table import Timeline
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.parallel import CORES
@@ -81,8 +80,9 @@ class Observations:
         self._rows: Rows | None = None
         if table is None:
             return
-        timeline, self.dropped = table.timeline, table.dropped
-        self.roles = (*table.extras, *["time"] * bool(timeline and timeline.times is not None))
+        self.dropped, self.roles = table.dropped, tuple(table.extras)
+        if table.series and "time" in table.series[1].extras:
+            self.roles += ("time",)
         self._order, bounds = _gather_groups(table)
         arranged = Rows(table.responses, table.designs, np.empty(0), _row_extras(table))
         if self._order is not None:
@@ -98,12 +98,21 @@ class Observations:
             mean = sampling_mean or sampling @ rows.weights / self.nobs
             extras["sampling_weights"] = extras["sampling_weights"] / mean
             rows.weights[:] *= rows.per_unit(extras["sampling_weights"])
-        if timeline:
-            rows = timeline.in_series(rows, table.kept)
+        if table.series:
+            rows = in_series(rows, table.kept, *table.series)
         elif (known := rows.known_classes) is not None:
             given = np.where(np.isnan(extras["labels"]), rows.per_row(known), extras["labels"])
             self._same_in_group(rows, np.nan_to_num(given, nan=-1), "labels")
         self._rows = rows
+
+    @property
+    def sample_size(self) -> float:
+        """The n of BIC and its like: the units, but the rows of fewer series than they are long.
+
+        A few long series inform the parameters as their rows do, and ln 2 would be no penalty.
+        """
+        is_few = isinstance(self.recipe, SeriesRecipe) and self.nobs**2 < self.n_rows
+        return self.n_rows if is_few else self.nobs
 
     # The rows
 
@@ -267,10 +276,8 @@ class Observations:
 
     def per_step(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Label a function's values (m, len(columns)) at the steps of series that have a row."""
-        values, rows = (
-            self.evaluate(function, len(columns)),
-            cast(Timeline, self.table.timeline).rows,
-        )
+        values = self.evaluate(function, len(columns))
+        rows = cast(SeriesRows, self.rows).steps.extras["row"]
         return self._label(values[rows >= 0], rows[rows >= 0], columns)
 
     def _label(self, values: Array, positions: Array, columns: Labels) -> pd.DataFrame:
@@ -320,8 +327,8 @@ def _gather_groups(table: Table) -> tuple[Array | None, Array | None]:
     """Return the order that brings each group's rows together, if needed, and `Rows.bounds`."""
     keys = groups = table.extras.get("groups")
     bounds = None if groups is None else np.concatenate([[0], np.bincount(groups).cumsum()])
-    if table.timeline:
-        keys = table.timeline.steps_of(table.kept)
+    if table.series:
+        keys = steps_of(table.series[1], table.kept)
     return None if keys is None or (np.diff(keys) >= 0).all() else keys.argsort(
         kind="stable"
     ), bounds

@@ -22,6 +22,7 @@ from frmpy.data import Rows, SeriesRows
 from frmpy.linalg import Array
 from frmpy.recursions import ChainProbabilities, Pass, backward, forward, random_path
 from frmpy.recursions.forward_backward import LEAST_LOG_DENSITY, LEAST_MOVE
+from frmpy.recursions.stationary import long_run_start
 
 # Logits this far below the largest are off the boundary, and on it.
 _INTERIOR, _CERTAIN = 7.0, 35.0
@@ -115,6 +116,9 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         """Return the probabilities of states (S, K, M) along a chunk's series."""
         first, moves = self.split(state)
         initial = self.first.weights(first, schedule.first_columns)[1]
+        if schedule.is_stationary:  # at the average of the moves' covariates
+            average = self.transitions.tables(moves, np.eye(self.transitions.basis.size, 1))
+            initial = np.broadcast_to(long_run_start(average[..., 0])[..., None], initial.shape)
         tables = self.transitions.tables(moves, schedule.columns)
         floored = (np.maximum(own, LEAST_MOVE) for own in (initial, tables))
         return ChainProbabilities(schedule.lanes, schedule.codes, *floored)

@@ -50,6 +50,7 @@ class Schedule:
             rows.first.weights[lanes.series],
             first.project(rows.first),
         )
+        self.is_stationary = "stationary" in rows.first.extras
         self.seen = np.flatnonzero(steps.extras["seen"])
         self.cells, self.rows = lanes.cells[self.seen], np.full(lanes.steps.shape, n)
         self.rows.ravel()[self.cells] = np.arange(n)

@@ -47,8 +47,14 @@ class Sample:
         return self.data if isinstance(self.data, Rows) else self.data.rows
 
     @property
-    def nobs(self) -> float:
+    def n_units(self) -> float:
+        """The number of independent units, counting frequency weights."""
         return float(self.data.weights.sum()) if isinstance(self.data, Rows) else self.data.nobs
+
+    @property
+    def nobs(self) -> float:
+        """The n of information criteria and of degrees of freedom."""
+        return self.n_units if isinstance(self.data, Rows) else self.data.sample_size
 
     @cached_property
     def source(self) -> Source:
@@ -138,7 +144,7 @@ class Problem:
 
     def with_settings(self, prior: float, threads: int = CORES) -> "Problem":
         """Return the problem under a prior, and with the threads that its sums may use."""
-        likelihood = self.likelihood.with_prior(prior / (self.likelihood.K * self.sample.nobs))
+        likelihood = self.likelihood.with_prior(prior / (self.likelihood.K * self.sample.n_units))
         prepared = vars(self).get("chunks", self.prepared)
         return replace(self, likelihood=likelihood, prior=prior, threads=threads, prepared=prepared)
 

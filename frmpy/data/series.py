@@ -4,6 +4,7 @@ Components see such rows as they see any others, each with a class of its own. W
 and so what is resampled and never split, is a whole series.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -28,12 +29,13 @@ class SeriesRows(Rows):
     Attributes
     ----------
     first : Rows
-        One for each series, with its weights and the designs of its first class.
+        One for each series, with its weights and the designs of its first class. With the extra
+        "stationary", that class is drawn from the chain's long run, and not by the designs.
     steps : Rows
-        Grouped by series, with the designs of the move into each step. The extra "seen" marks
-        those that have one of the rows; every series has some.
+        From `series_steps`. The extra "seen" marks those that have one of the rows; every series
+        has some.
     is_single : bool
-        Whether the data have no groups, so that the rows count as the units.
+        Whether the rows count as the units, as they do if the data have no groups.
     """
 
     first: Rows
@@ -72,10 +74,9 @@ class SeriesRows(Rows):
 
     def subset(self, chosen: Array) -> "SeriesRows":
         """Return some rows, in order, with the others as missed visits."""
-        seen = np.zeros(len(self.steps.responses), dtype=bool)
-        seen[np.flatnonzero(self.steps.extras["seen"])[chosen]] = True
-        steps, own = replace(self.steps, extras={"seen": seen}), self.take(chosen, np.empty(0))
-        units = np.flatnonzero(steps.unit_sums(seen))
+        seen = np.flatnonzero(self.steps.extras["seen"])[chosen]
+        steps, own = _seen_at(self.steps, seen), self.take(chosen, np.empty(0))
+        units = np.flatnonzero(steps.unit_sums(steps.extras["seen"]))
         first, steps = (x.take(units, self.first.weights[units]) for x in (self.first, steps))
         return series_rows(own, first, steps)
 
@@ -126,6 +127,50 @@ class SeriesRows(Rows):
     def unit_keys(self, keys: Array) -> Array:
         starts = self.grouped.per_unit(np.arange(len(self)))
         return np.array([self.grouped.unit_means(keys[0]), np.maximum.reduceat(keys[1], starts)])
+
+
+def series_steps(
+    bounds: Array, rows: Array, times: Array | None, designs: Mapping[str, Array]
+) -> Rows:
+    """Return the m steps of U series, with their missed visits, as rows grouped by series.
+
+    Parameters
+    ----------
+    bounds : (U + 1,) ndarray
+        The step at which each series starts, then m.
+    rows : (m,) ndarray
+        The extra "row": each step's position among the caller's rows, or -1 if it has none.
+    times : (m,) ndarray or None
+        The extra "time", unless the rows were taken in order.
+    designs : mapping of str to (m, c) ndarray
+        Of the move into each step.
+    """
+    extras = {"row": rows} if times is None else {"row": rows, "time": times}
+    return Rows(np.empty((len(rows), 0)), designs, np.ones(len(bounds) - 1), extras, bounds)
+
+
+def steps_of(steps: Rows, positions: Array) -> Array:
+    """Return the step of each of some of the caller's rows, given their positions (n,)."""
+    rows = steps.extras["row"]
+    found = np.empty(rows.max(initial=0) + 2, dtype=int)  # absent rows write to the last
+    found[rows] = np.arange(len(rows))
+    return found[positions]
+
+
+def in_series(rows: Rows, positions: Array, first: Rows, steps: Rows) -> SeriesRows:
+    """Join rows, with any groups as units, to the steps that have their `positions` (n,)."""
+    # New rows that have groups and no times are each a series, and have no weights.
+    if rows.bounds is not None and len(rows) == len(first):
+        sampling = {k: rows.per_unit(x) for k, x in rows.extras.items() if k == "sampling_weights"}
+        first = replace(first, weights=rows.weights, extras={**first.extras, **sampling})
+    steps = replace(_seen_at(steps, steps_of(steps, positions)), weights=first.weights)
+    return series_rows(rows, first, steps, is_single=rows.bounds is None)
+
+
+def _seen_at(steps: Rows, at: Array) -> Rows:
+    seen = np.zeros(len(steps.responses), dtype=bool)
+    seen[at] = True
+    return replace(steps, extras={**steps.extras, "seen": seen})
 
 
 def series_rows(rows: Rows, first: Rows, steps: Rows, is_single: bool = False) -> SeriesRows:

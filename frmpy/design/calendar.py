@@ -11,11 +11,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from frmpy.data import Rows
+from frmpy.data.series import series_steps, steps_of
 from frmpy.design.clock import Clock
 from frmpy.design.columns import Column
 from frmpy.design.frames import ColumnReader
 from frmpy.design.groups import Groups
-from frmpy.design.table import Table, Timeline
+from frmpy.design.spacing import Visits
+from frmpy.design.table import Table
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
@@ -31,10 +34,14 @@ class Calendar:
         By default the rows are in order.
     clock : Clock, optional
         That of a fit. By default it is learned from these rows.
+    step, begin : optional
+        The values of ``step=`` and ``begin=``.
 
     Attributes
     ----------
-    steps : Steps
+    clock : Clock
+    series : (m,) ndarray
+        The code of each step's group, in ascending order.
     is_first : (m,) boolean ndarray
     source : ColumnReader
         With a row for each step, and the columns that have been added.
@@ -50,33 +57,31 @@ class Calendar:
         groups: Groups | None,
         time: Column | None,
         clock: Clock | None = None,
+        step: object = None,
+        begin: str | None = None,
     ) -> None:
-        self._rows, self._time, N = rows, time, len(rows.index)
+        self._data, self._time, N = rows, time, len(rows.index)
         self.groups = groups or Groups(np.zeros(N, dtype=int), pd.RangeIndex(1))
-        self.clock = Clock() if time is None else clock or Clock.of(time)
-        codes, self.excluded, self.describes = self.groups.codes, {}, dict[str, str]()
-        if time is None:
-            times = pd.Series(codes).groupby(codes).cumcount().to_numpy(float)
-        else:
-            rows.refuse_infinite(time.name, times := self.clock.read(time), np.arange(N))
-            self.excluded[time.name] = np.isnan(times)
-        known = np.flatnonzero((codes >= 0) & ~np.isnan(times))
-        order = known[np.lexsort((times[known], codes[known]))]
+        self.clock = Clock() if time is None else clock or Clock.of(time, step)
+        self.excluded, self.describes = dict[str, Array](), dict[str, str]()
+        if time and time.missing is not None:
+            self.excluded[time.name] = time.missing.copy()
+        visits = Visits(rows, self.groups, time, self.clock)
         if clock is None:
-            self.clock = self.clock.set_to(rows, codes, times, order)
-        self.steps = self.clock.steps(rows, self.groups, times, order)
-        self.is_first = np.diff(self.steps.series, prepend=-1) != 0
-        at = self.steps.times
-        self._waves = pd.factorize(np.round((at - at[:1]) / self.clock.step))[0]
-        labels = rows.index.take(np.maximum(self.steps.rows, 0))
+            self.clock = visits.learn(self.clock, step is not None, begin)
+        ranked = visits.ranked(self.clock)
+        self._rows, self.series, self._times = visits.steps(ranked, begin)
+        self.is_first = np.diff(self.series, prepend=-1) != 0
+        self._waves = pd.factorize(ranked.apart(self._times[:1], self._times).round())[0]
+        labels = rows.index.take(np.maximum(self._rows, 0))
         self.source = ColumnReader(pd.DataFrame(index=labels), rows.declared)
 
     def add(self, name: str, describes: Mapping[str, str] | None = None) -> None:
         """Give a column a value at each step. Unless told what it `describes`, find that out."""
-        column, (donors, series, times) = self._rows[name], self.steps
+        column, donors = self._data[name], self._rows
         donors = donors if column.missing is None else np.where(column.missing[donors], -1, donors)
         known = np.flatnonzero(donors >= 0)
-        for kind, codes in (("series", series), ("wave", self._waves)):
+        for kind, codes in (("series", self.series), ("wave", self._waves)):
             examples = np.full(codes.max(initial=0) + 1, -1)
             examples[codes[known]] = donors[known]
             if describes is None:
@@ -91,7 +96,7 @@ class Calendar:
                 break
         values = column.series().reindex(donors)
         if self._time and name == self._time.name and column.kind == "number":
-            values = values.where(donors >= 0, times)
+            values = values.where(donors >= 0, self._times)
         self.source.add({name: values.set_axis(self.source.index)})
 
     def _lacking(self, names: Sequence[str]) -> dict[str, Array]:
@@ -99,7 +104,7 @@ class Calendar:
 
     def exclude(self, first: Sequence[str], later: Sequence[str]) -> None:
         """Exclude each series that lacks a column at its first step, and rows that do later."""
-        rows, series, _ = self.steps
+        rows, series = self._rows, self.series
         lost = {}
         for name, gaps in self._lacking(first).items():
             for reason, has_row in ((name, rows >= 0), (f"{name} at the first wave", rows < 0)):
@@ -112,15 +117,15 @@ class Calendar:
 
     def needed(self, table: Table) -> Array:
         """Mark the steps (m,) up to each series' last row in a table."""
-        is_kept, series = np.zeros(len(table.index) + 1, dtype=bool), self.steps.series
+        is_kept, series = np.zeros(len(table.index) + 1, dtype=bool), self.series
         is_kept[table.kept] = True
-        seen, last = np.flatnonzero(is_kept[self.steps.rows]), np.full(len(self.groups.labels), -1)
+        seen, last = np.flatnonzero(is_kept[self._rows]), np.full(len(self.groups.labels), -1)
         last[series[seen]] = seen
         return np.arange(len(series)) <= last[series]
 
     def extended(self, needed: Array, later: Sequence[str]) -> Array:
         """Add to the needed steps (m,) those after them, for as long as their moves are known."""
-        _, series, times = self.steps
+        series, times = self.series, self._times
         known = np.isin(series, series[needed]) & (not later or times <= times[needed].max())
         for gaps in self._lacking(later).values():
             known &= ~gaps
@@ -131,30 +136,36 @@ class Calendar:
         if len(table.kept) < steps.sum():
             step = np.setdiff1d(np.flatnonzero(steps), table.kept)[0]
             state, name = next(reversed(table.dropped)).split(" ", 1)
-            row = self.steps.rows[step:][(self.steps.rows[step:] >= 0).argmax()]
-            where = "in" if row == self.steps.rows[step] else "at the missed visit before"
+            row = self._rows[step:][(self._rows[step:] >= 0).argmax()]
+            where = "in" if row == self._rows[step] else "at the missed visit before"
             raise InputError(
-                f"{name!r} is {state} {where} {self._rows.row_name(row)}, and the chain of classes "
+                f"{name!r} is {state} {where} {self._data.row_name(row)}, and the chain of classes "
                 "needs it to reach that series' later rows. Give every wave a row and fill it in, "
                 "as by .ffill() within the groups, or remove the later rows."
             )
 
-    def completed(self, table: Table, first: Table, later: Table) -> Table:
-        """Give the rows' table the steps of two tables read from `source`, and their columns."""
+    def completed(
+        self, table: Table, first: Table, later: Table, stationary: bool = False
+    ) -> Table:
+        """Give the rows' table the steps of two tables read from `source`, and their columns.
+
+        `stationary` series begin in the chain's long run.
+        """
         at, place = np.union1d(first.kept, later.kept), np.zeros(len(self.groups.labels), dtype=int)
         place[self.groups.codes[table.kept]] = table.extras.get("groups", 0)
-        at = at[place[self.steps.series[at]].argsort(kind="stable")]
+        at = at[place[self.series[at]].argsort(kind="stable")]
         starts = np.flatnonzero(self.is_first[at])
 
-        def designs(own: Table, steps: Array) -> dict[str, Array]:
+        def designs(part: Table, steps: Array) -> dict[str, Array]:
             """Select some steps' rows. A first step has no move, so any values will do there."""
-            padded = {k: np.pad(x, [(0, 1), (0, 0)]) for k, x in own.designs.items() if k != "1"}
-            return {key: x[own.kept.searchsorted(steps)] for key, x in padded.items()}
+            padded = {k: np.pad(x, [(0, 1), (0, 0)]) for k, x in part.designs.items() if k != "1"}
+            return {key: x[part.kept.searchsorted(steps)] for key, x in padded.items()}
 
-        times = None if self._time is None else self.steps.times[at]
-        own = designs(first, at[starts]), designs(later, at)
-        timeline = Timeline(self.steps.rows[at], np.append(starts, len(at)), times, *own)
-        own_steps = at[timeline.steps_of(table.kept)]
+        times = None if self._time is None else self._times[at]
+        steps = series_steps(np.append(starts, len(at)), self._rows[at], times, designs(later, at))
+        of_rows = at[steps_of(steps, table.kept)]
         for name in self.source.names:
-            table.covariates[name] = self.source.series(name).array[own_steps]
-        return replace(table, timeline=timeline)
+            table.covariates[name] = self.source.series(name).array[of_rows]
+        extras = {"stationary": np.ones(len(steps), dtype=bool)} if stationary else {}
+        series = Rows(np.empty((len(steps), 0)), designs(first, at[starts]), steps.weights, extras)
+        return replace(table, series=(series, steps))

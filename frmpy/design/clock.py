@@ -1,104 +1,113 @@
-"""Times as steps on a regular grid, so that a wave which is absent is still a step.
+"""A column of times as numbers in some unit, and those as steps of a chain.
 
-One step is the shortest gap between two rows of a series, and every other gap must be a multiple of
-it. Series that mostly begin together, or mostly end together, are a panel, whose late entrants have
-missed its first waves. Otherwise each series begins at its own first row.
+The unit is one in which a step always has the same length: months for monthly dates, the clock on
+the wall for times that follow summer time, and so on.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas import offsets
 
 from frmpy.design.columns import Column, plain_level, show
-from frmpy.design.frames import ColumnReader
-from frmpy.design.groups import Groups
+from frmpy.design.frequencies import frequency_name, read_frequency
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
-# In steps: how far from the grid rounding may leave a time.
-_ROUNDING = 1e-3
-# Times that leave more steps empty than this, for each row and in all, are taken to be irregular.
-_MOST_STEPS_A_ROW, _FEW_STEPS = 10, 1000
-# A smaller share of the gaps, or of the series, than this does not set the grid for the others.
-_STRAY = 0.04
-_NUMBER_THE_WAVES = (
-    "Number the waves 1, 2, 3 and so on; each step's length can then be a covariate of transition=."
-)
+# In steps: how far from its step a time may be. That allows a day in a week, or an hour in twelve.
+SLACK = 0.15
+_PERIODS = {"M": "month", "Q": "quarter", "Y": "year"}
+_WORKING_WEEK = "1111100"
 
 
-class Steps(NamedTuple):
-    """Every step of every series, from its start to its last row, one series after another.
-
-    Attributes
-    ----------
-    rows : (m,) ndarray
-        The position of each step's row among the caller's; -1 if it is absent.
-    series : (m,) ndarray
-        Codes, in ascending order.
-    times : (m,) ndarray
-        As `Clock.read` gives them.
-    """
-
-    rows: Array
-    series: Array
-    times: Array
-
-
-def _dates(column: Column) -> pd.Index:
+def time_index(column: Column) -> pd.Index:
+    """Return a column of dates, periods or durations as the index of that kind."""
     index = pd.Index(column.values)
-    return pd.DatetimeIndex(index) if index.inferred_type in ("date", "datetime") else index
+    if index.dtype != object:
+        return index
+    if index.inferred_type == "time":
+        return pd.to_timedelta(index.map(str, na_action="ignore"))
+    # Dates on both sides of a change to summer time can each have their own offset.
+    zones = {getattr(x, "tzinfo", None) for x in index.dropna()}
+    with suppress(TypeError, ValueError):
+        return pd.to_datetime(index, utc=len(zones) > 1)
+    return index
+
+
+def on_the_wall(index: pd.Index) -> pd.DatetimeIndex:
+    """Return dates in their local time, and periods as their first moments."""
+    return index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index.tz_localize(None)
+
+
+def _zero(text: str) -> pd.Timestamp:
+    return pd.Timestamp(text).tz_localize(None)
+
+
+def _read_periods(index: pd.Index, name: str) -> Array:
+    if isinstance(index, pd.DatetimeIndex):
+        index = on_the_wall(index).to_period(read_frequency(name))
+    if not isinstance(index, pd.PeriodIndex) or frequency_name(index.freq) != name:
+        raise TypeError
+    return index.asi8
+
+
+def _read_working_days(index: pd.Index, zero: str, week: str, *holidays: str) -> Array:
+    days, start = on_the_wall(index).to_numpy("datetime64[D]"), _zero(zero).date()
+    if not (is_open := np.is_busday(days, week, list(holidays))).all():
+        raise InputError(
+            f"time={index.name!r} holds {days[is_open.argmin()]}, which is not a working day, and "
+            'a step is one of those. Remove such rows, or fit with step="D" or step="rank".'
+        )
+    return np.busday_count(start, days, week, list(holidays))
+
+
+def _working_days(counts: Array, zero: str, week: str, *holidays: str) -> pd.Index:
+    start = _zero(zero)
+    days = np.busday_offset(start.date(), counts.astype(int), "forward", week, list(holidays))
+    return pd.DatetimeIndex(days) + (start - start.normalize())
 
 
 class _Unit(NamedTuple):
     """Turns an index into counts, and counts (n,) into labels, given `Clock.levels`."""
 
-    read: Callable[..., pd.Index]
+    word: str
+    read: Callable[..., pd.Index | Array]
     values: Callable[..., pd.Index]
 
 
-def _local(dates: pd.DatetimeIndex | pd.Timestamp) -> pd.DatetimeIndex | pd.Timestamp:
-    return dates.tz_localize(None)
-
-
 _UNITS = {
-    "months": _Unit(
-        lambda index, _: 12 * (index.year - 1970) + index.month - 1,
-        lambda counts, _: pd.DatetimeIndex(
-            counts.round().astype(int).astype("datetime64[M]")
-        ).to_period("M"),
+    "periods": _Unit(
+        "period",
+        _read_periods,
+        lambda counts, name: pd.PeriodIndex(
+            pd.arrays.PeriodArray(counts.astype("int64"), pd.PeriodDtype(read_frequency(name)))
+        ),
     ),
+    "working days": _Unit("working day", _read_working_days, _working_days),
     "days": _Unit(
-        lambda index, zero: (_local(index) - _local(pd.Timestamp(zero))) / pd.Timedelta(days=1),
-        lambda counts, zero: _local(pd.Timestamp(zero)) + pd.to_timedelta(counts, "D"),
+        "day",
+        lambda index, zero: (on_the_wall(index).normalize() - _zero(zero).normalize()).days,
+        lambda counts, zero: _zero(zero) + pd.to_timedelta(counts, "D"),
+    ),
+    "local seconds": _Unit(
+        "second",
+        lambda index, zero: (on_the_wall(index) - _zero(zero)).total_seconds(),
+        lambda counts, zero: _zero(zero) + pd.to_timedelta(counts, "s"),
     ),
     "seconds": _Unit(
+        "second",
         lambda index, zero: (index - pd.Timestamp(zero)).total_seconds(),
         lambda counts, zero: pd.Timestamp(zero) + pd.to_timedelta(counts, "s"),
     ),
     "durations": _Unit(
-        lambda index: index.total_seconds(), lambda counts: pd.to_timedelta(counts, "s")
-    ),
-    "periods": _Unit(
-        lambda index, _: pd.Index(index.asi8).where(index.notna()),
-        lambda counts, freq: pd.PeriodIndex(
-            pd.arrays.PeriodArray(counts.round().astype("int64"), pd.PeriodDtype(freq))
-        ),
+        "second", lambda index: index.total_seconds(), lambda counts: pd.to_timedelta(counts, "s")
     ),
 }
-
-
-def _unit_of(index: pd.Index) -> str:
-    """Return the coarsest unit that dates keep to, since months and days vary in length."""
-    if not isinstance(index := index.dropna().unique(), pd.DatetimeIndex):
-        return "periods" if isinstance(index, pd.PeriodIndex) else "durations"
-    if len(set(index.time)) > 1:
-        return "seconds"
-    # The first or last working day of a month is up to three days from its end.
-    is_monthly = np.ptp([index.day, index.days_in_month - index.day], axis=1).min() <= 3
-    return "months" if is_monthly and (12 * index.year + index.month).is_unique else "days"
 
 
 @dataclass(frozen=True)
@@ -110,35 +119,55 @@ class Clock:
     unit : str
         "numbers", "levels", one of `_UNITS`, or "rows" if there are no times and rows are in order.
     levels : tuple of str
-        Those of an ordered categorical. For dates, the one that seconds count from, with any time
-        zone; for periods, their frequency.
-    step : float
-        In that unit.
-    origin : float or None
-        The first wave of a panel.
+        Those of an ordered categorical, or the frequency of periods. For dates, the one that they
+        count from, and then any working week and holidays.
+    step : float or None
+        In that unit. None if each of the `waves` is the next step.
+    origin, end : float or None
+        The first and last wave of a panel. None if each series begins at its own first row.
+    waves : tuple of float
+        The distinct times, in order, if there is no `step`.
     """
 
     unit: str = "rows"
     levels: tuple[str, ...] = ()
-    step: float = 1.0
+    step: float | None = 1.0
     origin: float | None = None
+    end: float | None = None
+    waves: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, column: Column) -> "Clock":
-        """Choose the unit for a column; `set_to` finds the rest."""
+    def of(cls, column: Column, step: object = None) -> "Clock":
+        """Choose the unit for a column, with the value of ``step=`` if that is given."""
+        is_ranked, is_number = isinstance(step, str) and step == "rank", isinstance(step, Real)
         if column.kind == "time":
-            index = _dates(column)
-            if (unit := _unit_of(index)) in ("seconds", "days", "months"):
-                return cls(unit, (index.min().isoformat(),))
-            return cls(unit, (index.freqstr,) if unit == "periods" else ())
-        if column.kind == "category" and column.values.ordered:
-            return cls("levels", tuple(str(plain_level(x)) for x in column.values.categories))
-        if column.kind == "number" or not any(isinstance(x, str) for x in column.codes()[1]):
-            return cls("numbers")
-        raise InputError(
-            f"time={column.name!r} holds text, such as {show(column.codes()[1], 3)}, whose order "
-            "is unknown. Number the waves, make it an ordered categorical, or use pd.to_datetime."
-        )
+            index = time_index(column).dropna().unique()
+            if index.empty or index.dtype == object:
+                raise InputError(f"time={column.name!r} must hold dates or periods of one kind.")
+            if step is None or is_ranked or is_number:
+                clock = _clock_of_times(index, is_ranked or is_number)
+            else:
+                return _clock_of_frequency(index, step, column.name)
+        elif column.kind == "category" and column.values.ordered and not is_number:
+            clock = cls("levels", tuple(str(plain_level(x)) for x in column.values.categories))
+        elif column.kind == "number" or not any(isinstance(x, str) for x in column.codes()[1]):
+            clock = cls("numbers")
+        elif column.kind == "category" and column.values.ordered:
+            raise _step_error(step, column.name, "named levels, which are one step apart")
+        else:
+            raise InputError(
+                f"time={column.name!r} holds text, such as {show(column.codes()[1], 3)}, whose "
+                "order is unknown. Number the waves, make it an ordered categorical, or use "
+                "pd.to_datetime."
+            )
+        if step is None or is_ranked:
+            return replace(clock, step=None) if is_ranked else clock
+        if clock.unit not in ("numbers", "periods"):
+            kind = "levels" if clock.unit == "levels" else 'times, whose step is one such as "12h"'
+            raise _step_error(step, column.name, kind)
+        if not isinstance(step, Real) or isinstance(step, bool) or not 0 < float(step) < np.inf:
+            raise _step_error(step, column.name, "numbers, whose step is a number above 0")
+        return replace(clock, step=float(step))
 
     def read(self, column: Column) -> Array:
         """Return the times (N,) in the clock's unit, and NaN where they are missing."""
@@ -146,101 +175,138 @@ class Clock:
             return column.numbers().astype(float)
         if self.unit == "levels":
             return np.where((codes := column.codes_among(self.levels)) < 0, np.nan, codes)
+        index = time_index(column).rename(column.name)
+        times, known = np.full(len(index), np.nan), index.notna()
         try:
-            counted = _UNITS[self.unit].read(_dates(column), *self.levels)
+            times[known] = _UNITS[self.unit].read(index[known], *self.levels)
         except (AttributeError, TypeError):
-            raise InputError(f"time={column.name!r} must hold dates, as in the fit.") from None
-        return counted.to_numpy(float, na_value=np.nan)
+            example = self.values(np.zeros(1))[0]
+            raise InputError(
+                f"time={column.name!r} must hold the kind of times that the fit had, such as "
+                f"{example!r}."
+            ) from None
+        return times
 
     def values(self, times: Array) -> pd.Index:
         """Invert `read`, as far as a label needs: a date in steps of months becomes its month."""
+        if (unknown := np.isnan(times)).any():
+            return self.values(np.where(unknown, 0.0, times)).where(~unknown)
         if self.unit == "levels":
             return pd.Index(pd.Series(self.levels).reindex(times.round().astype(int)))
         if self.unit in _UNITS:
             return _UNITS[self.unit].values(times, *self.levels)
         return pd.Index(times if (times % 1).any() else times.astype(int))
 
-    def set_to(self, source: ColumnReader, series: Array, times: Array, rows: Array) -> "Clock":
-        """Return the clock with the step and origin of rows (n,), sorted by series and time."""
-        same, gaps = np.diff(series[rows]) == 0, np.diff(times := times[rows])
-        if not len(later := np.flatnonzero(same & (gaps > 0))):
-            raise InputError(
-                "transition= needs a series with rows at two or more times, but every group has "
-                "one. Give a row for each person and wave, as pd.wide_to_long does."
-            )
-        shortest = later[gaps[later] < gaps[later].min() * (1 + 2 * _ROUNDING)]
-        # The order of levels is all that they say, so one that nobody has is a missed wave.
-        clock = replace(
-            self, step=1.0 if self.unit == "levels" else np.median(gaps[shortest]).item()
-        )
-        if self.unit != "levels" and len(shortest) < _STRAY * len(later):
-            raise InputError(
-                f"The times lie on no regular grid: {source.row_name(rows[shortest[0] + 1])} is "
-                f"only {clock.length} after the row before it, and nearly all other gaps are "
-                f"longer. Check that time. {_NUMBER_THE_WAVES}"
-            )
-        starts, ends = times[np.append(True, ~same)], times[np.append(~same, True)]
-        first, last = (
-            np.quantile(starts, _STRAY, method="higher"),
-            np.quantile(ends, 1 - _STRAY, method="lower"),
-        )
-        together = max(np.mean(starts == first), np.mean(ends == last))
-        is_panel = len(starts) > 1 and together > 0.5
-        # A cohort that begins after most others have ended has missed no waves of theirs.
-        is_panel &= np.quantile(starts, 1 - _STRAY) <= np.median(ends)
-        return replace(clock, origin=float(first) if is_panel else None)
+    def apart(self, earlier: Array | float, later: Array | float) -> Array:
+        """Return the number of steps between times."""
+        if self.step is None:
+            return np.searchsorted(self.waves, later) - np.searchsorted(self.waves, earlier)
+        return np.subtract(later, earlier) / self.step
 
-    def steps(self, source: ColumnReader, groups: Groups, times: Array, rows: Array) -> Steps:
-        """Return the steps of some rows (n,), which are sorted by their groups and times (N,)."""
-        series, own = groups.codes[rows], times[rows]
-        is_first, before = np.diff(series, prepend=-1) != 0, np.roll(own, 1)
-        before[is_first] = np.fmin(own[is_first], np.nan if self.origin is None else self.origin)
-        gaps = (own - before) / self.step
-        if (off := ~(np.abs(gaps - gaps.round()) <= _ROUNDING + 1e-6 * gaps)).any():
-            raise self._irregular(source, rows[(at := off.argmax())], gaps[at])
-        if (twice := (gaps < 0.5) & ~is_first).any():
-            first, second = map(source.row_name, rows[(at := twice.argmax()) - 1 : at + 1])
-            whose = f" of group {groups.labels[series[at]]}" * (len(groups.labels) > 1)
-            raise InputError(
-                f"Both {first} and {second}{whose} are at the same time. Each series may "
-                "have one row at a time: remove one, or name the column of series in groups=."
-            )
-        counts = gaps.round() + is_first
-        if counts.sum() > max(_MOST_STEPS_A_ROW * len(rows), _FEW_STEPS):
-            raise self._irregular(source, rows[counts.argmax()], gaps[counts.argmax()])
-        ends = (counts := counts.astype(int)).cumsum() - 1
-        positions = np.full(counts.sum(), -1)
-        positions[ends] = rows
-        short_by = ends.repeat(counts) - np.arange(len(positions))
-        return Steps(positions, series.repeat(counts), own.repeat(counts) - short_by * self.step)
+    def moved(self, times: Array | float, steps: Array) -> Array:
+        """Return the times that are some steps on from these; NaN beyond the known `waves`."""
+        if self.step is not None:
+            return times + self.step * steps
+        at = np.searchsorted(self.waves, times, "right") - 1 + steps
+        return np.append(self.waves, np.nan)[at.clip(-1, len(self.waves))]
 
     def describe(self, has_groups: bool) -> str:
         """Say how long a step is, and where the series begin."""
-        note = f"Successive times are {self.length} apart"
-        if has_groups and self.origin is None:
+        if self.step is None:
+            note = "Each distinct time is the next step"
+        else:
+            note = f"Successive times are {self.length} apart"
+        if not has_groups:
+            return f"{note}."
+        if self.origin is None:
             return f"{note}, and each series begins at its own first row."
-        return note + ", and every series begins at the first wave" * has_groups + "."
+        return f"{note}, and every series begins at the first wave."
 
     @property
     def length(self) -> str:
-        """A step, in words."""
-        if self.unit in ("seconds", "durations"):
-            return f"{self.step:.6g} seconds"
-        unit = (
-            "" if self.unit == "numbers" else f" {self.unit[:-1] if self.step == 1 else self.unit}"
-        )
-        return f"{self.step:.6g}{unit}"
+        """A `step`, in words."""
+        if self.unit not in _UNITS:
+            return f"{self.step:.6g}"
+        word = _UNITS[self.unit].word
+        if self.unit == "periods":
+            word = _PERIODS.get(self.levels[0].partition("-")[0], word)
+        return f"1 {word}" if self.step == 1 else f"{self.step:.6g} {word}s"
 
     def wave_labels(self, count: int) -> list[str]:
         """Name a panel's first waves by their times, or else by their numbers."""
         if self.origin is None or self.unit == "rows":
             return [str(wave) for wave in range(1, count + 1)]
-        values = self.values(self.origin + self.step * np.arange(count))
+        values = self.values(self.moved(self.origin, np.arange(count)))
         return [f"{x:.10g}" for x in values] if self.unit == "numbers" else list(values.astype(str))
 
-    def _irregular(self, source: ColumnReader, row: int, gap: float) -> InputError:
-        return InputError(
-            f"The times lie on no regular grid: the shortest step is {self.length}, but "
-            f"{source.row_name(row)} is {gap:.6g} steps after the time before it. "
-            + _NUMBER_THE_WAVES
-        )
+
+def _step_error(step: object, name: str, held: str) -> InputError:
+    return InputError(
+        f'step={step!r} does not suit time={name!r}, which holds {held}. step="rank" makes each '
+        "distinct time the next step."
+    )
+
+
+def _in_seconds(index: pd.Index) -> Clock:
+    """Count by the clock on the wall if the times keep to that, and not to elapsed time."""
+    if isinstance(index, pd.TimedeltaIndex):
+        return Clock("durations")
+    local, zone = on_the_wall(index), getattr(index, "tz", None)
+    if zone and _times_of_day(index.tz_convert(None)) <= _times_of_day(local):
+        return Clock("seconds", (index.min().isoformat(),))
+    return Clock("local seconds", (local.min().isoformat(),))
+
+
+def _times_of_day(dates: pd.DatetimeIndex) -> int:
+    return int((dates - dates.normalize()).nunique())
+
+
+def _clock_of_times(index: pd.Index, is_plain: bool) -> Clock:
+    """Choose the coarsest unit that distinct times keep to. A plain one is of no calendar."""
+    if isinstance(index, pd.PeriodIndex):
+        periods = Clock("periods", (frequency_name(index.freq),))
+        if is_plain or periods.levels != ("D",):
+            return periods
+        daily = _clock_of_times(on_the_wall(index), is_plain)
+        return daily if daily.unit == "working days" else periods
+    if isinstance(index, pd.TimedeltaIndex) or _times_of_day(dates := on_the_wall(index)) > 1:
+        return _in_seconds(index)
+    zero, days = dates.min().isoformat(), np.sort(dates.to_numpy("datetime64[D]"))
+    if is_plain or len(days) < 2:
+        return Clock("days", (zero,))
+    # The first or last working day of a month is up to three days from its end.
+    is_monthly = np.ptp([dates.day, dates.days_in_month - dates.day], axis=1).min() <= 3
+    if is_monthly and (12 * dates.year + dates.month).is_unique:
+        return Clock("periods", ("M",))
+    is_every_weekday = np.array_equal(days[1:], np.busday_offset(days[:-1], 1, "backward"))
+    if is_every_weekday and np.is_busday(days[0]) and np.diff(days).astype(int).max() > 1:
+        return Clock("working days", (zero, _WORKING_WEEK))
+    return Clock("days", (zero,))
+
+
+def _clock_of_frequency(index: pd.Index, step: object, name: str) -> Clock:
+    """Return the clock whose step is a pandas frequency."""
+    offset = offsets.Day(0)
+    with suppress(TypeError, ValueError):
+        offset = read_frequency(step)
+    kind, count = frequency_name(offset.base).partition("-")[0], float(offset.n)
+    are_dates = not isinstance(index, pd.TimedeltaIndex)
+    if count > 0 and kind in ("D", "W"):
+        days = 7 * count if kind == "W" else count
+        if are_dates:
+            return Clock("days", (on_the_wall(index).min().isoformat(),), days)
+        return Clock("durations", (), 86400 * days)
+    if count > 0 and isinstance(offset, offsets.Tick):
+        return replace(_in_seconds(index), step=offset.nanos / 1e9)
+    if count > 0 and are_dates and kind in ("B", "C"):
+        calendar = offset.calendar if kind == "C" else np.busdaycalendar()
+        week = "".join(calendar.weekmask.astype(int).astype(str))
+        zero = on_the_wall(index).min().isoformat()
+        return Clock("working days", (zero, week, *map(str, calendar.holidays)), count)
+    if count > 0 and are_dates and (period := kind.removeprefix("B").removesuffix("S")) in _PERIODS:
+        # Quarters and years may end with any month, as fiscal ones do.
+        base = index.freq if isinstance(index, pd.PeriodIndex) else read_frequency(period)
+        if frequency_name(base).startswith(period):
+            return Clock("periods", (frequency_name(base),), count)
+    held = 'times, whose step is one such as "12h", "D", "B" or "W", or for dates "M", "Q" or "Y"'
+    raise _step_error(step, name, held)

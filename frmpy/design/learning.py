@@ -258,6 +258,12 @@ def complete_rows(
     rows.drop_incomplete(name for x in formulas.expressions.values() for name in x.needed)
     masks = {response.label: missing_rows(response, source) for response in formulas.outcomes}
     gaps = {name: mask for name, mask in masks.items() if mask is not None}
+    if (labels := rows.extras.get("labels")) and options.excluded is None and rows.groups:
+        rows.extras["labels"] = fill_within_groups(labels, rows.groups)
+    elif labels and options.excluded is not None and missing == "fiml":
+        # A known class tells a chain where it was, even in a row that has no response.
+        unlabelled = False if labels.missing is None else labels.missing
+        gaps = {name: mask & unlabelled for name, mask in gaps.items()}
     empty = reduce(np.logical_and, gaps.values()) if gaps and len(gaps) == len(masks) else None
     are_apart = rows.groups is None and options.excluded is None
     visits = rows.kept[:0] if empty is None or are_apart else rows.kept[empty[rows.kept]]

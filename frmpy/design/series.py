@@ -22,8 +22,10 @@ from frmpy.design.groups import Groups
 from frmpy.design.learning import Formulas, Reading, declare_codes, learn_parsed
 from frmpy.design.matrices import Design, Factor
 from frmpy.design.recipe import Recipe
+from frmpy.design.responses import missing_rows
 from frmpy.design.rows import WEIGHTS, KeptRows
 from frmpy.design.screening import screen, tally
+from frmpy.design.spacing import read_begin
 from frmpy.design.table import Table
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
@@ -69,14 +71,18 @@ class SeriesRecipe(Recipe):
         responses: Literal["require", "ignore"],
         extras: Mapping[str, object] | None = None,
     ) -> Table:
-        """Do as `Recipe.apply` does. Rows without the fit's groups or times are first visits."""
+        """Do as `Recipe.apply` does. Rows without the fit's groups or times are first visits.
+
+        One fitted series began only once, which says nothing of where others begin. So these do
+        in the chain's long run. The extras may hold "begin".
+        """
         source, roles = self.open(data, responses, extras)
-        given = roles.pop("time", None)
+        given, begin = roles.pop("time", None), read_begin(roles.pop("begin", None))
         rows = KeptRows(source, roles)
         groups, time = rows.groups, _read_time(rows, given) if self.clock.unit != "rows" else None
         if (self.has_groups and groups is None) or (self.clock.unit != "rows" and time is None):
             groups, time = Groups(np.arange(N := len(source.index)), pd.RangeIndex(N)), None
-        calendar = Calendar(source, groups, time, self.clock)
+        calendar = Calendar(source, groups, time, self.clock, begin=begin)
         moving = not calendar.is_first.all()
         wanted = [name for name in self.later.variables if moving or name in source]
         for name in dict.fromkeys([*self.first.variables, *wanted]):
@@ -87,12 +93,13 @@ class SeriesRecipe(Recipe):
         needed = calendar.needed(table := self.complete(rows, responses))
         first = steps_table(self.first, calendar, needed & calendar.is_first)
         later = steps_table(self.later, calendar, needed & ~calendar.is_first)
-        return calendar.completed(table, first, later)
+        return calendar.completed(table, first, later, stationary=not self.has_groups)
 
     def to_state(self) -> State:
         chain: State = {"first": self.first.to_state(), "later": self.later.to_state()}
         chain |= {"unit": self.clock.unit, "levels": list(self.clock.levels)}
-        chain |= {"step": self.clock.step, "origin": self.clock.origin}
+        chain |= {"step": self.clock.step, "origin": self.clock.origin, "end": self.clock.end}
+        chain |= {"waves": list(self.clock.waves)}
         chain |= {"has_groups": self.has_groups, "describes": dict(self.describes)}
         return super().to_state() | {"chain": chain}
 
@@ -102,11 +109,12 @@ class SeriesRecipe(Recipe):
         recipe = Recipe.from_state(state, namespace)
         if not (chain := state.get("chain")):
             return recipe
+        grid = chain["step"], chain["origin"], chain["end"], tuple(chain["waves"])
         return cls(
             **vars(recipe),
             first=Recipe.from_state(chain["first"], namespace),
             later=Recipe.from_state(chain["later"], namespace),
-            clock=Clock(chain["unit"], tuple(chain["levels"]), chain["step"], chain["origin"]),
+            clock=Clock(chain["unit"], tuple(chain["levels"]), *grid),
             has_groups=chain["has_groups"],
             describes=chain["describes"],
         )
@@ -146,6 +154,23 @@ def _among(formulas: Formulas, sides: Collection[str], responses: bool = False) 
     return Formulas(formulas.outcomes if responses else (), terms, expressions)
 
 
+def _refuse_lost_labels(rows: KeptRows, formulas: Formulas, recipe: Recipe, table: Table) -> None:
+    """Refuse to drop a row that is there for its label alone, because it lacks a covariate."""
+    source, unlabelled = rows.source, rows.extras["labels"].missing
+    is_lost = np.ones(len(source.index), dtype=bool) if unlabelled is None else ~unlabelled
+    is_lost[table.kept] = False
+    for gaps in (missing_rows(outcome, source) for outcome in formulas.outcomes):
+        is_lost &= False if gaps is None else gaps
+    roles = [x for role, x in recipe.extras.items() if role not in ("groups", "time")]
+    for name in (*recipe.variables, *(x for x in roles if isinstance(x, str) and x in source)):
+        if (gaps := source[name].missing) is not None and (gaps & is_lost).any():
+            raise InputError(
+                f"The label in {source.row_name((gaps & is_lost).argmax())} would be lost, because "
+                f"{name!r} is missing there. The row has no response for that to act on, so fill "
+                "it in with any usual value, or remove the label."
+            )
+
+
 def learn_series(
     source: ColumnReader,
     formulas: Formulas,
@@ -154,6 +179,8 @@ def learn_series(
     *,
     within: Collection[str],
     later: Collection[str],
+    step: object = None,
+    begin: object = None,
 ) -> tuple[Recipe, Table]:
     """Do as `learn_parsed` does, for rows whose class can change over time.
 
@@ -163,6 +190,8 @@ def learn_series(
         Its `of_groups` are the right sides of the first class, and its extras may hold "time".
     within, later : collection of str
         The right sides of the responses, and those of the moves.
+    step, begin : optional
+        The values of ``step=`` and ``begin=``.
     """
     declare_codes(source, options)
     extras = dict(options.extras)
@@ -171,7 +200,7 @@ def learn_series(
     time = _read_time(rows, extras.pop("time", None))
     if time and time.kind == "number" and source.declared.of(time.name) != ():
         screen({time.name: tally(time)})
-    calendar = Calendar(source, rows.groups, time)
+    calendar = Calendar(source, rows.groups, time, step=step, begin=read_begin(begin))
     of_first, of_later = _among(formulas, options.of_groups), _among(formulas, later)
     names = [n for own in (of_first, of_later) for x in own.expressions.values() for n in x.columns]
     for name in dict.fromkeys(names):
@@ -186,10 +215,12 @@ def learn_series(
         extras=extras, missing_values=source.declared, of_groups=(), excluded=calendar.excluded
     )
     recipe, table = learn_parsed(source, _among(formulas, within, True), options, arrays=arrays)
+    if options.missing == "fiml" and extras.get("labels") is not None:
+        _refuse_lost_labels(KeptRows(source, {"labels": extras["labels"]}), formulas, recipe, table)
 
     def learn_at(own: Formulas, steps: Array) -> tuple[Recipe, Table]:
         # Codes for missing are looked for among the series, if there are several.
-        groups = Groups(calendar.steps.series, calendar.groups.labels)
+        groups = Groups(calendar.series, calendar.groups.labels)
         roles = {"groups": groups} if has_groups and own.terms else {}
         reading = Reading(None, roles, missing_values=source.declared, excluded={"step": ~steps})
         learned = learn_parsed(calendar.source, own, reading, arrays=arrays)

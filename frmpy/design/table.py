@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy.data import Rows
-from frmpy.data.series import SeriesRows, series_rows
+from frmpy.data.series import series_steps
 from frmpy.design.plain import decode_index, encode_index
 from frmpy.typing import State
 
@@ -18,45 +18,6 @@ class Missed(NamedTuple):
     rows: np.ndarray
     designs: dict[str, np.ndarray]
     extras: dict[str, np.ndarray]
-
-
-class Timeline(NamedTuple):
-    """The m steps of U series, with the missed visits, in the order of any groups.
-
-    Attributes
-    ----------
-    rows : ndarray of int, (m,)
-        Each step's position among the caller's rows; -1 if its row is absent.
-    bounds : ndarray of int, (U + 1,)
-        The step at which each series starts, then m.
-    times : ndarray, (m,), or None if the rows were taken in order
-    first, later : dict of str to ndarray, (U, c) and (m, c)
-        The designs of the first class, and of the move into each step.
-    """
-
-    rows: np.ndarray
-    bounds: np.ndarray
-    times: np.ndarray | None
-    first: dict[str, np.ndarray]
-    later: dict[str, np.ndarray]
-
-    def steps_of(self, kept: np.ndarray) -> np.ndarray:
-        """Return the step of each of some of the caller's rows, given their positions (n,)."""
-        steps = np.empty(self.rows.max(initial=0) + 2, dtype=int)  # absent rows write to the last
-        steps[self.rows] = np.arange(len(self.rows))
-        return steps[kept]
-
-    def in_series(self, rows: Rows, kept: np.ndarray) -> SeriesRows:
-        """Give the kept rows, in order of time and with any groups as units, their steps."""
-        m, U = len(self.rows), len(self.bounds) - 1
-        seen = np.zeros(m, dtype=bool)
-        seen[self.steps_of(kept)] = True
-        weights, sampling = rows.weights if len(rows) == U else np.ones(U), {}
-        if "sampling_weights" in rows.extras:
-            sampling["sampling_weights"] = rows.per_unit(rows.extras["sampling_weights"])
-        first = Rows(np.empty((U, 0)), self.first, weights, sampling)
-        steps = Rows(np.empty((m, 0)), self.later, weights, {"seen": seen}, self.bounds)
-        return series_rows(rows, first, steps, is_single=rows.bounds is None)
 
 
 @dataclass(eq=False)
@@ -84,8 +45,8 @@ class Table:
     row_groups : ndarray of int, (N,), or None
         The position in `group_labels` of every row, kept or not; -1 if its group is not there.
     missed : Missed or None
-    timeline : Timeline or None
-        Where the class can change over time.
+    series : (Rows, Rows) or None
+        Where the class can change over time, the `first` and `steps` of `SeriesRows`, unweighted.
     """
 
     index: pd.Index
@@ -98,7 +59,7 @@ class Table:
     dropped: dict[str, int]
     row_groups: np.ndarray | None = None
     missed: Missed | None = None
-    timeline: Timeline | None = None
+    series: tuple[Rows, Rows] | None = None
 
     def with_missed(self) -> "Table":
         """Append the missed visits, for predictions: the weights and covariates are left out."""
@@ -118,7 +79,7 @@ class Table:
 
     def to_state(self) -> State:
         """Give the state as dicts, lists, strings, numbers and numeric arrays."""
-        missed, timeline = self.missed, self.timeline
+        missed = self.missed
         return {
             "index": encode_index(self.index),
             "kept": self.kept,
@@ -135,14 +96,7 @@ class Table:
                 "designs": [*map(list, missed.designs.items())],
                 "extras": missed.extras,
             },
-            "timeline": timeline
-            and {
-                "rows": timeline.rows,
-                "bounds": timeline.bounds,
-                "times": timeline.times,
-                "first": [*map(list, timeline.first.items())],
-                "later": [*map(list, timeline.later.items())],
-            },
+            "timeline": self.series and _series_state(*self.series),
         }
 
     @classmethod
@@ -154,9 +108,6 @@ class Table:
             x.name: pd.Series(x, dtype=x.dtype) for x in map(decode_index, state["covariates"])
         }
         covariates = pd.DataFrame(columns, index=pd.RangeIndex(len(kept)))
-        if own := state["timeline"]:
-            designs = dict(own["first"]), dict(own["later"])
-            own = Timeline(own["rows"], own["bounds"], own["times"], *designs)
         return cls(
             index,
             kept,
@@ -168,5 +119,20 @@ class Table:
             dict(state["dropped"]),
             state["row_groups"],
             missed and Missed(missed["rows"], dict(missed["designs"]), dict(missed["extras"])),
-            own,
+            state["timeline"] and _read_series(state["timeline"]),
         )
+
+
+def _series_state(first: Rows, steps: Rows) -> State:
+    return {
+        "rows": steps.extras["row"],
+        "bounds": steps.bounds,
+        "times": steps.extras.get("time"),
+        "first": [*map(list, first.designs.items())],
+        "later": [*map(list, steps.designs.items())],
+    }
+
+
+def _read_series(state: State) -> tuple[Rows, Rows]:
+    steps = series_steps(state["bounds"], state["rows"], state["times"], dict(state["later"]))
+    return Rows(np.empty((len(steps), 0)), dict(state["first"]), steps.weights), steps

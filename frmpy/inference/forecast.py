@@ -18,8 +18,8 @@ from frmpy.core import Fit
 from frmpy.core.moves import tables_at
 from frmpy.data import Rows, SeriesRows
 from frmpy.design import SeriesRecipe
+from frmpy.design.clock import SLACK
 from frmpy.design.frames import ColumnReader
-from frmpy.design.table import Timeline
 from frmpy.exceptions import InputError, require_size, whole_number
 from frmpy.inference.distribution import RowMixtures
 from frmpy.inference.predictions import NewData
@@ -42,10 +42,10 @@ def forecast(
     steps, observations = whole_number("steps", steps, 1, _MOST_STEPS), history.read(fit, True)
     series, recipe = cast(SeriesRows, observations.rows), cast(SeriesRecipe, observations.recipe)
     require_size("rows of the forecast", steps * len(series.first), _MOST_ROWS)
-    timeline, times = cast(Timeline, observations.table.timeline), None
-    if timeline.times is not None:
-        last = timeline.times[timeline.bounds[1:] - 1, None]
-        times = (last + recipe.clock.step * np.arange(1, steps + 1)).ravel()
+    times = series.steps.extras.get("time")
+    if times is not None:
+        last = times[np.asarray(series.steps.bounds)[1:] - 1, None]
+        times = recipe.clock.moved(last, np.arange(1, steps + 1)).ravel()
     future = _future(fit, observations, steps, times, exog)
     rows = future.read(fit, responses=False, groups=False, classes=False).rows
     columns, tables, start = move_columns(fit, future.data)[0], [], 0
@@ -62,7 +62,7 @@ def forecast(
         levels = [labels.to_flat_index(), index]
         index = pd.MultiIndex.from_product(levels, names=[labels.name, "step"])
     table = pd.concat(tables).set_axis(index)
-    if times is not None:
+    if times is not None and not np.isnan(times).all():  # ranks do not say when the next time is
         name = recipe.extras.get("time", "time")
         table.insert(0, name, recipe.clock.values(times), allow_duplicates=True)
     return table
@@ -85,7 +85,7 @@ def _future(
     for name in dict.fromkeys([*recipe.variables, *recipe.later.variables, *roles.values()]):
         if name in given:
             future[name] = given.series(name).array[order]
-        elif name == recipe.extras.get("time") and times is not None:
+        elif name == recipe.extras.get("time") and times is not None and np.isfinite(times).all():
             future[name] = recipe.clock.values(times)
         elif table.group_labels is not None and _is_of_series(history, name):
             own = table.covariates[name].groupby(table.extras["groups"]).first()
@@ -113,7 +113,8 @@ def _rows_of(given: ColumnReader, history: Observations, steps: int, times: Arra
         raise InputError(
             f"exog must have {steps} rows, one for each step, or that many for each of the series."
         )
-    if stated is not None and not (np.abs(stated[order] - times) < recipe.clock.step / 100).all():
+    slack = SLACK * (recipe.clock.step or 0.0)
+    if stated is not None and not ((np.abs(stated[order] - times) <= slack) | pd.isna(times)).all():
         raise InputError(
             f"{time!r} in exog must hold the {steps} times after each series' last row. Leave it "
             "out to take the rows in order."

@@ -49,8 +49,9 @@ class NewData(NamedTuple):
         """
         fitted, likelihood, predictors = fit.observations, fit.likelihood, fit.problem.predictors
         roles = [role for role in fitted.roles if role in _ROLES or is_event(role)]
-        if unknown := [name for name in self.extras if self.data is None or name not in roles]:
-            allowed = f"with new data, this model takes {', '.join(roles) or 'no others'}"
+        keywords = [*roles, "begin"] if "time" in roles else roles
+        if unknown := [name for name in self.extras if self.data is None or name not in keywords]:
+            allowed = f"with new data, this model takes {', '.join(keywords) or 'no others'}"
             raise InputError(f"Unexpected keyword {unknown[0]!r}: {allowed}.")
         if self.data is None:
             return fitted
@@ -75,7 +76,7 @@ class NewData(NamedTuple):
 
         if is_dask_frame(data):
             return observe_new(data, fitted, responses, self.extras, check)
-        extras = {role: x for role, x in self.extras.items() if classes or role != "time"}
+        extras = {k: x for k, x in self.extras.items() if classes or k not in ("time", "begin")}
         check(observations := Observations.of_new(recipe, data, responses, extras))
         return observations.using(fitted.threads)
 

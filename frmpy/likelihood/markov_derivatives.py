@@ -155,7 +155,10 @@ class MarkovDerivatives(Derivatives):
             if t >= wanted
         ]
         if chunk.series_weights is None:
-            return np.diff(schedule.to_rows(np.stack(so_far, axis=1)), prepend=0.0)
+            totals, starts = schedule.to_rows(np.stack(so_far, axis=1)), schedule.bounds[:-1]
+            scores = np.diff(totals, prepend=0.0)
+            scores[:, starts] = totals[:, starts]
+            return scores
         return so_far[-1][:, schedule.lanes.last]
 
     def _missing_information(self, chunk: Chunk) -> Array:

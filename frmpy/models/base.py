@@ -72,7 +72,8 @@ class MixtureModel(GenericLikelihoodModel):
     ----------
     K : int
     nobs : int or float
-        The independent units: rows, or groups, counting frequency weights.
+        The independent units: rows, or groups, counting frequency weights. A chain counts its rows
+        if its series are fewer than their mean length.
     param_names : list of str
     specification : Specification
     observations : Observations
@@ -165,7 +166,7 @@ class MixtureModel(GenericLikelihoodModel):
         self.param_names = likelihood.parameters.names
         self.data.ynames = responses[0] if len(responses) == 1 else _Names(responses)
         self.data.xnames = list(self.param_names)
-        self.nobs = int(n) if (n := observations.nobs).is_integer() else n
+        self.nobs = int(n) if (n := observations.sample_size).is_integer() else n
         self.nparams, self.df_model = len(self.param_names), likelihood.df
         self.k_constant, self.df_resid = 0, self.nobs - self.df_model
 

@@ -20,7 +20,7 @@ from frmpy.observations import Observations
 from frmpy.parameters import CONSTANTS
 from frmpy.specification import ByGroup, Specification, TransitionSides
 
-KEYWORDS = ("transition", "transition_shared", "time")
+KEYWORDS = ("transition", "transition_shared", "time", "step", "begin")
 
 
 class ChainArguments(NamedTuple):
@@ -29,22 +29,27 @@ class ChainArguments(NamedTuple):
     own: Any
     shared: Any
     time: object
+    step: object
+    begin: object
 
     @classmethod
     def read(cls, keywords: dict[str, Any]) -> "ChainArguments | None":
         """Take the arguments out of a model's keywords; return None if they ask for no chain."""
         is_declined = "transition" in keywords  # as None is, among the alternatives of a grid
-        own, shared, time = (keywords.pop(name, None) for name in KEYWORDS)
-        if own is None and shared is None and time is not None and not is_declined:
+        own, shared, *times = (keywords.pop(name, None) for name in KEYWORDS)
+        given = [name for name, x in zip(KEYWORDS[2:], times, strict=True) if x is not None]
+        if own is None and shared is None and given and not is_declined:
             raise InputError(
-                'time= is for classes that change over time: add transition="~ 1". For a '
+                f'{given[0]}= is for classes that change over time: add transition="~ 1". For a '
                 "trajectory in a class that does not change, put the time in the formula."
             )
         if own is None and shared is None:
             return None
+        if given and "time" not in given:
+            raise InputError(f"{given[0]}= says how to read the times, so it needs time=.")
         if isinstance(own, bool):
             raise InputError(f'transition must be a right side, such as "~ 1", not {own!r}.')
-        return cls("1" if own is None else own, shared, time)
+        return cls("1" if own is None else own, shared, *times)
 
     def of_formulas(
         self, by: object, invariant: object, gates: Sequence[str], within: Sequence[str]

@@ -136,9 +136,14 @@ class MixtureMVN(MixtureModel):
             every origin.
         time : str or array_like, optional
             With `transition`, each row's place on a regular grid: numbers, dates or an ordered
-            categorical. A step is the shortest gap, and an absent time is a missed visit. If most
-            series begin together or end together, all begin at the first wave; otherwise each
-            begins at its own first row. By default the rows are in order.
+            categorical. An absent time is a missed visit. By default the rows are in order.
+        step : float or str, optional
+            What one step is: a number, a pandas frequency such as "B" or "12h", or "rank", which
+            makes each distinct time the next step. By default it is the shortest gap. Times that
+            can be read in two ways, such as 201912 or trading days, are refused without it.
+        begin : {"together", "own"}, optional
+            Whether all series begin at the earliest time, so that late entrants have missed their
+            first visits, or each at its own first row. It is asked for unless the times show which.
         by : str, optional
             A column of observed groups, each with its own class shares and any moves.
         invariant : bool or list of str
@@ -220,7 +225,10 @@ class MixtureMVN(MixtureModel):
         return f"mixture_mvn(K = {self.K}, D = {self.D}, {form})"
 
     def require_enough_rows(self) -> None:
-        K, D, n, part = self.K, self.D, self.nobs, self.problem.likelihood.components[0].regular
+        K, D, part = self.K, self.D, self.problem.likelihood.components[0].regular
+        n = self.observations.n_rows
+        if self.observations.has_group_classes and self.nobs < K:
+            super().require_enough_rows()
         if isinstance(part, FactorAnalysers):
             if n < part.rows_in_all:
                 raise InputError(

@@ -20,6 +20,7 @@ from frmpy.design.learning import Learner, Reading
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError, require_size
 from frmpy.models import markov
+from frmpy.models.copies import refuse_copied_responses
 from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
 from frmpy.models.multigroup import read_by, require_groups
 from frmpy.observations import Observations
@@ -172,10 +173,11 @@ class Arguments:
 
     def _learner(self, moves: TransitionSides | None, within: Sequence[str]) -> Learner | None:
         """Note the moves of any chain, and return what reads its rows."""
-        if moves is None:
+        if moves is None or self._chain is None:
             return None
         self._options = self._options | {"transitions": moves}
-        return partial(design.learn_series, within=within, later=_keys_of(moves))
+        later, step, begin = _keys_of(moves), self._chain.step, self._chain.begin
+        return partial(design.learn_series, within=within, later=later, step=step, begin=begin)
 
     def _specify(
         self,
@@ -186,6 +188,7 @@ class Arguments:
         unknown: Iterable[str],
         data_name: str = "data",
     ) -> tuple[Observations, Specification]:
+        refuse_copied_responses(observations)
         classes = observations.recipe.classes
         require_size("different labels", len(classes), MAX_CLASSES)
         K = max(len(classes), 2) if self._K is None else self._K

@@ -5,8 +5,8 @@ from typing import cast
 import numpy as np
 
 from frmpy.core import Fit
+from frmpy.data import SeriesRows
 from frmpy.design import SeriesRecipe
-from frmpy.design.table import Timeline
 from frmpy.inference.transitions import tables_by_wave
 from frmpy.plots import style
 from frmpy.plots.style import Panel
@@ -22,8 +22,8 @@ _LABELLED = 0.028
 def flows(fit: Fit, ax: Panel) -> Panel:
     """Draw the model's class shares at each wave, and the moves that lead from one to the next."""
     recipe, observations = cast(SeriesRecipe, fit.observations.recipe), fit.observations
-    timeline = cast(Timeline, observations.table.timeline) if observations.has_rows else None
-    waves = int(np.diff(timeline.bounds).max()) if timeline else 0
+    steps = cast(SeriesRows, observations.rows).steps if observations.has_rows else None
+    waves = int(np.diff(np.asarray(steps.bounds)).max()) if steps else 0
     if recipe.has_groups and 1 < waves <= _MOST_WAVES:
         tables, shares = tables_by_wave(fit, waves), [fit.average_moves[0]]
         ticks, name = recipe.clock.wave_labels(len(tables) + 1), recipe.extras.get("time", "Wave")

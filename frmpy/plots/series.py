@@ -9,7 +9,6 @@ import pandas as pd
 from frmpy.core import Fit
 from frmpy.data import SeriesRows
 from frmpy.design import SeriesRecipe
-from frmpy.design.table import Timeline
 from frmpy.exceptions import InputError, require
 from frmpy.likelihood import MarkovLikelihood
 from frmpy.plots import style
@@ -22,18 +21,15 @@ from frmpy.report import list_names
 def series(fit: Fit, group: Hashable, responses: Responses, filtered: bool, ax: Panels) -> Panels:
     """Draw what `MarkovResults.plot_series` describes."""
     observations, likelihood = fit.observations, cast(MarkovLikelihood, fit.likelihood)
-    rows, labels, u = cast(SeriesRows, observations.rows), observations.table.group_labels, 0
+    rows, labels = cast(SeriesRows, observations.rows), observations.table.group_labels
     if labels is not None:
         if group not in labels:
             raise InputError(f"group must name one of the series: {list_names(list(labels))}.")
-        rows = rows.take_units(np.array([u := labels.get_loc(group)]), np.ones(1))
-    recipe, timeline = (
-        cast(SeriesRecipe, observations.recipe),
-        cast(Timeline, observations.table.timeline),
-    )
+        rows = rows.take_units(np.array([labels.get_loc(group)]), np.ones(1))
+    recipe = cast(SeriesRecipe, observations.recipe)
     seen, x = rows.steps.extras["seen"], pd.RangeIndex(1, len(rows.steps.responses) + 1)
-    if timeline.times is not None:
-        x = recipe.clock.values(timeline.times[timeline.bounds[u] : timeline.bounds[u + 1]])
+    if "time" in rows.steps.extras:
+        x = recipe.clock.values(rows.steps.extras["time"])
         x = x.to_timestamp() if isinstance(x, pd.PeriodIndex) else x
         x = x.total_seconds() if isinstance(x, pd.TimedeltaIndex) else x
     x = np.asarray(x.map(style.text) if recipe.clock.unit == "levels" else x)

@@ -41,7 +41,7 @@ class MarkovResults(MixtureResults):
     Attributes
     ----------
     nobs : int or float
-        The series, or the rows of a single one.
+        The series, if there are at least as many as their mean length, and otherwise the rows.
     """
 
     __module__ = "frmpy"

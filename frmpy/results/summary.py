@@ -180,7 +180,8 @@ def _chain_note(fit: Fit) -> str:
     if not isinstance(recipe := fit.observations.recipe, SeriesRecipe):
         return ""
     note = "The theta parameters give the class that a series begins in. Class sizes count rows."
-    note += " BIC takes the number of series as n." * recipe.has_groups
+    by_series = recipe.has_groups and fit.observations.sample_size == fit.observations.nobs
+    note += f" BIC takes the number of {'series' if by_series else 'rows'} as n."
     if recipe.clock.unit != "rows":
         note += f" {recipe.clock.describe(recipe.has_groups)}"
     if missed := fit.observations.missed_visits:

@@ -10,13 +10,14 @@ output: summed over units, with the sampling weights to the power 1 or, under cl
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
 from frmpy.core import Fit
-from frmpy.data import Chunks, LocalChunks, Rows
+from frmpy.data import Chunks, LocalChunks, Rows, SeriesRows
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, derivatives_of
 from frmpy.linalg import Array
@@ -112,9 +113,15 @@ class _JointScores:
 
     def __init__(self, *fits: Fit) -> None:
         self._problems = [fit.problem for fit in fits]
+        # A few long series are too few scores for a variance. Those of the rows, each given the
+        # earlier ones, are uncorrelated and serve in their place, as they do for one series.
+        sample = fits[0].problem.sample
+        self._by_row = sample.nobs != sample.n_units and not fits[0].survey_design
         self._derivatives = [derivatives_of(fit.likelihood, fit.working) for fit in fits]
 
     def _prepare(self, rows: Sequence[Rows]) -> Chunk:
+        if self._by_row:
+            rows = [replace(cast(SeriesRows, x), is_single=True) for x in rows]
         own = [p.likelihood.prepare(x) for p, x in zip(self._problems, rows, strict=True)]
         return own[0]._replace(parts=tuple(own))
 

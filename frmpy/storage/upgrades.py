@@ -8,11 +8,12 @@ from functools import partial
 
 import numpy as np
 
+from frmpy.design.frequencies import frequency_name, read_frequency
 from frmpy.design.plain import decode_index, encode
 from frmpy.exceptions import InputError
 from frmpy.typing import State
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def _model_from_1(state: State) -> State:
@@ -60,6 +61,24 @@ def _fit_from_2(state: State) -> State:
     return state | dict.fromkeys(["class_names", "average_moves", "average_move_errors"])
 
 
+def _model_from_3(state: State) -> State:
+    """Count months as periods, name those apart from pandas, and find a panel's last wave."""
+    if not (chain := state["recipe"].get("chain")):
+        return state
+    if chain["unit"] in ("months", "periods"):
+        name = "M" if chain["unit"] == "months" else chain["levels"][0]
+        chain = chain | {"unit": "periods", "levels": [frequency_name(read_frequency(name))]}
+    table, end = state["observations"]["table"], None
+    if table and chain["origin"] is not None and (times := table["timeline"]["times"]) is not None:
+        end = float(times.max())
+    return state | {"recipe": state["recipe"] | {"chain": chain | {"end": end, "waves": []}}}
+
+
+def _fit_from_3(state: State) -> State:
+    """Nothing in a fit changed."""
+    return state
+
+
 def _upgraded(upgrades: Mapping[int, Callable[[State], State]], state: State) -> State:
     """Return a state of any released version in the present one."""
     if state["version"] > FORMAT_VERSION:
@@ -72,5 +91,5 @@ def _upgraded(upgrades: Mapping[int, Callable[[State], State]], state: State) ->
     return state
 
 
-upgraded_model = partial(_upgraded, {1: _model_from_1, 2: _model_from_2})
-upgraded_fit = partial(_upgraded, {1: _fit_from_1, 2: _fit_from_2})
+upgraded_model = partial(_upgraded, {1: _model_from_1, 2: _model_from_2, 3: _model_from_3})
+upgraded_fit = partial(_upgraded, {1: _fit_from_1, 2: _fit_from_2, 3: _fit_from_3})

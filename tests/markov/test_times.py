@@ -70,9 +70,9 @@ def test_any_regular_times_are_the_same_waves(times):
     data = DATA[~MISSED]
     timed = model(data.assign(wave=times(data["wave"])))
     assert loglike(timed) == pytest.approx(loglike(model(data)))
-    clock, steps = timed.observations.recipe.clock, timed.observations.table.timeline
-    shown = clock.values(steps.times[steps.rows >= 0])
-    if clock.unit not in ("months", "levels", "days"):
+    clock, steps = timed.observations.recipe.clock, timed.observations.rows.steps.extras
+    shown = clock.values(steps["time"][steps["row"] >= 0])
+    if clock.unit not in ("levels", "days") and clock.levels != ("M",):
         assert list(shown) == list(times(data["wave"]))
     assert list(pd.factorize(shown)[0]) == list(pd.factorize(data["wave"])[0])
 
@@ -166,6 +166,15 @@ def test_arrays_give_the_fit_of_a_formula():
         (DATA, {"fixed": {"transition1to3_Intercept": -np.inf}}, "not in this model"),
         (DATA, {"groups": None, "time": None, "theta": "~ x"}, "One series"),
         (DATA, {"transition": True}, "right side"),
+        (DATA, {"step": 0}, "step=0 does not suit time='wave'"),
+        (DATA, {"step": "D"}, "holds numbers"),
+        (DATA, {"step": 2}, "same step|no regular grid"),
+        (DATA, {"step": 0.4}, "2.5 steps after"),
+        (DATA, {"begin": "first"}, '"together" or "own"'),
+        (DATA, {"time": None, "step": 1}, "needs time="),
+        (DATA.assign(wave=pd.to_datetime(DATA["wave"], unit="D")), {"step": 1}, "step=1 does not"),
+        (DATA.assign(wave=pd.to_datetime(DATA["wave"], unit="D")), {"step": "daily"}, "such as"),
+        (DATA.assign(wave=DATA["wave"] + DATA["x"] / 9), {"step": "rank"}, "their own times"),
         (DATA, {"transition": "~ x", "transition_shared": "~ x"}, "collinear"),
         (DATA, {"transition_shared": "~ 1"}, "no terms"),
         (DATA, {"re_formula": "~ 1"}, "transition= cannot be combined with re_formula"),
