@@ -1,36 +1,47 @@
 """Refuse a fit when one of the true classes sits at a floor, a ceiling or an exact zero.
 
-Such a class has no variance, so every start that finds it collapses and is dropped. What is left
-is a regular maximum that describes nothing. It is told from a real one in three steps:
+Such a class has no variance, so every start that finds it collapses and is dropped, and what is
+left may be a regular maximum that describes nothing. But sound data have heaps too, such as
+unchanged prices and top codes. So a heap is refused only if all of these hold:
 
-1. The value is far commoner than any near it, which rounding alone never makes it.
-2. A class that is started on its rows collapses there, so the model cannot hold it.
-3. Those rows are most of some class of the regular maximum, or one class fewer explains the *other*
-   rows about as well. Only the other rows are compared, since a point mass has no density.
-
-For the end of a rating, and for a heap inside the range that every class has, step 3 asks only
-whether one class fewer explains all the rows about as well.
+1. Its value is far commoner than any near it, which rounding alone never makes it.
+2. It has enough rows to be most of a class of the regular maximum, and is no small heap that the
+   maximum has given a class to, with its neighbours.
+3. That maximum is a fiction without it: one class fewer describes the other rows about as well,
+   and the other responses too.
+4. A class that is fitted to its rows collapses, so the model cannot hold it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from frmpy.components import Component
-from frmpy.data import Rows
-from frmpy.estimation.em import Runs
-from frmpy.estimation.screening import DEGENERATE, ROWS_PER_DIMENSION
+from frmpy.components.base import NARROW
+from frmpy.data import LocalChunks, Rows
+from frmpy.design.columns import plain_level
+from frmpy.estimation.screening import ROWS_PER_DIMENSION
 from frmpy.estimation.starts import Sampler
 from frmpy.exceptions import DegenerateFitError
 from frmpy.families.base import is_among
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 
-# How many times as common as its neighbours a point mass is.
+# How many times as common as its neighbours a heap is.
 _EXCESS = 5.0
-# A column with no more values than this is a rating, whose ends may well be common.
-_MOST_RATINGS = 7
-_CYCLES = 12
+# The largest share of the rows that is a small heap. Boston's top-coded house prices are 3%.
+_SMALL = 0.05
+# Scoring steps are short, and these many fits take a variance well under `NARROW`.
+_FITS = 3
+
+
+class _Heap(NamedTuple):
+    name: str
+    column: int
+    value: float
+    members: Array  # (U,) the units that have no other value
 
 
 def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array | None) -> None:
@@ -43,114 +54,112 @@ def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array 
     """
     if likelihood.K == 1 or likelihood.pseudo_weight:
         return
-    for part in likelihood.components:
-        for name, column, value, members in _point_masses(part, rows):
-            sampler = Sampler(likelihood, rows)
-            if _collapses(likelihood, sampler, members, state) and (
-                state is None or not _is_of_use(likelihood, sampler, members, state, column, value)
-            ):
-                share = rows.weights @ members / rows.weights.sum()
-                raise DegenerateFitError(
-                    f"No start reached a regular maximum with K={likelihood.regular_classes} that "
-                    "describes the data: a class collapses onto rows with "
-                    f"{name} = {value + 0.0:.12g}. They are {100 * share:.2g}% of the data, and "
-                    f"have no variance. {part.remedy}." + _censoring_advice(name, value, column)
-                )
+    heaps = [(part, heap) for part in likelihood.components for heap in _heaps(part, rows)]
+    if not heaps:
+        return
+    sampler = Sampler(likelihood, rows)
+    posterior = sampler.posterior(sampler.kmeans() if state is None else state[None])[0][0]
+    for part, heap in heaps:
+        if state is not None and (
+            _is_minor(heap, posterior * rows.weights)
+            or _stands_without(heap, likelihood, sampler, state)
+        ):
+            continue
+        if _collapses(heap, likelihood, part, sampler, posterior):
+            ends = [*part.masses, *(x.value for _, x in heaps if x.column == heap.column)]
+            share = np.average(heap.members, weights=rows.weights)
+            raise DegenerateFitError(
+                f"No start reached a regular maximum with K={likelihood.regular_classes} that "
+                "describes the data: a class collapses onto rows with "
+                f"{heap.name} = {heap.value + 0.0:.12g}. They are {100 * share:.2g}% of the data, "
+                f"and have no variance. {part.remedy}.{_censoring_advice(heap, ends, rows)}"
+            )
 
 
-def _censoring_advice(name: str, value: float, column: Array) -> str:
-    """Give the call that censors a column (n,) at a value, if that is its lowest or highest."""
-    low, high = (
-        f"{value + 0.0:.12g}" if value == f.reduce(column) else None for f in (np.fmin, np.fmax)
-    )
-    call = f"censored={{{name!r}: ({low}, {high})}}"
-    return bool(low or high) * f" If the scale ends there, pass {call} to mixture() or lca()."
-
-
-def _point_masses(part: Component, rows: Rows) -> Iterator[tuple[str, Array, float, Array]]:
-    """Yield each column and value that is far too common, with its units (U,)."""
+def _heaps(part: Component, rows: Rows) -> Iterator[_Heap]:
+    """Yield each lowest, highest, commonest or zero value of a response that is far too common."""
+    if not part.remedy:  # its classes cannot collapse
+        return
     repeats = rows.per_row(rows.weights) / rows.extras.get("sampling_weights", 1.0)
     fewest = ROWS_PER_DIMENSION * (len(part.columns) + 1)
-    for j, name in zip(part.columns, part.outcomes, strict=True) if part.remedy else ():
-        column = np.ascontiguousarray(rows.responses[:, j])
-        ends = {0.0, np.fmin.reduce(column), np.fmax.reduce(column)}
-        values, counts = np.unique(column[:: len(column) // 500 + 1], return_counts=True)
-        commonest = values[(counts * ~np.isnan(values)).argmax()]
-        for value in sorted({*ends, commonest}):
-            if is_among(np.array(value), part.masses):
+    # One sort clears the columns in which no value has enough rows, which is nearly all of them.
+    ordered = np.sort(rows.responses[:, part.columns], axis=0)
+    run = int(np.ceil(fewest / repeats.max()))
+    later = ordered[run - 1 :]
+    for i in np.flatnonzero((later == ordered[: len(later)]).any(0)).tolist():
+        column = rows.responses[:, part.columns[i]]
+        seen = ~np.isnan(column)
+        values, codes = np.unique(column[seen], return_inverse=True)
+        if len(values) < 4:
+            continue
+        counts = np.bincount(codes, repeats[seen])
+        # The neighbours lie within half an SD, or within two steps of a rating.
+        window = max(0.5 * column[seen].std(), 2.5 * float(np.median(np.diff(values))))
+        usual = np.isin(values, [0.0, values[0], values[-1], values[counts.argmax()]])
+        for at in np.flatnonzero(usual & (counts >= fewest) & ~is_among(values, part.masses)):
+            near = (np.abs(values - values[at]) <= window) & (values != values[at])
+            if counts[at] < _EXCESS * counts[near].max(initial=0):
                 continue
-            members = column == value
-            if repeats[members].sum() >= fewest and _stands_out(column, repeats, value):
-                if rows.bounds is not None:
-                    others = ~members & ~np.isnan(column)
-                    members = ~np.logical_or.reduceat(others, rows.bounds[:-1])
-                if members.any():
-                    yield name, column, value, members
+            members = column == values[at]
+            if rows.bounds is not None:
+                members = rows.unit_sums(1.0 * (seen & ~members)) == 0
+            if members.any():
+                yield _Heap(part.outcomes[i], part.columns[i], float(values[at]), members)
 
 
-def _is_rating(column: Array, value: float) -> bool:
-    """Say whether a column has few values, of which this one is not set apart."""
-    values = np.unique(column[~np.isnan(column)])
-    nearest = np.partition(np.abs(values - value), 1)[1]
-    return len(values) <= _MOST_RATINGS and nearest <= 2.5 * np.median(np.diff(values))
-
-
-def _stands_out(column: Array, repeats: Array, value: float) -> bool:
-    """Say whether a value is far commoner than each one within half an SD, or the next."""
-    seen = ~np.isnan(column)
-    values, codes = np.unique(column[seen], return_inverse=True)
-    if len(values) < 4:
-        return False
-    counts, distances = np.bincount(codes, repeats[seen]), np.abs(values - value)
-    window = max(0.5 * column[seen].std(), 2.5 * float(np.median(np.diff(values))))
-    neighbours = counts[(distances > 0) & (distances <= window)]
-    if not len(neighbours):
+def _is_minor(heap: _Heap, resp: Array) -> bool:
+    """Say whether a heap is outweighed by every class (K, U), or is small and has a class."""
+    inside, outside = resp @ heap.members, resp @ ~heap.members
+    if 2 * inside.sum() < (inside + outside).min():
         return True
-    return counts[distances == 0][0] >= _EXCESS * neighbours.max()
+    # It takes two other rows to give a class a spread of its own.
+    return bool(inside.sum() < _SMALL * resp.sum() and ((inside > outside) & (outside > 2)).any())
+
+
+def _stands_without(
+    heap: _Heap, likelihood: MixtureLikelihood, whole: Sampler, state: Array
+) -> bool:
+    """Say whether the other rows, or else the other responses, need every class of a state."""
+    rows = whole.rows
+
+    def beats(fewer: Array, judges: Rows) -> bool:
+        """Say whether the state beats each of some mergers (m, K, M) by the BIC's penalty."""
+        data = LocalChunks([likelihood.prepare(judges, False)])
+        ours, *theirs = (likelihood.log_likelihood(x, data) for x in (state, *fewer))
+        penalty = len(likelihood.parameters) / likelihood.K / 2 * np.log(judges.weights.sum())
+        return bool(ours > np.fmax.reduce(theirs) + penalty)
+
+    others = rows.subset(np.flatnonzero(~heap.members))
+    if beats(Sampler(likelihood, others).merged(state), others):
+        return True
+    responses = rows.responses.copy("F")
+    responses[:, heap.column] = np.nan
+    return beats(whole.merged(state), replace(rows, responses=responses))
 
 
 def _collapses(
-    likelihood: MixtureLikelihood, sampler: Sampler, members: Array, state: Array | None
+    heap: _Heap, likelihood: MixtureLikelihood, part: Component, sampler: Sampler, posterior: Array
 ) -> bool:
-    """Say whether a collapse follows, whichever class is given these units (U,)."""
-    K = likelihood.K
-    posterior = sampler.posterior(sampler.kmeans() if state is None else state[None])[0]
-    others = (np.nan_to_num(posterior) + 1e-3) * (1 - np.eye(K))[..., None]
-    memberships = others / others.sum(1, keepdims=True) * ~members + np.eye(K)[..., None] * members
-    runs = Runs.at(sampler.fit(memberships, sampler.pooled, padding=1e-20))
-    for _ in range(_CYCLES):
-        runs.cycle(likelihood, sampler.data)
-        if (runs.verdict == DEGENERATE).all():
-            return True
-    return False
+    """Say whether some class of a posterior (K, U) collapses when it is given a heap alone."""
+    chosen = np.eye(likelihood.K)[..., None]
+    others = (np.nan_to_num(posterior) + 1e-3) * (1 - chosen)
+    memberships = np.where(heap.members, chosen, others / others.sum(1, keepdims=True))
+    states = sampler.pooled
+    for _ in range(_FITS):
+        states = sampler.fit(memberships, states, padding=1e-6)
+    found, i = likelihood.expect(states, sampler.data), likelihood.parts.index(part)
+    support = part.diagnostics(found.kernels[i], found.stats[i], found.counts, True)
+    return bool((support.narrowness * np.ones(found.counts.shape) < NARROW).diagonal().any())
 
 
-def _is_of_use(
-    likelihood: MixtureLikelihood,
-    whole: Sampler,
-    members: Array,
-    state: Array,
-    column: Array,
-    value: float,
-) -> bool:
-    """Say whether a state's classes do more than hold the units (U,) that have a column's value."""
-    rows, others = whole.rows, np.flatnonzero(~members)
-    resp = whole.posterior(state[None])[0][0] * rows.weights
-    shares = resp @ members / resp.sum(1)
-    inside = value != 0 and np.nanmin(column) < value < np.nanmax(column)
-    if _is_rating(column, value) or (inside and shares.min() > shares.max() / 2):
-        return _needs_every_class(likelihood, whole, state)
-    if (resp @ members > resp @ ~members).any():
-        return False
-    sampler = Sampler(likelihood, rows.subset(others))
-    return _needs_every_class(likelihood, sampler, state)
-
-
-def _needs_every_class(likelihood: MixtureLikelihood, sampler: Sampler, state: Array) -> bool:
-    """Say whether a state beats any merger of two of its classes by the BIC's penalty."""
-    runs, total = Runs.at(sampler.merged(state)), sampler.rows.weights.sum()
-    for _ in range(_CYCLES):
-        runs.cycle(likelihood, sampler.data)
-    fewer = np.fmax.reduce(runs.objective)
-    penalty = len(likelihood.parameters) / likelihood.K / 2 * np.log(total)
-    return bool(likelihood.log_likelihood(state, sampler.data) > fewer + penalty)
+def _censoring_advice(heap: _Heap, heaped: Collection[float], rows: Rows) -> str:
+    """If a heap ends its scale, give the call that censors each end that is among the `heaped`."""
+    column = rows.responses[:, heap.column]
+    ends = float(np.nanmin(column)), float(np.nanmax(column))
+    if heap.value not in ends:
+        return ""
+    limits = tuple(plain_level(end) if end in heaped else None for end in ends)  # every digit
+    return (
+        f" If the scale ends there, pass censored={ {heap.name: limits} } to mixture() or lca(), "
+        'with "gaussian" or "lognormal" classes.'
+    )

@@ -1,5 +1,8 @@
 """A class with no variance is named, and ordinary ties are left alone."""
 
+import ast
+import re
+
 import numpy as np
 import pytest
 
@@ -67,3 +70,52 @@ def test_a_heap_is_refused_where_it_is_a_class_and_kept_where_every_class_has_it
         frmpy.MixtureMVN(np.c_[np.where(second, value, spread), rng.normal(size=300)]).fit()
     kept = frmpy.MixtureMVN(np.c_[others, np.where(heaped, value, spread)]).fit()
     assert ((kept.classify() == 2) == second).mean() > 0.95
+
+
+def volatile(n, unchanged):
+    """Return changes in a rate whose SD is 1 or 3 for long spells, with some exact zeros."""
+    rng = np.random.default_rng(11)
+    sd = 1 + 2 * (np.arange(n) // 60 % 3 == 0)
+    return {"change": rng.normal(0, sd) * (rng.random(n) > unchanged)}
+
+
+@pytest.mark.parametrize("keywords", [{}, {"transition": "~ 1"}])
+def test_a_few_exact_zeros_leave_two_volatilities_to_be_chosen(keywords):
+    grid = fmf.select("change ~ 1", volatile(900, 0.06), K=[1, 2], n_jobs=1, starts=4, **keywords)
+    np.testing.assert_allclose(np.sqrt(np.sort(grid.best.class_covariances.ravel())), [1, 3], 0.2)
+
+
+def test_a_top_code_leaves_two_lines_to_be_found():
+    rng = np.random.default_rng(3)
+    size, dear = rng.uniform(1, 5, 500), rng.random(500) < 0.4
+    rent = rng.normal(size * (2 + 3 * dear), 1.5)
+    data = {"size": size, "rent": rent.clip(max=np.quantile(rent, 0.96))}
+    slopes = fmf.mixture("rent ~ size", data).fit(starts=4).params[["mu1_size", "mu2_size"]]
+    np.testing.assert_allclose(slopes, [2, 5], atol=0.4)
+
+
+def test_classes_that_other_responses_show_may_differ_in_their_zeros():
+    rng = np.random.default_rng(4)
+    second = rng.random(400) < 0.5
+    spent = rng.normal(10, 4, 400) * (rng.random(400) > 0.15 + 0.3 * second)
+    fit = frmpy.MixtureMVN(np.c_[rng.normal(size=(400, 2)) + 3 * second[:, None], spent]).fit()
+    assert ((fit.classify() == 2) == second).mean() > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_of_zeros_beside_two_others_is_named(seed):
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(3, size=300)
+    with pytest.raises(DegenerateFitError, match="y = 0"):
+        frmpy.Mixture(np.where(kind == 0, 0, rng.normal(20 * kind - 8, 3)), K=3).fit(starts=6)
+
+
+def test_the_advised_limits_have_both_ends_and_every_digit():
+    limits = -np.log(2), np.pi / 4
+    data = {"y": np.random.default_rng(0).normal(size=400).clip(*limits)}
+    with pytest.raises(DegenerateFitError) as caught:
+        fmf.mixture("y ~ 1", data).fit(starts=4)
+    advised = ast.literal_eval(re.search(r"censored=(\{.*?\})", str(caught.value))[1])
+    assert advised == {"y": limits}
+    fit = fmf.mixture("y ~ 1", data, K=1, censored=advised).fit()
+    np.testing.assert_allclose(fit.params, [0, 0], atol=0.15)
