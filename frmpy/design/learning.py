@@ -15,11 +15,11 @@ import pandas as pd
 
 from frmpy.design.arrays import Layout, read_arrays
 from frmpy.design.binding import bind
-from frmpy.design.columns import Column
+from frmpy.design.columns import Column, read_column
 from frmpy.design.dependence import singled_out
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader, is_scalar
-from frmpy.design.groups import describes_groups, fill_within_groups
+from frmpy.design.groups import Groups, describes_groups, fill_within_groups
 from frmpy.design.matrices import INTERCEPT_ONLY, Factor, design_of_columns, design_of_terms
 from frmpy.design.missing import MissingValues
 from frmpy.design.recipe import Recipe
@@ -29,6 +29,12 @@ from frmpy.design.screening import Ranges, numeric_codes, screen, tally
 from frmpy.design.syntax import hinting_at_quotes, response_codes, term_codes
 from frmpy.design.table import Missed, Table
 from frmpy.exceptions import FormulaError, InputError
+
+# The values of these columns that are real, however far from the others. The commonest pattern of
+# answers may well be given by 99 people, and no other by more than 20.
+_REAL = {"freq_weights": range(999)} | dict.fromkeys(
+    ("sampling_weights", "trials", "offset", "exposure", "time"), range(10)
+)
 
 
 class Reading(NamedTuple):
@@ -233,6 +239,17 @@ def declare_codes(source: ColumnReader, options: Reading) -> None:
     if source.declared is not options.missing_values:
         roles = [role for role, given in options.extras.items() if given is not None]
         source.declared.require_among([*source.names, *filter(None, source.index.names), *roles])
+        # A role's codes are those of the column that it names.
+        by_column = dict(source.declared.by_column)
+        for role, given in options.extras.items():
+            if isinstance(given, str) and role in by_column and role not in source:
+                by_column.setdefault(given, by_column[role])
+        source.declared = MissingValues(source.declared.everywhere, by_column)
+        for role in _REAL.keys() & roles if source.declared.everywhere else ():
+            given = options.extras[role]
+            if isinstance(given, str) or not is_scalar(given):
+                column = read_column(*KeptRows(source, {}).series(role, given))
+                source.declared = source.declared.sparing(column, _REAL[role])
 
 
 def complete_rows(
@@ -252,6 +269,10 @@ def complete_rows(
         raise InputError(f"missing must be 'fiml', 'drop' or 'raise', not {missing!r}.")
     declare_codes(source, options)
     rows = KeptRows(source, options.extras, strict=missing == "raise")
+    if source.declared.everywhere and rows.groups is not None:
+        for name in dict.fromkeys(n for x in formulas.expressions.values() for n in x.columns):
+            if _numbers_visits(column := read_column(name, source.series(name)), rows):
+                source.declared = source.declared.sparing(column)
     of_groups = () if rows.strict else _fill_groups(rows, formulas, options.of_groups)
     for name, mask in (options.excluded or {}).items():
         rows.drop_missing(f"missing {name}", name, mask)
@@ -275,6 +296,21 @@ def complete_rows(
                 rows.drop_missing("missing event", column.name, column.missing)
     rows.drop("missing every response", empty)
     return rows, visits, of_groups
+
+
+def _repeats_within_groups(column: Column, groups: Groups, chosen: np.ndarray) -> np.ndarray:
+    """Mark those of the `chosen` rows (n,) whose number an earlier one of their group has."""
+    pairs = pd.DataFrame({"group": groups.codes, "value": column.numbers()}).iloc[chosen]
+    return (pairs.duplicated() & pairs["value"].notna()).to_numpy()
+
+
+def _numbers_visits(column: Column, rows: KeptRows) -> bool:
+    """Say whether a column is a schedule: most groups share its values, and none repeats one."""
+    if rows.groups is None or column.kind != "number":
+        return False
+    n, distinct = len(rows.kept), len(pd.unique(column.values[rows.kept]))
+    is_long = n > 2 * max(len(rows.groups.labels), distinct)
+    return is_long and not _repeats_within_groups(column, rows.groups, rows.kept).any()
 
 
 def _fill_groups(rows: KeptRows, formulas: Formulas, sides: Collection[str]) -> tuple[str, ...]:
@@ -311,28 +347,33 @@ def tallies(
     columns = {name: source[name] for x in expressions for name in x.columns}
     columns |= {role: rows.extras[role] for role in rows.given}
 
-    def count(column: Column, chosen: np.ndarray) -> pd.Series:
+    def count(key: str, column: Column) -> pd.Series:
+        chosen = np.arange(len(source.index)) if key in everywhere else used
         counts = tally(column.take(chosen), whole)
         if rows.groups is None or column.kind != "number" or not numeric_codes(counts):
             return counts
+        if _numbers_visits(column, rows) and counts.index.to_series().between(0, 9).all():
+            return counts.iloc[[0, -1]]  # Week 9 is a visit, however few came to it.
         # One person's age in ten rows is one odd value, and no heap of them.
-        pairs = pd.DataFrame({"group": rows.groups.codes, "value": column.numbers()}).iloc[chosen]
-        return tally(column.take(chosen[~pairs.duplicated()]))
+        return tally(column.take(chosen[~_repeats_within_groups(column, rows.groups, chosen)]))
 
     return {
-        key: count(column, np.arange(len(source.index)) if key in everywhere else used)
+        key: count(key, column)
         for key, column in columns.items()
         if source.declared.of(column.name) != ()
     }
 
 
 def handled_values(formulas: Formulas, options: Reading) -> set[tuple[str, object]]:
-    """List each (column, value) that a term or a limit treats apart, which shows it is known."""
+    """List each (column, value) that a term, a limit or the column's role shows to be real."""
     limits: set[tuple[str, object]] = {
         (name, limit)
         for x in formulas.outcomes
         for limit in options.limits.get(x.label, options.limits.get("", ()))
         for name in x.columns
+    }
+    limits |= {
+        (role, x) for role in _REAL if options.extras.get(role) is not None for x in _REAL[role]
     }
     return limits | {
         (name, value)

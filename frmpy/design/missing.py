@@ -21,7 +21,7 @@ class MissingValues:
     """
 
     everywhere: Declared | None = None
-    by_column: Mapping[str, Declared] = field(default_factory=dict)
+    by_column: Mapping[str, Declared | None] = field(default_factory=dict)
 
     @classmethod
     def read(cls, given: object) -> "MissingValues":
@@ -43,9 +43,31 @@ class MissingValues:
         if later.everywhere == ():
             return later
         more = later.everywhere or ()
-        by_column = {name: codes + more for name, codes in self.by_column.items()}
+        by_column = {
+            name: (codes or ()) + more if more else codes for name, codes in self.by_column.items()
+        }
         everywhere = (self.everywhere or ()) + more if more else self.everywhere
         return MissingValues(everywhere, by_column | dict(later.by_column))
+
+    def sparing(self, column: Column, real: Collection[float] = ()) -> "MissingValues":
+        """Keep the list for all columns from blanking the real values of one that has no answers.
+
+        A list is meant for the answers, and 9 is a frequency or a wave like any other. So a code is
+        real here if it lies among the other values or continues their scale, or is known as `real`.
+        """
+        if not self.everywhere or column.name in self.by_column or column.kind != "number":
+            return self
+        values = np.unique(column.numbers())
+        others = values[np.isfinite(values) & ~among(values, self.everywhere)].astype(float)
+        low, high = np.inf, -np.inf
+        if len(others) > 1:
+            low, high = others[0] - (step := np.diff(others).min()), others[-1] + step
+        codes = tuple(
+            code
+            for code, x in zip(self.everywhere, _numbers(self.everywhere), strict=True)
+            if not (low <= x <= high or x in real)
+        )
+        return replace(self, by_column={**self.by_column, column.name: codes or None})
 
     def of(self, name: str) -> Declared | None:
         """Return the codes of a column, or of the 2-D array that it is a column of."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from frmpy.design.columns import Column, Level, read_column, read_numbers
+from frmpy.design.columns import Column, Level, plain_level, read_column, read_numbers
 from frmpy.design.frames import ColumnReader, aligned, is_scalar
 from frmpy.design.groups import Groups, fill_within_groups, read_groups
 from frmpy.design.screening import UNKNOWN
@@ -215,7 +215,7 @@ class KeptRows:
                 raise InputError(
                     f"{role} must be finite and not negative, but {column.name!r} is "
                     f"{values[first]:g} in {self.source.row_name(first)}. If that stands for "
-                    "missing, name it in missing_values=."
+                    f"missing, pass missing_values={ {column.name: [plain_level(values[first])]} }."
                 )
             self.drop("zero weight", values == 0)
 

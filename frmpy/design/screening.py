@@ -46,8 +46,9 @@ _SYMBOLS, _WORD = re.compile(r"\W+"), re.compile(r"\W*[^\W\d]")
 _END_VALUES = 24
 _MOST_LABELS = 2000  # Text with more is no factor, and is refused or parsed elsewhere.
 _EXPECTED_IN_GAP = 15
-# In ranges of the other values: for a value in several rows, and for one in a single row.
-_FAR_IF_REPEATED, _FAR = 10, 5000
+# In ranges of the other values. Doses and populations span orders of magnitude, so a value in
+# several rows must be further out if it is positive, and one in a single row further still.
+_FAR_IF_NEGATIVE, _FAR_IF_REPEATED, _FAR = 10, 100, 5000
 
 
 def screen_matrix(
@@ -101,7 +102,7 @@ def tally(column: Column, whole: bool = True) -> pd.Series:
         sample = values[:: len(values) // 1000 + 1]
         inner = sample[(sample > low) & (sample < high)].astype(float)
         spread = np.ptp(inner) if len(inner) else np.inf * (len(sample) == len(values))
-        if high - low <= _FAR_IF_REPEATED * spread:
+        if high - low <= _FAR_IF_NEGATIVE * spread:
             return pd.Series(np.ones(2), np.array([low, high]), name=column.name)
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     return _ends(pd.Series(counts, distinct.astype(float), name=column.name))
@@ -171,7 +172,9 @@ def _codes_at_end(values: Array, counts: Array) -> Array:
     if stop > 2:
         # A few doses may be orders of magnitude apart, but not of opposite signs.
         has_bulk = stop > 10 or values[0] < 0 <= values[1]
-        limit = _FAR_IF_REPEATED if counts[0] >= 3 and values[0] and has_bulk else _FAR
+        limit = _FAR
+        if counts[0] >= 3 and values[0] and has_bulk:
+            limit = _FAR_IF_NEGATIVE if values[0] < 0 else _FAR_IF_REPEATED
         distance = (values[0] - values[1]) / (values[1] - values[stop - 1])
         if distance > limit and (stop > 3 or has_bulk):
             return values[:1]
@@ -189,10 +192,17 @@ def _stand_apart(codes: Array, counts: Array, others: Array, other_counts: Array
         balanced = 0.75 < rows / other_counts.max() < 1.33 and gap <= 2 * np.ptp(others)
         bipolar = np.array_equal(-codes[::-1], others)
         with_nine &= last < 0 or rows > 1 or steps.max() == 1  # Else it is just an outlier.
-        # Beyond ratings of 1 to 4 or 5, a 7 or an 8 alone is "don't know".
-        with_nine |= last >= 7 and 4 <= len(others) == others[0] <= 5
+        # A run such as 7, 8, 9 that most rows are in is the top of a scale.
+        with_nine &= last < 0 or len(codes) == 1 or rows < other_counts.sum()
+        # Beyond ratings of 1 to 4 or 5, a 7 or an 8 that few give is "don't know".
+        is_rare = 2 * rows < other_counts.max()
+        with_nine |= last >= 7 and is_rare and 4 <= len(others) == others[0] <= 5
         if not (only_negatives or with_nine) or (len(others) <= 20 and (balanced or bipolar)):
             return False
+    # Among prices that end in 9, one more is no sign of a code, unless it is very far.
+    are_prices = 2 * sum(f"{x:.7g}".endswith("9") for x in others) > len(others)
+    if are_prices and last > 0 and gap < _FAR_IF_NEGATIVE * np.ptp(others):
+        return False
     if only_negatives:
         heaped = counts.max() >= 3 and (gap != steps[0] or counts[-1] > 3 * neighbours + 10)
         if str(codes[0]).startswith("-99") or (heaped and len(others) >= 10):

@@ -271,3 +271,58 @@ def test_neither_partitions_nor_the_shortcut_change_the_verdict(name, code, rows
     values = np.tile(spoiled(name, [code], rows)[name].to_numpy(), 5)
     parts = [tally(read_numbers(name, x), whole=False) for x in np.split(values, cuts)]
     assert numeric_codes(add_tallies(parts)) == numeric_codes(tally(read_numbers(name, values)))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [19, 29, 39, 49, 59, 199, 249, 999],
+        [0.99, 1.49, 1.99, 2.49, 2.99, 9.99],
+        [0, 1, 2, 4, 5, 8, 10, 15, 20, 25, 30, 1000],
+        [0, 1, 2, 8, 8, 8, 8, 9, 9, 9, 9, 9],
+        [1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 7, 7],
+    ],
+    ids=["prices", "small prices", "doses", "high marks", "a last visit"],
+)
+def test_ordinary_covariates_are_kept(values):
+    assert len(fit("y ~ v", CLEAN.assign(v=np.resize(values, N)))[1].kept) == N
+
+
+def test_a_code_among_prices_is_refused():
+    with pytest.raises(InputError, match="'v' holds 9999,"):
+        fit("y ~ v", CLEAN.assign(v=np.resize([4.99, 9.99, 19.99, 24.99, 9999], N)))
+
+
+VISITS = CLEAN.assign(id=np.arange(N) // 5, month=np.resize([0, 1, 2, 3, 9], N))
+
+
+def test_a_visit_that_few_came_to_is_no_code():
+    data = VISITS.query("month < 9 or id < 12")
+    assert len(fit("y ~ month", data, extras={"groups": "id"})[1].kept) == len(data)
+
+
+@pytest.mark.parametrize("role", ["freq_weights", "sampling_weights", "trials", "exposure"])
+def test_a_list_of_codes_spares_real_weights_and_exposures(role):
+    data = spoiled("rating", [9]).assign(w=np.resize([1, 2, 3, 9, 1, 2], N))
+    data.loc[0, "w"] = -9
+    for given_as in ("w", data["w"].to_numpy()):
+        _, table = fit("y ~ rating", data, extras={role: given_as}, missing_values=[9, -9])
+        assert table.dropped == {f"missing {role}": 1, "missing rating": 12}
+    _, table = fit("y ~ 1", data, extras={role: "w"}, missing_values={"w": [9, -9]})
+    assert table.dropped == {f"missing {role}": 51}
+
+
+@pytest.mark.parametrize("declared", [None, [99]])
+def test_the_commonest_pattern_may_be_given_by_99_people(declared):
+    table = pd.DataFrame(np.indices((2, 2, 2)).reshape(3, -1).T, columns=list("abc"))
+    table["n"] = [99, 3, 4, 2, 5, 1, 6, 7]
+    assert fmf.lca("a + b + c ~ 1", table, freq_weights="n", missing_values=declared).nobs == 127
+
+
+@pytest.mark.parametrize("keywords", [{}, {"time": "wave", "transition": "~ 1"}])
+def test_a_list_of_codes_spares_waves_and_people(keywords):
+    data = spoiled("y", [9], 3).assign(id=np.arange(N) // 10, wave=np.arange(N) % 10)
+    model = fmf.mixture("y ~ wave", data, groups="id", missing_values=[9], **keywords)
+    assert len(model.endog) == N - 3
+    again = pickle.loads(pickle.dumps(model.fit(starts=1)))
+    assert again.predict(data).notna().all()
