@@ -9,14 +9,14 @@ numerical integration.
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Generic, TypeVar, cast
+from functools import partial, partialmethod
+from typing import Generic, NoReturn, TypeVar, cast
 
 import numpy as np
 from scipy.special import expit
 
 from frmpy.exceptions import InputError
-from frmpy.families.integration import integrated, summed
+from frmpy.families.integration import Density, integrated, series, summed
 from frmpy.linalg import Array
 
 # One array for each distributional parameter, on its link scale, all broadcasting against y.
@@ -32,6 +32,9 @@ _INVERSE_LINKS: Mapping[str, Callable[[Array], Array]] = {
     "logit": expit,
 }
 _STEP = 1e-3
+# The methods that go with one density: those that can be found from it, and those that cannot.
+_FROM_DENSITY = ("gradient", "hessian", "scoring", "evaluate", "cdf", "sf")
+_WITHOUT_DEFAULT = ("draw", "log_tail", "limited_mean")
 # Without a formula for its cdf, a family is tested on this many rows, and summed up to this count.
 _TESTED_ROWS, _MOST_SUMMED = 32, 100_000
 
@@ -45,7 +48,8 @@ class Family(ABC, Generic[Response]):
 
     A new family sets `name` and `links`, and defines `log_density` and `draw`. Derivatives and
     the distribution function are then numerical; override `gradient`, `hessian` and `cdf` to make
-    them exact and faster.
+    them exact and faster. A subclass that replaces its parent's `log_density` inherits none of
+    the parent's formulas for that density, and its mean is numerical too.
 
     Attributes
     ----------
@@ -76,15 +80,23 @@ class Family(ABC, Generic[Response]):
     role = "trials"
 
     def __init_subclass__(cls) -> None:
+        """Replace whatever a class inherits that was worked out for another density."""
         super().__init_subclass__()
-        # A parent's formulas for the tails would be wrong for another density.
-        for name in ("cdf", "sf") if "log_density" in vars(cls) else ():
-            if name not in vars(cls):
-                setattr(cls, name, getattr(Family, name))
-        # Likewise a parent's `evaluate`, which would bypass the two methods that it stands for. So
-        # a family that derives those from its `evaluate` calls that by its own class's name.
-        if {"log_density", "scoring"} & set(vars(cls)) and "evaluate" not in vars(cls):
+        # A parent's `evaluate` would bypass the two methods that it stands for. So a family that
+        # derives one method from another calls that by its own class's name.
+        if "scoring" in vars(cls) and "evaluate" not in vars(cls):
             cls.evaluate = Family.evaluate  # type: ignore[method-assign]
+        authors = [base for base in cls.__mro__ if "log_density" in vars(base)]
+        if len(authors) < 3:  # The last is `Family` itself, so no density has been replaced.
+            return
+        newer = cls.__mro__[: cls.__mro__.index(authors[1])]
+        replacements = {name: getattr(Family, name) for name in _FROM_DENSITY}
+        replacements["name"] = cls.__name__.lower()
+        replacements["mean"] = partialmethod(_mean_from_density, parents_mean=cls.mean)
+        replacements |= {name: _undefined(name) for name in _WITHOUT_DEFAULT if hasattr(cls, name)}
+        for name, replacement in replacements.items():
+            if not any(name in vars(base) for base in newer):
+                setattr(cls, name, replacement)
 
     @abstractmethod
     def log_density(self, y: Response, eta: Etas) -> Array:
@@ -124,7 +136,8 @@ class Family(ABC, Generic[Response]):
         ):
             raise InputError(
                 f"The distribution function of the family {self.name} cannot be found from its "
-                "density. Give the family a method cdf(y, eta, trials)."
+                "density. Give the family a method cdf(y, eta, trials), or supports(y, trials) if "
+                "some values cannot occur."
             )
         density = partial(self._density, eta, trials)
         if self.discrete:
@@ -144,13 +157,21 @@ class Family(ABC, Generic[Response]):
         return np.where(possible, np.exp(self.log_density(self.prepare(harmless, trials), eta)), 0)
 
     def _is_integrable(self, eta: Etas, trials: Array) -> bool:
-        """Say whether draws are whole numbers from 0, or else the density integrates to 1."""
-        if self.discrete:
-            draws = self.draw(np.random.default_rng(0), eta, trials)
-            return bool(((draws >= 0) & (draws == np.floor(draws))).all())
-        density, centre = partial(self._density, eta, trials), self.mean(eta, trials) + 0 * trials
-        total = sum(integrated(density, centre, side, self.bounds) for side in np.array([0, 1]))
+        """Say whether the density adds up to 1, over the whole numbers from 0 if it is discrete."""
+        total = self._expectation(np.ones_like, eta, trials, self.mean(eta, trials))
         return bool(np.all(np.abs(total - 1) < 1e-4))
+
+    def _expectation(self, function: Density, eta: Etas, trials: Array, centre: Array) -> Array:
+        """Sum or integrate a function times the density (n,), given a value in its bulk."""
+        centre = centre + 0 * trials
+
+        def terms(y: Array) -> Array:
+            return function(y) * self._density(eta, trials, y)
+
+        if self.discrete:
+            return series(terms, np.minimum(centre, _MOST_SUMMED), _MOST_SUMMED)
+        below, above = (integrated(terms, centre, side, self.bounds) for side in np.array([0, 1]))
+        return below + above
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         """Return typical values of the predictors, and of a change in that of ``mu``.
@@ -179,8 +200,14 @@ class Family(ABC, Generic[Response]):
 
     def scoring(self, y: Response, eta: Etas) -> tuple[Etas, Etas]:
         """Return the gradient, and for each predictor a positive approximate information."""
-        gradient = self.gradient(y, eta)
-        return gradient, [part * part for part in gradient]
+        gradient, centre = self.gradient(y, eta), self.log_density(y, eta)
+        information = []
+        for i, slope in enumerate(gradient):
+            step = self._step(eta, i)
+            sides = sum(self.log_density(y, _moved(eta, i, move)) for move in (step, -step))
+            # The squared slope alone is far too small where the density is nearly flat.
+            information.append(np.fmax(slope * slope, (2 * centre - sides) / step**2))
+        return gradient, information
 
     def evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
         """Return `log_density`, and `scoring` for later; override it if they share much work."""
@@ -209,14 +236,19 @@ class Family(ABC, Generic[Response]):
                         f"{owner}. Rename it."
                     )
 
-    def _difference(self, function: Callable[[Etas], Array], eta: Etas, i: int) -> Array:
-        """Differentiate by predictor i, with a five-point rule on the parameter's own scale."""
-        names, step = list(self.links), np.array(_STEP)
+    def _step(self, eta: Etas, i: int) -> Array:
+        """Return a small change in predictor i, on the parameter's own scale."""
+        names = list(self.links)
         if i == 0 and self.links["mu"] == "identity" and "sigma" in names:
-            step = step * self.natural("sigma", eta[names.index("sigma")])
+            return _STEP * self.natural("sigma", eta[names.index("sigma")])
+        return np.array(_STEP)
+
+    def _difference(self, function: Callable[[Etas], Array], eta: Etas, i: int) -> Array:
+        """Differentiate by predictor i, with a five-point rule."""
+        step = self._step(eta, i)
 
         def at(multiple: int) -> Array:
-            return function([e + multiple * step if j == i else e for j, e in enumerate(eta)])
+            return function(_moved(eta, i, multiple * step))
 
         return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
 
@@ -234,14 +266,53 @@ class Family(ABC, Generic[Response]):
         return self.name
 
 
+def _moved(eta: Etas, i: int, change: Array) -> Etas:
+    return [e + change if j == i else e for j, e in enumerate(eta)]
+
+
+@np.errstate(all="ignore")
+def _mean_from_density(
+    self: Family[Response], eta: Etas, trials: Array, parents_mean: Callable[..., Array]
+) -> Array:
+    """Return the expected response of a family whose parent's mean only says where its bulk is."""
+    centre = parents_mean(self, eta, trials)
+    if self.discrete:
+        return self._expectation(np.asarray, eta, trials, centre)
+    centre = np.where(centre > self.bounds[0], centre, 0.5)
+    if not (np.abs(self._expectation(np.ones_like, eta, trials, centre) - 1) < 1e-4).all():
+        raise InputError(
+            f"The mean of the family {self.name} cannot be found from its density. Give the family "
+            "a method mean(eta, trials), or supports(y, trials) if some values cannot occur."
+        )
+    # About the centre, the quadrature's error is relative to the spread and not to the location.
+    return centre + self._expectation(lambda y: y - centre, eta, trials, centre)
+
+
+def _undefined(method: str) -> Callable[..., NoReturn]:
+    """Return a method that asks for its own definition."""
+
+    def refuse(self: object, *arguments: object, **keywords: object) -> NoReturn:
+        raise InputError(
+            f"The family {type(self).__name__} has its own log_density, so its parent's {method}() "
+            f"does not hold for it. Give it a method {method} too."
+        )
+
+    return refuse
+
+
 class Canonical(Family[Response]):
     """One parameter on its canonical link, where `scoring` gives the exact derivatives."""
 
     def gradient(self, y: Response, eta: Etas) -> Etas:
-        return self.scoring(y, eta)[0]
+        return self._exact_scoring(y, eta)[0]
 
     def hessian(self, y: Response, eta: Etas) -> Sequence[Etas]:
-        return [[-self.scoring(y, eta)[1][0]]]
+        return [[-self._exact_scoring(y, eta)[1][0]]]
+
+    def _exact_scoring(self, y: Response, eta: Etas) -> tuple[Etas, Etas]:
+        """Pass over the numerical `scoring` of a subclass, whose `gradient` may call ours."""
+        methods = (vars(base).get("scoring", Family.scoring) for base in type(self).__mro__)
+        return next(method for method in methods if method is not Family.scoring)(self, y, eta)
 
 
 def is_among(y: Array, values: Iterable[float]) -> Array:

@@ -100,6 +100,9 @@ class LogNormal(_Positive, Gaussian):
     """A response whose logarithm is normal, with mean ``mu`` and SD ``sigma``."""
 
     name = "lognormal"
+    # The Jacobian has no parameters, so the normal's derivatives and tails hold.
+    gradient, hessian, scoring = Gaussian.gradient, Gaussian.hessian, Gaussian.scoring
+    log_tail = Gaussian.log_tail
 
     def log_density(self, y: Array, eta: Etas) -> Array:
         return super().log_density(y, eta) - y
@@ -148,7 +151,7 @@ class Weibull(_Positive, LocationScale):
         return Weibull.evaluate(self, y, eta)[1]()
 
     def gradient(self, y: Array, eta: Etas) -> Etas:
-        return self.scoring(y, eta)[0]
+        return Weibull.scoring(self, y, eta)[0]
 
     def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
         z = (y - eta[0]) * (shape := np.exp(-eta[1]))

@@ -67,7 +67,7 @@ class ZeroInflated(Counts):
         return ZeroInflated.evaluate(self, y, eta)[1]()
 
     def gradient(self, y: PreparedCounts, eta: Etas) -> Etas:
-        return self.scoring(y, eta)[0]
+        return ZeroInflated.scoring(self, y, eta)[0]
 
     def hessian(self, y: PreparedCounts, eta: Etas) -> Sequence[Etas]:
         inner, at = self.inner, (y[:-1], eta[:-1])

@@ -28,6 +28,16 @@ def summed(density: Density, y: Array) -> Array:
     return total
 
 
+def series(terms: Density, centre: Array, most: int) -> Array:
+    """Sum terms (n,) over the whole numbers from 0, until past their centres (n,) they die out."""
+    total = np.zeros(centre.shape)
+    for count in range(most):
+        total = total + (term := terms(np.full(centre.shape, float(count))))
+        if count > centre.max(initial=0) and not ((total == 0) | (term > 1e-17 * total)).any():
+            break
+    return total
+
+
 def integrated(density: Density, y: Array, upper: Array, bounds: tuple[float, float]) -> Array:
     """Return the probability (n,) above y where `upper` (n,), and elsewhere that below it.
 

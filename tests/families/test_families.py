@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, i0e
 from statsmodels.genmod import families as glm
 
 from frmpy import InputError, Mixture
-from frmpy.families import Family, Poisson, family_from_state, family_state, find_family
+from frmpy.families import Family, Gaussian, Poisson, family_from_state, family_state, find_family
 from tests.cases import Logistic
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -204,3 +204,74 @@ def test_a_subclass_is_fitted_with_its_own_density():
     oracle = stats.poisson(np.exp(results.params.iloc[0]))
     assert_allclose(oracle.mean() / oracle.sf(0), y.mean(), rtol=1e-6)
     assert_allclose(results.llf, (oracle.logpmf(y) - oracle.logsf(0)).sum())
+
+
+class Laplace(Gaussian):
+    def log_density(self, y, eta):
+        return stats.laplace.logpdf(y, eta[0], exp(eta[1]))
+
+
+class GumbelDensity:
+    def log_density(self, y, eta):
+        return stats.gumbel_r.logpdf(y, eta[0], exp(eta[1]))
+
+
+class Gumbel(GumbelDensity, Gaussian):
+    pass
+
+
+class Geometric(Poisson):
+    def log_density(self, y, eta):
+        return stats.geom.logpmf(y[0] + 1, 1 / (1 + 2 * exp(eta[0])))
+
+
+def test_a_subclass_with_another_density_has_its_own_maximum_errors_and_mean():
+    y = np.random.default_rng(1).gumbel(300, 2, 300)
+    results, best = Mixture(y, K=1, family=Gumbel).fit(), stats.gumbel_r.fit(y)
+    assert_allclose(results.llf, stats.gumbel_r.logpdf(y, *best).sum())
+    assert_allclose(results.bse.iloc[0], 1.053 * best[1] / len(y) ** 0.5, rtol=0.02)
+    assert_allclose(results.predict()[0], stats.gumbel_r.mean(*best))
+    assert '"gumbel"' in str(results.summary())
+
+
+def test_a_subclass_of_a_count_has_its_own_mean():
+    y = np.random.default_rng(1).geometric(0.2, 200) - 1
+    results = Mixture(y, K=1, family=Geometric).fit()
+    assert_allclose([2 * exp(results.params.iloc[0]), results.predict()[0]], y.mean(), rtol=1e-5)
+
+
+def test_a_subclass_is_not_drawn_from_or_censored_as_its_parent():
+    y = np.random.default_rng(1).laplace(size=50).clip(-1)
+    with pytest.raises(InputError, match="Give it a method draw"):
+        Mixture(y, K=1, family=Laplace).simulate([0, 0])
+    with pytest.raises(InputError, match="Give it a method log_tail"):
+        Mixture(y, K=1, family=Laplace, censored=(-1, None)).fit()
+
+
+def test_a_subclass_may_build_on_its_parents_gradient():
+    class Positive(Poisson):
+        def log_density(self, y, eta):
+            return super().log_density(y, eta) - np.log(-np.expm1(-exp(eta[0])))
+
+        def gradient(self, y, eta):
+            return [super().gradient(y, eta)[0] - exp(eta[0]) / np.expm1(exp(eta[0]))]
+
+    y = (y := np.random.default_rng(2).poisson(1.5, 300))[y > 0]
+    assert_allclose(Mixture(y, K=1, family=Positive).fit().predict()[0], y.mean(), rtol=1e-6)
+
+
+class Angles(Family):
+    name, links = "angles", {"mu": "identity", "kappa": "log"}
+
+    def log_density(self, y, eta):
+        return exp(eta[1]) * (np.cos(y - eta[0]) - 1) - np.log(2 * np.pi * i0e(exp(eta[1])))
+
+    def draw(self, rng, eta, trials):
+        return rng.vonmises(eta[0], exp(eta[1]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_density_that_is_nearly_flat_at_the_start_is_climbed(seed):
+    y = np.random.default_rng(seed).vonmises(np.pi, 0.6, 200)
+    best = stats.vonmises.logpdf(y, *stats.vonmises.fit(y, fscale=1)).sum()
+    assert_allclose(Mixture(y, K=1, family=Angles).fit().llf, best)
