@@ -37,6 +37,8 @@ from frmpy.parameters import Role, slices
 _LONGEST_STEP = {"mu": 3.0}
 _INTERIOR_RANGE = 4.0
 _NO_ROWS = 1e-3
+# A class with under this share of its rows observed is one that the question was not put to.
+_UNASKED = 0.05
 _LARGEST_COUNT = 1e17
 _BOUNDS = {"log": (0.0, np.inf), "logit": (0.0, 1.0)}
 # The rows that a family has a density for, and what the others get: 0 where the response is
@@ -69,6 +71,7 @@ class _FamilyTerms(NamedTuple):
 
 class _Stats(NamedTuple):
     rows: Array  # (S, K)
+    missing: Array  # (S, K) further rows, which lack the response
     uncensored: Array  # (S, K) those of the rows that are not censored
     gradients: tuple[Array, ...]  # (S, K, r) for each parameter
     information: tuple[Array, ...]  # (S, K, r, r) for each parameter
@@ -249,13 +252,23 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 gradients[dpar] *= table.unit
                 information[dpar] *= table.unit[..., None] ** 2
             uncensored = rows if data.uncensored is None else resp @ data.uncensored
-            return _Stats(rows, uncensored, tuple(gradients.values()), tuple(information.values()))
+            sums = tuple(gradients.values()), tuple(information.values())
+            return _Stats(rows, resp.sum(-1) - rows, uncensored, *sums)
 
         return log_density, accumulate
 
+    def _unasked(self, stats: _Stats) -> Array:
+        """Mark the classes (S, K) that lack the response, as non-smokers lack a daily count.
+
+        They have too few rows to estimate its parameters, which EM therefore leaves as they are.
+        That is no sign of a collapse, since the other responses hold such a class up.
+        """
+        return stats.rows < np.minimum(self.rows_needed + 1, _UNASKED * stats.missing)
+
     def update(self, kernel: _Kernel, stats: _Stats, step: Array) -> Array:
+        asked = ~self._unasked(stats)[..., None]
         moves = [
-            table.block.newton_step(information, gradient, _LONGEST_STEP.get(dpar, 1.0))
+            table.block.newton_step(information, gradient * asked, _LONGEST_STEP.get(dpar, 1.0))
             for (dpar, table), gradient, information in zip(
                 self.predictors.items(), stats.gradients, stats.information, strict=True
             )
@@ -322,7 +335,8 @@ class Regression(Component[_Data, _Kernel, _Stats]):
     def diagnostics(
         self, kernel: _Kernel, stats: _Stats, counts: Array, exact: bool
     ) -> Diagnostics:
-        rows = stats.rows
+        unasked = self._unasked(stats)
+        rows = stats.rows + stats.missing * unasked
         if not self._can_collapse.any():
             return Diagnostics(rows)
         # The constant's coefficient is the mean log(sigma), and the others bound its swing.
@@ -332,6 +346,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         narrowness = relative_variances(lowest, variance, stats.uncensored * self._can_collapse)
         # A censored row adds a probability, so only the others can lift the likelihood unboundedly.
         at_risk = self._can_collapse & (stats.uncensored > _NO_ROWS if self.is_censored else True)
+        at_risk = at_risk & ~(unasked & (stats.rows < _NO_ROWS))
         narrowness = np.where(at_risk, narrowness, 1.0)
         too_fine = at_risk & (variance * self._sd**2 < self._rounding)
         return Diagnostics(
