@@ -4,6 +4,9 @@ A class that stretches to reach such a value hides it from any measure within th
 found from the response alone: it lies further from the other values than they range.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from frmpy.components import Multivariate, RandomEffects, Regression
@@ -15,17 +18,17 @@ from frmpy.linalg import Array
 _FEWEST_ROWS = 20
 
 
-def lone_value(problem: Problem) -> float:
-    """Return its distance from the other values in their SDs; 0 if there is none."""
-    likelihood, moments = problem.likelihood, problem.sample.moments
-    columns = [
-        j for part in likelihood.components if _is_normal(part.regular) for j in part.columns
-    ]
-    robust = likelihood.regular_classes < likelihood.K or any(
-        p.kind == "nu" for p in problem.predictors
-    )
-    if robust or not columns or (n := moments.rows) < _FEWEST_ROWS:
-        return 0.0
+class FarValue(NamedTuple):
+    """A response's value, and its distance from the others in their SDs."""
+
+    column: int
+    value: float
+    distance: float
+
+
+def far_value(problem: Problem, columns: Sequence[int]) -> FarValue | None:
+    """Return the furthest value of some responses, if the others' range is less than its gap."""
+    moments = problem.sample.moments
     mean, sd = moments.mean[columns], moments.sd[columns]
 
     def highest(z: Array) -> Array:
@@ -37,8 +40,27 @@ def lone_value(problem: Problem) -> float:
         return highest(np.stack([z, -z], axis=1))
 
     second, first = highest(np.concatenate(list(problem.source.chunks().map(ends))))
-    z = first[first - second > second + first[::-1]]
-    return float(np.max(z / np.sqrt(np.maximum(1 - z**2 / (n - 1), 1e-30)), initial=0.0))
+    far = np.where(first - second > second + first[::-1], first, 0.0)  # (2, D): above and below
+    if not (z := far.max()):
+        return None
+    is_below, j = divmod(int(far.argmax()), len(columns))
+    distance = z / np.sqrt(max(1 - z**2 / (moments.rows - 1), 1e-30))
+    return FarValue(columns[j], mean[j] + sd[j] * (-z if is_below else z), float(distance))
+
+
+def lone_value(problem: Problem) -> float:
+    """Return the distance of the `far_value` of normal classes; 0 if there is none."""
+    likelihood = problem.likelihood
+    columns = [
+        j for part in likelihood.components if _is_normal(part.regular) for j in part.columns
+    ]
+    robust = likelihood.regular_classes < likelihood.K or any(
+        p.kind == "nu" for p in problem.predictors
+    )
+    if robust or not columns or problem.sample.moments.rows < _FEWEST_ROWS:
+        return 0.0
+    far = far_value(problem, columns)
+    return far.distance if far else 0.0
 
 
 def _is_normal(part: object) -> bool:

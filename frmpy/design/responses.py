@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from frmpy.design.columns import Column, Level, are_written_numbers, mask_or_none, show
+from frmpy.design.columns import Column, Level, are_written_numbers, mask_or_none, plain_level, show
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.matrices import Factor
@@ -134,12 +134,17 @@ def ordered_levels(column: Column) -> tuple[Level, ...]:
     if column.kind == "time":
         raise column.time_error()
     name, levels = column.name, column.declared_levels or column.codes()[1]
+    is_ordered = column.kind == "category" and column.values.ordered
+    if is_ordered and not column.declared_levels:
+        # A level that nobody chose keeps its place between the others.
+        declared = tuple(map(plain_level, column.values.categories.tolist()))
+        levels = declared[declared.index(levels[0]) : declared.index(levels[-1]) + 1]
     if len(levels) > _MOST_ORDERED_LEVELS:
         raise InputError(
             f"{name!r} has {len(levels)} distinct values, and an ordinal response at most "
             f'{_MOST_ORDERED_LEVELS}. Merge some, or use a family such as "gaussian".'
         )
-    if column.declared_levels or (column.kind == "category" and column.values.ordered):
+    if column.declared_levels or is_ordered:
         return levels
     if any(isinstance(level, str) for level in levels):
         raise InputError(

@@ -358,6 +358,7 @@ class MixtureModel(GenericLikelihoodModel):
         if self.K > 1 and not prior and start_params is None:
             faults.refuse_false_responses(self.problem, choosing=False)
         refuse_barred_moves(fit)
+        faults.refuse_zero_label(fit)
         fit.sums.unpenalised = unpenalised_estimate(fit)
         results = results_of(self, replace(fit, errors=errors))
         if disp:

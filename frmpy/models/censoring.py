@@ -8,7 +8,7 @@ import numpy as np
 from frmpy.components import Regression
 from frmpy.data import Rows
 from frmpy.design.rows import event_role
-from frmpy.exceptions import InputError, warn
+from frmpy.exceptions import InputError
 from frmpy.families import Family, Gaussian, Weibull
 from frmpy.families.base import is_among
 from frmpy.families.censored import Censored, with_events
@@ -110,7 +110,7 @@ def _censored(
 
 
 def check_censoring(components: Iterable[object], observations: Observations) -> None:
-    """Refuse a response with no uncensored value, and warn of a limit that misses a heap."""
+    """Refuse a response with no uncensored value, or a limit that misses a heap."""
     parts = [own for own in components if isinstance(own, Regression) and own.is_censored]
     if not parts:
         return
@@ -124,7 +124,7 @@ def check_censoring(components: Iterable[object], observations: Observations) ->
             )
         for family in [own for own in part.families if isinstance(own, Censored)][:1]:
             for limit in family.masses:
-                _warn_of_missed_heap(part.outcomes[0], ends, limit, limit == family.high)
+                _refuse_missed_heap(part.outcomes[0], ends, limit, limit == family.high)
 
 
 def _tally(part: Regression, rows: Rows) -> tuple[int, dict[float, int]]:
@@ -135,15 +135,15 @@ def _tally(part: Regression, rows: Rows) -> tuple[int, dict[float, int]]:
     return part.count_uncensored(rows), dict(zip(values, counts, strict=True))
 
 
-def _warn_of_missed_heap(name: str, counts: Mapping[float, int], limit: float, upper: bool) -> None:
+def _refuse_missed_heap(name: str, counts: Mapping[float, int], limit: float, upper: bool) -> None:
     last, *others = sorted(counts, reverse=upper)
     heaped = bool(others) and counts[last] >= max(_LEAST_HEAP, 2 * counts[others[0]] + 1)
     if heaped and not is_among(np.array([last]), [limit]).any():
-        warn(
+        raise InputError(
             f"No value of {name!r} is at the censoring limit {limit:.10g}, but "
             f"{counts[last]} rows are heaped at {last!r}. If that is the end of the scale, give it "
-            "as the limit, in the units of the response as the formula writes it.",
-            UserWarning,
+            "as the limit, in the units of the response as the formula writes it. If it is not, "
+            "give None, since a limit that no value reaches adds nothing to the fit."
         )
 
 

@@ -5,15 +5,14 @@ search has failed. Two values or a rounded total let it succeed, and the fit is 
 """
 
 import numpy as np
-import pandas as pd
+from scipy.special import logsumexp
 
 from frmpy.components import Component, Gaussian, Items, Regression
-from frmpy.core import Problem
+from frmpy.core import Fit, Problem
+from frmpy.core.outliers import far_value
 from frmpy.data import Rows
 from frmpy.data.basis import first_dependence
 from frmpy.data.moments import design_root, join_roots
-from frmpy.design.columns import read_numbers
-from frmpy.design.screening import add_tallies, tally
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.report import list_names
@@ -27,25 +26,49 @@ _FAR = 100.0  # in median absolute deviations
 
 def outlier_hint(problem: Problem, specification: Specification) -> str:
     """Name the response's value that lies furthest from the rest, if by more than their range."""
-
-    def ends(rows: Rows) -> list[pd.Series]:
-        return [tally(read_numbers("", column), whole=False) for column in rows.responses.T]
-
-    furthest, hint = 1.0, ""
-    parts = zip(*problem.source.chunks().map(ends), strict=True)
-    for name, own in zip(problem.observations.recipe.responses, parts, strict=True):
-        values = add_tallies(own).index.to_numpy()
-        # With fewer than four values, a column is a set of codes and has no bulk.
-        for x in (values, values[::-1]) if len(values) > 3 else ():
-            if (distance := (x[0] - x[1]) / (x[1] - x[-1])) > furthest:
-                furthest, hint = distance, f"{name!r} holds {x[0]:.10g}, far from its other values"
+    columns = [j for part in problem.likelihood.components if part.remedy for j in part.columns]
+    if not columns or not (far := far_value(problem, columns)):
+        return ""
     advice = "Check that value. For heavy tails, try a log"
     part = problem.likelihood.components[0].regular
     if isinstance(part, Regression):
         advice += ' or the "student" family'
     elif isinstance(part, Gaussian) and "student" not in specification.options:
         advice += f", or {specification.robust_advice}"
-    return hint and f"{hint}, and a class shrinks onto it. {advice}."
+    return (
+        f"{problem.observations.recipe.responses[far.column]!r} holds {far.value:.10g}, far from "
+        f"its other values, and a class shrinks onto it. {advice}."
+    )
+
+
+def refuse_zero_label(fit: Fit) -> None:
+    """Refuse a label of 0 whose rows are a mixture of the other classes, as unlabelled rows are.
+
+    A true class is fitted to its own rows, so it describes them better than the others can.
+    """
+    likelihood, recipe = fit.likelihood, fit.observations.recipe
+    if 0 not in recipe.classes or len(recipe.classes) < 3:
+        return
+    name = fit.observations.role_columns.get("labels", "labels")
+    if recipe.declared.of(name) == ():
+        return
+    zero, kernels = recipe.classes.index(0), likelihood.kernels(fit.state[None])
+    shares = np.array(likelihood.labelled)
+    shares[zero] = 0.0
+
+    def gain(rows: Rows) -> float:
+        chunk = likelihood.prepare(rows)._replace(evidence=None)
+        logs = likelihood.log_densities(kernels, chunk)[0][0, : len(shares)]
+        chosen = rows.known_classes == zero
+        mixed = logsumexp(logs[:, chosen], axis=0, b=shares[:, None] / shares.sum())
+        return float((mixed - logs[zero, chosen]) @ rows.weights[chosen])
+
+    if fit.problem.source.chunks(likelihood.chunk_rows).total(gain) > 0:
+        raise InputError(
+            f"The rows where the labels {name!r} hold 0 look like a mixture of the other classes. "
+            f"If 0 means no label, pass missing_values={ {name: [0]} }; if it is a class, pass "
+            f"missing_values={ {name: []} }."
+        )
 
 
 def refuse_collinear_responses(problem: Problem) -> None:

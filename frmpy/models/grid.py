@@ -144,6 +144,8 @@ def fit_grid(
         own, errors = varied[key].model, varied[key].errors
         results = results_of(own, replace(fit, errors=errors)) if fit else None
         reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
+        if fit:
+            faults.refuse_zero_label(fit)
         try:
             if fit:
                 refuse_barred_moves(fit)

@@ -13,7 +13,7 @@ from frmpy import design
 from frmpy.components import Component
 from frmpy.data import Moments, Rows
 from frmpy.exceptions import InputError
-from frmpy.families import Family, FamilyLike, Zero, find_family
+from frmpy.families import Family, FamilyLike, LogNormal, Weibull, Zero, find_family
 from frmpy.models.base import MixtureModel
 from frmpy.models.censoring import (
     Censoring,
@@ -230,6 +230,30 @@ def _count_zero_units(rows: Rows) -> int:
     return len(rows) - len(np.unique(units[(np.abs(rows.responses) > 0).any(1)]))
 
 
+def _refuse_misplaced_offsets(extras: Mapping[str, object], options: Options) -> None:
+    """Refuse an offset for responses whose means are on different scales, and one by response."""
+    advice = (
+        'Put it in the formula of the response that it is for, as in mud1="~ x + log_time", and '
+        'hold its coefficient at 1 in each class, as in fixed={"mu1d1_log_time": 1, ...}.'
+    )
+    for role in ("offset", "exposure"):
+        if isinstance(extras[role], Mapping):
+            raise InputError(f"{role}= takes one column for all the responses. {advice}")
+    if extras["offset"] is None or "numeric" not in options:
+        return
+    scales = dict.fromkeys(options["ordinal"], "logit")
+    for name, family in zip(options["numeric"], options["families"], strict=True):
+        # The mu of a lognormal or Weibull response has no link, but is a logarithm.
+        scales[name] = (
+            "log" if isinstance(family, LogNormal | Weibull) else family.links.get("mu", "")
+        )
+    if len(set(scales.values())) > 1:
+        listed = ", ".join(f"{scale} for {name!r}" for name, scale in scales.items())
+        raise InputError(
+            f"offset= would be added to every response, but their scales differ: {listed}. {advice}"
+        )
+
+
 def _read_arguments(
     K: int | None,
     family: Families,
@@ -255,6 +279,7 @@ def _read_arguments(
     ordered = set(options.get("ordinal", ()))
     options["families"], options["random"] = [find_family(own) for own in given], random
     kinds = ["theta", "mu", *{dpar for own in options["families"] for dpar in own.links}]
+    _refuse_misplaced_offsets(extras, options)
     return Arguments(
         K, options, keywords, kinds, {**extras, **events}, lambda name: bool({"", name} & ordered)
     )

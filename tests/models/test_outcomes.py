@@ -283,6 +283,6 @@ def test_with_certain_classes_distal_hazard_ratios_are_those_of_a_regression():
 
 
 @pytest.mark.parametrize(("limits", "heap"), [((-2, 1), "-1.0"), ((-1, 1.001), "1.0")])
-def test_a_limit_that_misses_a_heap_is_warned_of(limits, heap):
-    with pytest.warns(UserWarning, match=f"rows are heaped at {heap}"):
+def test_a_limit_that_misses_a_heap_is_refused(limits, heap):
+    with pytest.raises(InputError, match=f"rows are heaped at {heap}"):
         fmf.mixture("y ~ 1", DATA.assign(y=DATA["x"].clip(-1, 1)), 1, censored=limits).fit()
