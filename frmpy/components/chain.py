@@ -28,6 +28,9 @@ from frmpy.recursions.stationary import long_run_start
 _INTERIOR, _CERTAIN = 7.0, 35.0
 # The share of a starting partition's moves that are spread evenly, so that EM can find any move.
 _EVEN_SHARE = 0.01
+# What a gap between rows counts for in a start, beside a move that is seen. At 1, a chain that
+# alternates and misses half of its steps would start as one that lasts.
+_BRIDGED_WEIGHT = 0.05
 # The numbers of rows over which starts may average a series, to find classes that last.
 _WINDOWS = (8, 64, 512)
 
@@ -87,6 +90,24 @@ class Filter:
         return self._schedule.to_rows(values, self._spare)
 
 
+def _rows_around(schedule: Schedule) -> tuple[Array, Array, Array, Array]:
+    """Return the rows before and after the move into each cell, and the steps since and until them.
+
+    All are (L, B). Up to a series' first row, that row stands for the one before as well.
+    """
+    steps, seen = schedule.lanes.steps, schedule.seen
+    later = np.minimum(seen.searchsorted(steps), len(seen) - 1)
+    earlier = later - (later > schedule.bounds[schedule.lanes.series])
+    since, until = np.maximum(steps - seen[earlier], 1), np.maximum(seen[later] - steps, 0)
+    return earlier, later, since, until
+
+
+def _classes_last(counts: Array) -> Array:
+    """Say whether tables of moves (S, K, K) have more on their diagonals than chance would put."""
+    by_chance = (counts.sum(1) * counts.sum(2)).sum(1) / counts.sum((1, 2))
+    return counts.trace(axis1=1, axis2=2) > by_chance
+
+
 class Chain(LatentStructure[Schedule, ChainStats]):
     """The state holds each class's first logit, and then the logits of the moves from it."""
 
@@ -138,16 +159,28 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         return np.log(self._prior(kernel, data)), partial(self.statistics, kernel, data)
 
     def statistics(self, kernel: Array, data: Schedule, resp: Array) -> ChainStats:
-        """Count the moves between given memberships (S, K, n), as if those were independent."""
-        sizes, cells = resp.sum(-1, keepdims=True), data.to_cells(resp / data.weights, blank=0.0)
+        """Count the moves between given memberships (S, K, n), as if those were independent.
+
+        EM never leaves a start with no memory, so the moves across blank steps count too. If the
+        classes last, a gap of g steps has one move, which is at each step with probability 1 / g.
+        If they alternate, each step makes the gap's move.
+        """
+        sizes, memberships = resp.sum(-1, keepdims=True), resp / data.weights
+        earlier, later, since, until = _rows_around(data)
+        before, after, gaps = memberships[..., earlier], memberships[..., later], since + until
+        is_direct = (gaps == 1) & (earlier < later)
+        weights = np.where(is_direct, 1.0, _BRIDGED_WEIGHT / gaps) * data.lane_weights
+        counts = data.count_moves(before, after * (weights / gaps))
+        ones, classes = np.ones((1, 1, *gaps.shape)), range(len(self.initial))
+        if (gaps[data.is_move] > 1).any():
+            staying = (before * until + after * (since - 1)) * (weights / gaps)
+            staying[~_classes_last(counts.sum(-1))] = 0.0
+            counts[:, classes, classes] += data.count_moves(ones, staying)[:, 0]
         shares = sizes / sizes.sum(1, keepdims=True)
-        before = np.roll(data.to_steps(cells), 1, axis=-1).take(data.lanes.steps, axis=-1)
-        counts = data.count_moves(before, cells * data.lane_weights)
-        spread = (
-            _EVEN_SHARE * counts.sum(2, keepdims=True) + data.table_weights / data.weights.sum()
-        )
-        first = (cells[:, :, 0, data.lanes.first] + shares) * data.series_weights
-        counts += spread * shares[:, None]
+        least = data.count_moves(ones, ones * weights) / data.weights.sum()
+        counts += (_EVEN_SHARE * counts.sum(2, keepdims=True) + least) * shares[:, None]
+        first = after[:, :, 0, data.lanes.first] * (until[0, data.lanes.first] == 0)
+        first = (first + shares) * data.series_weights
         return self._stats(kernel, data, self.along(kernel, data), sizes, first, counts)
 
     def responsibilities(

@@ -5,7 +5,7 @@ Without covariates the M-step is the classes' shares. With them (Dayton and Macr
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.special import softmax
@@ -16,6 +16,10 @@ from frmpy.components.logits import LONGEST_STEP, LogitStats, softmax_with_logs
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_sums
 from frmpy.data import Moments, Rows
 from frmpy.linalg import Array
+
+# The squared distance, in SDs of a unit, under which two classes are one. The likelihood is so flat
+# there that a converged fit may leave them this far apart.
+SAME_CLASS = 2.5e-3
 
 
 class LatentStructure(Component[Data, Array, Stats]):
@@ -53,6 +57,18 @@ class LatentStructure(Component[Data, Array, Stats]):
     def with_copy(self, state: Array, k: int) -> Array:
         """Return a state (K, M) with a copy of class k after it."""
         return np.insert(state, k + 1, state[k], axis=0)
+
+    def is_seen_directly(self, data: Iterable[Data]) -> bool:
+        """Say whether the units' classes, if they were known, would plainly identify it."""
+        return True
+
+    def most_telling(self, data: Data) -> Array:
+        """Return a state (K, M) near which the units say most about its parameters."""
+        return self.initial
+
+    def still_alike(self, state: Array, data: Iterable[Data], alike: Array) -> Array:
+        """Of the classes with the same densities (K, K), keep those that it does not tell apart."""
+        return alike
 
     @abstractmethod
     def normaliser_hessian(self, stats: Stats, kernel: Array) -> Array:

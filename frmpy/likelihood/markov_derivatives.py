@@ -103,7 +103,8 @@ def _logit_scores(slopes: Array, probabilities: Array) -> Array:
 
 def _scatter(deviations: Array, weights: Array) -> Array:
     """Sum the outer products of deviations (P, K, B) by weights (K, B), overwriting them."""
-    flat = np.multiply(deviations, np.sqrt(weights), out=deviations).reshape(len(deviations), -1)
+    deviations *= np.sqrt(weights)
+    flat = deviations.reshape(len(deviations), weights.size)
     return flat @ flat.T
 
 
