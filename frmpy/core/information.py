@@ -22,7 +22,10 @@ from frmpy.linalg import Array
 TOLERANCE = 1e-6
 # A function is undetermined when this share of its gradient lies along a flat direction.
 _FLAT_SHARE = 1e-3
-# It is also when the unseen directions would add this share to its variance.
+# A logit stops short of infinity, and the other parameters follow it slightly over the rest of the
+# way. So a function that moves less than this, in its own errors and its gradient, is determined.
+_DRIFT = 0.1
+# A function is also undetermined when the unseen directions would add this share to its variance.
 _UNSEEN_SHARE = 0.5
 
 
@@ -49,7 +52,10 @@ class Covariance(NamedTuple):
     def undetermined(self, jacobian: Array) -> Array:
         """Say which functions, with gradients (m, P), the data do not determine."""
         along = np.abs(jacobian @ self.flat).max(1, initial=0.0)
-        found = ~(along <= _FLAT_SHARE * np.abs(jacobian).max(1, initial=0.0))
+        size = np.abs(jacobian).max(1, initial=0.0)
+        found = ~(along <= _FLAT_SHARE * size)
+        errors = np.sqrt(self._variances(jacobian[found]))
+        found[found] = ~(along[found] <= _DRIFT * np.minimum(errors, size[found]))
         if self.unseen.size:
             left_out = np.square(jacobian @ self.unseen).sum(1)
             found |= left_out > _UNSEEN_SHARE * self._variances(jacobian)
