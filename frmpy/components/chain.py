@@ -5,7 +5,7 @@ the expected moves (Baum, Petrie, Soules and Weiss, 1970, Annals of Mathematical
 missed visit is a step whose density is 1 in every class.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple, cast
 
@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
-from frmpy.components.gate import Gate, LatentStructure
+from frmpy.components.gate import SAME_CLASS, Gate, LatentStructure
 from frmpy.components.logits import EDGE, LogitStats
 from frmpy.components.schedule import Schedule
 from frmpy.components.transitions import MOVE, Transitions
@@ -148,10 +148,18 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         """Run the forward recursion on log-densities (S, K, n), which it overwrites."""
         return Filter(self.along(state, schedule), schedule, logs)
 
-    def _prior(self, state: Array, schedule: Schedule) -> Array:
-        """Return each row's class probabilities (S, K, n) when no response is known."""
+    def unconditional(self, state: Array, schedule: Schedule) -> Array:
+        """Return the class probabilities (S, K, L, B) when no response is known."""
         flat = np.zeros((*state.shape[:2], len(schedule.cells)))
-        return schedule.to_rows(self.filter(state, schedule, flat).filtered)
+        return self.filter(state, schedule, flat).filtered
+
+    def _prior(self, state: Array, schedule: Schedule) -> Array:
+        return schedule.to_rows(self.unconditional(state, schedule))
+
+    @staticmethod
+    def gaps(schedule: Schedule) -> Array:
+        """Return the numbers of steps (n - U,) between the successive rows of each series."""
+        return np.delete(np.diff(schedule.seen), schedule.bounds[1:-1] - 1)
 
     # EM
 
@@ -172,7 +180,7 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         weights = np.where(is_direct, 1.0, _BRIDGED_WEIGHT / gaps) * data.lane_weights
         counts = data.count_moves(before, after * (weights / gaps))
         ones, classes = np.ones((1, 1, *gaps.shape)), range(len(self.initial))
-        if (gaps[data.is_move] > 1).any():
+        if len(data.seen) < len(data.lanes.cells):
             staying = (before * until + after * (since - 1)) * (weights / gaps)
             staying[~_classes_last(counts.sum(-1))] = 0.0
             counts[:, classes, classes] += data.count_moves(ones, staying)[:, 0]
@@ -300,6 +308,41 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         for logits in (own[..., 0] for own in self.split(state)) if self.constant else ():
             np.maximum(logits, logits.max(-1, keepdims=True) - _INTERIOR, out=logits)
         return state
+
+    # Identification
+
+    def is_seen_directly(self, data: Iterable[Schedule]) -> bool:
+        """Say whether the rows at first steps, and one step apart, span the logits' designs."""
+        first, moves = [], []
+        for schedule in data:
+            is_seen = schedule.to_cells(np.ones(len(schedule.seen), dtype=bool), blank=False)
+            follows_row = np.roll(schedule.to_steps(is_seen), 1)[schedule.lanes.steps]
+            tables = schedule.tables[schedule.is_move & is_seen & follows_row]
+            first.append(schedule.first_columns[:, is_seen[0, schedule.lanes.first]])
+            moves.append(schedule.columns[:, np.flatnonzero(np.bincount(tables))])
+        designs = np.hstack(first), np.hstack(moves)
+        return all(np.linalg.matrix_rank(x @ x.T, tol=1e-6) == len(x) for x in designs)
+
+    def most_telling(self, data: Schedule) -> Array:
+        """Return a state (K, M) whose classes outlast the longest gap between rows."""
+        state, K = self.initial.copy(), len(self.initial)
+        longest = np.diff(data.seen, prepend=0).max(initial=1)
+        self.split(state)[1][..., 0] = np.log(K * longest) * np.eye(K)
+        return state
+
+    def still_alike(self, state: Array, data: Iterable[Schedule], alike: Array) -> Array:
+        """Keep the pairs of classes that also move alike, to each set of classes that are alike.
+
+        That is lumpability (Kemeny and Snell, 1960, "Finite Markov Chains").
+        """
+        parts = [(schedule.columns, schedule.table_weights) for schedule in data]
+        columns, weights = map(np.hstack, zip(*parts, strict=True))
+        tables = self.transitions.tables(self.split(state)[1], columns)
+        for _ in range(len(alike)):  # each pair that is told apart may tell others apart
+            roots = np.sqrt(np.einsum("jkg,kl->jlg", tables, alike / alike.sum(1)[:, None]))
+            distances = 4 * np.square(roots[:, None] - roots).sum(2) @ weights / weights.sum()
+            alike = alike & (distances < SAME_CLASS)
+        return alike
 
     # Reports and prediction
 

@@ -15,7 +15,7 @@ from frmpy.components import Component, Gaussian
 from frmpy.core.classification import Classification, classification_of
 from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.labels import permuted
-from frmpy.core.moves import average_moves
+from frmpy.core.moves import Departures, average_moves, departures_of, tables_at
 from frmpy.core.outliers import lone_value
 from frmpy.core.problem import Problem
 from frmpy.core.record import SearchRecord
@@ -65,6 +65,7 @@ class Sums:
     far_outlier: float | None = None
     average_moves: Array | None = None
     average_move_errors: Array | None = None
+    departures: Departures | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,6 +275,34 @@ class Fit:
             self.sums.average_move_errors = errors.reshape(shape)
         return self.sums.average_move_errors
 
+    @property
+    def departures(self) -> Departures | None:
+        """Where a chain's moves set out from; None without a chain, or the rows to tell by."""
+        is_chain = isinstance(self.likelihood, MarkovLikelihood) and self.likelihood.K > 1
+        if self.sums.departures is None and is_chain and self.observations.has_rows:
+            self.sums.departures = departures_of(self.problem, self.state)
+        return self.sums.departures
+
+    def unknown_origins(self, columns: Array | None = None) -> Array:
+        """Say from which classes the moves are unknown: anywhere (K,), or at columns (r, G) (K, G).
+
+        Nobody is in such a class to make them, and no tie or fixed value gives them either.
+        """
+        K, departures = self.likelihood.K, self.departures
+        if departures is None:
+            return np.zeros(K if columns is None else (K, columns.shape[1]), dtype=bool)
+        if columns is None:
+            at_mean = np.eye(departures.products.shape[1], 1)
+            return departures.never & self.unknown_origins(at_mean)[:, 0]
+        unknown = departures.never_at(columns)
+        if len(x := columns[:, (at := unknown.any(0))].T):
+            errors = self.errors_of(
+                lambda working: np.log(tables_at(self.problem, working, x.T) + 1e-300),
+                self.likelihood.parameters_of(0),
+            )
+            unknown[:, at] &= np.isnan(errors).reshape(K, K, -1).any(1)
+        return unknown
+
     def errors_of(self, function: Callable[[Array], Array], which: Array) -> Array:
         """Return the errors (m,) of a function of some working parameters, if a fit has any."""
         if self.problem.too_large_note:
@@ -287,7 +316,8 @@ class Fit:
         known = covariance, self.classification, self.class_means, effects
         checks = self.identification, self.coinciding, self.sums.unpenalised, self.far_outlier
         if isinstance(self.likelihood, MarkovLikelihood):
-            return Sums(*known, *checks, self.average_moves, self.average_move_errors)
+            moves = self.average_moves, self.average_move_errors, self.departures
+            return Sums(*known, *checks, *moves)
         return Sums(*known, *checks)
 
     def reordered(self, order: Sequence[int]) -> "Fit":
@@ -308,6 +338,8 @@ class Fit:
         for name in ("average_moves", "average_move_errors"):
             if (moves := getattr(known, name)) is not None:
                 setattr(sums, name, moves[np.ix_([0, *np.add(order, 1)], order)])
+        if known.departures is not None:
+            sums.departures = known.departures._replace(products=known.departures.products[order])
         if known.coinciding is not None:
             sums.coinciding = np.sort(np.argsort(order)[known.coinciding])
         if known.unpenalised is not None:

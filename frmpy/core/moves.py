@@ -1,14 +1,49 @@
-"""A chain's probabilities, averaged over the covariates of the data."""
+"""A chain's probabilities averaged over the data, and which of its moves the data can show."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from frmpy.components import Chain
 from frmpy.components.schedule import Schedule
 from frmpy.core.problem import Problem
+from frmpy.likelihood import Chunk, MarkovLikelihood
 from frmpy.linalg import Array
+
+# A class from which fewer moves than this are expected is one that nobody is in.
+_NOBODY = 0.1
+
+
+class Departures(NamedTuple):
+    """Where the moves of a fitted chain set out from.
+
+    Attributes
+    ----------
+    products : (K, r, r) ndarray
+        The outer products of the moves' basis columns, summed by the posterior of each origin.
+    stride : int
+        The greatest common divisor of the numbers of steps between successive rows.
+    """
+
+    products: Array
+    stride: int
+
+    @property
+    def never(self) -> Array:
+        """Whether nobody is in each class (K,) before any move."""
+        return self.products[:, 0, 0] < _NOBODY
+
+    @property
+    def everywhere(self) -> bool:
+        """Whether every class is an origin at all values of the covariates."""
+        return bool(np.linalg.eigvalsh(self.products).min() >= _NOBODY)
+
+    def never_at(self, columns: Array) -> Array:
+        """Say whether basis columns (r, G) lie outside the span of each origin's own (K, G)."""
+        counts, axes = np.linalg.eigh(self.products)
+        outside = np.einsum("ka,kra,rg->kag", counts < _NOBODY, axes, columns)
+        return np.linalg.norm(outside, axis=1) > 0.01 * np.linalg.norm(columns, axis=0)
 
 
 def chain_at(problem: Problem, working: Array) -> tuple[Chain, Array]:
@@ -23,22 +58,56 @@ def tables_at(problem: Problem, working: Array, columns: Array) -> Array:
     return chain.transitions.tables(chain.split(state)[1], columns)
 
 
+def origins(schedule: Schedule, probabilities: Array) -> Array:
+    """Turn class probabilities (K, L, B) into each origin's weight in the move into each cell."""
+    before = np.roll(schedule.to_steps(probabilities), 1, axis=-1)[:, schedule.lanes.steps]
+    return before * (schedule.is_move * schedule.lane_weights)
+
+
+def _by_table(schedule: Schedule, weights: Array) -> Array:
+    """Sum weights (K, L, B) over the moves of each table (K, G)."""
+    tables, G = schedule.tables.ravel(), schedule.columns.shape[1]
+    return np.array([np.bincount(tables, origin.ravel(), G) for origin in weights])
+
+
 def average_moves(problem: Problem) -> Callable[[Array], Array]:
     """Return a function from working parameters (P,) to the averages (1 + K, K).
 
     The first row is the first class's probabilities, averaged over the series. The others are the
-    transition matrix, averaged over the moves.
+    transition matrix. As in Mplus, row j is averaged over the moves by the model's probability of
+    being in class j before each, so that it carries one wave's shares into the next one's.
     """
     schedules: list[Schedule] = list(problem.chunks.map(lambda chunk: chunk.parts[0]))
-    x, series, z, moves = (
-        np.concatenate([getattr(own, name) for own in schedules], axis=-1)
-        for name in ("first_columns", "series_weights", "columns", "table_weights")
+    x, series, z = (
+        np.concatenate([getattr(schedule, name) for schedule in schedules], axis=-1)
+        for name in ("first_columns", "series_weights", "columns")
     )
 
     def averages(working: Array) -> Array:
         chain, state = chain_at(problem, working)
-        first = chain.first.weights(chain.split(state)[0], x)[1] * series
-        tables = tables_at(problem, working, z) @ moves
-        return np.vstack([first.sum(1) / series.sum(), tables / moves.sum()])
+        first = (chain.first.weights(chain.split(state)[0], x)[1] * series).sum(1) / series.sum()
+        tables = tables_at(problem, working, z)
+        if chain.transitions.constant:
+            return np.vstack([first, tables[..., 0]])
+        weights = np.hstack(
+            [_by_table(s, origins(s, chain.unconditional(state[None], s)[0])) for s in schedules]
+        )
+        weights /= weights.sum(1, keepdims=True)
+        return np.vstack([first, np.einsum("jkg,jg->jk", tables, weights)])
 
     return averages
+
+
+def departures_of(problem: Problem, state: Array) -> Departures:
+    """Return the departures at a state (K, M)."""
+    likelihood = cast(MarkovLikelihood, problem.likelihood)
+    kernels = likelihood.kernels(state[None])
+
+    def sums(chunk: Chunk) -> tuple[Array, list[int]]:
+        schedule: Schedule = chunk.parts[0]
+        smoothed = likelihood.filter(kernels, chunk).smooth()[0][0]
+        counts, x = _by_table(schedule, origins(schedule, smoothed)), schedule.columns
+        return (counts[:, None] * x) @ x.T, [np.gcd.reduce(likelihood.gate.gaps(schedule))]
+
+    products, strides = problem.chunks.total(sums)
+    return Departures(products, int(np.gcd.reduce(strides)))

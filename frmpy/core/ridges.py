@@ -8,13 +8,15 @@ along which they trade their shares.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from frmpy.components import Categorical, Component, Items, RandomEffects, Regression
+from frmpy.components.gate import SAME_CLASS
 from frmpy.core.problem import Problem
 from frmpy.data import Rows, one_blas_thread
 from frmpy.families import Family
@@ -26,11 +28,11 @@ from frmpy.parameters import CONSTANTS
 # Relative singular values of the scores: zero is under the first, and is believed only if all the
 # others are over the second. Those of a model that is merely ill-conditioned fade gradually.
 _ZERO, _CLEAR = 1e-13, 1e-8
-_UNITS_A_CHUNK, _MOST_CHUNKS, _LEAST_DRAWS, _MOST_ROUNDS = 100, 10, 500, 6
+_UNITS_A_CHUNK, _MOST_CHUNKS, _MOST_ROUNDS = 100, 10, 6
+_FEW_DRAWS, _LEAST_DRAWS = 40, 500
 _ROWS_A_SERIES = 20
-# The squared distance, in SDs of a unit, under which two classes are one. The likelihood is so flat
-# there that a converged fit may leave them this far apart.
-_SAME_CLASS = 2.5e-3
+# A flat direction is a ridge if the classes, were they known, would give it this much information.
+_RIDGE = 0.5
 
 
 class Identification(NamedTuple):
@@ -40,17 +42,43 @@ class Identification(NamedTuple):
     at_fault: Array
 
 
-def _has_little_to_tell(family: Family) -> bool:
-    """Say whether a family has few values, or zeros that its classes can trade."""
-    is_bounded = family.discrete and not family.supports(np.array([1e9]), np.ones(1)).any()
-    return is_bounded or isinstance(family, ZeroInflated)
+def _is_bounded(family: Family) -> bool:
+    return family.discrete and not family.supports(np.array([1e9]), np.ones(1)).any()
 
 
-def _may_be_unidentified(part: Component) -> bool:
-    """Say whether a unit's responses can hold too little: few values, or too few occasions."""
-    if isinstance(part, Regression):
-        return all(map(_has_little_to_tell, part.families))
-    return isinstance(part, Items | RandomEffects)
+def remedy_for(part: Component) -> str:
+    """Say what else identifies a component whose units may hold too little; "" if they cannot."""
+    if isinstance(part, RandomEffects):
+        return "give re_formula= fewer terms, or each group more rows"
+    if isinstance(part, Categorical):
+        return "add items"
+    if isinstance(part, Items):
+        return "give each unit more responses"
+    if not isinstance(part, Regression):
+        return ""
+    if all(map(_is_bounded, part.families)):
+        return "give each unit more trials or more responses"
+    if all(_is_bounded(family) or isinstance(family, ZeroInflated) for family in part.families):
+        return 'let the classes share their excess zeros, with equal=["zi"]'
+    return ""
+
+
+def _says_enough(part: Component) -> bool:
+    """Say whether a component tells any classes apart: it has many values, and differs by class."""
+    differs = any(p.k for block in part.blocks for p in block.parameters)
+    return differs and not remedy_for(part.regular)
+
+
+def _gate_data(problem: Problem) -> Iterator[Any]:
+    """Yield the gate's part of each chunk. Only a chain reads them, so Dask sends none."""
+    yield from problem.chunks.map(lambda chunk: chunk.parts[0])
+
+
+def _is_plainly_identified(problem: Problem) -> bool:
+    likelihood = problem.likelihood
+    if likelihood.K > 1 and not likelihood.gate.is_seen_directly(_gate_data(problem)):
+        return False
+    return any(map(_says_enough, likelihood.components)) or _has_items_enough(problem)
 
 
 def _has_items_enough(problem: Problem) -> bool:
@@ -79,21 +107,20 @@ def identification_of(problem: Problem) -> Identification:
     """Return the rank of the scores, given the data's covariates, trials and missing entries."""
     likelihood, P = problem.likelihood, len(problem.likelihood.parameters)
     identified = Identification(P, np.zeros(len(likelihood.parameters.names), dtype=bool))
-    if not (P and all(_may_be_unidentified(part.regular) for part in likelihood.components)):
-        return identified
-    if _has_items_enough(problem):
+    if not P or _is_plainly_identified(problem):
         return identified
     chunks, rng = problem.source.chunks(likelihood.chunk_rows), np.random.default_rng(0)
     samples = chunks.total(_spaced_units)[:1]
     with one_blas_thread():
         point, root, null = _random_point(problem, samples[0], rng), np.empty((0, P)), np.eye(P)
+        # Most models are clear from a few draws, which cost far less for a chain.
+        if _clearly_span(_scores(likelihood, point, samples[0], 2 * P + _FEW_DRAWS, rng).T):
+            return identified
         for _ in range(_MOST_ROUNDS):
             draws = (_LEAST_DRAWS + 2 * P) // len(samples)
             more = [_scores(likelihood, point, rows, draws, rng).T for rows in samples]
             root = np.vstack([root, *more])
-            # Cholesky settles a clear case at a small part of the cost.
-            products = root.T @ root
-            if linalg.lapack.dpstrf(products, tol=1e-11 * products.max())[2] == P:
+            if _clearly_span(root):
                 return identified
             _, values, vectors = linalg.svd(np.linalg.qr(root, mode="r"))
             rank = int((values > _ZERO * values[0]).sum())
@@ -106,6 +133,12 @@ def identification_of(problem: Problem) -> Identification:
             found = chunks.total(partial(_informative_units, likelihood, point, null))
             samples = [rows for _, rows in sorted(found, key=lambda f: -f[0])[:_MOST_CHUNKS]]
     return identified
+
+
+def _clearly_span(scores: Array) -> bool:
+    """Say whether scores (m, P) have full rank by Cholesky, which costs far less than the SVD."""
+    products = scores.T @ scores
+    return bool(linalg.lapack.dpstrf(products, tol=1e-11 * products.max())[2] == len(products))
 
 
 def _moving(likelihood: MixtureLikelihood, null: Array) -> Array:
@@ -136,7 +169,9 @@ def _random_point(problem: Problem, rows: Rows, rng: np.random.Generator) -> Arr
             place = places[p.response, p.column][p.k - 1] + 0.5 + step[j] / 4
             step[j] = np.log(np.tan(np.pi / 2 * place / K)) * (2 if p.column in CONSTANTS else 1)
     step = likelihood.parameters.free_steps(step)
-    centre, chunk = likelihood.to_working(likelihood.initial), likelihood.prepare(rows)
+    chunk, states = likelihood.prepare(rows), likelihood.split_state(likelihood.initial)
+    states[0] = likelihood.gate.most_telling(chunk.parts[0])
+    centre = likelihood.to_working(np.hstack(states))
     for _ in range(10):  # under some links, a long step gives impossible means
         kernels = likelihood.kernels(likelihood.to_state(centre + 2 * step)[None])
         if not np.isnan(likelihood.log_joint(kernels, chunk)[0]).any():
@@ -156,7 +191,7 @@ def _scores(
     rates = copies.per_row(rng.uniform(-1, 1, len(copies)))
     for part in (part.regular for part in likelihood.components):
         own = copies.responses[:, part.columns]
-        if isinstance(part, Regression):
+        if isinstance(part, Regression) and remedy_for(part):
             trials = copies.extras.get("trials", np.ones(len(own))).astype(int)
             chosen, even = rates[:, None] > 0, rng.binomial(trials, np.abs(rates))[:, None]
         elif isinstance(part, Items):
@@ -182,7 +217,7 @@ def _informative_units(
 
 @np.errstate(all="ignore")
 def coinciding_classes(problem: Problem, state: Array) -> Array:
-    """Return the pairs of classes (m, 2) that give units the same densities at a state (K, M)."""
+    """Return the pairs of classes (m, 2) with the same densities and moves, at a state (K, M)."""
     likelihood = problem.likelihood
     pairs = np.transpose(np.triu_indices(likelihood.K, 1))
     kernels = likelihood.kernels(state[None])
@@ -197,7 +232,31 @@ def coinciding_classes(problem: Problem, state: Array) -> Array:
         return totals
 
     squares, weights = problem.chunks.total(sums)
-    return pairs[squares < _SAME_CLASS * weights]
+    first, second = pairs[squares < SAME_CLASS * weights].T
+    alike = np.eye(likelihood.K, dtype=bool)
+    if len(first):
+        alike[first, second] = alike[second, first] = True
+        gate_state = likelihood.split_state(state)[0]
+        alike = likelihood.gate.still_alike(gate_state, _gate_data(problem), alike)
+    return np.argwhere(np.triu(alike, 1))
+
+
+@np.errstate(all="ignore")
+def lies_on_ridge(problem: Problem, working: Array, flat: Array) -> bool:
+    """Say whether some flat direction (P, f) moves units between classes.
+
+    Along a ridge, other classes fit the data equally well. Towards a boundary, or along a parameter
+    that no unit informs, the posteriors stay as they are.
+    """
+    likelihood, step = problem.likelihood, 0.01
+
+    def information(direction: Array, chunk: Chunk) -> float:
+        # A central difference, since a variance at zero is the square of its parameter.
+        states = np.array([likelihood.to_state(working + h * direction) for h in (-step, step)])
+        roots = np.sqrt(likelihood.posterior(likelihood.kernels(states), chunk)[0])
+        return np.square((roots[1] - roots[0]) / step).sum(0) @ chunk.weights
+
+    return any(problem.chunks.total(partial(information, along)) > _RIDGE for along in flat.T)
 
 
 def share_trades(likelihood: MixtureLikelihood, pairs: Array, shares: Array) -> Array:

@@ -13,7 +13,7 @@ from frmpy.components.base import Quantities
 from frmpy.core import Fit
 from frmpy.core.information import blanked
 from frmpy.exceptions import InputError
-from frmpy.inference.wald import Bounds, critical_value, interval
+from frmpy.inference.wald import UNIT, Bounds, critical_value, interval
 from frmpy.linalg import Array
 
 SECTIONS = ("further", "spread", "items")
@@ -91,7 +91,15 @@ def tabulate(fit: Fit, i: int, group: Quantities, alpha: float) -> pd.DataFrame:
 
     values, errors = at(fit.working), fit.errors_of(at, likelihood.parameters_of(i))
     table = with_intervals(fit, values, errors, group.bounds, group.edge, alpha, group.has_limit)
+    if group.section == "moves":
+        table = blank_rows(table, fit.unknown_origins().repeat(likelihood.K))
     return table.set_axis(list(group.names))
+
+
+def blank_rows(table: pd.DataFrame, unknown: Array) -> pd.DataFrame:
+    """Take the figures out of some rows (m,) of a `natural_table`."""
+    table.loc[unknown] = [np.nan] * 4 + [False]
+    return table
 
 
 @np.errstate(all="ignore")
@@ -110,7 +118,9 @@ def with_intervals(
         gap = np.minimum(gap, 1 / values)
     errors = np.where(gap > edge, errors, np.nan)
     lower, upper = interval(values, errors, bounds, critical_value(alpha, fit.df_resid))
-    near = 0.0 if fit.problem.too_large_note else 1e-4
+    near = 1e-3 if bounds == UNIT else 1e-4  # the search can stop this far short of a boundary
+    if fit.problem.too_large_note:
+        near = 0.0
     boundary = np.isnan(errors) & ~(gap > np.maximum(edge, near))
     table = {"estimate": values, "error": errors, "lower": lower, "upper": upper}
     return pd.DataFrame(table | {"boundary": boundary})

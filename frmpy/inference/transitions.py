@@ -11,12 +11,12 @@ import pandas as pd
 from frmpy.components.logits import EDGE
 from frmpy.components.schedule import Schedule
 from frmpy.core import Fit
-from frmpy.core.moves import chain_at, tables_at
-from frmpy.data import INTERCEPT, Rows
-from frmpy.design import SeriesRecipe
+from frmpy.core.moves import chain_at, origins, tables_at
+from frmpy.data import INTERCEPT, Basis, Rows
+from frmpy.design import Recipe, SeriesRecipe
 from frmpy.exceptions import InputError, require_size
 from frmpy.inference.predictions import NewData, named_classes
-from frmpy.inference.quantities import with_intervals
+from frmpy.inference.quantities import blank_rows, with_intervals
 from frmpy.inference.wald import UNIT
 from frmpy.likelihood import Chunk, MarkovLikelihood
 from frmpy.linalg import Array
@@ -28,13 +28,16 @@ _TABLES_AT_A_TIME, _FEW_TABLES, _MOST_TABLES = 1000, 6, 100
 
 def move_columns(fit: Fit, data: Data) -> tuple[Array, pd.Index]:
     """Return the moves' basis columns (r, n) at the usable rows of new data, and their labels."""
-    recipe = cast(SeriesRecipe, fit.observations.recipe).later
+    basis = chain_at(fit.problem, fit.working)[0].transitions.basis
+    return _columns(cast(SeriesRecipe, fit.observations.recipe).later, basis, data)
+
+
+def _columns(recipe: Recipe, basis: Basis, data: Data) -> tuple[Array, pd.Index]:
     keys = [key for key in recipe.designs if key != INTERCEPT]
     if recipe.layout and len(keys) == 1 and isinstance(data, np.ndarray | list):
         data = {keys[0]: data}
     table = recipe.apply(data, responses="ignore")
     rows = Rows(table.responses, table.designs, np.ones(len(table.kept)))
-    basis = chain_at(fit.problem, fit.working)[0].transitions.basis
     return basis.project(rows), table.index[table.kept]
 
 
@@ -44,6 +47,7 @@ def move_table(fit: Fit, data: Data | None, alpha: float) -> pd.DataFrame:
     if data is None:
         values, errors = fit.average_moves[1:], fit.average_move_errors[1:]
         index = pd.MultiIndex.from_product([classes, classes], names=names)
+        unknown = fit.unknown_origins()
     else:
         columns, labels = move_columns(fit, data)
         which, errors = fit.likelihood.parameters_of(0), np.empty(0)
@@ -55,7 +59,53 @@ def move_table(fit: Fit, data: Data | None, alpha: float) -> pd.DataFrame:
             errors = np.append(errors, fit.errors_of(partial(at, own), which))
         values, names = at(columns, fit.working), [labels.name or "row", *names]
         index = pd.MultiIndex.from_product([labels.to_flat_index(), classes, classes], names=names)
-    return with_intervals(fit, values.ravel(), errors.ravel(), UNIT, EDGE, alpha).set_axis(index)
+        unknown = fit.unknown_origins(columns).T
+    table = with_intervals(fit, values.ravel(), errors.ravel(), UNIT, EDGE, alpha)
+    return blank_rows(table, unknown.repeat(len(classes))).set_axis(index)
+
+
+def _few_levels(recipe: Recipe) -> pd.DataFrame | None:
+    """Return every combination of a recipe's covariates, if all are factors and those are few."""
+    factors = recipe.factors.values()
+    levels = {
+        f.expression.columns[0]: f.levels for f in factors if f.levels and f.expression.columns
+    }
+    if not (0 < len(factors) == len(levels) and prod(map(len, levels.values())) <= _FEW_TABLES):
+        return None
+    return pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(index=False)
+
+
+def _distinct(recipe: Recipe, data: Data) -> tuple[pd.DataFrame, list[str]]:
+    """Return the different rows of a recipe's covariates in new data, and each one in words."""
+    values = recipe.apply(data, responses="ignore").covariates.drop_duplicates()
+    require_size("different rows of newdata", len(values), _MOST_TABLES)
+    return values.reset_index(drop=True), [in_words(row) for row in values.to_dict("records")]
+
+
+def labelled_first_shares(fit: Fit, data: Data | None, alpha: float) -> dict[str, pd.DataFrame]:
+    """Return the first class's probabilities (K,) for the rows that `labelled_tables` is for.
+
+    Where those do not give every covariate of the first class, this is the whole sample's average.
+    """
+    recipe = cast(SeriesRecipe, fit.observations.recipe)
+    data = _few_levels(recipe.later) if data is None else data
+    gate, which = chain_at(fit.problem, fit.working)[0].first, fit.likelihood.parameters_of(0)
+
+    def shares(x: Array, working: Array) -> Array:
+        chain, state = chain_at(fit.problem, working)
+        return gate.weights(chain.split(state)[0], x)[1][:, 0]
+
+    where = "" if gate.basis.size == 1 else "whole sample"
+    found = {where: (fit.average_moves[0], fit.average_move_errors[0])}
+    if data is not None and where:
+        with suppress(InputError):
+            values, names = _distinct(recipe.first, data)
+            columns = _columns(recipe.first, gate.basis, values)[0].T[..., None]
+            found = {
+                name: (shares(x, fit.working), fit.errors_of(partial(shares, x), which))
+                for name, x in zip(names, columns, strict=True)
+            } or found
+    return {name: with_intervals(fit, *pair, UNIT, EDGE, alpha) for name, pair in found.items()}
 
 
 def labelled_tables(fit: Fit, data: Data | None, alpha: float) -> dict[str, pd.DataFrame]:
@@ -66,34 +116,29 @@ def labelled_tables(fit: Fit, data: Data | None, alpha: float) -> dict[str, pd.D
     """
     recipe = cast(SeriesRecipe, fit.observations.recipe).later
     if data is None:
-        factors = recipe.factors.values()
-        levels = {
-            f.expression.columns[0]: f.levels for f in factors if f.levels and f.expression.columns
-        }
         # The levels may be those of an expression, and not of its column.
         with suppress(InputError):
-            if 0 < len(factors) == len(levels) and prod(map(len, levels.values())) <= _FEW_TABLES:
-                grid = pd.MultiIndex.from_product(levels.values(), names=list(levels))
-                return labelled_tables(fit, grid.to_frame(index=False), alpha)
-        return {"on average" * bool(factors): move_table(fit, None, alpha)}
-    values = recipe.apply(data, responses="ignore").covariates.drop_duplicates()
-    require_size("different rows of newdata", len(values), _MOST_TABLES)
-    names = [in_words(row) for row in values.to_dict("records")]
+            if (levels := _few_levels(recipe)) is not None:
+                return labelled_tables(fit, levels, alpha)
+        return {"on average" if recipe.factors else "": move_table(fit, None, alpha)}
+    values, names = _distinct(recipe, data)
     if not names:
         return labelled_tables(fit, None, alpha)
-    table = move_table(fit, values.reset_index(drop=True), alpha)
+    table = move_table(fit, values, alpha)
     return {name: table.loc[i] for i, name in enumerate(names)}
 
 
 def tables_by_wave(fit: Fit, waves: int) -> Array:
-    """Return the transition matrices (waves - 1, K, K), averaged over each step's covariates."""
+    """Return the transition matrices (waves - 1, K, K), each averaged as `Fit.average_moves` is."""
+    chain, state = chain_at(fit.problem, fit.working)
 
     def sums(chunk: Chunk) -> Array:
         schedule: Schedule = chunk.parts[0]
-        weights = np.zeros((waves, schedule.columns.shape[1]))
-        moves = schedule.is_move * schedule.lane_weights
-        np.add.at(weights, (schedule.places, schedule.tables), moves)
-        return tables_at(fit.problem, fit.working, schedule.columns) @ weights[1:].T
+        weights = np.zeros((len(state), schedule.columns.shape[1], waves))
+        moves = origins(schedule, chain.unconditional(state[None], schedule)[0])
+        for by_table, from_class in zip(weights, moves, strict=True):
+            np.add.at(by_table, (schedule.tables, schedule.places), from_class)
+        return tables_at(fit.problem, fit.working, schedule.columns) @ weights[..., 1:]
 
     totals = np.moveaxis(fit.problem.chunks.total(sums), -1, 0)
     totals = totals[totals.any((1, 2))]  # nobody may have answered the last waves

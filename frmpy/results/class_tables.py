@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from frmpy.components import Items
-from frmpy.components.logits import EDGE
 from frmpy.core import Fit
 from frmpy.files import Destination
 from frmpy.inference.class_profiles import class_profiles
 from frmpy.inference.predictions import NewData
-from frmpy.inference.transitions import labelled_tables
+from frmpy.inference.transitions import labelled_first_shares, labelled_tables
 from frmpy.report import Report, checked_digits
 from frmpy.report.tables import PAIR, searchable
 from frmpy.typing import Data
@@ -86,19 +85,14 @@ def profile_table(fit: Fit, at: NewData, digits: int | None) -> ClassTable:
 def transition_table(fit: Fit, data: Data | None, digits: int | None) -> ClassTable:
     """Return the table that `MarkovResults.transition_table` describes."""
     classes, tables = fit.problem.classes, labelled_tables(fit, data, 0.05)
-    first = {"estimate": fit.average_moves[0], "error": fit.average_move_errors[0]}
-    first["error"] = np.where(
-        first["estimate"] * (1 - first["estimate"]) > EDGE, first["error"], np.nan
-    )
+    first = labelled_first_shares(fit, data, 0.05)
     rows = [
-        ("First wave", "share"),
+        *((f"First wave ({where})" if where else "First wave", "share") for where in first),
         *((f"From ({where})" if where else "From", k) for where in tables for k in classes),
     ]
     estimates, errors = (
         pd.DataFrame(
-            np.concatenate([first[name], *(own[name] for own in tables.values())]).reshape(
-                len(rows), -1
-            ),
+            pd.concat([*first.values(), *tables.values()])[name].to_numpy().reshape(len(rows), -1),
             pd.MultiIndex.from_tuples(rows),
             classes,
         )

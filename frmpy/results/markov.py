@@ -1,12 +1,15 @@
 """`MarkovResults`: what a fit offers besides, when its classes change over time."""
 
 from collections.abc import Hashable, Sequence
+from itertools import compress
 from typing import NoReturn
 
+import numpy as np
 import pandas as pd
 
 from frmpy.components.transitions import MOVE
 from frmpy.core import Fit, NotForThisModelError
+from frmpy.exceptions import IdentificationWarning, warn
 from frmpy.inference import transitions
 from frmpy.inference.forecast import forecast
 from frmpy.inference.predictions import NewData, posteriors
@@ -17,7 +20,7 @@ from frmpy.parameters import CONSTANTS
 from frmpy.plots.flows import flows
 from frmpy.plots.series import series
 from frmpy.plots.style import Panel, Panels
-from frmpy.report import as_estimates
+from frmpy.report import as_estimates, list_names
 from frmpy.results.class_tables import ClassTable, transition_table
 from frmpy.results.results import MixtureResults
 from frmpy.specification import Model
@@ -53,8 +56,12 @@ class MarkovResults(MixtureResults):
 
     @property
     def transition_matrix(self) -> Array:
-        """The probabilities (K, K) of moving from row to column, averaged over all the steps."""
-        return self.fit.average_moves[1:].copy()
+        """The probabilities (K, K) of moving from row to column.
+
+        With covariates, each row is averaged over those whom the model puts in its class before a
+        move, as in Mplus. The row of a class that nobody is in before a move is NaN.
+        """
+        return np.where(self.fit.unknown_origins()[:, None], np.nan, self.fit.average_moves[1:])
 
     def transition_probs(self, newdata: Data | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Return the probability of each move, with its error and interval.
@@ -69,7 +76,8 @@ class MarkovResults(MixtureResults):
         -------
         DataFrame
             Indexed by ``from`` and ``to``, after any row of `newdata`, with the columns of `fixef`
-            and ``boundary``. A probability on the boundary has no error or interval.
+            and ``boundary``. A probability on the boundary has no error or interval, and a
+            move from a class that nobody is in has no estimate either.
         """
         table = transitions.move_table(self._with_errors(), newdata, alpha)
         return as_estimates(table, alpha).assign(boundary=table["boundary"])
@@ -84,6 +92,7 @@ class MarkovResults(MixtureResults):
         newdata : DataFrame or mapping, optional
             Values of the covariates of the moves; each row gives a square. By default there is one
             for each level of their factors, if that makes at most six, and otherwise the average.
+            Values that include the first class's covariates also get their own first shares.
         digits : int, optional
 
         Returns
@@ -174,6 +183,9 @@ class MarkovResults(MixtureResults):
             ``y_lower`` and ``y_upper``. Those of a probability are confidence limits. Those of a
             numeric response are for a new observation, and take the estimates as known.
         """
+        if unknown := list(compress(self.fit.problem.classes, self.fit.unknown_origins())):
+            note = f"The data show no moves from {list_names(unknown)}, so a forecast that passes "
+            warn(f"{note}through there is arbitrary. Give them in fixed=.", IdentificationWarning)
         return forecast(self._with_errors(), NewData(newdata, extras), steps, exog, alpha)
 
     def plot_transitions(self, *, ax: Panel = None) -> Panel:

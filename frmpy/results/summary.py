@@ -20,6 +20,7 @@ from frmpy.inference.identification import (
     missing_errors_note,
     moves_on_boundary,
     prior_note,
+    unseen_moves_notes,
 )
 from frmpy.inference.quantities import SECTIONS, natural_table
 from frmpy.report import Report, class_key, imputation_notes, list_names
@@ -206,6 +207,7 @@ def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
         boundary if on_boundary else "",
         missing if missing and not boundaries(fit)[1] else "",
         _chain_note(fit),
+        *unseen_moves_notes(fit),
         *_response_notes(fit),
         *imputation_notes(fit.observations.dropped, fit.observations.recipe.variables),
     ]

@@ -12,6 +12,7 @@ from frmpy.core import ErrorSettings, Fit, Problem, SearchRecord
 from frmpy.core.classification import Classification
 from frmpy.core.fit import Sums
 from frmpy.core.information import Covariance
+from frmpy.core.moves import Departures
 from frmpy.core.ridges import Identification
 from frmpy.core.sampling import Strata
 from frmpy.data import Moments
@@ -49,6 +50,7 @@ _ERRORS = _Keys("cov_type clusters correction use_t n_clusters design_df n_strat
 _STRATA = _Keys("codes copies sizes")
 _COVARIANCE = _Keys("matrix flat unseen")
 _IDENTIFICATION = _Keys("rank at_fault")
+_DEPARTURES = _Keys("products stride")
 _CLASSIFICATION = _Keys("prior crossing entropy certainty")
 
 
@@ -112,6 +114,7 @@ def fit_state(fit: Fit) -> State:
         "coinciding": sums.coinciding,
         "average_moves": sums.average_moves,
         "average_move_errors": sums.average_move_errors,
+        "departures": sums.departures and _DEPARTURES.write(sums.departures),
         "unpenalised": None if sums.unpenalised is None else parameters.to_public(sums.unpenalised),
     }
 
@@ -128,6 +131,8 @@ def read_fit(state: State, problem: Problem) -> Fit:
     sums.far_outlier = state.get("far_outlier", 0.0)
     if known := state["identification"]:
         sums.identification = Identification(**_IDENTIFICATION.read(known))
+    if known := state.get("departures"):
+        sums.departures = Departures(**_DEPARTURES.read(known))
     if state["unpenalised"] is not None:
         sums.unpenalised = parameters.to_working(state["unpenalised"])
     if known := state.get("covariance"):

@@ -47,10 +47,12 @@ def test_known_classes_give_the_observed_moves_and_their_binomial_errors():
     assert_allclose(moves["Est.Error"], errors.ravel(), rtol=1e-4)
 
 
-def test_the_matrix_is_the_average_of_the_later_rows_tables():
-    results = fitted(transition="~ x", theta="~ sex")
-    tables = results.transition_probs(DATA[DATA["wave"] > 1])["Estimate"]
-    assert_allclose(results.transition_matrix, tables.groupby(["from", "to"]).mean().unstack())
+def test_each_row_of_the_matrix_is_averaged_over_those_in_its_class():
+    results = fitted(transition="~ x + sex", theta="~ sex")
+    tables = results.transition_probs(DATA[DATA["wave"] > 1])["Estimate"].to_numpy()
+    before = results.predict(which="prior")[DATA["wave"] < 4].to_numpy()
+    moves = np.einsum("nj,njk->jk", before, tables.reshape(-1, 2, 2))
+    assert_allclose(results.transition_matrix, moves / moves.sum(1, keepdims=True))
     first = results.predict(DATA[DATA["wave"] == 1], which="prior")
     assert_allclose(results.initial_probs, first.mean())
 
@@ -65,6 +67,19 @@ def test_the_table_for_a_paper_has_the_first_shares_and_a_square_for_each_level(
     assert "From (x = 0.5)" in fitted(transition="~ x").transition_table({"x": [0.5]}).as_markdown()
     assert list(fitted().transition_table({"x": [1]}).index.unique(0)) == ["First wave", "From"]
     assert "1200 observations of 300 groups" in str(results.profile_table())
+
+
+def test_each_population_has_its_own_first_shares_or_is_told_that_they_are_pooled():
+    results = fitted(transition="~ C(wave)", by="sex")
+    first = results.predict(which="prior")[DATA["wave"] == 1].groupby(DATA["sex"]).mean()
+    table = results.transition_table()
+    assert list(table.index.unique(0)[:2]) == ["First wave (sex = 0)", "First wave (sex = 1)"]
+    assert_allclose(table.iloc[:2, ::2], first)
+    share, error = first.iloc[0, 0], results.bse["theta1_Intercept"]
+    assert_allclose(table.iloc[0, 1::2], share * (1 - share) * error, rtol=1e-5)
+    assert_allclose(results.transition_table({"sex": [1], "wave": [2]}).iloc[0, ::2], first.loc[1])
+    pooled = fitted(transition="~ C(wave)", theta="~ sex").transition_table()
+    assert pooled.index[0] == ("First wave (whole sample)", "share")
 
 
 def test_a_series_is_drawn_above_its_class_probabilities():
@@ -324,7 +339,7 @@ def test_what_has_no_meaning_for_a_chain_is_refused():
 
 def test_the_flows_show_each_waves_shares():
     plt = pytest.importorskip("matplotlib.pyplot")
-    results = fitted()
+    results = fitted(transition="~ x + sex", theta="~ sex")
     ax = results.plot_transitions()
     shares = results.predict(which="prior").groupby(DATA["wave"]).mean()
     assert_allclose([[bar.get_height() for bar in own] for own in ax.containers], shares.T)
