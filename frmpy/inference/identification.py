@@ -1,23 +1,26 @@
 """What the reader must be told of estimates that the data do not determine.
 
 The causes are a boundary, a model that is not identified, classes that coincide, a direction that
-a sandwich cannot see, and a prior that outweighs the data.
+a sandwich cannot see, and a prior that outweighs the data. All go in the summary. Only those that
+call for another model are also warned of: a probability of 0 or 1 is routine.
 """
 
+from contextlib import suppress
 from itertools import compress
 from math import prod
 
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Categorical, Regression
+from frmpy.components import Categorical, Gaussian, Regression
 from frmpy.core import Fit
 from frmpy.core.information import observed_covariance
+from frmpy.core.ridges import lies_on_ridge, remedy_for
 from frmpy.design import SeriesRecipe
 from frmpy.estimation import SearchOptions, search
-from frmpy.exceptions import DegenerateFitError
+from frmpy.exceptions import DegenerateFitError, InputError
 from frmpy.inference.quantities import SECTIONS, natural_table, undetermined_parameters
-from frmpy.inference.transitions import move_table
+from frmpy.inference.transitions import labelled_tables, move_table
 from frmpy.inference.wald import POSITIVE
 from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
@@ -41,9 +44,28 @@ def identification_note(fit: Fit) -> str:
         fixed = f"the table of these items has only {rank} free cells"
     return (
         f"The model is not identified: it has {len(fit.working)} parameters, but {fixed}. Other "
-        f"values of these fit equally well: {_listed(fit, at_fault)}. Use fewer classes or random "
-        "effects, or more items, trials or occasions."
+        f"values of these fit equally well: {_listed(fit, at_fault)}. {_advice(fit)}"
     )
+
+
+def _advice(fit: Fit) -> str:
+    """Say what would identify a model."""
+    likelihood = fit.likelihood
+    entries = list(compress(likelihood.parameters.entries, fit.identification.at_fault))
+    has_moves = any(p.other for p in entries)
+    only_chain = all(p.other or p.kind == "theta" for p in entries)
+    if has_moves and only_chain and not likelihood.gate.constant:
+        return (
+            "No responses show these moves, as at a wave that nobody attended. Give transition= "
+            'fewer terms, or leave out the rows of such waves and pass step="rank".'
+        )
+    remedies = dict.fromkeys(remedy_for(part.regular) for part in likelihood.components)
+    if has_moves:
+        remedies["add waves"] = None
+    # Where the shares are identified, as with too many random effects, fewer classes may not help.
+    if has_moves or any(p.kind == "theta" for p in entries):
+        remedies = {"fit fewer classes": None} | remedies
+    return f"To identify it, {', or '.join(filter(None, remedies))}."
 
 
 def coincidence_note(fit: Fit) -> str:
@@ -65,6 +87,29 @@ def moves_on_boundary(fit: Fit) -> list[str]:
     # A move that is held at zero is no estimate.
     never = table["boundary"] & table["estimate"].between(0, 0.5, inclusive="neither")
     return [f"{origin} to {destination}" for origin, destination in table.index[never]]
+
+
+def unseen_moves_notes(fit: Fit) -> list[str]:
+    """Name the moves of a chain that its data cannot show."""
+    departures, notes = fit.departures, []
+    if departures and not departures.everywhere:
+        unknown = [
+            f"{origin} ({where})" if where else str(origin)
+            for where, table in labelled_tables(fit, None, 0.05).items()
+            for origin in table.index[table["estimate"].isna()].unique("from")
+        ]
+        if unknown:
+            notes.append(
+                f"The moves from {list_names(unknown)} are not identified, since nobody is there "
+                "to make them."
+            )
+    if departures and (stride := departures.stride) > 1:
+        notes.append(
+            f"The responses show only the moves over {stride} steps. Those over one step are not "
+            "identified if another matrix, such as one that alternates, has the same power. To fit "
+            "the moves that are seen, leave out the blank rows or give a longer step=."
+        )
+    return notes
 
 
 def boundaries(fit: Fit) -> tuple[list[str], bool]:
@@ -101,8 +146,8 @@ def missing_errors_note(fit: Fit) -> str:
         )
     elif fit.covariance.flat.shape[1] > len(on_boundary) or fit.arbitrary.any():
         cause = (
-            "The information matrix is singular. These parameters are not identified, or are "
-            "infinite, and have"
+            "These parameters are infinite, as where a probability is 0 or 1, or the data do not "
+            "determine them. They have"
         )
     else:
         unit = "cluster" if fit.errors.n_clusters else "unit"
@@ -110,6 +155,60 @@ def missing_errors_note(fit: Fit) -> str:
     rest = "are valid" if fit.record.converged else "hold only at a maximum, which this is not"
     others = "" if missing.all() else f" The other errors {rest}."
     return f"{cause} no standard error: {_listed(fit, missing)}.{others}"
+
+
+def errors_warning(fit: Fit) -> str:
+    """Say why errors are missing, if the user must act on it."""
+    if note := coincidence_note(fit) or identification_note(fit):
+        return note
+    if not (note := missing_errors_note(fit)) or fit.nearly_collinear or not fit.record.converged:
+        return note
+    if boundaries(fit)[1]:
+        return ""
+    with suppress(InputError):  # the rows may have been removed
+        return _few_units_warning(fit) or _spread_warning(fit) or _ridge_warning(fit)
+    return ""
+
+
+def _spread_warning(fit: Fit) -> str:
+    """Name the SDs and correlations of normal classes that lose their errors off any boundary."""
+    if not any(isinstance(part.regular, Gaussian) for part in fit.likelihood.components):
+        return ""
+    table = natural_table(fit, 0.05, "spread")
+    names = list(table.index[table["error"].isna() & ~table["boundary"]])
+    if any(fit.observations.missing_responses):
+        names = [name for name in names if name.startswith("cor")]
+        cause = "too few rows of the class have both responses"
+        advice = 'Use a structure with no correlations, such as model="VVI"'
+    else:
+        cause, advice = "rounding spoils the information matrix", "Give the responses like scales"
+    return f"{list_names(names)} have no standard error: {cause}. {advice}." if names else ""
+
+
+def _ridge_warning(fit: Fit) -> str:
+    """Name the parameters on a ridge that the model's form alone did not show."""
+    if not lies_on_ridge(fit.problem, fit.working, fit.inverse_information.flat):
+        return ""
+    return (
+        "The model is not identified at this estimate. Other values of these fit equally well: "
+        f"{_listed(fit, undetermined_parameters(fit))}. To identify it, fit fewer classes, or give "
+        "each unit more responses."
+    )
+
+
+def _few_units_warning(fit: Fit) -> str:
+    """Name the parameters that the likelihood determines, but the scores' variance does not."""
+    gradients = fit.likelihood.parameters.public_steps(np.eye(len(fit.working)))
+    # A logit on its way to infinity has an error far over 1 in working units.
+    is_finite = fit.inverse_information.errors(gradients) < np.linalg.norm(gradients, axis=1)
+    if not (lost := undetermined_parameters(fit) & is_finite).any():
+        return ""
+    units = "clusters" if fit.errors.n_clusters else "units"
+    advice = "Merge rare levels" if fit.survey_design else 'Use cov_type="nonrobust"'
+    return (
+        f"Too few {units} inform these parameters for errors from {fit.errors.source}: "
+        f"{_listed(fit, lost)}. {advice}, or collect more {units}."
+    )
 
 
 def _scales(fit: Fit, working: Array) -> pd.Series:

@@ -52,12 +52,10 @@ def profile_limits(fit: Fit, names: str | Iterable[str], alpha: float) -> pd.Dat
         profile = Profile(fit, parameters.working_derivatives(np.array(known) == name))
         row[:] = [fit.params[known.index(name)] + profile.limit(critical, s) for s in (-1, 1)]
         gain = max(gain, profile.gain)
-    for which, problem, category in (
-        (np.isinf(limits), "is unbounded: the data set no limit", IdentificationWarning),
-        (np.isnan(limits) & ~arbitrary, "could not be followed to a limit", ConvergenceWarning),
-    ):
-        if ends := [f"{names[i]} ({['below', 'above'][j]})" for i, j in np.argwhere(which)]:
-            warn(f"The profile of {list_names(ends)} {problem}.", category)
+    lost = np.argwhere(np.isnan(limits) & ~arbitrary)
+    if ends := [f"{names[i]} ({['below', 'above'][j]})" for i, j in lost]:
+        note = f"The profile of {list_names(ends)} could not be followed to a limit."
+        warn(note, ConvergenceWarning)
     if gain > _HIGHER_MAXIMUM:
         note = f"Profiling found a log-likelihood {gain:.3g} higher; refit with more starts."
         warn(note, ConvergenceWarning)

@@ -25,7 +25,7 @@ from frmpy.inference import distribution, hypotheses, item_fit, predictions, qua
 from frmpy.inference.bands import Bands
 from frmpy.inference.bootstrap import bootstrap
 from frmpy.inference.hypotheses import Hypothesis
-from frmpy.inference.identification import coincidence_note, missing_errors_note
+from frmpy.inference.identification import errors_warning
 from frmpy.inference.margins import MarginalEffects, marginal_effects
 from frmpy.inference.own_curves import OwnCurves
 from frmpy.inference.predictions import NewData
@@ -310,14 +310,11 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     @cached_property
     def _missing_errors(self) -> str:
-        warn(
-            note := coincidence_note(self.fit) or missing_errors_note(self.fit),
-            IdentificationWarning,
-        )
+        warn(note := errors_warning(self.fit), IdentificationWarning)
         return note
 
     def _with_errors(self, use_t: bool | None = None) -> Fit:
-        """Return the fit for an answer that has errors, with a warning once if some have none."""
+        """Return the fit for an answer that has errors, and warn once if the user must act."""
         _ = self._missing_errors
         return self.fit if use_t is None else self._using_t(use_t)
 

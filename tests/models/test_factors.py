@@ -103,8 +103,7 @@ def test_a_uniqueness_of_zero_is_reached_and_reported_as_a_boundary(missing):
     assert results.converged
     assert (results.uniquenesses[0] == 0).tolist() == [False, False, True, False]
     assert results.llf == pytest.approx(dense_log_joint(results, iris.to_numpy()).sum(), abs=1e-6)
-    with pytest.warns(frmpy.IdentificationWarning, match="boundary"):
-        assert results.bse.index[results.bse.isna()].tolist() == ["sigmauniq1_3"]
+    assert results.bse.index[results.bse.isna()].tolist() == ["sigmauniq1_3"]
     assert f"uniqueness1({iris.columns[2]})" in " ".join(results.summary().notes)
     model, point, steps = results.model, results.params.to_numpy(), 1e-6 * np.eye(12)
     differences = [(model.score(point + h) - model.score(point - h)) / 2e-6 for h in steps]

@@ -141,8 +141,7 @@ def test_the_sds_of_the_waves_are_recovered_and_tested():
 def test_a_wave_without_residual_variance_is_a_boundary_and_no_collapse():
     data, model = people(150, seed=3, sds=(0, 1, 1, 1, 1)), "a ~ t + I(t**2)"
     results = fmf.mixture(model, data, **MPLUS | {"sigma": "0 + C(t)"}).fit()
-    with pytest.warns(frmpy.IdentificationWarning, match=r"sigma_C\(t\)\[0\]"):
-        assert results.bse.isna().sum() == 1
+    assert results.bse.index[results.bse.isna()].tolist() == ["sigma_C(t)[0]"]
     assert results.converged
     assert results.predict(data[:1], "sigma1").item() < 0.02
     held = fmf.mixture(model, data, **MPLUS | {"sigma": "0 + C(t)"}, fixed={"sigma_C(t)[0]": -4})

@@ -157,8 +157,7 @@ def test_an_answer_that_one_class_never_gives_is_on_the_boundary():
     data = hard_input("lca")
     data["y1"] *= data.iloc[:, 1:].sum(axis=1) > 2
     results = fmf.lca(ITEMS, data).fit()
-    with pytest.warns(IdentificationWarning, match=r"mu1_y1\[1\]"):
-        errors = results.bse
+    errors = results.bse
     assert list(errors.index[errors.isna()]) == ["mu1_y1[1]"]
     # The other errors are those of the model with that probability fixed at zero.
     kept = errors.notna().to_numpy()
@@ -170,8 +169,9 @@ def test_an_answer_that_one_class_never_gives_is_on_the_boundary():
 def test_three_classes_on_three_items_are_not_identified():
     with pytest.warns(IdentificationWarning, match="11 parameters.*7 free cells"):
         results = fmf.lca("y1 + y2 + y3 ~ 1", hard_input("lca"), K=3).fit()
-    with pytest.warns(IdentificationWarning, match="singular"):
+    with pytest.warns(IdentificationWarning, match="not identified") as caught:
         assert results.bse.isna().sum() >= 4
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 2000), (1e6, 0)])

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import frmpy.formula.api as fmf
-from frmpy import IdentificationWarning
 from frmpy.covariance import STRUCTURES
 from tests.cases import BUILDERS, fitted, simulated
 from tests.models.support import mvn
@@ -206,8 +205,7 @@ def test_a_family_at_its_limit_has_the_errors_of_the_simpler_one(family, limit, 
     results, simpler = (fmf.mixture("y ~ x", data, K=1, family=f).fit() for f in (family, limit))
     assert results.converged
     assert results.llf == pytest.approx(simpler.llf, abs=1e-3)
-    with pytest.warns(IdentificationWarning, match=f"{dpar}_Intercept"):
-        assert_allclose(results.fixef(), simpler.fixef(), atol=1e-4)
+    assert_allclose(results.fixef(), simpler.fixef(), atol=1e-4)
     assert np.isnan(results.natural_params().loc[dpar, "Est.Error"])
     assert f"On the boundary, with no standard error: {dpar}." in str(results.summary())
 
@@ -232,9 +230,8 @@ def test_calendar_years_do_not_put_a_correlation_on_the_boundary():
 def test_a_gate_that_separates_leaves_the_errors_of_known_classes(gate):
     data = DATA.assign(y=DATA["w"] + 4 * (DATA["z"] > 0))
     results = fmf.mixture("y ~ 1", data, theta=gate).fit()
-    with pytest.warns(IdentificationWarning, match="theta1_") as caught:
-        table = results.fixef()
-    assert caught[0].filename == __file__
+    table = results.fixef()
+    assert "no standard error: theta1_" in " ".join(results.summary().notes)
     known = data.groupby(data["z"] > 0)["y"]
     assert_allclose(table["Estimate"][:2], known.mean(), atol=1e-4)
     assert_allclose(table["Est.Error"][:2], known.std(ddof=0) / np.sqrt(known.size()), rtol=1e-3)

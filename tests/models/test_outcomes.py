@@ -113,8 +113,7 @@ def test_counts_without_excess_zeros_put_the_inflation_on_its_boundary():
     data = {"y": np.random.default_rng(0).binomial(4, 0.5, 300)}
     inflated, plain = (fmf.mixture("y ~ 1", data, 1, family).fit() for family in ("zip", "poisson"))
     assert inflated.llf == pytest.approx(plain.llf, abs=1e-4)
-    with pytest.warns(frmpy.IdentificationWarning, match="boundary of their range: zi1"):
-        inflated.summary()
+    assert "On the boundary, with no standard error: zi1." in inflated.summary().notes
 
 
 def test_classes_that_can_trade_their_zeros_are_flagged():

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import frmpy.formula.api as fmf
-from frmpy import IdentificationWarning, InputError, datasets
+from frmpy import InputError, datasets
 from frmpy.core.labels import aligned, permuted
 from frmpy.estimation import SearchOptions, search
 from frmpy.inference.replicates import Resampler, Simulator
@@ -176,8 +176,7 @@ def test_profiles_follow_the_units_of_a_covariate():
 def test_a_limit_that_the_data_do_not_set_is_infinite():
     results = fmf.lca("A + B + C + D + E + F + G ~ 1", datasets.load("carcinoma")).fit()
     name = results.params.index[results.bse.isna() & (results.params < 0)][0]
-    with pytest.warns(IdentificationWarning, match=r"\(below\) is unbounded"):
-        lower, upper = results.profile_conf_int(name).iloc[0]
+    lower, upper = results.profile_conf_int(name).iloc[0]
     # No answer of this kind among about 59 units: the rule of 1.92 / n.
     assert lower == -np.inf
     assert upper == pytest.approx(np.log(1.92 / 59), abs=0.5)

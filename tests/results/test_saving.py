@@ -139,10 +139,9 @@ def test_settings_and_labels_are_kept(build, tmp_path):
 
 def test_a_boundary_is_still_reported_without_the_data(tmp_path):
     results = fmf.mixture("y ~ 1", DATA.eval("y = w + 4 * (z > 0)"), theta="z").fit()
-    with pytest.warns(frmpy.IdentificationWarning):
-        other = reopened(results, tmp_path / "fit", remove_data=True)
-    with pytest.warns(frmpy.IdentificationWarning):
-        assert_allclose(other.bse, results.bse)
+    other = reopened(results, tmp_path / "fit", remove_data=True)
+    assert_allclose(other.bse, results.bse)
+    assert "no standard error: theta1_" in " ".join(other.summary().notes)
 
 
 def test_a_local_function_is_found_among_the_loaders_variables(tmp_path):

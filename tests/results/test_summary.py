@@ -111,12 +111,13 @@ def test_responses_are_named_and_their_gaps_counted(tmp_path):
 def test_a_boundary_is_told_from_a_model_that_is_not_identified():
     slides = frmpy.datasets.load("carcinoma")
     results = fmf.lca(" + ".join(slides) + " ~ 1", slides).fit(starts=5)
-    with pytest.warns(frmpy.IdentificationWarning, match="^Estimates lie on the boundary"):
-        assert "singular" not in str(results.summary())
+    notes = " ".join(results.summary().notes)
+    assert "On the boundary" in notes
+    assert "determine" not in notes
     with pytest.warns(frmpy.IdentificationWarning) as caught:
         errors = fmf.lca("A ~ 1", slides).fit(starts=1).bse
     assert errors.isna().all()
-    assert "singular" in str(caught[-1].message)
+    assert "not identified" in str(caught[-1].message)
     assert "other errors" not in str(caught[-1].message)
 
 
