@@ -34,6 +34,10 @@ class SearchRecord(NamedTuple):
         How much higher the maximum is if other classes take the formulas for single classes.
     swapped : bool
         Whether other classes have taken them all the same, for want of any other maximum.
+    crossable : str
+        The factors within whose levels the data would let classes trade places.
+    gain_by_crossing : float
+        How much higher the maximum is if they do.
     """
 
     llf: float = np.nan
@@ -49,6 +53,8 @@ class SearchRecord(NamedTuple):
     assign: str = "same"
     gain_by_reassigning: float = 0.0
     swapped: bool = False
+    crossable: str = ""
+    gain_by_crossing: float = 0.0
 
     @property
     def assignment_note(self) -> str:

@@ -2,7 +2,8 @@
 
 A keyword such as ``mu2=`` names class 2 of the *baseline*, the same model without such keywords.
 The likelihood alone would hand each formula to whichever class gains most from it, so a maximum
-counts only if its classes correspond to the baseline's by the units that they share.
+counts only if its classes correspond to the baseline's by the units that they share. Moves
+that are ruled out are the exception: they describe the classes, and so say which is which.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +24,9 @@ _MOST_UNITS, _MOST_ASSIGNMENTS, _MOST_REFITS, _MOST_CLIMBS = 10_000, 120, 12, 6
 # Every class gets this many units' worth of the whole sample, so that no start is singular.
 _PADDING = 0.5
 # In log-likelihood: closer maxima are the same one.
-_SAME_MAXIMUM = 0.01
+SAME_MAXIMUM = 0.01
+# The least gain that a likelihood-ratio test of one parameter finds at 5%.
+_CLEAR_GAIN = 1.92
 # A class that keeps half of its units, or doubles, is this similar to what it was.
 LEAST_SIMILARITY = 0.5**0.5
 
@@ -91,41 +94,31 @@ class Partition:
         shared, ours, theirs = self._source.chunks().total(sums)
         return shared / np.sqrt(np.outer(ours, theirs) + 1e-300)
 
-    def matched_in_groups(self, fit: Fit, design: str) -> "Partition | None":
-        """Return the fit's partition, numbered as ours is within each level of a factor.
+    def matched_to_labels(self, likelihood: MixtureLikelihood) -> "Partition":
+        """Return the same classes, in the order that agrees best with the units' known labels."""
+        if not likelihood.labelled:
+            return self
+        # The labelled units may have no starting class, so a model of those classes places them.
+        score = likelihood.scorer(likelihood.to_state(self.start(likelihood)))
+        K, known = likelihood.regular_classes, len(likelihood.labelled)
 
-        Our classes may say nothing of the fit's, as when they only tell the levels apart. Each
-        level then numbers its classes by their first response. Return None if the fit's own
-        numbers will do.
-        """
-        memberships, score = self._memberships, fit.likelihood.scorer(fit.state)
+        def shared_units(rows: Rows) -> Array:
+            members = rows.known_classes == np.c_[:K]
+            return (members * rows.weights) @ score(without_labels(rows))[0][:, :K]
 
-        def levels(rows: Rows) -> Array:
-            dummies = rows.first_rows().designs[design][:, 1:]
-            return np.column_stack([1 - dummies.sum(1), dummies])
-
-        def sums(rows: Rows) -> tuple[Array, Array, Array]:
-            theirs = levels(rows).T[..., None] * score(rows)[0] * rows.weights[:, None]
-            seen = ~np.isnan(first := rows.responses[:, 0])
-            totals, counts = rows.unit_sums(np.array([np.where(seen, first, 0.0), seen]))
-            return memberships(rows) @ theirs, totals @ theirs, counts @ theirs
-
-        shared, totals, counts = self._source.chunks().total(sums)
-        sets, classes = exchangeable_sets(fit.likelihood), np.arange(fit.likelihood.K)
-        orders = np.array([matching(own, sets) for own in shared])
-        kept = np.take_along_axis(shared, orders[..., None], 2)[..., 0]
-        if (kept < np.take_along_axis(shared.sum(1), orders, 1) / 2).any():
-            ranks = (totals / counts).argsort().argsort()
-            orders = np.array([matching(-np.square(np.c_[classes] - own), sets) for own in ranks])
-
-        def renumbered(rows: Rows) -> Array:
-            return np.take_along_axis(score(rows)[0], orders[levels(rows).argmax(1)], 1).T
-
-        return Partition(self._source, renumbered) if np.ptp(orders, axis=0).any() else None
+        first = matching(self._source.chunks().total(shared_units), [list(range(K))])[:known]
+        order = [*first, *(k for k in range(likelihood.K) if k not in first)]
+        memberships = self._memberships
+        return Partition(self._source, lambda rows: memberships(rows)[order])
 
     def numbered(self, fit: Fit) -> Fit:
         """Return the fit with our numbers for its classes, as far as they can trade places."""
         return fit.reordered(matching(self.similarity(fit), exchangeable_sets(fit.likelihood)))
+
+
+def without_labels(rows: Rows) -> Rows:
+    """Return the rows with no class known."""
+    return replace(rows, extras={role: x for role, x in rows.extras.items() if role != "labels"})
 
 
 def _assignments(likelihood: MixtureLikelihood, sets: Sequence[Sequence[int]]) -> list[list[int]]:
@@ -148,6 +141,12 @@ def _is_confirmatory(likelihood: MixtureLikelihood) -> bool:
     means = [p for p in likelihood.parameters.entries if p.kind == "mu" and p.k]
     free = {p.k for p in means if p.name not in likelihood.restrictions.fixed}
     return any(p.k not in free for p in means)
+
+
+def _rules_out_moves(likelihood: MixtureLikelihood, baseline: MixtureLikelihood) -> bool:
+    """Say whether a chain lacks some of the baseline's moves between classes."""
+    moves = {p.name for p in baseline.parameters.entries if p.other}
+    return not moves <= set(likelihood.parameters.names)
 
 
 def best_climb(problem: Problem, states: Sequence[Array], climb: Callable[[Array], Fit]) -> Fit:
@@ -192,17 +191,6 @@ def search_assignments(
     states = partition.states(likelihood, _assignments(likelihood, sets))
     hints, best = [state for state in states if np.isfinite(state).all()], None
 
-    def search_freely() -> Fit:
-        fit = explore(hints)
-        # The classes can trade places in one group alone, at little or no cost in likelihood.
-        start = problem.free_groups and partition.matched_in_groups(fit, problem.free_groups)
-        if not start:
-            return fit
-        matched = climb(start.start(likelihood))
-        if abs(matched.record.objective - fit.record.objective) < _SAME_MAXIMUM:
-            return replace(matched, record=matched.record._replace(starts=fit.record.starts))
-        return matched
-
     def has_swapped(similarity: Array) -> bool:
         return [likelihood.labels[k] for k in matching(similarity, sets)] != likelihood.labels
 
@@ -218,11 +206,11 @@ def search_assignments(
 
     # Free groups alone name no class.
     if not keep_classes or (problem.free_groups and exchangeable_sets(likelihood) == sets):
-        return search_freely()
+        return explore(hints)
     if _is_confirmatory(likelihood):
-        return with_identity(search_freely())
+        return with_identity(explore(hints))
     with suppress(DegenerateFitError):
-        best = search_freely()
+        best = explore(hints)
     if best and corresponds(best):
         return partition.numbered(best)
     fits = []
@@ -232,6 +220,11 @@ def search_assignments(
         if best:  # it may have found a better partition, which the right formulas can take over
             order = matching(partition.similarity(best), sets)
             fits.append(climb(Partition.of(best).start(likelihood, order)))
+    if best and _rules_out_moves(likelihood, baseline.likelihood):
+        # They say which class is which, unless the baseline's numbers suit them about as well.
+        highest = max((fit.record.objective for fit in fits if corresponds(fit)), default=-np.inf)
+        if best.record.objective > highest + _CLEAR_GAIN:
+            return with_identity(max([best, *fits], key=_merit))
     if not fits:
         raise DegenerateFitError(
             "No regular maximum keeps the classes that the model has without its keywords for "
@@ -243,4 +236,4 @@ def search_assignments(
     # If the classes are so vague that every climb leaves them, the first is still their successor.
     fit = max([fit for fit in fits if corresponds(fit)] or fits[:1], key=_merit)
     gain = (best or fit).record.objective - fit.record.objective
-    return partition.numbered(with_identity(fit, gain * (gain > _SAME_MAXIMUM)))
+    return partition.numbered(with_identity(fit, gain if gain > SAME_MAXIMUM else 0.0))

@@ -20,6 +20,7 @@ from frmpy.data import one_blas_thread
 from frmpy.estimation.ascent import ascend
 from frmpy.estimation.assignment import Partition, best_climb, search_assignments
 from frmpy.estimation.conclusion import Solution
+from frmpy.estimation.crossing import uncrossed
 from frmpy.estimation.effort import MAX_STARTS
 from frmpy.estimation.multistart import Multistart
 from frmpy.estimation.polish import polish, scipy_method
@@ -123,6 +124,7 @@ def search(problem: Problem, options: SearchOptions, rng: Seed = 0) -> Fit:
         if len(fit.record.starts["kind"]) > 1:
             return fit
         # A single climb rests on the baseline's search, so that is the one to report.
+        fit = uncrossed(fit, climb)
         own = {**fit.record.starts, "kind": [FROM_BASELINE]}
         starts = {key: [*column, *own[key]] for key, column in baseline.record.starts.items()}
         return replace(fit, record=fit.record._replace(starts=starts))
@@ -166,7 +168,11 @@ def _maximise(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int
         assign=options.assign,
         starts=_describe_starts(solution),
     )
-    return Fit(problem, working, record)
+    fit = Fit(problem, working, record)
+    if start is not None:
+        return fit
+    with one_blas_thread():
+        return uncrossed(fit, lambda start: _maximise(problem, replace(options, start=start), rng))
 
 
 def _confined(problem: Problem, start: Array, axes: Array) -> Fit:

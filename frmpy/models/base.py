@@ -278,7 +278,8 @@ class MixtureModel(GenericLikelihoodModel):
             have a row for each group.
         assign : {"same", "best"}
             Whom a keyword such as ``mu2=`` is for. By default it is class 2 of the same call
-            without such keywords. "best" gives the formulas to whichever classes they fit best.
+            without such keywords. "best" gives the formulas to whichever classes they fit best,
+            and lets classes trade places within a factor's level for any gain.
         cov_kwds : mapping, optional
             For "cluster": ``groups`` and ``strata``, each a column name or an array, of which one
             may be left out; and ``use_correction``.

@@ -149,6 +149,5 @@ def refuse_barred_moves(fit: Fit) -> None:
         if count > 0.5:
             raise InputError(
                 f"The data cannot be explained without some of the moves that fixed= holds at "
-                f"zero: about {count:.0f}. The classes are numbered as in the model without "
-                'fixed=. To let those moves decide which class is which, use fit(assign="best").'
+                f"zero: about {count:.0f}. Allow more moves, or try more classes."
             )

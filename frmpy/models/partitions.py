@@ -1,7 +1,7 @@
 """The classes that a user asks a fit to start from: ``like=`` and ``start_classes=``.
 
 Either becomes a `Partition`: class memberships for this model's units, to which the first M-step is
-fitted and by which the result is numbered.
+fitted and by which the result is numbered. Known labels come first, since they name their classes.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ import pandas as pd
 from frmpy.core import Fit, Problem
 from frmpy.data import LocalSource
 from frmpy.design import SeriesRecipe
-from frmpy.estimation.assignment import Partition
+from frmpy.estimation.assignment import Partition, without_labels
 from frmpy.exceptions import InputError, as_numbers
 from frmpy.inference.predictions import NewData, posteriors
 from frmpy.linalg import Array
@@ -47,7 +47,9 @@ def partition_like(problem: Problem, other: Fit) -> Partition:
             "The fit in like= has other responses or designs than this model. For the same rows, "
             "pass its mixture_probs() as start_classes=."
         )
-    return Partition.of(other, problem.source)
+    score = other.likelihood.scorer(other.state)
+    partition = Partition(problem.source, lambda rows: score(without_labels(rows))[0].T)
+    return partition.matched_to_labels(problem.likelihood)
 
 
 def _size(problem: Problem) -> str:
@@ -111,4 +113,5 @@ def _partition(problem: Problem, memberships: Array) -> Partition:
     rows = problem.sample.rows
     rows = replace(rows, extras={**rows.extras, "memberships": rows.per_row(memberships.T).T})
     source = LocalSource(rows, problem.threads)
-    return Partition(source, lambda rows: rows.per_unit(rows.extras["memberships"]).T)
+    partition = Partition(source, lambda rows: rows.per_unit(rows.extras["memberships"]).T)
+    return partition.matched_to_labels(problem.likelihood)

@@ -190,6 +190,23 @@ def _chain_note(fit: Fit) -> str:
     return note
 
 
+def _crossing_note(fit: Fit) -> str:
+    """Say where only the order of the classes tells which is which."""
+    if not fit.record.crossable:
+        return ""
+    note = (
+        f"The data cannot tell which class is which across the levels of {fit.record.crossable}: "
+        "classes that trade places within a level fit about as well. The estimates assume that "
+        "they keep their order."
+    )
+    if gain := fit.record.gain_by_crossing:
+        note += (
+            f" Letting them cross raises the log-likelihood by {gain:.2f}, which is within chance; "
+            'fit(assign="best") does so.'
+        )
+    return note
+
+
 def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
     boundary = f"On the boundary, with no standard error: {list_names(on_boundary)}."
     # Missing errors that another note accounts for need no second mention.
@@ -198,6 +215,7 @@ def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
         f"Entropy: {fit.classification.relative_entropy:.3f}" if fit.likelihood.K > 1 else "",
         fit.record.replication_note if fit.likelihood.K > 1 else "",
         fit.record.assignment_note,
+        _crossing_note(fit),
         fit.problem.too_large_note or fit.errors.description,
         fit.record.convergence_note,
         fit.record.spurious_note,

@@ -126,7 +126,8 @@ def _objection(fit: Fit, key: Key, done: Mapping[Key, Outcome]) -> str:
     # Under a prior, or with classes held to a baseline's, a larger model can rightly be lower.
     is_constrained = fit.problem.prior or fit.problem.baseline
     for inner, (rival, barred) in done.items() if not (reason or is_constrained) else ():
-        higher = rival and not barred and rival.record.llf > record.llf + _NESTING_SLACK
+        highest = record.llf + record.gain_by_crossing
+        higher = rival and not barred and rival.record.llf > highest + _NESTING_SLACK
         if higher and _nested(inner, key):
             reason = (
                 f"Its best regular maximum, {record.llf:.2f}, is below that of {inner.model} with "

@@ -44,7 +44,7 @@ _SPECIFICATION = _Keys("K formula main data_name")
 _MOMENTS = _Keys("mean sd constant root first_column rows trials offset spacing")
 _SEARCH = _Keys(
     "llf converged gradient iterations method spurious allow_spurious requested_starts starts "
-    "assign gain_by_reassigning swapped"
+    "assign gain_by_reassigning swapped crossable gain_by_crossing"
 )
 _ERRORS = _Keys("cov_type clusters correction use_t n_clusters design_df n_strata n_single")
 _STRATA = _Keys("codes copies sizes")
@@ -150,7 +150,7 @@ def read_fit(state: State, problem: Problem) -> Fit:
     return Fit(
         problem.with_settings(state["prior"]),
         working,
-        SearchRecord(**_SEARCH.read(state["search"])),
+        SearchRecord(**_SEARCH.read({"crossable": "", "gain_by_crossing": 0.0} | state["search"])),
         ErrorSettings(**_ERRORS.read(state["errors"]), strata=strata),
         sums,
     )

@@ -182,3 +182,26 @@ def test_like_must_suit_the_model():
         fmf.mixture("a ~ x", DATA).fit(like=first)
     with pytest.raises(InputError, match=r"cannot classify these data.*'x'"):
         fmf.mixture("a ~ 1", DATA[["a"]], K=3).fit(like=first)
+
+
+def course(means, seed=0):
+    """People pass through three stages in turn, and never go back."""
+    rng = np.random.default_rng(seed)
+    stage = np.minimum((rng.random((60, 10)) < 0.3).cumsum(1), 2).ravel()
+    return pd.DataFrame({"id": np.arange(600) // 10, "y": rng.normal(np.take(means, stage))})
+
+
+@pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning")
+@pytest.mark.parametrize("means", [(10, 0, 5), (6, 0, 6), (0, 5, 10)])
+def test_moves_that_are_ruled_out_say_which_class_is_which(means):
+    never = {f"transition{move}_Intercept": -np.inf for move in ("1to3", "2to1", "3to1", "3to2")}
+    model = fmf.mixture("y ~ 1", course(means), K=3, groups="id", transition="~ 1", fixed=never)
+    np.testing.assert_allclose(model.fit().class_means["y"], means, atol=0.5)
+
+
+@pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning")
+def test_a_ruled_out_move_that_suits_several_orders_keeps_the_usual_one():
+    never = {"transition3to1_Intercept": -np.inf}
+    data = course((0, 5, 10))
+    results = fmf.mixture("y ~ 1", data, K=3, groups="id", transition="~ 1", fixed=never).fit()
+    np.testing.assert_allclose(results.class_means["y"], [0, 5, 10], atol=0.5)

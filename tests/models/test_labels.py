@@ -149,3 +149,19 @@ def test_a_new_label_that_is_no_level_is_named():
     results = fmf.mixture("y1 ~ 1", DATA, labels="known").fit()
     with pytest.raises(InputError, match="medium"):
         results.classify(DATA.assign(known="medium"), labels="known")
+
+
+@pytest.mark.parametrize("start", ["like", "arrays", "column", "unlabelled rows alone"])
+def test_known_labels_decide_which_starting_class_is_which(start):
+    truth = np.arange(300) % 3
+    data = pd.DataFrame({"y": np.random.default_rng(3).normal(7 * truth), "truth": truth})
+    data["known"] = data["truth"].map({0: "b", 2: "a"})[:6]
+    model = fmf.mixture("y ~ 1", data, K=3, labels="known")
+    if start == "like":
+        results = model.fit(like=fmf.mixture("y ~ 1", data, K=3).fit())
+    elif start == "arrays":
+        model = frmpy.Mixture(data["y"], K=3, labels=data["known"])
+        results = model.fit(like=frmpy.Mixture(data["y"], K=3).fit())
+    else:
+        results = model.fit(start_classes="truth" if start == "column" else data["truth"][6:])
+    np.testing.assert_allclose(results.class_means["y"][["a", "b", "class3"]], [14, 0, 7], atol=0.4)
