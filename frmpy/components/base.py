@@ -64,7 +64,8 @@ class Diagnostics(NamedTuple):
     narrowness : (S, K) ndarray or float
         A lower bound on the ratio, in any direction, of the class's variance to the pooled one.
     too_fine : (S, K) boolean ndarray or bool
-        Whether the class's variance in some response is less than its rounding alone would give.
+        Whether the class's variance in some response is less than its rounding alone would give,
+        or the class is a spike within one population.
     """
 
     rows: Array

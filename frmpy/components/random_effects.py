@@ -25,6 +25,7 @@ from frmpy.components.base import (
     pooled_ratio,
     spread_quantities,
 )
+from frmpy.components.populations import Populations, has_spike
 from frmpy.components.predictors import Predictor, Predictors
 from frmpy.components.regression import relative_variances
 from frmpy.components.residuals import (
@@ -145,6 +146,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         slots, constant = slices([r] * D + widths), map(_is_constant, tables)
         kinds = [EqualResiduals if own else UnequalResiduals for own in constant]
         self._responses = list(map(_Response, slices([q] * D), slots, slots[D:], tables, kinds))
+        self._populations = [Populations(table) for table in tables]
         self.sigma_formulas = [r.log_sigma for r in self._responses if not _is_constant(r.sigmas)]
         self._slopes, self._first, self._upper = D * r, slots[-1].stop, np.triu_indices(D * q)
         self._typical = [slot.start for slot in slots[D:]]  # each response's mean log(sigma)
@@ -302,9 +304,12 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     def information_diagonal(
         self, local: Array, kernel: EffectsKernel, stats: EffectsStats
     ) -> Array:
-        groups, rows = stats.groups.T, np.mean([part.rows.T for part in stats.residuals], axis=0)
+        groups = stats.groups.T
+        rows = np.mean([part.rows[0, :, :1] for part in stats.residuals], axis=0)
         spread = (kernel.factor[0] ** 2).sum(-1) + self._variances(kernel.state[0]) * groups / rows
-        by_sigmas = [np.tile(2 * own.rows.T, own.by_sigma.shape[-1]) for own in stats.residuals]
+        by_sigmas = [
+            2 * part.rows[0, :, :1] * np.ones_like(part.rows[0]) for part in stats.residuals
+        ]
         by_factor = groups / spread[:, self._upper[0]]
         return np.hstack([diagonal(stats.information[0]), *by_sigmas, by_factor])
 
@@ -373,11 +378,16 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     def diagnostics(
         self, kernel: EffectsKernel, stats: EffectsStats, counts: Array, exact: bool
     ) -> Diagnostics:
-        rows = np.array([part.rows for part in stats.residuals])
-        least = rows / [part.precision for part in stats.residuals]
-        typical = [part.variance for part in stats.residuals] / rows
-        narrowness = list(map(relative_variances, least, typical, rows))
-        return Diagnostics(rows.min(0), np.min(narrowness, axis=0))
+        rows, narrowness, spikes = [], [], np.zeros(counts.shape, dtype=bool)
+        for part, populations in zip(stats.residuals, self._populations, strict=True):
+            totals = np.array([part.rows, part.variance, part.precision])
+            n, variance, precision = totals[..., 0]
+            rows.append(n)
+            narrowness.append(relative_variances(n / precision, variance / n, n))
+            if populations:
+                n, variance, precision = totals[..., None, :] @ populations.indicators
+                spikes |= has_spike(n, n / precision, variance / n)
+        return Diagnostics(np.min(rows, axis=0), np.min(narrowness, axis=0), spikes)
 
     def describe_collapse(self, state: Array, k: int) -> str:
         name = self.outcomes[int(state[k, self._typical].argmin())]

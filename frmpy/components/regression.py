@@ -22,6 +22,7 @@ from frmpy.components.base import (
     UnitDerivatives,
     name_value,
 )
+from frmpy.components.populations import Populations, has_spike
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.data import Moments, Rows
 from frmpy.data.rows import Distinct
@@ -148,6 +149,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         self.footprint = sum(t.basis.size**2 // 2 + 6 * len(families) for t in tables)
         self.rows_needed = np.sum([table.own_columns for table in tables], axis=0)
         self._can_collapse = np.array([not f.discrete and "sigma" in f.links for f in families])
+        self._populations = Populations(self.predictors["sigma"]) if "sigma" in predictors else None
         if not self._can_collapse.any():  # probabilities are bounded, so no value traps a class
             self.remedy = ""
         # Only in these families is sigma in the response's units.
@@ -349,6 +351,14 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         at_risk = at_risk & ~(unasked & (stats.rows < _NO_ROWS))
         narrowness = np.where(at_risk, narrowness, 1.0)
         too_fine = at_risk & (variance * self._sd**2 < self._rounding)
+        if self._populations:
+            # The information about log(sigma) is a multiple of its columns' cross-products.
+            information = stats.information[list(self.predictors).index("sigma")]
+            multiple = stats.uncensored * at_risk / np.maximum(information[..., 0, 0], _NO_ROWS)
+            products = information * multiple[..., None, None]
+            sizes, variances = self._populations.variances(products, log_sigma[..., None, :])
+            rounding = self._rounding[:, None, None] / self._sd**2
+            too_fine |= has_spike(sizes, variances, variances, rounding)
         return Diagnostics(
             np.where(narrowness < NARROW, stats.uncensored, rows), narrowness, too_fine
         )

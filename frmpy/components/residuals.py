@@ -41,9 +41,9 @@ class ResidualStats(NamedTuple):
     X's parts in and outside Q. It is still at least half the true one, so its step climbs.
     """
 
-    rows: Array  # (S, K)
-    variance: Array  # (S, K)
-    precision: Array  # (S, K)
+    rows: Array  # (S, K, s) these three are times each column of log(sigma), from the constant
+    variance: Array  # (S, K, s)
+    precision: Array  # (S, K, s)
     by_slopes: Array  # (S, K, r) the gradient, apart from X' Q u
     slopes_information: Array  # (S, K, r, r) likewise
     by_sigma: Array  # (S, K, s)
@@ -143,9 +143,9 @@ class EqualResiduals(Residuals):
         by_sigma -= resp @ spare
         slopes = pulls[..., :-1], moments[..., :-1, :-1]
         return ResidualStats(
-            rows,
-            rows * variance,
-            rows / variance,
+            rows[..., None],
+            (rows * variance)[..., None],
+            (rows / variance)[..., None],
             *slopes,
             by_sigma[..., None],
             2 * rows[..., None, None],
@@ -153,7 +153,7 @@ class EqualResiduals(Residuals):
 
     @staticmethod
     def em_step(block: LinearBlock, stats: ResidualStats, step: Array) -> Array:
-        growth = pooled_ratio(stats.by_sigma, stats.rows[..., None], not block.unconstrained)
+        growth = pooled_ratio(stats.by_sigma, stats.rows, not block.unconstrained)
         return 0.5 * np.log1p(growth)
 
     def differentiate(self, k: int, u: Array, precision: Array) -> ResidualDerivatives:
@@ -271,9 +271,9 @@ def _totals(design: Array, totals: Iterable[Array], slopes: tuple[Array, Array])
     rows, expected, found = (weighted_gram(own, design) for own in (counts, spare, squares))
     counts /= weights
     spare *= weights
-    variance, precision = (weighted_sums(own, design[:1])[..., 0] for own in (counts, spare))
+    variance, precision = weighted_sums(counts, design), weighted_sums(spare, design)
     by_sigma, information = (found - expected)[..., 0], found + expected + _DAMPING * rows
-    return ResidualStats(rows[..., 0, 0], variance, precision, *slopes, by_sigma, information)
+    return ResidualStats(rows[..., 0], variance, precision, *slopes, by_sigma, information)
 
 
 class _LevelSums(NamedTuple):

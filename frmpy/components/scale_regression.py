@@ -18,6 +18,7 @@ from frmpy.components.elliptical import Elliptical
 from frmpy.components.gaussian import NormalData, NormalKernel
 from frmpy.components.missing import Filled
 from frmpy.components.multivariate import Columns
+from frmpy.components.populations import Populations, has_spike
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.components.tails import NormalTails
 from frmpy.covariance import Correlations, Structure
@@ -60,6 +61,7 @@ class ScaleRegression(Elliptical):
         super().__init__(predictors, structure, names, moments, tails)
         K, D, r = len(predictors), self._D, self._r
         self._log_sds = Predictors(log_sds, moments, "dispersion", self._log_scale)
+        self._populations = Populations(self._log_sds)
         self._coordinates = Correlations(structure, K, D)
         self.blocks = [self._means.block, self._log_sds.block, *self._coordinates.blocks]
         self._lay_out(self._log_sds.block.origin)
@@ -206,7 +208,8 @@ class ScaleRegression(Elliptical):
         self, kernel: NormalKernel, stats: Array, counts: Array, exact: bool
     ) -> Diagnostics:
         """Judge a class by the harmonic means of its rows' variances, which any collapse rules."""
-        information = diagonal(self._unpack(stats)[2]).reshape(kernel.slopes.shape)[..., 0]
+        _, _, information, zz, _ = self._unpack(stats)
+        information = diagonal(information).reshape(kernel.slopes.shape)[..., 0]
         weights = self._tail_sums(stats).weights
         variances = weights * self._algebra.diagonal(kernel.precision) / information
         units = self._algebra.outer(*[np.sqrt(variances)[..., None]] * 2)
@@ -215,7 +218,10 @@ class ScaleRegression(Elliptical):
             precision=kernel.precision / units,
             pivots=kernel.pivots * variances,
         )
-        return super().diagnostics(kernel, stats, counts, exact)
+        found = super().diagnostics(kernel, stats, counts, exact)
+        rows, variances = self._populations.variances(zz, self._coefficients(kernel.state))
+        spikes = has_spike(rows, variances, variances, self._rounding[:, None])
+        return found._replace(too_fine=found.too_fine | spikes)
 
     def describe_collapse(self, state: Array, k: int) -> str:
         swings = np.linalg.norm(self._coefficients(state[k])[:, 1:], axis=1)

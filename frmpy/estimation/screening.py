@@ -8,13 +8,13 @@ judged afterwards by how narrow each class is beside the pooled within-class spr
 import numpy as np
 
 from frmpy.components.base import NARROW
+from frmpy.components.populations import ROWS_PER_DIMENSION
 from frmpy.likelihood import Expectation, MixtureLikelihood
 from frmpy.linalg import Array
 
 REGULAR, SPURIOUS, DEGENERATE = range(3)
 
 _COLLAPSED = 1e-8
-ROWS_PER_DIMENSION = 5
 # Effective rows are fractions, so a class may fall this far short of the rows that it needs.
 _SLACK = 0.5
 
