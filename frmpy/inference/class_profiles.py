@@ -21,7 +21,7 @@ from frmpy.inference.predictions import NewData
 from frmpy.inference.quantities import tabulate
 from frmpy.inference.wald import LINE, UNIT, Bounds
 from frmpy.linalg import Array
-from frmpy.report.wording import in_words
+from frmpy.report.wording import rows_in_words
 
 _SIZE = "Class size"
 _MOST_ROWS = 200
@@ -78,7 +78,7 @@ def _at_covariates(fit: Fit, at: NewData) -> dict[str, Array]:
         role: x for role, x in table.extras.items() if role in ("trials", "exposure", "offset")
     }
     rows = table.covariates.assign(**known).to_dict("records") or [{}]
-    return {in_words(row): both[:, i] for i, row in enumerate(rows)}
+    return {label: both[:, i] for i, label in enumerate(rows_in_words(rows))}
 
 
 def _shares(gate: LatentStructure, state: Array, chunks: Chunks[Rows]) -> Array:

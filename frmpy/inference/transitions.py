@@ -20,7 +20,7 @@ from frmpy.inference.quantities import blank_rows, with_intervals
 from frmpy.inference.wald import UNIT
 from frmpy.likelihood import Chunk, MarkovLikelihood
 from frmpy.linalg import Array
-from frmpy.report.wording import in_words
+from frmpy.report.wording import rows_in_words
 from frmpy.typing import Data
 
 _TABLES_AT_A_TIME, _FEW_TABLES, _MOST_TABLES = 1000, 6, 100
@@ -79,7 +79,7 @@ def _distinct(recipe: Recipe, data: Data) -> tuple[pd.DataFrame, list[str]]:
     """Return the different rows of a recipe's covariates in new data, and each one in words."""
     values = recipe.apply(data, responses="ignore").covariates.drop_duplicates()
     require_size("different rows of newdata", len(values), _MOST_TABLES)
-    return values.reset_index(drop=True), [in_words(row) for row in values.to_dict("records")]
+    return values.reset_index(drop=True), rows_in_words(values.to_dict("records"))
 
 
 def labelled_first_shares(fit: Fit, data: Data | None, alpha: float) -> dict[str, pd.DataFrame]:

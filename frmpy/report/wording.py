@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+import numpy as np
+
 
 def list_names(names: Sequence[object], most: int = 8) -> str:
     """Join names with commas, counting those past the first few."""
@@ -15,6 +17,17 @@ def in_words(values: Mapping[str, object], digits: int = 6) -> str:
         f"{name} = {x:.{digits}g}" if isinstance(x, float) else f"{name} = {x}"
         for name, x in values.items()
     )
+
+
+def rows_in_words(rows: Sequence[Mapping[str, object]]) -> list[str]:
+    """Do `in_words` for each row, with enough digits to show the gaps between the rows' values."""
+    digits = 6
+    for name in rows[0] if rows else ():
+        values = np.unique([x for row in rows if isinstance(x := row[name], float)])
+        if len(values := values[np.isfinite(values)]) > 1:
+            spread = np.log10(np.abs(values).max()) - np.log10(np.diff(values).min())
+            digits = max(digits, min(int(spread) + 3, 17))
+    return [in_words(row, digits) for row in rows]
 
 
 def class_key(names: Sequence[Hashable]) -> list[str]:

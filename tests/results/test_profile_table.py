@@ -102,3 +102,12 @@ def test_counts_at_a_given_exposure_say_so():
     table = results.profile_table({"x": [0, 0], "m": [1, 3]}).xs("Estimate", axis=1, level=1)
     assert table.index[-1] == ("count", "mean", "x = 0, exposure = 3")
     assert_allclose(table.iloc[-1], 3 * table.iloc[-2])
+
+
+def test_values_that_differ_only_in_late_digits_keep_their_rows():
+    data = simulated().assign(stamp=lambda d: 1.7e9 + 60 * d["x"])
+    results, stamps = fmf.mixture("y1 ~ stamp", data).fit(starts=1), 1.7e9 + np.array([0, 0.5, 90])
+    rows = results.profile_table({"stamp": stamps}).loc["y1", ("class1", "Estimate")]
+    assert [float(label.split("=")[1]) for label in rows.index.get_level_values(-1)] == [*stamps]
+    expected = results.predict({"stamp": stamps}, "class_means")["class1"]
+    np.testing.assert_allclose(rows, expected)
