@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import IO
 from uuid import uuid4
 
+import pandas as pd
+
 from frmpy.exceptions import InputError
 
 Destination = str | os.PathLike[str] | IO[bytes]
@@ -17,6 +19,8 @@ Destination = str | os.PathLike[str] | IO[bytes]
 @contextmanager
 def replacing(destination: Destination) -> Iterator[IO[bytes]]:
     """Yield a binary file to write to. A path gets the whole new file, or keeps the old one."""
+    if isinstance(destination, pd.ExcelWriter):  # it passes for the path of its workbook
+        raise InputError("Only to_excel takes an ExcelWriter. Give a file's name.")
     if not isinstance(destination, str | os.PathLike):
         if isinstance(destination, TextIOBase) or not hasattr(destination, "write"):
             raise InputError(

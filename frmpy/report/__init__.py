@@ -1,8 +1,8 @@
 """Reports: labelled lines, titled tables and notes, in every format that a paper needs.
 
 A table is a DataFrame of *cells*: text, or a `Number` that knows how it is printed. `cells` defines
-those and `tables` makes tables of them. `grid` lays one out, and `markup`, `word` and `excel` write
-it. So every format shows the same digits, and each writer escapes users' text in one place.
+those and `tables` makes tables of them. `grid` lays one out, and `markup`, `latex`, `word` and
+`excel` write it. So every format shows the same digits, and each escapes users' text in one place.
 """
 
 from frmpy.report.cells import Cell, Count, Number, PValue, format_number, format_pvalue

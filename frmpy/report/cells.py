@@ -1,6 +1,7 @@
 """The numbers in a report's tables. Each keeps its exact value beside the way it is printed."""
 
 from dataclasses import dataclass, replace
+from math import isnan
 
 import numpy as np
 
@@ -54,16 +55,20 @@ class Number:
         return self if self.decimals is None else replace(self, decimals=digits)
 
     def __str__(self) -> str:
-        if np.isnan(self.value):
+        if isnan(self.value):
             return self.missing
         return self.mark + (f"({self.figure})" if self.bracketed else self.figure)
 
 
 @dataclass(frozen=True)
 class Count(Number):
-    """A number of units or of degrees of freedom, which ``digits=`` leaves alone."""
+    """A count, degrees of freedom or an identifier, which ``digits=`` leaves alone."""
 
     decimals: int | None = 0
+
+    @property
+    def figure(self) -> str:
+        return str(self.value) if isinstance(self.value, int) else super().figure
 
     def rounded(self, digits: int) -> Number:
         return self

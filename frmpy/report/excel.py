@@ -5,49 +5,93 @@ from collections.abc import Sequence
 from itertools import count
 from typing import IO
 
-import numpy as np
+import pandas as pd
 from openpyxl import Workbook
 from openpyxl.styles import Alignment, Border, Font, Side
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.worksheet import Worksheet
 
-from frmpy.report.cells import Cell, Number
+from frmpy.exceptions import InputError
+from frmpy.report.cells import Cell, Count, Number
 from frmpy.report.grid import Grid, Layout
 
-_NAME_LENGTH, _WIDEST_COLUMN = 31, 100
+_NAME_LENGTH, _WIDEST_COLUMN, _MOST_DIGITS = 31, 100, 15
 _RIGHT, _BOLD, _RULE = Alignment("right"), Font(bold=True), Border(bottom=Side("thin"))
 
 
-def write(layout: Layout, file: IO[bytes]) -> None:
-    """Start each table at A1 of its sheet, so that programs can read it back. Notes come last."""
+def write(layout: Layout, file: IO[bytes], sheet_name: str | None) -> None:
+    """Write a workbook of the report alone."""
     book = Workbook()
     book.remove(book.active)
     book.properties.creator = None
-    lines: list[Sequence[str]] = list(layout.header)
-    for grid in layout.grids:
-        sheet = _add_sheet(book, grid.title)
-        _fill(sheet, grid)
-        if grid.title not in ("", sheet.title):
-            lines.append((sheet.title, grid.title))
-    lines += [("Note", note) for note in layout.notes]
-    if lines or not layout.grids:
-        _put(_add_sheet(book, "Notes"), lines)
+    _add_sheets(layout, book, sheet_name, "error")
     book.save(file)
 
 
-def _add_sheet(book: Workbook, title: str) -> Worksheet:
-    """Add a sheet whose name is as near the title as Excel's rules allow."""
+def add_to(layout: Layout, writer: pd.ExcelWriter, sheet_name: str | None) -> None:
+    """Add the report to the workbook that a writer will save."""
+    if not isinstance(writer.book, Workbook):
+        raise InputError('Open the writer as pd.ExcelWriter(path, engine="openpyxl").')
+    _add_sheets(layout, writer.book, sheet_name, writer.if_sheet_exists)
+
+
+def _add_sheets(layout: Layout, book: Workbook, sheet_name: str | None, if_exists: str) -> None:
+    """Start each table at A1 of its sheet, so that programs can read it back. Notes come last."""
+    if sheet_name is not None and _free_name(str(sheet_name), []) != sheet_name:
+        raise InputError(
+            f"Excel does not allow sheet_name={sheet_name!r}. Use text of at most {_NAME_LENGTH} "
+            "characters, with none of []:*?/\\."
+        )
+    # Only a name that the user gave can displace a sheet.
+    taken = book.sheetnames if sheet_name is None or if_exists == "new" else []
+    names: list[str] = []
+    lines: list[Sequence[str]] = list(layout.header)
+    for grid in layout.grids:
+        names.append(_free_name(sheet_name or grid.title, [*taken, *names]))
+        if grid.title not in ("", names[-1]):
+            lines.append((names[-1], grid.title))
+    lines += [("Note", note) for note in layout.notes]
+    if has_notes := lines or not layout.grids:
+        title = f"{sheet_name[: _NAME_LENGTH - 6]} notes" if sheet_name else "Notes"
+        names.append(_free_name(title, [*taken, *names]))
+    existing = {sheet.title.casefold(): sheet for sheet in book}
+    if if_exists == "error" and (used := [name for name in names if name.casefold() in existing]):
+        raise InputError(
+            f"The workbook has a sheet {used[0]!r} already. Give another sheet_name, or open the "
+            'writer with mode="a" and if_sheet_exists="replace".'
+        )
+    sheets = [_sheet(book, name, existing.get(name.casefold()), if_exists) for name in names]
+    for sheet, grid in zip(sheets, layout.grids, strict=False):
+        _fill(sheet, grid)
+    if has_notes:
+        _put(sheets[-1], lines)
+
+
+def _free_name(title: str, others: Sequence[str]) -> str:
+    """Return a name for a sheet that is as near the title as Excel's rules allow."""
     name = " ".join(re.sub("[][\\\\/*?:\U00010000-\U0010ffff]", " ", title).split())
-    taken = {own.casefold() for own in [*book.sheetnames, "History"]}  # Excel reserves that one
-    endings = (f" ({n})" * (n > 1) for n in count(1))
+    taken = {other.casefold() for other in [*others, "History"]}  # Excel reserves that one
+    endings = (f" ({n})" if n > 1 else "" for n in count(1))
     names = ((name[: _NAME_LENGTH - len(end)].strip("' ") or "Table") + end for end in endings)
-    return book.create_sheet(next(own for own in names if own.casefold() not in taken))
+    return next(name for name in names if name.casefold() not in taken)
+
+
+def _sheet(book: Workbook, name: str, old: Worksheet | None, if_exists: str) -> Worksheet:
+    """Return a new sheet, which takes the place of any `old` one unless it is to overlay that."""
+    if old is None:
+        return book.create_sheet(name)
+    if if_exists == "overlay":
+        return old
+    place = book.index(old)
+    book.remove(old)
+    return book.create_sheet(name, place)
 
 
 def _fill(sheet: Worksheet, grid: Grid) -> None:
     depth = len(grid.heads[0])
     _put(sheet, [*zip(*grid.heads, strict=True), *grid.rows])
-    for column, right in zip(sheet.iter_cols(), grid.numeric, strict=True):
+    columns = sheet.iter_cols(1, len(grid.heads), 1, depth + len(grid.rows))
+    for column, right in zip(columns, grid.numeric, strict=True):
         column[depth - 1].border = _RULE
         for cell in column[:depth]:
             cell.font = _BOLD
@@ -67,13 +111,18 @@ def _put(sheet: Worksheet, rows: Sequence[Sequence[Cell]]) -> None:
         sheet.column_dimensions[get_column_letter(j)].width = width
         for i, value in enumerate(column, 1):
             cell = sheet.cell(i, j)
-            if isinstance(value, Number) and np.isfinite(value.value):
+            if isinstance(value, Number) and _is_exact(value):
                 cell.value, cell.number_format = float(value.value), _number_format(value)
             elif text := str(value):
                 # Excel reads _x0041_ as the code of a character.
                 cell.value = re.sub("_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", text)
                 # openpyxl takes "=1+1" for a formula. The prefix keeps it text when it is edited.
                 cell.data_type, cell.quotePrefix = "s", True
+
+
+def _is_exact(number: Number) -> bool:
+    """Say whether Excel can hold a number. It would end a longer identifier in zeros."""
+    return abs(number.value) < (10**_MOST_DIGITS if isinstance(number, Count) else float("inf"))
 
 
 def _number_format(number: Number) -> str:

@@ -1,7 +1,7 @@
 """A report laid out as rows and columns, which is all that the writer of a format sees."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -110,6 +110,12 @@ class Grid:
             widths[start] += max(len(text) - sum(widths[start : start + width]) - width + 1, 0)
         return widths
 
+    def with_columns(self, columns: Iterable[int]) -> "Grid":
+        """Return the table of the rows' labels and these columns."""
+        kept = [*range(self.stubs), *columns]
+        rows = [[row[j] for j in kept] for row in self.rows]
+        return replace(self, heads=[self.heads[j] for j in kept], rows=rows)
+
     def panels(self, page: int) -> list["Grid"]:
         """Split a table, between any spanners, into parts about `page` characters wide."""
         widths = np.add(self.widths, 2)
@@ -125,13 +131,9 @@ class Grid:
         count = min(widths[stubs.width :].sum() / room, len(groups) / PANEL_GROUPS)
         panels: list[Grid] = []
         for part in np.array_split(np.arange(len(groups)), max(int(np.ceil(count)), 1)):
-            own = [j for i in part for j in groups[i].start + np.arange(groups[i].width)]
-            kept = [*range(self.stubs), *own]
-            rows = [[row[j] for j in kept] for row in self.rows]
+            columns = [j for i in part for j in groups[i].start + np.arange(groups[i].width)]
             title = self.title + " (continued)" * bool(panels and self.title)
-            panels.append(
-                replace(self, title=title, heads=[self.heads[j] for j in kept], rows=rows)
-            )
+            panels.append(replace(self.with_columns(columns), title=title))
         return panels
 
 

@@ -1,4 +1,4 @@
-"""The formats that are strings: plain text, Markdown, HTML, LaTeX and CSV."""
+"""Simple formats that are strings: plain text, Markdown, HTML and CSV."""
 
 import csv
 import html
@@ -13,23 +13,6 @@ from frmpy.report.grid import PLAIN_NUMBER, Grid, Layout
 
 # In characters.
 _PROSE_WIDTH, _TABLE_WIDTH = 88, 100
-_LATEX = str.maketrans(
-    {symbol: f"\\{symbol}" for symbol in "&%$#_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        '"': r"\texttt{\char34}",
-        "`": r"\textasciigrave{}",
-        # At the start of a row these would be read as arguments of the line break before it.
-        "[": "{[}",
-        "*": "{*}",
-        "\n": " ",
-    }
-)
 _MARKDOWN = re.compile(
     r"""[\\`*\[\]|$~^@{}]
     | (?<![^\W_])_ | _(?![^\W_])  # an underscore inside a word is not emphasis
@@ -132,36 +115,6 @@ def as_html(layout: Layout) -> str:
     parts += [f"<p>{html.escape(note)}</p>" for note in layout.notes]
     # These classes stop a notebook from reading dollar signs in names as mathematics.
     return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
-
-
-def as_latex(layout: Layout) -> str:
-    """Write LaTeX with the rules of booktabs."""
-
-    def rows(cells: Iterable[Sequence[str]]) -> list[str]:
-        return [" & ".join(map(_latex, row)) + r" \\" for row in cells]
-
-    def across(text: str, width: int, align: str) -> str:
-        return rf"\multicolumn{{{width}}}{{{align}}}{{{_latex(text)}}}"
-
-    def tabular(columns: str, lines: list[str]) -> str:
-        return "\n".join([rf"\noindent\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"])
-
-    header = rows([f"{label}:", text] for label, text in layout.header)
-    parts = [tabular(r"lp{0.8\linewidth}", header)] if header else []
-    for grid in layout.panels(_PROSE_WIDTH):
-        lines = [across(grid.title, len(grid.heads), "l") + r" \\"] * bool(grid.title)
-        lines.append(r"\toprule")
-        for spans in grid.spanners:
-            lines.append(" & ".join(across(text, n, "c") for text, _, n in spans) + r" \\")
-            lines.append("".join(rf"\cmidrule(lr){{{j + 1}-{j + n}}}" for x, j, n in spans if x))
-        lines += [*rows([grid.names]), r"\midrule", *rows(grid.body), r"\bottomrule"]
-        parts.append(tabular("".join("lr"[right] for right in grid.numeric), lines))
-    parts += [rf"\noindent {_latex(note)}" for note in layout.notes]
-    return "\n\n\\medskip\n".join(parts)
-
-
-def _latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))  # two hyphens would make a dash
 
 
 def as_csv(layout: Layout) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from frmpy.exceptions import InputError, require, whole_number
 from frmpy.files import Destination, replacing
-from frmpy.report import markup
+from frmpy.report import latex, markup
 from frmpy.report.grid import Grid, Layout, printable
 from frmpy.report.tables import for_readers, table_of
 
@@ -125,8 +125,8 @@ class Report:
         return markup.as_html(self._layout(digits))
 
     def as_latex(self, digits: int | None = None) -> str:
-        """Return the report as LaTeX, which needs the booktabs package."""
-        return markup.as_latex(self._layout(digits))
+        """Return the report as LaTeX, which needs booktabs. A large table comes in parts."""
+        return latex.as_latex(self._layout(digits))
 
     def as_csv(self, digits: int | None = None) -> str:
         """Return the report as CSV. Text that a spreadsheet would run gets a leading apostrophe."""
@@ -149,23 +149,36 @@ class Report:
         with replacing(path) as file:
             word.write(self._layout(digits), file)
 
-    def to_excel(self, path: Destination, digits: int | None = None) -> None:
+    def to_excel(
+        self,
+        path: Destination | pd.ExcelWriter,
+        digits: int | None = None,
+        *,
+        sheet_name: str | None = None,
+    ) -> None:
         """Write an Excel workbook, with a sheet for each table and a last one for any notes.
 
         It needs openpyxl, from the extra ``export``.
 
         Parameters
         ----------
-        path : str, path or binary file
-            An existing file is replaced only once the new one is complete.
+        path : str, path, binary file or pandas.ExcelWriter
+            An existing file is replaced only once the new one is complete. A writer's workbook
+            gains the sheets, and keeps its others.
         digits : int, optional
             The decimals that are shown. The cells hold the numbers in full.
+        sheet_name : str, optional
+            For the first table, and the stem of the other sheets' names. If a writer has such a
+            sheet, its ``if_sheet_exists`` decides. By default each takes its table's title.
         """
         require("openpyxl", "export")
         from frmpy.report import excel
 
+        if isinstance(path, pd.ExcelWriter):
+            excel.add_to(self._layout(digits), path, sheet_name)
+            return
         with replacing(path) as file:
-            excel.write(self._layout(digits), file)
+            excel.write(self._layout(digits), file, sheet_name)
 
     __str__ = __repr__ = as_text
     _repr_html_ = as_html

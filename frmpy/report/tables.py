@@ -13,6 +13,8 @@ from frmpy.report.cells import Cell, Count, Number, PValue
 # The package's own names, and statsmodels', for the columns that are not measurements.
 _PVALUES = re.compile(r"(.+_)?pvalue(_holm)?|p-value|Pr?\(?>.+")
 _COUNTS = re.compile(r"df([_ ].+)?|(modal_)?count|K|failed|agreed")
+# A whole number of this size is no measurement.
+_LONG = 1e9
 # Under each class's heading, these columns are an estimate and its error.
 PAIR = ("Estimate", "Est.Error")
 _CLASSIFICATION = {
@@ -143,9 +145,13 @@ def _column(values: Sequence[object], labels: Sequence[tuple[Hashable, ...]]) ->
             return str(value)
         if any(map(_PVALUES.fullmatch, names)):
             return PValue(float(value), 3)
+        # A missing value turns a column of identifiers into floats.
+        is_identifier = not decimals and _LONG <= abs(float(value)) <= 2**53
         counted = any(map(_COUNTS.fullmatch, names)) and float(value).is_integer()
-        if counted or isinstance(value, Integral):
-            return Count(float(value))
+        if isinstance(value, Integral):
+            return Count(int(value))
+        if counted or is_identifier:
+            return Count(int(float(value)))
         return Number(float(value), decimals)
 
     return [*map(cell, values, labels)]

@@ -68,9 +68,15 @@ class ClassTable(pd.DataFrame):
         """Write a Word document; see `Report.to_docx`."""
         self.summary().to_docx(path, digits)
 
-    def to_excel(self, path: Destination, digits: int | None = None) -> None:
-        """Write an Excel workbook; see `Report.to_excel`."""
-        self.summary().to_excel(path, digits)
+    def to_excel(
+        self,
+        path: Destination | pd.ExcelWriter,
+        digits: int | None = None,
+        *,
+        sheet_name: str | None = None,
+    ) -> None:
+        """Write an Excel workbook, or add to a writer's; see `Report.to_excel`."""
+        self.summary().to_excel(path, digits, sheet_name=sheet_name)
 
     __repr__ = as_text
     _repr_html_ = as_html

@@ -276,3 +276,47 @@ def test_a_table_of_estimates_gets_a_papers_headings():
     table = fitted("items").item_probs(alpha=0.1)
     (cells,) = Report.from_table(table).cells.values()
     assert list(cells) == ["Estimate", "SE", "90% CI lower", "90% CI upper"]
+
+
+def test_a_writer_gains_sheets_and_keeps_its_others(tmp_path):
+    path, table = tmp_path / "study.xlsx", fitted("items").profile_table()
+    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+        AWKWARD[["x"]].to_excel(writer, sheet_name="Notes")
+        table.to_excel(writer)
+    with pd.ExcelWriter(path, engine="openpyxl", mode="a") as writer:
+        table.to_excel(writer, sheet_name="Table 2")
+        with pytest.raises(InputError, match="has a sheet 'notes' already"):
+            table.to_excel(writer, sheet_name="notes")
+        with pytest.raises(InputError, match="does not allow"):
+            table.to_excel(writer, sheet_name="1/2")
+        with pytest.raises(InputError, match="Only to_excel"):
+            table.to_docx(writer)
+    book = openpyxl.load_workbook(path)
+    assert book.sheetnames == ["Notes", "Class Profiles", "Notes (2)", "Table 2", "Table 2 notes"]
+    assert book["Notes"]["B2"].value == 0.5
+    assert list(book["Table 2"].values) == list(workbook(table).active.values)
+
+
+@pytest.mark.parametrize(
+    ("if_exists", "names", "corner"),
+    [("new", ["a", "b", "a (2)"], 7), ("replace", ["a", "b"], None), ("overlay", ["a", "b"], 7)],
+)
+def test_a_writer_decides_what_becomes_of_a_sheet_of_that_name(if_exists, names, corner, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "study.xlsx", engine="openpyxl") as writer:
+        for name in "ab":
+            pd.DataFrame(np.full((9, 9), 7)).to_excel(writer, sheet_name=name)
+    with pd.ExcelWriter(path, engine="openpyxl", mode="a", if_sheet_exists=if_exists) as writer:
+        Report.from_table(PAIRS).to_excel(writer, sheet_name="a")
+    book = openpyxl.load_workbook(path)
+    assert (book.sheetnames, book["a"]["J10"].value) == (names, corner)
+    assert book["a (2)" if if_exists == "new" else "a"]["C3"].value == 1.23456
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+def test_identifiers_keep_every_digit(read):
+    ids = {"card": 4000123412341234567, "huge": 10**25 + 1, "gappy": 900719925474099.0}
+    report = Report.from_table(pd.DataFrame([ids, ids | {"gappy": np.nan}]), digits=2)
+    expected = [str(int(value)) for value in ids.values()]
+    assert read(report)[1][1:] == expected
+    for text in (report.as_text(), report.as_csv(), report.as_latex()):
+        assert all(digits in text for digits in expected)
