@@ -119,7 +119,7 @@ def _plot_models(table: pd.DataFrame, chosen: str, varying: Sequence[str], ax: P
     entries = [text(name, 28) + " (off the top)" * bool(gone[name]) for name in handles]
     marks, entries = [*handles.values(), ring], [*entries, "Best"]
     options = {
-        "title": None if by_line == ["model"] else ", ".join(by_line),
+        "title": None if by_line == ["model"] else text(", ".join(by_line)),
         "alignment": "left",
         "ncols": -(-len(entries) // _LEGEND_ROWS),
     }

@@ -122,7 +122,7 @@ def _draw_mass(ax: Axes, x: float, width: float, share: float, fitted: Array, la
         ax.plot(x, own / width, marker=marker(k), ms=5, color=colour(k))
     ax.plot(x, fitted.sum() / width, marker="_", ms=10, mew=1.5, color="black")
     top, look = max(share, fitted.sum()) / width, {"textcoords": "offset points", "ha": "center"}
-    ax.annotate(label, (x, top), (0, 3), size="small", color=style.GREY, **look)
+    ax.annotate(style.literal(label), (x, top), (0, 3), size="small", color=style.GREY, **look)
     ax.update_datalim([(x, 1.1 * top)])
 
 

@@ -167,7 +167,8 @@ def _draw_quantiles(ax: Axes, residuals: _Residuals, alpha: float) -> None:
     ax.fill_between(z, *band, color=PALE, lw=0)
     ax.plot(expected[[0, -1]], expected[[0, -1]], color="black", lw=0.8)
     ax.scatter(expected[at], values[at], s=7, color=colour(0), linewidths=0, zorder=3)
-    ax.set(xlabel=f"Normal quantile, with a {100 * (1 - alpha):g}% band", ylabel=_RESIDUAL)
+    label = f"Normal quantile, with a {100 * (1 - alpha):g}% band"
+    ax.set(xlabel=style.literal(label), ylabel=_RESIDUAL)
 
 
 def _draw_rootogram(ax: Axes, fit: Fit, response: Response, fitted: Array) -> None:

@@ -118,7 +118,7 @@ def projection(fit: Fit, alpha: float, ax: Panel) -> Panel:
         f"Discriminant axis {i} ({s:.0%} of the separation)" for i, s in enumerate(separation, 1)
     ]
     labels += [f"Principal component {i} within the classes" for i in (1, 2)]
-    ax.set(xlabel=labels[0], ylabel=labels[1])
+    ax.set(xlabel=style.literal(labels[0]), ylabel=style.literal(labels[1]))
     style.note(ax, "At the average covariates" * bool(_adjustment(fit)), thinning)
     style.class_legend([ax], fit)
     return ax
@@ -147,8 +147,8 @@ def uncertainty(fit: Fit, ax: Panel) -> Panel:
     ax.axhline(1 - 1 / K, color=style.GREY, lw=0.8, ls="--")
     ax.text(1, 1 - 1 / K, "All classes equally likely", va="bottom", size="small", color=style.GREY)
     ax.set(xlim=(0, 100), ylim=(0, 1.07 * (1 - 1 / K)))
-    ax.set_xlabel("Observations by assigned class, surest first (%)")
-    ax.set_ylabel("Uncertainty (1 \N{MINUS SIGN} largest posterior)")
+    ax.set_xlabel(style.literal("Observations by assigned class, surest first (%)"))
+    ax.set_ylabel(style.literal("Uncertainty (1 \N{MINUS SIGN} largest posterior)"))
     keys = [(name, {**look, "linestyle": "", "ms": 7}) for name, look in style.class_keys(fit)]
     style.shared_legend([ax], keys, own=False)
     return ax

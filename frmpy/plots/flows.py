@@ -50,7 +50,7 @@ def flows(fit: Fit, ax: Panel) -> Panel:
             ax.fill_between(t + x, edge, edge + moved[j, k], zorder=1 + (j != k), **look)
             if moved[j, k] >= _LABELLED:
                 middle = left[j, k] + moved[j, k] / 2
-                ax.text(t + x[1], middle, f"{table[j, k]:.0%}", va="center", size=8, zorder=4)
+                ax.text(t + x[1], middle, _percent(table[j, k]), va="center", size=8, zorder=4)
     for k, (sizes, top) in enumerate(zip(np.transpose(shares), tops.T, strict=True)):
         own = {"color": style.colour(k), "label": style.class_label(fit, k), "zorder": 3}
         ax.bar(range(len(ticks)), sizes, _BAR, top, **own)
@@ -58,7 +58,7 @@ def flows(fit: Fit, ax: Panel) -> Panel:
             middle = t, top[t] + sizes[t] / 2
             ax.text(
                 *middle,
-                f"{sizes[t]:.0%}",
+                _percent(sizes[t]),
                 rotation=90,
                 color="white",
                 size=8,
@@ -67,7 +67,7 @@ def flows(fit: Fit, ax: Panel) -> Panel:
                 zorder=4,
             )
         ax.annotate(
-            f"{sizes[-1]:.0%}", (len(tables) + _BAR, top[-1] + sizes[-1] / 2), va="center", size=9
+            _percent(sizes[-1]), (len(tables) + _BAR, top[-1] + sizes[-1] / 2), va="center", size=9
         )
     labels = [
         style.text(f"{name} ({share:.0%})", 30)
@@ -80,3 +80,7 @@ def flows(fit: Fit, ax: Panel) -> Panel:
     ax.spines[:].set_visible(False)
     style.note(ax, "Figures on the ribbons are the shares of each class that make that move")
     return ax
+
+
+def _percent(share: float) -> str:
+    return style.literal(f"{share:.0%}")

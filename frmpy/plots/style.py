@@ -16,6 +16,7 @@ import numpy as np
 from frmpy.core import Fit
 from frmpy.exceptions import InputError, require
 from frmpy.linalg import Array
+from frmpy.report.tex import escaped
 
 if TYPE_CHECKING:
     import matplotlib.axes
@@ -78,8 +79,15 @@ def _wrapped(label: object, width: int, cut_words: bool = True) -> list[str]:
 
 
 def text(label: object, width: int = 40) -> str:
-    """Wrap a user's label, and keep matplotlib from reading it as mathematics."""
-    return "\n".join(_wrapped(label, width)).replace("$", r"\$")
+    """Wrap a user's label, and make it `literal`."""
+    return literal("\n".join(_wrapped(label, width)))
+
+
+def literal(label: str) -> str:
+    """Keep matplotlib from reading a label as mathematics, or as TeX under ``text.usetex``."""
+    if require("matplotlib", "plot").rcParams["text.usetex"]:
+        return "\n".join(map(escaped, label.split("\n")))
+    return label.replace("$", r"\$")
 
 
 def class_label(fit: Fit, k: int) -> str:
@@ -158,8 +166,9 @@ def row_length(count: int, most: int = 4) -> int:
 
 
 def _make_room(ax: Axes, key: Legend) -> None:
-    width, height = inches(key)
-    grow(ax, width - LEGEND_ROOM, height + 0.9 - inches(ax.figure)[1])
+    if _is_ours(ax):  # measuring text can mean running LaTeX
+        width, height = inches(key)
+        grow(ax, width - LEGEND_ROOM, height + 0.9 - inches(ax.figure)[1])
 
 
 def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options: object) -> None:
