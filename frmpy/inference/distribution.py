@@ -267,7 +267,9 @@ def quantile_residuals(fit: Fit, new: NewData, name: str | None, rng: Seed) -> p
     response, seed = Response(fit, name), residual_seed(rng)
 
     def draw(frame: pd.DataFrame, partition_info: Mapping[str, int] | None = None) -> pd.Series:
-        generator = np.random.default_rng([seed, partition_info["number"] if partition_info else 0])
+        # Responses that shared their draws would have correlated residuals.
+        partition = partition_info["number"] if partition_info else 0
+        generator = np.random.default_rng([seed, partition, response.column])
         residuals = randomised_residuals(frame.to_numpy(), generator)
         return pd.Series(residuals, frame.index, name=response.name)
 

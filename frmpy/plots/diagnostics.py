@@ -100,7 +100,7 @@ def _residuals(fit: Fit, response: Response, fitted: Array, seed: int) -> _Resid
     copies = np.ceil(frequencies * min(_MOST_COPIES / frequencies.sum(), 1)).astype(int)
     at = np.arange(len(seen)).repeat(copies)
     intervals = fit.observations.evaluate(response.intervals, 4)[at]
-    values = randomised_residuals(intervals, np.random.default_rng([seed, 0]))
+    values = randomised_residuals(intervals, np.random.default_rng([seed, 0, response.column]))
     # Kish's effective size, of units since a group's residuals are correlated, and at most that of
     # the draws.
     units, weights = rows.weights * (rows.unit_sums(1.0 * seen) > 0), weights[at] / copies[at]

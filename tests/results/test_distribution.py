@@ -170,3 +170,10 @@ def test_a_dask_frame_gives_lazy_answers():
 def test_refusals(case, call, message):
     with pytest.raises(InputError, match=message):
         call(fitted(case))
+
+
+def test_each_response_has_its_own_draws():
+    coins = pd.DataFrame(np.random.default_rng(7).integers(2, size=(3000, 3)), columns=[*"uvw"])
+    results = fmf.lca("u + v + w ~ 1", coins, K=1).fit()
+    correlations = np.corrcoef([results.quantile_residuals(response=name) for name in coins])
+    assert_allclose(correlations, np.eye(3), atol=0.06)
