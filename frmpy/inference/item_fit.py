@@ -1,20 +1,22 @@
 """Categorical items: their probabilities, and observed against expected counts.
 
-The statistics come from the answer patterns that occur, so the full table is never formed.
+The statistics come from the answer patterns that occur, so the full table is formed only if it
+has fewer cells than the data have units.
 
 Under a skip pattern, the rows that answer some items are not a random part of the data. A pair's
 table is then compared with independence within classes, at those rows' own margins. The table of
 all the items has no such remedy, so it is not tested where the complete rows are seen to differ.
 """
 
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from math import prod
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, logsumexp
-from scipy.stats import chi2_contingency
+from scipy.special import chdtrc, chdtri, kl_div, logsumexp
+from scipy.stats import chi2_contingency, poisson
 
 from frmpy.components import Categorical, Component, Items, LogLinear
 from frmpy.core import Fit, NotForThisModelError, Problem
@@ -30,6 +32,8 @@ from frmpy.report.tables import searchable
 
 # With fewer units than this for each cell, the statistics do not follow a chi-square.
 _UNITS_PER_CELL = 5
+# A statistic has a p-value if its test at 5% is predicted to have a size within these limits.
+_SIZES = (0.04, 0.065)
 # The level of the test that the complete rows answer like the others.
 _SELECTIVE = 0.01
 
@@ -86,16 +90,45 @@ def goodness_of_fit(fit: Fit, plan: Replication) -> pd.DataFrame:
         (likelihood.gate.constant or likelihood.K == 1)
         and df > 0
         and not fit.arbitrary.any()
+        and not likelihood.labelled  # estimates that use labels do not minimise the statistics
         and sample.nobs >= _UNITS_PER_CELL * cells
         and not (fit.problem.prior or fit.survey_design or np.isnan(sample.rows.responses).any())
     )
-    pvalues = chdtrc(df, np.maximum(statistics, 0)) if valid else np.nan
+    pvalues = np.full(2, np.nan)
+    if valid:
+        sizes = _predicted_sizes(_expected_counts(fit, items), df)
+        holds = (sizes > _SIZES[0]) & (sizes < _SIZES[1])
+        pvalues[holds] = chdtrc(df, np.maximum(statistics, 0))[holds]
     table = pd.DataFrame({"statistic": statistics, "df": df, "pvalue": pvalues}, ["G2", "X2"])
     if note := _selection_note(fit):
         warn(f"{note} Use bivariate_residuals(), which allows for that.", UserWarning)
         withheld = {"bootstrap_pvalue": np.nan, "failed": 0} if plan.nrep else {}
         return table.assign(statistic=np.nan, **withheld)
     return _with_pvalues(fit, table, table_statistics, plan)
+
+
+def _expected_counts(fit: Fit, items: ItemTable) -> Array:
+    """Return the count (cells,) of every pattern, for complete rows without covariates."""
+    patterns = np.indices(items.sizes.tolist()).reshape(len(items.sizes), -1).T
+    rows = fit.problem.sample.rows.take(np.zeros(len(patterns), int), np.ones(len(patterns)))
+    rows = replace(rows, responses=1.0 * patterns[:, np.argsort(items.columns)])
+    return fit.problem.sample.nobs * np.exp(fit.likelihood.scorer(fit.state)(rows)[1])
+
+
+def _predicted_sizes(expected: Array, df: float) -> Array:
+    """Predict how often G2 and X2 (2,) pass the chi-square's 5% point, given expected counts.
+
+    Each is taken as a scaled chi-square, whose every degree of freedom has the average mean and
+    variance of a Poisson cell's term. A cell on a boundary can hold no one, so it adds nothing.
+    """
+    grid, counts = np.geomspace(1e-4, 200, 60), np.c_[:300]
+    chances = poisson.pmf(counts, grid)
+    terms = np.array([2 * kl_div(counts, grid), (counts - grid) ** 2 / grid])
+    means = (chances * terms).sum(1)
+    moments = np.vstack([means, (chances * terms**2).sum(1) - means**2])
+    cells = [np.interp(np.log(expected), np.log(grid), moment, left=0) for moment in moments]
+    mean, variance = df * np.mean(cells, axis=1).reshape(2, 2)
+    return chdtrc(2 * mean**2 / variance, 2 * mean / variance * chdtri(df, 0.05))
 
 
 def complete_row_statistic(fit: Fit, member: str) -> float:
