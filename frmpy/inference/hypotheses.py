@@ -15,6 +15,7 @@ from frmpy import design
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.inference import terms
+from frmpy.inference.small_classes import GuardedWald, involves, thin_parameters
 from frmpy.inference.wald import JointTest, Wald, joint_tests
 from frmpy.linalg import Array
 
@@ -27,13 +28,19 @@ def contrast_covariance(fit: Fit, matrix: Array) -> Array:
     return fit.covariance.of(fit.likelihood.parameters.working_derivatives(matrix.T).T)
 
 
-def departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None) -> Wald:
+def departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None) -> GuardedWald:
     """Return how far the estimates are from each equation of a hypothesis."""
     matrix, constants = design.linear_constraint(fit.likelihood.parameters.names, hypothesis)
-    own = (
+    covariance = (
         contrast_covariance(fit, matrix) if cov_p is None else matrix @ np.asarray(cov_p) @ matrix.T
     )
-    return Wald(pd.Series(matrix @ fit.params - constants.ravel()), own, fit.degrees_of_freedom)
+    gaps, thin = pd.Series(matrix @ fit.params - constants.ravel()), thin_parameters(fit)
+    return GuardedWald(gaps, covariance, fit.degrees_of_freedom, involves(matrix, thin))
+
+
+def _withheld(result: ContrastResults, thin: Array | np.bool_) -> ContrastResults:
+    result.pvalue = np.where(np.squeeze(thin), np.nan, result.pvalue)[()]
+    return result
 
 
 def t_test(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None) -> ContrastResults:
@@ -42,8 +49,10 @@ def t_test(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None) -> Contras
     effects = design.linear_constraint(fit.likelihood.parameters.names, hypothesis)[0] @ fit.params
     common = {"effect": effects, "sd": found.bse.to_numpy(), "df_denom": fit.df_resid}
     if fit.df_resid is None:
-        return ContrastResults(statistic=found.tvalues.to_numpy(), distribution="norm", **common)
-    return ContrastResults(t=found.tvalues.to_numpy(), **common)
+        result = ContrastResults(statistic=found.tvalues.to_numpy(), distribution="norm", **common)
+    else:
+        result = ContrastResults(t=found.tvalues.to_numpy(), **common)
+    return _withheld(result, found.thin)
 
 
 def wald_test(
@@ -71,11 +80,13 @@ def wald_test(
     df, shape = df_constraints or df, () if scalar else (1, 1)
     if fit.df_resid is not None:
         test = JointTest.of(chi2, df, fit.degrees_of_freedom)
-        return ContrastResults(F=np.full(shape, test.F)[()], df_denom=test.df_denom, df_num=df)
-    statistic = np.full(shape, chi2)[()]
-    return ContrastResults(
-        chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
-    )
+        result = ContrastResults(F=np.full(shape, test.F)[()], df_denom=test.df_denom, df_num=df)
+    else:
+        statistic = np.full(shape, chi2)[()]
+        result = ContrastResults(
+            chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
+        )
+    return _withheld(result, found.thin.any())
 
 
 def _tests(fit: Fit, hypotheses: Mapping[str, Hypothesis]) -> pd.DataFrame:
@@ -121,5 +132,5 @@ def log_odds_ratios(fit: Fit, reference: int) -> Wald:
         raise InputError('Odds ratios need covariates on the classes, such as theta="~ z".')
     matrix = np.array(list(contrasts.values()))
     index = pd.MultiIndex.from_tuples(list(contrasts), names=["class", "term"])
-    logs = pd.Series(matrix @ fit.params, index)
-    return Wald(logs, contrast_covariance(fit, matrix), fit.degrees_of_freedom)
+    logs, thin = pd.Series(matrix @ fit.params, index), involves(matrix, thin_parameters(fit))
+    return GuardedWald(logs, contrast_covariance(fit, matrix), fit.degrees_of_freedom, thin)

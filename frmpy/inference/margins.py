@@ -15,7 +15,12 @@ from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
 from frmpy.inference.predictions import Target, find_target
-from frmpy.inference.wald import Wald
+from frmpy.inference.small_classes import (
+    UNITS_A_PARAMETER,
+    GuardedWald,
+    clear_shares,
+    withheld_notes,
+)
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.report import Report, estimates_table, list_names
@@ -26,7 +31,7 @@ _MOST_VALUES = 25
 _ROWS_IN_CACHE = 16_000
 
 
-class MarginalEffects(Wald):
+class MarginalEffects(GuardedWald):
     """What `get_margeff` returns. `params` is indexed by ``outcome`` and ``term``.
 
     An outcome is a class, for its probability, or a response, for its mean.
@@ -37,14 +42,16 @@ class MarginalEffects(Wald):
         The effects and their errors, with a row for each term and a column for each outcome.
     """
 
-    def __init__(self, fit: Fit, effects: pd.Series, jacobian: Array, notes: list[str]) -> None:
-        super().__init__(effects, fit.covariance.of(jacobian), fit.degrees_of_freedom)
+    def __init__(
+        self, fit: Fit, effects: pd.Series, jacobian: Array, thin: Array, notes: list[str]
+    ) -> None:
+        super().__init__(effects, fit.covariance.of(jacobian), fit.degrees_of_freedom, thin)
         outcomes, terms = (effects.index.unique(level) for level in (0, 1))
         self.margeff, self.margeff_se = (
             own.unstack(0).reindex(index=terms, columns=outcomes).fillna(fill)
             for own, fill in ((effects, 0.0), (self.bse, np.nan))
         )
-        self._notes = notes
+        self._notes = notes + withheld_notes(self.table())
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the effects under the column names of statsmodels."""
@@ -86,17 +93,21 @@ def marginal_effects(fit: Fit, at: str, method: str, dummy: bool) -> MarginalEff
     gates = [recipe.designs[p.design] for p in fit.problem.predictors if p.kind == "theta"]
     gating = {name for design in gates for name in design.variables}
     prior, mean = find_target(fit, "prior"), find_target(fit, "mean")
-    labels, values, gradients, stepped = [], [], [], []
+    labels, values, gradients, thin, stepped = [], [], [], [], []
+    members = clear_shares(fit) * fit.observations.nobs
     for name in recipe.variables:
         targets = [prior] * (name in gating) + [mean] * bool(len(mean.columns))
         if not (changes := list(_changes(fit.observations, name, dummy))):
             stepped.append(name)
-        for term, high, low, scale in changes:
+        for term, high, low, scale, rarity in changes:
             for target in targets:
                 labels += [(outcome, term) for outcome in target.columns]
                 value, gradient = _effect(fit, target, high, low, scale)
                 values.append(value)
                 gradients.append(gradient)
+                # An effect on a class's probability rests on its members at the rarer level.
+                fewest = np.minimum(members, members.sum() - members) * rarity
+                thin += list(fewest < UNITS_A_PARAMETER) if target.of_gate else [False] * len(value)
     notes = [f"Left out, since a term changes in steps: {list_names(stepped)}."] * bool(stepped)
     if not labels:
         raise InputError(" ".join(["No covariate has a marginal effect.", *notes]))
@@ -106,7 +117,7 @@ def marginal_effects(fit: Fit, at: str, method: str, dummy: bool) -> MarginalEff
     outcomes = [*prior.columns, *mean.columns]
     order = np.argsort([outcomes.index(outcome) for outcome, _ in labels], kind="stable")
     effects = pd.Series(np.concatenate(values), index).iloc[order]
-    return MarginalEffects(fit, effects, np.vstack(gradients)[order], notes)
+    return MarginalEffects(fit, effects, np.vstack(gradients)[order], np.array(thin)[order], notes)
 
 
 def _effect(fit: Fit, target: Target, high: Rows, low: Rows, scale: Array) -> tuple[Array, Array]:
@@ -128,8 +139,11 @@ def _effect(fit: Fit, target: Target, high: Rows, low: Rows, scale: Array) -> tu
 
 def _changes(
     observations: Observations, name: str, dummy: bool
-) -> Iterator[tuple[str, Rows, Rows, Array]]:
-    """Yield a covariate's terms, with the rows after and before the change, and 1 over its size."""
+) -> Iterator[tuple[str, Rows, Rows, Array, float]]:
+    """Yield a covariate's terms, with the rows after and before the change, and 1 over its size.
+
+    Last comes the share of the rows at the rarer of the two levels, or a half for a derivative.
+    """
     recipe, table = observations.recipe, observations.table
     column = table.covariates[name]
 
@@ -157,10 +171,11 @@ def _changes(
         held = (
             levels.iloc[[j]].repeat(len(ones)).reset_index(drop=True) for j in range(len(levels))
         )
-        base = rows_with(next(held), ones)
+        base, counts = rows_with(next(held), ones), table.extras.get("freq_weights")
         for level, values in zip(levels.iloc[1:], held, strict=True):
             names = [f"{x:g}" if is_number else x for x in (level, levels.iloc[0])]
-            yield f"{name}[{names[0]} - {names[1]}]", rows_with(values, ones), base, ones
+            rarity = min(np.average(column == x, weights=counts) for x in (level, levels.iloc[0]))
+            yield f"{name}[{names[0]} - {names[1]}]", rows_with(values, ones), base, ones, rarity
         return
     x = column.to_numpy(float, na_value=np.nan)
     # The steps shrink near zero, for logarithms, and stay in the range, for splines.
@@ -172,4 +187,4 @@ def _changes(
     high, low = rows_with(above, scale), rows_with(below, scale)
     pairs = [(high.designs[key], low.designs[key]) for key in high.designs]
     if not any((np.abs(a - b) > _JUMP * a.std(0)).any() for a, b in pairs):
-        yield name, high, low, high.extras["scale"]
+        yield name, high, low, high.extras["scale"], 0.5

@@ -1,14 +1,21 @@
 """Estimates of any smooth functions of the parameters, with delta-method errors."""
 
+import numpy as np
 import pandas as pd
 
-from frmpy.core.survey import DegreesOfFreedom
-from frmpy.inference.wald import Wald, critical_value
-from frmpy.linalg import Array
+from frmpy.core import Fit
+from frmpy.inference.quantities import (
+    ParameterFunction,
+    delta_method,
+    labelled_params,
+    labelled_values,
+)
+from frmpy.inference.small_classes import GuardedWald, thin_parameters, withheld_notes
+from frmpy.inference.wald import critical_value
 from frmpy.report import Report, as_estimates, estimates_table, format_number, format_pvalue
 
 
-class Delta(Wald):
+class Delta(GuardedWald):
     """What `MixtureResults.delta_method` returns.
 
     Attributes
@@ -17,11 +24,13 @@ class Delta(Wald):
         The joint Wald test that all are zero.
     """
 
-    def __init__(
-        self, estimates: pd.Series, covariance: Array, degrees: DegreesOfFreedom, alpha: float
-    ) -> None:
+    def __init__(self, fit: Fit, function: ParameterFunction, alpha: float) -> None:
         critical_value(alpha)
-        super().__init__(estimates, covariance, degrees)
+        estimates, covariance = delta_method(fit, function)
+        params = labelled_params(fit, fit.working)
+        steps = np.diag(1e-6 * (1 + params.abs()))[thin_parameters(fit)]
+        thin = np.any([labelled_values(function(params + s)) != estimates for s in steps], axis=0)
+        super().__init__(estimates, covariance, fit.degrees_of_freedom, thin)
         self._alpha = alpha
         self.statistic, self.df, self.pvalue, *_ = self.joint_test()
 
@@ -45,7 +54,7 @@ class Delta(Wald):
             found = f"F = {format_number(test.F, 2)}, df = {test.df} and {test.df_denom:.10g}"
         note = f"Wald test that all are zero: {found}, p = {format_pvalue(test.pvalue)}."
         table = estimates_table(self.table(self._alpha), self._alpha, self.df_resid)
-        return Report([], {"Delta Method": table}, [note], digits)
+        return Report([], {"Delta Method": table}, [note, *withheld_notes(self.table())], digits)
 
     def __repr__(self) -> str:
         return self.summary().as_text()

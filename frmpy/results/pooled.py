@@ -18,7 +18,8 @@ from frmpy.core.survey import DegreesOfFreedom
 from frmpy.estimation.assignment import LEAST_SIMILARITY, Partition
 from frmpy.exceptions import InputError
 from frmpy.inference.quantities import labelled_params, public_covariance
-from frmpy.inference.wald import Wald, critical_value, ratios
+from frmpy.inference.small_classes import GuardedWald, thin_parameters, withheld_notes
+from frmpy.inference.wald import critical_value, ratios
 from frmpy.linalg import Array
 from frmpy.report import Count, Number, Report, as_estimates, class_key, estimates_table, list_names
 from frmpy.selection.comparable import IMPUTED_FITS, IMPUTED_STEPS, Results, difference, fits_of
@@ -27,7 +28,7 @@ from frmpy.stepwise.results import StepwiseResults
 T = TypeVar("T")
 
 
-class Pooled(Wald):
+class Pooled(GuardedWald):
     """What `pool` returns. The classes are numbered and named as in the first imputation.
 
     Attributes
@@ -45,7 +46,11 @@ class Pooled(Wald):
     """
 
     def __init__(
-        self, parts: Sequence[Wald], complete_df: float, source: str, names: Sequence[Hashable]
+        self,
+        parts: Sequence[GuardedWald],
+        complete_df: float,
+        source: str,
+        names: Sequence[Hashable],
     ) -> None:
         self.m, self.estimates = len(parts), pd.DataFrame([part.params for part in parts])
         within = np.mean([part.cov_params() for part in parts], axis=0)
@@ -56,12 +61,13 @@ class Pooled(Wald):
         self.df = 1 / (share**2 / (self.m - 1) + 1 / observed)
         self.frac_miss_info = share + (1 - share) * 2 / (self.df + 3)
         self._source, self._names = source, names
-        super().__init__(self.estimates.mean(), within + between, DegreesOfFreedom(self.df.min()))
+        degrees, thin = DegreesOfFreedom(self.df.min()), np.any([part.thin for part in parts], 0)
+        super().__init__(self.estimates.mean(), within + between, degrees, thin)
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided, for a true value of zero."""
-        return 2 * special.stdtr(self.df, -self.tvalues.abs())
+        """Two-sided, for a true value of zero; NaN where a class is too small for the test."""
+        return 2 * special.stdtr(self.df, -self.tvalues.abs()).mask(self.thin)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return t intervals, with the limits in the columns 0 and 1."""
@@ -83,7 +89,7 @@ class Pooled(Wald):
         table = estimates_table(self.table(alpha), alpha, self.df.min())
         table["df"] = [Count(df, 1) for df in self.df]
         table["FMI"] = [Number(share) for share in self.frac_miss_info]
-        notes = ["FMI is the fraction of missing information."]
+        notes = ["FMI is the fraction of missing information.", *withheld_notes(self.table())]
         if unknown := list(self.bse.index[self.bse.isna()]):
             notes.append(f"Some imputation has no standard error for {list_names(unknown)}.")
         header = [("Method", f"Rubin's rules over {self.m} imputations")]
@@ -139,8 +145,8 @@ def _pool_fits(fits: Sequence[Fit]) -> Pooled:
             likelihood, fit.working, likelihood.parameters.to_working(first.params)
         )
         fit = fit if turned is fit.working else Fit(fit.problem, turned, fit.record, fit.errors)
-        estimates = labelled_params(fit, fit.working)
-        parts.append(Wald(estimates, public_covariance(fit), fit.degrees_of_freedom))
+        estimates, thin = labelled_params(fit, fit.working), thin_parameters(fit)
+        parts.append(GuardedWald(estimates, public_covariance(fit), fit.degrees_of_freedom, thin))
     residual = first.problem.sample.nobs - len(first.working)
     return Pooled(
         parts, first.errors.design_df or max(residual, 1), first.errors.source, first.problem.names

@@ -31,6 +31,7 @@ from frmpy.inference.own_curves import OwnCurves
 from frmpy.inference.predictions import NewData
 from frmpy.inference.profile import profile_limits
 from frmpy.inference.replicates import Replication
+from frmpy.inference.small_classes import GuardedWald, thin_parameters
 from frmpy.inference.wald import Wald, ratios
 from frmpy.linalg import Array
 from frmpy.plots import curves, distributions
@@ -324,7 +325,8 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     @property
     def _estimates(self) -> Wald:
-        return Wald(self.params, self._public_covariance, self.fit.degrees_of_freedom)
+        degrees, thin = self.fit.degrees_of_freedom, thin_parameters(self.fit)
+        return GuardedWald(self.params, self._public_covariance, degrees, thin)
 
     @property
     def normalized_cov_params(self) -> pd.DataFrame:
@@ -491,8 +493,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         -------
         Delta
         """
-        fit = self._with_errors()
-        return Delta(*quantities.delta_method(fit, function), fit.degrees_of_freedom, alpha)
+        return Delta(self._with_errors(), function, alpha)
 
     def profile_conf_int(self, names: str | Iterable[str], alpha: float = 0.05) -> pd.DataFrame:
         """Return profile-likelihood intervals, which need no symmetry about the estimate.
@@ -910,9 +911,9 @@ class MixtureResults(GenericLikelihoodModelResults):
         DataFrame
             Rows G2 and X2, with ``statistic``, ``df`` and ``pvalue``. ``df`` is the cells less
             one, less the parameters of the items and K - 1 class shares; NaN with other
-            indicators. ``pvalue`` is NaN too where the chi-square does not hold: with under five
-            units a cell, incomplete rows, covariates, sampling weights, clusters or a prior, and
-            for a model that is not identified.
+            indicators. ``pvalue`` is NaN too where the chi-square does not hold: in a sparse
+            table; with incomplete rows, covariates, labels, sampling weights, clusters or a
+            prior; and for a model that is not identified.
         """
         return item_fit.goodness_of_fit(self.fit, Replication(nrep, rng, n_jobs, progress))
 

@@ -22,7 +22,8 @@ from frmpy.inference.identification import (
     prior_note,
     unseen_moves_notes,
 )
-from frmpy.inference.quantities import SECTIONS, natural_table
+from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
+from frmpy.inference.small_classes import withheld_notes
 from frmpy.report import Report, class_key, imputation_notes, list_names
 from frmpy.results.summary_tables import SummaryTables
 from frmpy.specification import Specification
@@ -52,6 +53,7 @@ def summarise(
     header = given + _header(fit, specification)
     on_boundary = [name for own in natural.values() for name in own.index[own["boundary"]]]
     notes = _notes(fit, on_boundary + moves_on_boundary(fit))
+    notes += withheld_notes(coefficient_table(fit, estimates))
     if distance := fit.far_outlier:
         notes.append(
             f"A row lies {distance:.1f} SDs from the others, and may distort the fit. "

@@ -12,6 +12,7 @@ from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.quantities import undetermined_parameters
+from frmpy.inference.small_classes import TOO_FEW, thin_parameters
 from frmpy.linalg import Array
 from frmpy.report import Report
 from frmpy.selection.comparable import ARRANGEMENT, DATA, Results, difference, fits_of
@@ -76,7 +77,8 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Compa
     than a probability is on a boundary; and when a fit is not identified, has classes that
     coincide, or is not at a sound maximum. For nested fits, the summary's note gives the reason. A
     test also needs the same clusters and strata, the rows and responses in the same order, and a
-    positive scale; a warning says which of these is lacking.
+    positive scale; a warning says which of these is lacking. A test of a class that is too small
+    for its parameters has a statistic but no p-value.
     """
     labels: list[Hashable] = (
         [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)
@@ -138,12 +140,16 @@ def _test(
         if obstacle := _obstacle(small, large):
             notes.append(f"{label} and {name} have no likelihood-ratio test, since {obstacle}.")
             continue
-        if _tested_on_boundary(small, large).any():
+        statistic, df, pvalue, scale = _likelihood_ratio(label, small, large)
+        if (_tested(small, large) & thin_parameters(large)).any():
+            pvalue = np.nan
+            notes.append(f"The test of {name} has no p-value, since {TOO_FEW}; use bootstrap_lrt.")
+        elif _tested_on_boundary(small, large).any():
             notes.append(
                 f"In {name}, some tested probabilities are estimated as 0 or 1, so the p-value "
                 "is approximate; bootstrap_lrt can check it."
             )
-        return label, *_likelihood_ratio(label, small, large)
+        return label, statistic, df, pvalue, scale
     return np.nan, np.nan, np.nan, np.nan, np.nan
 
 
@@ -194,8 +200,11 @@ def _obstacle(small: Fit, large: Fit) -> str:
     return ""
 
 
-def _tested_on_boundary(small: Fit, large: Fit) -> Array:
-    """Say which of the larger fit's parameters (P,) it alone frees, and have no standard error."""
+def _tested(small: Fit, large: Fit) -> Array:
+    """Say which of the larger fit's parameters (P,) it alone frees."""
     free = set(small.likelihood.parameters.names) - set(small.likelihood.restrictions.names)
-    tested = np.array([name not in free for name in large.likelihood.parameters.names])
-    return tested & undetermined_parameters(large)
+    return np.array([name not in free for name in large.likelihood.parameters.names])
+
+
+def _tested_on_boundary(small: Fit, large: Fit) -> Array:
+    return _tested(small, large) & undetermined_parameters(large)

@@ -5,7 +5,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
 
 from frmpy import design
 from frmpy.core import Fit, Problem, Sample
@@ -14,9 +13,11 @@ from frmpy.data import INTERCEPT
 from frmpy.design.frames import ColumnReader
 from frmpy.exceptions import InputError
 from frmpy.families import FamilyLike
-from frmpy.inference.wald import UNIT, Wald, critical_value, interval, ratios
+from frmpy.inference.small_classes import UNITS_A_PARAMETER, GuardedWald
+from frmpy.inference.wald import UNIT, critical_value, interval, ratios
 from frmpy.linalg import Array
 from frmpy.report import as_estimates, estimates_table, list_names
+from frmpy.stepwise.equality import equality_tests
 from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
 from frmpy.stepwise.methods import Method, choose_method
@@ -25,6 +26,9 @@ from frmpy.stepwise.results import StepwiseResults, format_tests, rebasing
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
 from frmpy.typing import Codes, Data
+
+# A BCH mean that is this many errors out of range is seldom so by chance.
+_BEYOND_CHANCE = 2
 
 
 class DistalResults(StepwiseResults):
@@ -79,9 +83,20 @@ class DistalResults(StepwiseResults):
         self._hazards = np.eye(len(estimates))[len(values) :]
         super().__init__(method, estimates, jacobian, covariance)
         self._support, self._notes = outcome.support, [*outcome.notes, *self._notes]
+        hypotheses = {"all classes": tuple(range(self.K)), **self._pairs()}
+        self._equality = equality_tests(
+            method, outcome, Fit(problem, working), hypotheses, self._degrees
+        )
+        self._notes.append("The omnibus and pairwise tests are score tests.")
+        if len(untested := self._equality.index[self._equality["pvalue"].isna()]):
+            self._notes.append(
+                f"No p-value for {list_names([*untested])}: the outcome is too rare or too skewed "
+                "for classes of this size, or the fit or its clusters cannot tell."
+            )
         if self.method == "bch":
             self._check_range(*outcome.bounds)
-        self.warn_of_problems()
+        at_limit = np.isclose(estimates.to_numpy()[:, None], outcome.bounds, atol=1e-4).any(1)
+        self._warn_of_problems(at_limit & (np.arange(len(estimates)) < self._count))
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return intervals, with the limits in the columns 0 and 1.
@@ -101,15 +116,21 @@ class DistalResults(StepwiseResults):
 
     def _check_range(self, low: float, high: float) -> None:
         means = self._estimates.iloc[: self._count]
-        if len(outside := means[(means < low - 1e-8) | (means > high + 1e-8)]):
-            found = list_names([f"{name} = {value:.3g}" for name, value in outside.items()])
+        excess = np.maximum(low - means, means - high)
+        if not len(outside := means[excess > 1e-8]):
+            return
+        found = list_names([f"{name} = {value:.3g}" for name, value in outside.items()])
+        note = f"A BCH estimate is out of range for {self.outcome!r}: {found}."
+        # A class with no cases has hardly any error of its own, so it must miss by a case too.
+        case = 1 / (self._shares * self.nobs).repeat(self._count // self.K)
+        if (excess > np.fmax(_BEYOND_CHANCE * self.bse.iloc[: self._count], case)).any():
             self.problems.append(
-                f"A BCH estimate is out of range for {self.outcome!r}: {found}. Some BCH weights "
-                "are negative, so this happens by chance when the true value is near its limit, "
-                "or when the outcome is related to the responses within a class. The tests "
-                'allow for the first; method="ml" or "two-step" with a suitable family stays in '
-                "range."
+                f"{note} Negative BCH weights seldom do that much by chance. The outcome may be "
+                "related to the responses within a class, which biases every method: make it a "
+                "response of the fit, or add classes."
             )
+        else:
+            self._notes.append(f"{note} Negative BCH weights do that by chance near a limit.")
 
     @property
     def class_means(self) -> pd.DataFrame:
@@ -147,6 +168,8 @@ class DistalResults(StepwiseResults):
 
         The odds are of 1 against 0, or of each level against the first. They are those of
         `class_means`, and so averaged over any covariates. A probability of 0 gives no ratio.
+        There is no ``pvalue`` where either class expects under 12 of either answer under the
+        null; `pairwise_tests` still holds there.
 
         Parameters
         ----------
@@ -163,6 +186,9 @@ class DistalResults(StepwiseResults):
         steps = self._jacobian[: self._count].reshape(*p.shape, -1)
         if not self._levels:
             p, steps = np.hstack([1 - p, p]), np.hstack([-steps, steps])
+        # A log odds ratio is far from normal if a cell of its table expects few cases.
+        few = np.outer(self._shares, self._shares @ p) * self.nobs < UNITS_A_PARAMETER
+        few = np.delete(few | few[base - 1], base - 1, axis=0)
         p = np.where(p > 1e-8, p, np.nan)
 
         def contrasted(logs: Array) -> Array:
@@ -175,7 +201,8 @@ class DistalResults(StepwiseResults):
         if self._levels:
             index = pd.MultiIndex.from_product([index, self._levels[1:]], names=["class", "level"])
         covariance = self._covariance.of(contrasted(steps / p[..., None]))
-        logs = Wald(pd.Series(contrasted(np.log(p)), index), covariance, self._degrees)
+        values = pd.Series(contrasted(np.log(p)), index)
+        logs = GuardedWald(values, covariance, self._degrees, (few[:, 1:] | few[:, :1]).ravel())
         return as_estimates(ratios(logs, alpha), alpha).assign(pvalue=logs.pvalues)
 
     def hazard_ratios(self, alpha: float = 0.05, reference: Hashable = None) -> pd.DataFrame:
@@ -202,23 +229,19 @@ class DistalResults(StepwiseResults):
         return ratios(self._contrasts(np.vstack(rows), terms), alpha)
 
     def _difference(self, k: int, other: int) -> Array:
-        """Return the contrasts between two classes, without the level that the others imply."""
-        if len(self._hazards):  # mean times are extrapolated, and too skewed for a Wald test
+        """Return the contrast (1, len(params)) between two classes, for a numeric outcome."""
+        if len(self._hazards):  # mean times are extrapolated, and too skewed to be compared
             logs = np.insert(self._hazards[: self.K - 1], self.K - 1, 0.0, axis=0)
             return (logs[k] - logs[other])[None]
-        picks = np.eye(self._count, len(self._estimates)).reshape(self.K, -1, len(self._estimates))
-        return (picks[k] - picks[other])[bool(self._levels) :]
-
-    def _omnibus(self) -> pd.DataFrame:
-        contrasts = np.vstack([self._difference(k, -1) for k in range(self.K - 1)])
-        return self._tests({"all classes": contrasts})
+        picks = np.eye(len(self._estimates))
+        return picks[[k]] - picks[[other]]
 
     def omnibus_test(self) -> pd.Series:
-        """Test that all the classes are alike: the Wald ``statistic``, ``df`` and ``pvalue``."""
-        return self._omnibus().iloc[0]
+        """Test that all the classes are alike: the score ``statistic``, ``df`` and ``pvalue``."""
+        return self._equality.iloc[0].copy()
 
     def pairwise_tests(self) -> pd.DataFrame:
-        """Test each pair of classes.
+        """Test each pair of classes, as `omnibus_test` does all.
 
         Returns
         -------
@@ -227,12 +250,13 @@ class DistalResults(StepwiseResults):
             pairs. For a numeric outcome, the ``difference`` and its ``error`` come first; for a
             "weibull" one, that is the log of the hazard ratio.
         """
-        pairs = {name: self._difference(*pair) for name, pair in self._pairs().items()}
-        tests = self._tests(pairs)
-        adjusted = multipletests(tests["pvalue"].fillna(1.0), method="holm")[1]
-        tests["pvalue_holm"] = np.where(tests["pvalue"].isna(), np.nan, adjusted)
+        tests = self._equality.iloc[1:].copy()
+        # statsmodels' multipletests collects garbage, which takes longer than the whole analysis.
+        ascending = tests["pvalue"].sort_values()
+        tests["pvalue_holm"] = (ascending * np.arange(len(tests), 0, -1)).cummax().clip(upper=1)
         if not self._levels:
-            differences = self._contrasts(np.vstack(list(pairs.values())), tests.index)
+            contrasts = [self._difference(*pair) for pair in self._pairs().values()]
+            differences = self._contrasts(np.vstack(contrasts), tests.index)
             tests.insert(0, "difference", differences.params)
             tests.insert(1, "error", differences.bse)
         return tests
@@ -264,7 +288,7 @@ class DistalResults(StepwiseResults):
             f"Hazard Ratios, against {self.classes[-1]}": estimates_table(
                 hazards, alpha, self.df_resid
             ),
-            "Omnibus Test": format_tests(self._omnibus()),
+            "Omnibus Test": format_tests(self._equality.iloc[:1]),
             "Pairwise Tests": format_tests(self.pairwise_tests()),
         }
 
@@ -306,12 +330,21 @@ def distal(
             raise InputError("event must name a column, and the outcome must be a numeric time.")
         left += f" + Q({event!r})" if event in source else f" + I({event})"
         family = family or "weibull"
-    variables = read_variables(first.observations, matched, left, right, namespace, categorical)
+    try:
+        variables = read_variables(first.observations, matched, left, right, namespace, categorical)
+    except InputError as error:
+        if "too many for a categorical" not in str(error):
+            raise
+        raise InputError(
+            f"The outcome {outcome!r} has too many distinct values to be categorical. If they are "
+            'numbers, pass family="gaussian" to compare their means; otherwise merge levels.'
+        ) from None
     if len(variables.recipe.responses) != 1 + (event is not None):
         raise InputError(f"outcome={outcome!r} must name exactly one outcome; list several.")
     kind, note = choose_method(first, variables, method)
     model = Outcome(first.K, variables, right, family, kind.is_likelihood)
     # A likelihood must let the covariates predict the class too, or it would confound the two.
     gate = right if kind.is_likelihood else INTERCEPT
-    solved = kind(first, model.variables, gate, model.components, assignment, note)
-    return DistalResults(solved, model, right)
+    last_step = kind(first, model.variables, gate, model.components, assignment, note)
+    last_step.solve()
+    return DistalResults(last_step, model, right)

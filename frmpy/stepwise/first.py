@@ -30,6 +30,8 @@ class FirstStep:
         Of the responses in each class, up to a constant a unit.
     counts : (K,) ndarray
         The summed posteriors.
+    sampling : (U,) ndarray or None
+        The part of the units' weights that is not repetition.
     measurement_covariates : set of str
         The columns on which the responses depend within a class.
     """
@@ -54,6 +56,8 @@ class FirstStep:
         chunks = observations.source().chunks(likelihood.chunk_rows)
         self.posterior, self.log_density = np.concatenate(list(chunks.map(evaluate)), axis=-1)
         self.counts = self.posterior @ self.rows.weights
+        sampling = self.rows.extras.get("sampling_weights")
+        self.sampling = None if sampling is None else self.rows.per_unit(sampling)
 
     def confounds(self, units: Array, values: Array) -> bool:
         """Say whether errors of assignment vary with the `measurement_covariates` as values do.

@@ -15,7 +15,8 @@ from frmpy.inference.bands import Bands
 from frmpy.inference.intervals import Intervals
 from frmpy.inference.margins import MarginalEffects, marginal_effects
 from frmpy.inference.predictions import NewData
-from frmpy.inference.wald import ratios
+from frmpy.inference.small_classes import UNITS_A_PARAMETER, clear_shares
+from frmpy.inference.wald import joint_tests, ratios
 from frmpy.linalg import Array
 from frmpy.report import as_estimates, estimates_table
 from frmpy.stepwise.first import FirstStep
@@ -50,9 +51,12 @@ class MembershipResults(StepwiseResults):
         sample = Sample(method.variables.observations(), method.variables.moments)
         problem = Problem(method.likelihood, sample, method.logits, names=self.names)
         errors = ErrorSettings(use_t=self.df_resid is not None, design_df=self._degrees.design)
-        self._fit = Fit(problem, method.working, errors=errors, sums=Sums(self._covariance))
+        sums = Sums(self._covariance, method.first.fit.classification)
+        self._fit = Fit(problem, method.working, errors=errors, sums=sums)
+        small = clear_shares(self._fit) * self.nobs < UNITS_A_PARAMETER * len(columns)
+        self.thin = (small[others] | small[reference - 1]).repeat(len(columns))
         self._check_separation(method.variables.rows.designs[right], others)
-        self.warn_of_problems()
+        self._warn_of_problems()
 
     def _check_separation(self, x: Array, others: list[int]) -> None:
         """Judge the log-odds at the rows (u, m), whose errors no coding of the terms changes."""
@@ -96,9 +100,9 @@ class MembershipResults(StepwiseResults):
         """Test that each term has no effect on any class: columns statistic, df and pvalue."""
         count = len(self._estimates)
         picks = np.eye(count).reshape(self.K - 1, -1, count)
-        return self._tests(
+        return joint_tests(
             {
-                term: picks[:, list(positions)].reshape(-1, count)
+                term: self._contrasts(picks[:, list(positions)].reshape(-1, count))
                 for term, positions in self._terms.items()
                 if term != "Intercept"
             }
@@ -150,4 +154,6 @@ def membership(
     if not variables.recipe.designs[right].columns:
         raise InputError(f"The formula {formula!r} has no terms.")
     kind, note = choose_method(first, variables, method)
-    return MembershipResults(kind(first, variables, right, [], assignment, note), right, reference)
+    last_step = kind(first, variables, right, [], assignment, note)
+    last_step.solve()
+    return MembershipResults(last_step, right, reference)

@@ -7,15 +7,16 @@ In this module `at` holds positions among the last step's units.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy import optimize
 
 from frmpy.components import Component, Gate, Predictor
 from frmpy.core import Problem, Sample
 from frmpy.core.information import Covariance, invert_information, observed_covariance
-from frmpy.data import Chunks, LocalChunks
+from frmpy.data import INTERCEPT, Chunks, LocalChunks
 from frmpy.design.rows import is_event
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError
@@ -25,7 +26,8 @@ from frmpy.report import list_names
 from frmpy.stepwise.first import FirstStep, by_class, check_error_matrix
 from frmpy.stepwise.variables import Variables
 
-_TOLERANCE = 1e-9
+# Rounding can stop the steps a little short of the tolerance; beyond the second, they have failed.
+_TOLERANCE, _STALLED = 1e-9, 1e-6
 _MOST_STEPS, _STARTING_STEPS = 150, 6
 # Keeps the logarithm of an error that never happens finite.
 _RAREST_ERROR = 1e-100
@@ -37,7 +39,7 @@ def sum_over_classes(weights: Array, scores: Array) -> Array:
 
 
 class Method(ABC):
-    """A last step, solved when it is built. The classes are regressed on the design `gate`.
+    """A last step, in which the classes are regressed on the design `gate`.
 
     Attributes
     ----------
@@ -47,6 +49,8 @@ class Method(ABC):
         Of the gate and the outcome.
     logits : list of Predictor
         The gate's.
+    size : int
+        Q.
     working : (Q,) ndarray
     bread : Covariance
         The inverse of minus the derivative of the summed u.
@@ -76,15 +80,22 @@ class Method(ABC):
         columns = variables.recipe.designs[gate].columns
         self.logits = [Predictor("theta", k, gate, columns) for k in range(1, first.K)]
         self.likelihood = MixtureLikelihood(Gate(self.logits, variables.moments), components)
-        self._solve()
+        self.size = len(self.likelihood.parameters)
 
     @abstractmethod
-    def _solve(self) -> None:
+    def solve(self) -> None:
         """Set `working` and `bread`."""
+
+    @abstractmethod
+    def weighting(self) -> "Naive":
+        """Return the method that makes the same correction by weights; it need not be solved."""
 
     @abstractmethod
     def scores(self, at: Array) -> Array:
         """Return u (Q, len(at))."""
+
+    def _as(self, kind: "type[Naive]") -> "Naive":
+        return kind(self.first, self.variables, INTERCEPT, [], self.assignment, "")
 
     def _chunk(self, at: Array) -> Chunk:
         rows = self.variables.rows
@@ -113,6 +124,13 @@ class Method(ABC):
 
         return Expectation(np.zeros(1), kernels, data.total(statistics))
 
+    def _start(self) -> Array:
+        """Return working parameters (Q,) near the uncorrected estimates."""
+        state, data = self.likelihood.initial[None], self._weighted(self.first.posterior)
+        for _ in range(_STARTING_STEPS):
+            state = self.likelihood.update(self._statistics(state, data))
+        return self.likelihood.to_working(self.likelihood.to_interior(state)[0])
+
 
 class ThreeStep(Method):
     """A method that corrects for the errors of an assignment.
@@ -138,18 +156,31 @@ class ThreeStep(Method):
 
 
 class Naive(Method):
-    """Treats the assigned classes as if they were the true ones."""
+    """Treats the assigned classes as if they were the true ones.
+
+    Attributes
+    ----------
+    terms : callable
+        From `at` to the terms (K, Q, len(at)) that the class weights combine into u. `solve` sets
+        them to the scores that the units would have in each class.
+    """
 
     name, title = "naive", "naive three-step"
     _failure = "The weighted regression does not converge; check the covariates for extreme values."
 
-    def _class_weights(self) -> Array:
-        """Return each unit's weight (K, U) in each class."""
+    terms: Callable[[Array], Array]
+
+    def weighting(self) -> "Naive":
+        return self._as(type(self))
+
+    @cached_property
+    def class_weights(self) -> Array:
+        """Each unit's weight (K, U) in each class."""
         return self.first.assigned(self.modal, blind=False)
 
-    def _solve(self) -> None:
-        self._weights, likelihood = self._class_weights(), self.likelihood
-        data, state = self._weighted(self._weights), likelihood.initial[None]
+    def solve(self) -> None:
+        likelihood = self.likelihood
+        data, state = self._weighted(self.class_weights), likelihood.initial[None]
         here = self._statistics(state, data)
         if len(empty := np.flatnonzero(here.counts[0] <= 0)):
             raise InputError(
@@ -173,15 +204,32 @@ class Naive(Method):
                 here, self.working, gradient, step = there, working, slope, min(2 * step, 1.0)
             else:
                 step /= 4
-        # Rounding can stop the steps a little short of the tolerance.
-        if not np.linalg.norm(gradient / scale) < 1000 * _TOLERANCE:
+        if not np.linalg.norm(gradient / scale) < _STALLED:
+            # Scoring takes one parameter at a time, and stalls where they are strongly correlated,
+            # as a Weibull's are when most times are censored.
+            self.working, gradient = self._newton(data)
+        if not np.linalg.norm(gradient / scale) < _STALLED:
             raise InputError(self._failure)
-        self._derivatives = WeightedDerivatives(likelihood, self.working)
-        self.bread = invert_information(-self._derivatives.hessian(data), gradient, n)
+        derivatives = WeightedDerivatives(likelihood, self.working)
+        self.bread = invert_information(-derivatives.hessian(data), gradient, n)
+        self.terms = lambda at: derivatives.class_scores(self._chunk(at))
+
+    def _newton(self, data: Chunks[Chunk]) -> tuple[Array, Array]:
+        """Seek a root (Q,) with the exact Hessian, and return it with its gradient (Q,)."""
+        likelihood = self.likelihood
+
+        def gradient(working: Array) -> Array:
+            statistics = self._statistics(likelihood.to_state(working)[None], data)
+            return likelihood.gradient(working, statistics)
+
+        def hessian(working: Array) -> Array:
+            return WeightedDerivatives(likelihood, working).hessian(data)
+
+        found = optimize.root(gradient, self._start(), jac=hessian)
+        return found.x, found.fun
 
     def scores(self, at: Array) -> Array:
-        weights = self._weights[:, self.variables.units[at]]
-        return sum_over_classes(weights, self._derivatives.class_scores(self._chunk(at)))
+        return sum_over_classes(self.class_weights[:, self.variables.units[at]], self.terms(at))
 
 
 class BCH(Naive, ThreeStep):
@@ -194,14 +242,14 @@ class BCH(Naive, ThreeStep):
         'coefficient gives. Use method="ml" or "two-step", or merge rare categories.'
     )
 
-    def _class_weights(self) -> Array:
+    @cached_property
+    def class_weights(self) -> Array:
         self._assign()
         return np.linalg.solve(self.errors.T, self.assigned)
 
     def _by_errors(self, at: Array) -> Array:
-        chunk = self._chunk(at)
-        weights = self._weights[:, self.variables.units[at]] * chunk.weights
-        sums = self._derivatives.class_scores(chunk) @ weights.T
+        weights = self.class_weights[:, self.variables.units[at]] * self.variables.rows.weights[at]
+        sums = self.terms(at) @ weights.T
         return -np.einsum("sl,lqk->kqs", np.linalg.inv(self.errors), sums)
 
 
@@ -221,7 +269,8 @@ class Calibrated(Naive):
         'responses to covariates= and use method="two-step".'
     )
 
-    def _class_weights(self) -> Array:
+    @cached_property
+    def class_weights(self) -> Array:
         first, units, weights = self.first, self.variables.units, self.variables.rows.weights
         self.assignment, self._basis = "proportional", first.covariate_basis(units)
         T = self._regressors = by_class(first.posterior[:, units].T, self._basis)
@@ -236,8 +285,7 @@ class Calibrated(Naive):
         """Those (K, Q, K B) of each class's scores on T."""
 
         def products(at: Array) -> Array:
-            chunk = self._chunk(at)
-            return (self._derivatives.class_scores(chunk) * chunk.weights) @ self._regressors[at]
+            return (self.terms(at) * self.variables.rows.weights[at]) @ self._regressors[at]
 
         return LocalChunks(self._blocks(), self.first.threads).total(products) @ self._inverse
 
@@ -251,17 +299,16 @@ class Calibrated(Naive):
         units, own = self.variables.units[at], np.einsum("kkqu->kqu", self._class_means(at))
         fitted = self._coefficients @ self._regressors[at].T
         expected = sum_over_classes(self.first.posterior[:, units], own)
-        return expected - sum_over_classes(self._weights[:, units], fitted)
+        return expected - sum_over_classes(self.class_weights[:, units], fitted)
 
     def by_posterior(self, at: Array) -> Array:
         """Return the derivative (K, Q, u) of the summed u by each unit's weighted posteriors."""
         K, means = self.first.K, self._class_means(at)
-        scores = self._derivatives.class_scores(self._chunk(at))
-        residuals = scores - self._coefficients @ self._regressors[at].T
+        residuals = self.terms(at) - self._coefficients @ self._regressors[at].T
         slopes = self._basis[at] @ self._to_weights.reshape(K, -1, K)
         return (
             np.einsum("luk,kqu->lqu", slopes, residuals)
-            - np.einsum("ku,klqu->lqu", self._weights[:, self.variables.units[at]], means)
+            - np.einsum("ku,klqu->lqu", self.class_weights[:, self.variables.units[at]], means)
             + np.einsum("kkqu->kqu", means)
         )
 
@@ -280,14 +327,7 @@ class _Latent(Method):
         for share, fixed in self._evidence(self.variables.units[at]):
             yield share, Chunk(chunk.weights * share, None, chunk.parts, fixed)
 
-    def _start(self) -> Array:
-        """Return working parameters (Q,) near the uncorrected estimates."""
-        state, data = self.likelihood.initial[None], self._weighted(self.first.posterior)
-        for _ in range(_STARTING_STEPS):
-            state = self.likelihood.update(self._statistics(state, data))
-        return self.likelihood.to_working(self.likelihood.to_interior(state)[0])
-
-    def _solve(self) -> None:
+    def solve(self) -> None:
         start = self._start()
         copies = (self._copies(at, self._chunk(at)) for at in self._blocks())
         chunks = LocalChunks([copy for own in copies for _, copy in own])
@@ -322,10 +362,13 @@ class ML(_Latent, ThreeStep):
 
     name, title = "ml", "ML three-step"
 
-    def _solve(self) -> None:
+    def weighting(self) -> Naive:
+        return self._as(BCH)
+
+    def solve(self) -> None:
         self._assign()
         self._logs = np.log(np.maximum(self.errors, _RAREST_ERROR))
-        super()._solve()
+        super().solve()
 
     def _evidence(self, units: Array) -> list[tuple[Array | float, Array]]:
         assigned = self.assigned[:, units]
@@ -349,6 +392,9 @@ class TwoStep(_Latent):
     """Holds the classes' own distributions at their estimates, and assigns no one."""
 
     name, title = "two-step", "two-step"
+
+    def weighting(self) -> Naive:
+        return self._as(Calibrated)
 
     def _evidence(self, units: Array) -> list[tuple[Array | float, Array]]:
         return [(1.0, self.first.log_density[:, units])]

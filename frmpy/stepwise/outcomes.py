@@ -11,6 +11,7 @@ from types import MappingProxyType
 import numpy as np
 
 from frmpy.components import Categorical, Component, LogLinear, Predictor, Regression
+from frmpy.core import Fit
 from frmpy.data import INTERCEPT, LocalSource, moments_of
 from frmpy.design.rows import event_role
 from frmpy.exceptions import InputError
@@ -57,6 +58,7 @@ class Outcome:
     ) -> None:
         self.variables, self._K, self._right = variables, K, right
         self.name, *events = variables.recipe.responses
+        self._values = variables.rows.responses[:, 0]
         if events:
             rows = replace(variables.rows, extras={event_role(): variables.rows.responses[:, 1]})
             self.variables = variables._replace(rows=rows)
@@ -91,6 +93,39 @@ class Outcome:
         *others, last = (params[self._intercept("mu", k)] for k in range(self._K))
         effects = [*np.subtract(others, last), *(params[name] for name in self.slopes.values())]
         return -np.array(effects) / np.exp(params[self._intercept("sigma", 0)])
+
+    def observed_and_expected(self, fit: Fit) -> tuple[Array, Array]:
+        """Return the outcome (L, u) and each class's expectation of it (K, L, u), at a last step.
+
+        A categorical outcome has an indicator for each level. A survival time has its event, which
+        is expected as often as the cumulative hazard says.
+        """
+        rows, y = self.variables.rows, self._values
+        if self.is_survival:
+            ((part, state),) = fit.components
+            surviving = [
+                marginal.tail(y, upper=True) for marginal in part.marginals(state, rows, 0)
+            ]
+            hazards = -np.log(np.maximum(surviving, np.finfo(float).tiny))
+            return rows.extras.get(event_role(), np.ones(len(y)))[None], hazards[:, None]
+        observed = 1.0 * (y == np.c_[: len(self.levels)]) if self.levels else y[None]
+        return observed, fit.likelihood.means(fit.state, rows).swapaxes(1, 2)
+
+    @property
+    def is_survival(self) -> bool:
+        return self.has_hazards or event_role() in self.variables.rows.extras
+
+    def variance_function(self, means: Array) -> Array:
+        """Return the variances, up to a factor, that make the link canonical at these means."""
+        if self.is_survival or (self.adjusted and self.link == "log"):
+            return means
+        # Without covariates all the units have one variance, even if a BCH mean is out of range.
+        return means * (1 - means) if self.adjusted and self.bounds[1] == 1 else np.ones_like(means)
+
+    @property
+    def design(self) -> Array:
+        """The intercept and the covariates (u, p)."""
+        return self.variables.rows.designs[self._right]
 
     def _intercept(self, dpar: str, k: int) -> str:
         return self._predictor(dpar, k).parameters[0].name

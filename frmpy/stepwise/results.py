@@ -1,14 +1,14 @@
 """What the results of both stepwise analyses share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from frmpy.core.information import Covariance
 from frmpy.exceptions import warn
-from frmpy.inference.wald import Wald, joint_tests
+from frmpy.inference.small_classes import GuardedWald, involves, withheld_notes
 from frmpy.linalg import Array
 from frmpy.report import Count, Number, PValue, Report, imputation_notes, list_names
 from frmpy.report.tables import estimates_table
@@ -19,7 +19,7 @@ class StepwiseWarning(UserWarning):
     """A stepwise estimate is unstable or out of range, or needed another method."""
 
 
-class StepwiseResults(Wald, ABC):
+class StepwiseResults(GuardedWald, ABC):
     """Estimates, with errors that carry the uncertainty of the fitted classes.
 
     Attributes
@@ -70,38 +70,38 @@ class StepwiseResults(Wald, ABC):
                     "covariates, as the correction requires."
                 )
         self.problems = [note for note in method.problems if note]
-        if unknown := list(self.bse.index[self.bse.isna()]):
-            self.problems.append(
-                f"There is no standard error for {list_names(unknown)}: infinite or on a boundary, "
-                "resting on one unit or cluster, or not determined by the fit of the classes."
-            )
 
-    def warn_of_problems(self) -> None:
-        """Give a `StepwiseWarning` for each of the `problems`."""
+    def _warn_of_problems(self, on_boundary: Array | bool = False) -> None:
+        """Give a `StepwiseWarning` for each of the `problems`, and of any missing errors.
+
+        Estimates (m,) that are known to be `on_boundary` are routine, and get a note instead.
+        """
+        names, unknown = self.bse.index, self.bse.isna().to_numpy()
+        if len(routine := names[unknown & on_boundary]):
+            self._notes.append(
+                f"On the boundary, with no standard error: {list_names([*routine])}."
+            )
+        if len(others := names[unknown].drop(routine)):
+            self.problems.append(
+                f"There is no standard error for {list_names([*others])}: infinite, resting on one "
+                "unit or cluster, or not determined by the fit of the classes. Merge any rare "
+                "levels, or use fewer classes."
+            )
         for problem in self.problems:
             warn(problem, StepwiseWarning)
 
-    def _contrasts(self, matrix: Array, index: pd.Index | None = None) -> Wald:
+    def _contrasts(self, matrix: Array, index: pd.Index | None = None) -> GuardedWald:
         """Return a matrix (m, len(params)) times `params`."""
         effects = pd.Series(matrix @ self._estimates.to_numpy(), index)
-        return Wald(effects, self._covariance.of(matrix @ self._jacobian), self._degrees)
-
-    def _tests(self, hypotheses: Mapping[str, Array]) -> pd.DataFrame:
-        """Test, for each matrix (m, len(params)), that its product with `params` is zero."""
-        testable = {}
-        for name, matrix in hypotheses.items():
-            found = self._contrasts(matrix)
-            # Two probabilities on the same boundary have no difference to test.
-            on_boundary = found.bse.isna() & (found.params.abs() < 1e-5)
-            testable[name] = self._contrasts(matrix[~on_boundary])
-        return joint_tests(testable)
+        covariance = self._covariance.of(matrix @ self._jacobian)
+        return GuardedWald(effects, covariance, self._degrees, involves(matrix, self.thin))
 
     @property
     def subject(self) -> str:
         """The formula or the outcome."""
         return self._heading()[0][1]
 
-    def renumbered(self, order: Sequence[int]) -> Wald:
+    def renumbered(self, order: Sequence[int]) -> GuardedWald:
         """Return the estimates, had class ``order[k]``, from 0, been class k."""
         return self._contrasts(self._renumbering(list(order)), self._estimates.index)
 
@@ -129,7 +129,8 @@ class StepwiseResults(Wald, ABC):
         method = self._title + (f", {self.assignment} assignment" if self.assignment else "")
         sections = {title: table for title, table in self._sections(alpha).items() if len(table)}
         header = [*self._heading(), ("Method", method), ("Data", data)]
-        return Report(header, sections, [*self._notes, *self.problems], digits)
+        notes = [*self._notes, *withheld_notes(self.table()), *self.problems]
+        return Report(header, sections, notes, digits)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.subject}: {self._title}>"

@@ -15,10 +15,12 @@ so moving the rule has no first-order effect, and the modal rule's jumps need no
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from frmpy.core.information import Covariance
+from frmpy.core.information import Covariance, blanked
+from frmpy.core.sampling import Strata
 from frmpy.data import Chunks, LocalChunks
 from frmpy.likelihood import Chunk, Derivatives
 from frmpy.linalg import Array
@@ -50,32 +52,36 @@ class _LastStep:
 
     def unit_scores(self, chunk: Chunk) -> Array:
         """Return u (Q, U), not multiplied by the units' weights."""
-        return self._where_present(self._method.scores, chunk.parts[0], len(self._method.working))
+        return self._where_present(self._method.scores, chunk.parts[0], self._method.size)
 
 
 class _Influence(_LastStep):
-    """Each unit's whole influence."""
+    """Each unit's whole influence.
+
+    Attributes
+    ----------
+    shifts : (Q, f) ndarray
+        The change of the summed u along each flat direction of the first step.
+    """
 
     def __init__(self, method: Method) -> None:
         super().__init__(method)
         first = self._first = method.first
         self._derivatives = Derivatives(first.likelihood, first.fit.working)
         self._loadings: Array | None = None
-        self.shifts = np.empty((len(method.working), 0))
+        self.shifts = np.empty((method.size, 0))
         if isinstance(method, ThreeStep):
             self._by_errors = method.by_errors() / first.counts[:, None, None]
         if isinstance(method, ThreeStep | TwoStep | Calibrated):
             bread = first.fit.inverse_information
             slopes = self.chunks().total(self._by_first_step).T
             self._loadings = slopes @ bread.matrix
-            self.shifts = method.bread.matrix @ slopes @ bread.flat
+            self.shifts = slopes @ bread.flat
 
     def chunks(self, order: Array | None = None) -> Chunks[Chunk]:
         """Return the chosen units (u,) of the fit in that order, or by default all."""
-        first, rows = self._first, self._first.rows
-        sampling = rows.extras.get("sampling_weights")
+        first, rows, sampling = self._first, self._first.rows, self._first.sampling
         order = np.arange(len(rows)) if order is None else order
-        sampling = None if sampling is None else rows.per_unit(sampling)
         size = min(first.likelihood.chunk_rows, self._method.likelihood.chunk_rows, 4096)
         blocks = np.array_split(order, min(-(-len(rows.responses) // size), len(order)))
         chunks = [
@@ -94,7 +100,7 @@ class _Influence(_LastStep):
     def _by_first_step(self, chunk: Chunk) -> Array:
         """Return these units' part (P, Q) of J."""
         method, units = self._method, chunk.parts[0]
-        shape = (self._first.K, len(method.working))
+        shape = (self._first.K, method.size)
         if isinstance(method, TwoStep):
             slopes = self._where_present(method.by_log_density, units, *shape)
             return self._derivatives.contrasts(self._measured(chunk), slopes, gate=False)
@@ -131,5 +137,20 @@ def stacked_covariance(method: Method, may_be_exact: bool = False) -> Covariance
         _LastStep(method),
         may_be_exact,
     )
-    errors, shifts = np.sqrt(np.abs(covariance.matrix.diagonal()))[:, None], influence.shifts
-    return covariance.with_flat(shifts[:, (np.abs(shifts) > _NOTICEABLE_SHIFT * errors).any(0)])
+    shifts = method.bread.matrix @ influence.shifts
+    return covariance.with_flat(shifts[:, _noticeable(shifts, covariance.matrix).any(0)])
+
+
+def variance_of_sums(method: Method) -> Array:
+    """Return the variance (Q, Q) of the summed u; NaN where the first step leaves it open."""
+    influence, settings = _Influence(method), method.first.fit.errors
+    if settings.clusters is not None and not settings.strata:
+        # These sums need not be zero, so the clusters are centred, as those of a stratum are.
+        G = settings.clusters.max() + 1
+        settings = replace(settings, strata=Strata(np.zeros(G, int), np.ones(G), np.full(1, G)))
+    variance = settings.score_products(influence, influence.chunks)
+    return blanked(variance, np.any(_noticeable(influence.shifts, variance), axis=1))
+
+
+def _noticeable(shifts: Array, covariance: Array) -> Array:
+    return np.abs(shifts) > _NOTICEABLE_SHIFT * np.sqrt(np.abs(covariance.diagonal()))[:, None]

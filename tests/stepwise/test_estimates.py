@@ -135,8 +135,6 @@ def test_naive_distal_is_an_analysis_of_covariance():
     theirs = smf.ols("confounded ~ 0 + C(k) + center(x)", frame).fit(cov_type="HC0")
     assert_allclose(ours.params, theirs.params)
     assert_allclose(ours.cov_params(), theirs.cov_params(), atol=1e-8)
-    omnibus = theirs.wald_test([[1, -1, 0, 0], [0, 1, -1, 0]], scalar=True)
-    assert_allclose(ours.omnibus_test(), [omnibus.statistic, 2, omnibus.pvalue], rtol=1e-4)
     pair, row = theirs.t_test([1, 0, -1, 0]), ours.pairwise_tests().loc["class1 - class3"]
     assert_allclose(row[["difference", "error"]], [pair.effect.item(), pair.sd.item()], rtol=1e-6)
 
