@@ -23,6 +23,10 @@ class DegenerateFitError(ValueError):
     """No start reached a regular maximum of the likelihood."""
 
 
+class PointMassError(DegenerateFitError):
+    """A true class has no variance, so any regular maximum would describe nothing."""
+
+
 class IdentificationWarning(UserWarning):
     """The data do not determine some parameters, so these have no standard error."""
 

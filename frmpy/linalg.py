@@ -7,51 +7,27 @@ pivot that is not positive, and never raised.
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from frmpy import compiled
+from frmpy.compiled.layouts import dense
+
 Array = NDArray[Any]
 
 # The numbers in a temporary array that stays in the cache.
 _BLOCK = 2**15
-
-
-def invert_leading(matrices: Array) -> tuple[Array, Array]:
-    """Invert symmetric matrices held in the two leading axes, overwriting them.
-
-    Gauss-Jordan elimination, vectorised over the stack. LAPACK would pay a call for each
-    matrix, and would fail the whole stack for one that is not positive definite.
-
-    Parameters
-    ----------
-    matrices : (m, m, ...) ndarray
-
-    Returns
-    -------
-    inverses : (m, m, ...) ndarray
-    pivots : (m, ...) ndarray
-        Each variable's variance given the earlier ones. Their product is the determinant,
-        and all are positive exactly when the matrix is positive definite.
-    """
-    pivots = np.empty(matrices.shape[1:])
-    for j in range(len(matrices)):
-        column = matrices[:, j].copy()
-        pivots[j] = column[j]
-        column[j] = 0.0
-        matrices[:, j] = 0.0
-        matrices[j, j] = 1.0
-        matrices[j] /= pivots[j]
-        matrices -= column[:, None] * matrices[j]
-    return matrices, pivots
+_LARGEST_WITHOUT_LAPACK = 200
 
 
 def invert_long(matrices: Array) -> Array:
-    """Do as `invert_leading` in place, for long stacks of small matrices; return log-determinants.
+    """Invert a long stack of small matrices (m, m, ...) in place; return the log-determinants.
 
-    Sweeping one entry of the upper triangle at a time takes more calls, but a third of the
-    arithmetic, and no temporary array larger than a row. The lower triangle is not read.
+    One entry of the upper triangle is swept at a time, along the whole stack. The lower triangle
+    is not read.
     """
     m, determinants = len(matrices), np.ones(matrices.shape[2:])
     for j in range(m):
@@ -69,17 +45,32 @@ def invert_long(matrices: Array) -> Array:
     return np.log(determinants)
 
 
+def factorise(matrices: Array) -> tuple[Array, Array, Array]:
+    """Invert symmetric matrices (..., m, m), or diagonal ones (..., m, 1).
+
+    Returns
+    -------
+    inverses : ndarray
+    pivots : (..., m) ndarray
+        Each variable's variance given the earlier ones. All are positive exactly when the matrix is
+        positive definite.
+    log_determinants : (...) ndarray
+        NaN where it is not.
+    """
+    *batch, m, c = matrices.shape
+    if c > _LARGEST_WITHOUT_LAPACK:
+        with suppress(np.linalg.LinAlgError):  # which one bad matrix raises for the whole stack
+            pivots = diagonal(np.linalg.cholesky(matrices)) ** 2
+            return symmetric(np.linalg.inv(matrices)), pivots, np.log(pivots).sum(-1)
+    stack = dense(matrices).reshape(B := prod(batch), m, c)
+    inverses, pivots, logs = np.empty((B, m, c)), np.empty((B, m)), np.empty(B)
+    compiled.matrices.invert(stack, inverses, pivots, logs)
+    return inverses.reshape(matrices.shape), pivots.reshape(*batch, m), logs.reshape(batch)
+
+
 def invert(matrices: Array) -> tuple[Array, Array]:
-    """Return the inverses (..., m, m) and pivots (..., m) of symmetric matrices (..., m, m)."""
-    m = matrices.shape[-1]
-    if m >= 20 or matrices.size <= 3 * m**3:  # LAPACK is quicker on few or large matrices
-        with suppress(np.linalg.LinAlgError):
-            roots = diagonal(np.linalg.cholesky(matrices))
-            inverses = np.linalg.inv(matrices)
-            return symmetric(inverses), roots * roots
-    # Reversing the axes transposes each matrix, which symmetry makes harmless.
-    inverses, pivots = invert_leading(matrices.T.copy())
-    return np.ascontiguousarray(inverses.T), pivots.T
+    """Return the inverses and the pivots of `factorise`."""
+    return factorise(matrices)[:2]
 
 
 def damped_solve(information: Array, gradients: Array) -> Array:
@@ -137,10 +128,6 @@ class Dense:
         """Return the stored part of ``left @ right.T``, for factors (..., D, m)."""
         return left * transposed(right) if left.shape[-1] == 1 else left @ transposed(right)
 
-    def invert(self, matrices: Array) -> tuple[Array, Array]:
-        """Return the inverses, and the pivots (..., D)."""
-        return invert(matrices)
-
     def inverse_root(self, matrices: Array) -> Array:
         """Return the upper triangles U for which U U' is the inverse."""
         return np.triu(transposed(np.linalg.inv(np.linalg.cholesky(matrices))))
@@ -170,9 +157,6 @@ class Diagonal(Dense):
         if left.shape[-1] == 1:
             return left * right
         return np.einsum("...m,...m->...", left, right)[..., None]
-
-    def invert(self, matrices: Array) -> tuple[Array, Array]:
-        return 1 / matrices, matrices[..., 0]
 
     def inverse_root(self, matrices: Array) -> Array:
         return matrices**-0.5

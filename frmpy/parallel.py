@@ -1,13 +1,12 @@
-"""Long work: independent tasks through joblib, under a progress bar."""
+"""Long work: independent tasks on threads, or through joblib, under a progress bar."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
-from math import inf
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import parent_process
 from time import perf_counter
 from typing import Any, TypeVar
 
-from joblib import Parallel, cpu_count, delayed, effective_n_jobs
+from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import get_active_backend
 
 from frmpy.exceptions import InputError, whole_number
@@ -18,10 +17,6 @@ R = TypeVar("R")
 # A worker process already shares the cores with its siblings.
 CORES = 1 if parent_process() else cpu_count()
 _QUIET_SECONDS = 2.0
-# Starting worker processes costs a second or two, which shorter work cannot repay.
-_SECONDS_WORTH_PROCESSES, _SECONDS_WORTH_SENDING = 4.0, 0.5
-# joblib keeps its workers for 300 idle seconds, and until then they cost nothing to start.
-_WORKERS_LAST, _workers_used = 290.0, -inf
 
 
 def _configured(n_jobs: int | None) -> int | None:
@@ -49,8 +44,7 @@ class Progress:
     def __init__(self, show: bool | None, description: str, total: int | None = None) -> None:
         self._show = show
         self._settings: dict[str, Any] = {"desc": description, "total": total, "leave": False}
-        self._began, self._done, self._long = perf_counter(), 0, False
-        self._times = deque([self._began], maxlen=6)
+        self._began, self._done = perf_counter(), 0
         self._bar: Any = None
 
     def __enter__(self) -> "Progress":
@@ -60,20 +54,9 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
 
-    def is_long(self) -> bool:
-        """Say whether the pace has, at any time, made the rest worth spreading over processes."""
-        rest = (self._settings["total"] or 0) - self._done
-        are_running = perf_counter() < _workers_used + _WORKERS_LAST
-        worth = _SECONDS_WORTH_SENDING if are_running else _SECONDS_WORTH_PROCESSES
-        # A grid begins with its quickest cells, so only the latest pieces tell the pace.
-        first, *later = self._times
-        self._long = self._long or (self._times[-1] - first) * rest > worth * len(later) > 0
-        return self._long
-
     def tick(self) -> None:
         """Count one more piece of work."""
         self._done += 1
-        self._times.append(perf_counter())
         if self._bar is not None:
             self._bar.update()
         elif self._show or (self._show is None and perf_counter() - self._began > _QUIET_SECONDS):
@@ -83,29 +66,25 @@ class Progress:
             self._bar = tqdm(initial=self._done, disable=disable, **self._settings)
 
 
-def run_tasks(
-    function: Callable[[T], R], tasks: Sequence[T], n_jobs: int | None, progress: Progress
-) -> list[R]:
-    """Return the function's value for each task, in order.
+def in_threads(function: Callable[[T], R], tasks: Sequence[T], threads: int) -> Iterator[R]:
+    """Yield the function's value for each task, in order.
 
-    With `n_jobs` None, an enclosing ``joblib.parallel_config`` decides. Failing that, tasks run
-    here until the pace of `progress` shows that the rest is worth spreading over every core.
+    Leaving early, as on Ctrl-C, cancels the tasks that have not begun.
     """
-    global _workers_used
-    thread_count(n_jobs := _configured(n_jobs))
-    results: list[R] = []
+    if threads == 1 or len(tasks) < 2:
+        yield from map(function, tasks)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(function, tasks)
+
+
+def run_tasks(function: Callable[[T], R], tasks: Sequence[T], n_jobs: int | None) -> Iterator[R]:
+    """Do as `in_threads` does, or use the backend that a ``joblib.parallel_config`` names."""
+    threads, (backend, _) = thread_count(n_jobs), get_active_backend(prefer="threads")
     # joblib's Dask backend ignores n_jobs, and would send the tasks away even when it is 1.
-    if n_jobs == 1 or (n_jobs is None and effective_n_jobs(None) == 1):
-        for task in tasks:
-            slow = n_jobs is None and progress.is_long()
-            if slow and len(tasks) - len(results) > 1:
-                break
-            results.append(function(task))
-            progress.tick()
-        n_jobs = -1
-    if rest := tasks[len(results) :]:
-        for result in Parallel(n_jobs, return_as="generator")(map(delayed(function), rest)):
-            results.append(result)
-            progress.tick()
-        _workers_used = perf_counter()
-    return results
+    if getattr(backend, "uses_threads", False) or _configured(n_jobs) == 1:
+        return in_threads(function, tasks, threads)
+    manner = "generator" if backend.supports_return_generator else "list"
+    return iter(
+        Parallel(_configured(n_jobs) or -1, return_as=manner)(map(delayed(function), tasks))
+    )

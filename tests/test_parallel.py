@@ -19,22 +19,27 @@ def test_threads_are_counted_as_joblib_counts_jobs():
 
 @pytest.mark.parametrize("n_jobs", [None, 1, 2])
 def test_results_keep_their_order(n_jobs):
-    with joblib.parallel_config("threading"), Progress(False, "Work") as bar:
-        assert run_tasks(abs, range(-20, 0), n_jobs, bar) == list(range(20, 0, -1))
+    assert list(run_tasks(abs, range(-20, 0), n_jobs)) == list(range(20, 0, -1))
 
 
 @pytest.mark.parametrize("show", [True, False, None])
 def test_short_work_shows_a_bar_only_on_request(show, capsys):
     with Progress(show, "Counting", 3) as bar:
-        run_tasks(abs, [1, 2, 3], None, bar)
+        bar.tick()
     assert ("Counting" in capsys.readouterr().err) == bool(show)
 
 
-def test_one_job_in_joblibs_configuration_holds_however_long_the_work(monkeypatch):
-    monkeypatch.setattr(Progress, "is_long", lambda _: True)
-    with joblib.parallel_config(n_jobs=1), Progress(False, "Work", 8) as bar:
+def test_one_job_in_joblibs_configuration_keeps_the_work_on_this_thread():
+    with joblib.parallel_config(n_jobs=1):
         assert thread_count(None) == 1
-        assert set(run_tasks(lambda _: os.getpid(), range(8), None, bar)) == {os.getpid()}
+        threads = set(run_tasks(lambda _: threading.get_ident(), range(8), None))
+    assert threads == {threading.get_ident()}
+
+
+def test_work_stays_in_this_process_unless_a_backend_is_named():
+    assert set(run_tasks(lambda _: os.getpid(), range(8), 2)) == {os.getpid()}
+    with joblib.parallel_config(backend="multiprocessing", n_jobs=2):
+        assert list(run_tasks(abs, [-1, -2, -3], None)) == [1, 2, 3]
 
 
 def test_one_job_uses_no_other_thread_for_a_fit_or_what_follows_it(monkeypatch):

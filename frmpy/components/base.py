@@ -18,6 +18,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from frmpy.compiled.forms import ClosedForm
 from frmpy.data import Chunks, Rows
 from frmpy.families.marginal import Marginal
 from frmpy.linalg import Array, Dense, Diagonal
@@ -29,9 +30,6 @@ Stats = TypeVar("Stats")
 
 # Turns responsibilities (S, K, U) into statistics.
 Accumulator = Callable[[Array], Stats]
-
-# A class is narrow when its variance in some direction is under this share of the pooled one.
-NARROW = 1e-2
 
 
 class UnitDerivatives(NamedTuple):
@@ -199,6 +197,10 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     def update(self, kernel: Kernel, stats: Stats, step: Array) -> Array:
         """Return the M-step's state (S, K, M); `step` (S, 1, 1) shortens any Newton step."""
 
+    def closed_form(self, data: Data) -> ClosedForm | None:
+        """Return precomputed data in the form in which whole runs of EM are compiled, if any."""
+        return None
+
     # Derivatives, for a kernel of one start
 
     def to_state(self, local: Array) -> Array:
@@ -270,8 +272,8 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         """Move a state (S, K, M) off any boundary that EM could not leave."""
         return state
 
-    def diagnostics(self, kernel: Kernel, stats: Stats, counts: Array, exact: bool) -> Diagnostics:
-        """Measure the classes; if `exact`, narrowness is on the right side of `NARROW`."""
+    def diagnostics(self, kernel: Kernel, stats: Stats, counts: Array) -> Diagnostics:
+        """Measure the classes. A bound on narrowness must be on the right side of `NARROW`."""
         return Diagnostics(counts)
 
     def describe_collapse(self, state: Array, k: int) -> str:

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frmpy import compiled
+from frmpy.compiled.forms import ClosedForm, ItemClasses
+from frmpy.compiled.layouts import dense, padded
 from frmpy.components.base import (
     Accumulator,
     Component,
@@ -25,8 +28,6 @@ from frmpy.families.marginal import Levels, Marginal
 from frmpy.linalg import Array
 from frmpy.parameters import Parameter, TiedBlock
 
-# Keeps logits finite on the boundary, at a cost to the log-likelihood below its rounding error.
-_SMALLEST_PROBABILITY = 1e-15
 _INTERIOR = 1e-3
 
 
@@ -116,7 +117,8 @@ class Categorical(Items[Array, _Kernel, Array]):
     ) -> None:
         super().__init__(columns, names, levels)
         self._free = np.flatnonzero(self._code)
-        self._equal = np.array(equal)[self._item]
+        self._is_shared = np.array(equal, dtype=bool)
+        self._bounds = np.append(self._starts, len(self.cells))
         place: dict[Parameter, int] = {}
         index = [
             [place.setdefault(self._logit(k, i), len(place)) for i in self._free.tolist()]
@@ -129,7 +131,7 @@ class Categorical(Items[Array, _Kernel, Array]):
 
     def _logit(self, k: int, i: int) -> Parameter:
         """Return the parameter of level i in class k, from 1."""
-        owner, (item, level) = None if self._equal[i] else k, self.cells[i]
+        owner, (item, level) = None if self._is_shared[self._item[i]] else k, self.cells[i]
         name = f"mu{owner or ''}_{self.outcomes[i]}"
         return Parameter(name, "mu", owner, item, "Intercept", str(level))
 
@@ -139,27 +141,31 @@ class Categorical(Items[Array, _Kernel, Array]):
 
     def probabilities(self, state: Array) -> Array:
         """Return the probability (..., K, L) of each level in each class."""
-        squares = np.maximum(state * state, _SMALLEST_PROBABILITY)
-        return squares / self._item_totals(squares)
+        return self.kernel(state).probabilities
 
     def prepare(self, rows: Rows, precompute: bool) -> Array:
         chosen = self.chosen(rows)
         return chosen.astype(float) if precompute else chosen
 
     def kernel(self, state: Array) -> _Kernel:
-        probabilities = self.probabilities(state)
-        return _Kernel(probabilities, np.log(probabilities))
+        roots = dense(state).reshape(-1, len(self.cells))
+        found = np.empty((2, *roots.shape))
+        compiled.items.probabilities_of(self._bounds, roots, *found)
+        return _Kernel(*found.reshape(2, *state.shape))
 
     def expect(self, kernel: _Kernel, data: Array) -> tuple[Array, Accumulator[Array]]:
         chosen = data.astype(float, copy=False)
         return apply(kernel.logs, chosen), lambda resp: weighted_sums(resp, chosen)
 
     def update(self, kernel: _Kernel, stats: Array, step: Array) -> Array:
-        if self._equal.any():
-            stats = np.where(self._equal, stats.sum(1, keepdims=True), stats)
-        # A class in which nobody answered an item keeps its probabilities for that item.
-        counts = stats + 1e-200 * kernel.probabilities
-        return np.sqrt(counts / self._item_totals(counts))
+        roots = np.array(stats, order="C")
+        compiled.items.estimate(self._bounds, self._is_shared, roots, kernel.probabilities)
+        return roots
+
+    def closed_form(self, data: Array) -> ClosedForm:
+        K, features = len(self.initial), padded(np.vstack([np.ones(data.shape[1]), data]))
+        categories = ItemClasses.of(K, self._bounds, self._is_shared)
+        return ClosedForm(features, np.ones(K), len(self.columns), categories=categories)
 
     def to_state(self, local: Array) -> Array:
         logits = np.zeros(self.initial.shape)

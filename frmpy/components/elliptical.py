@@ -90,6 +90,8 @@ class Elliptical(Gaussian):
 
     # EM
 
+    closed_form = Component.closed_form
+
     def kernel(self, state: Array) -> NormalKernel:
         kernel = super().kernel(state)
         # The responses were scaled by their bulk, from which a small class may lie very far.
@@ -317,15 +319,13 @@ class Elliptical(Gaussian):
         state[..., self._of_tails] = self.tails.to_interior(state[..., self._of_tails])
         return state
 
-    def diagnostics(
-        self, kernel: NormalKernel, stats: Array, counts: Array, exact: bool
-    ) -> Diagnostics:
+    def diagnostics(self, kernel: NormalKernel, stats: Array, counts: Array) -> Diagnostics:
         # With a tiny nu, a few rows hold up the scale matrix while the tails cover many more.
         # So the rows are counted as Kish counts those of a weighted sample. That count also dips
         # while a class moves to distant rows, so it can show a spurious class but not a collapse.
         sums = self._tail_sums(stats)
         rows = np.fmax((sums.weights**2 / sums.squared_weights)[..., 0], self.rows_needed)
-        diagnostics = super().diagnostics(kernel, stats, counts, exact)
+        diagnostics = super().diagnostics(kernel, stats, counts)
         return diagnostics._replace(rows=np.minimum(rows, counts))
 
     # Reports and prediction

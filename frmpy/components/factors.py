@@ -318,9 +318,7 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         least = np.sqrt(_NEAR_ZERO / woodbury.precisions.max(1, keepdims=True))
         return self._state(slopes, loadings, np.where(np.abs(roots) < least, least, roots))
 
-    def diagnostics(
-        self, kernel: _Kernel, stats: _Stats, counts: Array, exact: bool
-    ) -> Diagnostics:
+    def diagnostics(self, kernel: _Kernel, stats: _Stats, counts: Array) -> Diagnostics:
         # Along another class's factors a sound class is narrower by a factor of about D. So each
         # response's variance given the others is compared: one vanishes only if the whole does.
         variances, left = _variances(kernel), 1 / kernel.woodbury.precisions

@@ -3,8 +3,8 @@
 A class's log-density is a quadratic in z = (covariates, responses), hence linear in the products
 of z, which are its sufficient statistics. So one matrix product gives the log-densities of all
 classes and starts, and one more their statistics. That form loses digits as the squared ratio of
-a class's distance from the centre to its SD, and needs complete rows; otherwise the same
-quantities are computed from residuals.
+a class's distance from the centre to its SD, and needs complete rows. For narrow classes, and for
+the rows with gaps, the same quantities are computed from residuals.
 
 The gradient is linear in the statistics, so a unit's score is the gradient at its own products,
 and the complete-data Hessian is the derivative of the gradient at fixed statistics. A complex
@@ -20,8 +20,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
+from frmpy import compiled
+from frmpy.compiled.forms import ClosedForm, Incomplete, NormalClasses
+from frmpy.compiled.layouts import NARROWEST_FOR_PRODUCTS, dense, padded
 from frmpy.components.base import (
-    NARROW,
     Accumulator,
     Component,
     Diagnostics,
@@ -29,17 +31,15 @@ from frmpy.components.base import (
     UnitDerivatives,
     spread_quantities,
 )
-from frmpy.components.missing import DiagonalMissingness, Filled, Missingness
+from frmpy.components.missing import Filled, Missingness
 from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate
 from frmpy.components.predictors import Predictor, apply, weighted_gram, weighted_sums
 from frmpy.components.products import Products
 from frmpy.covariance import Structure, coordinates_of, estimate_covariances
 from frmpy.data import Chunks, Moments, Rows
-from frmpy.linalg import Array, damped_solve, eigh, in_blocks, symmetric, transposed
+from frmpy.linalg import Array, eigh, factorise, in_blocks, symmetric, transposed
 
-# Below this variance, with the responses' own as 1, products keep fewer than ten digits.
-_NARROWEST_FOR_PRODUCTS = 1e-5
-# The same for products of products, which the Hessian sums.
+# As `NARROWEST_FOR_PRODUCTS`, for the products of products that the Hessian sums.
 _NARROWEST_FOR_FEATURES = 1e-3
 # Rounding in the Hessian grows as the square of a response's variance inflation factor. Here it
 # reaches about half a percent of the standard errors.
@@ -47,6 +47,8 @@ _MOST_INFLATION = 2e6
 COMPLEX_STEP = 1e-30
 # Past this many responses for each class and start, forming the products costs more than it saves.
 _RESPONSES_PER_CLASS = 3
+# Nor are they worth forming if more than this share of the rows have gaps.
+_MOSTLY = 0.5
 # A row is a far outlier if normal data would hold one as distant with less than this chance.
 _FAR = 1e-4
 
@@ -55,16 +57,21 @@ class NormalData(NamedTuple):
     """A chunk of rows, as normal classes and their relatives hold it."""
 
     z: Array  # (r + D, U) basis columns, then standardised responses with 0 where missing
-    products: Array | None = None  # (F, U)
-    missingness: DiagonalMissingness | None = None
+    features: Array | None = None  # (F, U or more) the `padded` products, 0 in rows with gaps
+    missingness: Missingness | None = None
     scale_columns: Array = np.empty((0, 1))  # (s, U) the basis of any regression for the SDs
+    incomplete: "NormalData | None" = None  # beside any features, the rows with gaps alone
+
+    @property
+    def products(self) -> Array | None:
+        return None if self.features is None else self.features[:, : self.z.shape[1]]
 
 
 @dataclass(frozen=True, eq=False)
 class _HeldRows(Rows):
     """Rows that are standardised on each pass, with what is costly to find again."""
 
-    missingness: DiagonalMissingness | None = None
+    missingness: Missingness | None = None
 
 
 class NormalKernel(NamedTuple):
@@ -107,7 +114,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     ) -> None:
         super().__init__(predictors, names, moments, coupled=not structure.diagonal)
         K, D, self.structure = len(predictors), len(names), structure
-        self.ridge: Array | None = None
+        self.ridge, self._c = np.zeros(D), 1 if structure.diagonal else D
         self._coordinates = coordinates_of(structure, K, self._scale)
         self._algebra, self._products = structure.algebra, Products(self._r, D, structure.algebra)
         self.blocks = [self._means.block, *self._coordinates.blocks]
@@ -128,15 +135,22 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
 
     def prepare(self, rows: Rows, precompute: bool) -> NormalData | Rows:
         missing = np.ascontiguousarray(np.isnan(rows.responses.T))
-        kind = DiagonalMissingness if self.structure.diagonal else Missingness
-        missingness = kind(missing) if missing.any() else None
+        missingness = Missingness(missing, self._c) if missing.any() else None
         held = _HeldRows(**vars(rows.ungrouped()), missingness=missingness)
         if not precompute:  # standardising them on every pass costs little, and saves a copy
             return held
         data = self._standardised(held)
-        return (
-            data if missingness else data._replace(products=self._products.pairs.products(data.z))
-        )
+        features = self._products.pairs.products(padded(data.z))
+        if missingness:
+            features[:, missingness.gaps.rows] = 0.0
+        return data._replace(features=features, incomplete=self._incomplete(data))
+
+    def _incomplete(self, data: NormalData) -> NormalData | None:
+        """Return the rows with gaps, if there are any, in the order of their patterns."""
+        if not data.missingness:
+            return None
+        z = data.z.take(data.missingness.gaps.rows, axis=1)
+        return NormalData(z, missingness=data.missingness.of_incomplete)
 
     def _standardised(self, data: NormalData | Rows) -> NormalData:
         if isinstance(data, NormalData):
@@ -151,14 +165,12 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
 
     def kernel(self, state: Array) -> NormalKernel:
         slopes, covariance = self._split(state)
-        precision, pivots = self._algebra.invert(covariance)
-        constant = np.log(pivots).sum(-1) + self._log_volume
-        if self.ridge is not None:
-            constant += self._algebra.diagonal(precision) @ self.ridge
+        precision, pivots, constant = factorise(covariance)
+        constant += self._log_volume + self._algebra.diagonal(precision) @ self.ridge
         constant *= -0.5
         # Among many starts one class may be collapsing at any time, and need not slow them all.
         widths = pivots if len(state) == 1 else pivots.sum(1)
-        if np.fmin.reduce(np.abs(widths), axis=None) < _NARROWEST_FOR_PRODUCTS:
+        if np.fmin.reduce(np.abs(widths), axis=None) < NARROWEST_FOR_PRODUCTS:
             return NormalKernel(state, slopes, covariance, precision, pivots, constant, None)
         coefficients = self._products.exponent(slopes, precision)
         coefficients[..., 0] += constant
@@ -168,20 +180,32 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         self, kernel: NormalKernel, data: NormalData | Rows
     ) -> tuple[Array, Accumulator[Array]]:
         data = self._standardised(data)
-        if kernel.coefficients is None or data.missingness:
+        gaps = data.missingness.gaps.rows if data.missingness else np.zeros(0, int)
+        if kernel.coefficients is None or len(gaps) > _MOSTLY * data.z.shape[1]:
             return self._expect_from_residuals(kernel, data)
+        logs, of_complete = self._expect_from_products(kernel, kernel.coefficients, data)
+        if not (incomplete := data.incomplete or self._incomplete(data)):
+            return logs, of_complete
+        logs[..., gaps], of_incomplete = self._expect_from_residuals(kernel, incomplete)
+        is_complete = np.ones(data.z.shape[1])
+        is_complete[gaps] = 0.0
+        return logs, lambda resp: of_complete(resp * is_complete) + of_incomplete(resp[..., gaps])
+
+    def _expect_from_products(
+        self, kernel: NormalKernel, coefficients: Array, data: NormalData
+    ) -> tuple[Array, Accumulator[Array]]:
         z, products = data.z, data.products
         if self._skips_products(kernel, data):
-            forms = self._products.quadratic_forms(kernel.coefficients, z)
+            forms = self._products.quadratic_forms(coefficients, z)
             return forms, lambda resp: self._products.sums(resp, z)
         if products is None:
             products = self._products.pairs.products(z)
-        return apply(kernel.coefficients, products), lambda resp: weighted_sums(resp, products)
+        return apply(coefficients, products), lambda resp: weighted_sums(resp, products)
 
     @staticmethod
     def _skips_products(kernel: NormalKernel, data: NormalData) -> bool:
         is_wide = _RESPONSES_PER_CLASS * kernel.constant.size < kernel.covariance.shape[-1]
-        return is_wide and data.products is None
+        return is_wide and data.features is None
 
     def _deviations(self, kernel: NormalKernel, data: NormalData) -> Array:
         """Return the residuals (S K, D, U) that have the kernel's covariance."""
@@ -200,9 +224,12 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         """Return the log-density (S, K, U or 1) of the observed responses at their mean."""
         if not data.missingness:
             return kernel.constant[..., None]
-        left_out = (self._log_scale + LOG_2PI / 2) @ data.missingness.missing
-        change = left_out - 0.5 * filled.log_ratio
+        change = self._left_out(data.missingness) - 0.5 * filled.log_ratio
         return kernel.constant[..., None] + change.reshape(*kernel.constant.shape, -1)
+
+    def _left_out(self, missingness: Missingness) -> Array:
+        """Return what each row's missing responses (U,) would have taken from its log-density."""
+        return (self._log_scale + LOG_2PI / 2) @ missingness.missing
 
     def _expect_from_residuals(
         self, kernel: NormalKernel, data: NormalData
@@ -232,7 +259,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     def _moments(self, stats: Array) -> tuple[Array, Array, Array]:
         """Return the sums of xx', yx' and yy', the last with the ridge."""
         xx, yx, yy = self._products.unpack(stats)
-        if self.ridge is not None:
+        if self.ridge.any():
             yy += xx[..., :1, :1] * self._algebra.of_diagonal(self.ridge)
         return xx, yx, yy
 
@@ -243,18 +270,14 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
 
     def _fit_means(self, kernel: NormalKernel, stats: Array) -> tuple[Array, Array]:
         """Return the best slopes (S, K, D, r), and the scatter (S, K, D, c) about them."""
-        (xx, yx, yy), origin = self._moments(stats), self._origin(kernel)
-        if not self._means.block.unconstrained:
-            change = kernel.slopes - origin
-            gradient = self._algebra.times(kernel.precision, yx - change @ xx)
-            change += self._least_squares_step(kernel.precision, xx, gradient)
-            scatter = self._products.about(xx, yx, yy, change)[2]
-        elif self._r == 1:
-            change, scatter = yx / xx, yy - self._algebra.outer(yx, yx) / xx
-        else:
-            change = transposed(damped_solve(xx, transposed(yx)))
-            scatter = self._products.about(xx, yx, yy, change)[2]
-        return origin + change, scatter
+        origin = self._origin(kernel)
+        if self._means.block.unconstrained:
+            change, scatter = self._products.regress(stats, self.ridge)
+            return origin + change, scatter
+        (xx, yx, yy), change = self._moments(stats), kernel.slopes - origin
+        gradient = self._algebra.times(kernel.precision, yx - change @ xx)
+        change += self._least_squares_step(kernel.precision, xx, gradient)
+        return origin + change, self._products.about(xx, yx, yy, change)[2]
 
     def update(self, kernel: NormalKernel, stats: Array, step: Array) -> Array:
         slopes, scatter = self._fit_means(kernel, stats)
@@ -262,6 +285,20 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
             self.structure, scatter, stats[..., 0], kernel.covariance, self._scale
         )
         return self._join(slopes, covariance)
+
+    def closed_form(self, data: NormalData | Rows) -> ClosedForm | None:
+        is_plain = self._means.block.unconstrained and not self.structure.shares
+        if not (is_plain and isinstance(data, NormalData) and data.features is not None):
+            return None
+        K, sharing = len(self.initial), self.structure.sharing(self._scale)
+        variances = self.ridge, self._rounding[: 0 if self.ridge.any() else None]
+        normals = NormalClasses.of(K, self._r, sharing, float(self._log_volume), *variances)
+        form = ClosedForm(data.features, self.rows_needed * np.ones(K), self._D, normals)
+        if not (data.missingness and data.incomplete):
+            return form
+        alone, positions = data.missingness.of_incomplete, data.missingness.gaps.rows
+        gaps = data.incomplete.z, alone.gaps, positions, self._left_out(alone)
+        return form._replace(incomplete=Incomplete.of(normals, *gaps))
 
     def to_state(self, local: Array) -> Array:
         covariance = self._coordinates.covariances(local[:, self._n_slopes :])
@@ -386,24 +423,19 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         residuals = self._fill(kernel, data).residuals[0]
         return residuals / np.sqrt(self._algebra.diagonal(kernel.covariance[0, 0]))[:, None]
 
-    def diagnostics(
-        self, kernel: NormalKernel, stats: Array, counts: Array, exact: bool
-    ) -> Diagnostics:
-        if self.ridge is not None:
+    def diagnostics(self, kernel: NormalKernel, stats: Array, counts: Array) -> Diagnostics:
+        if self.ridge.any():
             return Diagnostics(counts)
-        (S, K), D, variances = counts.shape, self._D, self._algebra.diagonal(kernel.covariance)
-        shares = (counts / counts.sum(1, keepdims=True))[:, None]
-        pooled = shares @ kernel.covariance.reshape(S, K, -1)
-        # The reciprocal ratios sum to this trace, which brackets the smallest within a factor D.
-        narrowness = 1 / (kernel.precision.reshape(S, K, -1) @ transposed(pooled))[..., 0]
-        narrowness[~(kernel.pivots > 1e-12 * variances + 1e-20).all(-1)] = 0.0
-        if exact and (doubtful := (narrowness < NARROW) & (narrowness * D >= NARROW)).any():
-            # Every ratio is above NARROW exactly when this difference is positive definite.
-            own = kernel.covariance[doubtful]
-            excess = own - NARROW * pooled[doubtful.nonzero()[0]].reshape(own.shape)
-            doubtful[doubtful] = (self._algebra.invert(excess)[1] > 0).all(1)
-            narrowness[doubtful] = NARROW
-        return Diagnostics(counts, narrowness, (variances < self._rounding).any(-1))
+        measures = np.empty(counts.shape), np.empty(counts.shape, bool)
+        arrays = (
+            dense(kernel.covariance),
+            dense(kernel.precision),
+            dense(kernel.pivots),
+            dense(counts),
+        )
+        room = np.empty((2 * self._D + 1, self._c))
+        compiled.normal.measure(*arrays, self._rounding, *measures, room)
+        return Diagnostics(counts, *measures)
 
     def nearly_collinear(self, state: Array) -> list[str]:
         """Name the responses that the others determine so nearly as to spoil the Hessian."""

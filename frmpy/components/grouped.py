@@ -58,7 +58,7 @@ class Grouped(Component[_Groups[Data], Kernel, tuple[Stats, Array]]):
         logs, accumulate = self._inner.expect(kernel, own)
         return rows.unit_sums(logs), lambda resp: (accumulate(r := rows.per_row(resp)), r.sum(-1))
 
-    statistics = Component.statistics
+    statistics, closed_form = Component.statistics, Component.closed_form
 
     def update(self, kernel: Kernel, stats: tuple[Stats, Array], step: Array) -> Array:
         return self._inner.update(kernel, stats[0], step)
@@ -101,10 +101,8 @@ class Grouped(Component[_Groups[Data], Kernel, tuple[Stats, Array]]):
     def from_nested(self, other: Component, state: Array) -> Array:
         return self._inner.from_nested(other.regular, state)
 
-    def diagnostics(
-        self, kernel: Kernel, stats: tuple[Stats, Array], counts: Array, exact: bool
-    ) -> Diagnostics:
-        return self._inner.diagnostics(kernel, *stats, exact)
+    def diagnostics(self, kernel: Kernel, stats: tuple[Stats, Array], counts: Array) -> Diagnostics:
+        return self._inner.diagnostics(kernel, *stats)
 
     def far_outlier(self, state: Array, chunks: Chunks[Rows], n: float) -> float:
         return self._inner.far_outlier(state, chunks.transform(Rows.ungrouped), n)

@@ -186,8 +186,8 @@ class WithNoise(Component[tuple[Data, Array], Kernel, Stats]):
     def to_interior(self, state: Array) -> Array:
         return _padded(self._inner.to_interior(state[:, :-1]), axis=1)
 
-    def diagnostics(self, kernel: Kernel, stats: Stats, counts: Array, exact: bool) -> Diagnostics:
-        own = self._inner.diagnostics(kernel, stats, counts[:, :-1], exact)
+    def diagnostics(self, kernel: Kernel, stats: Stats, counts: Array) -> Diagnostics:
+        own = self._inner.diagnostics(kernel, stats, counts[:, :-1])
         measures = np.broadcast_arrays(*own)
         return Diagnostics(*map(_padded, measures, (np.inf, 1.0, False), (1, 1, 1)))
 

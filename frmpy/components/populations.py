@@ -7,12 +7,10 @@ the sums that the M-step needs already hold its totals.
 
 import numpy as np
 
-from frmpy.components.base import NARROW
+from frmpy.compiled.layouts import NARROW, ROWS_PER_DIMENSION
 from frmpy.components.predictors import Predictors
 from frmpy.linalg import Array
 
-# A class with fewer rows than this, for each response and one more, is small.
-ROWS_PER_DIMENSION = 5
 # With fewer rows a class is absent from a population, where its SD then describes nobody.
 _PRESENT = 0.5
 _ROUNDING = 1e-9

@@ -6,8 +6,12 @@ Isserlis's (1918) theorem, the covariance of the products z_a z_b and z_i z_j is
     C_ai N_bj + C_aj N_bi + C_bi N_aj + C_bj N_ai,    where N = m m' + C / 2.
 """
 
+from math import prod
+
 import numpy as np
 
+from frmpy import compiled
+from frmpy.compiled.layouts import dense
 from frmpy.components.predictors import apply
 from frmpy.linalg import Array, Dense, Diagonal, in_blocks, packing, transposed
 
@@ -35,8 +39,6 @@ class Products:
         x, y = np.arange(r)[:, None], np.arange(r, r + D)[:, None]
         self._places = index(x, x.T), index(y, x.T), index(y, y.T if coupled else y)
         self._order = np.unique(np.concatenate(self._places, axis=None), return_index=True)[1]
-        crossed = (self.pairs.first < r) & (self.pairs.second >= r)
-        self._weights = self.pairs.multiplicity * np.where(crossed, 0.5, -0.5)
 
     def unpack(self, vectors: Array) -> tuple[Array, Array, Array]:
         """Turn vectors (..., F) into xx' (..., r, r), yx' (..., D, r) and yy' (..., D, c)."""
@@ -50,8 +52,22 @@ class Products:
 
     def exponent(self, slopes: Array, precision: Array) -> Array:
         """Return the coefficients (..., F) of -e' precision e / 2, where e = y - slopes x."""
-        crossed = self._algebra.times(precision, slopes)
-        return self.pack(transposed(slopes) @ crossed, crossed, precision) * self._weights
+        *batch, D, r = slopes.shape
+        coefficients = np.empty((prod(batch), len(self.pairs)))
+        stacks = (
+            dense(slopes).reshape(-1, D, r),
+            dense(precision).reshape(-1, *precision.shape[-2:]),
+        )
+        compiled.normal.exponent(*stacks, coefficients)
+        return coefficients.reshape(*batch, len(self.pairs))
+
+    def regress(self, sums: Array, ridge: Array) -> tuple[Array, Array]:
+        """Return the best slopes (S, K, D, r) and the scatter (S, K, D, c) of sums (S, K, F)."""
+        (S, K, _), (_, yx, yy) = sums.shape, self._places
+        slopes, scatter = np.empty((S * K, *yx.shape)), np.empty((S * K, *yy.shape))
+        table = np.array(sums[..., : len(self.pairs)], order="C").reshape(S * K, -1)
+        compiled.normal.regress(table, ridge, slopes, scatter)
+        return slopes.reshape(S, K, *yx.shape), scatter.reshape(S, K, *yy.shape)
 
     def quadratic_forms(self, coefficients: Array, z: Array) -> Array:
         """Multiply coefficients (S, K, F) into the products of z (r + D, U), never forming them."""

@@ -375,9 +375,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         factor = upper_root(factor @ transposed(factor) + Dense().of_diagonal(_INTERIOR * least))
         return np.concatenate([state[..., : self._first], factor[(..., *self._upper)]], axis=-1)
 
-    def diagnostics(
-        self, kernel: EffectsKernel, stats: EffectsStats, counts: Array, exact: bool
-    ) -> Diagnostics:
+    def diagnostics(self, kernel: EffectsKernel, stats: EffectsStats, counts: Array) -> Diagnostics:
         rows, narrowness, spikes = [], [], np.zeros(counts.shape, dtype=bool)
         for part, populations in zip(stats.residuals, self._populations, strict=True):
             totals = np.array([part.rows, part.variance, part.precision])

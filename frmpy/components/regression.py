@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frmpy.compiled.layouts import NARROW
 from frmpy.components.base import (
-    NARROW,
     Accumulator,
     Component,
     Diagnostics,
@@ -334,9 +334,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 state[intercepts] = state[intercepts].clip(-_INTERIOR_RANGE, _INTERIOR_RANGE)
         return state
 
-    def diagnostics(
-        self, kernel: _Kernel, stats: _Stats, counts: Array, exact: bool
-    ) -> Diagnostics:
+    def diagnostics(self, kernel: _Kernel, stats: _Stats, counts: Array) -> Diagnostics:
         unasked = self._unasked(stats)
         rows = stats.rows + stats.missing * unasked
         if not self._can_collapse.any():

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import exprel
 
-from frmpy.components.base import NARROW, Diagnostics
+from frmpy.compiled.layouts import NARROW
+from frmpy.components.base import Diagnostics
 from frmpy.components.elliptical import Elliptical
 from frmpy.components.gaussian import NormalData, NormalKernel
 from frmpy.components.missing import Filled
@@ -65,7 +66,7 @@ class ScaleRegression(Elliptical):
         self._coordinates = Correlations(structure, K, D)
         self.blocks = [self._means.block, self._log_sds.block, *self._coordinates.blocks]
         self._lay_out(self._log_sds.block.origin)
-        s, c = self._s, self._c = self._log_sds.basis.size, 1 if structure.diagonal else D
+        s, c = self._s, _ = self._log_sds.basis.size, self._c
         self._stat_slots = slices([D * r, D * s, D * r * c * r, s * s, D * c])
         self.labels = list(zip(self.labels, self._log_sds.labels, strict=True))
         self.rows_needed = self.rows_needed + np.maximum(self._log_sds.own_columns - 1, 0)
@@ -204,9 +205,7 @@ class ScaleRegression(Elliptical):
         data = self._standardised(data)
         return max(data.z[: self._r], data.scale_columns, key=len)
 
-    def diagnostics(
-        self, kernel: NormalKernel, stats: Array, counts: Array, exact: bool
-    ) -> Diagnostics:
+    def diagnostics(self, kernel: NormalKernel, stats: Array, counts: Array) -> Diagnostics:
         """Judge a class by the harmonic means of its rows' variances, which any collapse rules."""
         _, _, information, zz, _ = self._unpack(stats)
         information = diagonal(information).reshape(kernel.slopes.shape)[..., 0]
@@ -218,14 +217,14 @@ class ScaleRegression(Elliptical):
             precision=kernel.precision / units,
             pivots=kernel.pivots * variances,
         )
-        found = super().diagnostics(kernel, stats, counts, exact)
+        found = super().diagnostics(kernel, stats, counts)
         rows, variances = self._populations.variances(zz, self._coefficients(kernel.state))
         spikes = has_spike(rows, variances, variances, self._rounding[:, None])
         return found._replace(too_fine=found.too_fine | spikes)
 
     def describe_collapse(self, state: Array, k: int) -> str:
         swings = np.linalg.norm(self._coefficients(state[k])[:, 1:], axis=1)
-        narrowest = self._algebra.invert(self._typical(state)[k])[1].min()
+        narrowest = invert(self._typical(state)[k])[1].min()
         if swings.max() > _STEEP or (self._s > 1 and narrowest > NARROW**2):
             name = self.outcomes[int(swings.argmax())]
             return f"some rows whose covariates take the SD of {name} to zero"

@@ -87,6 +87,8 @@ class Transitions:
     def tables(self, coefficients: Array, x: Array) -> Array:
         """Return the transition matrices (..., K, K, G) at basis columns x (r, G)."""
         logits = apply(coefficients, x)
+        # Only a move that is ruled out may be exactly zero, so nothing underflows.
+        np.maximum(logits, logits.max(-2, keepdims=True) - 600.0, out=logits)
         if self.pinned:
             logits[..., self.barred(x)] = -np.inf
         return softmax_with_logs(logits)[1]

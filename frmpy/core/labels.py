@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from frmpy.core.problem import Problem
 from frmpy.exceptions import InputError, whole_number
 from frmpy.likelihood import Chunk, MixtureLikelihood
-from frmpy.linalg import Array
+from frmpy.linalg import Array, transposed
 from frmpy.report import list_names
 
 
@@ -49,6 +49,20 @@ def matching(shared: Array, sets: Sequence[Sequence[int]]) -> list[int]:
     for classes in map(np.array, sets):
         order[classes] = classes[linear_sum_assignment(-shared[np.ix_(classes, classes)])[1]]
     return order.tolist()
+
+
+def overlap(ours: Array, theirs: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Return the sums over units that `similarity` takes, for two sets of classes (..., K, U)."""
+    shared = np.sqrt(ours) * weights @ transposed(np.sqrt(theirs))
+    return shared, ours @ weights, theirs @ weights
+
+
+def similarity(shared: Array, ours: Array, theirs: Array) -> Array:
+    """Compare each of our classes with each of theirs (..., K, K), as distributions over units.
+
+    This is Bhattacharyya's coefficient: 1 for equal classes, and 0 if they share no unit.
+    """
+    return shared / np.sqrt(ours[..., :, None] * theirs[..., None, :] + 1e-300)
 
 
 def aligned(problem: Problem, working: Array, target: Array) -> Array:

@@ -9,6 +9,8 @@ import numpy as np
 INDEPENDENT = ("k-means", "random", "given")
 # The kind of a last start that climbed from the maximum of all those before it, in a simpler model.
 FROM_BASELINE = "from baseline"
+# In log-likelihood: closer maxima are the same one.
+SAME_MAXIMUM = 0.01
 
 
 def is_replicated(agreed: int, tried: int) -> bool:
@@ -55,6 +57,11 @@ class SearchRecord(NamedTuple):
     swapped: bool = False
     crossable: str = ""
     gain_by_crossing: float = 0.0
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        """A key that puts accepted maxima above the others, and then higher ones above lower."""
+        return self.allow_spurious or not self.spurious, self.objective
 
     @property
     def assignment_note(self) -> str:

@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from frmpy.covariance.estimate import common_axes
 from frmpy.covariance.structures import STRUCTURES, Structure
 from frmpy.exceptions import InputError, as_numbers, whole_number
-from frmpy.linalg import Array, diagonal, transposed, upper_triangle
+from frmpy.linalg import Array, diagonal, eigh, transposed, upper_triangle
 from frmpy.parameters import Block, class_block, scaled_block
 
 
@@ -77,7 +76,9 @@ class _Rotation(_Triangular):
         return super().pull(frame, by_skew - transposed(by_skew))
 
     def locate(self, covariances: Array) -> tuple[Array, Array]:
-        axes = common_axes(covariances) if self.common else np.linalg.eigh(covariances)[1]
+        # Irrational weights keep the sum's eigenvalues apart where the classes mirror each other.
+        weights = np.sqrt(np.arange(2.0, len(covariances) + 2))[:, None, None]
+        axes = eigh((covariances * weights).sum(0)[None] if self.common else covariances)[1]
         axes = self._orient(axes[..., ::-1])
         variances = diagonal(transposed(axes) @ covariances @ axes)
         values = np.broadcast_to(self._values(axes), (len(covariances), len(self.rows)))

@@ -7,8 +7,9 @@ VVV by entries: the classes share only their variances, or only their covariance
 
 from typing import NamedTuple
 
+from frmpy.compiled.layouts import Sharing, dense
 from frmpy.exceptions import InputError
-from frmpy.linalg import Dense, Diagonal
+from frmpy.linalg import Array, Dense, Diagonal
 
 
 class Structure(NamedTuple):
@@ -50,6 +51,11 @@ class Structure(NamedTuple):
     def depends_on_units(self) -> bool:
         """Whether rescaling one response changes the model."""
         return self.shape == "I" or self.needs_axes
+
+    def sharing(self, scale: Array) -> Sharing:
+        """Return the structure as compiled code takes it, for responses divided by `scale` (D,)."""
+        volume, shape, orientation = map("IEV".index, self)
+        return Sharing(volume, shape, orientation, dense(scale))
 
     def nested_in(self, other: "Structure") -> bool:
         """Whether `other` can express every set of covariances that this one can."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.linalg import Array, invert_leading, transposed
+from frmpy.linalg import Array, invert, transposed
 
 # Under this share of the common variance, a uniqueness would cost the Hessian over six digits.
 _SMALL = 1e-3
@@ -73,10 +73,8 @@ class Woodbury(NamedTuple):
 
 def factor_posterior(gram: Array, signs: Array) -> tuple[Array, Array]:
     """Return C (..., m, m, U) and -log |det C| (..., U), given W' W / raised (..., m, m, U)."""
-    leading = np.moveaxis(gram + np.diag(signs)[..., None], (-3, -2), (0, 1))
-    inverses, pivots = invert_leading(leading.copy())
-    logdet = np.log(np.moveaxis(pivots, 0, -1) * signs).sum(-1)
-    return np.ascontiguousarray(np.moveaxis(inverses, (0, 1), (-3, -2))), logdet
+    inverses, pivots = invert(np.moveaxis(gram, -1, -3) + np.diag(signs))
+    return np.ascontiguousarray(np.moveaxis(inverses, -3, -1)), np.log(pivots * signs).sum(-1)
 
 
 def row_products(left: Array, right: Array) -> Array:

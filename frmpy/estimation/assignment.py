@@ -14,17 +14,15 @@ from itertools import combinations
 import numpy as np
 
 from frmpy.core import Fit, Problem
-from frmpy.core.labels import exchangeable_sets, matching
+from frmpy.core.labels import exchangeable_sets, matching, overlap, similarity
+from frmpy.core.record import SAME_MAXIMUM
 from frmpy.data import LocalSource, Rows, Source
+from frmpy.estimation.em import MOST_REFITS, PADDING
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 
-_MOST_UNITS, _MOST_ASSIGNMENTS, _MOST_REFITS, _MOST_CLIMBS = 10_000, 120, 12, 6
-# Every class gets this many units' worth of the whole sample, so that no start is singular.
-_PADDING = 0.5
-# In log-likelihood: closer maxima are the same one.
-SAME_MAXIMUM = 0.01
+_MOST_UNITS, _MOST_ASSIGNMENTS, _MOST_CLIMBS = 10_000, 120, 6
 # The least gain that a likelihood-ratio test of one parameter finds at 5%.
 _CLEAR_GAIN = 1.92
 # A class that keeps half of its units, or doubles, is this similar to what it was.
@@ -46,7 +44,7 @@ class Partition:
     def states(self, likelihood: MixtureLikelihood, orders: Sequence[Sequence[int]]) -> Array:
         """Return states (S, K, M), in each of which class k is fitted to class ``order[k]``."""
         source, memberships = self._source, self._memberships
-        sizes = source.chunks().total(lambda rows: memberships(rows) @ rows.weights) + _PADDING
+        sizes = source.chunks().total(lambda rows: memberships(rows) @ rows.weights) + PADDING
 
         def boosts(rows: Rows) -> Array:
             """Draw as many units of a small class as of a large one."""
@@ -61,12 +59,12 @@ class Partition:
         else:
             rows = source.sample(_MOST_UNITS, source.chunks().transform(keys))
             weights = rows.weights / boosts(rows)
-        resp = (memberships(rows) + _PADDING / source.total_weight) * weights
+        resp = (memberships(rows) + PADDING / source.total_weight) * weights
         chunk, states = likelihood.prepare(rows), []
         for order in orders:
             state = likelihood.initial[None]
             # Scoring steps are short, and a close regression leaves sigma far from where it began.
-            for _ in range(_MOST_REFITS):
+            for _ in range(MOST_REFITS):
                 previous, state = state, likelihood.fit_to(resp[None, list(order)], state, chunk)
                 if not np.abs(state - previous).max() > 0.1:
                     break
@@ -81,18 +79,12 @@ class Partition:
         return likelihood.to_working(state)
 
     def similarity(self, fit: Fit) -> Array:
-        """Compare each of our classes with each of the fit's (K, K), as distributions over units.
-
-        This is Bhattacharyya's coefficient: 1 for equal classes, and 0 if they share no unit.
-        """
+        """Return the `similarity` (K, K) of our classes to the fit's."""
         memberships, score = self._memberships, fit.likelihood.scorer(fit.state)
-
-        def sums(rows: Rows) -> tuple[Array, Array, Array]:
-            ours, theirs = memberships(rows) * rows.weights, score(rows)[0].T * rows.weights
-            return np.sqrt(ours) @ np.sqrt(theirs).T, ours.sum(1), theirs.sum(1)
-
-        shared, ours, theirs = self._source.chunks().total(sums)
-        return shared / np.sqrt(np.outer(ours, theirs) + 1e-300)
+        sums = self._source.chunks().total(
+            lambda rows: overlap(memberships(rows), score(rows)[0].T, rows.weights)
+        )
+        return similarity(*sums)
 
     def matched_to_labels(self, likelihood: MixtureLikelihood) -> "Partition":
         """Return the same classes, in the order that agrees best with the units' known labels."""
@@ -163,11 +155,7 @@ def best_climb(problem: Problem, states: Sequence[Array], climb: Callable[[Array
             "No start reached a regular maximum under fixed= and the tuples of equal=: a class "
             "collapses, or fits no rows. Check the values, which are on the scale of params."
         )
-    return max(fits, key=_merit)
-
-
-def _merit(fit: Fit) -> tuple[bool, float]:
-    return fit.record.allow_spurious or not fit.record.spurious, fit.record.objective
+    return max(fits, key=lambda fit: fit.record.merit)
 
 
 def search_assignments(
@@ -191,14 +179,12 @@ def search_assignments(
     states = partition.states(likelihood, _assignments(likelihood, sets))
     hints, best = [state for state in states if np.isfinite(state).all()], None
 
-    def has_swapped(similarity: Array) -> bool:
-        return [likelihood.labels[k] for k in matching(similarity, sets)] != likelihood.labels
+    def has_swapped(alike: Array) -> bool:
+        return [likelihood.labels[k] for k in matching(alike, sets)] != likelihood.labels
 
     def corresponds(fit: Fit) -> bool:
-        order = matching(similarity := partition.similarity(fit), sets)
-        return similarity[:, order].diagonal().min() > LEAST_SIMILARITY and not has_swapped(
-            similarity
-        )
+        order = matching(alike := partition.similarity(fit), sets)
+        return alike[:, order].diagonal().min() > LEAST_SIMILARITY and not has_swapped(alike)
 
     def with_identity(fit: Fit, gain: float = 0.0) -> Fit:
         swapped = has_swapped(partition.similarity(fit))
@@ -224,7 +210,7 @@ def search_assignments(
         # They say which class is which, unless the baseline's numbers suit them about as well.
         highest = max((fit.record.objective for fit in fits if corresponds(fit)), default=-np.inf)
         if best.record.objective > highest + _CLEAR_GAIN:
-            return with_identity(max([best, *fits], key=_merit))
+            return with_identity(max([best, *fits], key=lambda fit: fit.record.merit))
     if not fits:
         raise DegenerateFitError(
             "No regular maximum keeps the classes that the model has without its keywords for "
@@ -234,6 +220,8 @@ def search_assignments(
             + (', or let other classes take the formulas with fit(assign="best").' if best else ".")
         )
     # If the classes are so vague that every climb leaves them, the first is still their successor.
-    fit = max([fit for fit in fits if corresponds(fit)] or fits[:1], key=_merit)
+    fit = max(
+        [fit for fit in fits if corresponds(fit)] or fits[:1], key=lambda fit: fit.record.merit
+    )
     gain = (best or fit).record.objective - fit.record.objective
     return partition.numbered(with_identity(fit, gain if gain > SAME_MAXIMUM else 0.0))

@@ -10,21 +10,23 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from frmpy.compiled.layouts import CONVERGED, DEGENERATE, REGULAR, Stopping
+from frmpy.core.labels import overlap, similarity
 from frmpy.core.record import INDEPENDENT
 from frmpy.data import Chunks
 from frmpy.estimation.anderson import anderson
 from frmpy.estimation.em import Runs
 from frmpy.estimation.polish import TOLERANCE, NotFiniteError, Optimum
 from frmpy.estimation.pool import Candidate, Pool, Start
-from frmpy.estimation.screening import DEGENERATE, diagnose, screen
+from frmpy.estimation.screening import diagnose, screen
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
 Finisher = Callable[[MixtureLikelihood, Chunks[Chunk], Array], Optimum]
 
-_FEWEST_CYCLES, _MOST_CYCLES, _STEEP_GAIN = 4, 120, 0.3
-_ENDLESS = 1000
+_MOST_CYCLES, _STEEP_GAIN = 120, 0.3
+MOST_FINISHED, _ENDLESS = 3, 1000
 _SAME_CLASS = 0.9999  # Bhattacharyya's coefficient between two classes' posteriors
 
 
@@ -34,6 +36,53 @@ class Solution(NamedTuple):
     optimum: Optimum
     verdict: int
     starts: list[Start]
+
+
+def _tight(likelihood: MixtureLikelihood, total_weight: float) -> Stopping:
+    """Return the rule that ends EM where a finished fit's gradient would be small enough."""
+    # The gain sums over parameters, of which the tolerance bounds the largest.
+    tolerance = TOLERANCE**2 * total_weight * max(len(likelihood.parameters) / 20, 1)
+    return Stopping(float(tolerance), _MOST_CYCLES, 0.0, REGULAR)
+
+
+def settle(pool: Pool, total_weight: float, first: Start) -> None:
+    """Take to its maximum each candidate of a closed form that could be best, which costs little.
+
+    The one that holds the search's `first` start goes on even when three others have.
+    """
+    likelihood, stopping, done = pool.likelihood, _tight(pool.likelihood, total_weight), 0
+    best = max((c.objective for c in pool.candidates if c.is_settled), default=-np.inf)
+    for candidate in [c for c in pool.candidates if pool.accepts(c.verdict)]:
+        is_hopeful = candidate.objective + candidate.prospect > best and not candidate.is_settled
+        is_hopeful &= candidate in pool.candidates  # it may have been joined with another
+        if not (is_hopeful and (done < MOST_FINISHED or first in candidate.starts)):
+            continue
+        runs = Runs.at(likelihood.to_interior(candidate.state[None]))
+        pool.em.advance(runs, stopping)
+        (phase, verdict, objective, *_), state = runs.gauges[0].item(), runs.states()[0]
+        pool.candidates.remove(candidate)
+        pool.record(candidate.starts, objective, verdict, True)
+        if verdict == DEGENERATE:
+            pool.collapsed.append(state)
+            continue
+        is_settled, sizes = phase == CONVERGED, sorted(runs.sizes[0].tolist())
+        prospect = 0.0 if is_settled else candidate.prospect
+        pool.keep(
+            Candidate(state, candidate.starts, objective, verdict, sizes, prospect, is_settled)
+        )
+        if pool.accepts(verdict):
+            best, done = max(best, objective), done + 1
+
+
+def has_twins(pool: Pool, state: Array) -> bool:
+    """Say whether two classes of a state (K, M) are the same."""
+    likelihood, kernels = pool.likelihood, pool.likelihood.kernels(state[None])
+
+    def sums(chunk: Chunk) -> tuple[Array, Array, Array]:
+        posterior = likelihood.posterior(kernels, chunk)[0][0]
+        return overlap(posterior, posterior, chunk.weights)
+
+    return bool((similarity(*pool.data.total(sums)) > _SAME_CLASS).sum() > likelihood.K)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,36 +141,28 @@ class Conclusion:
             return False
         if not solution.optimum.converged and solution.optimum.iterations > _ENDLESS:
             return True
-        likelihood, kernels = self.pool.likelihood, solution.optimum.expectation.kernels
-
-        def shared_units(chunk: Chunk) -> Array:
-            roots = np.sqrt(likelihood.posterior(kernels, chunk)[0][0] * chunk.weights)
-            return roots @ roots.T
-
-        shared = self.pool.data.total(shared_units)
-        similarity = shared / np.sqrt(np.outer(shared.diagonal(), shared.diagonal()))
-        return bool(np.triu(similarity, 1).max() > _SAME_CLASS)
+        return has_twins(self.pool, self.pool.likelihood.to_state(solution.optimum.working))
 
     def _maximum_above(self, candidate: Candidate) -> Solution | None:
         """Run EM until it converges or turns slow, and then finish; None if it collapses."""
         likelihood, data = self.pool.likelihood, self.pool.data
-        # The gain sums over parameters, of which the tolerance bounds the largest.
-        tolerance = TOLERANCE**2 * self.total_weight * max(len(likelihood.parameters) / 20, 1)
-        state = likelihood.to_interior(candidate.state[None])[0]
-        if candidate.objective > -np.inf:  # it has had some EM, so it is near a maximum
-            state, converged = anderson(likelihood, data, state, tolerance)
+        if candidate.is_settled:
+            return self._finished(candidate.starts, candidate.state)
+        stopping = _tight(likelihood, self.total_weight)
+        em, state = self.pool.em, likelihood.to_interior(candidate.state[None])[0]
+        # Near a maximum, Anderson's steps need fewer of the passes that are costly in NumPy.
+        if candidate.objective > -np.inf and not em.form:
+            state, converged = anderson(likelihood, data, state, stopping.tolerance)
             if converged:
                 return self._finished(candidate.starts, state)
         runs = Runs.at(state[None])
-        for cycle in range(1, _MOST_CYCLES):
-            runs.cycle(likelihood, data)
-            if runs.verdict[0] == DEGENERATE:
-                return self._drop(candidate.starts, runs.state[0])
+        while len(runs.live):
+            em.advance(runs, stopping, 12)
             # Gains that stay large mean a collapse under way, which EM follows better than scipy.
-            slow = cycle >= _FEWEST_CYCLES and runs.gain[0] < _STEEP_GAIN
-            if slow or runs.gain[0] < tolerance:
+            if runs.gauges["gain"][0] < _STEEP_GAIN:
                 break
-        return self._finished(candidate.starts, runs.state[0])
+        end = self._drop if runs.gauges["verdict"][0] == DEGENERATE else self._finished
+        return end(candidate.starts, runs.states()[0])
 
     def _finished(self, starts: list[Start], state: Array) -> Solution | None:
         """Do `maximum_near` for a state (K, M), which EM may have left singular to rounding."""
@@ -140,7 +181,7 @@ class Conclusion:
         """Return the maximum near working parameters (P,), unless it is degenerate."""
         likelihood = self.pool.likelihood
         optimum = self.finish(likelihood, self.pool.data, working)
-        verdict = int(screen(likelihood, optimum.expectation, exact=True)[0])
+        verdict = int(screen(likelihood, optimum.expectation)[0])
         if verdict == DEGENERATE:
             return self._drop(starts, likelihood.to_state(optimum.working))
         self.pool.record(starts, optimum.objective, verdict, True)

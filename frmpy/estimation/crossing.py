@@ -19,9 +19,10 @@ import numpy as np
 
 from frmpy.core import Fit
 from frmpy.core.labels import exchangeable_sets, matching, standard_order
+from frmpy.core.record import SAME_MAXIMUM
 from frmpy.data import Rows
 from frmpy.data.moments import ROUNDING
-from frmpy.estimation.assignment import LEAST_SIMILARITY, SAME_MAXIMUM, Partition
+from frmpy.estimation.assignment import LEAST_SIMILARITY, Partition
 from frmpy.estimation.levels import Factor, columns_at, factors_of
 from frmpy.exceptions import DegenerateFitError
 from frmpy.linalg import Array

@@ -44,8 +44,6 @@ class Effort(NamedTuple):
         A run has converged when its projected gain is less than this.
     finalists : int
         The most candidates taken over from a smaller sample.
-    size : int
-        The posterior probabilities that each run computes, where many runs go together.
     """
 
     batch: int = 0
@@ -58,7 +56,6 @@ class Effort(NamedTuple):
     horizon: float = 2.0
     tolerance: float = 0.2
     finalists: int = 6
-    size: int = 0
 
 
 def plan_effort(likelihood: MixtureLikelihood, n_rows: int, is_first: bool, is_all: bool) -> Effort:
@@ -84,13 +81,10 @@ def plan_effort(likelihood: MixtureLikelihood, n_rows: int, is_first: bool, is_a
             cycles=int(np.clip(_CYCLES_WORK / work, 20, 150)),
             horizon=3.0,
             tolerance=tolerance,
-            size=K * n_rows,
         )
     if is_first:
         batch = int(share * 24)
-        return Effort(
-            batch, confirmation=batch, patience=3 * batch, budget=(2 + K) * batch, size=K * n_rows
-        )
+        return Effort(batch, confirmation=batch, patience=3 * batch, budget=(2 + K) * batch)
     if work > _MOST_WORK_TO_EXPLORE:
         return Effort(cycles=2, horizon=0.5, tolerance=tolerance, finalists=3)
     effort = Effort(batch=12, confirmation=12, patience=24, budget=12 * K, tolerance=tolerance)

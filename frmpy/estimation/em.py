@@ -1,145 +1,166 @@
-"""Accelerated EM for a batch of runs.
+"""Runs of accelerated EM on one set of rows.
 
-Each cycle extrapolates along the last two EM steps, takes an EM step from there, and then two
-more (SQUAREM: Varadhan and Roland, 2008). An extrapolation that lowers the objective is undone,
-and so is a Newton step inside a component, which is then tried again shorter. So the objective
-recorded for a run never falls.
+`compiled.runs` has the rules by which a run moves and ends. Where the likelihood has a closed form,
+each run is taken to its end in compiled code. Otherwise all the runs take their steps together, so
+that they share the cost of each call into NumPy.
 """
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.data import Chunks
-from frmpy.estimation.screening import DEGENERATE, screen
+from frmpy import compiled
+from frmpy.compiled.forms import StepRoom
+from frmpy.compiled.layouts import (
+    BEST,
+    GAUGES,
+    NEXT,
+    OPENING,
+    STOPPED,
+    UNFITTED,
+    Stopping,
+    dense,
+    padded,
+)
+from frmpy.data import Chunks, LocalChunks
+from frmpy.estimation.screening import screen
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
-_FIRST_MAX_LENGTH = 4.0
-_SHORTEST_STEP = 1e-3
-# The posteriors that stay in the cache, and the runs that repay an M-step's calls.
-_IN_CACHE, _FEWEST_TOGETHER = 200_000, 6
+# Every class gets this many units' worth of the whole sample, so that no start is singular.
+PADDING = 0.5
+MOST_REFITS = 12
+# Blocks of runs whose posteriors stay in the cache save a quarter of a long search of many rows.
+_IN_CACHE = 200_000
+
+_FRESH = np.zeros(1, GAUGES)
+_FRESH[["phase", "objective", "gain", "share", "longest"]] = OPENING, -np.inf, np.inf, 1.0, 4.0
+
+
+class Draws(NamedTuple):
+    """Starts as memberships (S, K, U), each with a state (S or 1, K, M) near it, and `PADDING`s."""
+
+    memberships: Array
+    near: Array
+    paddings: Array
 
 
 @dataclass(eq=False)
 class Runs:
-    """S runs of EM, which can be joined by others and dropped between cycles.
+    """S runs of EM, as `compiled.runs.take_step` describes them."""
 
-    Attributes
-    ----------
-    state : (S, K, M) ndarray
-        The best point of each run.
-    objective, verdict : (S,) ndarray
-    counts : (S, K) ndarray
-        The effective units in each class.
-    gain : (S,) ndarray
-        What the last plain EM step added to the objective. To first order this is the squared
-        gradient, scaled by the complete-data information.
-    progress : (S,) ndarray
-        What the last cycle added.
-    cycles : (S,) ndarray
-    plain, extrapolated : (S, K, M) ndarray
-        Where the next cycle would begin without and with extrapolation.
-    step, max_length : (S,) ndarray
-        The share of a Newton step to take, and the bound on SQUAREM's step length.
-    """
-
-    state: Array
-    objective: Array
-    verdict: Array
-    counts: Array
-    gain: Array
-    progress: Array
-    cycles: Array
-    plain: Array
-    extrapolated: Array
-    step: Array
-    max_length: Array
+    gauges: Array
+    trails: Array
+    sizes: Array
 
     @classmethod
-    def at(cls, state: Array) -> "Runs":
-        """Return runs that begin at states (S, K, M)."""
-        S = len(state)
-        return cls(
-            state=state.copy(),
-            objective=np.full(S, -np.inf),
-            verdict=np.zeros(S, dtype=int),
-            counts=np.zeros(state.shape[:2]),
-            gain=np.full(S, np.inf),
-            progress=np.full(S, np.inf),
-            cycles=np.zeros(S, dtype=int),
-            plain=state,
-            extrapolated=state,
-            step=np.ones(S),
-            max_length=np.full(S, _FIRST_MAX_LENGTH),
-        )
+    def at(cls, states: Array, bar: float = -np.inf, count: int | None = None) -> "Runs":
+        """Return runs that begin at states (S, K, M), or `count` of them at one state."""
+        S, K, M = states.shape
+        gauges, trails = _FRESH.repeat(count or S), np.empty((count or S, 4, K * M))
+        gauges["bar"], trails[:, : BEST + 1] = bar, states.reshape(S, 1, K * M)
+        return cls(gauges, trails, np.zeros((len(gauges), K)))
 
-    def _arrays(self) -> list[Array]:
-        return [getattr(self, field.name) for field in fields(self)]
+    def __len__(self) -> int:
+        return len(self.gauges)
 
     def __add__(self, other: "Runs") -> "Runs":
-        return Runs(*map(np.concatenate, zip(self._arrays(), other._arrays(), strict=True)))
+        pairs = zip(self.arrays, other.arrays, strict=True)
+        return Runs(*map(np.concatenate, pairs)) if len(self) else other
 
     def __getitem__(self, which: Array) -> "Runs":
-        return Runs(*(array[which] for array in self._arrays()))
+        return Runs(self.gauges[which], self.trails[which], self.sizes[which])
 
-    def cycled(self, likelihood: MixtureLikelihood, data: Chunks[Chunk], size: int) -> "Runs":
-        """Return the runs after a `cycle`, in blocks if their posteriors outgrow the cache.
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        return self.gauges, self.trails, self.sizes
 
-        Each run has `size` posteriors. Blocks save about a quarter of a long search of many rows.
-        """
-        S = len(self.state)
-        parts = [self]
-        if S * size > 2 * _IN_CACHE and S >= 2 * _FEWEST_TOGETHER:
-            blocks = min(S * size // _IN_CACHE + 1, S // _FEWEST_TOGETHER)
-            parts = [self[at] for at in np.array_split(np.arange(S), blocks)]
-        for part in parts:
-            part.cycle(likelihood, data)
-        return sum(parts[1:], parts[0])
+    @property
+    def live(self) -> Array:
+        """The positions of the runs that have not ended."""
+        return (self.gauges["phase"] < STOPPED).nonzero()[0].copy()
 
-    def cycle(self, likelihood: MixtureLikelihood, data: Chunks[Chunk]) -> None:
-        """Advance every run by three E-steps and M-steps."""
-        step, fresh = self.step[:, None, None], self.cycles == 0
-        landing = likelihood.expect(self.extrapolated, data)
-        self.objective = previous = np.where(fresh, landing.objective, self.objective)
-        accepted = landing.objective >= previous
-        start = np.where(accepted[:, None, None], likelihood.update(landing, step), self.plain)
-        before = likelihood.expect(start, data)
-        first = likelihood.update(before, step)
-        after = likelihood.expect(first, data)
-        second = likelihood.update(after, step)
-
-        verdict, gain = screen(likelihood, after, exact=True), after.objective - before.objective
-        noise = 1e-12 * (np.abs(before.objective) + before.counts.sum(1))
-        rose = (gain >= -noise) & (after.objective >= previous - noise) & (verdict < DEGENERATE)
-        velocity = first - start
-        acceleration = second - first - velocity
-        ratio = _squared_norms(velocity) / _squared_norms(acceleration)
-        limit = np.where(accepted, self.max_length, np.maximum(self.max_length / 8, 2))
-        length = np.fmax(np.fmin(np.sqrt(ratio), limit), 1.0)
-        along = length[:, None, None]
-        extrapolated = start + along * (2 * velocity + along * acceleration)
-        max_length, gain = np.maximum(limit, 4 * length), gain / self.step
-        counts, objective, step = after.counts, after.objective, np.minimum(2 * self.step, 1.0)
-
-        if not rose.all():
-            # Extrapolation may be to blame. Failing that, the run collapsed or overshot.
-            jumped = ~rose & accepted & (self.extrapolated != self.plain).any((1, 2))
-            failed, fell = ~rose & ~jumped, ~rose
-            collapsed = (verdict == DEGENERATE) | ~np.isfinite(previous)
-            second[jumped], second[failed] = self.plain[jumped], self.state[failed]
-            first[fell], extrapolated[fell] = self.state[fell], second[fell]
-            counts = np.where(rose[:, None], counts, self.counts)
-            objective = np.where(rose, objective, previous)
-            verdict[fell] = np.where(failed & collapsed, DEGENERATE, self.verdict)[fell]
-            step[jumped], step[failed] = self.step[jumped], self.step[failed] / 4
-            gain[fell] = np.where(step < _SHORTEST_STEP, 0.0, self.gain)[fell]
-            max_length[fell] = 1.0
-        self.state, self.objective, self.verdict, self.counts = first, objective, verdict, counts
-        self.gain, self.progress, self.cycles = gain, objective - previous, self.cycles + 1
-        self.plain, self.extrapolated = second, extrapolated
-        self.step, self.max_length = step, max_length
+    def states(self, slot: int = BEST) -> Array:
+        """Return a view of each run's best state (S, K, M), or of another in its trail."""
+        return self.trails[:, slot].reshape(*self.sizes.shape, -1)
 
 
-def _squared_norms(states: Array) -> Array:
-    return np.einsum("skm,skm->s", states, states)
+def only_chunk(data: Chunks[Chunk]) -> Chunk | None:
+    """Return the one chunk of small data in memory."""
+    return data.items[0] if isinstance(data, LocalChunks) and len(data.items) == 1 else None
+
+
+class EM:
+    """EM for one likelihood on one set of rows. Only one thread at a time may use it."""
+
+    def __init__(self, likelihood: MixtureLikelihood, data: Chunks[Chunk]) -> None:
+        self.likelihood, self.data = likelihood, data
+        self._chunks = [chunk] if (chunk := only_chunk(data)) else []
+        self.form = likelihood.closed_form(chunk) if chunk else None
+
+    @cached_property
+    def _total(self) -> float:
+        return float(self._chunks[0].weights.sum())
+
+    def fit(self, memberships: Array, near: Array, padding: Array | float = PADDING) -> Array:
+        """Return the states (S, K, M) for memberships (S, K, U), from states (S or 1, K, M)."""
+        likelihood, (chunk,) = self.likelihood, self._chunks
+        resp = (memberships + np.reshape(padding, (-1, 1, 1)) / self._total) * chunk.weights
+        previous = np.broadcast_to(near, (len(resp), *near.shape[1:]))
+        state, far = likelihood.fit_to(resp, previous, chunk), np.arange(len(resp))
+        if all(part.steps_to_fit == 1 for part in likelihood.parts):
+            return state
+        # Scoring steps are short, and a narrow class leaves sigma far from where it began.
+        for _ in range(MOST_REFITS):
+            shrinking = (previous - state[far])[..., likelihood.gate.initial.shape[1] :]
+            if not len(far := far[shrinking.max((1, 2)) > 1.7]):
+                break
+            previous = state[far]
+            state[far] = likelihood.fit_to(resp[far], previous, chunk)
+        return state
+
+    def launch(self, draws: Draws, bar: float, stopping: Stopping) -> Runs:
+        """Return runs from drawn starts. Those of a closed form have already ended."""
+        if not self.form:
+            return Runs.at(self.fit(*draws), bar)
+        runs = Runs.at(draws.near, bar, len(draws.memberships))
+        runs.gauges["phase"] = UNFITTED
+        self._compiled(*runs.arrays, draws.memberships, draws.paddings / self._total, stopping)
+        if UNFITTED in (phases := runs.gauges["phase"]):
+            left = phases == UNFITTED
+            near = runs.states(NEXT)[left]
+            runs.states(NEXT)[left] = self.fit(draws.memberships[left], near, draws.paddings[left])
+            phases[left] = OPENING
+        return runs
+
+    def advance(self, runs: Runs, stopping: Stopping, steps: int | None = None) -> None:
+        """Take this many steps, or by default go on until every run has ended."""
+        if self.form:
+            self._compiled(*runs.arrays, np.empty((0, 0, 0)), np.empty(0), stopping)
+        posteriors = self.likelihood.K * sum(len(chunk.weights) for chunk in self._chunks)
+        for _ in range(steps or 3 * stopping.cycles):
+            if not len(live := runs.live):
+                return
+            blocks = min(len(live) * posteriors // _IN_CACHE, len(live) // 6)
+            for which in np.array_split(live, blocks) if blocks > 1 else [live]:
+                self._step(runs, which, stopping)
+
+    def _step(self, runs: Runs, which: Array, stopping: Stopping) -> None:
+        likelihood = self.likelihood
+        found = likelihood.expect(runs.states(NEXT)[which], self.data)
+        images = likelihood.update(found, runs.gauges["share"][which, None, None])
+        step = found.objective, dense(images).reshape(len(which), -1), screen(likelihood, found)
+        compiled.runs.take_step(*runs.arrays, which, *step, dense(found.counts), stopping)
+
+    @cached_property
+    def _compiled(self) -> Callable[..., None]:
+        """`compiled.closed_form.run`, given all that does not depend on the runs."""
+        assert self.form
+        likelihood, (chunk,) = self.likelihood, self._chunks
+        evidence = np.empty((0, 0)) if chunk.evidence is None else dense(chunk.evidence)
+        units = padded(chunk.weights), evidence, float(likelihood.pseudo_weight)
+        room = StepRoom.of(self.form, *likelihood.initial.shape)
+        return partial(compiled.closed_form.run, *self.form, *units, room)

@@ -11,17 +11,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from frmpy.compiled.layouts import DEGENERATE
 from frmpy.core.record import INDEPENDENT, is_replicated
+from frmpy.estimation.em import Draws
 from frmpy.estimation.pool import Candidate, Pool, Start
 from frmpy.estimation.starts import Sampler
 from frmpy.linalg import Array
 
-_FIRST_ROUND, _CYCLES_IN_ROUND, _PARENTS = 12, 6, 5
+_FIRST_ROUND, _STEPS_IN_ROUND, _PARENTS = 12, 18, 5
 _KMEANS_STARTS = 6
 _MOVES = 0.8
 _LEAST = 20.0
 # New classes to try, and how many times their gain each class of a secure maximum must add.
-_PROBES, _SAFETY = 6, 2.0
+_PROBES, _SAFETY = 24, 2.0
 
 
 def enter(record: list[Start], kind: str, states: Sequence[Array] | Array) -> list[Candidate]:
@@ -47,12 +49,14 @@ class Exploration:
     pool: Pool
     rng: np.random.Generator
     record: list[Start]
-    tick: Callable[[], object]
+    tick: Callable[[], object] = bool
     _assessed: tuple[float, float] = field(default=(-np.inf, 0.0), init=False)
 
-    def add(self, kind: str, states: Sequence[Array] | Array) -> None:
-        """Start runs of one kind from states (S, K, M)."""
-        self.pool.add(enter(self.record, kind, states))
+    def add(self, kind: str, draws: Draws) -> None:
+        """Start runs of one kind."""
+        starts = [Start(kind) for _ in draws.paddings]
+        self.record += starts
+        self.pool.launch(draws, starts)
 
     def begin(self, starts: int | None) -> None:
         """Run this many independent starts and no moves; by default `explore` as well.
@@ -63,13 +67,18 @@ class Exploration:
         self.add("k-means", self.sampler.kmeans(count))
         missing, size = (starts or _FIRST_ROUND) - count, _FIRST_ROUND - count
         while missing > 0 and self.pool.likelihood.K > 1:
-            self.add("random", self.sampler.random(size, self.rng)[:missing])
+            self.add("random", Draws(*(x[:missing] for x in self.sampler.random(size, self.rng))))
             missing, size = missing - size, self.pool.effort.batch
             if missing > 0 or not starts:
-                self.pool.advance(_CYCLES_IN_ROUND)
+                self.pool.advance(_STEPS_IN_ROUND)
                 self.tick()
         if not starts and self.pool.likelihood.K > 1:
             self.explore()
+        self.pool.advance()
+        # k-means gives a class to a few far rows, and that first start has one more try.
+        if self.record[0].verdict == DEGENERATE and self.pool.likelihood.K > 1:
+            self.pool.launch(self.sampler.even(), self.record[:1])
+            self.pool.advance()
 
     def explore(self) -> None:
         """Add rounds of starts and moves, until the best maximum is replicated or has stood."""
@@ -109,11 +118,15 @@ class Exploration:
             else:
                 self.add("random", self.sampler.random(effort.batch - moves, self.rng))
             if not (promising or tried_contexts):
-                self.add("move", self.sampler.from_contexts(self.rng))
+                for draws in self.sampler.from_contexts(self.rng):
+                    self.add("move", draws)
                 tried_contexts = True
             if parents and not promising:
-                self.add("move", self.sampler.moves(np.array(parents), moves, self.rng))
-            pool.advance(_CYCLES_IN_ROUND)
+                self.add(
+                    "move",
+                    self.sampler.moves(self.sampler.parents(np.array(parents)), moves, self.rng),
+                )
+            pool.advance(_STEPS_IN_ROUND)
             self.tick()
         pool.advance()
 
@@ -151,7 +164,7 @@ class Exploration:
             # A class that fits only noise adds about one for each of its parameters.
             secure = worth > _LEAST + len(likelihood.parameters) / likelihood.K
             if secure:
-                gains = sampler.new_classes(log_density[[0] * _PROBES], self.rng)[1]
+                gains = sampler.gains_of_new_classes(log_density[0], _PROBES, self.rng)
                 secure = worth > _SAFETY * gains.max()
             self._assessed = best.objective, worth * secure
         return self._assessed[1]

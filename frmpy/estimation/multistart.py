@@ -14,26 +14,42 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from frmpy.data import Chunks, LocalSource, Rows, Source, sample_by_keys
-from frmpy.estimation.conclusion import Conclusion, Finisher, Solution
+from frmpy.core import Problem
+from frmpy.core.record import SAME_MAXIMUM
+from frmpy.data import Chunks, LocalSource, Rows, sample_by_keys
+from frmpy.estimation.conclusion import MOST_FINISHED, Conclusion, Finisher, Solution, settle
 from frmpy.estimation.effort import Effort, plan_effort, sample_sizes
+from frmpy.estimation.em import EM, only_chunk
 from frmpy.estimation.exploration import Exploration, enter
 from frmpy.estimation.point_masses import refuse_point_masses
 from frmpy.estimation.polish import polish
 from frmpy.estimation.pool import Candidate, Pool, Start
 from frmpy.estimation.starts import Sampler
 from frmpy.exceptions import DegenerateFitError
-from frmpy.likelihood import Chunk, MixtureLikelihood
+from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
 
-_SPLITS, _MOST_FINISHED = 3, 3
 # In log-likelihood: about the most that one row gains from having a class near it.
 _GAIN_OF_A_ROW = 15.0
 # In log-density, below the first percentile. Rows from the model itself seldom lie so far.
 _OUTLYING = 10.0
-_SAME_MAXIMUM = 0.01
-_WARM = ("warm", "split")
 _MOST_UNITS_TO_SCAN = 64_000
+
+
+def nested_samples(problem: Problem) -> list[Rows]:
+    """Return the samples that a search passes through, and then all the rows if in memory."""
+    likelihood, source = problem.likelihood, problem.source
+    sizes = sample_sizes(likelihood, source)
+    whole = [source.rows] if isinstance(source, LocalSource) else []
+    if whole and not sizes:
+        return whole
+    # Spreading the sample over how unusual the units are makes it blind to their order.
+    keys = problem.chunks.transform(likelihood.sampling_keys)
+    samples = [source.sample(sizes[-1] if sizes else source.n_units, keys)]
+    for size in sizes[-2::-1]:
+        keys_of_sample = likelihood.sampling_keys(likelihood.prepare(samples[0]))
+        samples.insert(0, sample_by_keys(samples[0], keys_of_sample, size))
+    return [*samples, *whole]
 
 
 @dataclass(eq=False)
@@ -42,8 +58,6 @@ class Multistart:
 
     Attributes
     ----------
-    data : Chunks
-        The prepared rows of `source`.
     starts : int or None
         None chooses the effort from the problem, and allows moves.
     finish : callable
@@ -52,64 +66,70 @@ class Multistart:
         Called after each stage of the work.
     """
 
-    likelihood: MixtureLikelihood
-    source: Source
-    data: Chunks[Chunk]
+    problem: Problem
     starts: int | None = None
     allow_spurious: bool = False
     finish: Finisher = polish
     tick: Callable[[], object] = lambda: None
 
     def __post_init__(self) -> None:
+        self.likelihood, self.source = self.problem.likelihood, self.problem.source
         self._record: list[Start] = []
         self._rows = self.source.rows if isinstance(self.source, LocalSource) else None
 
-    def run(
-        self, rng: np.random.Generator, hints: Sequence[Array] = (), smaller: Sequence[Array] = ()
-    ) -> Solution:
+    def run(self, rng: np.random.Generator, hints: Sequence[Array] = ()) -> Solution:
         """Search from scratch.
-
-        Warm starts are added to the search that would be made without them, and do not alter it.
 
         Parameters
         ----------
         hints : sequence of (K, M) ndarray
-            Valid states, such as the maxima of nested models. The result is no lower than any.
-        smaller : sequence of (K, M) ndarray
-            States whose last class is a spare copy, for moves to put to use.
+            Valid states. They are added to the search that would be made without them, and do not
+            alter it. The result is no lower than any.
         """
-        likelihood, samples, self._rng = self.likelihood, self._samples(), rng
+        samples, self._rng = nested_samples(self.problem), rng
         scanned = [samples[0], *(rows for rows in samples if len(rows) <= _MOST_UNITS_TO_SCAN)][-1]
         while True:
             self._record.clear()
             first = self._exploration(samples.pop(0), is_first=True)
             first.begin(self.starts)
-            if first.pool.is_sample:
-                first.pool.advance()
             # A sample can lack the rows that hold a class up.
             if first.pool.candidates or not samples:
                 break
-        if first.pool.is_sample:
-            pool, is_secure = self._scale_up(first, samples)
-            solution = self._conclusion(pool).best_of(pool.candidates)
-            if not is_secure:
-                solution = self._or_first_start(pool, solution)
-            if hints or smaller:
-                self._add_warm(first, hints, smaller)
-                solution = self._or_warm_start(pool, solution, first.pool, hints)
-        else:
-            self._add_warm(first, hints, smaller)
-            pool = first.pool
-            solution = self._conclusion(pool).best_of(pool.candidates, _MOST_FINISHED)
-        state = solution and likelihood.to_state(solution.optimum.working)
-        refuse_point_masses(likelihood, scanned, state)
+        if not first.pool.is_sample:
+            self._add_warm(first, hints)
+            return self.conclude(first)
+        pool, is_secure = self._scale_up(first, samples)
+        solution = self._conclusion(pool).best_of(pool.candidates)
+        if not is_secure:
+            solution = self._or_first_start(pool, solution)
+        if hints:
+            self._add_warm(first, hints)
+            solution = self._or_warm_start(pool, solution, first.pool, hints)
+        return self._checked(solution, pool, scanned)
+
+    def conclude(self, explored: Exploration) -> Solution:
+        """End a search that has been made, on all the rows or on a sample, with no new starts."""
+        self._record, pool, most = explored.record, explored.pool, MOST_FINISHED
+        if pool.is_sample:
+            self.starts = 1  # so that no larger sample is explored
+            pool, most = self._scale_up(explored, [])[0], 1
+        elif pool.em.form:
+            settle(pool, self.source.total_weight, self._record[0])
+        solution = self._conclusion(pool).best_of(pool.candidates, most)
+        return self._checked(solution, pool, explored.sampler.rows)
+
+    def _checked(self, solution: Solution | None, pool: Pool, scanned: Rows) -> Solution:
+        state = None
+        if solution and pool.accepts(solution.verdict):
+            state = self.likelihood.to_state(solution.optimum.working)
+        refuse_point_masses(self.likelihood, scanned, state)
         return solution or self._conclusion(pool).give_up()
 
     def resume(self, working: Array, with_em: bool = True) -> Solution:
         """Climb from given working parameters (P,), by EM first or by `finish` alone."""
         likelihood = self.likelihood
         given = enter(self._record, "given", [likelihood.to_state(working)])
-        conclusion = self._conclusion(self._pool(self.data, False, Effort()))
+        conclusion = self._conclusion(self._pool(self.problem.chunks, False, Effort()))
         if with_em and likelihood.restrictions.names:  # EM cannot keep to those
             working = likelihood.to_working(likelihood.to_interior(given[0].state[None])[0])
         elif with_em:
@@ -120,37 +140,20 @@ class Multistart:
         return Conclusion(pool, self.source.total_weight, self.finish, self._record)
 
     def _pool(self, data: Chunks[Chunk], is_sample: bool, effort: Effort) -> Pool:
-        return Pool(self.likelihood, data, is_sample, self.allow_spurious, effort)
+        return Pool(EM(self.likelihood, data), is_sample, self.allow_spurious, effort)
 
     def _exploration(self, rows: Rows, is_first: bool) -> Exploration:
-        sampler, is_all = Sampler(self.likelihood, rows), rows is self._rows
+        is_all = rows is self._rows
+        sampler = Sampler(
+            self.likelihood, rows, only_chunk(self.problem.chunks) if is_all else None
+        )
         effort = plan_effort(self.likelihood, len(rows.responses), is_first, is_all)
-        pool = self._pool(sampler.data, not is_all, effort)
+        pool = Pool(sampler.em, not is_all, self.allow_spurious, effort)
         return Exploration(sampler, pool, self._rng, self._record, self.tick)
 
-    def _add_warm(
-        self, first: Exploration, hints: Sequence[Array], smaller: Sequence[Array]
-    ) -> None:
-        first.add("warm", hints)
-        if smaller:
-            first.add(
-                "split", first.sampler.moves(np.array(smaller), _SPLITS, self._rng, spare=True)
-            )
+    def _add_warm(self, first: Exploration, hints: Sequence[Array]) -> None:
+        first.pool.add(enter(self._record, "warm", hints))
         first.pool.advance()
-
-    def _samples(self) -> list[Rows]:
-        """Return nested samples, smallest first, and then the rows themselves if in memory."""
-        likelihood, source = self.likelihood, self.source
-        sizes = sample_sizes(likelihood, source)
-        if not sizes and self._rows is not None:
-            return [self._rows]
-        # Spreading the sample over how unusual the units are makes it blind to their order.
-        keys = self.data.transform(likelihood.sampling_keys)
-        samples = [source.sample(sizes[-1] if sizes else source.n_units, keys)]
-        for size in sizes[-2::-1]:
-            keys_of_sample = likelihood.sampling_keys(likelihood.prepare(samples[0]))
-            samples.insert(0, sample_by_keys(samples[0], keys_of_sample, size))
-        return samples if self._rows is None else [*samples, self._rows]
 
     # Large data
 
@@ -173,9 +176,9 @@ class Multistart:
                 data = self.likelihood.prepare_all(LocalSource(rows, self.source.threads))
                 (pool := self._pool(data, True, effort)).resume(best)
             elif len(best) > 1:
-                (pool := self._pool(self.data, False, effort)).resume(best)
+                (pool := self._pool(self.problem.chunks, False, effort)).resume(best)
             else:  # with nothing to rank, the conclusion's own steps are cheaper
-                (pool := self._pool(self.data, False, effort)).candidates = best
+                (pool := self._pool(self.problem.chunks, False, effort)).candidates = best
             pool.collapsed += collapsed
             self.tick()
         if not worth:  # then agreement on a sample says little about all the rows
@@ -208,7 +211,7 @@ class Multistart:
         state = contenders[0].state[None] if contenders else sampler.pooled
         kernels, size = likelihood.kernels(state), len(sampler.rows)
         low = np.quantile(sampler.posterior(state)[1], 0.01)
-        shortfalls = self.data.transform(
+        shortfalls = self.problem.chunks.transform(
             lambda chunk: (low - likelihood.posterior(kernels, chunk)[1][0], chunk.weights)
         )
         count, gain = shortfalls.total(
@@ -221,7 +224,12 @@ class Multistart:
             lambda own: np.array([own[0], np.where(own[0] > _OUTLYING, boost, 1.0)])
         )
         enriched = self._exploration(source.sample(size, keys), is_first=True)
-        enriched.add("move", enriched.sampler.moves(state, enriched.pool.effort.batch, self._rng))
+        enriched.add(
+            "move",
+            enriched.sampler.moves(
+                enriched.sampler.parents(state), enriched.pool.effort.batch, self._rng
+            ),
+        )
         enriched.pool.advance()
         return enriched.pool.contenders(2)
 
@@ -229,7 +237,7 @@ class Multistart:
         """Return the better of a solution and that of the first start alone."""
         with suppress(DegenerateFitError):
             alone = replace(self, starts=1).run(self._rng)
-            if _rank(pool, alone) > _rank(pool, solution, _SAME_MAXIMUM):
+            if _rank(pool, alone) > _rank(pool, solution, SAME_MAXIMUM):
                 self._record[0] = alone.starts[0]
                 return alone._replace(starts=self._record)
         return solution
@@ -238,9 +246,9 @@ class Multistart:
         self, pool: Pool, solution: Solution | None, sample: Pool, hints: Sequence[Array]
     ) -> Solution | None:
         """Finish a warm start that led on the sample, and a hint that leads on all the data."""
-        rivals = [c for c in sample.contenders(1) if all(s.kind in _WARM for s in c.starts)]
+        rivals = [c for c in sample.contenders(1) if all(s.kind == "warm" for s in c.starts)]
         if hints:
-            objectives = self.likelihood.expect(np.array(hints), self.data).objective
+            objectives = self.likelihood.expect(np.array(hints), self.problem.chunks).objective
             best = int(np.nan_to_num(objectives, nan=-np.inf).argmax())
             if (True, objectives[best]) > _rank(pool, solution):
                 rivals += enter(self._record, "warm", [hints[best]])

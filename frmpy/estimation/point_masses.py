@@ -18,13 +18,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frmpy.compiled.layouts import NARROW, ROWS_PER_DIMENSION
 from frmpy.components import Component
-from frmpy.components.base import NARROW
 from frmpy.data import LocalChunks, Rows
 from frmpy.design.columns import plain_level
-from frmpy.estimation.screening import ROWS_PER_DIMENSION
 from frmpy.estimation.starts import Sampler
-from frmpy.exceptions import DegenerateFitError
+from frmpy.exceptions import PointMassError
 from frmpy.families.base import is_among
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
@@ -45,12 +44,12 @@ class _Heap(NamedTuple):
 
 
 def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array | None) -> None:
-    """Raise DegenerateFitError if a point mass in these rows accounts for a class of the model.
+    """Raise PointMassError if a point mass in these rows accounts for a class of the model.
 
     Parameters
     ----------
     state : (K, M) ndarray or None
-        The best maximum that has not collapsed, if there is one.
+        The best regular maximum, if there is one.
     """
     if likelihood.K == 1 or likelihood.pseudo_weight:
         return
@@ -58,7 +57,9 @@ def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array 
     if not heaps:
         return
     sampler = Sampler(likelihood, rows)
-    posterior = sampler.posterior(sampler.kmeans() if state is None else state[None])[0][0]
+    posterior = sampler.posterior(sampler.fit(*sampler.kmeans()) if state is None else state[None])[
+        0
+    ][0]
     for part, heap in heaps:
         if state is not None and (
             _is_minor(heap, posterior * rows.weights)
@@ -68,12 +69,17 @@ def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array 
         if _collapses(heap, likelihood, part, sampler, posterior):
             ends = [*part.masses, *(x.value for _, x in heaps if x.column == heap.column)]
             share = np.average(heap.members, weights=rows.weights)
-            raise DegenerateFitError(
+            raise PointMassError(
                 f"No start reached a regular maximum with K={likelihood.regular_classes} that "
                 "describes the data: a class collapses onto rows with "
                 f"{heap.name} = {heap.value + 0.0:.12g}. They are {100 * share:.2g}% of the data, "
                 f"and have no variance. {part.remedy}.{_censoring_advice(heap, ends, rows)}"
             )
+
+
+def has_heaps(likelihood: MixtureLikelihood, rows: Rows) -> bool:
+    """Say whether `refuse_point_masses` has anything to look into."""
+    return any(next(_heaps(part, rows), None) for part in likelihood.components)
 
 
 def _heaps(part: Component, rows: Rows) -> Iterator[_Heap]:
@@ -148,7 +154,7 @@ def _collapses(
     for _ in range(_FITS):
         states = sampler.fit(memberships, states, padding=1e-6)
     found, i = likelihood.expect(states, sampler.data), likelihood.parts.index(part)
-    support = part.diagnostics(found.kernels[i], found.stats[i], found.counts, True)
+    support = part.diagnostics(found.kernels[i], found.stats[i], found.counts)
     return bool((support.narrowness * np.ones(found.counts.shape) < NARROW).diagonal().any())
 
 

@@ -8,14 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
+from frmpy import compiled
+from frmpy.compiled.layouts import Cloud, dense
 from frmpy.linalg import Array
 
-_WHITENED_SHARE = 0.4
-_KMEANS_STEPS = 8
-# A unit's sparseness is its distance to the near one, by rank, of this many evenly drawn units.
-_NEIGHBOURS, _NEAR = 128, 4
 # Past this many coordinates, principal axes would cost more than the rest of a search.
 _MOST_TO_ROTATE = 300
+# A unit's sparseness is its distance to the fifth nearest of this many evenly drawn units.
+_LANDMARKS = 128
 
 
 class Points:
@@ -23,8 +23,8 @@ class Points:
 
     def __init__(self, coordinates: Array, weights: Array, keys: Array) -> None:
         squares = coordinates * coordinates
-        self.plain = coordinates[((squares * squares) @ weights).argsort()]
-        self.weights = weights
+        self.plain = dense(coordinates[((squares * squares) @ weights).argsort()])
+        self.weights = dense(weights)
         self._keys, self._order = keys, (squares.sum(0) + keys).argsort()
 
     @cached_property
@@ -36,62 +36,14 @@ class Points:
         return np.linalg.eigh((points * self.weights) @ points.T / self.weights.sum())
 
     @cached_property
-    def both(self) -> Array:
+    def cloud(self) -> Cloud:
         """The coordinates, then the same whitened (2 d, U)."""
-        if self._principal is None:
-            return np.vstack([self.plain, self.plain])
-        values, axes = self._principal
-        whiten = axes / np.sqrt(np.maximum(values, 1e-6 * values[-1]) + 1e-300) @ axes.T
-        return np.vstack([self.plain, whiten @ self.plain])
-
-    def metrics(self, count: int, rng: np.random.Generator) -> Array:
-        """Draw weights (count, 2 d) for `both`: plain or whitened, and even or very uneven."""
-        weights = rng.exponential(size=(count, len(self.plain))) ** rng.choice(
-            [0, 0, 2, 2, 6], (count, 1)
-        )
-        whitened = rng.random((count, 1)) < _WHITENED_SHARE
-        return np.hstack([weights * ~whitened, weights * whitened])
-
-    def noise(self, count: int, rng: np.random.Generator) -> Array:
-        """Draw a uniform number (count, U) for each unit."""
-        noise = np.empty((count, len(self.weights)))
-        noise[:, self._order] = rng.random(noise.shape)
-        return noise
-
-    def pick(self, chances: Array, rng: np.random.Generator, draws: int = 1) -> Array:
-        """Draw units (S, draws) by each row of chances (S, U)."""
-        cumulative = ((chances + 1e-300) * self.weights).take(self._order, axis=1).cumsum(1)
-        targets = rng.random((len(chances), draws)) * cumulative[:, -1:]
-        return self._order[(cumulative[:, None, :-1] < targets[..., None]).sum(-1)]
-
-    def distances(self, metrics: Array, units: Array) -> Array:
-        """Return the squared distances (S, m, U) from units (S, m), under metrics (S, d or 2 d)."""
-        points = self.plain if metrics.shape[1] == len(self.plain) else self.both
-        squares = metrics @ (points * points)
-        crossed = (-2 * metrics[:, None] * points.T[units]).reshape(units.size, -1) @ points
-        distances = crossed.reshape(*units.shape, -1)
-        distances += squares[:, None]
-        distances += np.take_along_axis(squares, units, 1)[..., None]
-        return np.maximum(distances, 0.0, out=distances)
-
-    def seeds(
-        self, K: int, metrics: Array, spread: Array | bool, rng: np.random.Generator, draws: int = 1
-    ) -> Array:
-        """Return the squared distances (S, K, U) from K units drawn for each start.
-
-        Where `spread` (S, 1) is set, a unit far from those already drawn is likelier (k-means++).
-        Of several `draws`, the one that leaves the least distance is kept.
-        """
-        S, U = len(metrics), len(self.weights)
-        distances = np.empty((S, K, U))
-        nearest, chances = np.full((S, 1, U), np.inf), np.ones((S, U))
-        for k in range(K):
-            options = self.distances(metrics, self.pick(chances, rng, draws if k else 1))
-            best = (np.minimum(options, nearest) @ self.weights).argmin(1) if draws > 1 else 0
-            distances[:, k] = options[np.arange(S), best]
-            np.minimum(nearest, distances[:, k, None], out=nearest)
-            chances = np.where(spread, nearest[:, 0], nearest[:, 0] > 1e-9)
-        return distances
+        whitened = self.plain
+        if self._principal is not None:
+            values, axes = self._principal
+            roots = np.sqrt(np.maximum(values, 1e-6 * values[-1]) + 1e-300)
+            whitened = axes / roots @ axes.T @ self.plain
+        return Cloud(np.vstack([self.plain, whitened]), self.weights, self._order)
 
     def without_clutter(self) -> "Points":
         """Return the points with no weight on the sparse ones, which are probably outliers.
@@ -100,10 +52,11 @@ class Points:
         split in two. Here the split is the one that explains most of their variance.
         """
         cumulative = self.weights[self._order].cumsum()
-        targets = (np.arange(_NEIGHBOURS) + 0.5) / _NEIGHBOURS * cumulative[-1]
+        targets = (np.arange(_LANDMARKS) + 0.5) / _LANDMARKS * cumulative[-1]
         landmarks = self._order[cumulative.searchsorted(targets)]
-        distances = self.distances(np.ones((1, len(self.plain))), landmarks[None])[0]
-        logs = np.log(np.partition(distances, _NEAR, axis=0)[_NEAR] + 1e-6).round(6)
+        squares = np.square(self.plain).sum(0)
+        distances = squares[landmarks, None] + squares - 2 * self.plain.T[landmarks] @ self.plain
+        logs = np.log(np.partition(distances, 4, axis=0)[4].clip(0) + 1e-6).round(6)
         order = logs.argsort()
         share = self.weights[order].cumsum() / cumulative[-1]
         sums = (self.weights * logs)[order].cumsum() / cumulative[-1]
@@ -111,27 +64,25 @@ class Points:
         limit = logs[order[(explained * (share >= 0.5)).argmax()]]
         return Points(self.plain, self.weights * (logs <= limit), self._keys)
 
+    def slices(self, K: int) -> Array:
+        """Return the memberships (K, U) of equal slices along the principal axis."""
+        axis = self._principal[1][:, -1] if self._principal else np.eye(len(self.plain))[0]
+        order = self._order[(axis @ self.plain)[self._order].round(9).argsort(kind="stable")]
+        middles = self.weights[order].cumsum() - self.weights[order] / 2
+        classes = np.empty(len(order), int)
+        classes[order] = np.minimum(K * middles / self.weights.sum(), K - 1)
+        return 1.0 * (classes == np.c_[:K])
+
     def kmeans(self, K: int, tries: int, rng: np.random.Generator) -> Array:
         """Return the memberships (tries, K, U) from short runs of k-means, the best one first."""
+        points = self.plain
         # K centres span few dimensions, and the others would only add noise to the distances.
-        if len(self.plain) > K + 1 and self._principal is not None:
-            leading = self._principal[1][:, -K:].T @ self.plain
-            return Points(leading, self.weights, self._keys).kmeans(K, tries, rng)
-        metrics, draws = np.ones((tries, len(self.plain))), 2 + int(np.log2(K))
-        distances = self.seeds(K, metrics, True, rng, draws)
-        extended = np.vstack([self.plain, np.ones(len(self.weights))])
-        weighted = (extended * self.weights).T
-        for _ in range(_KMEANS_STEPS):
-            sums = nearest_class(distances).reshape(tries * K, -1) @ weighted
-            centres = sums[:, :-1] / np.maximum(sums[:, -1:], 1e-300)
-            # A unit's own squared length is the same for every centre, so it is left out.
-            planes = np.hstack([-2 * centres, np.square(centres).sum(1, keepdims=True)])
-            distances = (planes @ extended).reshape(distances.shape)
+        if len(points) > K + 1 and self._principal is not None:
+            points = self._principal[1][:, -K:].T @ points
+        (d, U), cloud = points.shape, Cloud(points, self.weights, self._order)
+        memberships, spreads = np.empty((tries, K, U)), np.empty(tries)
+        room = np.empty((d, K)), np.ones(d), np.empty((3, U))
+        compiled.starts.kmeans(cloud, rng, memberships, spreads, *room)
         # Rounding keeps noise from choosing between runs that differ only in their labels.
-        spread = (distances.min(1) @ self.weights / self.weights.sum()).round(9)
-        return nearest_class(np.roll(distances, -spread.argmin(), axis=0))
-
-
-def nearest_class(distances: Array) -> Array:
-    """Give each unit to its nearest class: distances (S, K, U) to memberships."""
-    return (distances == distances.min(1, keepdims=True)).astype(float)
+        best = (spreads / self.weights.sum()).round(9).argmin()
+        return memberships[(np.arange(tries) + best) % tries]

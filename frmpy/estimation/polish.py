@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
+from frmpy.compiled.layouts import DEGENERATE
 from frmpy.core.information import TOLERANCE
 from frmpy.data import Chunks
-from frmpy.estimation.screening import DEGENERATE, screen
+from frmpy.estimation.screening import screen
 from frmpy.estimation.surface import Section, Surface
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, Expectation, MixtureLikelihood, derivatives_of
@@ -197,7 +198,7 @@ def polish(
         iterations += taken
         if surface.largest_gradient <= tolerance or (restart and not taken):
             break
-        if screen(likelihood, surface.expectation, exact=False)[0] == DEGENERATE:
+        if screen(likelihood, surface.expectation)[0] == DEGENERATE:
             break  # there is no maximum to reach
     # Rounding error in the objective can stop a line search short of the tolerance.
     if not method and maxiter is None and tolerance < surface.largest_gradient < 1e4 * tolerance:

@@ -7,35 +7,24 @@ judged afterwards by how narrow each class is beside the pooled within-class spr
 
 import numpy as np
 
-from frmpy.components.base import NARROW
-from frmpy.components.populations import ROWS_PER_DIMENSION
+from frmpy import compiled
+from frmpy.compiled.layouts import NARROW, dense
 from frmpy.likelihood import Expectation, MixtureLikelihood
 from frmpy.linalg import Array
 
-REGULAR, SPURIOUS, DEGENERATE = range(3)
 
-_COLLAPSED = 1e-8
-# Effective rows are fractions, so a class may fall this far short of the rows that it needs.
-_SLACK = 0.5
-
-
-def screen(likelihood: MixtureLikelihood, expectation: Expectation, exact: bool) -> Array:
-    """Return the verdict (S,) on each start; unless `exact`, only DEGENERATE is reliable."""
-    counts = expectation.counts
-    verdict = np.zeros(len(counts), dtype=int)
+def screen(likelihood: MixtureLikelihood, expectation: Expectation) -> Array:
+    """Return the verdict (S,) on each start, by the rule in `compiled.runs.screen`."""
+    counts = dense(expectation.counts)
+    verdicts, has_prior = np.zeros(len(counts), np.int64), likelihood.pseudo_weight > 0
     for i, part in enumerate(likelihood.components, 1):
-        support = part.diagnostics(expectation.kernels[i], expectation.stats[i], counts, exact)
-        rows, narrowness, too_fine = support
-        if likelihood.pseudo_weight:  # the prior itself keeps classes from shrinking
-            verdict[np.broadcast_to(narrowness == 0, counts.shape).any(1)] = DEGENERATE
-            continue
-        degenerate = (narrowness < _COLLAPSED) | (rows < part.rows_needed - _SLACK)
-        few = rows < ROWS_PER_DIMENSION * (len(part.columns) + 1)
-        # With no row to spare, a class merely repeats its rows: one outlier, say.
-        spurious = ((narrowness < NARROW) & few) | too_fine | (rows < part.rows_needed + _SLACK)
-        own = np.where(degenerate, DEGENERATE, spurious & (likelihood.K > 1))
-        verdict = np.maximum(verdict, own.max(1))
-    return verdict
+        found = part.diagnostics(expectation.kernels[i], expectation.stats[i], counts)
+        rows, narrowness = measures = np.empty((2, *counts.shape))
+        too_fine, needed = np.empty(counts.shape, bool), np.empty(counts.shape[1])
+        measures[0], measures[1], too_fine[:], needed[:] = *found, part.rows_needed
+        limits = needed, len(part.columns), bool(has_prior)
+        compiled.runs.screen(counts, rows, narrowness, too_fine, *limits, verdicts)
+    return verdicts
 
 
 def diagnose(likelihood: MixtureLikelihood, state: Array, expectation: Expectation) -> str:
@@ -43,7 +32,7 @@ def diagnose(likelihood: MixtureLikelihood, state: Array, expectation: Expectati
     counts, states = expectation.counts, likelihood.split_state(state)
     findings = []
     for i, part in enumerate(likelihood.components, 1):
-        support = part.diagnostics(expectation.kernels[i], expectation.stats[i], counts, True)
+        support = part.diagnostics(expectation.kernels[i], expectation.stats[i], counts)
         narrowness = np.nan_to_num(np.broadcast_to(support.narrowness, counts.shape)[0], nan=1.0)
         findings.append((narrowness.min(), i, int(narrowness.argmin())))
     narrowness, i, k = min(findings)

@@ -12,25 +12,26 @@ from numbers import Real
 
 import numpy as np
 
+from frmpy.compiled.layouts import DEGENERATE, SPURIOUS
 from frmpy.core import Fit, Problem, SearchRecord
 from frmpy.core.information import TOLERANCE
 from frmpy.core.labels import permuted, standard_order
-from frmpy.core.record import FROM_BASELINE
+from frmpy.core.record import FROM_BASELINE, SAME_MAXIMUM
 from frmpy.data import one_blas_thread
 from frmpy.estimation.ascent import ascend
 from frmpy.estimation.assignment import Partition, best_climb, search_assignments
 from frmpy.estimation.conclusion import Solution
 from frmpy.estimation.crossing import uncrossed
 from frmpy.estimation.effort import MAX_STARTS
+from frmpy.estimation.exploration import Exploration
 from frmpy.estimation.multistart import Multistart
 from frmpy.estimation.polish import polish, scipy_method
-from frmpy.estimation.screening import DEGENERATE, SPURIOUS, screen
+from frmpy.estimation.pool import Start
+from frmpy.estimation.screening import screen
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.linalg import Array
 from frmpy.typing import Seed
 
-# Starts that end within this of the best log-likelihood have reached the same maximum.
-_AGREEMENT = 0.01
 _SHORTCUT_STEPS, _CONFINED_STEPS = 40, 500
 
 
@@ -51,8 +52,10 @@ class SearchOptions:
     axes : (P, m) ndarray, optional
         Directions from `start`, each about one standard error long. They shorten the climb to a
         nearby maximum, and if m < P they confine it.
-    hints, smaller : sequence of (K, M) ndarray
+    hints : sequence of (K, M) ndarray
         The warm starts of `Multistart.run`.
+    explored : Exploration, optional
+        A search that has been made already, and only needs to be concluded.
     callback : callable, optional
         Called with the working parameters after each of scipy's iterations.
     tick : callable
@@ -70,7 +73,7 @@ class SearchOptions:
     em: bool = True
     axes: Array | None = None
     hints: Sequence[Array] = ()
-    smaller: Sequence[Array] = ()
+    explored: Exploration | None = None
     callback: Callable[[Array], object] | None = None
     tick: Callable[[], object] = bool
 
@@ -144,9 +147,12 @@ def _maximise(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int
             callback=options.callback,
         )
         settings = options.starts, options.allow_spurious, finish, options.tick
-        multistart = partial(Multistart, likelihood, problem.source, problem.chunks, *settings)
+        multistart = partial(Multistart, problem, *settings)
         if start is None:
-            solution = multistart().run(np.random.default_rng(rng), options.hints, options.smaller)
+            if options.explored:
+                solution = multistart().conclude(options.explored)
+            else:
+                solution = multistart().run(np.random.default_rng(rng), options.hints)
             working = solution.optimum.working
             order = standard_order(problem, likelihood.to_state(working))
             working = permuted(likelihood, working, order)
@@ -155,18 +161,12 @@ def _maximise(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int
             solution = quick or multistart().resume(start, options.em)
             working = solution.optimum.working
     optimum = solution.optimum
-    record = SearchRecord(
+    record = record_of(optimum.objective, solution.verdict, solution.starts, options)._replace(
         llf=problem.loglike(working) if problem.prior else optimum.objective,
-        objective=optimum.objective,
         converged=optimum.converged,
         gradient=optimum.gradient,
         iterations=optimum.iterations,
         method=optimum.method,
-        spurious=solution.verdict == SPURIOUS,
-        allow_spurious=options.allow_spurious,
-        requested_starts=options.starts,
-        assign=options.assign,
-        starts=_describe_starts(solution),
     )
     fit = Fit(problem, working, record)
     if start is not None:
@@ -178,7 +178,7 @@ def _maximise(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int
 def _confined(problem: Problem, start: Array, axes: Array) -> Fit:
     """Return the fit at the maximum over ``start + axes @ x``, with only its objective recorded."""
     ascent = ascend(problem.likelihood, problem.chunks, start, axes, _CONFINED_STEPS)
-    if screen(problem.likelihood, ascent.expectation, exact=True)[0] == DEGENERATE:
+    if screen(problem.likelihood, ascent.expectation)[0] == DEGENERATE:
         raise DegenerateFitError("A class collapses under the restriction.")
     record = SearchRecord(objective=ascent.objective, converged=ascent.converged)
     return Fit(problem, ascent.working, record)
@@ -187,7 +187,7 @@ def _confined(problem: Problem, start: Array, axes: Array) -> Fit:
 def _shortcut(multistart: Multistart, start: Array, axes: Array) -> Solution | None:
     """Return the maximum, if a quick ascent along the axes leads to a sound one."""
     likelihood = multistart.likelihood
-    ascent = ascend(likelihood, multistart.data, start, axes, _SHORTCUT_STEPS)
+    ascent = ascend(likelihood, multistart.problem.chunks, start, axes, _SHORTCUT_STEPS)
     if ascent.converged:
         state = likelihood.to_state(ascent.working)[None]
         # The gradient vanishes near any boundary, so there only EM can confirm a maximum.
@@ -199,20 +199,30 @@ def _shortcut(multistart: Multistart, start: Array, axes: Array) -> Solution | N
     return None
 
 
-def _describe_starts(solution: Solution) -> dict[str, list[float | str]]:
-    best = solution.optimum.objective
+def record_of(
+    objective: float, verdict: int, starts: Sequence[Start], options: SearchOptions
+) -> SearchRecord:
+    """Return the record of a search that reached this objective, apart from its last climb."""
     statuses: list[float | str] = []
-    for start in solution.starts:
+    for start in starts:
         if start.verdict == DEGENERATE:
             statuses.append("degenerate")
-        elif abs(start.objective - best) < _AGREEMENT and start.verdict == solution.verdict:
+        elif abs(start.objective - objective) < SAME_MAXIMUM and start.verdict == verdict:
             statuses.append("best")
         elif start.verdict == SPURIOUS:
             statuses.append("spurious")
         else:
             statuses.append("local maximum" if start.finished else "stopped early")
-    return {
-        "llf": [float(start.objective) for start in solution.starts],
-        "status": statuses,
-        "kind": [start.kind for start in solution.starts],
-    }
+    return SearchRecord(
+        llf=objective,
+        objective=objective,
+        spurious=verdict == SPURIOUS,
+        allow_spurious=options.allow_spurious,
+        requested_starts=options.starts,
+        assign=options.assign,
+        starts={
+            "llf": [float(start.objective) for start in starts],
+            "status": statuses,
+            "kind": [start.kind for start in starts],
+        },
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeAlias
 
 from statsmodels.genmod import families as glm
 
@@ -14,7 +14,7 @@ from frmpy.families.inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPo
 from frmpy.families.relinked import OWN_LINKS, Relinked
 
 # A name, a statsmodels family, or a `Family` or its class.
-FamilyLike = str | glm.Family | Family | type[Family]
+FamilyLike: TypeAlias = str | glm.Family | Family | type[Family]
 
 _BUILT_IN = (
     *(Gaussian, StudentT, LogNormal, Gamma, Weibull),

@@ -166,7 +166,10 @@ class Replication(NamedTuple):
         seeds, size = np.random.SeedSequence(entropy).spawn(nrep), -(-nrep // _BATCHES)
         batches = [seeds[start : start + size] for start in range(0, nrep, size)]
         with Progress(self.progress, "Bootstrapping", len(batches)) as bar:
-            done = run_tasks(partial(_run_batch, task), batches, self.n_jobs, bar)
+            done = []
+            for batch in run_tasks(partial(_run_batch, task), batches, self.n_jobs):
+                done.append(batch)
+                bar.tick()
         outcomes = dict(enumerate(outcome for batch in done for outcome in batch))
         reasons = {i: outcome for i, outcome in outcomes.items() if isinstance(outcome, str)}
         numbers = [i for i in outcomes if i not in reasons]

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frmpy.components import Component, LatentStructure
+from frmpy.compiled.forms import ClosedForm
+from frmpy.components import Component, Gate, LatentStructure
 from frmpy.components.base import Accumulator
 from frmpy.data import Chunks, Rows, Source
 from frmpy.likelihood.posterior import normalise
@@ -262,6 +263,13 @@ class MixtureLikelihood:
         triples = zip(self.parts, expectation.kernels, expectation.stats, strict=True)
         step = np.asarray(step)
         return np.concatenate([p.update(kernel, stats, step) for p, kernel, stats in triples], -1)
+
+    def closed_form(self, chunk: Chunk) -> ClosedForm | None:
+        """Return a chunk in the form in which whole runs are compiled, if it has one."""
+        gate, has_shares = self.gate, self.gate.constant or self.K == 1
+        if len(self.components) != 1 or not (isinstance(gate, Gate) and gate.basis.size == 1):
+            return None
+        return self.components[0].closed_form(chunk.parts[1]) if has_shares else None
 
     def fit_to(self, resp: Array, state: Array, chunk: Chunk) -> Array:
         """Move a state (S, K, M) towards the best one for fixed responsibilities (S, K, U)."""

@@ -4,21 +4,23 @@ Posteriors are normalised on the log scale, after subtracting each unit's larges
 entropy is 1 - EN / (n ln K), where EN sums -t ln t over all the posteriors t.
 """
 
+from math import prod
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
+from frmpy import compiled
+from frmpy.compiled.layouts import LEAST_LOG_POSTERIOR, dense
 from frmpy.exceptions import InputError, as_numbers
 from frmpy.linalg import Array
 
-_FLOOR = -200.0
-
 
 def normalise(
-    log_joint: Array, weights: Array | float = 1.0, floored: bool = False
+    log_joint: Array, weights: Array | None = None, floored: bool = False
 ) -> tuple[Array, Array]:
-    """Turn log joint densities (..., K, U) into posteriors times `weights`, in place.
+    """Turn log joint densities (..., K, U) into posteriors times any `weights` (U,), in place.
 
     Parameters
     ----------
@@ -31,15 +33,11 @@ def normalise(
     posteriors : (..., K, U) ndarray
     log_density : (..., U) ndarray
     """
-    top = log_joint.max(-2, keepdims=True)
-    log_joint -= top
-    if floored:
-        log_joint.clip(_FLOOR, 0.0, out=log_joint)  # several times as fast as np.maximum
-    joint = np.exp(log_joint, out=log_joint)
-    total = np.ones((1, joint.shape[-2])) @ joint
-    joint *= weights / total
-    top += np.log(total, out=total)
-    return joint, top[..., 0, :]
+    logs, (*batch, K, U) = dense(log_joint), log_joint.shape
+    log_density, weights = np.empty((prod(batch), U)), np.ones(U) if weights is None else weights
+    floor, stack = LEAST_LOG_POSTERIOR if floored else -np.inf, logs.reshape(prod(batch), K, U)
+    compiled.bayes.normalise(stack, dense(weights), floor, log_density, np.empty(U))
+    return logs, log_density.reshape(*batch, U)
 
 
 def posterior_probs(

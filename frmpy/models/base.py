@@ -30,24 +30,22 @@ from frmpy.data import Moments, Rows
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import (
     DegenerateFitError,
-    IdentificationWarning,
     InputError,
-    SpuriousFitWarning,
     as_numbers,
     random_generator,
     require_size,
     warn,
 )
 from frmpy.inference import predictions
-from frmpy.inference.identification import identification_note, prior_note, unpenalised_estimate
 from frmpy.inference.predictions import NewData
 from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array
 from frmpy.models import faults
 from frmpy.models.censoring import check_censoring
+from frmpy.models.checks import objections
 from frmpy.models.grid import Formulas, Sizes, Structures, fit_grid
 from frmpy.models.keywords import MAX_PARAMETERS, Terms, keywords_for, unknown_keyword
-from frmpy.models.markov import chain_of, model_moments, refuse_barred_moves
+from frmpy.models.markov import chain_of, model_moments
 from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
@@ -358,16 +356,12 @@ class MixtureModel(GenericLikelihoodModel):
             raise self.explained(error) from None
         if self.K > 1 and not prior and start_params is None:
             faults.refuse_false_responses(self.problem, choosing=False)
-        refuse_barred_moves(fit)
-        faults.refuse_zero_label(fit)
-        fit.sums.unpenalised = unpenalised_estimate(fit)
-        results = results_of(self, replace(fit, errors=errors))
+        found, results = objections(fit), results_of(self, replace(fit, errors=errors))
         if disp:
             print(f"{results.mle_retvals}, log-likelihood {results.llf:.6f}")
-        warn(fit.record.convergence_note if maxiter != 0 else "", ConvergenceWarning)
-        warn(identification_note(fit), IdentificationWarning)
-        warn(prior_note(fit), UserWarning)
-        warn("" if allow_spurious else fit.record.spurious_note, SpuriousFitWarning)
+        for note, category, _ in found:
+            if maxiter != 0 or category is not ConvergenceWarning:
+                warn(note, category)
         return results
 
     @classmethod

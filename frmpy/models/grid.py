@@ -5,7 +5,6 @@ in structure. Nothing is searched until all the combinations are known to be com
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -15,6 +14,7 @@ from numpy.typing import ArrayLike
 from frmpy import design
 from frmpy.core import ErrorSettings, Problem
 from frmpy.core.fit import DESIGN_CRITERIA
+from frmpy.core.information import TOLERANCE
 from frmpy.covariance import STRUCTURES
 from frmpy.estimation import SearchOptions
 from frmpy.exceptions import DegenerateFitError, InputError, random_generator, whole_number
@@ -22,16 +22,15 @@ from frmpy.inference.replicates import Replication
 from frmpy.models import faults
 from frmpy.models.alternatives import Alternatives
 from frmpy.models.keywords import as_list, read_equal, read_structure
-from frmpy.models.markov import refuse_barred_moves
+from frmpy.models.ranking import Ranking, warn_of_winner
 from frmpy.models.spread import restrictions
 from frmpy.observations import Observations
-from frmpy.parallel import thread_count
+from frmpy.parallel import Progress, thread_count
 from frmpy.results import MixtureResults
-from frmpy.results.markov import results_of
-from frmpy.selection.cells import Task, bootstrap_tests, fit_cells
+from frmpy.selection.cells import GridSearch, Task
 from frmpy.selection.comparable import ARRANGEMENT, DATA, difference
-from frmpy.selection.grid import Cell, Key, Labels, Selection, describe
-from frmpy.selection.ratings import without_scale_classes
+from frmpy.selection.grid import Cell, Key, Labels, Selection, Verdict, describe
+from frmpy.selection.lrt import bootstrap_lrt
 from frmpy.selection.tables import check_criterion
 from frmpy.specification import MAX_CLASSES, Model
 from frmpy.typing import Data, EvalEnv, Seed
@@ -98,6 +97,13 @@ class _Plan(NamedTuple):
     def problem(self) -> Problem:
         return self.model.problem
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether a table's figures can be had without finishing the fit."""
+        is_default = (options := self.options).tol == TOLERANCE and not options.method
+        is_default &= options.maxiter is None
+        return is_default and not self.errors.survey_design(self.model.observations)
+
 
 _Fields = TypeVar("_Fields", _Settings, _Overall)
 
@@ -133,32 +139,35 @@ def fit_grid(
             if not plan.prior:
                 plan.model.require_enough_rows()
             # A list of families can make one K a density and the next a hurdle.
-            if reason := difference(base, plan, DATA):
+            if key.model not in STRUCTURES and (reason := difference(base, plan, DATA)):
                 raise InputError(f"It and the grid's other models have different {reason}.")
-            tasks[key] = Task(plan.problem.with_settings(plan.prior, threads), plan.options)
+            problem = plan.problem.with_settings(plan.prior, threads)
+            tasks[key] = Task(problem, plan.options, plan.may_wait)
         except InputError as error:
-            cells[key] = Cell(
-                None, varied[key].model.df_model if key in varied else np.nan, str(error)
-            )
-    for key, (fit, reason) in fit_cells(tasks, rng, overall.n_jobs, overall.progress).items():
-        own, errors = varied[key].model, varied[key].errors
-        results = results_of(own, replace(fit, errors=errors)) if fit else None
-        reason = reason if fit else str(own.explained(DegenerateFitError(reason)))
-        if fit:
-            faults.refuse_zero_label(fit)
-        try:
-            if fit:
-                refuse_barred_moves(fit)
-        except InputError as error:
-            results, reason = None, str(error)
-        cells[key] = Cell(results, own.df_model, reason)
+            df = varied[key].model.df_model if key in varied else np.nan
+            cells[key] = Cell(None, df, str(error), Verdict.NOT_FITTED)
+    with Progress(overall.progress, "Fitting the grid") as bar:
+        cells |= Ranking(GridSearch(tasks, rng, threads, bar), varied, criterion).cells()
+    cells = {key: cells[key] for key in keys}
     for labels, plan in plans.items():
         if any(key.labels == labels and key.K > 1 and not cells[key].reason for key in keys):
             faults.refuse_false_responses(plan.problem, choosing=True)
-    cells = without_scale_classes({key: cells[key] for key in keys}, criterion)
     replication = Replication(nrep, int(rng.integers(2**62)), overall.n_jobs, overall.progress)
-    pvalues = bootstrap_tests(cells, tasks, replication) if nrep else None
+    pvalues = _bootstrap_tests(cells, varied, replication) if nrep else None
+    warn_of_winner(cells, criterion, dimensions)
     return Selection(cells, criterion, by_design, pvalues, dimensions)
+
+
+def _bootstrap_tests(
+    cells: Mapping[Key, Cell], plans: Mapping[Key, _Plan], replication: Replication
+) -> dict[Key, float]:
+    """Return the p-value of each sound cell against the one with a class fewer."""
+    fits = {key: cell.finished() for key, cell in cells.items() if not cell.reason}
+    return {
+        key: bootstrap_lrt(fits[key.fewer], larger, *replication, plans[key].options.starts).pvalue
+        for key, larger in fits.items()
+        if key.fewer in fits
+    }
 
 
 def _taken(fields: type[_Fields], keywords: dict[str, object]) -> _Fields:
@@ -212,7 +221,9 @@ def _read_plans(
             refusals[labels] = error
     _require_each_usable(list(dimensions), plans, refusals)
     cells = {
-        key: Cell(None, np.nan, str(refusals[key.labels])) for key in keys if key.labels in refusals
+        key: Cell(None, np.nan, str(refusals[key.labels]), Verdict.NOT_FITTED)
+        for key in keys
+        if key.labels in refusals
     }
     return plans, keys, cells
 

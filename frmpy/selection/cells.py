@@ -1,148 +1,213 @@
-"""Fit a grid of problems.
+"""Search the models of a grid together.
 
-Each cell gets the very search that a plain fit would, from the same random numbers, and then also
-starts from the maxima of the cells nested in it. So it ends below neither.
+The cells of a large grid are first swept, each starting from its neighbours' maxima. Those that
+could win, and all the cells of a small grid, also get the very search that a plain fit would, from
+the same random numbers. So they end no lower than that fit. Every cell starts from the maxima of
+the cells nested in it too.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cache, partial
+from itertools import groupby
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from frmpy.core import Fit, Problem, SearchRecord
-from frmpy.core.fit import Sums
+from frmpy.core import Fit, Problem
 from frmpy.covariance import STRUCTURES
-from frmpy.data import LocalSource
+from frmpy.data import LocalSource, Rows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
+from frmpy.estimation.effort import sample_sizes
+from frmpy.estimation.multistart import nested_samples
+from frmpy.estimation.point_masses import has_heaps
+from frmpy.estimation.sweeps import Member, glance, series_of, sweep
 from frmpy.exceptions import DegenerateFitError, InputError
-from frmpy.inference.identification import identification_note, unpenalised_estimate
-from frmpy.inference.replicates import Replication
-from frmpy.linalg import Array
-from frmpy.parallel import Progress, run_tasks
-from frmpy.selection.grid import Cell, Key
-from frmpy.selection.lrt import bootstrap_lrt
+from frmpy.parallel import Progress, in_threads
+from frmpy.selection.grid import Key, Labels
 
-# A model may end this far below one nested in it, through the tolerance of convergence alone.
-_NESTING_SLACK = 1e-4
+T = TypeVar("T")
+
+# Papers print every model of a grid up to this size, so each gets its own search.
+_SMALL_GRID = 12
+# In log-likelihood: a nested model this far behind a cell has nothing to lend it.
+_BEHIND = 0.5
 
 
 class Task(NamedTuple):
-    """What a cell is to maximise, and how."""
+    """What a cell is to maximise, and how. Unless it `may_wait`, its fit is finished at once."""
 
     problem: Problem
     options: SearchOptions
+    may_wait: bool
 
 
 class Outcome(NamedTuple):
-    """A cell's fit, if it has one, and why it cannot win, if it cannot."""
+    """A cell's fit, or why it has none.
+
+    Attributes
+    ----------
+    finish : callable or None
+        If it is given, it returns the fit. `fit` is then an outline of that, with the record and
+        the classification that a table needs, but with no parameters.
+    """
 
     fit: Fit | None
-    reason: str
+    error: DegenerateFitError | InputError | None = None
+    finish: Callable[[], Fit] | None = None
 
 
-def fit_cells(
-    tasks: Mapping[Key, Task], rng: np.random.Generator, n_jobs: int | None, progress: bool | None
-) -> dict[Key, Outcome]:
-    """Search problems that each come after those nested in them."""
-    done: dict[Key, Outcome] = {}
-    samples = {key.labels: task.problem.sample for key, task in tasks.items()}
-    for labels, sample in samples.items():
-        if isinstance(
-            sample.source, LocalSource
-        ):  # only the numbers need travel to other processes
-            samples[labels] = replace(sample, data=sample.source.rows, merge=False)
-        else:  # rows held on a cluster are spread out already
-            n_jobs = 1
-    with Progress(progress, "Fitting the grid", len(tasks)) as bar:
-        for wave in _waves(list(tasks)):
-            work = [
-                (
-                    replace(tasks[key].problem, sample=samples[key.labels]),
-                    _warm(tasks[key], key, done),
-                    deepcopy(rng),
-                )
-                for key in wave
-            ]
-            for key, found in zip(wave, run_tasks(_search_cell, work, n_jobs, bar), strict=True):
-                if isinstance(found, str):
-                    done[key] = Outcome(None, found)
-                else:
-                    fit = Fit(tasks[key].problem, found[0], found[1], sums=found[2])
-                    done[key] = Outcome(fit, _objection(fit, key, done))
-    return done
+@cache
+def _is_simpler(inner: str, outer: str) -> bool:
+    return inner != outer and STRUCTURES[inner].nested_in(STRUCTURES[outer])
 
 
-def _nested(inner: Key, outer: Key) -> bool:
+def is_nested(inner: Key, outer: Key) -> bool:
+    """Say whether one cell's model is a special case of another's."""
     if inner.labels != outer.labels:
         return False
     if inner.model == outer.model:
         return inner.K < outer.K
-    return inner.K <= outer.K and STRUCTURES[inner.model].nested_in(STRUCTURES[outer.model])
+    return inner.K <= outer.K and _is_simpler(inner.model, outer.model)
 
 
-def _waves(keys: Sequence[Key]) -> list[list[Key]]:
-    """Group the cells so that each comes in a later wave than all those nested in it."""
-    depth: dict[Key, int] = {}
-    for key in keys:
-        depth[key] = max((d + 1 for inner, d in depth.items() if _nested(inner, key)), default=0)
-    return [[key for key in keys if depth[key] == d] for d in sorted(set(depth.values()))]
+class GridSearch:
+    """The search of some cells, which each come after those nested in them.
 
+    Attributes
+    ----------
+    outcomes : dict of Key to Outcome
+    searched : set of Key
+        The cells that have had the search of a plain fit.
+    """
 
-def _warm(task: Task, key: Key, done: Mapping[Key, Outcome]) -> SearchOptions:
-    """Add the best nested structures' maxima, and that of one class fewer with a spare class."""
-    (problem, options), K = task, key.K
-    fits = {k: fit for k, (fit, _) in done.items() if fit and _nested(k, key)}
-    same_K = sorted((fit for k, fit in fits.items() if k.K == K), key=lambda f: -f.record.llf)
-    fewer, smaller = fits.get(key.fewer), []
-    # Classes with formulas of their own can make the two states differ in shape.
-    if fewer:
-        spare = fewer.likelihood.with_copy(fewer.state, K - 2)
-        smaller = [spare] * (spare.shape == problem.likelihood.initial.shape)
-    hints = [problem.likelihood.from_nested(fit.likelihood, fit.state) for fit in same_K[:2]]
-    return replace(options, hints=hints, smaller=smaller)
+    def __init__(
+        self, tasks: Mapping[Key, Task], rng: np.random.Generator, threads: int, bar: Progress
+    ) -> None:
+        self._tasks, self._rng, self._threads, self._bar = tasks, deepcopy(rng), threads, bar
+        self.outcomes: dict[Key, Outcome] = {}
+        self.searched: set[Key] = set()
+        self._members: dict[Key, Member] = {}
+        self._concluded: dict[Key, float] = {}
+        self._may_wait: dict[Labels, bool] = {}
+        if not all(isinstance(task.problem.source, LocalSource) for task in tasks.values()):
+            self._threads = 1  # rows held on a cluster are spread out already
+        # A class that a formula names must be the baseline's, which no neighbour knows of.
+        alone = [key for key, task in tasks.items() if task.problem.baseline]
+        series = self._join([key for key in tasks if key not in alone], rng)
+        asked = [key for key, task in tasks.items() if task.options.starts]
+        plain = {*tasks} if len(tasks) <= _SMALL_GRID else {*alone, *asked}
+        self._search_alone(plain)
+        swept = [(keys[-1] in plain, [self._members[key] for key in keys]) for keys in series]
+        self._each(lambda pair: glance(pair[1]) if pair[0] else sweep(pair[1]), swept[::-1])
+        self._conclude()
 
+    def deepen(self, keys: Collection[Key]) -> None:
+        """Give some more cells the search of a plain fit."""
+        self._search_alone(keys)
+        self._conclude()
 
-def _search_cell(
-    task: tuple[Problem, SearchOptions, np.random.Generator],
-) -> tuple[Array, SearchRecord, Sums] | str:
-    """Return what is new in a cell's fit, which is small enough to send, or why there is none."""
-    problem, options, rng = task
-    try:
-        # The copy holds the prepared rows, so that they last no longer than the search.
-        fit = search(replace(problem), options, rng)
-    except (DegenerateFitError, InputError) as error:
-        return str(error)
-    sums = Sums(classification=fit.classification, identification=fit.identification)
-    return fit.working, fit.record, replace(sums, unpenalised=unpenalised_estimate(fit))
+    def is_sampled(self, key: Key) -> bool:
+        """Say whether a cell's search begins on a sample of the rows."""
+        problem = self._tasks[key].problem
+        is_local = isinstance(problem.source, LocalSource)
+        return not is_local or bool(sample_sizes(problem.likelihood, problem.source))
 
+    def _each(self, function: Callable[[T], object], items: Sequence[T]) -> None:
+        def work(item: T) -> None:
+            with np.errstate(all="ignore"):
+                function(item)
 
-def _objection(fit: Fit, key: Key, done: Mapping[Key, Outcome]) -> str:
-    """Say why a cell that was fitted cannot win, if it cannot."""
-    record = fit.record
-    reason = identification_note(fit) or record.convergence_note
-    reason = reason or ("" if record.allow_spurious else record.spurious_note)
-    # Under a prior, or with classes held to a baseline's, a larger model can rightly be lower.
-    is_constrained = fit.problem.prior or fit.problem.baseline
-    for inner, (rival, barred) in done.items() if not (reason or is_constrained) else ():
-        highest = record.llf + record.gain_by_crossing
-        higher = rival and not barred and rival.record.llf > highest + _NESTING_SLACK
-        if higher and _nested(inner, key):
-            reason = (
-                f"Its best regular maximum, {record.llf:.2f}, is below that of {inner.model} with "
-                f"K={inner.K}, which is nested in it. Higher starts collapsed."
+        with one_blas_thread():
+            for _ in in_threads(work, items, self._threads):
+                self._bar.tick()
+
+    def _join(self, keys: Iterable[Key], rng: np.random.Generator) -> list[list[Key]]:
+        """Give each cell a member, and return the series."""
+        series = [list(run) for _, run in groupby(keys, lambda key: (key.labels, key.model))]
+        rows: dict[Labels, Rows] = {}
+        for *_, largest in reversed(series):
+            if largest.labels not in rows:
+                problem = replace(self._tasks[largest].problem)  # which keeps no prepared rows
+                rows[largest.labels] = nested_samples(problem)[0]
+                is_plain = not (problem.prior or problem.likelihood.labelled)
+                is_plain &= not has_heaps(problem.likelihood, rows[largest.labels])
+                self._may_wait[largest.labels] = is_plain
+        for run, generator in zip(series, rng.spawn(len(series)), strict=True):
+            problems, lenient = (
+                [self._tasks[key].problem for key in run],
+                self._tasks[run[0]].options.allow_spurious,
             )
-    return reason
+            with np.errstate(all="ignore"):
+                members = series_of(problems, rows[run[0].labels], lenient, generator)
+            self._members |= zip(run, members, strict=True)
+        return series
+
+    def _search_alone(self, keys: Collection[Key]) -> None:
+        def one(key: Key) -> None:
+            member, options = self._members.get(key), self._tasks[key].options
+            if member and not (member.pool.is_sample or self.is_sampled(key)):
+                return member.search_alone(options.starts, deepcopy(self._rng))
+            hints = member.pool.best_states(1) if member else []
+            self.outcomes[key] = outcome = self._searched(key, replace(options, hints=hints))
+            if member and outcome.fit:
+                member.borrow([outcome.fit.state])
+            if member:
+                self._concluded[key] = member.objective
+
+        self._each(one, [key for key in reversed([*self._tasks]) if key in keys])
+        self.searched.update(keys)
+
+    def _searched(self, key: Key, options: SearchOptions) -> Outcome:
+        try:
+            return Outcome(self._fit(key, options))
+        except (DegenerateFitError, InputError) as error:
+            return Outcome(None, error.with_traceback(None))
+
+    def _fit(self, key: Key, options: SearchOptions) -> Fit:
+        # The copy holds the prepared rows, so that they last no longer than the search.
+        problem = self._tasks[key].problem
+        fit = search(replace(problem), options, deepcopy(self._rng))
+        fit.classification, fit.identification  # noqa: B018  (kept, while those rows are at hand)
+        return replace(fit, problem=problem)
+
+    def _conclude(self) -> None:
+        """Lend each cell the maxima of those nested in it, and bring the outcomes up to date."""
+        by_size: dict[int, list[Key]] = {}
+        for key in self._members:
+            by_size.setdefault(key.K, []).append(key)
+
+        def lend(keys: Sequence[Key]) -> None:
+            for i, key in enumerate(keys):
+                member = self._members[key]
+                least = -np.inf if self._tasks[key].options.starts else member.objective - _BEHIND
+                lenders = [self._members[inner] for inner in keys[:i] if is_nested(inner, key)]
+                member.borrow_from([lender for lender in lenders if lender.objective > least])
+
+        self._each(lend, [*by_size.values()][::-1])
+        changed = [
+            key
+            for key, member in self._members.items()
+            if key not in self._concluded or member.objective > self._concluded[key] + 0.01
+        ]
+        self._each(self._conclude_one, changed[::-1])
+
+    def _conclude_one(self, key: Key) -> None:
+        member, (problem, options, may_wait) = self._members[key], self._tasks[key]
+        options = replace(options, explored=member.exploration)
+        if (
+            may_wait
+            and self._may_wait[key.labels]
+            and (outline := member.outline(problem, options))
+        ):
+            self.outcomes[key] = Outcome(outline, finish=partial(self._fit, key, options))
+        else:
+            outcome = self._searched(key, options)
+            earlier = self.outcomes.get(key) if member.pool.is_sample else None
+            self.outcomes[key] = max([outcome, earlier or outcome], key=_merit)
+        self._concluded[key] = member.objective
 
 
-def bootstrap_tests(
-    cells: Mapping[Key, Cell], tasks: Mapping[Key, Task], plan: Replication
-) -> dict[Key, float]:
-    """Return the p-value of each sound cell against the one with a class fewer."""
-    fits = {key: cell.results for key, cell in cells.items() if cell.results and not cell.reason}
-    return {
-        key: bootstrap_lrt(fits[key.fewer], larger, *plan, tasks[key].options.starts).pvalue
-        for key, larger in fits.items()
-        if key.fewer in fits
-    }
+def _merit(outcome: Outcome) -> tuple[bool, float]:
+    return outcome.fit.record.merit if outcome.fit else (False, -np.inf)

@@ -1,9 +1,10 @@
 """The result of `select`: a table of models, and each one's fit."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from enum import Enum
+from functools import cache, cached_property
 from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
-from frmpy.inference.identification import identification_note, prior_note
+from frmpy.inference.identification import prior_note
 from frmpy.plots import plot_criteria
 from frmpy.plots.style import Panels
 from frmpy.report import Report
@@ -62,6 +63,26 @@ class Key(NamedTuple):
         return self._replace(K=self.K - 1)
 
 
+class Verdict(Enum):
+    """The kinds of reason why a model cannot win, in the words of the enumeration table."""
+
+    NOT_FITTED = "not fitted"
+    COLLAPSED = "collapsed"
+    POINT_MASS = "point mass"
+    NOT_IDENTIFIED = "not identified"
+    NOT_CONVERGED = "not converged"
+    SPURIOUS = "spurious"
+    BELOW_NESTED = "local maximum"
+    FLOOR_OR_CEILING = "floor or ceiling"
+
+
+class Unfinished:
+    """Results that are built when they are asked for. `fit` has only what a table needs."""
+
+    def __init__(self, fit: Fit, finish: Callable[[], Results]) -> None:
+        self.fit, self.finish = fit, cache(finish)
+
+
 class Cell(NamedTuple):
     """One model of a grid.
 
@@ -69,24 +90,29 @@ class Cell(NamedTuple):
     ----------
     reason : str
         Why the cell cannot win; empty if it can.
+    verdict : Verdict or None
+        The kind of that reason, which a grid pickled before format 4 does not say.
     """
 
     results: Results | None
     df: float
     reason: str = ""
+    verdict: Verdict | None = None
+
+    def finished(self) -> Results:
+        """Return the whole results, or raise the reason why there are none."""
+        if self.results is None:
+            raise DegenerateFitError(self.reason)
+        return self.results.finish() if isinstance(self.results, Unfinished) else self.results
 
     def row(self, by_design: bool) -> dict[str, float]:
-        # Enumeration tables report the likelihood of a model that is merely not identified.
-        if self.results is None or self.reason not in ("", identification_note(self.results.fit)):
-            added = ["effective_df", *DESIGN_CRITERIA] * by_design
+        if self.results is None or not self.results.fit.record.converged:
+            added = ["effective_df", *DESIGN_CRITERIA] if by_design else []
             names = ["llf", "df", *CRITERIA, *added, "entropy", "smallest", "agreed"]
             return dict.fromkeys(names, np.nan) | {"df": self.df}
         fit = self.results.fit
-        smallest, agreed = (
-            fit.classification.shares.min(),
-            fit.record.agreed,
-        )
-        return fit_statistics(fit, by_design) | {"smallest": smallest, "agreed": agreed}
+        smallest = fit.classification.shares.min()
+        return fit_statistics(fit, by_design) | {"smallest": smallest, "agreed": fit.record.agreed}
 
 
 class Selection(Generic[Fitted]):
@@ -105,7 +131,7 @@ class Selection(Generic[Fitted]):
         ``model``, ``K``, ``llf``, ``df``, the five criteria, ``entropy``,
         the ``smallest`` class's share, the starts that ``agreed`` on the maximum, the bootstrap
         test's ``pvalue`` against one class fewer if that was asked for, and the ``reason`` why a
-        cell cannot win. Such a cell has figures only if it was fitted but is not identified.
+        cell cannot win. Such a cell still has its figures, if its fit converged.
         Sampling weights or clusters add ``effective_df``, ``daic`` and ``dbic``.
         ``vlmr_pvalue`` and ``lmr_pvalue`` are those of `frmpy.lmr_test` against one class fewer,
         plain and adjusted; NaN with a prior, a Dask frame or more than 500 parameters.
@@ -142,6 +168,7 @@ class Selection(Generic[Fitted]):
     @cached_property
     def table(self) -> pd.DataFrame:
         """The figures of every cell. Its tests need the information, so they wait until now."""
+        self._finish(self._cells)
         names, table = ["vlmr_pvalue", "lmr_pvalue"], self._untested
         tests = pd.DataFrame(np.nan, table.index, names)
         smaller: dict[Place, Fit] = {}
@@ -169,12 +196,23 @@ class Selection(Generic[Fitted]):
 
     def __getitem__(self, key: Place | int) -> Fitted:
         parts = key if isinstance(key, tuple) else (key,)
-        found = [cell for place, cell in self._cells.items() if _identifies(parts, place)]
+        found = [place for place in self._cells if _identifies(parts, place)]
         if len(found) != 1:
             raise KeyError(f"{key!r} is not one cell of the grid; use grid{[*[*self._cells][-1]]}.")
-        if found[0].results is None:
-            raise DegenerateFitError(found[0].reason)
-        return cast(Fitted, found[0].results)
+        self._finish(found)
+        return cast(Fitted, self._cells[found[0]].finished())
+
+    def _finish(self, places: Container[Place]) -> None:
+        """Build the results of some cells, and give their rows those very fits' figures."""
+        for row, (place, cell) in enumerate(self._cells.items()):
+            if place in places and isinstance(cell.results, Unfinished):
+                self._cells[place] = cell = cell._replace(results=cell.finished())
+                for name, figure in cell.row(self._by_design).items():
+                    self._untested.at[row, name] = figure
+
+    def __getstate__(self) -> dict[str, object]:
+        self._finish(self._cells)
+        return vars(self)
 
     def best_by(self, criterion: str) -> Fitted:
         """Return the fit with the smallest value of one of the table's criteria."""
@@ -288,8 +326,14 @@ class Selection(Generic[Fitted]):
         size = f"N = {self.best.fit.problem.sample.nobs:,.10g}. " if len(ranked) else ""
         notes = [size + legend(names)]
         if (is_failed := table["reason"] != "").any():
-            body["Note"] = np.where(is_failed, "not ranked", "")
-            notes.append("A model is not ranked if it has no sound, identified fit.")
+            body["Note"] = [_mark(cells[row]) for row in table.index]
+            for mark, alike in table[is_failed].groupby(
+                body["Note"].to_numpy()[is_failed], sort=False
+            ):
+                cause = alike["reason"].iloc[0].partition(". ")[0].rstrip(".")  # without the advice
+                notes.append(
+                    f"{mark.capitalize()} (cannot be chosen): {self._list(alike)}. {cause}."
+                )
         replicated = [
             (own := cells[row].results) and own.fit.record.replicated for row in table.index
         ]
@@ -322,8 +366,8 @@ class Selection(Generic[Fitted]):
     def _failure_notes(self) -> list[str]:
         """Return a note for each kind of failure, with its cells and the first one's reason."""
         failed = self._figures[self._figures["reason"] != ""]
-        # Reasons of one kind open with the same words, and go on to name a K, a column or a value.
-        kinds = [" ".join(reason.split()[:3]) for reason in failed["reason"]]
+        cells = list(self._cells.values())
+        kinds = [_mark(cells[row]) for row in failed.index]
         notes = []
         for _, alike in failed.groupby(np.array(kinds), sort=False):
             lead = " The first (the others are in .table):" * (alike["reason"].nunique() > 1)
@@ -380,6 +424,13 @@ def _led_by(labels: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     return cells.set_index(
         [labels[name].map(str).rename(_HEADINGS.get(name, name.capitalize())) for name in labels]
     )
+
+
+def _mark(cell: Cell) -> str:
+    """Say in a word or two why a cell cannot win, if it cannot."""
+    if cell.verdict:
+        return cell.verdict.value
+    return "not ranked" if cell.reason else ""
 
 
 def _shares(cell: Cell) -> str:

@@ -24,7 +24,7 @@ from frmpy.exceptions import DegenerateFitError
 from frmpy.families.base import Etas
 from frmpy.linalg import Array
 from frmpy.report import list_names
-from frmpy.selection.grid import Cell, Key
+from frmpy.selection.grid import Cell, Key, Verdict
 
 # An end of a scale is a heap when it holds this share of the rows, and this many.
 _HEAP_SHARE, _HEAP_ROWS = 0.03, 10
@@ -80,7 +80,8 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
     if len(by_size) == 1 or not (scales := _heaped_scales(fits[winner].problem)):
         return cells
     best, limit = np.inf, most
-    for K, fit in sorted(by_size.items()):
+    for K in sorted(by_size):
+        fit = cells[winner._replace(K=K)].finished().fit
         if limit + 2 < K:
             break
         if (value := _criterion_as_ratings(fit, scales, criterion)) < best:
@@ -97,7 +98,9 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
         f"ends, pass censored={limits} to mixture(); to model the answers themselves, use lca()."
     )
     return {
-        key: cell._replace(reason=reason) if key in fits and limit < key.K else cell
+        key: cell._replace(reason=reason, verdict=Verdict.FLOOR_OR_CEILING)
+        if key in fits and limit < key.K
+        else cell
         for key, cell in cells.items()
     }
 

@@ -19,7 +19,7 @@ from frmpy.covariance import STRUCTURES, Structure
 from frmpy.data import LocalSource, Rows, one_blas_thread
 from frmpy.design import screen_matrix
 from frmpy.exceptions import DegenerateFitError, InputError, SpuriousFitWarning, warn, whole_number
-from frmpy.linalg import Array, transposed
+from frmpy.linalg import Array, invert, transposed
 from frmpy.parallel import thread_count
 from frmpy.sklearn.fitting import TRACE, Maximiser, gaussian_of, normal_problem, rows_of
 
@@ -216,7 +216,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         if precisions is not None:
             shape = self._compact(covariances).shape
             stored = self._stored(_shaped(name.format("precisions"), precisions, shape), K, D)
-            covariances, pivots = part.structure.algebra.invert(stored)
+            covariances, pivots = invert(stored)
             is_symmetric = stored.shape[2] == 1 or np.allclose(stored, transposed(stored))
             if not (is_symmetric and (pivots > 0).all()):
                 raise InputError("precisions_init must be symmetric and positive definite.")
@@ -246,7 +246,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         if self.missing_values is not None:
             X = screen_matrix(X, names, self.missing_values, new=True)
         roots = self._stored(self.precisions_cholesky_, K, D)
-        covariances = algebra.invert(algebra.outer(roots, roots))[0]
+        covariances = invert(algebra.outer(roots, roots))[0]
         centre = self.weights_ @ self.means_
         sd = np.sqrt(self.weights_ @ (algebra.diagonal(covariances) + (self.means_ - centre) ** 2))
         problem, units = _standard_problem(K, D, self._structure.diagonal), sd[:, None]

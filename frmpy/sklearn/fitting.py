@@ -13,12 +13,13 @@ from typing import NamedTuple, cast
 import numpy as np
 from sklearn.cluster import k_means
 
+from frmpy.compiled.layouts import DEGENERATE
 from frmpy.components import Gate, Gaussian, Predictor
 from frmpy.core import Problem, Sample
 from frmpy.covariance import Structure
 from frmpy.data import INTERCEPT, Chunks, LocalSource, Rows, moments_of
 from frmpy.estimation import SearchOptions, search
-from frmpy.estimation.screening import DEGENERATE, diagnose, screen
+from frmpy.estimation.screening import diagnose, screen
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
@@ -178,7 +179,7 @@ class Maximiser:
         for _ in range(steps):
             expectation = plain.expect(state[None], self.problem.chunks)
             heights.append(float(expectation.objective[0]) / total)
-            if not np.isfinite(heights[-1]) or screen(ridged, expectation, True)[0] == DEGENERATE:
+            if not np.isfinite(heights[-1]) or screen(ridged, expectation)[0] == DEGENERATE:
                 raise DegenerateFitError(f"EM failed: {diagnose(plain, state, expectation)}.")
             state = ridged.update(expectation)[0]
             if abs(heights[-1] - heights[-2]) < tol:

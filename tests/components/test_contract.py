@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from frmpy.compiled.layouts import EXTRAPOLATED, Stopping
 from frmpy.data import LocalChunks
 from frmpy.estimation.em import Runs
 from frmpy.estimation.starts import Sampler
@@ -148,15 +149,31 @@ def test_an_em_step_climbs_and_stays_in_the_model(name):
 @np.errstate(all="ignore")
 def test_accelerated_em_never_falls_from_random_starts(name):
     model = fitted(name).model
-    starts = Sampler(model.problem.likelihood, model.problem.source.rows).random(
-        6, np.random.default_rng(0)
-    )
-    runs, heights = Runs.at(starts), []
-    for _ in range(6):
-        runs.cycle(model.problem.likelihood, model.problem.chunks)
-        heights.append(runs.objective.copy())
+    sampler = Sampler(model.problem.likelihood, model.problem.source.rows)
+    runs, heights = Runs.at(sampler.fit(*sampler.random(6, np.random.default_rng(0)))), []
+    for cycles in range(1, 7):
+        sampler.em.advance(runs, Stopping(0.0, cycles, 0.0, -1))
+        heights.append(runs.gauges["objective"].copy())
+        runs.gauges["phase"] = EXTRAPOLATED
     assert (np.array(heights[1:]) >= np.array(heights[:-1]) - 1e-8).all()
     assert heights[-1].max() > heights[0].max() - 1e-8 > -np.inf
+
+
+@pytest.mark.parametrize("prior", [0.0, 0.01])
+def test_a_compiled_run_goes_where_single_steps_do(name, prior):
+    problem = fitted(name).model.problem
+    sampler = Sampler(problem.likelihood.with_prior(prior), problem.source.rows)
+    if not sampler.em.form:
+        pytest.skip("there is no closed form")
+    draws, stopping = sampler.random(4, np.random.default_rng(0)), Stopping(0.0, 300, 0.0, -1)
+    whole = sampler.em.launch(draws, -np.inf, stopping)
+    sampler.em.form = None
+    stepped = sampler.em.launch(draws, -np.inf, stopping)
+    sampler.em.advance(stepped, stopping)
+    assert_allclose(whole.gauges["objective"].max(), stepped.gauges["objective"].max(), rtol=1e-9)
+    found = sampler.em.likelihood.expect(whole.states(), sampler.data)
+    assert_allclose(whole.gauges["objective"], found.objective, rtol=1e-11)
+    assert_allclose(whole.sizes, found.counts, rtol=1e-8)
 
 
 def test_the_prior_has_exact_derivatives(name):

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg
 
-from frmpy.components.base import NARROW
+from frmpy.compiled.layouts import NARROW
 from frmpy.covariance import STRUCTURES
 from tests.cases import fitted
 
@@ -18,7 +18,7 @@ def test_exact_narrowness_is_a_bound_on_the_right_side_of_the_threshold(name):
     stored = algebra.of_dense(roots @ roots.swapaxes(2, 3))
     state = np.tile(gaussian.initial, (200, 1, 1))
     state[..., -stored[0, 0].size :] = stored.reshape(200, 2, -1)
-    bound = gaussian.diagnostics(gaussian.kernel(state), None, counts, True).narrowness
+    bound = gaussian.diagnostics(gaussian.kernel(state), None, counts).narrowness
     true = np.array(
         [
             [linalg.eigvalsh(one, np.average(own, 0, weights))[0] for one in own]

@@ -12,7 +12,7 @@ from dask.distributed import get_task_stream, get_worker
 
 import frmpy
 import frmpy.formula.api as fmf
-from frmpy.parallel import Progress, run_tasks
+from frmpy.parallel import run_tasks
 from tests.cases import BUILDERS, simulated
 from tests.distributed.support import WORKER_ROOM, assert_same_fit
 
@@ -97,21 +97,17 @@ def test_tasks_spread_through_joblib(client):
     def where(task):
         return task, get_worker().address
 
-    with joblib.parallel_config(backend="dask", client=client), Progress(False, "") as bar:
-        tasks, workers = zip(*run_tasks(where, range(20), None, bar), strict=True)
+    with joblib.parallel_config(backend="dask", client=client):
+        tasks, workers = zip(*run_tasks(where, range(20), None), strict=True)
     assert tasks == tuple(range(20))
     assert set(workers) == set(client.has_what())
 
 
-@pytest.mark.parametrize(
-    "job",
-    [
-        lambda data: frmpy.MixtureMVN.select("y1 + y2 ~ x", data, [1, 2], ["EEE", "VVI"]).table,
-        lambda data: BUILDERS["own family"](data).fit(starts=1).bootstrap(8).params,
-    ],
-    ids=["select", "bootstrap"],
-)
-def test_jobs_give_the_same_results_through_joblib(client, job):
+@pytest.mark.parametrize("name", ["own family", "VVV"])
+def test_a_bootstrap_gives_the_same_results_on_dask_workers(client, name):
+    def job(data):
+        return BUILDERS[name](data).fit(starts=1).bootstrap(8).params
+
     expected = job(simulated())
     with joblib.parallel_config(backend="dask", client=client), get_task_stream(client) as stream:
         spread = job(simulated())

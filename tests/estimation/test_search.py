@@ -11,8 +11,9 @@ from scipy import stats
 import frmpy
 import frmpy.formula.api as fmf
 from frmpy import Mixture, MixtureMVN, bootstrap_lrt
+from frmpy.compiled.layouts import Stopping
 from frmpy.core import SearchRecord
-from frmpy.estimation.em import Runs
+from frmpy.estimation import em
 from frmpy.exceptions import DegenerateFitError, IdentificationWarning
 from tests import reference
 from tests.benchmarks.problems import problem
@@ -251,15 +252,19 @@ def test_a_bare_majority_of_the_first_starts_does_not_end_a_search_of_small_data
     assert frmpy.MixtureMVN(readings).fit(rng=seed).llf == pytest.approx(-1487.005, abs=1e-3)
 
 
-def test_runs_in_blocks_go_where_they_would_together():
+def test_runs_in_blocks_go_where_they_would_together(monkeypatch):
     problem = frmpy.MixtureMVN(frmpy.datasets.load("iris").iloc[:, :4], K=3).fit().fit.problem
     likelihood, rng = problem.likelihood, np.random.default_rng(0)
     states = [
         likelihood.to_state(w) for w in 0.3 * rng.normal(size=(20, len(likelihood.parameters)))
     ]
-    together, apart = (
-        Runs.at(np.array(states)).cycled(likelihood, problem.chunks, size) for size in (0, 10**6)
-    )
-    assert np.isfinite(together.objective).all()
-    np.testing.assert_allclose(apart.state, together.state)
-    np.testing.assert_allclose(apart.objective, together.objective)
+    engine, ended = em.EM(likelihood, problem.chunks), []
+    engine.form = None
+    for in_cache in (10**9, 1):
+        monkeypatch.setattr(em, "_IN_CACHE", in_cache)
+        ended.append(em.Runs.at(np.array(states)))
+        engine.advance(ended[-1], Stopping(0.0, 2, 0.0, -1))
+    together, apart = ended
+    assert np.isfinite(together.gauges["objective"]).all()
+    np.testing.assert_allclose(apart.states(), together.states())
+    np.testing.assert_allclose(apart.gauges["objective"], together.gauges["objective"])

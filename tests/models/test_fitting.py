@@ -12,6 +12,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import frmpy
 import frmpy.formula.api as fmf
+from frmpy.estimation.em import EM
 from frmpy.likelihood import MixtureLikelihood
 from tests.reference import frame
 
@@ -114,15 +115,18 @@ def test_inherited_members_are_right_or_refuse(best):
 def test_ctrl_c_stops_a_fit_within_a_step_and_leaves_it_usable(rows, monkeypatch):
     rng = np.random.default_rng(0)
     model = frmpy.MixtureMVN(rng.normal(size=(rows, 2)) + 4 * rng.integers(2, size=(rows, 1)))
-    threads, log_joint, calls = threading.active_count(), MixtureLikelihood.log_joint, []
+    threads, calls = threading.active_count(), []
+    # Small data return to Python after each round of runs, and large data after each chunk.
+    owner, name = (EM, "launch") if rows < 1000 else (MixtureLikelihood, "log_joint")
+    original = getattr(owner, name)
 
-    def interrupting(self, kernels, chunk):
+    def interrupting(*arguments):
         calls.append(None)
         if len(calls) == 5:
             _thread.interrupt_main()
-        return log_joint(self, kernels, chunk)
+        return original(*arguments)
 
-    monkeypatch.setattr(MixtureLikelihood, "log_joint", interrupting)
+    monkeypatch.setattr(owner, name, interrupting)
     # A process that was started in the background ignores the signal.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):

@@ -123,7 +123,8 @@ def test_plots_name_the_noise():
 
 def test_the_wrapper_passes_on_every_method_that_a_continuous_component_may_have():
     methods = {name for name, member in vars(Component).items() if callable(member)}
-    assert methods - set(vars(WithNoise)) == {"far_outlier", "observed", "ranks", "statistics"}
+    left = {"closed_form", "far_outlier", "observed", "ranks", "statistics"}
+    assert methods - set(vars(WithNoise)) == left
 
 
 @pytest.mark.parametrize(

@@ -271,7 +271,7 @@ def test_the_enumeration_table():
     assert row.iloc[:4].tolist() == ["9", "-440.03", "*898.1", "*931.9"]
     assert row.iloc[-4:-1].tolist() == ["16.1", "<0.001", "0.200"]
     assert report.notes[0].startswith("N = 319. * marks")
-    assert table["Note"].tolist() == ["", "", "not ranked"]
+    assert table["Note"].tolist() == ["", "", "not identified"]
     finer = grid.enumeration_table(criteria="icl", lmr=False, digits=3).tables[0]
     assert finer.loc["2"].iloc[:2].tolist() == ["9", "-440.027"]
     assert "-440.027" in report.as_markdown(digits=3)

@@ -107,7 +107,9 @@ def test_a_failed_cell_keeps_its_row_and_reason():
     grid = full_grid("likert")
     failed = grid.table[grid.table["reason"] != ""]
     assert len(grid.table) == 126
-    assert failed[["llf", *CRITERIA]].isna().all(axis=None)
+    has_no_fit = failed["reason"].str.startswith("No start")
+    assert failed.loc[has_no_fit, ["llf", *CRITERIA]].isna().all(axis=None)
+    assert failed.loc[failed["reason"].str.contains("spurious"), "llf"].notna().all()
     assert failed["df"].notna().all()
     collapsed = failed[failed["reason"].str.contains("collapses")]
     assert len(collapsed) > 10
@@ -141,14 +143,16 @@ def test_a_grid_of_failures_prints_but_has_no_best():
 
 def test_a_prior_gives_collapsed_cells_a_fit():
     data = pd.DataFrame({"y": np.r_[np.zeros(60), np.random.default_rng(0).normal(5, 1, 60)]})
-    assert Mixture.select("y ~ 1", data, [1, 2], n_jobs=1).best.model.K == 1
+    with pytest.warns(UserWarning, match="K=2 has a class that the winner lacks.*y = 0"):
+        assert Mixture.select("y ~ 1", data, [1, 2], n_jobs=1).best.model.K == 1
     assert Mixture.select("y ~ 1", data, [1, 2], n_jobs=1, prior=1).best.model.K == 2
 
 
 def test_a_spurious_cell_wins_only_on_request():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"y": np.r_[rng.normal(size=100), rng.normal(3, 1e-3, 7)]})
-    default = Mixture.select("y ~ 1", data, [1, 2], n_jobs=1).best
+    with pytest.warns(UserWarning, match="K=2 is better by .* set aside.*spurious"):
+        default = Mixture.select("y ~ 1", data, [1, 2], n_jobs=1).best
     assert default.natural_params().filter(like="sigma", axis=0)["Estimate"].min() > 0.05
     best = Mixture.select("y ~ 1", data, [1, 2], n_jobs=1, allow_spurious=True).best
     assert best.class_shares.min() * 107 == pytest.approx(7, abs=0.5)
@@ -322,7 +326,7 @@ def test_a_large_grid_with_many_failures_stays_readable():
     assert grid._repr_html_().count("<tr>") < 20
 
     report = grid.summary()
-    assert (report.tables[0]["BIC"] == "-").tolist() == (grid.table["reason"] != "").tolist()
+    assert (report.tables[0]["BIC"] == "-").tolist() == grid.table["bic"].isna().tolist()
     assert len(report.notes) < 6
     assert "lca()" in " ".join(report.notes)
 

@@ -1,0 +1,35 @@
+"""What is checked of every maximum, whether `fit` found it or `select`."""
+
+from typing import NamedTuple
+
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from frmpy.core import Fit
+from frmpy.exceptions import IdentificationWarning, SpuriousFitWarning
+from frmpy.inference.identification import identification_note, prior_note, unpenalised_estimate
+from frmpy.models.faults import refuse_zero_label
+from frmpy.models.markov import refuse_barred_moves
+from frmpy.selection.grid import Verdict
+
+
+class Objection(NamedTuple):
+    """A reason for a warning. With a `verdict`, the model cannot win a grid either."""
+
+    note: str
+    category: type[Warning]
+    verdict: Verdict | None
+
+
+def objections(fit: Fit) -> list[Objection]:
+    """Return what the user must be told of a fit; raise InputError if it may not be reported."""
+    refuse_barred_moves(fit)
+    refuse_zero_label(fit)
+    fit.sums.unpenalised, record = unpenalised_estimate(fit), fit.record
+    spurious_note = "" if record.allow_spurious else record.spurious_note
+    found = [
+        Objection(identification_note(fit), IdentificationWarning, Verdict.NOT_IDENTIFIED),
+        Objection(record.convergence_note, ConvergenceWarning, Verdict.NOT_CONVERGED),
+        Objection(spurious_note, SpuriousFitWarning, Verdict.SPURIOUS),
+        Objection(prior_note(fit), UserWarning, None),
+    ]
+    return [objection for objection in found if objection.note]
