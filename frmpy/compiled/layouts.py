@@ -78,12 +78,15 @@ class Stopping(NamedTuple):
         It is projected to keep its present rate for this many times its age.
     worst : int
         The worst verdict with which it is a standard for later runs.
+    margin : float
+        It goes on while it is projected to end within this of its bar.
     """
 
     tolerance: float
     cycles: int
     horizon: float
     worst: int
+    margin: float = 0.0
 
 
 class Gaps(NamedTuple):

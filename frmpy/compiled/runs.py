@@ -39,8 +39,6 @@ _COLLAPSED = 1e-8
 # Effective rows are fractions, so a class may fall this far short of the rows that it needs.
 _SLACK = 0.5
 _SHORTEST_STEP = 1e-3
-# A run goes on while it is projected to end within this of its bar.
-_MARGIN = 1.0
 # A run that gains more than this in a step may be collapsing, and is no standard for others.
 _STEADY_GAIN = 0.05
 
@@ -174,7 +172,9 @@ def take_step(
                 run.phase = CONVERGED
             else:
                 run.prospect = max(run.prospect, span * (run.objective - previous))
-                is_hopeless = run.objective + run.prospect < max(run.bar, standard) - _MARGIN
+                is_hopeless = (
+                    run.objective + run.prospect < max(run.bar, standard) - stopping.margin
+                )
                 if is_hopeless or run.verdict == DEGENERATE or run.cycles >= stopping.cycles:
                     run.phase = STOPPED
         run.is_steady = run.verdict <= stopping.worst and run.gain < _STEADY_GAIN

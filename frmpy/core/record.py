@@ -5,20 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frmpy.linalg import Array
+
 # The kinds of start that owe nothing to any other.
 INDEPENDENT = ("k-means", "random", "given")
 # The kind of a last start that climbed from the maximum of all those before it, in a simpler model.
 FROM_BASELINE = "from baseline"
-# In log-likelihood: closer maxima are the same one.
-SAME_MAXIMUM = 0.01
-
-
-def is_replicated(agreed: int, tried: int) -> bool:
-    """Say whether enough of the independent starts agree on a maximum for it to be believed.
-
-    Where only a small share agree, the likelihood is rugged, and a rarer maximum is often higher.
-    """
-    return agreed >= min(max(5, tried / 4), 25)
+# In log-likelihood: maxima closer than the first are the same, and than the second are rivals.
+SAME_MAXIMUM, NEARLY_AS_HIGH = 0.01, 2.0
 
 
 class SearchRecord(NamedTuple):
@@ -87,26 +81,54 @@ class SearchRecord(NamedTuple):
         return self._independent_statuses().count("best")
 
     @property
+    def _has_quorum(self) -> bool:
+        """Whether a quarter of the independent starts agree, and at least five; or else 25."""
+        return self.agreed >= min(max(5, len(self._independent_statuses()) / 4), 25)
+
+    @property
+    def _has_moved(self) -> bool:
+        return "move" in self.starts["kind"] or "warm" in self.starts["kind"]
+
+    def _maxima(self) -> Array:
+        """Return the distinct heights at which runs settled on a regular maximum, highest first."""
+        pairs = zip(self.starts["llf"], self.starts["status"], strict=True)
+        heights = [llf for llf, status in pairs if status in ("best", "local maximum")]
+        ordered = -np.sort(-np.array(heights, float))
+        return ordered[-np.diff(ordered, prepend=np.inf) > 5 * SAME_MAXIMUM]
+
+    @property
     def replicated(self) -> bool:
-        return is_replicated(self.agreed, len(self._independent_statuses()))
+        """Whether there is no reason to think that another seed might well find a higher maximum.
+
+        Without a quorum, moves must have been tried. On real data, the maxima that are then beaten
+        are mostly those that no independent start came near, or that lie among many others.
+        """
+        if self._has_quorum:
+            return True
+        if not (self._has_moved and len(maxima := self._maxima())):
+            return False
+        pairs = zip(self.starts["kind"], self.starts["llf"], strict=True)
+        gaps = maxima[0] - np.array([llf for kind, llf in pairs if kind in INDEPENDENT], float)
+        is_thorough = self.requested_starts is None and len(maxima) <= 10 + 2 * self.agreed
+        return is_thorough and bool((np.abs(gaps) < NEARLY_AS_HIGH).any())
 
     @property
     def replication_note(self) -> str:
-        tried, searched = len(self._independent_statuses()), "move" in self.starts["kind"]
+        tried = len(self._independent_statuses())
         if set(self.starts["kind"]) <= {"given", FROM_BASELINE} and tried <= 1:
             return "The fit climbed from the start that it was given, and searched for no other."
-        verdict = "Replicated" if self.replicated else "Not replicated"
-        note = f"{verdict}: {self.agreed} of {tried} starts reached the best maximum."
-        if searched and not self.replicated:
-            note = (
-                f"The best maximum was not replicated within the search's budget: of {tried} "
-                f"independent starts, {self.agreed} reached it. Fit again with other values of "
-                "rng, until the highest log-likelihood recurs."
-            )
+        note = f"{self.agreed} of {tried} starts reached the best maximum"
+        if not self.replicated:
+            note = f"Not replicated: {note}. Fit again with more starts or other values of rng."
+        elif self._has_quorum and not (np.diff(self._maxima()[:2]) > -NEARLY_AS_HIGH).any():
+            note = f"Replicated: {note}."
+        else:
+            note += ", and moving its classes found none higher." if self._has_moved else "."
         if FROM_BASELINE in self.starts["kind"]:
             note += " The starts were for a simpler model, from whose maximum this fit climbed."
-        spurious = self.starts["status"].count("spurious")
-        return note + f" Set aside as spurious: {spurious}." * bool(spurious)
+        if spurious := self.starts["status"].count("spurious"):
+            note += f" Set aside as spurious: {spurious}."
+        return note
 
     @property
     def convergence_note(self) -> str:
@@ -115,7 +137,9 @@ class SearchRecord(NamedTuple):
 
     @property
     def spurious_note(self) -> str:
-        return self.spurious * (
+        if not self.spurious:
+            return ""
+        return (
             "This maximum may be spurious: a class is one outlier, is a few rows very close "
             "together, or sits on one value of a rounded response. Compare fewer classes or equal "
             "variances; columns with few distinct values suit lca()."

@@ -12,13 +12,9 @@ from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood
 
 MAX_STARTS = 100_000
 
-_BATCH_WORK, _PATIENCE_WORK, _CYCLES_WORK = 6e6, 2e7, 2e8
-# Past this the budget shrinks, to no less than a quarter.
-_COSTLY_WORK = 4e6
-# Past this, new runs are left to smaller samples.
-_MOST_WORK_TO_EXPLORE = 2e7
-_SMALLEST_SAMPLE, _SAMPLE_GROWTH, _MANY_ROWS = 1000, 8, 32_000
-_ROWS_FOR_A_MOVE = 3
+# The work that the runs of a search's patience may take in NumPy. Compiled runs get six times it.
+_WORK = 2e7
+_SMALLEST_SAMPLE, _SAMPLE_GROWTH = 1000, 8
 
 
 class Effort(NamedTuple):
@@ -28,68 +24,63 @@ class Effort(NamedTuple):
     ----------
     batch : int
         The starts and moves that join in each round.
-    confirmation, patience : int
-        The runs without an `improvement` in log-likelihood after which the search ends, when the
-        best maximum is and is not replicated.
+    patience : int
+        The runs without an `improvement` in log-likelihood after which the search ends, if no
+        starts agree.
     budget : int
         The most runs in all.
-    extension : float
-        The factor by which these may grow while there is no regular maximum, or while runs are
-        lost by collapsing onto tied values.
-    cycles : int
-        The most cycles of one run.
-    horizon : float
-        A run is projected to keep its present rate for this many times its age.
-    tolerance : float
-        A run has converged when its projected gain is less than this.
+    cycles, horizon, tolerance, margin
+        As in `Stopping`.
     finalists : int
-        The most candidates taken over from a smaller sample.
+        The most maxima that are kept, and that are taken over from a smaller sample.
     """
 
     batch: int = 0
-    confirmation: int = 0
     patience: int = 0
     improvement: float = 1.0
     budget: int = 0
-    extension: float = 1.0
     cycles: int = 20
     horizon: float = 2.0
     tolerance: float = 0.2
+    margin: float = 1.0
     finalists: int = 6
 
 
-def plan_effort(likelihood: MixtureLikelihood, n_rows: int, is_first: bool, is_all: bool) -> Effort:
+def plan_effort(
+    likelihood: MixtureLikelihood,
+    n_rows: int,
+    is_first: bool,
+    is_all: bool,
+    is_compiled: bool = False,
+) -> Effort:
     """Return the effort on rows that may be the first that a search meets, and all the data.
 
     Large data have very many maxima that differ by noise alone, and so the search there is
     shorter, and only a gain of a whole unit prolongs it.
     """
-    work, K = likelihood.work * n_rows, likelihood.K
-    tolerance = 0.02 if is_all else 0.2
-    share = float(np.clip(_COSTLY_WORK / work, 0.25, 1.0))
+    K, tolerance = likelihood.K, 0.02 if is_all else 0.2
+    affordable = _WORK / (likelihood.work * n_rows)
+    share = min(max(affordable / 5, 0.25), 1.0)  # which is less than 1 only for very wide data
     if is_first and is_all:
-        # Real data of some hundred rows need about 200 runs, and the cheapest problems get more.
-        least = np.clip(8 * _PATIENCE_WORK / work, 96, 216)
-        patience = int(share * np.clip(_PATIENCE_WORK / work, least, 720))
+        # Real data need over a hundred runs, and Mplus's hardest tables several hundred.
+        patience = int(share * min(max(6 * affordable if is_compiled else affordable, 120), 700))
         return Effort(
-            batch=int(share * np.clip(_BATCH_WORK / work, 24, 96)),
-            confirmation=min(patience, 240),
+            batch=32 if is_compiled else int(share * min(max(affordable / 3, 24), 96)),
             patience=patience,
             improvement=2 * tolerance,
             budget=2 * patience + int(share * 20 * K),
-            extension=10.0 * share**1.5,
-            cycles=int(np.clip(_CYCLES_WORK / work, 20, 150)),
-            horizon=3.0,
+            cycles=int(min(max(10 * affordable, 20), 150)),
             tolerance=tolerance,
+            margin=0.5,
         )
     if is_first:
         batch = int(share * 24)
-        return Effort(batch, confirmation=batch, patience=3 * batch, budget=(2 + K) * batch)
-    if work > _MOST_WORK_TO_EXPLORE:
+        return Effort(batch, patience=3 * batch, budget=(2 + K) * batch)
+    if affordable < 1:  # new runs are left to smaller samples
         return Effort(cycles=2, horizon=0.5, tolerance=tolerance, finalists=3)
-    effort = Effort(batch=12, confirmation=12, patience=24, budget=12 * K, tolerance=tolerance)
+    effort = Effort(batch=12, patience=24, budget=12 * K, tolerance=tolerance)
     # On so many rows, a class that smaller samples hid stands out at once.
-    return effort._replace(patience=12, cycles=6) if n_rows > _MANY_ROWS else effort
+    return effort._replace(patience=12, cycles=6) if n_rows > 32 * _SMALLEST_SAMPLE else effort
 
 
 def sample_sizes(likelihood: MixtureLikelihood, source: Source) -> list[int]:
@@ -98,8 +89,8 @@ def sample_sizes(likelihood: MixtureLikelihood, source: Source) -> list[int]:
     size = int(
         max(_SMALLEST_SAMPLE, 100 * likelihood.K, 15 * likelihood.rows_needed, for_parameters)
     )
-    # A row of a series says less about the moves than about its own class.
-    size *= _ROWS_FOR_A_MOVE if isinstance(likelihood, MarkovLikelihood) else 1
+    if isinstance(likelihood, MarkovLikelihood):
+        size *= 3  # a row of a series says less about the moves than about its own class
     sizes: list[int] = []
     # A sample must be well short of the data to be worth a stage of its own.
     while 4 * size < source.n_units and len(sizes) < 3:

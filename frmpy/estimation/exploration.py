@@ -1,9 +1,9 @@
 """Rounds of starts and moves on one set of rows, and the rule that ends them.
 
-The rounds end when the best maximum is *replicated*: enough independent starts have reached it, and
-moves no longer improve it. Moves are needless when a third of the starts agree and the maximum is
-*secure*, in that each of its classes adds far more to the likelihood than any new class would.
-Otherwise the rounds go on until the budget of the `Effort` is spent.
+The rounds end when the best maximum has stood for long enough. That is sooner the more independent
+starts have reached it, unless other maxima are nearly as high: the likelihood is then rugged, and
+a rarer maximum is often higher. Moves are needless when a third of the starts agree and the maximum
+is *secure*, in that each of its classes adds far more to the likelihood than any new class would.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,18 +12,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from frmpy.compiled.layouts import DEGENERATE
-from frmpy.core.record import INDEPENDENT, is_replicated
+from frmpy.core.record import INDEPENDENT, NEARLY_AS_HIGH
 from frmpy.estimation.em import Draws
 from frmpy.estimation.pool import Candidate, Pool, Start
 from frmpy.estimation.starts import Sampler
 from frmpy.linalg import Array
 
-_FIRST_ROUND, _STEPS_IN_ROUND, _PARENTS = 12, 18, 5
-_KMEANS_STARTS = 6
-_MOVES = 0.8
-_LEAST = 20.0
-# New classes to try, and how many times their gain each class of a secure maximum must add.
-_PROBES, _SAFETY = 24, 2.0
+_FIRST_ROUND, _STEPS_IN_ROUND = 12, 18
+# In log-likelihood: a secure class adds this much, beyond what its parameters would by chance.
+_LEAST_WORTH = 20.0
 
 
 def enter(record: list[Start], kind: str, states: Sequence[Array] | Array) -> list[Candidate]:
@@ -63,7 +60,7 @@ class Exploration:
 
         Whole rounds are drawn, so that fewer starts are always the beginning of more.
         """
-        count = min(starts or _FIRST_ROUND, _KMEANS_STARTS if self.pool.is_sample else 1)
+        count = min(starts or _FIRST_ROUND, _FIRST_ROUND // 2 if self.pool.is_sample else 1)
         self.add("k-means", self.sampler.kmeans(count))
         missing, size = (starts or _FIRST_ROUND) - count, _FIRST_ROUND - count
         while missing > 0 and self.pool.likelihood.K > 1:
@@ -81,63 +78,52 @@ class Exploration:
             self.pool.advance()
 
     def explore(self) -> None:
-        """Add rounds of starts and moves, until the best maximum is replicated or has stood."""
-        pool, effort, began = self.pool, self.pool.effort, len(self.record)
-        best, improved, tried_contexts = -np.inf, 0.0, False
+        """Add rounds of starts and moves, until the best maximum is clear or has stood."""
+        pool, sampler, effort, began = self.pool, self.sampler, self.pool.effort, len(self.record)
+        best, improved, contexts = -np.inf, 0.0, None
 
         def spent() -> float:
-            """Count the runs so far, at a discount for those that had no chance."""
+            """Count the runs so far, at a discount for those that collapsed onto tied values."""
             runs = len(self.record) - began
-            useful = (1 - pool.lost_to_ties / max(runs, _FIRST_ROUND)) ** 2 if pool.best else 0.25
-            return runs * max(useful, 1 / effort.extension)
+            useful = 1 - pool.lost_to_ties / max(runs, _FIRST_ROUND) if pool.best else 1.0
+            return runs * max(useful, 0.25)
 
         def is_done() -> bool:
             nonlocal best, improved
             if not pool.best:
-                return False
+                return spent() >= effort.patience
             if pool.best.objective > best + effort.improvement:
                 best, improved = pool.best.objective, spent()
-            if not is_replicated(*self._agreement()):
-                return spent() >= improved + effort.patience
-            return spent() >= improved + effort.confirmation or self._is_clear()
+            agreed, tried = self._agreement()
+            near = [c for c in pool.candidates if c.objective > best - NEARLY_AS_HIGH]
+            rivals = max(sum(c.prospect < effort.tolerance for c in near), 1)
+            if (spent() - improved) * (1 + 1.5 * agreed / rivals**2) >= effort.patience:
+                return True
+            # On all the rows no later stage can mend a miss, so the first round needs two thirds.
+            thirds = 2 if tried <= _FIRST_ROUND and not pool.is_sample else 1
+            return agreed >= max(thirds * tried / 3, 5) and self.worth() > 0
 
         while spent() < effort.budget:
             if is_done():
                 pool.advance()  # a run that is still under way may yet overtake
                 if is_done():
                     break
-            promising = self._is_clear()
             # Where nothing is regular yet, moving the class that collapsed can lead somewhere.
-            parents = pool.best_states(_PARENTS) or [c.state for c in pool.candidates]
-            parents, moves = parents or pool.collapsed, int(_MOVES * effort.batch)
-            if promising:  # only more agreement is wanted
-                self.add("k-means", self.sampler.kmeans(_FIRST_ROUND // 3, self.rng))
-                self.add("random", self.sampler.random(_FIRST_ROUND // 3, self.rng))
-            elif pool.is_sample and self.worth() > 0:  # k-means suits classes that stand out
-                self.add("k-means", self.sampler.kmeans(effort.batch - moves, self.rng))
+            parents = pool.best_states(effort.finalists) or [c.state for c in pool.candidates]
+            parents, starts = parents or pool.collapsed, effort.batch // 4
+            if pool.is_sample and self.worth() > 0:  # k-means suits classes that stand out
+                self.add("k-means", sampler.kmeans(starts, self.rng))
             else:
-                self.add("random", self.sampler.random(effort.batch - moves, self.rng))
-            if not (promising or tried_contexts):
-                for draws in self.sampler.from_contexts(self.rng):
+                self.add("random", sampler.random(starts, self.rng))
+            if contexts is None:
+                for draws in (contexts := sampler.from_contexts(self.rng)):
                     self.add("move", draws)
-                tried_contexts = True
-            if parents and not promising:
-                self.add(
-                    "move",
-                    self.sampler.moves(self.sampler.parents(np.array(parents)), moves, self.rng),
-                )
+            if parents:
+                tables = sampler.parents(np.array(parents))
+                self.add("move", sampler.moves(tables, effort.batch - starts, self.rng))
             pool.advance(_STEPS_IN_ROUND)
             self.tick()
         pool.advance()
-
-    def _is_clear(self) -> bool:
-        """Say whether the best maximum is secure, and a third of the starts have reached it.
-
-        On all the rows no later stage can mend a miss, so the first round alone needs two thirds.
-        """
-        agreed, tried = self._agreement()
-        thirds = 2 if tried <= _FIRST_ROUND and not self.pool.is_sample else 1
-        return 3 * agreed >= thirds * tried and self.worth() > 0
 
     def _agreement(self) -> tuple[int, int]:
         """Count the independent starts that have reached the best objective, and all of them."""
@@ -162,9 +148,9 @@ class Exploration:
             loglikes = np.nan_to_num(log_density @ sampler.rows.weights, nan=-np.inf)
             worth, likelihood = loglikes[0] - loglikes[1:].max(), self.pool.likelihood
             # A class that fits only noise adds about one for each of its parameters.
-            secure = worth > _LEAST + len(likelihood.parameters) / likelihood.K
+            secure = worth > _LEAST_WORTH + len(likelihood.parameters) / likelihood.K
             if secure:
-                gains = sampler.gains_of_new_classes(log_density[0], _PROBES, self.rng)
-                secure = worth > _SAFETY * gains.max()
+                gains = sampler.gains_of_new_classes(log_density[0], 2 * _FIRST_ROUND, self.rng)
+                secure = worth > 2 * gains.max()
             self._assessed = best.objective, worth * secure
         return self._assessed[1]

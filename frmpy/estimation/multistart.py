@@ -29,9 +29,8 @@ from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
 
-# In log-likelihood: about the most that one row gains from having a class near it.
-_GAIN_OF_A_ROW = 15.0
-# In log-density, below the first percentile. Rows from the model itself seldom lie so far.
+# In log-density: about what an outlying row gains from having a class near it. Rows from the model
+# itself seldom lie so far below its first percentile.
 _OUTLYING = 10.0
 _MOST_UNITS_TO_SCAN = 64_000
 
@@ -147,7 +146,9 @@ class Multistart:
         sampler = Sampler(
             self.likelihood, rows, only_chunk(self.problem.chunks) if is_all else None
         )
-        effort = plan_effort(self.likelihood, len(rows.responses), is_first, is_all)
+        effort = plan_effort(
+            self.likelihood, len(rows.responses), is_first, is_all, bool(sampler.em.form)
+        )
         pool = Pool(sampler.em, not is_all, self.allow_spurious, effort)
         return Exploration(sampler, pool, self._rng, self._record, self.tick)
 
@@ -197,7 +198,7 @@ class Multistart:
         if self.starts == 1 or likelihood.K == 1:
             return np.inf
         rows = likelihood.rows_needed / likelihood.K + 1
-        hidden = _GAIN_OF_A_ROW * rows * exploration.pool.is_sample
+        hidden = 1.5 * _OUTLYING * rows * exploration.pool.is_sample
         worth = exploration.worth()
         return worth / exploration.sampler.rows.weights.sum() if worth > hidden else 0.0
 

@@ -25,8 +25,8 @@ from frmpy.estimation.em import EM, Draws, Runs
 from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
 
-# The most that a pool keeps of the accepted maxima, and of any other sort.
-_MOST_CANDIDATES, _MOST_OTHERS = 8, 3
+# The most that a pool keeps of the spurious maxima, and of the runs that collapsed.
+_MOST_OTHERS = 3
 _SAME_CLASSES = 0.99
 
 
@@ -98,12 +98,15 @@ class Pool:
         self.collapsed: list[Array] = []
         self.lost_to_ties = 0
         worst = SPURIOUS if allow_spurious else REGULAR
-        self._stopping = Stopping(effort.tolerance, effort.cycles, effort.horizon, worst)
+        self._stopping = Stopping(
+            effort.tolerance, effort.cycles, effort.horizon, worst, effort.margin
+        )
         columns = max(len(part.columns) for part in self.likelihood.parts)
         self._ample = ROWS_PER_DIMENSION * (columns + 1) / 2
         self._runs: Runs | None = None
         self._starts: list[list[Start]] = []
-        self._bar = -np.inf
+        # The objective that a run must be able to reach, and the least that is worth listing.
+        self._bar = self._least = -np.inf
 
     def launch(self, draws: Draws, starts: Sequence[Start]) -> None:
         """Start a run from each draw."""
@@ -134,50 +137,50 @@ class Pool:
 
     def _retire(self, runs: Runs) -> None:
         """Turn the runs that have ended into candidates."""
-        states, staying = runs.states(), []
-        listed = zip(runs.gauges.tolist(), runs.sizes.tolist(), self._starts, strict=True)
-        for i, (gauges, sizes, starts) in enumerate(listed):
-            phase, verdict, objective, prospect, is_steady = gauges[:5]
+        states, staying, is_sample = runs.states(), [], self.is_sample
+        listed = zip(runs.gauges.tolist(), self._starts, strict=True)
+        for i, ((phase, verdict, objective, prospect, is_steady, *_), starts) in enumerate(listed):
             if phase < STOPPED:
                 staying.append(i)
                 continue
-            self.record(starts, objective, verdict, phase == CONVERGED)
+            known = np.nan if is_sample or verdict == DEGENERATE else objective
+            for start in starts:
+                start.objective, start.verdict, start.finished = known, verdict, phase == CONVERGED
             if verdict == DEGENERATE:
-                self.collapsed = [*self.collapsed[1 - _MOST_CANDIDATES :], states[i].copy()]
-                self.lost_to_ties += min(sizes) >= self._ample
-                continue
-            if is_steady and objective > self._bar:
-                self._bar = objective
-            self.keep(Candidate(states[i], starts, objective, verdict, sorted(sizes), prospect))
+                self.collapsed = [*self.collapsed[-_MOST_OTHERS:], states[i].copy()]
+                self.lost_to_ties += min(runs.sizes[i].tolist()) >= self._ample
+            elif objective > self._least or verdict != REGULAR:
+                self._bar = max(self._bar, objective) if is_steady else self._bar
+                sizes = sorted(runs.sizes[i].tolist())
+                self.keep(Candidate(states[i], starts, objective, verdict, sizes, prospect))
         if len(staying) < len(runs):
             self._runs = runs[np.array(staying)] if staying else None
             self._starts = [self._starts[i] for i in staying]
 
     def keep(self, new: Candidate) -> None:
         """List a candidate in its place, or join it with one at the same maximum."""
-        candidates, tolerance = self.candidates, self.effort.tolerance
+        candidates, tolerance, most = self.candidates, self.effort.tolerance, self.effort.finalists
         for old in candidates:
             if abs(new.objective - old.objective) < tolerance and self._is_same(new, old):
                 new.starts = old.starts = old.starts + new.starts
-                if new.objective <= old.objective:
+                if new.objective <= old.objective + tolerance / 4 and not new.is_settled:
                     return
                 candidates.remove(old)
                 break
-        is_accepted = self.accepts(new.verdict)
-        if is_accepted and len(candidates) >= _MOST_CANDIDATES:
-            last = candidates[_MOST_CANDIDATES - 1]
-            if new.objective < last.objective and self.accepts(last.verdict):
-                return
         new.state, worst = new.state.copy(), self._stopping.worst
         candidates.append(new)
         candidates.sort(key=lambda candidate: (candidate.verdict > worst, -candidate.objective))
         accepted = sum(candidate.verdict <= worst for candidate in candidates)
-        del candidates[accepted + _MOST_OTHERS :], candidates[_MOST_CANDIDATES:accepted]
+        del candidates[accepted + _MOST_OTHERS :], candidates[most:accepted]
+        self._least = candidates[most - 1].objective - tolerance if accepted >= most else -np.inf
 
     def _is_same(self, new: Candidate, old: Candidate) -> bool:
         """Say whether two candidates of like objective have classes of like size too."""
-        pairs, limit = zip(new.sizes, old.sizes, strict=False), self.effort.tolerance / 4
-        return new.verdict == old.verdict and all((a - b) ** 2 <= limit * (a + b) for a, b in pairs)
+        limit = self.effort.tolerance / 4
+        for ours, theirs in zip(new.sizes, old.sizes, strict=False):
+            if (ours - theirs) ** 2 > limit * (ours + theirs):
+                return False
+        return new.verdict == old.verdict
 
     def record(self, starts: list[Start], objective: float, verdict: int, finished: bool) -> None:
         """Note where these starts have got to."""

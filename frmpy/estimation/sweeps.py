@@ -26,12 +26,12 @@ from frmpy.linalg import Array
 
 # The moves in one visit to a model, by the parent's K less its own.
 _VISIT = {
-    -1: (SPLIT, SPLIT, BIRTH, BIRTH, BIRTH),
+    -1: (SPLIT, SPLIT, BIRTH, BIRTH, BIRTH, BIRTH),
     0: (SPLIT, SPLIT, BIRTH, BIRTH, BIRTH, FORGET),
     1: (COPY, COPY, COPY),
 }
 # With fewer, a grid of mclust's 126 models reaches under 99% of the best known maxima.
-_SWEEPS = 6
+_SWEEPS = 8
 
 
 class Member:
@@ -50,7 +50,10 @@ class Member:
         source, rows = problem.source, sampler.rows
         is_all = isinstance(source, LocalSource) and rows is source.rows
         self.likelihood, self._allow_spurious = problem.likelihood, allow_spurious
-        effort = plan_effort(self.likelihood, len(rows.responses), True, is_all)
+        n_rows, is_compiled = len(rows.responses), bool(sampler.em.form)
+        self._effort = effort = plan_effort(self.likelihood, n_rows, True, is_all, is_compiled)
+        # A sweep looks only for higher maxima, and need not see a run through to a known one.
+        effort = effort._replace(horizon=1.5, margin=0.0, finalists=3)
         pool = Pool(sampler.em, not is_all, allow_spurious, effort)
         self.exploration = Exploration(sampler, pool, rng, [])
         self.neighbours: dict[int, Member] = {0: self}
@@ -112,7 +115,7 @@ class Member:
     def search_alone(self, starts: int | None, rng: np.random.Generator) -> None:
         """Make the very search of a single fit, and then add the maxima known before it."""
         earlier = self.exploration
-        pool = Pool(earlier.sampler.em, False, self._allow_spurious, earlier.pool.effort)
+        pool = Pool(earlier.sampler.em, False, self._allow_spurious, self._effort)
         self.exploration = Exploration(earlier.sampler, pool, rng, [])
         self.exploration.begin(starts)
         self.exploration.rng = earlier.rng
@@ -153,10 +156,16 @@ def series_of(
 
 
 def sweep(series: Sequence[Member]) -> None:
-    """Search a series from scratch, visiting its members up and down in turn."""
+    """Search a series from scratch, visiting its members up and down in turn.
+
+    A step costs more with more classes, so those past the middle of the series sit out some turns.
+    """
+    middle = series[len(series) // 2].likelihood.K
     for turn in range(_SWEEPS):
         for member in reversed(series) if turn % 2 else series:
-            member.visit(_VISIT)
+            share = (middle / member.likelihood.K) ** 1.5
+            if turn * share % 1 < share:
+                member.visit(_VISIT)
 
 
 def glance(series: Sequence[Member]) -> None:
