@@ -5,8 +5,6 @@ Work is counted in numbers touched by one E-step of one run: `MixtureLikelihood.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from frmpy.data import Source
 from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood
 

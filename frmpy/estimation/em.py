@@ -99,7 +99,9 @@ class EM:
     def __init__(self, likelihood: MixtureLikelihood, data: Chunks[Chunk]) -> None:
         self.likelihood, self.data = likelihood, data
         self._chunks = [chunk] if (chunk := only_chunk(data)) else []
-        self.form = likelihood.closed_form(chunk) if chunk else None
+        # Features that outgrow the cache are better read once for a whole batch of runs.
+        fits = chunk and likelihood.footprint * chunk.weights.size < 3 * _IN_CACHE
+        self.form = likelihood.closed_form(chunk) if chunk and fits else None
 
     @cached_property
     def _total(self) -> float:

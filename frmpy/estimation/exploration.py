@@ -97,11 +97,15 @@ class Exploration:
             agreed, tried = self._agreement()
             near = [c for c in pool.candidates if c.objective > best - NEARLY_AS_HIGH]
             rivals = max(sum(c.prospect < effort.tolerance for c in near), 1)
-            if (spent() - improved) * (1 + 1.5 * agreed / rivals**2) >= effort.patience:
+            # Starts that agree on a sample say little about a class that it nearly hides.
+            haste = min(1 + 1.5 * agreed / rivals**2, 1.5 if pool.is_sample else np.inf)
+            if (spent() - improved) * haste >= effort.patience:
                 return True
             # On all the rows no later stage can mend a miss, so the first round needs two thirds.
             thirds = 2 if tried <= _FIRST_ROUND and not pool.is_sample else 1
-            return agreed >= max(thirds * tried / 3, 5) and self.worth() > 0
+            # On a sample, a class of the tails can seem secure and stand in for a small one.
+            least = 5 * _LEAST_WORTH if pool.is_sample else 0.0
+            return agreed >= max(thirds * tried / 3, 5) and self.worth() > least
 
         while spent() < effort.budget:
             if is_done():

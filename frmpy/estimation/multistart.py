@@ -32,7 +32,6 @@ from frmpy.linalg import Array
 # In log-density: about what an outlying row gains from having a class near it. Rows from the model
 # itself seldom lie so far below its first percentile.
 _OUTLYING = 10.0
-_MOST_UNITS_TO_SCAN = 64_000
 
 
 def nested_samples(problem: Problem) -> list[Rows]:
@@ -86,7 +85,6 @@ class Multistart:
             alter it. The result is no lower than any.
         """
         samples, self._rng = nested_samples(self.problem), rng
-        scanned = [samples[0], *(rows for rows in samples if len(rows) <= _MOST_UNITS_TO_SCAN)][-1]
         while True:
             self._record.clear()
             first = self._exploration(samples.pop(0), is_first=True)
@@ -104,7 +102,7 @@ class Multistart:
         if hints:
             self._add_warm(first, hints)
             solution = self._or_warm_start(pool, solution, first.pool, hints)
-        return self._checked(solution, pool, scanned)
+        return self._checked(solution, pool, first.sampler.rows)
 
     def conclude(self, explored: Exploration) -> Solution:
         """End a search that has been made, on all the rows or on a sample, with no new starts."""
