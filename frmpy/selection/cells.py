@@ -148,6 +148,7 @@ class GridSearch:
         def one(key: Key) -> None:
             member, options = self._members.get(key), self._tasks[key].options
             if member and not (member.pool.is_sample or self.is_sampled(key)):
+                self._concluded.pop(key, None)
                 return member.search_alone(options.starts, deepcopy(self._rng))
             hints = member.pool.best_states(1) if member else []
             self.outcomes[key] = outcome = self._searched(key, replace(options, hints=hints))

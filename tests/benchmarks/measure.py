@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import time
 import tracemalloc
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -32,14 +33,15 @@ class Meter:
     repeat: int
     memory: bool
     rscripts: list[str]
+    clock: Callable = time.perf_counter
 
     def python(self, job, loglike):
         """Measure ``job()``; ``loglike(result)`` is not timed."""
         times = []
         while len(times) < self.repeat and min(times, default=0) < LONG_RUN_SECONDS:
-            began = time.perf_counter()
+            began = self.clock()
             result = job()
-            times.append(time.perf_counter() - began)
+            times.append(self.clock() - began)
         return Measurement(min(times), loglike(result), _peak_bytes(job) if self.memory else None)
 
     def r(self, package, job, frame, K):

@@ -160,28 +160,44 @@ def test_the_starts_are_truthful(K, starts):
     assert best["llf"].to_numpy() == pytest.approx(results.llf, abs=0.01)
     tried, agreed = (len(rows.query("kind != 'move'")) for rows in (table, best))
     summary = " ".join(str(results.summary()).split())
-    assert ("not replicated" in summary.lower()) == (
-        agreed < 5 or (agreed < 25 and 4 * agreed < tried)
-    )
-    assert (
-        f"{agreed} of {tried} starts" in summary
-        or f"{tried} independent starts, {agreed} " in summary
-    )
+    assert ("Not replicated" in summary) == (not results.fit.record.replicated)
+    assert results.fit.record.replicated <= (agreed >= 5 or starts is None)
+    assert f"{agreed} of {tried} starts" in summary
     assert len(best)
     others = table.query("status not in ['best', 'spurious', 'degenerate']")
     assert set(others["status"]) <= {"local maximum", "stopped early"}
     assert (others["llf"] < results.llf).all()
 
 
+def record_of(agreed, tried, lower, moves):
+    """Other starts end at the `lower` heights in turn, and all the moves at the best, which is 0."""
+    heights = [0.0] * agreed + list(np.resize(lower, tried - agreed)) + [0.0] * moves
+    statuses = ["local maximum" if height else "best" for height in heights]
+    kinds = ["random"] * tried + ["move"] * moves
+    return SearchRecord(starts={"kind": kinds, "status": statuses, "llf": heights})
+
+
 @pytest.mark.parametrize(
-    ("agreed", "tried", "verdict"), [(5, 12, True), (4, 4, False), (9, 60, False), (25, 400, True)]
+    ("agreed", "tried", "lower", "moves", "verdict"),
+    [
+        (5, 12, [-9], 0, "Replicated: "),
+        (25, 400, [-9], 90, "Replicated: "),
+        (5, 12, [-1], 0, "5 of"),  # a rival is nearly as high
+        (4, 4, [-9], 0, "Not replicated: "),
+        (9, 60, [-9], 0, "Not replicated: "),
+        (1, 60, [-9], 90, "1 of"),
+        (0, 60, [-1, -9], 90, "0 of"),
+        (0, 60, [-3, -9], 90, "Not replicated: "),  # no start came near
+        (1, 60, -np.arange(1.0, 20), 90, "Not replicated: "),  # the likelihood is rugged
+    ],
 )
-def test_replication_needs_many_independent_starts_and_ignores_moves(agreed, tried, verdict):
-    kinds = ["random"] * tried + ["move", "warm", "split"] * 30
-    statuses = ["best"] * agreed + ["local maximum"] * (tried - agreed) + ["best"] * 90
-    record = SearchRecord(starts={"kind": kinds, "status": statuses})
-    assert (record.agreed, record.replicated) == (agreed, verdict)
-    assert ("not replicated" in record.replication_note) != verdict
+def test_the_verdict_always_counts_independent_starts_and_doubts_with_cause(
+    agreed, tried, lower, moves, verdict
+):
+    record = record_of(agreed, tried, lower, moves)
+    assert record.replication_note.startswith(verdict)
+    assert f"{agreed} of {tried} starts" in record.replication_note
+    assert record.replicated == ("Not" not in verdict)
 
 
 def test_a_large_bootstrap_test_searches_the_data_as_briefly_as_its_replicates():
@@ -210,6 +226,13 @@ def test_the_seed_alone_decides_the_search():
     assert_frame_equal(first.starts, again.starts, check_exact=True)
     assert_series_equal(first.params, again.params, check_exact=True)
     assert not first.starts.equals(other.starts)
+
+
+def test_one_start_is_not_lost_to_a_few_far_rows():
+    y = np.r_[np.random.default_rng(0).normal([0, 4] * 150), 400.0]
+    results = Mixture(y, K=2, family="student").fit(starts=1)
+    assert results.class_shares.min() > 0.4
+    assert len(results.starts) == 1
 
 
 def test_one_start_ignores_the_seed():
