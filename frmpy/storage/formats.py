@@ -131,7 +131,7 @@ def read_fit(state: State, problem: Problem) -> Fit:
     sums.far_outlier = state.get("far_outlier", 0.0)
     if known := state["identification"]:
         sums.identification = Identification(**_IDENTIFICATION.read(known))
-    if known := state.get("departures"):
+    if known := state["departures"]:
         sums.departures = Departures(**_DEPARTURES.read(known))
     if state["unpenalised"] is not None:
         sums.unpenalised = parameters.to_working(state["unpenalised"])
@@ -150,7 +150,7 @@ def read_fit(state: State, problem: Problem) -> Fit:
     return Fit(
         problem.with_settings(state["prior"]),
         working,
-        SearchRecord(**_SEARCH.read({"crossable": "", "gain_by_crossing": 0.0} | state["search"])),
+        SearchRecord(**_SEARCH.read(state["search"])),
         ErrorSettings(**_ERRORS.read(state["errors"]), strata=strata),
         sums,
     )

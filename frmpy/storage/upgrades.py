@@ -75,8 +75,9 @@ def _model_from_3(state: State) -> State:
 
 
 def _fit_from_3(state: State) -> State:
-    """Nothing in a fit changed."""
-    return state
+    """No search kept classes from crossing, and a chain's departures are found from its rows."""
+    search = state["search"] | {"crossable": "", "gain_by_crossing": 0.0}
+    return state | {"search": search, "departures": None}
 
 
 def _upgraded(upgrades: Mapping[int, Callable[[State], State]], state: State) -> State:
