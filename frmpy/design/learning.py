@@ -32,7 +32,7 @@ from frmpy.exceptions import FormulaError, InputError
 
 # The values of these columns that are real, however far from the others. The commonest pattern of
 # answers may well be given by 99 people, and no other by more than 20.
-_REAL = {"freq_weights": range(999)} | dict.fromkeys(
+REAL_VALUES = {"freq_weights": range(999)} | dict.fromkeys(
     ("sampling_weights", "trials", "offset", "exposure", "time"), range(10)
 )
 
@@ -245,11 +245,11 @@ def declare_codes(source: ColumnReader, options: Reading) -> None:
             if isinstance(given, str) and role in by_column and role not in source:
                 by_column.setdefault(given, by_column[role])
         source.declared = MissingValues(source.declared.everywhere, by_column)
-        for role in _REAL.keys() & roles if source.declared.everywhere else ():
+        for role in REAL_VALUES.keys() & roles if source.declared.everywhere else ():
             given = options.extras[role]
             if isinstance(given, str) or not is_scalar(given):
                 column = read_column(*KeptRows(source, {}).series(role, given))
-                source.declared = source.declared.sparing(column, _REAL[role])
+                source.declared = source.declared.sparing(column, REAL_VALUES[role])
 
 
 def complete_rows(
@@ -373,7 +373,10 @@ def handled_values(formulas: Formulas, options: Reading) -> set[tuple[str, objec
         for name in x.columns
     }
     limits |= {
-        (role, x) for role in _REAL if options.extras.get(role) is not None for x in _REAL[role]
+        (role, x)
+        for role in REAL_VALUES
+        if options.extras.get(role) is not None
+        for x in REAL_VALUES[role]
     }
     return limits | {
         (name, value)

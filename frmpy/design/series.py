@@ -19,7 +19,7 @@ from frmpy.design.columns import Column, read_column
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.groups import Groups
-from frmpy.design.learning import Formulas, Reading, declare_codes, learn_parsed
+from frmpy.design.learning import REAL_VALUES, Formulas, Reading, declare_codes, learn_parsed
 from frmpy.design.matrices import Design, Factor
 from frmpy.design.recipe import Recipe
 from frmpy.design.responses import missing_rows
@@ -199,7 +199,7 @@ def learn_series(
     rows = KeptRows(source, {"groups": extras.get("groups")})
     time = _read_time(rows, extras.pop("time", None))
     if time and time.kind == "number" and source.declared.of(time.name) != ():
-        screen({time.name: tally(time)})
+        screen({time.name: tally(time)}, [(time.name, wave) for wave in REAL_VALUES["time"]])
     calendar = Calendar(source, rows.groups, time, step=step, begin=read_begin(begin))
     of_first, of_later = _among(formulas, options.of_groups), _among(formulas, later)
     names = [n for own in (of_first, of_later) for x in own.expressions.values() for n in x.columns]

@@ -27,6 +27,7 @@ _MOST_EMPTY_STEPS = 10**7
 _STRAY = 0.04
 # The last digits of a code use no more than this share of their range, as the minutes 00 to 59 do.
 _RANGE_OF_A_CODE = 0.61
+_YEARS = range(1500, 2200)
 # Times that are absent at random leave a part of every day or week empty less often than this.
 _CHANCE = 1e-3
 _SUMMER_TIME = " If summer time ended then, give the times their zone with tz_localize."
@@ -168,6 +169,8 @@ class Visits:
             leading = np.floor((self.times + _ROUNDING * step) / base)
             last = self.times - leading * base
             is_carry = (leading[jumps] == leading[jumps - 1] + 1) & (leading[jumps - 1] > 0)
+            if base == 10 and self.times.min() in _YEARS:  # 2008 to 2012 skips a wave
+                continue
             restarts = jumps[is_carry & (last[jumps] < last.min() + step / 2)]
             skips_enough = np.ptp(last) < min(_RANGE_OF_A_CODE * base, base - 1.5 * step)
             if restarts.size and skips_enough:
@@ -185,14 +188,16 @@ class Visits:
             return
         dates = on_the_wall(index)
         seconds = (dates - dates.min()).total_seconds().to_numpy()
-        gaps = seconds[later] - seconds[later - 1]
-        step = gaps.min(where=gaps > 0, initial=np.inf)
         for name, cycle in (("day", _DAY), ("week", 7 * _DAY)):
             if _is_closed(seconds, later, cycle, least=cycle / 7):
-                raise self._closure(name, '"D"' if step == _DAY else f'"{step:.10g}s"')
+                # Mondays, Wednesdays and Fridays are two or three days apart, so the step is one.
+                step = np.gcd.reduce((seconds[later] - seconds[later - 1]).round().astype(int))
+                if step != _DAY:
+                    raise self._closure(name, f'"{step}s"')
+                weekends = ' step="B" skips the weekends alone.'
+                raise self._closure(name, '"D"', weekends if dates.day_of_week.max() < 5 else "")
 
-    def _closure(self, cycle: str, step: str) -> InputError:
-        weekends = ' step="B" skips the weekends alone.' if step == '"D"' else ""
+    def _closure(self, cycle: str, step: str, weekends: str = "") -> InputError:
         return InputError(
             f'{self._name} skips the same part of every {cycle}. Pass step="rank" to make each '
             f"distinct time the next step, or step={step} if the class goes on changing unseen in "
