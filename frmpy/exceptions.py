@@ -19,6 +19,14 @@ class FormulaError(InputError):
     """A formula cannot be parsed or evaluated."""
 
 
+class UnknownNameError(FormulaError):
+    """A formula names something that is not in the data."""
+
+
+class TooManyLevelsError(InputError):
+    """A response has too many distinct values to be categorical."""
+
+
 class DegenerateFitError(ValueError):
     """No start reached a regular maximum of the likelihood."""
 

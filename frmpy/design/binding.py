@@ -18,7 +18,7 @@ from frmpy.design.expressions import HELPERS, Expression
 from frmpy.design.frames import ColumnReader, named_columns, refuse_dask
 from frmpy.design.syntax import unescape
 from frmpy.design.transforms import TRANSFORMS
-from frmpy.exceptions import FormulaError, InputError
+from frmpy.exceptions import FormulaError, InputError, UnknownNameError
 
 _R_SPELLINGS = {
     "factor": "C(x)",
@@ -62,7 +62,7 @@ def bind(code: str, source: ColumnReader, namespace: Mapping[str, object]) -> Ex
     try:
         tree = ast.parse(code.replace("\n", " "), mode="eval")
     except SyntaxError:
-        raise FormulaError(f"{label!r} is neither a column nor a valid expression.") from None
+        raise UnknownNameError(f"{label!r} is neither a column nor a valid expression.") from None
     binder = _Binder(label, tree, source, namespace)
     body = binder.visit(tree.body)
     if not binder.inputs:
@@ -182,7 +182,9 @@ class _Binder(ast.NodeTransformer):
             advice = f"Write {_R_SPELLINGS[name]}."
         elif f"{name}(" in self.label and hasattr(np, name):
             advice = f"Write np.{name}."
-        return FormulaError(f"{name!r} is neither a column of the data nor a variable. {advice}")
+        return UnknownNameError(
+            f"{name!r} is neither a column of the data nor a variable. {advice}"
+        )
 
 
 def has_rows(value: object, n: int) -> bool:

@@ -12,7 +12,7 @@ from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.matrices import Factor
 from frmpy.design.transforms import MAX_COLUMNS, Counts
-from frmpy.exceptions import FormulaError, InputError
+from frmpy.exceptions import FormulaError, InputError, TooManyLevelsError
 
 # With more distinct values than these, a column is taken for a measurement.
 _MOST_WHOLE_LEVELS = 25
@@ -120,7 +120,7 @@ def item_levels(column: Column) -> tuple[Level, ...]:
     elif column.kind == "text" and not are_written_numbers(levels):
         most = _MOST_TEXT_LEVELS
     if len(levels) > most:
-        raise InputError(
+        raise TooManyLevelsError(
             f"{name!r} has {len(levels)} distinct values, such as {levels[1]!r}: too many for a "
             f"categorical item. For a measurement or a count pass indicators={{{name!r}: "
             "'gaussian'} or 'poisson'; if these are categories, use .astype('category')."

@@ -101,7 +101,7 @@ def hinting_at_quotes(text: str, columns: Collection[str]) -> Iterator[None]:
         bare = re.sub(_QUOTED, "", text)
         odd = [f'Q("{name}")' for name in columns if name in bare and re.search(r"[^\w.]", name)]
         hint = f" Quote a column with such a name: {', '.join(odd)}." if odd else ""
-        raise FormulaError(f"{error}{hint}") from None
+        raise type(error)(f"{error}{hint}") from None
 
 
 def linear_constraint(names: Sequence[str], hypothesis: object) -> tuple[np.ndarray, np.ndarray]:

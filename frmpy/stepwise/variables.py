@@ -15,7 +15,7 @@ from frmpy import design
 from frmpy.data import LocalSource, Moments, Rows, moments_of
 from frmpy.design.columns import read_numbers
 from frmpy.design.groups import Groups
-from frmpy.exceptions import FormulaError, InputError
+from frmpy.exceptions import FormulaError, InputError, UnknownNameError
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.stepwise.matching import Matched
@@ -87,9 +87,7 @@ def read_variables(
 
     try:
         recipe, table = learn(frequency)
-    except FormulaError as error:
-        if "is neither a column" not in str(error):
-            raise
+    except UnknownNameError as error:
         advice = "The fit keeps the frame as it was; pass columns added since as data=."
         raise FormulaError(f"{error} {advice}") from None
     dropped = {}

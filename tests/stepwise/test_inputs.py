@@ -224,6 +224,7 @@ def test_a_collapsing_outcome_is_explained():
         ({"outcome": "y", "method": "best"}, "method='best'"),
         ({"outcome": "y", "assignment": "soft"}, "assignment must be"),
         ({"outcome": "yy"}, "'yy' is neither a column"),
+        ({"outcome": "y", "family": "categorical"}, 'pass family="gaussian"'),
         ({"outcome": "y + x"}, "exactly one outcome"),
         ({"outcome": "y ~ x"}, "covariates="),
         ({"outcome": "i1"}, "'i1' is a response of the fit"),
