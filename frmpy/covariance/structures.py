@@ -47,11 +47,6 @@ class Structure(NamedTuple):
         """Whether the classes share exactly one of shape and orientation."""
         return not self.diagonal and self.shape != self.orientation
 
-    @property
-    def depends_on_units(self) -> bool:
-        """Whether rescaling one response changes the model."""
-        return self.shape == "I" or self.needs_axes
-
     def sharing(self, scale: Array) -> Sharing:
         """Return the structure as compiled code takes it, for responses divided by `scale` (D,)."""
         volume, shape, orientation = map("IEV".index, self)

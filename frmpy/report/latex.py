@@ -127,17 +127,6 @@ def _table(grid: Grid) -> str:
     def cell(text: str, j: int) -> str:
         return escaped(text) if _width(text) <= widths[j] + 0.01 else across(text, j, 1, aligns[j])
 
-    def heading(text: str, j: int) -> str:
-        """Stack the words, so that the last line of every heading is on the rule."""
-        if _width(text) <= widths[j] + 0.01 or max(map(_width, text.split())) > widths[j] + 0.01:
-            return cell(text, j)
-        lines: list[str] = []
-        for word in text.split():
-            if lines and _width(f"{lines[-1]} {word}") <= widths[j]:
-                word = f"{lines.pop()} {word}"
-            lines.append(word)
-        return rf"\shortstack[{aligns[j]}]{{" + r"\\".join(map(escaped, lines)) + "}"
-
     def row(cells: Iterator[str]) -> str:
         return " & ".join(cells) + r" \\"
 
@@ -147,7 +136,7 @@ def _table(grid: Grid) -> str:
     for spans in grid.spanners:
         lines.append(row(across(*span, "c") for span in spans))
         lines.append("".join(rf"\cmidrule(lr){{{j + 1}-{j + n}}}" for x, j, n in spans if x))
-    lines += [row(map(heading, grid.names, columns)), r"\midrule"]
+    lines += [row(map(cell, grid.names, columns)), r"\midrule"]
     lines += [*(row(map(cell, texts, columns)) for texts in grid.body), r"\bottomrule"]
     table = _tabular("".join(aligns), lines)
     if (size := _type(widths)) == "normalsize":

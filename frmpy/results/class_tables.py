@@ -1,20 +1,30 @@
 """The tables of a paper that set the classes side by side: DataFrames that export as reports do."""
 
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from frmpy.components import Items
 from frmpy.core import Fit
-from frmpy.files import Destination
 from frmpy.inference.class_profiles import class_profiles
 from frmpy.inference.predictions import NewData
 from frmpy.inference.transitions import labelled_first_shares, labelled_tables
 from frmpy.report import Report, checked_digits
 from frmpy.report.tables import PAIR, searchable
 from frmpy.typing import Data
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _of_summary(
+    method: Callable[Concatenate[Report, P], T],
+) -> Callable[Concatenate["ClassTable", P], T]:
+    """Make a report's method that of a table."""
+    return wraps(method)(lambda table, *args, **kwargs: method(table.summary(), *args, **kwargs))
 
 
 class ClassTable(pd.DataFrame):
@@ -44,40 +54,13 @@ class ClassTable(pd.DataFrame):
         """Return the table as a report."""
         return Report.from_table(self, self.title, notes=self.notes, digits=self.digits)
 
-    def as_text(self, digits: int | None = None) -> str:
-        """Return the table as plain text."""
-        return self.summary().as_text(digits)
-
-    def as_markdown(self, digits: int | None = None) -> str:
-        """Return the table as Markdown."""
-        return self.summary().as_markdown(digits)
-
-    def as_html(self, digits: int | None = None) -> str:
-        """Return the table as HTML."""
-        return self.summary().as_html(digits)
-
-    def as_latex(self, digits: int | None = None) -> str:
-        """Return the table as LaTeX, which needs the booktabs package."""
-        return self.summary().as_latex(digits)
-
-    def as_csv(self, digits: int | None = None) -> str:
-        """Return the table as CSV."""
-        return self.summary().as_csv(digits)
-
-    def to_docx(self, path: Destination, digits: int | None = None) -> None:
-        """Write a Word document; see `Report.to_docx`."""
-        self.summary().to_docx(path, digits)
-
-    def to_excel(
-        self,
-        path: Destination | pd.ExcelWriter,
-        digits: int | None = None,
-        *,
-        sheet_name: str | None = None,
-    ) -> None:
-        """Write an Excel workbook, or add to a writer's; see `Report.to_excel`."""
-        self.summary().to_excel(path, digits, sheet_name=sheet_name)
-
+    as_text = _of_summary(Report.as_text)
+    as_markdown = _of_summary(Report.as_markdown)
+    as_html = _of_summary(Report.as_html)
+    as_latex = _of_summary(Report.as_latex)
+    as_csv = _of_summary(Report.as_csv)
+    to_docx = _of_summary(Report.to_docx)
+    to_excel = _of_summary(Report.to_excel)
     __repr__ = as_text
     _repr_html_ = as_html
 

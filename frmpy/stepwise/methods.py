@@ -9,6 +9,7 @@ In this module `at` holds positions among the last step's units.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import optimize
@@ -63,6 +64,7 @@ class Method(ABC):
     is_likelihood = False
     working: Array
     bread: Covariance
+    _by_weights: "type[Naive] | None" = None  # for a method that does not weight the units
 
     def __init__(
         self,
@@ -87,14 +89,12 @@ class Method(ABC):
         """Set `working` and `bread`."""
 
     @abstractmethod
-    def weighting(self) -> "Naive":
-        """Return the method that makes the same correction by weights; it need not be solved."""
-
-    @abstractmethod
     def scores(self, at: Array) -> Array:
         """Return u (Q, len(at))."""
 
-    def _as(self, kind: "type[Naive]") -> "Naive":
+    def weighting(self) -> "Naive":
+        """Return the method that makes the same correction by weights; it need not be solved."""
+        kind = cast("type[Naive]", self._by_weights or type(self))
         return kind(self.first, self.variables, INTERCEPT, [], self.assignment, "")
 
     def _chunk(self, at: Array) -> Chunk:
@@ -169,9 +169,6 @@ class Naive(Method):
     _failure = "The weighted regression does not converge; check the covariates for extreme values."
 
     terms: Callable[[Array], Array]
-
-    def weighting(self) -> "Naive":
-        return self._as(type(self))
 
     @cached_property
     def class_weights(self) -> Array:
@@ -361,9 +358,7 @@ class ML(_Latent, ThreeStep):
     """Takes the assigned class for an indicator whose probabilities are the error matrix."""
 
     name, title = "ml", "ML three-step"
-
-    def weighting(self) -> Naive:
-        return self._as(BCH)
+    _by_weights = BCH
 
     def solve(self) -> None:
         self._assign()
@@ -392,9 +387,7 @@ class TwoStep(_Latent):
     """Holds the classes' own distributions at their estimates, and assigns no one."""
 
     name, title = "two-step", "two-step"
-
-    def weighting(self) -> Naive:
-        return self._as(Calibrated)
+    _by_weights = Calibrated
 
     def _evidence(self, units: Array) -> list[tuple[Array | float, Array]]:
         return [(1.0, self.first.log_density[:, units])]

@@ -40,7 +40,9 @@ def slope_statistics(results):
 @given(scale=st.lists(scales, min_size=4, max_size=4), shift=shifts)
 def test_the_units_of_several_responses(name, scale, shift):
     columns = [f"{'h' if 'missing' in name else 'y'}{j}" for j in range(1, 5)]
-    scale = np.array(scale[:1] * 4 if STRUCTURES[name[:3]].depends_on_units else scale)
+    structure = STRUCTURES[name[:3]]
+    depends_on_units = structure.shape == "I" or structure.needs_axes
+    scale = np.array(scale[:1] * 4 if depends_on_units else scale)
     results = BUILDERS[name](DATA.assign(**(DATA[columns] + shift) * scale)).fit(starts=1)
     assert_same_classes(results, fitted(name))
     jacobian = DATA[columns].count() @ np.log(scale)
