@@ -113,10 +113,10 @@ class Fit:
         """Return the component that holds the response at this position, and its state."""
         return next(pair for pair in self.components if column in pair[0].columns)
 
-    def criterion(self, name: str) -> float:
-        """Return one of `CRITERIA` or `DESIGN_CRITERIA`; ICL has mclust's form."""
+    def criterion(self, name: str, n: float | None = None) -> float:
+        """Return one of `CRITERIA` or `DESIGN_CRITERIA` at a sample size; ICL has mclust's form."""
         df = self.effective_df if name in DESIGN_CRITERIA else self.likelihood.df
-        penalty = df * _PENALTIES[DESIGN_CRITERIA.get(name, name)](self.problem.sample.nobs)
+        penalty = df * _PENALTIES[DESIGN_CRITERIA.get(name, name)](n or self.problem.sample.nobs)
         doubt = self.classification.certainty if name == "icl" else 0.0
         return float(penalty - 2 * (self.record.llf + doubt))
 

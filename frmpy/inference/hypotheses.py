@@ -15,7 +15,7 @@ from frmpy import design
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.inference import terms
-from frmpy.inference.small_classes import GuardedWald, involves, thin_parameters
+from frmpy.inference.small_classes import guarded, least_support, parameter_support
 from frmpy.inference.wald import JointTest, Wald, joint_tests
 from frmpy.linalg import Array
 
@@ -28,19 +28,14 @@ def contrast_covariance(fit: Fit, matrix: Array) -> Array:
     return fit.covariance.of(fit.likelihood.parameters.working_derivatives(matrix.T).T)
 
 
-def departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None) -> GuardedWald:
+def departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None) -> Wald:
     """Return how far the estimates are from each equation of a hypothesis."""
     matrix, constants = design.linear_constraint(fit.likelihood.parameters.names, hypothesis)
     covariance = (
         contrast_covariance(fit, matrix) if cov_p is None else matrix @ np.asarray(cov_p) @ matrix.T
     )
-    gaps, thin = pd.Series(matrix @ fit.params - constants.ravel()), thin_parameters(fit)
-    return GuardedWald(gaps, covariance, fit.degrees_of_freedom, involves(matrix, thin))
-
-
-def _withheld(result: ContrastResults, thin: Array | np.bool_) -> ContrastResults:
-    result.pvalue = np.where(np.squeeze(thin), np.nan, result.pvalue)[()]
-    return result
+    gaps, support = pd.Series(matrix @ fit.params - constants.ravel()), parameter_support(fit)
+    return Wald(gaps, covariance, fit.degrees_of_freedom, least_support(matrix, support))
 
 
 def t_test(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None) -> ContrastResults:
@@ -52,7 +47,8 @@ def t_test(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None) -> Contras
         result = ContrastResults(statistic=found.tvalues.to_numpy(), distribution="norm", **common)
     else:
         result = ContrastResults(t=found.tvalues.to_numpy(), **common)
-    return _withheld(result, found.thin)
+    result.pvalue = guarded(result.pvalue, found.support.squeeze())
+    return result
 
 
 def wald_test(
@@ -86,7 +82,8 @@ def wald_test(
         result = ContrastResults(
             chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
         )
-    return _withheld(result, found.thin.any())
+    result.pvalue = guarded(result.pvalue, found.support.min())
+    return result
 
 
 def _tests(fit: Fit, hypotheses: Mapping[str, Hypothesis]) -> pd.DataFrame:
@@ -132,5 +129,6 @@ def log_odds_ratios(fit: Fit, reference: int) -> Wald:
         raise InputError('Odds ratios need covariates on the classes, such as theta="~ z".')
     matrix = np.array(list(contrasts.values()))
     index = pd.MultiIndex.from_tuples(list(contrasts), names=["class", "term"])
-    logs, thin = pd.Series(matrix @ fit.params, index), involves(matrix, thin_parameters(fit))
-    return GuardedWald(logs, contrast_covariance(fit, matrix), fit.degrees_of_freedom, thin)
+    logs, support = pd.Series(matrix @ fit.params, index), parameter_support(fit)
+    covariance = contrast_covariance(fit, matrix)
+    return Wald(logs, covariance, fit.degrees_of_freedom, least_support(matrix, support))

@@ -15,12 +15,8 @@ from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
 from frmpy.inference.predictions import Target, find_target
-from frmpy.inference.small_classes import (
-    UNITS_A_PARAMETER,
-    GuardedWald,
-    clear_shares,
-    withheld_notes,
-)
+from frmpy.inference.small_classes import clear_shares, support_of_cases, withheld_notes
+from frmpy.inference.wald import Wald
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.report import Report, estimates_table, list_names
@@ -31,7 +27,7 @@ _MOST_VALUES = 25
 _ROWS_IN_CACHE = 16_000
 
 
-class MarginalEffects(GuardedWald):
+class MarginalEffects(Wald):
     """What `get_margeff` returns. `params` is indexed by ``outcome`` and ``term``.
 
     An outcome is a class, for its probability, or a response, for its mean.
@@ -43,9 +39,10 @@ class MarginalEffects(GuardedWald):
     """
 
     def __init__(
-        self, fit: Fit, effects: pd.Series, jacobian: Array, thin: Array, notes: list[str]
+        self, fit: Fit, effects: pd.Series, jacobian: Array, cases: Array, notes: list[str]
     ) -> None:
-        super().__init__(effects, fit.covariance.of(jacobian), fit.degrees_of_freedom, thin)
+        covariance = fit.covariance.of(jacobian)
+        super().__init__(effects, covariance, fit.degrees_of_freedom, support_of_cases(cases))
         outcomes, terms = (effects.index.unique(level) for level in (0, 1))
         self.margeff, self.margeff_se = (
             own.unstack(0).reindex(index=terms, columns=outcomes).fillna(fill)
@@ -93,7 +90,7 @@ def marginal_effects(fit: Fit, at: str, method: str, dummy: bool) -> MarginalEff
     gates = [recipe.designs[p.design] for p in fit.problem.predictors if p.kind == "theta"]
     gating = {name for design in gates for name in design.variables}
     prior, mean = find_target(fit, "prior"), find_target(fit, "mean")
-    labels, values, gradients, thin, stepped = [], [], [], [], []
+    labels, values, gradients, cases, stepped = [], [], [], [], []
     members = clear_shares(fit) * fit.observations.nobs
     for name in recipe.variables:
         targets = [prior] * (name in gating) + [mean] * bool(len(mean.columns))
@@ -107,7 +104,7 @@ def marginal_effects(fit: Fit, at: str, method: str, dummy: bool) -> MarginalEff
                 gradients.append(gradient)
                 # An effect on a class's probability rests on its members at the rarer level.
                 fewest = np.minimum(members, members.sum() - members) * rarity
-                thin += list(fewest < UNITS_A_PARAMETER) if target.of_gate else [False] * len(value)
+                cases += list(fewest) if target.of_gate else [np.inf] * len(value)
     notes = [f"Left out, since a term changes in steps: {list_names(stepped)}."] * bool(stepped)
     if not labels:
         raise InputError(" ".join(["No covariate has a marginal effect.", *notes]))
@@ -117,7 +114,7 @@ def marginal_effects(fit: Fit, at: str, method: str, dummy: bool) -> MarginalEff
     outcomes = [*prior.columns, *mean.columns]
     order = np.argsort([outcomes.index(outcome) for outcome, _ in labels], kind="stable")
     effects = pd.Series(np.concatenate(values), index).iloc[order]
-    return MarginalEffects(fit, effects, np.vstack(gradients)[order], np.array(thin)[order], notes)
+    return MarginalEffects(fit, effects, np.vstack(gradients)[order], np.array(cases)[order], notes)
 
 
 def _effect(fit: Fit, target: Target, high: Rows, low: Rows, scale: Array) -> tuple[Array, Array]:

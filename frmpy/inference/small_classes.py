@@ -2,8 +2,9 @@
 
 A small class can choose the members that suit its parameters, so its tests reject far too often,
 and more so the more it overlaps the others. A unit therefore counts towards a class by the square
-of its chance of being a member. An estimate is *thin* if it has too few such units for each
-parameter of its equation, and a test that involves one has a statistic but no p-value.
+of its chance of being a member. An estimate's *support* is the number of such units for each
+parameter of its equation. A test has the least support of the estimates that it involves. With
+too little it has no p-value, unless even a small class would seldom give its statistic.
 """
 
 from collections import Counter
@@ -12,13 +13,14 @@ import numpy as np
 import pandas as pd
 
 from frmpy.core import Fit
-from frmpy.core.survey import DegreesOfFreedom
-from frmpy.inference.wald import JointTest, Wald
 from frmpy.linalg import Array
 from frmpy.report import list_names
 
 # With fewer, the regressions in the benchmark of sizes reject over 8% of true hypotheses at 5%.
 UNITS_A_PARAMETER = 12
+# From this support on, about 2% of that benchmark's true hypotheses get such a p-value. No
+# statistic is safe with less, since a class can then be a few rows that lie nearly on a line.
+_LEAST_SUPPORT, _OVERWHELMING = 1.75, 1e-30
 TOO_FEW = f"a class has under {UNITS_A_PARAMETER} clear members for each parameter"
 
 
@@ -28,14 +30,20 @@ def clear_shares(fit: Fit) -> Array:
     return np.square(crossing) @ (1 / crossing.sum(0).clip(1e-300)) / crossing.sum()
 
 
-def thin_parameters(fit: Fit) -> Array:
-    """Say which public parameters (P,) are thin. Those that all classes share never are."""
+def guarded(pvalues: Array | float, support: Array | float) -> Array:
+    """Return p-values, with NaN for those that their support cannot bear."""
+    is_overwhelming = (support >= _LEAST_SUPPORT) & (pvalues < _OVERWHELMING)
+    return np.where((support >= UNITS_A_PARAMETER) | is_overwhelming, pvalues, np.nan)[()]
+
+
+def parameter_support(fit: Fit) -> Array:
+    """Return the support (P,) of the public parameters; infinite if all the classes share one."""
     entries, observations = fit.likelihood.parameters.entries, fit.observations
     if fit.likelihood.K == 1:  # an ordinary regression, tested as statsmodels would
-        return np.zeros(len(entries), dtype=bool)
+        return np.full(len(entries), np.inf)
     shares, responses = clear_shares(fit), len(observations.recipe.responses)
     equations = [(p.k, p.other, p.response, p.kind == "theta") for p in entries]
-    sizes, thin = Counter(equations), []
+    sizes, support = Counter(equations), []
     for p, equation in zip(entries, equations, strict=True):
         if p.k is None:
             members, size = np.inf, 1.0
@@ -45,37 +53,18 @@ def thin_parameters(fit: Fit) -> Array:
         else:  # the responses divide a covariance between them
             members = shares[p.k - 1] * observations.n_rows
             size = sizes[equation] / (1 if p.response or p.other else responses)
-        thin.append(members < UNITS_A_PARAMETER * size)
-    return np.array(thin)
+        support.append(members / size)
+    return np.array(support)
 
 
-class GuardedWald(Wald):
-    """Estimates of which the `thin` ones (m,) have no p-value, alone or with others."""
-
-    def __init__(
-        self,
-        estimates: pd.Series,
-        covariance: Array,
-        degrees: DegreesOfFreedom,
-        thin: Array | bool = False,
-    ) -> None:
-        super().__init__(estimates, covariance, degrees)
-        self.thin = np.full(len(estimates), thin)
-
-    @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided, for a true value of zero; NaN where a class is too small for the test."""
-        return super().pvalues.mask(self.thin)
-
-    def joint_test(self) -> JointTest:
-        """Test that all are zero."""
-        test = super().joint_test()
-        return test._replace(pvalue=np.nan) if self.thin.any() else test
+def support_of_cases(expected: Array) -> Array:
+    """Return the support of a contrast of counts, in which an empty cell can give any z."""
+    return np.where(expected < UNITS_A_PARAMETER, 0.0, expected)
 
 
-def involves(matrix: Array, thin: Array) -> Array:
-    """Say which contrasts (m, P) involve a thin estimate (P,)."""
-    return (matrix[:, thin] != 0).any(1)
+def least_support(matrix: Array, support: Array) -> Array:
+    """Return the support (m,) of contrasts (m, P), given that of the estimates (P,)."""
+    return np.where(matrix != 0, support, np.inf).min(1, initial=np.inf)
 
 
 def withheld_notes(table: pd.DataFrame) -> list[str]:

@@ -14,6 +14,7 @@ from scipy import special
 
 from frmpy.core.survey import DegreesOfFreedom
 from frmpy.exceptions import InputError
+from frmpy.inference.small_classes import guarded
 from frmpy.linalg import Array
 
 Bounds = tuple[float, float]
@@ -71,11 +72,19 @@ class Wald:
     ----------
     df_resid : float or None
         The degrees of freedom of t and F tests; None where tests are normal and chi-square.
+    support : (m,) ndarray
+        The members of a class behind each estimate. With too few, its tests have no p-value.
     """
 
-    def __init__(self, estimates: pd.Series, covariance: Array, degrees: DegreesOfFreedom) -> None:
+    def __init__(
+        self,
+        estimates: pd.Series,
+        covariance: Array,
+        degrees: DegreesOfFreedom,
+        support: Array | float = np.inf,
+    ) -> None:
         self._estimates, self._matrix, self._degrees = estimates, covariance, degrees
-        self.df_resid = degrees.resid
+        self.df_resid, self.support = degrees.resid, np.full(len(estimates), support)
 
     @property
     def params(self) -> pd.Series:
@@ -98,9 +107,10 @@ class Wald:
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided, for a true value of zero."""
-        tail, df = -self.tvalues.abs(), self.df_resid
-        return 2 * (special.ndtr(tail) if df is None else special.stdtr(df, tail))
+        """Two-sided, for a true value of zero; NaN where a class is too small for the test."""
+        tail, df = -self.tvalues.abs().to_numpy(), self.df_resid
+        pvalues = 2 * (special.ndtr(tail) if df is None else special.stdtr(df, tail))
+        return pd.Series(guarded(pvalues, self.support), self._estimates.index)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return Wald intervals, with the limits in the columns 0 and 1."""
@@ -124,7 +134,8 @@ class Wald:
         along = self.tvalues.to_numpy() @ vectors[:, kept]
         # A rank that reaches the design's limit shows too few clusters, not repeated constraints.
         df = len(errors) if kept.sum() >= (self._degrees.design or np.inf) else int(kept.sum())
-        return JointTest.of(float((along**2 / values[kept]).sum()), df, self._degrees)
+        test = JointTest.of(float((along**2 / values[kept]).sum()), df, self._degrees)
+        return test._replace(pvalue=float(guarded(test.pvalue, self.support.min())))
 
 
 def joint_tests(hypotheses: dict[str, Wald]) -> pd.DataFrame:

@@ -10,12 +10,12 @@ from frmpy.inference.quantities import (
     labelled_params,
     labelled_values,
 )
-from frmpy.inference.small_classes import GuardedWald, thin_parameters, withheld_notes
-from frmpy.inference.wald import critical_value
+from frmpy.inference.small_classes import UNITS_A_PARAMETER, parameter_support, withheld_notes
+from frmpy.inference.wald import Wald, critical_value
 from frmpy.report import Report, as_estimates, estimates_table, format_number, format_pvalue
 
 
-class Delta(GuardedWald):
+class Delta(Wald):
     """What `MixtureResults.delta_method` returns.
 
     Attributes
@@ -28,9 +28,12 @@ class Delta(GuardedWald):
         critical_value(alpha)
         estimates, covariance = delta_method(fit, function)
         params = labelled_params(fit, fit.working)
-        steps = np.diag(1e-6 * (1 + params.abs()))[thin_parameters(fit)]
-        thin = np.any([labelled_values(function(params + s)) != estimates for s in steps], axis=0)
-        super().__init__(estimates, covariance, fit.degrees_of_freedom, thin)
+        support, least = parameter_support(fit), np.full(len(estimates), np.inf)
+        for j in np.flatnonzero(support < UNITS_A_PARAMETER):
+            moved = params + 1e-6 * (1 + params.abs()) * (np.arange(len(params)) == j)
+            is_involved = labelled_values(function(moved)) != estimates
+            least = np.minimum(least, np.where(is_involved, support[j], np.inf))
+        super().__init__(estimates, covariance, fit.degrees_of_freedom, least)
         self._alpha = alpha
         self.statistic, self.df, self.pvalue, *_ = self.joint_test()
 

@@ -18,8 +18,8 @@ from frmpy.core.survey import DegreesOfFreedom
 from frmpy.estimation.assignment import LEAST_SIMILARITY, Partition
 from frmpy.exceptions import InputError
 from frmpy.inference.quantities import labelled_params, public_covariance
-from frmpy.inference.small_classes import GuardedWald, thin_parameters, withheld_notes
-from frmpy.inference.wald import critical_value, ratios
+from frmpy.inference.small_classes import guarded, parameter_support, withheld_notes
+from frmpy.inference.wald import Wald, critical_value, ratios
 from frmpy.linalg import Array
 from frmpy.report import Count, Number, Report, as_estimates, class_key, estimates_table, list_names
 from frmpy.selection.comparable import IMPUTED_FITS, IMPUTED_STEPS, Results, difference, fits_of
@@ -28,7 +28,7 @@ from frmpy.stepwise.results import StepwiseResults
 T = TypeVar("T")
 
 
-class Pooled(GuardedWald):
+class Pooled(Wald):
     """What `pool` returns. The classes are numbered and named as in the first imputation.
 
     Attributes
@@ -47,7 +47,7 @@ class Pooled(GuardedWald):
 
     def __init__(
         self,
-        parts: Sequence[GuardedWald],
+        parts: Sequence[Wald],
         complete_df: float,
         source: str,
         names: Sequence[Hashable],
@@ -61,13 +61,14 @@ class Pooled(GuardedWald):
         self.df = 1 / (share**2 / (self.m - 1) + 1 / observed)
         self.frac_miss_info = share + (1 - share) * 2 / (self.df + 3)
         self._source, self._names = source, names
-        degrees, thin = DegreesOfFreedom(self.df.min()), np.any([part.thin for part in parts], 0)
-        super().__init__(self.estimates.mean(), within + between, degrees, thin)
+        degrees, support = DegreesOfFreedom(self.df.min()), [part.support for part in parts]
+        super().__init__(self.estimates.mean(), within + between, degrees, np.min(support, 0))
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided, for a true value of zero; NaN where a class is too small for the test."""
-        return 2 * special.stdtr(self.df, -self.tvalues.abs()).mask(self.thin)
+        pvalues = 2 * special.stdtr(self.df, -self.tvalues.abs()).to_numpy()
+        return pd.Series(guarded(pvalues, self.support), self.df.index)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return t intervals, with the limits in the columns 0 and 1."""
@@ -145,8 +146,8 @@ def _pool_fits(fits: Sequence[Fit]) -> Pooled:
             likelihood, fit.working, likelihood.parameters.to_working(first.params)
         )
         fit = fit if turned is fit.working else Fit(fit.problem, turned, fit.record, fit.errors)
-        estimates, thin = labelled_params(fit, fit.working), thin_parameters(fit)
-        parts.append(GuardedWald(estimates, public_covariance(fit), fit.degrees_of_freedom, thin))
+        estimates, covariance = labelled_params(fit, fit.working), public_covariance(fit)
+        parts.append(Wald(estimates, covariance, fit.degrees_of_freedom, parameter_support(fit)))
     residual = first.problem.sample.nobs - len(first.working)
     return Pooled(
         parts, first.errors.design_df or max(residual, 1), first.errors.source, first.problem.names

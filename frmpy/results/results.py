@@ -31,7 +31,7 @@ from frmpy.inference.own_curves import OwnCurves
 from frmpy.inference.predictions import NewData
 from frmpy.inference.profile import profile_limits
 from frmpy.inference.replicates import Replication
-from frmpy.inference.small_classes import GuardedWald, thin_parameters
+from frmpy.inference.small_classes import parameter_support
 from frmpy.inference.wald import Wald, ratios
 from frmpy.linalg import Array
 from frmpy.plots import curves, distributions
@@ -325,8 +325,8 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     @property
     def _estimates(self) -> Wald:
-        degrees, thin = self.fit.degrees_of_freedom, thin_parameters(self.fit)
-        return GuardedWald(self.params, self._public_covariance, degrees, thin)
+        degrees, support = self.fit.degrees_of_freedom, parameter_support(self.fit)
+        return Wald(self.params, self._public_covariance, degrees, support)
 
     @property
     def normalized_cov_params(self) -> pd.DataFrame:

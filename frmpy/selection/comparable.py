@@ -88,6 +88,16 @@ def _units(first: Analysis, second: Analysis) -> str:
     return ""
 
 
+def _sample_size(first: Analysis, second: Analysis) -> str:
+    groups, rows = sorted(analysis.problem.sample.nobs for analysis in (first, second))
+    if np.isclose(groups, rows):
+        return ""
+    return (
+        f"sample sizes: a chain counts its {rows:.10g} rows, and the other its {groups:.10g} "
+        "groups. Fit them apart and pass them to frmpy.compare, which gives them one n"
+    )
+
+
 def _labels(first: Analysis, second: Analysis) -> str:
     one, other = first.problem, second.problem
     known, others = one.likelihood.labelled, other.likelihood.labelled
@@ -181,8 +191,10 @@ def _row_difference(first: Problem, second: Problem, columns: list[int]) -> str:
     return "weights" if a.index.equals(b.index) else grouping
 
 
-# What likelihoods must share to be ranked, and what a test that pairs their units needs besides.
-DATA = (_responses, _units, _labels, _values)
+# What fits must share for their likelihoods to be compared, and for their own criteria to be; then
+# what a test that pairs their units needs besides.
+LIKELIHOOD = (_responses, _units, _labels, _values)
+DATA = (*LIKELIHOOD, _sample_size)
 ARRANGEMENT = (_order, _survey_design)
 # What fits to imputed data must share to be pooled, and likewise their stepwise analyses.
 IMPUTED_FITS = (

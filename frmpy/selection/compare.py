@@ -12,10 +12,10 @@ from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.quantities import undetermined_parameters
-from frmpy.inference.small_classes import TOO_FEW, thin_parameters
+from frmpy.inference.small_classes import TOO_FEW, guarded, parameter_support
 from frmpy.linalg import Array
 from frmpy.report import Report
-from frmpy.selection.comparable import ARRANGEMENT, DATA, Results, difference, fits_of
+from frmpy.selection.comparable import ARRANGEMENT, LIKELIHOOD, Results, difference, fits_of
 from frmpy.selection.lmr import SHORTFALL
 from frmpy.selection.nesting import is_regularly_nested
 from frmpy.selection.tables import ABSENT, as_cells, legend, shown_criteria
@@ -90,7 +90,7 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Compa
     fits = dict(zip(labels, fits_of(*results), strict=True))
     untested = []
     for (one, first), (other, second) in combinations(fits.items(), 2):
-        if reason := difference(first, second, DATA):
+        if reason := difference(first, second, LIKELIHOOD):
             raise InputError(f"{one} and {other} were fitted to different {reason}.")
         a, b = first.likelihood, second.likelihood
         could_nest = a.K == b.K and a.df != b.df
@@ -102,8 +102,11 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Compa
             warn(untested[-1], UserWarning)
 
     by_design = any(fit.survey_design for fit in fits.values())
+    sizes = [fit.problem.sample.nobs for fit in fits.values()]
+    if not np.allclose(sizes, n := max(sizes)):
+        untested.append(f"Every criterion takes the {n:,.10g} rows as n, as a chain's do.")
     rows = [
-        {"K": fit.likelihood.regular_classes, **fit_statistics(fit, by_design)}
+        {"K": fit.likelihood.regular_classes, **fit_statistics(fit, by_design, n)}
         for fit in fits.values()
     ]
     table = pd.DataFrame(rows, labels)
@@ -118,12 +121,12 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Compa
     return comparison
 
 
-def fit_statistics(fit: Fit, by_design: bool) -> dict[str, float]:
+def fit_statistics(fit: Fit, by_design: bool, n: float | None = None) -> dict[str, float]:
     """Return the log-likelihood, the number of parameters, the criteria and the entropy."""
-    criteria = {name: fit.criterion(name) for name in CRITERIA}
+    criteria = {name: fit.criterion(name, n) for name in CRITERIA}
     if by_design:
         criteria["effective_df"] = fit.effective_df
-        criteria |= {name: fit.criterion(name) for name in DESIGN_CRITERIA}
+        criteria |= {name: fit.criterion(name, n) for name in DESIGN_CRITERIA}
     entropy = fit.classification.relative_entropy
     return {"llf": fit.record.llf, "df": fit.likelihood.df, **criteria, "entropy": entropy}
 
@@ -141,7 +144,8 @@ def _test(
             notes.append(f"{label} and {name} have no likelihood-ratio test, since {obstacle}.")
             continue
         statistic, df, pvalue, scale = _likelihood_ratio(label, small, large)
-        if (_tested(small, large) & thin_parameters(large)).any():
+        support = parameter_support(large)[_tested(small, large)].min(initial=np.inf)
+        if pvalue >= 0 and np.isnan(guarded(pvalue, support)):
             pvalue = np.nan
             notes.append(f"The test of {name} has no p-value, since {TOO_FEW}; use bootstrap_lrt.")
         elif _tested_on_boundary(small, large).any():

@@ -11,10 +11,10 @@ from frmpy.core import Fit, Problem, Sample
 from frmpy.core.labels import class_number
 from frmpy.data import INTERCEPT
 from frmpy.design.frames import ColumnReader
-from frmpy.exceptions import InputError
+from frmpy.exceptions import InputError, TooManyLevelsError
 from frmpy.families import FamilyLike
-from frmpy.inference.small_classes import UNITS_A_PARAMETER, GuardedWald
-from frmpy.inference.wald import UNIT, critical_value, interval, ratios
+from frmpy.inference.small_classes import support_of_cases
+from frmpy.inference.wald import UNIT, Wald, critical_value, interval, ratios
 from frmpy.linalg import Array
 from frmpy.report import as_estimates, estimates_table, list_names
 from frmpy.stepwise.equality import equality_tests
@@ -187,8 +187,9 @@ class DistalResults(StepwiseResults):
         if not self._levels:
             p, steps = np.hstack([1 - p, p]), np.hstack([-steps, steps])
         # A log odds ratio is far from normal if a cell of its table expects few cases.
-        few = np.outer(self._shares, self._shares @ p) * self.nobs < UNITS_A_PARAMETER
-        few = np.delete(few | few[base - 1], base - 1, axis=0)
+        cases = np.outer(self._shares, self._shares @ p) * self.nobs
+        cases = np.delete(np.minimum(cases, cases[base - 1]), base - 1, axis=0)
+        support = support_of_cases(np.minimum(cases[:, 1:], cases[:, :1]).ravel())
         p = np.where(p > 1e-8, p, np.nan)
 
         def contrasted(logs: Array) -> Array:
@@ -202,7 +203,7 @@ class DistalResults(StepwiseResults):
             index = pd.MultiIndex.from_product([index, self._levels[1:]], names=["class", "level"])
         covariance = self._covariance.of(contrasted(steps / p[..., None]))
         values = pd.Series(contrasted(np.log(p)), index)
-        logs = GuardedWald(values, covariance, self._degrees, (few[:, 1:] | few[:, :1]).ravel())
+        logs = Wald(values, covariance, self._degrees, support)
         return as_estimates(ratios(logs, alpha), alpha).assign(pvalue=logs.pvalues)
 
     def hazard_ratios(self, alpha: float = 0.05, reference: Hashable = None) -> pd.DataFrame:
@@ -332,9 +333,7 @@ def distal(
         family = family or "weibull"
     try:
         variables = read_variables(first.observations, matched, left, right, namespace, categorical)
-    except InputError as error:
-        if "too many for a categorical" not in str(error):
-            raise
+    except TooManyLevelsError:
         raise InputError(
             f"The outcome {outcome!r} has too many distinct values to be categorical. If they are "
             'numbers, pass family="gaussian" to compare their means; otherwise merge levels.'

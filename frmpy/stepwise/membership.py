@@ -15,7 +15,7 @@ from frmpy.inference.bands import Bands
 from frmpy.inference.intervals import Intervals
 from frmpy.inference.margins import MarginalEffects, marginal_effects
 from frmpy.inference.predictions import NewData
-from frmpy.inference.small_classes import UNITS_A_PARAMETER, clear_shares
+from frmpy.inference.small_classes import clear_shares
 from frmpy.inference.wald import joint_tests, ratios
 from frmpy.linalg import Array
 from frmpy.report import as_estimates, estimates_table
@@ -53,8 +53,8 @@ class MembershipResults(StepwiseResults):
         errors = ErrorSettings(use_t=self.df_resid is not None, design_df=self._degrees.design)
         sums = Sums(self._covariance, method.first.fit.classification)
         self._fit = Fit(problem, method.working, errors=errors, sums=sums)
-        small = clear_shares(self._fit) * self.nobs < UNITS_A_PARAMETER * len(columns)
-        self.thin = (small[others] | small[reference - 1]).repeat(len(columns))
+        support = clear_shares(self._fit) * self.nobs / len(columns)
+        self.support = np.minimum(support[others], support[reference - 1]).repeat(len(columns))
         self._check_separation(method.variables.rows.designs[right], others)
         self._warn_of_problems()
 

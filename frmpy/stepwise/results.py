@@ -8,7 +8,8 @@ import pandas as pd
 
 from frmpy.core.information import Covariance
 from frmpy.exceptions import warn
-from frmpy.inference.small_classes import GuardedWald, involves, withheld_notes
+from frmpy.inference.small_classes import least_support, withheld_notes
+from frmpy.inference.wald import Wald
 from frmpy.linalg import Array
 from frmpy.report import Count, Number, PValue, Report, imputation_notes, list_names
 from frmpy.report.tables import estimates_table
@@ -19,7 +20,7 @@ class StepwiseWarning(UserWarning):
     """A stepwise estimate is unstable or out of range, or needed another method."""
 
 
-class StepwiseResults(GuardedWald, ABC):
+class StepwiseResults(Wald, ABC):
     """Estimates, with errors that carry the uncertainty of the fitted classes.
 
     Attributes
@@ -90,18 +91,18 @@ class StepwiseResults(GuardedWald, ABC):
         for problem in self.problems:
             warn(problem, StepwiseWarning)
 
-    def _contrasts(self, matrix: Array, index: pd.Index | None = None) -> GuardedWald:
+    def _contrasts(self, matrix: Array, index: pd.Index | None = None) -> Wald:
         """Return a matrix (m, len(params)) times `params`."""
         effects = pd.Series(matrix @ self._estimates.to_numpy(), index)
         covariance = self._covariance.of(matrix @ self._jacobian)
-        return GuardedWald(effects, covariance, self._degrees, involves(matrix, self.thin))
+        return Wald(effects, covariance, self._degrees, least_support(matrix, self.support))
 
     @property
     def subject(self) -> str:
         """The formula or the outcome."""
         return self._heading()[0][1]
 
-    def renumbered(self, order: Sequence[int]) -> GuardedWald:
+    def renumbered(self, order: Sequence[int]) -> Wald:
         """Return the estimates, had class ``order[k]``, from 0, been class k."""
         return self._contrasts(self._renumbering(list(order)), self._estimates.index)
 

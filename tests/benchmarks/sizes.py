@@ -2,7 +2,7 @@
 
 Each study draws samples in which every hypothesis that it tests is true. A cell gives the
 percentage of the printed p-values that are under 0.05 and, in brackets, the percentage of tests
-that print none. The last class is the small one, and every fit starts from the true classes.
+that print none. The last class is the small one, and most fits start from the true classes.
 """
 
 import argparse
@@ -64,6 +64,14 @@ def regressions(rng, size):
     yield "delta_method", res.delta_method(lambda p: p["mu2_x"] / p["mu2_Intercept"]).pvalue
     yield "get_margeff, mean", res.get_margeff().pvalues
     yield "compare", likelihood_ratio(fitted(fmf.mixture("y ~ x + z", frame), frame), res)
+
+
+def lines(rng, size):
+    """So few rows that the search may make a class of any that lie on a line."""
+    res = fmf.mixture("y ~ x", people(rng, size).head(28)).fit()
+    yield "z of a slope", res.pvalues["mu2_x" if res.class_shares.iloc[1] < 0.5 else "mu1_x"]
+    yield "test_equal, slopes", res.test_equal("x")["pvalue"]
+    yield "test_equal, sigma", res.test_equal("sigma")["pvalue"]
 
 
 def surveys(rng, size):
@@ -183,19 +191,21 @@ def distal(method, design=""):
     return study
 
 
-FITS = (regressions, surveys, memberships, items, imputations, chains)
+FITS = (regressions, lines, surveys, memberships, items, imputations, chains)
 STUDIES = {study.__name__: study for study in FITS}
 STUDIES |= {method: distal(method) for method in ("bch", "ml", "two-step")}
 STUDIES |= {design: distal("bch", design) for design in DESIGNS}
 
 
-def cell(pvalues):
+def cell(pvalues, of_all):
+    if of_all:
+        return f"{np.mean(pvalues < 0.05):.1%}"
     printed = pvalues[~np.isnan(pvalues)]
     withheld = f" ({1 - len(printed) / len(pvalues):.0%})" if len(printed) < len(pvalues) else ""
     return (f"{np.mean(printed < 0.05):.1%}" if len(printed) else "none") + withheld
 
 
-def simulate(study, size, samples):
+def simulate(study, size, samples, of_all):
     """Return each test's cell. A sample that cannot be fitted is left out, and counted."""
     pvalues, failed = defaultdict(list), 0
     for seed in range(samples):
@@ -204,7 +214,7 @@ def simulate(study, size, samples):
                 pvalues[name].extend(np.ravel(found))
         except REFUSALS:
             failed += 1
-    return {name: cell(np.array(x)) for name, x in pvalues.items()} | {"failed": failed}
+    return {name: cell(np.array(x), of_all) for name, x in pvalues.items()} | {"failed": failed}
 
 
 if __name__ == "__main__":
@@ -212,11 +222,14 @@ if __name__ == "__main__":
     parser.add_argument("studies", nargs="*", help=f"any of {', '.join(STUDIES)}; by default all")
     parser.add_argument("--samples", type=int, default=400)
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
+    parser.add_argument("--all", action="store_true", help="count no p-value as no rejection")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in arguments.studies or STUDIES:
         start = time.process_time()
-        table = {n: simulate(STUDIES[name], n, arguments.samples) for n in arguments.sizes}
+        table = {
+            n: simulate(STUDIES[name], n, arguments.samples, arguments.all) for n in arguments.sizes
+        }
         print(
             f"\n{name}: {time.process_time() - start:.0f} s\n{pd.DataFrame(table).to_string()}",
             flush=True,

@@ -1,5 +1,7 @@
 """How rows become steps: their order, missed visits, dates, and covariates that have gaps."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -199,3 +201,35 @@ def test_a_dask_frame_is_refused():
     frame = pytest.importorskip("dask.dataframe").from_pandas(DATA, npartitions=2)
     with pytest.raises(InputError, match="transition= needs the data in memory"):
         model(frame)
+
+
+@pytest.mark.parametrize(
+    ("waves", "steps"), [([0, 1, 2, 3, 9], 10), ([2002, 2004, 2006, 2008, 2012], 6)]
+)
+def test_a_late_last_wave_is_no_code_however_few_came_to_it(waves, steps):
+    data = DATA.assign(wave=DATA["wave"].map(dict(enumerate(waves, 1))))
+    data = data[(data["wave"] < waves[-1]) | (data["id"] < 5)]
+    assert np.diff(model(data).observations.rows.steps.bounds).max() == steps
+    with pytest.raises(InputError, match="holds 9999"):
+        model(data.replace({"wave": {waves[-1]: 9999}}))
+
+
+@pytest.mark.parametrize("week", ["Mon Wed Fri", "Sun Mon Tue Wed Thu", "Mon Tue Wed Thu"])
+def test_every_step_that_is_advised_for_a_part_of_the_week_works(week):
+    days = pd.bdate_range("2021-03-01", periods=len(DATA), freq="C", weekmask=week)
+    data = DATA.assign(wave=days)
+    with pytest.raises(InputError, match="same part of every week") as refusal:
+        model(data, groups=None)
+    advised = re.findall(r'step="(\w+)"', str(refusal.value))
+    assert "D" in advised
+    assert all(model(data, groups=None, step=step).nobs == len(data) for step in advised)
+
+
+def test_a_few_long_series_are_compared_with_and_without_a_chain_at_one_sample_size():
+    data = panel(3, 60)
+    fits = [model(data).fit(), fmf.mixture("y ~ 1", data, groups="id", K=1).fit()]
+    table = frmpy.compare(*fits)
+    assert_allclose(table["bic"], table["df"] * np.log(180) - 2 * table["llf"])
+    assert any("180 rows as n" in note for note in table.summary().notes)
+    with pytest.raises(InputError, match="its 180 rows, and the other its 3 groups"):
+        fmf.select("y ~ 1", data, K=[1, 2], groups="id", transition={"no": None, "yes": "~ 1"})

@@ -47,6 +47,20 @@ def test_a_class_needs_twelve_members_for_each_of_its_three_parameters(size, wit
     assert of_large_class == pytest.approx([2 * stats.norm.sf(abs(res.tvalues["mu1_x"]))] * 2)
 
 
+@pytest.mark.parametrize(("size", "given"), [(5, False), (6, True), (30, True)])
+def test_overwhelming_evidence_has_a_p_value_in_all_but_the_smallest_classes(size, given):
+    res = fit(size)
+    z = (res.params["mu2_Intercept"] - 15) / res.bse["mu2_Intercept"]
+    pvalues = [
+        res.t_test("mu2_Intercept = 15").pvalue,
+        res.wald_test("mu2_Intercept = 15").pvalue,
+        res.delta_method(lambda p: p["mu2_Intercept"] - 15).pvalue,
+    ]
+    expected = 2 * stats.norm.sf(z) if given else np.nan
+    np.testing.assert_allclose(np.hstack(pvalues), expected, rtol=1e-3)
+    assert res.pvalues[["mu2_Intercept", "mu2_x"]].notna().tolist() == [given, False]
+
+
 def test_one_class_is_tested_as_any_regression_is():
     assert fmf.mixture("y ~ x", sample(0).head(15), K=1).fit().pvalues.notna().all()
 
