@@ -41,6 +41,7 @@ class _Heap(NamedTuple):
     column: int
     value: float
     members: Array  # (U,) the units that have no other value
+    has_neighbours: bool
 
 
 def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array | None) -> None:
@@ -110,13 +111,16 @@ def _heaps(part: Component, rows: Rows) -> Iterator[_Heap]:
             if rows.bounds is not None:
                 members = rows.unit_sums(1.0 * (seen & ~members)) == 0
             if members.any():
-                yield _Heap(part.outcomes[i], part.columns[i], float(values[at]), members)
+                yield _Heap(
+                    part.outcomes[i], part.columns[i], float(values[at]), members, near.any()
+                )
 
 
 def _is_minor(heap: _Heap, resp: Array) -> bool:
     """Say whether a heap is outweighed by every class (K, U), or is small and has a class."""
     inside, outside = resp @ heap.members, resp @ ~heap.members
-    if 2 * inside.sum() < (inside + outside).min():
+    # Far from all other values, even a few rows stretch the class that must reach them.
+    if heap.has_neighbours and 2 * inside.sum() < (inside + outside).min():
         return True
     # It takes two other rows to give a class a spread of its own.
     return bool(inside.sum() < _SMALL * resp.sum() and ((inside > outside) & (outside > 2)).any())

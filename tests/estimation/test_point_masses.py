@@ -119,3 +119,11 @@ def test_the_advised_limits_have_both_ends_and_every_digit():
     assert advised == {"y": limits}
     fit = fmf.mixture("y ~ 1", data, K=1, censored=advised).fit()
     np.testing.assert_allclose(fit.params, [0, 0], atol=0.15)
+
+
+@pytest.mark.parametrize(("zeros", "distance"), [(18, 20), (48, 6)])
+def test_a_small_heap_far_from_all_other_values_does_not_stretch_a_class(zeros, distance):
+    y = np.random.default_rng(1).normal(distance + 4 * (np.arange(600) % 5 < 2))
+    y[:zeros] = 0
+    with pytest.raises(frmpy.DegenerateFitError, match="y = 0"):
+        fmf.mixture("y ~ 1", {"y": y}).fit()
