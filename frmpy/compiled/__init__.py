@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from frmpy.compiled import (
         bayes,
+        chains,
         closed_form,
         covariances,
         gaps,

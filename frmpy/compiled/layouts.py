@@ -33,6 +33,10 @@ NEXT, BEST, BEGINNING, FALLBACK = range(4)
 # What the next state is, or else why the run has ended.
 UNFITTED, EXTRAPOLATED, OPENING, CLOSING, STOPPED, CONVERGED = range(6)
 
+# The starts whose recursions are run together, as `packs` describes.
+PACK_SIZE = 8
+PACK = np.dtype([("starts", float, PACK_SIZE)])
+
 GAUGES = np.dtype(
     [
         ("phase", np.int64),
@@ -113,6 +117,31 @@ class Gaps(NamedTuple):
         if c == 1:
             return len(self.columns)
         return int(np.square(np.diff(self.starts)).sum())
+
+
+class Steps(NamedTuple):
+    """The m steps of U series, end to end.
+
+    Attributes
+    ----------
+    bounds : (U + 1,) ndarray
+        The step at which each series starts, then m.
+    weights : (m,) ndarray
+        That of each step's series.
+    rows : (m,) ndarray
+        The row of the densities at each step, or -1 at a missed visit.
+    tables : (m,) ndarray
+        The transition matrix that leads into each step.
+    is_move : (m,) ndarray
+        Whether a step is after its series' first, and not after its last row. The likelihood does
+        not depend on the other moves.
+    """
+
+    bounds: Integers
+    weights: Floats
+    rows: Integers
+    tables: Integers
+    is_move: Flags
 
 
 class Cloud(NamedTuple):

@@ -11,17 +11,17 @@ from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import softmax
 
 from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.gate import SAME_CLASS, Gate, LatentStructure
-from frmpy.components.logits import EDGE, LogitStats
+from frmpy.components.logits import EDGE, LogitStats, softmax_with_logs
+from frmpy.components.predictors import weighted_sums
 from frmpy.components.schedule import Schedule
 from frmpy.components.transitions import MOVE, Transitions
 from frmpy.data import Rows, SeriesRows
 from frmpy.linalg import Array
-from frmpy.recursions import ChainProbabilities, Pass, backward, forward, random_path
-from frmpy.recursions.forward_backward import LEAST_LOG_DENSITY, LEAST_MOVE
+from frmpy.recursions import ChainProbabilities, expected_counts, infer, random_path
+from frmpy.recursions.forward_backward import LEAST_MOVE
 from frmpy.recursions.stationary import long_run_start
 
 # Logits this far below the largest are off the boundary, and on it.
@@ -49,55 +49,14 @@ class ChainStats(NamedTuple):
         return bool(abs(np.fmax.reduce(self.first.sums[..., 0].sum(1), initial=0.0) - 1) < 1e-9)
 
 
-class Filter:
-    """The forward recursion of S chains on one chunk, given its rows' log-densities (S, K, n).
-
-    To spare memory it works in place, in the log-densities and then in its own densities. So
-    `smooth` can be called only once.
-
-    Attributes
-    ----------
-    probabilities : ChainProbabilities
-    forward : Pass
-    """
-
-    def __init__(self, probabilities: ChainProbabilities, schedule: Schedule, logs: Array) -> None:
-        self.probabilities, self._schedule = probabilities, schedule
-        self._top, self._spare = logs.max(1), logs
-        logs -= self._top[:, None]
-        np.exp(logs.clip(LEAST_LOG_DENSITY, 0.0, out=logs), out=logs)
-        self._densities = schedule.to_cells(logs, blank=1.0)
-        self.forward: Pass = forward(probabilities, self._densities)
-
-    @property
-    def log_density(self) -> Array:
-        """Each row's log-density (S, n), given the earlier rows of its series."""
-        return np.log(self._schedule.to_rows(self.forward.scales)) + self._top
-
-    @property
-    def filtered(self) -> Array:
-        """The class probabilities (S, K, L, B), given the rows up to each cell."""
-        return self.forward.filtered[:, :, 1:]
-
-    def smooth(self, weighted: bool = False) -> tuple[Array, Array]:
-        """Return the posteriors and the arrivals (S, K, L, B) of `backward`, perhaps `weighted`."""
-        arrivals, weights = self._densities, self._schedule.lane_weights if weighted else 1.0
-        del self._densities
-        return backward(self.probabilities, arrivals, self.forward, weights), arrivals
-
-    def at_rows(self, values: Array) -> Array:
-        """Return values (S, K, L, B) at the rows (S, K, n)."""
-        return self._schedule.to_rows(values, self._spare)
-
-
 def _rows_around(schedule: Schedule) -> tuple[Array, Array, Array, Array]:
-    """Return the rows before and after the move into each cell, and the steps since and until them.
+    """Return the rows before and after the move into each step, and the steps since and until them.
 
-    All are (L, B). Up to a series' first row, that row stands for the one before as well.
+    All are (m,). Up to a series' first row, that row stands for the one before as well.
     """
-    steps, seen = schedule.lanes.steps, schedule.seen
+    steps, seen = np.arange(len(schedule.steps.rows)), schedule.seen
     later = np.minimum(seen.searchsorted(steps), len(seen) - 1)
-    earlier = later - (later > schedule.bounds[schedule.lanes.series])
+    earlier = later - (later > schedule.bounds[schedule.series])
     since, until = np.maximum(steps - seen[earlier], 1), np.maximum(seen[later] - steps, 0)
     return earlier, later, since, until
 
@@ -130,31 +89,31 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         return np.concatenate([first, moves.reshape(*first.shape[:-1], -1)], axis=-1)
 
     def prepare(self, rows: Rows, precompute: bool) -> Schedule:
-        bases = self.first.basis, self.transitions.basis
-        return Schedule(cast(SeriesRows, rows), *bases, len(self.initial))
+        return Schedule(cast(SeriesRows, rows), self.first.basis, self.transitions.basis)
 
     def along(self, state: Array, schedule: Schedule) -> ChainProbabilities:
         """Return the probabilities of states (S, K, M) along a chunk's series."""
         first, moves = self.split(state)
         initial = self.first.weights(first, schedule.first_columns)[1]
-        if schedule.is_stationary:  # at the average of the moves' covariates
-            average = self.transitions.tables(moves, np.eye(self.transitions.basis.size, 1))
-            initial = np.broadcast_to(long_run_start(average[..., 0])[..., None], initial.shape)
+        if schedule.is_stationary:
+            long_run = long_run_start(self.transitions.average_table(moves))
+            initial = np.broadcast_to(long_run[..., None], initial.shape)
         tables = self.transitions.tables(moves, schedule.columns)
-        floored = (np.maximum(own, LEAST_MOVE) for own in (initial, tables))
-        return ChainProbabilities(schedule.lanes, schedule.codes, *floored)
+        initial, tables = np.maximum(initial, LEAST_MOVE), np.maximum(tables, LEAST_MOVE)
+        return ChainProbabilities(schedule.steps, initial, tables)
 
-    def filter(self, state: Array, schedule: Schedule, logs: Array) -> Filter:
-        """Run the forward recursion on log-densities (S, K, n), which it overwrites."""
-        return Filter(self.along(state, schedule), schedule, logs)
+    def posterior(self, kernel: Array, data: Schedule, logs: Array) -> tuple[Array, Array]:
+        """Return the rows' posteriors (S, K, n), and their log-densities given the earlier rows.
+
+        The components' log-densities (S, K, n) are overwritten.
+        """
+        smoothed, log_density = infer(self.along(kernel, data), logs, smooth=True)
+        return smoothed.take(data.seen, axis=-1), log_density
 
     def unconditional(self, state: Array, schedule: Schedule) -> Array:
-        """Return the class probabilities (S, K, L, B) when no response is known."""
-        flat = np.zeros((*state.shape[:2], len(schedule.cells)))
-        return self.filter(state, schedule, flat).filtered
-
-    def _prior(self, state: Array, schedule: Schedule) -> Array:
-        return schedule.to_rows(self.unconditional(state, schedule))
+        """Return the class probabilities (S, K, m) when no response is known."""
+        flat = np.zeros((*state.shape[:2], len(schedule.seen)))
+        return infer(self.along(state, schedule), flat, smooth=False)[0]
 
     @staticmethod
     def gaps(schedule: Schedule) -> Array:
@@ -164,7 +123,8 @@ class Chain(LatentStructure[Schedule, ChainStats]):
     # EM
 
     def expect(self, kernel: Array, data: Schedule) -> tuple[Array, Accumulator[ChainStats]]:
-        return np.log(self._prior(kernel, data)), partial(self.statistics, kernel, data)
+        prior = self.unconditional(kernel, data).take(data.seen, axis=-1)
+        return np.log(prior), partial(self.statistics, kernel, data)
 
     def statistics(self, kernel: Array, data: Schedule, resp: Array) -> ChainStats:
         """Count the moves between given memberships (S, K, n), as if those were independent.
@@ -173,71 +133,68 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         classes last, a gap of g steps has one move, which is at each step with probability 1 / g.
         If they alternate, each step makes the gap's move.
         """
-        sizes, memberships = resp.sum(-1, keepdims=True), resp / data.weights
+        sizes, classes = resp.sum(-1, keepdims=True), range(len(self.initial))
         earlier, later, since, until = _rows_around(data)
-        before, after, gaps = memberships[..., earlier], memberships[..., later], since + until
-        is_direct = (gaps == 1) & (earlier < later)
-        weights = np.where(is_direct, 1.0, _BRIDGED_WEIGHT / gaps) * data.lane_weights
-        counts = data.count_moves(before, after * (weights / gaps))
-        ones, classes = np.ones((1, 1, *gaps.shape)), range(len(self.initial))
-        if len(data.seen) < len(data.lanes.cells):
-            staying = (before * until + after * (since - 1)) * (weights / gaps)
+        before, after, gaps = resp.take(earlier, -1), resp.take(later, -1), since + until
+        before /= data.weights[earlier]
+        after /= data.weights[later]
+        weights = np.where((gaps == 1) & (earlier < later), 1.0, _BRIDGED_WEIGHT / gaps)
+        counts = data.count_moves(before, after, weights / gaps)
+        if len(data.seen) < len(gaps):
+            staying = data.sum_moves(before, until * weights / gaps)
+            staying += data.sum_moves(after, (since - 1) * weights / gaps)
             staying[~_classes_last(counts.sum(-1))] = 0.0
-            counts[:, classes, classes] += data.count_moves(ones, staying)[:, 0]
+            counts[:, classes, classes] += staying
         shares = sizes / sizes.sum(1, keepdims=True)
-        least = data.count_moves(ones, ones * weights) / data.weights.sum()
+        least = data.sum_moves(weights) / data.weights.sum()
         counts += (_EVEN_SHARE * counts.sum(2, keepdims=True) + least) * shares[:, None]
-        first = after[:, :, 0, data.lanes.first] * (until[0, data.lanes.first] == 0)
-        first = (first + shares) * data.series_weights
-        return self._stats(kernel, data, self.along(kernel, data), sizes, first, counts)
+        starts = data.steps.bounds[:-1]
+        first = data.sum_firsts(after.take(starts, -1) * (until[starts] == 0) + shares)
+        return self._stats(data, self.along(kernel, data), sizes, first, counts)
 
     def responsibilities(
-        self, kernel: Array, data: Schedule, filtering: Filter, pseudo_weight: float
-    ) -> tuple[Array, ChainStats, Array | float]:
-        """Return the rows' responsibilities (S, K, n), the statistics and the log-prior (S,).
+        self, kernel: Array, data: Schedule, logs: Array, pseudo_weight: float
+    ) -> tuple[Array, Array, ChainStats]:
+        """Return the responsibilities (S, K, n), the objective (S,) and the statistics.
 
-        Under a prior, every series also counts as beginning in each class, and every move as
-        ending in each class from all the origins alike, with `pseudo_weight` of its weight.
+        The components' log-densities (S, K, n) are overwritten. Under a prior, every series also
+        counts as beginning in each class, and every move as ending in each class from all the
+        origins alike, with `pseudo_weight` of its weight.
         """
-        along, (smoothed, arrivals) = filtering.probabilities, filtering.smooth(weighted=True)
-        counts = along.tables * data.count_moves(filtering.forward.filtered[:, :, :-1], arrivals)
-        resp, first = filtering.at_rows(smoothed), smoothed[:, :, 0].take(data.lanes.first, axis=-1)
-        log_prior: Array | float = 0.0
+        along = self.along(kernel, data)
+        objective, resp, first, counts = expected_counts(along, logs, data.weights)
         if pseudo_weight:
             allowed = ~self.transitions.barred(data.columns)
-            starts = pseudo_weight * data.series_weights
+            starts = pseudo_weight * data.first_weights
             moves = pseudo_weight * data.table_weights / len(self.initial) * allowed
-            resp, first, counts = (
-                resp + pseudo_weight * data.weights,
-                first + starts,
-                counts + moves,
-            )
-            log_prior = (starts * np.log(along.initial)).sum((1, 2))
-            log_prior += (moves * np.log(along.tables)).sum((1, 2, 3))
-        sizes = resp.sum(-1, keepdims=True)
-        return resp, self._stats(kernel, data, along, sizes, first, counts), log_prior
+            resp += pseudo_weight * data.weights
+            first += starts
+            counts += moves
+            objective += (starts * np.log(along.initial)).sum((1, 2))
+            objective += (moves * np.log(along.tables)).sum((1, 2, 3))
+        return resp, objective, self._stats(data, along, resp.sum(-1, keepdims=True), first, counts)
 
     def _stats(
-        self,
-        kernel: Array,
-        data: Schedule,
-        along: ChainProbabilities,
-        sizes: Array,
-        first: Array,
-        counts: Array,
+        self, data: Schedule, along: ChainProbabilities, sizes: Array, first: Array, counts: Array
     ) -> ChainStats:
-        """Sum the responsibilities of the first class (S, K, U) and of the moves (S, K, K, G)."""
-        barred = self.transitions.barred(data.columns)
-        of_first = self.first.statistics(self.split(kernel)[0], data.first_columns, first)
-        of_moves = LogitStats.of(counts * ~barred, along.tables, data.columns)
-        return ChainStats(sizes, of_first, of_moves, counts[:, barred].sum(1))
+        """Sum the responsibilities of the first class and of the moves, shaped as `along` is."""
+        made_anyway = np.zeros(len(counts))
+        if self.transitions.pinned:
+            barred = self.transitions.barred(data.columns)
+            made_anyway, counts = counts[:, barred].sum(1), counts * ~barred
+        of_first = self.first.summed(first, along.initial, data.first_columns)
+        if self.transitions.constant:
+            of_moves = LogitStats(weighted_sums(counts, data.columns))
+        else:
+            of_moves = LogitStats.of(counts, along.tables, data.columns)
+        return ChainStats(sizes, of_first, of_moves, made_anyway)
 
     def update(self, kernel: Array, stats: ChainStats, step: Array) -> Array:
         first, moves = self.split(kernel)
         if self.first.constant and stats.is_one_series:
             # The likelihood of one series is linear in its first probabilities, so its maximum is
             # certainty of the class that gains most, which EM would only creep towards.
-            gains = stats.first.sums / np.maximum(softmax(first, axis=1), LEAST_MOVE)
+            gains = stats.first.sums / np.maximum(softmax_with_logs(first)[1], LEAST_MOVE)
             first = -_CERTAIN * np.sign(gains.max(1, keepdims=True) - gains)
         else:
             first = self.first.update(first, stats.first, step)
@@ -261,12 +218,19 @@ class Chain(LatentStructure[Schedule, ChainStats]):
 
     def gradient(self, local: Array, kernel: Array, stats: ChainStats) -> Array:
         first = self.first.gradient(self.split(local)[0], self.split(kernel)[0], stats.first)
-        return self._join(first, stats.moves.gradient[0])
+        return self._join(first, self._of_moves(kernel, stats).gradient[0])
 
     def information_diagonal(self, local: Array, kernel: Array, stats: ChainStats) -> Array:
         at = self.split(local)[0], self.split(kernel)[0], stats.first
-        moves = np.einsum("jkiki->jki", stats.moves.information[0])
+        moves = np.einsum("jkiki->jki", self._of_moves(kernel, stats).information[0])
         return self._join(self.first.information_diagonal(*at), moves)
+
+    def _of_moves(self, kernel: Array, stats: ChainStats) -> LogitStats:
+        """Return the moves' statistics with derivatives, which EM needs only for covariates."""
+        if not self.transitions.constant:
+            return stats.moves
+        table = self.transitions.average_table(self.split(kernel)[1])[..., None]
+        return LogitStats.of(stats.moves.sums[..., :1], table, self.transitions.average)
 
     @cached_property
     def _slots(self) -> Array:
@@ -276,7 +240,8 @@ class Chain(LatentStructure[Schedule, ChainStats]):
 
     def normaliser_hessian(self, stats: ChainStats, kernel: Array) -> Array:
         first = self.first.normaliser_hessian(stats.first, self.split(kernel)[0])
-        blocks = [x.reshape(len(x) * x.shape[1], -1) for x in (first, *stats.moves.information[0])]
+        moves = self._of_moves(kernel, stats).information[0]
+        blocks = [x.reshape(len(x) * x.shape[1], -1) for x in (first, *moves)]
         return block_diag(*blocks)[np.ix_(self._slots, self._slots)].reshape(self.initial.shape * 2)
 
     @property
@@ -292,7 +257,7 @@ class Chain(LatentStructure[Schedule, ChainStats]):
     # Search
 
     def outlyingness(self, kernel: Array, data: Schedule) -> Array:
-        return 1e-6 * np.log1p(data.to_rows(data.places))  # to tell apart rows that are equal
+        return 1e-6 * np.log1p(data.places[data.seen])  # to tell apart rows that are equal
 
     def contexts(self, coordinates: Array, data: Schedule) -> list[Array]:
         """Return running means of the coordinates and of their sizes, where the series are long.
@@ -301,11 +266,11 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         """
         widths = [width for width in _WINDOWS if 2 * width <= np.diff(data.bounds).max()]
         means = [data.running_means(x, w) for w in widths for x in (coordinates, abs(coordinates))]
-        return [own - own.mean(1, keepdims=True) for own in means]
+        return [mean - mean.mean(1, keepdims=True) for mean in means]
 
     def to_interior(self, state: Array) -> Array:
         state = state.copy()
-        for logits in (own[..., 0] for own in self.split(state)) if self.constant else ():
+        for logits in (part[..., 0] for part in self.split(state)) if self.constant else ():
             np.maximum(logits, logits.max(-1, keepdims=True) - _INTERIOR, out=logits)
         return state
 
@@ -315,10 +280,11 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         """Say whether the rows at first steps, and one step apart, span the logits' designs."""
         first, moves = [], []
         for schedule in data:
-            is_seen = schedule.to_cells(np.ones(len(schedule.seen), dtype=bool), blank=False)
-            follows_row = np.roll(schedule.to_steps(is_seen), 1)[schedule.lanes.steps]
-            tables = schedule.tables[schedule.is_move & is_seen & follows_row]
-            first.append(schedule.first_columns[:, is_seen[0, schedule.lanes.first]])
+            steps = schedule.steps
+            is_seen = steps.rows >= 0
+            tables = steps.tables[steps.is_move & is_seen & np.roll(is_seen, 1)]
+            is_first_seen = schedule.sum_firsts(is_seen[steps.bounds[:-1]]) > 0
+            first.append(schedule.first_columns[:, is_first_seen])
             moves.append(schedule.columns[:, np.flatnonzero(np.bincount(tables))])
         designs = np.hstack(first), np.hstack(moves)
         return all(np.linalg.matrix_rank(x @ x.T, tol=1e-6) == len(x) for x in designs)
@@ -348,20 +314,19 @@ class Chain(LatentStructure[Schedule, ChainStats]):
 
     def quantities(self) -> list[Quantities]:
         def moves(state: Array) -> Array:
-            x = np.eye(self.transitions.basis.size, 1)
-            return self.transitions.tables(self.split(state)[1], x).ravel()
+            return self.transitions.average_table(self.split(state)[1]).ravel()
 
         classes = range(1, len(self.initial) + 1)
         names = [f"{MOVE}{j}to{k}" for j in classes for k in classes if self.transitions.constant]
         # The gate's read only the first column of a state.
-        groups = [
-            *self.first.quantities(),
-            *[Quantities("moves", names, (0, 1), moves)] * bool(names[1:]),
-        ]
+        groups = self.first.quantities()
+        if len(names) > 1:
+            groups.append(Quantities("moves", names, (0, 1), moves))
         return [group._replace(edge=EDGE) for group in groups]
 
     def probabilities(self, state: Array, rows: Rows) -> Array:
-        return self._prior(state[None], self.prepare(rows, False))[0]
+        schedule = self.prepare(rows, False)
+        return self.unconditional(state[None], schedule)[0][:, schedule.seen]
 
     def draw_classes(self, state: Array, rows: Rows, rng: np.random.Generator) -> Array:
         schedule = self.prepare(rows, False)

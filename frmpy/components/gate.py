@@ -126,9 +126,13 @@ class Gate(LatentStructure[Array, LogitStats]):
 
     def expect(self, kernel: Array, data: Array) -> tuple[Array, Accumulator[LogitStats]]:
         log_weights, weights = self.weights(kernel, data)
+        return log_weights, lambda resp: self.summed(resp, weights, data)
+
+    def summed(self, resp: Array, weights: Array, x: Array) -> LogitStats:
+        """Sum responsibilities (S, K, U), given the `weights` at basis columns x (r, U)."""
         if self.constant:
-            return log_weights, lambda resp: LogitStats(weighted_sums(resp, data))
-        return log_weights, lambda resp: LogitStats.of(resp, weights, data)
+            return LogitStats(weighted_sums(resp, x))
+        return LogitStats.of(resp, weights, x)
 
     def update(self, kernel: Array, stats: LogitStats, step: Array) -> Array:
         if self.constant:

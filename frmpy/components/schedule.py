@@ -1,21 +1,19 @@
-"""A chunk of series as a chain's recursions take it: in lanes, with its different tables."""
+"""A chunk of series as a chain takes it: its steps, and the different tables of its moves."""
 
+from copy import copy
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
+from scipy import sparse
 
+from frmpy.compiled.layouts import Steps, dense
 from frmpy.data import Basis, SeriesRows
 from frmpy.data.rows import number_patterns
 from frmpy.linalg import Array, transposed
-from frmpy.recursions import Lanes
-
-# Up to this many tables, each counts its moves by a matrix product.
-_FEW_TABLES = 24
 
 
 class Schedule:
-    """The places of n rows among the m steps of U series, and of those among the cells (L, B).
+    """The places of n rows among the m steps of U series.
 
     Parameters
     ----------
@@ -24,67 +22,57 @@ class Schedule:
 
     Attributes
     ----------
-    seen, cells : (n,) ndarray
-        Each row's step, and its position among the flattened cells.
+    steps : Steps
+    weights, seen : (n,) ndarray
+        Each row's weight and step.
+    last_seen : (U,) ndarray
+        The step of each series' last row.
     bounds : (U + 1,) ndarray
         The row at which each series starts, then n.
-    rows : (L, B) ndarray
-        The row in each cell; n at a missed visit and in padding.
-    is_move : (L, B) boolean ndarray
-        Whether a step is after its series' first, and not after its last row. The likelihood does
-        not depend on the other moves.
-    first_columns : (r, U) ndarray
+    first_columns : (r, U or 1) ndarray
+        The basis columns of the first class; just one if it has no covariates.
     columns : (r, G) ndarray
         The different basis columns of the moves, each of which has a transition matrix.
-    tables : (L, B) ndarray
-        The one of those that leads into each cell.
-    codes : list
-        The same as `ChainProbabilities.codes`.
     """
 
-    def __init__(self, rows: SeriesRows, first: Basis, later: Basis, K: int) -> None:
-        steps, (n, m) = rows.steps, (len(rows), len(rows.steps.responses))
-        self.lanes = lanes = Lanes(np.asarray(steps.bounds), K)
-        self.weights, self.series_weights = rows.weights, rows.first.weights
-        self.lane_weights, self.first_columns = (
-            rows.first.weights[lanes.series],
-            first.project(rows.first),
-        )
+    def __init__(self, rows: SeriesRows, first: Basis, later: Basis) -> None:
+        steps, m = rows.steps, len(rows.steps.responses)
+        self.weights, self._series_weights = rows.weights, rows.first.weights
+        self.first_columns = first.project(rows.first) if first.size > 1 else np.ones((1, 1))
         self.is_stationary = "stationary" in rows.first.extras
-        self.seen = np.flatnonzero(steps.extras["seen"])
-        self.cells, self.rows = lanes.cells[self.seen], np.full(lanes.steps.shape, n)
-        self.rows.ravel()[self.cells] = np.arange(n)
-        self._blanks, self.bounds = np.flatnonzero(self.rows == n), np.asarray(rows.grouped.bounds)
-        is_later = lanes.filled.copy()
-        is_later[0, lanes.first] = False
-        self.is_move = is_later & (lanes.steps <= self.seen[self.bounds[1:] - 1][lanes.series])
-        self._idle = np.flatnonzero(~self.is_move)
+        self.seen, self.bounds = np.flatnonzero(steps.extras["seen"]), np.array(rows.grouped.bounds)
+        self.last_seen = self.seen[self.bounds[1:] - 1]
+        bounds, row_at = np.array(steps.bounds, np.int64), np.full(m, -1, np.int64)
+        row_at[self.seen] = np.arange(len(rows))
+        is_later = np.ones(m, dtype=bool)
+        is_later[bounds[:-1]] = False
+        is_move = is_later & (np.arange(m) <= steps.per_row(self.last_seen))
 
-        self.tables, self.columns = np.zeros(lanes.steps.shape, np.int32), np.eye(later.size, 1)
-        if later.size > 1 and m > len(steps):
-            columns = later.project(steps)[:, lanes.steps[is_later]]
-            self.tables[is_later], examples = number_patterns([columns[1:].T])
+        tables, self.columns = np.zeros(m, np.int64), np.eye(later.size, 1)
+        if later.size > 1 and is_later.any():
+            columns = later.project(steps)[:, is_later]
+            tables[is_later], examples = number_patterns([columns[1:].T])
             self.columns = columns[:, examples]
-        highest = self.tables.max(1)
-        is_uniform = ((self.tables == highest[:, None]) | ~is_later).all(1)
-        self.codes: list[int | Array] = [
-            int(code) if same else own
-            for own, code, same in zip(self.tables, highest, is_uniform, strict=True)
-        ]
+        self.steps = Steps(
+            bounds, dense(steps.per_row(rows.first.weights)), row_at, tables, is_move
+        )
 
-    def to_cells(self, values: Array, blank: Array | float) -> Array:
-        """Deal the rows' values (..., n) into cells (..., L, B), with `blank` in the others."""
-        cells = values.take(self.rows, axis=-1, mode="clip")
-        cells.reshape(*values.shape[:-1], -1)[..., self._blanks] = blank
-        return cells
+    def sharing(self, patterns: Array, weights: Array) -> "Schedule":
+        """Return the schedule for an E-step on the different rows, given each row's number (n,)."""
+        other, rows = copy(self), self.steps.rows.copy()
+        rows[self.seen] = patterns
+        other.steps, other.weights = self.steps._replace(rows=rows), weights
+        return other
 
-    def to_rows(self, values: Array, out: Array | None = None) -> Array:
-        """Return the cells' values (..., L, B) at the rows (..., n)."""
-        return values.reshape(*values.shape[:-2], -1).take(self.cells, -1, out, mode="clip")
+    @property
+    def series(self) -> Array:
+        """The series (m,) of each step."""
+        return np.arange(len(self.last_seen)).repeat(np.diff(self.steps.bounds))
 
-    def to_steps(self, values: Array) -> Array:
-        """Return the cells' values (..., L, B) at the steps (..., m)."""
-        return values.reshape(*values.shape[:-2], -1).take(self.lanes.cells, axis=-1)
+    @property
+    def places(self) -> Array:
+        """How far along its series each step is (m,)."""
+        return np.arange(len(self.steps.rows)) - self.steps.bounds[self.series]
 
     def running_means(self, values: Array, width: int) -> Array:
         """Average values (d, n) over a window of rows about each row, within its series."""
@@ -94,35 +82,34 @@ class Schedule:
         sums = np.pad(values.cumsum(1), [(0, 0), (1, 0)])
         return (sums[:, high] - sums[:, low]) / (high - low)
 
-    @property
-    def places(self) -> Array:
-        """How many steps along its series each cell is (L, B)."""
-        return self.lanes.steps - self.lanes.steps[0, self.lanes.first][self.lanes.series]
+    def sum_firsts(self, values: Array) -> Array:
+        """Sum the series' values (..., U) by their weights, for each of `first_columns`."""
+        if self.first_columns.shape[1] == 1:
+            return values @ self._series_weights[:, None]
+        return values * self._series_weights
+
+    def sum_moves(self, values: Array, factors: Array | float = 1.0) -> Array:
+        """Sum values (..., m), times their weights and factors (m,), over each table's moves."""
+        weights, G = self.steps.weights * self.steps.is_move * factors, self.columns.shape[1]
+        if G == 1:
+            return (values @ weights)[..., None]
+        by_table = sparse.csr_array((weights, self.steps.tables, np.arange(len(weights) + 1)))
+        return (values.reshape(-1, len(weights)) @ by_table).reshape(*values.shape[:-1], G)
+
+    def count_moves(self, before: Array, after: Array, factors: Array) -> Array:
+        """Do as `sum_moves` with the outer products of values (S, K, m), giving (S, K, K, G)."""
+        if self.columns.shape[1] == 1:
+            weights = self.steps.weights * self.steps.is_move * factors
+            return (before @ transposed(after * weights))[..., None]
+        by_origin = [self.sum_moves(x[:, None] * after, factors) for x in before.swapaxes(0, 1)]
+        return np.stack(by_origin, axis=1)
+
+    @cached_property
+    def first_weights(self) -> Array:
+        """The weight (U or 1,) of the series that each of `first_columns` is for."""
+        return self.sum_firsts(np.ones(len(self.last_seen)))
 
     @cached_property
     def table_weights(self) -> Array:
         """The weight (G,) of the moves that each table is for."""
-        weights = (self.is_move * self.lane_weights).ravel()
-        return np.bincount(self.tables.ravel(), weights, self.columns.shape[1])
-
-    @cached_property
-    def _by_table(self) -> tuple[Array, Array]:
-        """The flattened cells in the order of their tables, and where each starts (G + 1,)."""
-        codes = self.tables.ravel()
-        return codes.argsort(kind="stable"), np.append(0, np.bincount(codes).cumsum())
-
-    def count_moves(self, before: Array, after: Array) -> Array:
-        """Sum the outer products of values (S, K, L, B) over each table's moves: (S, K, K, G).
-
-        `after` is overwritten.
-        """
-        before, after = (own.reshape(*own.shape[:2], -1) for own in (before, after))
-        after[..., self._idle] = 0.0
-        if (G := self.columns.shape[1]) == 1:
-            return (before @ transposed(after))[..., None]
-        order, edges = self._by_table
-        before, after = before.take(order, axis=-1), after.take(order, axis=-1)
-        if G > _FEW_TABLES:
-            return np.add.reduceat(before[:, :, None] * after[:, None], edges[:-1], axis=-1)
-        sums = [before[..., a:b] @ transposed(after[..., a:b]) for a, b in pairwise(edges)]
-        return np.stack(sums, axis=-1)
+        return self.sum_moves(np.ones(len(self.steps.rows)))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from frmpy.components.logits import LONGEST_STEP, LogitStats, softmax_with_logs
+from frmpy.components.logits import LONGEST_STEP, LogitStats
 from frmpy.components.predictors import MAX_COEFFICIENTS, Predictor, apply
 from frmpy.data import Basis, Moments
 from frmpy.exceptions import require_size
@@ -37,6 +37,8 @@ class Transitions:
     Attributes
     ----------
     basis : Basis
+    average : (r, 1) ndarray
+        The basis columns at the average of the covariates.
     block : LinearBlock
     constant : bool
         Whether there is one table for all steps.
@@ -55,7 +57,7 @@ class Transitions:
         ruled_out: Sequence[Predictor] = (),
     ) -> None:
         self.basis = Basis(moments, designs)
-        self.shape = K, K, self.basis.size
+        self.shape, self.average = (K, K, self.basis.size), np.eye(self.basis.size, 1)
         require_size("transition coefficients", int(np.prod(self.shape)), MAX_COEFFICIENTS)
         self._designs, self._bars = designs, np.zeros(self.shape)
         self.ruled_out = {own.name for p in ruled_out for own in p.parameters}
@@ -87,11 +89,16 @@ class Transitions:
     def tables(self, coefficients: Array, x: Array) -> Array:
         """Return the transition matrices (..., K, K, G) at basis columns x (r, G)."""
         logits = apply(coefficients, x)
+        logits -= logits.max(-2, keepdims=True)
         # Only a move that is ruled out may be exactly zero, so nothing underflows.
-        np.maximum(logits, logits.max(-2, keepdims=True) - 600.0, out=logits)
+        odds = np.exp(np.maximum(logits, -600.0, out=logits), out=logits)
         if self.pinned:
-            logits[..., self.barred(x)] = -np.inf
-        return softmax_with_logs(logits)[1]
+            odds[..., self.barred(x)] = 0.0
+        return odds / odds.sum(-2, keepdims=True)
+
+    def average_table(self, coefficients: Array) -> Array:
+        """Return the transition matrices (..., K, K) at the average of the covariates."""
+        return self.tables(coefficients, self.average)[..., 0]
 
     def update(self, coefficients: Array, stats: LogitStats, step: Array) -> Array:
         """Return the M-step's coefficients (S, K, K, r): the moves' shares, or a Newton step."""

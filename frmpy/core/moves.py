@@ -58,16 +58,9 @@ def tables_at(problem: Problem, working: Array, columns: Array) -> Array:
     return chain.transitions.tables(chain.split(state)[1], columns)
 
 
-def origins(schedule: Schedule, probabilities: Array) -> Array:
-    """Turn class probabilities (K, L, B) into each origin's weight in the move into each cell."""
-    before = np.roll(schedule.to_steps(probabilities), 1, axis=-1)[:, schedule.lanes.steps]
-    return before * (schedule.is_move * schedule.lane_weights)
-
-
-def _by_table(schedule: Schedule, weights: Array) -> Array:
-    """Sum weights (K, L, B) over the moves of each table (K, G)."""
-    tables, G = schedule.tables.ravel(), schedule.columns.shape[1]
-    return np.array([np.bincount(tables, origin.ravel(), G) for origin in weights])
+def origins(probabilities: Array) -> Array:
+    """Turn class probabilities (K, m) into those of the origin of the move into each step."""
+    return np.roll(probabilities, 1, axis=-1)
 
 
 def average_moves(problem: Problem) -> Callable[[Array], Array]:
@@ -80,7 +73,7 @@ def average_moves(problem: Problem) -> Callable[[Array], Array]:
     schedules: list[Schedule] = list(problem.chunks.map(lambda chunk: chunk.parts[0]))
     x, series, z = (
         np.concatenate([getattr(schedule, name) for schedule in schedules], axis=-1)
-        for name in ("first_columns", "series_weights", "columns")
+        for name in ("first_columns", "first_weights", "columns")
     )
 
     def averages(working: Array) -> Array:
@@ -90,7 +83,7 @@ def average_moves(problem: Problem) -> Callable[[Array], Array]:
         if chain.transitions.constant:
             return np.vstack([first, tables[..., 0]])
         weights = np.hstack(
-            [_by_table(s, origins(s, chain.unconditional(state[None], s)[0])) for s in schedules]
+            [s.sum_moves(origins(chain.unconditional(state[None], s)[0])) for s in schedules]
         )
         weights /= weights.sum(1, keepdims=True)
         return np.vstack([first, np.einsum("jkg,jg->jk", tables, weights)])
@@ -105,8 +98,8 @@ def departures_of(problem: Problem, state: Array) -> Departures:
 
     def sums(chunk: Chunk) -> tuple[Array, list[int]]:
         schedule: Schedule = chunk.parts[0]
-        smoothed = likelihood.filter(kernels, chunk).smooth()[0][0]
-        counts, x = _by_table(schedule, origins(schedule, smoothed)), schedule.columns
+        smoothed = likelihood.at_steps(kernels, chunk, smooth=True)
+        counts, x = schedule.sum_moves(origins(smoothed)), schedule.columns
         return (counts[:, None] * x) @ x.T, [np.gcd.reduce(likelihood.gate.gaps(schedule))]
 
     products, strides = problem.chunks.total(sums)

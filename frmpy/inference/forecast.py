@@ -137,14 +137,13 @@ def _forecast(
     """Forecast at rows (U steps) that follow the series, with their moves' basis columns."""
     likelihood, U = cast(MarkovLikelihood, fit.likelihood), len(series.first)
     chunk, moments = likelihood.prepare(series), fit.problem.sample.moments
-    last = chunk.parts[0].lanes.cells[np.asarray(series.steps.bounds)[1:] - 1]
+    last = np.asarray(series.steps.bounds)[1:] - 1
     items = [i for i, part in enumerate(likelihood.parts) if isinstance(part.regular, Items)]
 
     def probabilities(working: Array) -> Array:
         """Return those of the classes, and then of the items' levels (c, U steps)."""
         state = likelihood.to_state(working)
-        filtered = likelihood.filter(likelihood.kernels(state[None]), chunk).filtered[0]
-        ahead = [filtered.reshape(likelihood.K, -1)[:, last]]
+        ahead = [likelihood.at_steps(likelihood.kernels(state[None]), chunk, smooth=False)[:, last]]
         tables = tables_at(fit.problem, working, columns).reshape(*[likelihood.K] * 2, U, -1)
         for table in np.moveaxis(tables, -1, 0):
             ahead.append(np.einsum("ju,jku->ku", ahead[-1], table))

@@ -134,11 +134,12 @@ def tables_by_wave(fit: Fit, waves: int) -> Array:
 
     def sums(chunk: Chunk) -> Array:
         schedule: Schedule = chunk.parts[0]
-        weights = np.zeros((len(state), schedule.columns.shape[1], waves))
-        moves = origins(schedule, chain.unconditional(state[None], schedule)[0])
-        for by_table, from_class in zip(weights, moves, strict=True):
-            np.add.at(by_table, (schedule.tables, schedule.places), from_class)
-        return tables_at(fit.problem, fit.working, schedule.columns) @ weights[..., 1:]
+        before = origins(chain.unconditional(state[None], schedule)[0])
+        places = schedule.places
+        weights = np.stack(
+            [schedule.sum_moves(before * (places == t)) for t in range(1, waves)], -1
+        )
+        return tables_at(fit.problem, fit.working, schedule.columns) @ weights
 
     totals = np.moveaxis(fit.problem.chunks.total(sums), -1, 0)
     totals = totals[totals.any((1, 2))]  # nobody may have answered the last waves

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from frmpy.components.chain import Chain, Filter
+from frmpy.components.chain import Chain
 from frmpy.data import Rows
+from frmpy.data.rows import MOST_TO_MERGE, number_patterns
 from frmpy.likelihood.mixture import Chunk, Logs, MixtureLikelihood, Sums
 from frmpy.linalg import Array
-from frmpy.recursions import best_path
-from frmpy.recursions.forward_backward import LEAST_LOG_DENSITY
+from frmpy.recursions import best_path, infer
 
 
 class MarkovLikelihood(MixtureLikelihood):
@@ -23,21 +23,35 @@ class MarkovLikelihood(MixtureLikelihood):
 
     gate: Chain
 
-    def filter(self, kernels: Sequence[Any], chunk: Chunk) -> Filter:
-        """Run the forward recursion on a chunk."""
-        return self.gate.filter(kernels[0], chunk.parts[0], self.log_densities(kernels, chunk)[0])
+    def prepare(self, rows: Rows, precompute: bool = False) -> Chunk:
+        """Return these rows as one chunk, which for an E-step may also have equal rows merged.
+
+        Few whole series are equal, but the answers to a few items at one visit often are.
+        """
+        chunk = super().prepare(rows, precompute)
+        if not precompute:
+            return chunk
+        tables = [rows.responses, *rows.designs.values(), *rows.extras.values()]
+        patterns, examples = number_patterns(tables, MOST_TO_MERGE)
+        if not len(examples):
+            return chunk
+        distinct = rows.ungrouped().take(examples, np.bincount(patterns, rows.weights))
+        schedule = chunk.parts[0].sharing(patterns, distinct.weights)
+        parts = schedule, *(part.prepare(distinct, precompute) for part in self.components)
+        evidence = None if chunk.evidence is None else chunk.evidence[:, examples]
+        return chunk._replace(merged=Chunk(distinct.weights, None, parts, evidence))
 
     def responsibilities(self, kernels: Sequence[Any], chunk: Chunk) -> tuple[Array, Sums]:
         logs, accumulators, log_prior = self.log_densities(kernels, chunk)
-        own = kernels[0], chunk.parts[0]
-        filtering = self.gate.filter(*own, logs)
-        resp, stats, own_prior = self.gate.responsibilities(*own, filtering, self.pseudo_weight)
-        objective = filtering.log_density @ chunk.weights + log_prior + own_prior
-        return resp, (objective, (stats, *(accumulate(resp) for accumulate in accumulators)))
+        resp, objective, stats = self.gate.responsibilities(
+            kernels[0], chunk.parts[0], logs, self.pseudo_weight
+        )
+        sums = stats, *(accumulate(resp) for accumulate in accumulators)
+        return resp, (objective + log_prior, sums)
 
-    def posterior(self, kernels: Sequence[object], chunk: Chunk) -> tuple[Array, Array]:
-        filtering = self.filter(kernels, chunk)
-        return filtering.at_rows(filtering.smooth()[0]), filtering.log_density
+    def posterior(self, kernels: Sequence[Any], chunk: Chunk) -> tuple[Array, Array]:
+        logs = self.log_densities(kernels, chunk)[0]
+        return self.gate.posterior(kernels[0], chunk.parts[0], logs)
 
     def log_joint(self, kernels: Sequence[object], chunk: Chunk) -> Logs:
         """Return logs (S, K, n) that normalise to `posterior`, and nothing to accumulate."""
@@ -46,14 +60,17 @@ class MarkovLikelihood(MixtureLikelihood):
 
     # At every step, with the missed visits
 
+    def at_steps(self, kernels: Sequence[Any], chunk: Chunk, smooth: bool) -> Array:
+        """Return the filtered or smoothed class probabilities (K, m) of one start."""
+        logs = self.log_densities(kernels, chunk)[0]
+        return infer(self.gate.along(kernels[0], chunk.parts[0]), logs, smooth)[0][0]
+
     def step_probabilities(self, state: Array, rows: Rows, filtered: bool = False) -> Array:
         """Return the smoothed or `filtered` class probabilities (K, m), for a state (K, M)."""
-        filtering = self.filter(self.kernels(state[None]), chunk := self.prepare(rows))
-        return chunk.parts[0].to_steps(filtering.filtered if filtered else filtering.smooth()[0])[0]
+        return self.at_steps(self.kernels(state[None]), self.prepare(rows), smooth=not filtered)
 
     def best_path(self, state: Array, rows: Rows) -> Array:
         """Return the most likely classes (m,), from 0, for a state (K, M)."""
         kernels, chunk = self.kernels(state[None]), self.prepare(rows)
         logs = self.log_densities(kernels, chunk)[0][0]
-        logs = chunk.parts[0].to_cells(np.maximum(logs - logs.max(0), LEAST_LOG_DENSITY), 0.0)
         return best_path(self.gate.along(kernels[0], chunk.parts[0]), logs)

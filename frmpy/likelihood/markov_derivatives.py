@@ -13,87 +13,44 @@ By the law of total variance, the variance is that of a_T(k) at the last step, p
 expected variance of a_{t-1}(j) + v_t(j, k) given k. The cost is linear in the length.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from frmpy.components.chain import Filter
+from frmpy import compiled
+from frmpy.compiled.layouts import dense
+from frmpy.components.base import UnitDerivatives
 from frmpy.components.schedule import Schedule
 from frmpy.data import Chunks, one_blas_thread
 from frmpy.likelihood.derivatives import Derivatives, HessianSums
 from frmpy.likelihood.markov import MarkovLikelihood
 from frmpy.likelihood.mixture import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
-from frmpy.recursions import scan
+
+# The sums of a stretch of steps are about this many numbers, so that they stay in the cache.
+_STRETCH_ROOM, _SHORTEST_STRETCH = 60_000, 256
 
 
-class _Step(NamedTuple):
-    """What one step adds in all the lanes."""
+class _Stretch(NamedTuple):
+    """The recursion over b successive steps, as `compiled.chains.smooth_sums` leaves it."""
 
-    origins: Array  # (K, K, B) w(j | k)
-    moves: Array  # (p, K, K, B) v(j, k), by the chain's p parameters
-    rows: Array  # (P, K, B) e(k)
+    steps: Array  # (b,)
+    sums: Array  # (b, K, P)
+    deviations: Array  # (b, K, K - 1, P)
 
 
-class _Sweep:
-    """The recursion for a_t (P, K, B) on one chunk."""
+def _among(steps: Array, stretch: Array) -> slice:
+    """Say which of some ascending steps lie in a stretch."""
+    return slice(*steps.searchsorted([stretch[0], stretch[-1] + 1]))
 
-    def __init__(self, owner: "MarkovDerivatives", chunk: Chunk) -> None:
-        self._owner, self._rows = owner, owner.row_scores(chunk)
-        self.schedule: Schedule = chunk.parts[0]
-        self.filtering = owner.filter(chunk)
 
-    def _step(self, t: int) -> _Step:
-        schedule, along, first = (
-            self.schedule,
-            self.filtering.probabilities,
-            self.schedule.lanes.first,
-        )
-        before, table = self.filtering.forward.filtered[0, :, t].copy(), along.table(t)[0]
-        first_pull, later_pull = self._owner.logit_pulls
-        columns = schedule.columns.take(np.atleast_1d(schedule.codes[t]), axis=1)
-        scores = _logit_scores(later_pull @ columns, table) * schedule.is_move[t]
-        if t == 0:
-            before[0, first] = 1.0
-            own = _logit_scores(first_pull @ schedule.first_columns, along.initial[0])
-            scores[..., first] = own[:, None]
-        joint = before[:, None] * table
-        return _Step(joint / joint.sum(0), scores, self._rows(schedule.rows[t]))
-
-    def _advance(self, sums: Array, step: _Step) -> Array:
-        """Return the next sums, but for the row's own scores."""
-        sums = np.einsum("pjb,jkb->pkb", sums, step.origins)
-        sums[self._owner.chain_parameters] += np.einsum("pjkb,jkb->pkb", step.moves, step.origins)
-        return sums
-
-    def _entering(self, P: int) -> Array:
-        """Return the sums (P, K, B) before each lane, which are 0 before a series."""
-        (L, B), K = self.schedule.rows.shape, self.filtering.filtered.shape[1]
-        # A lane maps sums a to a W + c. Running it from 0 gives c, and from the identity W.
-        maps, entering = np.eye(P + K, K, -P)[..., None].repeat(B, axis=2), np.zeros((P, K, B))
-        if self.schedule.lanes.is_cut:
-            maps[..., self.schedule.lanes.first] = 0.0
-            for step in map(self._step, range(L)):
-                maps = self._advance(maps, step)
-                maps[:P] += step.rows
-
-            def join(earlier: Array, later: Array) -> Array:
-                joined = np.einsum("pjb,jkb->pkb", earlier, later[P:])
-                joined[:P] += later[:P]
-                return joined
-
-            entering[..., 1:] = scan(maps, join)[:P, :, :-1]
-            entering[..., self.schedule.lanes.first] = 0.0
-        return entering
-
-    def steps(self, P: int) -> Iterator[tuple[_Step, Array, Array]]:
-        """Yield each step with the sums before and after it."""
-        before = self._entering(P)
-        for step in map(self._step, range(len(self.schedule.rows))):
-            yield step, before, (after := self._advance(before, step) + step.rows)
-            before = after
+def _scatter(vectors: Array) -> Array:
+    """Sum the outer products of vectors (..., P)."""
+    flat = vectors.reshape(prod(vectors.shape[:-1]), vectors.shape[-1])
+    return flat.T @ flat
 
 
 def _logit_scores(slopes: Array, probabilities: Array) -> Array:
@@ -101,78 +58,80 @@ def _logit_scores(slopes: Array, probabilities: Array) -> Array:
     return slopes - (slopes * probabilities).sum(-2, keepdims=True)
 
 
-def _scatter(deviations: Array, weights: Array) -> Array:
-    """Sum the outer products of deviations (P, K, B) by weights (K, B), overwriting them."""
-    deviations *= np.sqrt(weights)
-    flat = deviations.reshape(len(deviations), weights.size)
-    return flat @ flat.T
-
-
 class MarkovDerivatives(Derivatives):
-    """Derivatives of a `MarkovLikelihood` by its working parameters, at one point (P,).
-
-    Attributes
-    ----------
-    chain_parameters : (p,) ndarray
-    logit_pulls : (p, K, r) and (p, K, K, r) ndarray
-        The derivatives by those of the coefficients of the first class, and of the moves.
-    """
+    """Derivatives of a `MarkovLikelihood` by its working parameters, at one point (P,)."""
 
     _likelihood: MarkovLikelihood
 
     def __init__(self, likelihood: MarkovLikelihood, working: Array) -> None:
         super().__init__(likelihood, working)
-        self.chain_parameters, pull = self._gate
-        pull = (
-            sparse.csr_array(pull).toarray().reshape(pull.shape[0], *likelihood.gate.initial.shape)
+        self._of_chain, pull = self._gate
+        pull = sparse.csr_array(pull).toarray()
+        # Derivatives of the coefficients of the first class (p, K, r) and the moves (p, K, K, r).
+        self._first_pull, self._move_pull = likelihood.gate.split(
+            pull.reshape(len(pull), *likelihood.gate.initial.shape)
         )
-        self.logit_pulls = likelihood.gate.split(pull)
 
-    def filter(self, chunk: Chunk) -> Filter:
-        """Run the forward recursion on a chunk."""
-        return self._likelihood.filter(self._kernels, chunk)
+    def _row_scores(self, parts: Sequence[UnitDerivatives], rows: Array) -> Array:
+        """Return the scores (P, K, b) of rows (b,) in each class, where -1 is no row."""
+        scores, units = np.zeros((self._P, self._K, len(rows))), np.maximum(rows, 0)
+        for k, used in enumerate(self._used):
+            features = np.concatenate([part.features(k, units) for part in parts], dtype=float)
+            scores[used, k] = self._to_scores(k, features * (rows >= 0))
+        return scores
 
-    def row_scores(self, chunk: Chunk) -> Callable[[Array], Array]:
-        """Return a function from rows (B,), where n is none, to their scores (P, K, B)."""
-        parts, n = self._differentiate(chunk), len(chunk.weights)
+    def _stretches(self, chunk: Chunk, filtered: Array, resp: Array) -> Iterator[_Stretch]:
+        """Run the recursion along a chunk, given its filtered and smoothed classes (K, m)."""
+        schedule, K, P = chunk.parts[0], self._K, self._P
+        steps, (initial,), (tables,) = self._likelihood.gate.along(self._kernels[0], schedule)
+        parts, starts = self._differentiate(chunk), steps.bounds[:-1]
+        of_first = _logit_scores(self._first_pull @ schedule.first_columns, initial).T
+        of_first = np.broadcast_to(of_first, (len(starts), *of_first.shape[1:]))
+        sums, size = np.zeros((1, K, P)), max(_STRETCH_ROOM // max(K * P, 1), _SHORTEST_STRETCH)
+        for low in range(0, len(steps.rows), size):
+            at = np.arange(low, min(low + size, len(steps.rows)))
+            codes = steps.tables[at] if tables.shape[-1] > 1 else [0]
+            table, moves = tables.take(codes, -1), np.zeros((len(codes), K, K, P))
+            of_moves = _logit_scores(self._move_pull @ schedule.columns[:, codes], table)
+            moves[..., self._of_chain] = of_moves.swapaxes(0, -1)
+            origins = filtered.take(at - 1, -1)[:, None] * table
+            origins /= origins.sum(0)
 
-        def of(rows: Array) -> Array:
-            scores, units = np.zeros((self._P, self._K, len(rows))), np.minimum(rows, n - 1)
-            for k, used in enumerate(self._used):
-                features = np.concatenate([part.features(k, units) for part in parts], dtype=float)
-                scores[used, k] = self._to_scores(k, features * (rows < n))
-            return scores
-
-        return of
+            sums = dense(np.concatenate([sums[-1:], self._row_scores(parts, steps.rows[at]).T]))
+            begun = _among(starts, at)
+            sums[np.ix_(1 + starts[begun] - low, np.arange(K), self._of_chain)] += of_first[begun]
+            given = steps.is_move[at], dense(origins), resp.take(at, -1), moves
+            deviations = np.zeros((len(at), K, K - 1, P))
+            compiled.chains.smooth_sums(*given, sums, deviations, np.empty(P))
+            yield _Stretch(at, sums[1:], deviations)
 
     def unit_scores(self, chunk: Chunk) -> Array:
         """Return each series' score (P, U) or, for a single one, each row's given the earlier."""
-        sweep = _Sweep(self, chunk)
-        filtered, schedule = sweep.filtering.filtered[0], sweep.schedule
-        wanted = 0 if chunk.series_weights is None else len(schedule.rows) - 1
-        so_far = [
-            np.einsum("pkb,kb->pb", sums, filtered[:, t])
-            for t, (_, _, sums) in enumerate(sweep.steps(self._P))
-            if t >= wanted
-        ]
-        if chunk.series_weights is None:
-            totals, starts = schedule.to_rows(np.stack(so_far, axis=1)), schedule.bounds[:-1]
-            scores = np.diff(totals, prepend=0.0)
-            scores[:, starts] = totals[:, starts]
-            return scores
-        return so_far[-1][:, schedule.lanes.last]
+        schedule: Schedule = chunk.parts[0]
+        filtered = self._likelihood.at_steps(self._kernels, chunk, smooth=False)
+        wanted = schedule.seen if chunk.series_weights is None else schedule.last_seen
+        totals = np.empty((self._P, len(wanted)))
+        # The means do not depend on the smoothed probabilities, which only weigh the variances.
+        for at, sums, _ in self._stretches(chunk, filtered, filtered):
+            steps = wanted[here := _among(wanted, at)]
+            totals[:, here] = np.einsum("bkp,kb->pb", sums[steps - at[0]], filtered[:, steps])
+        if chunk.series_weights is not None:
+            return totals
+        scores, starts = np.diff(totals, prepend=0.0), schedule.bounds[:-1]
+        scores[:, starts] = totals[:, starts]
+        return scores
 
     def _missing_information(self, chunk: Chunk) -> Array:
-        sweep, total = _Sweep(self, chunk), np.zeros((self._P, self._P))
-        smoothed, last = sweep.filtering.smooth(weighted=True)[0][0], sweep.schedule.lanes.last
-        for t, (step, before, after) in enumerate(sweep.steps(self._P)):
-            for k in range(self._K):
-                deviations = before - (after[:, k] - step.rows[:, k])[:, None]
-                deviations[self.chain_parameters] += step.moves[:, :, k]
-                total += _scatter(deviations, step.origins[:, k] * smoothed[k, t])
-        ends, filtered = after[..., last], sweep.filtering.filtered[0, :, -1][:, last]
-        deviations = ends - np.einsum("pku,ku->pu", ends, filtered)[:, None]
-        return total + _scatter(deviations, smoothed[:, -1][:, last])
+        schedule: Schedule = chunk.parts[0]
+        filtered = self._likelihood.at_steps(self._kernels, chunk, smooth=False)
+        resp = self._likelihood.at_steps(self._kernels, chunk, smooth=True) * schedule.steps.weights
+        total, last_seen = np.zeros((self._P, self._P)), schedule.last_seen
+        for at, sums, deviations in self._stretches(chunk, filtered, resp):
+            last = last_seen[_among(last_seen, at)]
+            ends = sums[last - at[0]]
+            ends -= np.einsum("ukp,ku->up", ends, filtered[:, last])[:, None]
+            total += _scatter(deviations) + _scatter(ends * np.sqrt(resp.T[last, :, None]))
+        return total
 
     def _sums(self, tasks: Sequence[tuple[int, int]], chunk: Chunk) -> HessianSums:
         """Return the sums of the complete-data Hessian alone."""

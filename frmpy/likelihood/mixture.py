@@ -47,6 +47,8 @@ class Chunk(NamedTuple):
     series_weights : ndarray or None
         Where the class can change within several series, each row has its own entry in the other
         fields. `sampling` and these weights have one for each series.
+    merged : Chunk or None
+        The same series, in which equal rows have one entry. That is enough for an E-step.
     """
 
     weights: Array
@@ -54,6 +56,7 @@ class Chunk(NamedTuple):
     parts: tuple[Any, ...]
     evidence: Array | None = None
     series_weights: Array | None = None
+    merged: "Chunk | None" = None
 
     @property
     def unit_weights(self) -> Array:
@@ -251,7 +254,9 @@ class MixtureLikelihood:
     def expect(self, state: Array, data: Chunks[Chunk]) -> Expectation:
         """Take an E-step from a state (S, K, M)."""
         kernels = self.kernels(state)
-        objective, stats = data.total(lambda chunk: self.responsibilities(kernels, chunk)[1])
+        objective, stats = data.total(
+            lambda chunk: self.responsibilities(kernels, chunk.merged or chunk)[1]
+        )
         return Expectation(objective, kernels, stats)
 
     def expect_at(self, working: Array, data: Chunks[Chunk]) -> Expectation:

@@ -1,31 +1,24 @@
-"""The scaled forward and backward recursions (Rabiner, 1989, Proceedings of the IEEE 77).
+"""The classes' probabilities along series, given the rows' log-densities, which are overwritten."""
 
-With transition matrices A_t and the classes' densities b_t at step t,
-
-    filtered_t = (filtered_{t-1} A_t) b_t / c_t,        beta_{t-1} = A_t (b_t beta_t / c_t),
-
-where c_t makes `filtered` sum to 1 and is the density of step t given the earlier ones. A lane's
-summary is its transfer matrix, the product of its A_t diag(b_t). No probability of a move is under
-`LEAST_MOVE`, so the rows of such a product stay within that factor of each other, and one scale
-for the whole matrix prevents underflow.
-"""
-
-from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from frmpy import compiled
+from frmpy.compiled.layouts import PACK, PACK_SIZE, Steps, dense
 from frmpy.linalg import Array
-from frmpy.recursions.lanes import Lanes, scan
 
+# With this floor under every move, no step has a density of zero given the earlier ones.
 LEAST_MOVE = 1e-50
 # A class whose log-density is this far below the best one's can be made likely by no move.
 LEAST_LOG_DENSITY = -300.0
-_STEPS_UNSCALED = 4
+# Fewer starts than this are taken one at a time, since a pack would be mostly empty.
+_FEWEST_TO_PACK = 4
 
 
 class ChainProbabilities(NamedTuple):
-    """The probabilities of S chains along some lanes.
+    """The probabilities of S chains along some steps.
 
     Attributes
     ----------
@@ -33,107 +26,82 @@ class ChainProbabilities(NamedTuple):
         Of each series' first class.
     tables : (S, K, K, G) ndarray
         The different transition matrices, from row to column.
-    codes : sequence of int or (B,) ndarray
-        For each of the L steps, the table that leads into it: one for all the lanes, or for each.
     """
 
-    lanes: Lanes
-    codes: Sequence[int | Array]
+    steps: Steps
     initial: Array
     tables: Array
 
-    def table(self, t: int) -> Array:
-        """Return the matrices (S, K, K, B or 1) into step t; a series' first has equal rows."""
-        tables = self.tables.take(np.atleast_1d(self.codes[t]), axis=-1)
-        if t == 0:
-            tables = tables + np.zeros(len(self.lanes.series))
-            tables[..., self.lanes.first] = self.initial[:, None]
-        return tables
 
-    def carry(self, t: int, values: Array, back: bool = False) -> Array:
-        """Multiply values (S, K, ..., B) by the matrices into step t, from the left or `back`."""
-        tables = self.tables if back else self.tables.swapaxes(1, 2)
-        if isinstance(code := self.codes[t], int):
-            matrices = np.ascontiguousarray(tables[..., code])
-            return (matrices @ values.reshape(*values.shape[:2], -1)).reshape(values.shape)
-        return np.einsum("skjb,sj...b->sk...b", tables.take(code, axis=-1), values)
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """Return an empty array whose packs straddle no cache lines, which is a third faster."""
+    size = prod(shape) * dtype.itemsize
+    room = np.empty(size + PACK.itemsize, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % PACK.itemsize)
 
 
-class Pass(NamedTuple):
-    """What the forward recursion leaves.
+def _packed(values: Array) -> Array:
+    """Put the values (S, ...) of many starts in packs (B, ...), filling the last with repeats."""
+    if (S := len(values)) < _FEWEST_TO_PACK:
+        return dense(values)
+    B = -(-S // PACK_SIZE)
+    packs, filled = _aligned((B, *values.shape[1:]), PACK), np.arange(B * PACK_SIZE)
+    by_start = values.take(filled, 0, mode="wrap").reshape(B, PACK_SIZE, -1)
+    packs.view(float).reshape(B, -1, PACK_SIZE)[:] = by_start.swapaxes(1, 2)
+    return packs
 
-    Attributes
-    ----------
-    filtered : (S, K, L + 1, B) ndarray
-        The class probabilities before each lane, which are 0 before a series, and at its steps.
-    scales : (S, L, B) ndarray
-        The c_t.
-    transfers : (S, K, K, B) ndarray or None
-        The lanes' summaries, if any series is cut.
+
+def _unpacked(packs: Array, S: int) -> Array:
+    """Invert `_packed`."""
+    if S < _FEWEST_TO_PACK:
+        return packs
+    by_start = packs.view(float).reshape(len(packs), -1, PACK_SIZE).swapaxes(1, 2)
+    return by_start.reshape(-1, *packs.shape[1:])[:S]
+
+
+def _run(chain: ChainProbabilities, logs: Array, smooth: bool, keep: bool) -> list[Array]:
+    """Call `compiled.chains.forward_backward`, and perhaps `keep` every chain's `classes`.
+
+    Returns the logs (S, n) of the factors taken out of the rows' densities, and then in packs the
+    `classes`, the logs of the `scales`, and the three sums.
     """
-
-    filtered: Array
-    scales: Array
-    transfers: Array | None
-
-
-def _product(earlier: Array, later: Array) -> Array:
-    product = np.einsum("sijb,sjkb->sikb", earlier, later)
-    return np.divide(product, product.sum((1, 2), keepdims=True), out=product)
-
-
-def _transfers(chain: ChainProbabilities, densities: Array) -> Array:
-    """Return each lane's transfer matrix (S, K, K, B), up to a factor."""
-    product = chain.table(0).swapaxes(1, 2) * densities[:, :, 0, None]  # the later class first
-    for t in range(1, L := densities.shape[2]):
-        product = chain.carry(t, product)
-        product *= densities[:, :, t, None]
-        if t % _STEPS_UNSCALED == _STEPS_UNSCALED - 1 or t == L - 1:
-            product *= 1 / product.sum((1, 2), keepdims=True)
-    return product.swapaxes(1, 2)
+    (S, K, n), m = logs.shape, len(chain.steps.rows)
+    densities, log_factors = dense(logs), np.empty((S, n))
+    compiled.bayes.normalise(densities, np.ones(n), LEAST_LOG_DENSITY, log_factors, np.empty(n))
+    initial, tables, densities = map(_packed, (chain.initial, chain.tables, densities))
+    B, dtype = len(tables), tables.dtype
+    classes, scales = _aligned((B if keep else 1, K, m), dtype), _aligned((B, m), dtype)
+    shapes = initial.shape, tables.shape, (B, K, n if smooth else 0)
+    sums = tuple(_aligned(shape, dtype) for shape in shapes)
+    for totals in sums:
+        totals.view(float).fill(0.0)
+    given, room = (initial, tables, densities), _aligned((2, K), dtype)
+    compiled.chains.forward_backward(chain.steps, given, sums, classes, scales, room)
+    np.log(scales.view(float), out=scales.view(float))
+    return [log_factors, classes, scales, *sums]
 
 
-def forward(chain: ChainProbabilities, densities: Array) -> Pass:
-    """Filter, given densities (S, K, L, B) whose largest in each cell is 1."""
-    (S, K, L, B), lanes = densities.shape, chain.lanes
-    filtered, scales, transfers = np.empty((S, K, L + 1, B)), np.empty((S, L, B)), None
-    if lanes.is_cut:
-        # The matrix of a series' first lane has equal rows, and so forgets the series before it.
-        transfers = _transfers(chain, densities)
-        reached = scan(transfers, _product)[:, 0, :, :-1]
-        filtered[:, :, 0, 1:] = reached / reached.sum(1, keepdims=True)
-    filtered[:, :, 0, lanes.first if lanes.is_cut else slice(None)] = 0.0
-    for t in range(L):
-        if t or lanes.is_cut:
-            joint = chain.carry(t, filtered[:, :, t])
-            if t == 0:
-                joint[..., lanes.first] = chain.initial
-            joint *= densities[:, :, t]
-        else:
-            joint = chain.initial * densities[:, :, 0]
-        np.divide(joint, joint.sum(1, out=scales[:, t])[:, None], out=filtered[:, :, t + 1])
-    return Pass(filtered, scales, transfers)
+def infer(chain: ChainProbabilities, logs: Array, smooth: bool) -> tuple[Array, Array]:
+    """Return the filtered or smoothed probabilities (S, K, m), for log-densities (S, K, n).
 
-
-def backward(
-    chain: ChainProbabilities, densities: Array, done: Pass, weights: Array | float = 1.0
-) -> Array:
-    """Return the smoothed probabilities (S, K, L, B), times the lanes' weights (B,).
-
-    The densities become the *arrivals* b_t beta_t / c_t, times the weights too. The posterior of a
-    move from j to k is then ``filtered_{t-1}[j] * A_t[j, k] * arrivals_t[k]``.
+    The second result is each row's log-density (S, n), given the earlier rows of its series.
     """
-    filtered, scales, transfers = done
-    smoothed, beta = np.empty(densities.shape), np.ones(filtered[:, :, 0].shape)
-    if transfers is not None:
-        rest = scan(transfers[..., :0:-1], lambda later, earlier: _product(earlier, later))
-        beta[..., :-1] = rest.sum(2)[..., ::-1]
-        beta /= (beta * filtered[:, :, -1]).sum(1, keepdims=True)
-    beta *= weights
-    densities /= scales[:, None]
-    for t in reversed(range(densities.shape[2])):
-        np.multiply(filtered[:, :, t + 1], beta, out=smoothed[:, :, t])
-        arrivals = np.multiply(densities[:, :, t], beta, out=densities[:, :, t])
-        if t:
-            beta = chain.carry(t, arrivals, back=True)
-    return smoothed
+    log_density, classes, log_scales, *_ = _run(chain, logs, smooth, keep=True)
+    log_density += _unpacked(log_scales, len(logs)).compress(chain.steps.rows >= 0, axis=1)
+    return _unpacked(classes, len(logs)), log_density
+
+
+def expected_counts(chain: ChainProbabilities, logs: Array, weights: Array) -> tuple[Array, ...]:
+    """Take an E-step, given the log-densities (S, K, n) and weights of rows that steps may share.
+
+    Returns
+    -------
+    log_likelihood : (S,) ndarray
+    resp, firsts, moves : (S, K, n), (S, K, U or 1) and (S, K, K, G) ndarray
+        The summed posteriors of each row's class, of the first class, and of each table's moves.
+    """
+    log_factors, _, log_scales, *sums = _run(chain, logs, smooth=True, keep=False)
+    firsts, moves, resp = (_unpacked(packs, len(logs)) for packs in sums)
+    of_scales = chain.steps.weights @ log_scales.view(float).reshape(*log_scales.shape, -1)
+    log_likelihood = log_factors @ weights + of_scales.ravel()[: len(logs)]
+    return log_likelihood, resp, firsts, moves * chain.tables
