@@ -22,6 +22,10 @@ Array = NDArray[Any]
 _BLOCK = 2**15
 _LARGEST_WITHOUT_LAPACK = 200
 
+# glibc keeps free memory up to twice the largest block ever freed (see mallopt(3)). Without this
+# untouched 16 MB, it returns each EM step's arrays to the system, which doubles a small fit's time.
+np.empty(2**21)
+
 
 def invert_long(matrices: Array) -> Array:
     """Invert a long stack of small matrices (m, m, ...) in place; return the log-determinants.
