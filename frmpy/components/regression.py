@@ -235,9 +235,8 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             log_density[:, classes] = own if mask is None else np.where(mask[0], own, mask[1])
         log_density = units.unit_sums(log_density)
         # Only a prior gives a group weight in a class that cannot produce it.
-        possible = (
-            None if units is data.rows and data.rows.bounds is None else log_density > -np.inf
-        )
+        is_grouped = units is not data.rows or data.rows.bounds is not None
+        possible = log_density > -np.inf if is_grouped else None
 
         def accumulate(resp: Array) -> _Stats:
             resp = resp if possible is None else units.per_row(resp * possible)
@@ -407,11 +406,8 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         }
 
     def means(self, state: Array, rows: Rows) -> Array:
-        etas = self.linear_predictors(state, rows)
-        means = [
-            family.mean([etas[dpar][k] for dpar in family.links], _trials(family, rows))
-            for k, family in enumerate(self.families)
-        ]
+        pairs = zip(self.families, self.marginals(state, rows, self.columns[0]), strict=True)
+        means = [family.mean(eta, trials) for family, (_, eta, trials) in pairs]
         return np.array(np.broadcast_arrays(*means))[..., None]
 
     def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
@@ -422,18 +418,17 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         ]
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
-        etas = self.linear_predictors(state, rows)
+        marginals = self.marginals(state, rows, self.columns[0])
         classes, draws = rows.per_row(classes), np.empty((len(rows.responses), 1))
         for k, family in enumerate(self.families):
-            members, trials = classes == k, _trials(family, rows)
-            eta = [etas[dpar][k, members] for dpar in family.links]
-            means = family.mean(eta, trials[members])
+            _, eta, trials = marginals[k].take(classes == k)
+            means = family.mean(eta, trials)
             if not (np.abs(means) < (_LARGEST_COUNT if family.discrete else np.inf)).all():
                 raise InputError(
                     f"Class {k + 1} has an impossible mean of {self.outcomes[0]!r} in some rows, "
                     "whose covariates lie far outside those of the fit."
                 )
-            draws[members, 0] = family.draw(rng, eta, trials[members])
+            draws[classes == k, 0] = family.draw(rng, eta, trials)
         return draws
 
     def censor(self, rows: Rows, drawn: Rows, rng: np.random.Generator) -> Rows:

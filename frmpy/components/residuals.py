@@ -109,26 +109,24 @@ class Residuals(ABC):
         """Return the derivatives in class k of the first state, given u (q, U) and P (q, q, U)."""
 
 
-class _CrossProducts(NamedTuple):
-    sizes: Array  # (U,)
-    spare: Array  # (U,) the sizes less q
-    within: Array  # (r + 1, r + 1, U)
-
-
 class EqualResiduals(Residuals):
-    """Residuals with one SD in each class."""
+    """Residuals with one SD in each class.
 
-    def __init__(self, contrast: Array, log_sigma: Array, data: _CrossProducts) -> None:
+    `data` has the groups' sizes (U,), those less q, and `rest`'s cross-products (r + 1, r + 1, U).
+    """
+
+    def __init__(self, contrast: Array, log_sigma: Array, data: tuple[Array, Array, Array]) -> None:
+        sizes, spare, within = data
         self._contrast, self._data, self._variance = contrast, data, np.exp(2 * log_sigma)
         squares = (contrast[..., None] * contrast[..., None, :]).reshape(*contrast.shape[:2], -1)
-        self._squares = apply(squares / self._variance, data.within.reshape(-1, len(data.sizes)))
-        self.deviance = self._squares + 2 * log_sigma * data.spare
+        self._squares = apply(squares / self._variance, within.reshape(-1, len(sizes)))
+        self.deviance = self._squares + 2 * log_sigma * spare
 
     @staticmethod
     def prepare(columns: Columns) -> Prepared:
         rows, axes, rest, design = columns
         sizes, within = rows.unit_sums(design[0]), group_products(rows, rest, rest)
-        return partial(EqualResiduals, data=_CrossProducts(sizes, sizes - len(axes), within))
+        return partial(EqualResiduals, data=(sizes, sizes - len(axes), within))
 
     def add_to(self, covariance: Array, e: Array) -> None:
         for i in range(len(e)):
@@ -141,15 +139,9 @@ class EqualResiduals(Residuals):
         pulls = (moments @ self._contrast[..., None])[..., 0]
         by_sigma = variance * excess.trace().sum(-1) + (pulls * self._contrast).sum(-1)
         by_sigma -= resp @ spare
-        slopes = pulls[..., :-1], moments[..., :-1, :-1]
-        return ResidualStats(
-            rows[..., None],
-            (rows * variance)[..., None],
-            (rows / variance)[..., None],
-            *slopes,
-            by_sigma[..., None],
-            2 * rows[..., None, None],
-        )
+        n, slopes = rows[..., None], (pulls[..., :-1], moments[..., :-1, :-1])
+        totals = n, n * self._variance, n / self._variance
+        return ResidualStats(*totals, *slopes, by_sigma[..., None], 2 * n[..., None])
 
     @staticmethod
     def em_step(block: LinearBlock, stats: ResidualStats, step: Array) -> Array:
@@ -165,9 +157,7 @@ class EqualResiduals(Residuals):
 
         def hessian(resp: Array) -> Array:
             total = -within @ (resp / variance)
-            total[-1] = total[:, -1] = 2 * np.append(
-                -by_slopes @ resp, (through_e - squares) @ resp
-            )
+            total[-1] = total[:, -1] = 2 * np.vstack([-by_slopes, through_e - squares]) @ resp
             return total
 
         changes = 2 * variance * np.eye(len(u))[..., None, None]
@@ -205,13 +195,13 @@ class UnequalResiduals(Residuals):
         return partial(_ByLevel, columns=columns, data=data, unused=unused)
 
     def _fit(self, gram: Array, pull: Array, unused: Array) -> Array:
-        """Set N and the shift from Q' W Q and Q' W rest; return the log-determinant of Q' W Q."""
+        """Set N and the shift from Q' W Q and Q' W rest; return what they add to the deviance."""
         for i in range(len(gram)):
             gram[i, i] += unused[i]
         self._covariance = gram.copy()
         log_determinant = invert_long(self._covariance)
         self._shift = _refined(gram, self._covariance, pull)
-        return log_determinant
+        return log_determinant - np.einsum("i...,i...->...", pull, self._shift)
 
     def add_to(self, covariance: Array, e: Array) -> None:
         covariance += self._covariance
@@ -316,7 +306,6 @@ class _ByLevel(UnequalResiduals):
         pull = (linear.reshape(S * K, -1) @ data.cross).reshape(q, S, K, -1)
         self.deviance = self._fit(gram, pull, unused) + apply(log_variances, data.counts)
         self.deviance += apply(squares.reshape(S, K, -1), data.within)
-        self.deviance -= np.einsum("i...,i...->...", pull, self._shift)
 
     def sums(self, resp: Array, u: Array, precision: Array, excess: Array) -> ResidualStats:
         data, weights, contrast = self._data, self._weights, self._contrast[:, :, None]
@@ -397,9 +386,7 @@ class _ByRow(UnequalResiduals):
         pull = data.axes.of(weighted, S)
         weighted *= self._rest
         self.deviance = self._fit(gram, pull, unused) + apply(2 * log_sigma, data.design)
-        self.deviance += data.ones.of(weighted, S)[0] - np.einsum(
-            "i...,i...->...", pull, self._shift
-        )
+        self.deviance += data.ones.of(weighted, S)[0]
 
     def sums(self, resp: Array, u: Array, precision: Array, excess: Array) -> ResidualStats:
         data, weights, (_, _, rest, design) = self._data, self._weights, self._columns
