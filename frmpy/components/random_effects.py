@@ -41,12 +41,11 @@ from frmpy.components.residuals import (
 from frmpy.data import INTERCEPT, Basis, Moments, Rows
 from frmpy.families import Gaussian
 from frmpy.families.marginal import Marginal
-from frmpy.linalg import Array, Dense, diagonal, eigh, invert_long, transposed
+from frmpy.linalg import Array, Dense, damped_solve, diagonal, eigh, invert, invert_long, transposed
 from frmpy.parameters import LinearBlock, Loadings, class_block, slices
 
 _INTERIOR = 1e-2
 _EDGE = 1e-5
-
 
 # The products A[i, c] B[j, d] (q, q, c * c, U) of two responses' blocks, by their positions.
 _Pairs = dict[tuple[int, int], Array]
@@ -92,6 +91,7 @@ class EffectsStats(NamedTuple):
     by_slopes: Array  # (S, K, D r) the gradient
     information: Array  # (S, K, D r, D r) of the slopes
     by_covariance: Array  # (S, K, m, m) twice the gradient by G
+    precision: Array  # (S, K, m, m) R' P R, where P is the inverse of V
     residuals: tuple[ResidualStats, ...]
 
 
@@ -154,18 +154,14 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         # Orthonormalising Z is an upper-triangular change, so it keeps T upper triangular.
         self._z_basis = Basis(moments, {design: terms})
         self._z_axes, triangle = np.linalg.qr(self._z_basis.loadings(design))
-        self._triangle = np.kron(np.diag(1 / self._scale), triangle)
-        row, column = self._upper
-        loadings, size = self._triangle[row[:, None], row] * (column[:, None] == column), len(row)
+        triangle = np.kron(np.diag(1 / self._scale), triangle)
+        self._to_units, (row, column) = np.linalg.inv(triangle), self._upper
+        loadings, size = triangle[row[:, None], row] * (column[:, None] == column), len(row)
         entries = class_block("reraw", K, size, shared).parameters
         at, places = np.arange(K * size).reshape(len(entries) // size, -1), np.arange(len(entries))
         values = np.tile(loadings, (K, 1)).reshape(*at.shape, size)
-        factors = LinearBlock(
-            entries,
-            [Loadings(at, places.reshape(-1, size), values)],
-            np.zeros((K, size)),
-            "dispersion",
-        )
+        sets = Loadings(at, places.reshape(-1, size), values)
+        factors = LinearBlock(entries, [sets], np.zeros((K, size)), "dispersion")
 
         self.blocks = [self._means.block, *(table.block for table in tables), factors]
         log_sigmas = [_near(table, -0.7) for table in tables]
@@ -262,28 +258,38 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
                 parts.append(own := left.sums(resp, solved.u[a], precision[a, a], excess[a, a]))
                 information[..., slopes, slopes] += own.slopes_information
                 by_slopes.append(by_effect[a].sum(0).reshape(S, K, -1) + own.by_slopes)
+            by_effects = (total(A, solved.pairs, data.root.shape[1]) for A in (excess, precision))
             gradient = np.concatenate(by_slopes, -1)
-            by_covariance = total(excess, solved.pairs, data.root.shape[1])
-            return EffectsStats(resp.sum(-1), gradient, information, by_covariance, tuple(parts))
+            return EffectsStats(resp.sum(-1), gradient, information, *by_effects, tuple(parts))
 
         return solved.log_density, accumulate
 
     def update(self, kernel: EffectsKernel, stats: EffectsStats, step: Array) -> Array:
         """Take generalised least squares for the slopes, and an EM step for the variances."""
-        groups, by_slopes, information, by_covariance, parts = stats
-        state, coupled = kernel.state.copy(), len(parts) > 1
-        move = self._means.block.newton_step(information, by_slopes, coupled=coupled)
+        state, coupled = kernel.state.copy(), len(self._responses) > 1
+        move = self._means.block.newton_step(stats.information, stats.by_slopes, coupled=coupled)
         state[..., : self._slopes] += step * move
-        for own, part in zip(self._responses, parts, strict=True):
+        for own, part in zip(self._responses, stats.residuals, strict=True):
             state[..., own.log_sigma] += own.residuals.em_step(own.sigmas.block, part, step)
-        growth = pooled_ratio(by_covariance, groups[..., None, None], self._shared)
-        inner = np.eye(len(self.effects)) + transposed(kernel.factor) @ growth @ kernel.factor
-        state[..., self._first :] = self._next_factor(kernel, inner, groups)[(..., *self._upper)]
+        T = kernel.factor
+        growth = pooled_ratio(stats.by_covariance, stats.groups[..., None, None], self._shared) @ T
+        inner = np.eye(len(self.effects)) + transposed(T) @ growth
+        factor = self._next_factor(T, inner, step[..., None] * growth, stats)
+        state[..., self._first :] = factor[(..., *self._upper)]
         return state
 
-    def _next_factor(self, kernel: EffectsKernel, inner: Array, groups: Array) -> Array:
-        """Return the next T (S, K, m, m), when the effects' mean square is T `inner` T'."""
-        return kernel.factor @ upper_root(inner)
+    def _next_factor(self, T: Array, inner: Array, growth: Array, stats: EffectsStats) -> Array:
+        """Return the next T (S, K, m, m), if the effects are T c and c's mean square is `inner`.
+
+        Plain EM gives G = T `inner` T', and hardly moves a G that is nearly singular. PX-EM (Liu,
+        Rubin and Wu, 1998) also refits T as the slopes of c, here by scoring along `growth`, the
+        gradient per group. The inverse information, inverse(R' P R) - G, is taken at the groups'
+        mean R' P R. The two G's are averaged, since PX-EM alone can trap a variance at zero.
+        """
+        precision = pooled_ratio(stats.precision, stats.groups[..., None, None], self._shared)
+        move = damped_solve(precision, growth) - T @ transposed(T) @ growth
+        both = np.array([T, T + move @ invert(inner)[0]])
+        return upper_root((both @ inner @ transposed(both)).mean(0))
 
     def aligned(self, local: Array, wanted: Array) -> Array:
         """Flip the columns of T that point away from `wanted`'s, which leaves G as it is."""
@@ -307,9 +313,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         groups = stats.groups.T
         rows = np.mean([part.rows[0, :, :1] for part in stats.residuals], axis=0)
         spread = (kernel.factor[0] ** 2).sum(-1) + self._variances(kernel.state[0]) * groups / rows
-        by_sigmas = [
-            2 * part.rows[0, :, :1] * np.ones_like(part.rows[0]) for part in stats.residuals
-        ]
+        by_sigmas = [np.full_like(p.rows[0], 2 * p.rows[0, :, :1]) for p in stats.residuals]
         by_factor = groups / spread[:, self._upper[0]]
         return np.hstack([diagonal(stats.information[0]), *by_sigmas, by_factor])
 
@@ -396,17 +400,14 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         pull = np.einsum("iau,iku->kau", self._whole_root(data), self._solve(kernel, data).u[:, 0])
         return kernel.factor[0] @ transposed(kernel.factor[0]) @ pull
 
-    def _own_units(self, effects: Array) -> Array:
-        return np.linalg.solve(self._triangle, effects)
-
     def predicted_effects(self, state: Array, rows: Rows) -> Array:
         """Return each group's expected effects (K, m, U), were it in each class."""
         kernel = self.kernel(state[None])
-        return self._own_units(self._standard_effects(kernel, self.prepare(rows, False)))
+        return self._to_units @ self._standard_effects(kernel, self.prepare(rows, False))
 
     def covariances(self, state: Array) -> Array:
         """Return the effects' covariances (K, m, m) in the data's own units."""
-        factor = self._own_units(self.kernel(state).factor)
+        factor = self._to_units @ self.kernel(state).factor
         return factor @ transposed(factor)
 
     def sigmas(self, state: Array, rows: Rows) -> Array:
@@ -425,7 +426,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
             sigmas = self._scale * np.exp(state[:, self._typical])
             return np.array([sigmas[at] for at in owners.values()])
 
-        K, axes = len(self.initial), self._own_units(np.eye(len(self.effects)))
+        K, axes = len(self.initial), self._to_units
         sds, correlations = spread_quantities(K, self.effects, self.covariances, Dense())
         typical = np.linalg.norm(axes, axis=1)
         # A covariate far from zero, such as a calendar year, itself brings a correlation near 1.
@@ -483,12 +484,9 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         factors, n = self.kernel(state).factor[classes], len(rows.responses)
         effects = factors @ rng.standard_normal((len(rows), len(self.effects), 1))
-        own, errors = (
-            (rows.per_row(classes), np.arange(n)),
-            rng.standard_normal(rows.responses.shape),
-        )
+        own = rows.per_row(classes), np.arange(n)
         curves = self.means(state, rows)[own] + self._at_rows(effects[..., 0].T, rows)
-        return curves + self.sigmas(state, rows)[own] * errors
+        return curves + self.sigmas(state, rows)[own] * rng.standard_normal(curves.shape)
 
 
 def _is_constant(table: Predictors) -> bool:
@@ -499,15 +497,15 @@ def _near(table: Predictors, constant: float) -> Array:
     """Return the local coordinates (K, s) of the predictors that are nearest to a constant."""
     origin, used = table.block.origin, 1.0 * table.basis.used
     gap, metric = constant * np.eye(1, len(used)) - origin, np.diag(used)
-    return (
-        origin
-        + table.block.newton_step(np.tile(metric, (1, len(gap), 1, 1)), (used * gap)[None])[0]
-    )
+    information = np.tile(metric, (1, len(gap), 1, 1))
+    return origin + table.block.newton_step(information, (used * gap)[None])[0]
 
 
 def upper_root(matrices: Array) -> Array:
     """Return upper-triangular T with T T' equal to matrices (..., m, m), or else NaN."""
-    root, rest = np.zeros_like(matrices), matrices.copy()
+    # Without a slight ridge, rounding could give a singular matrix a negative pivot.
+    root = np.zeros_like(matrices)
+    rest = matrices + Dense().of_diagonal(1e-14 * diagonal(matrices) + 1e-20)
     for j in reversed(range(matrices.shape[-1])):
         root[..., : j + 1, j] = rest[..., : j + 1, j] / np.sqrt(rest[..., j, j, None])
         rest -= root[..., j, None] * root[..., None, :, j]

@@ -48,8 +48,7 @@ class PartlySharedEffects(RandomEffects):
         self.shares = {structure.shares}
         self._pairs = first, second = upper_triangle(m, 1)
         # Each effect is measured in a typical unit of its own, which keeps the ties.
-        axes = self._own_units(np.eye(m))
-        units = np.linalg.norm(axes, axis=1)
+        axes, units = self._to_units, np.linalg.norm(self._to_units, axis=1)
         self._to_root, self._to_factor = axes / units[:, None], np.linalg.inv(axes) * units
         self.blocks = [*self.blocks[:-1]]
         if structure.shares == "variances":
@@ -78,8 +77,8 @@ class PartlySharedEffects(RandomEffects):
         steps = 1j * COMPLEX_STEP * np.eye(coordinates.shape[-1])
         return self._factors(coordinates[..., None, :] + steps).imag / COMPLEX_STEP
 
-    def _next_factor(self, kernel: EffectsKernel, inner: Array, groups: Array) -> Array:
-        root = self._to_root @ kernel.factor
+    def _next_factor(self, T: Array, inner: Array, growth: Array, stats: EffectsStats) -> Array:
+        root, groups = self._to_root @ T, stats.groups  # plain EM: moving T would break the ties
         scatter = groups[..., None, None] * root @ inner @ transposed(root)
         previous, ones = root @ transposed(root), np.ones(len(self.effects))
         return self._to_factor @ upper_root(
