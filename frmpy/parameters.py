@@ -6,10 +6,10 @@ those units; optimisers and information matrices use them. *Local* coordinates r
 working ones for each class, so that a component never has to know about ties or omitted terms.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise, product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -108,7 +108,8 @@ class LinearBlock:
         self.triangles: list[tuple[Array, Array]] = []
         self._bases: list[Loadings] = []
         for slots, places, values in loadings:
-            basis, triangle = np.linalg.qr(values)
+            is_scalar = values[0].size == 1  # as most are, and LAPACK's overhead would then show
+            basis, triangle = (np.ones(values.shape), values) if is_scalar else np.linalg.qr(values)
             self._bases.append(Loadings(slots, places, basis))
             self.triangles.append((places, triangle))
             self.shift[places] = (origin[slots][:, None] @ basis)[:, 0]
@@ -172,8 +173,7 @@ Block = TiedBlock | LinearBlock
 
 def slices(widths: Sequence[int]) -> list[slice]:
     """Return consecutive slices of the given widths."""
-    edges = np.cumsum([0, *widths]).tolist()
-    return [slice(start, stop) for start, stop in pairwise(edges)]
+    return [slice(start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
 
 
 @dataclass(frozen=True)
@@ -188,9 +188,11 @@ class _Numbered(Sequence[Parameter]):
         return len(self.owners) * self.width
 
     def __getitem__(self, at: int) -> Parameter:  # type: ignore[override]
-        owner, slot = divmod(range(len(self))[at], self.width)
-        k = self.owners[owner]
-        return Parameter(f"{self.kind}{k or ''}_{slot + 1}", self.kind, k)
+        return list(self)[at]
+
+    def __iter__(self) -> Iterator[Parameter]:
+        for k, slot in product(self.owners, range(1, self.width + 1)):
+            yield Parameter(f"{self.kind}{k or ''}_{slot}", self.kind, k)
 
 
 def class_block(kind: str, K: int, width: int, shared: bool) -> TiedBlock:

@@ -113,8 +113,13 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         moments: Moments,
     ) -> None:
         super().__init__(predictors, names, moments, coupled=not structure.diagonal)
-        K, D, self.structure = len(predictors), len(names), structure
-        self.ridge, self._c = np.zeros(D), 1 if structure.diagonal else D
+        self.ridge = np.zeros(self._D)
+        self.set_structure(structure)
+
+    def set_structure(self, structure: Structure) -> None:
+        """Set all that depends on the covariance structure, in classes that are not yet in use."""
+        K, D, self.structure = len(self.labels), self._D, structure
+        self._c = 1 if structure.diagonal else D
         self._coordinates = coordinates_of(structure, K, self._scale)
         self._algebra, self._products = structure.algebra, Products(self._r, D, structure.algebra)
         self.blocks = [self._means.block, *self._coordinates.blocks]
@@ -129,8 +134,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     def with_ridge(self, ridge: Array) -> "Gaussian":
         """Return classes that are fitted as if each response had this share (D,) more variance."""
         other = copy(self)
-        if ridge.any():
-            other.ridge, other.rows_needed = ridge, 0.0
+        other.ridge, other.rows_needed = ridge, 0.0
         return other
 
     def prepare(self, rows: Rows, precompute: bool) -> NormalData | Rows:
@@ -427,14 +431,9 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         if self.ridge.any():
             return Diagnostics(counts)
         measures = np.empty(counts.shape), np.empty(counts.shape, bool)
-        arrays = (
-            dense(kernel.covariance),
-            dense(kernel.precision),
-            dense(kernel.pivots),
-            dense(counts),
-        )
+        arrays = dense(kernel.covariance), dense(kernel.precision), dense(kernel.pivots)
         room = np.empty((2 * self._D + 1, self._c))
-        compiled.normal.measure(*arrays, self._rounding, *measures, room)
+        compiled.normal.measure(*arrays, dense(counts), self._rounding, *measures, room)
         return Diagnostics(counts, *measures)
 
     def nearly_collinear(self, state: Array) -> list[str]:
@@ -486,13 +485,17 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
             return stored[..., :0], stored[..., 0]
         return np.linalg.cholesky(stored), np.zeros(stored.shape[:-1])
 
+    def distances(self, kernel: NormalKernel, data: NormalData | Rows) -> Array:
+        """Return each row's squared Mahalanobis distance (S K, U) from each class."""
+        return self._fill(kernel, data).distances
+
     def far_outlier(self, state: Array, chunks: Chunks[Rows], n: float) -> float:
         if np.isfinite(self.degrees_of_freedom(state)).any():
             return 0.0
         kernel, limits = self.kernel(state[None]), chdtri(np.arange(1, self._D + 1), _FAR / n)
 
         def furthest(rows: Rows) -> float:
-            nearest = self._fill(kernel, self.prepare(rows.ungrouped(), False)).distances.min(0)
+            nearest = self.distances(kernel, self.prepare(rows.ungrouped(), False)).min(0)
             sizes = np.count_nonzero(~np.isnan(rows.responses), axis=1)
             return float(nearest.max(initial=0.0, where=nearest > limits[sizes - 1]))
 

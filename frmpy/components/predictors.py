@@ -7,7 +7,7 @@ classes with different formulas have coefficients of one shape, and are computed
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -124,14 +124,15 @@ class Predictors:
             require_size("coefficients", together, MAX_COEFFICIENTS)
             require_size("coefficients", shape[0] * shape[1] * r, _MAX_SEPARATE_COEFFICIENTS)
         self.origin, self.unit = origin + np.zeros(shape), unit * np.ones(shape)
-        coefficients = {own.name: own for _, _, p in cells for own in p.parameters}
-        uses = Counter(own.name for _, _, p in cells for own in p.parameters)
+        uses = [parameter for _, _, p in cells for parameter in p.parameters]
+        coefficients = {parameter.name: parameter for parameter in uses}
+        repeated = frozenset(name for name, n in Counter(p.name for p in uses).items() if n > 1)
         own_columns, occupied = [0] * shape[0], np.zeros(shape)
         forms: list[list[Hashable]] = [[] for _ in table]
         # Cells that share no parameter stay apart, so that the cost is linear in their number.
         linked: dict[Hashable, dict[int, Predictor]] = {}
         for k, c, p in cells:
-            shared = frozenset(own.name for own in p.parameters if uses[own.name] > 1)
+            shared = repeated and repeated.intersection(own.name for own in p.parameters)
             own_columns[k], occupied[k, c] = max(own_columns[k], len(p.columns) - len(shared)), 1
             forms[k].append((c, p.design, shared))
             if p.columns:
@@ -149,11 +150,11 @@ class Predictors:
     ) -> list[Loadings]:
         """Return the loadings of sets of cells, each by its flat position, batched by shape."""
         r, place = self.basis.size, {name: i for i, name in enumerate(names)}
-        on_basis = cache(self.basis.loadings)
+        on_basis = {key: self.basis.loadings(key) for key in {p.design for *_, p in self.cells}}
         by_shape: dict[Hashable, list[tuple[list[int], list[int], Array]]] = {}
         for cells in linked:
             own = [[place[parameter.name] for parameter in p.parameters] for p in cells.values()]
-            places, parts = own[0], [on_basis(p.design) for p in cells.values()]
+            places, parts = own[0], [on_basis[p.design] for p in cells.values()]
             if len(cells) > 1:
                 places = sorted(set().union(*own))
                 pairs = zip(parts, own, strict=True)

@@ -6,6 +6,7 @@ Isserlis's (1918) theorem, the covariance of the products z_a z_b and z_i z_j is
     C_ai N_bj + C_aj N_bi + C_bi N_aj + C_bj N_ai,    where N = m m' + C / 2.
 """
 
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -19,6 +20,14 @@ from frmpy.linalg import Array, Dense, Diagonal, in_blocks, packing, transposed
 _BAND = 12
 # A row with less than this share of a class's greatest weight is left out of its sums.
 _NEGLIGIBLE = 1e-12
+
+
+@cache
+def _layout(r: int, D: int, coupled: int) -> tuple[tuple[Array, Array, Array], Array]:
+    """Return the places of xx', yx' and yy' among the products, and the order that undoes that."""
+    x, y, index = np.c_[:r], np.c_[r : r + D], packing(r + D, r + coupled).index
+    places = index(x, x.T), index(y, x.T), index(y, y.T if coupled else y)
+    return places, np.unique(np.concatenate(places, axis=None), return_index=True)[1]
 
 
 class Products:
@@ -35,10 +44,7 @@ class Products:
     def __init__(self, r: int, D: int, algebra: Dense) -> None:
         coupled = 0 if isinstance(algebra, Diagonal) else D
         self.pairs, self.response_pairs = packing(r + D, r + coupled), packing(D, coupled)
-        self._algebra, index = algebra, self.pairs.index
-        x, y = np.arange(r)[:, None], np.arange(r, r + D)[:, None]
-        self._places = index(x, x.T), index(y, x.T), index(y, y.T if coupled else y)
-        self._order = np.unique(np.concatenate(self._places, axis=None), return_index=True)[1]
+        self._algebra, (self._places, self._order) = algebra, _layout(r, D, coupled)
 
     def unpack(self, vectors: Array) -> tuple[Array, Array, Array]:
         """Turn vectors (..., F) into xx' (..., r, r), yx' (..., D, r) and yy' (..., D, c)."""
@@ -52,13 +58,10 @@ class Products:
 
     def exponent(self, slopes: Array, precision: Array) -> Array:
         """Return the coefficients (..., F) of -e' precision e / 2, where e = y - slopes x."""
-        *batch, D, r = slopes.shape
+        batch = slopes.shape[:-2]
         coefficients = np.empty((prod(batch), len(self.pairs)))
-        stacks = (
-            dense(slopes).reshape(-1, D, r),
-            dense(precision).reshape(-1, *precision.shape[-2:]),
-        )
-        compiled.normal.exponent(*stacks, coefficients)
+        slopes, precision = (dense(x).reshape(-1, *x.shape[-2:]) for x in (slopes, precision))
+        compiled.normal.exponent(slopes, precision, coefficients)
         return coefficients.reshape(*batch, len(self.pairs))
 
     def regress(self, sums: Array, ridge: Array) -> tuple[Array, Array]:

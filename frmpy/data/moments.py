@@ -76,7 +76,7 @@ class _ChunkMoments(NamedTuple):
     root: Array
     totals: tuple[Array | float, ...]  # of the weights, the trials and the offset
     widths: dict[str, int]  # of the designs
-    levels: list[Array]
+    levels: Array
 
 
 def design_root(rows: Rows, extra: Array | None = None) -> Array:
@@ -106,24 +106,25 @@ def _triangle(table: Array) -> Array:
 
 def join_roots(roots: list[Array]) -> Array:
     """Join the chunks' `design_root` triangles into that of all the rows, per unit of weight."""
-    size = roots[0].shape[1]
+    if (size := roots[0].shape[1]) == 1:
+        return np.ones((1, 1))
     root = _triangle(np.vstack([*roots, np.zeros((size, size))]))
     return root / root[0, 0]
 
 
-def _levels(column: Array) -> Array:
-    """Return the distinct values, or just enough of them to show that they are many."""
-    for values in (column[: 4 * _MOST_LEVELS], column):
-        if len(levels := np.unique(values[~np.isnan(values)])) > _MOST_LEVELS:
-            break
-    return levels[: _MOST_LEVELS + 1]
+def _levels(values: Array) -> Array:
+    """Return each column's distinct values and then NaN, or just enough to show they are many."""
+    ordered = np.sort(np.vstack([values, np.full((_MOST_LEVELS + 1, values.shape[1]), np.nan)]), 0)
+    ordered[1:][ordered[1:] == ordered[:-1]] = np.nan
+    return np.sort(ordered, axis=0)[: _MOST_LEVELS + 1].copy()
 
 
-def _spacing(levels: Array, sd: float) -> float:
-    gaps = np.diff(np.unique(levels))
-    real = gaps[gaps > 1e-6 * sd]  # sums of decimals differ in their last bits
+def _spacing(levels: Array, sd: Array) -> Array:
+    gaps = levels[1:] - levels[:-1]
+    is_real = gaps > 1e-6 * sd  # sums of decimals differ in their last bits
     # Two values are labels, and not a rounded measurement.
-    return float(real.min()) if len(real) > 1 and len(gaps) < _MOST_LEVELS else 0.0
+    is_rounded = (is_real.sum(0) > 1) & np.isnan(levels[-1])
+    return np.where(is_rounded, gaps.min(0, where=is_real, initial=np.inf), 0.0)
 
 
 def _chunk_moments(rows: Rows) -> _ChunkMoments:
@@ -139,7 +140,9 @@ def _chunk_moments(rows: Rows) -> _ChunkMoments:
     trials = weights @ rows.extras["trials"] if "trials" in rows.extras else weights.sum()
     offset = weights @ rows.extras["offset"] if "offset" in rows.extras else 0.0
     widths = {key: x.shape[1] for key, x in rows.designs.items() if key != INTERCEPT}
-    levels = [_levels(column) for column in rows.responses.T]
+    levels = _levels(head := rows.responses[: 4 * _MOST_LEVELS])
+    if len(head) < len(values) and (are_few := np.isnan(levels[-1])).any():
+        levels[:, are_few] = _levels(rows.responses[:, are_few])
     return _ChunkMoments(sums, design_root(rows), (weights.sum(), trials, offset), widths, levels)
 
 
@@ -155,7 +158,7 @@ def moments_of(chunks: Chunks[Rows]) -> Moments:
     edges = np.cumsum([1, *widths[0].values()]).tolist()
     first_column = {INTERCEPT: 0, **dict(zip(widths[0], edges, strict=False))}
     root, sd = join_roots(list(roots)), np.where(constant, 1.0, sd)
-    spacing = np.array([_spacing(np.hstack(own), s) for s, *own in zip(sd, *levels, strict=True)])
+    spacing = _spacing(_levels(np.vstack(levels)) if levels[1:] else levels[0], sd)
     per_row = trials / rows, offset / rows
     return Moments(mean, sd, constant, root, first_column, rows, *per_row, spacing)
 

@@ -62,21 +62,27 @@ def screen_matrix(
     """
     declared = MissingValues.read(missing_values)
     declared.require_among(names)
-    columns = [declared.blank(read_numbers(*pair)) for pair in zip(names, matrix.T, strict=True)]
-    tallies = {x.name: tally(x) for x in columns if not new and declared.of(x.name) != ()}
-    found = {
-        name: [x for x in numeric_codes(counts) if is_code(float(x)) and x not in _SATURATED]
-        for name, counts in tallies.items()
-    }
-    if any(found.values()):
-        others = [own.index.difference(found[name]) for name, own in tallies.items()]
-        spans = [(max(x.min(), -98), min(x.max(), 998)) for x in others if len(x)]
-        for name, suspects in found.items():
-            if codes := [x for x in suspects if not any(a <= float(x) <= b for a, b in spans)]:
-                raise code_error(name, codes)
-    if all(column.missing is None for column in columns):
+    if any(map(declared.of, names)):
+        columns = map(declared.blank, map(read_numbers, names, matrix.T))
+        matrix = np.column_stack([column.numbers() for column in columns])
+    if new:
         return matrix
-    return np.column_stack([column.numbers() for column in columns])
+    ends = np.fmin.reduce(matrix).tolist(), np.fmax.reduce(matrix).tolist()
+    found, spans = {}, []
+    for name, values, low, high in zip(names, matrix.T, *ends, strict=True):
+        if declared.of(name) == ():
+            continue
+        if is_code(low) or is_code(high):
+            distinct, counts = map(_ends, np.unique(values[~np.isnan(values)], return_counts=True))
+            suspects = _suspects(distinct, counts)
+            found[name] = [x for x in suspects if is_code(float(x)) and x not in _SATURATED]
+            others = [x for x in distinct.tolist() if x not in found[name]]
+            low, high = min(others, default=np.nan), max(others, default=np.nan)
+        spans.append((max(low, -98), min(high, 998)))
+    for name, suspects in found.items():
+        if codes := [x for x in suspects if not any(a <= float(x) <= b for a, b in spans)]:
+            raise code_error(name, codes)
+    return matrix
 
 
 def tally(column: Column, whole: bool = True) -> pd.Series:
@@ -104,21 +110,21 @@ def tally(column: Column, whole: bool = True) -> pd.Series:
         spread = np.ptp(inner) if len(inner) else np.inf * (len(sample) == len(values))
         if high - low <= _FAR_IF_NEGATIVE * spread:
             return pd.Series(np.ones(2), np.array([low, high]), name=column.name)
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    return _ends(pd.Series(counts, distinct.astype(float), name=column.name))
+    distinct, counts = map(_ends, np.unique(values[np.isfinite(values)], return_counts=True))
+    return pd.Series(counts, distinct.astype(float), name=column.name)
 
 
 def add_tallies(parts: Sequence[pd.Series]) -> pd.Series:
     """Return the tally of a column from those of its partitions."""
     filled = [part for part in parts if len(part)] or parts
     total = pd.concat(filled).groupby(level=0, sort=False).sum()
-    return _ends(total.sort_index()) if total.index.dtype.kind == "f" else total
+    return total.iloc[_ends(total.index.argsort())] if total.index.dtype.kind == "f" else total
 
 
-def _ends(counts: pd.Series) -> pd.Series:
-    if len(counts) <= 2 * _END_VALUES:
-        return counts
-    return counts.iloc[np.r_[:_END_VALUES, -_END_VALUES:0]]
+def _ends(values: Array) -> Array:
+    if len(values) <= 2 * _END_VALUES:
+        return values
+    return np.concatenate([values[:_END_VALUES], values[-_END_VALUES:]])
 
 
 def screen(
@@ -158,7 +164,10 @@ def is_code(value: float) -> bool:
 
 def numeric_codes(counts: pd.Series) -> list[Level]:
     """List the suspect values at the two ends of a tally of numbers."""
-    values, rows = counts.index.to_numpy(float), counts.to_numpy()
+    return _suspects(counts.index.to_numpy(float), counts.to_numpy())
+
+
+def _suspects(values: Array, rows: Array) -> list[Level]:
     found = {*_codes_at_end(values, rows), *_codes_at_end(values[::-1], rows[::-1])}
     return [plain_level(v if v % 1 == 0 else float(f"{v:.7g}")) for v in sorted(found)]
 

@@ -156,11 +156,15 @@ class MixtureModel(GenericLikelihoodModel):
         )
         if known is None:
             require_valid(likelihood, terms.predictors, observations)
+        self._face_statsmodels()
 
+    def _face_statsmodels(self) -> None:
+        """Set the attributes that statsmodels expects of a model."""
+        observations, likelihood = self.observations, self.problem.likelihood
         responses, held = observations.recipe.responses, observations.has_rows
         # The base class gets only the responses: it would count parameters from `exog`.
         super().__init__(observations.table.responses if held else np.empty((0, len(responses))))
-        self.exog = observations.table.designs.get(specification.main) if held else None
+        self.exog = observations.table.designs.get(self.specification.main) if held else None
         self.param_names = likelihood.parameters.names
         self.data.ynames = responses[0] if len(responses) == 1 else _Names(responses)
         self.data.xnames = list(self.param_names)

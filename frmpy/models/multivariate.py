@@ -6,17 +6,20 @@ factor analysers. The structures are those of Celeux and Govaert (1995), under m
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import replace
 from math import sqrt
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from frmpy.components import Component, FactorAnalysers
+from frmpy.components import Component, FactorAnalysers, Gaussian
 from frmpy.covariance import STRUCTURES, Structure
 from frmpy.data import Moments, moments_of
 from frmpy.data.moments import bulk_moments
 from frmpy.exceptions import InputError, require_size
+from frmpy.likelihood import MixtureLikelihood
 from frmpy.models.base import MixtureModel
 from frmpy.models.keywords import MAX_PARAMETERS, Terms
 from frmpy.models.reading import Arguments
@@ -207,10 +210,33 @@ class MixtureMVN(MixtureModel):
                 raise InputError(f"factors= cannot be combined with {others[0]}; leave one out.")
             shared = {part for part in FactorAnalysers.parts if terms.is_equal(part) or whole}
             return [FactorAnalysers(means, names, moments, q, shared)]
-        structure = structure_of(self.specification)
-        correlations = {"I": 0, "E": 1, "V": K}[structure.orientation] * D * (D - 1) // 2
-        require_size("correlation parameters", correlations, MAX_PARAMETERS, self._try_factors(2))
+        self._checked_structure()
         return [structured_classes(self.specification, terms, means, names, moments)]
+
+    def _checked_structure(self) -> Structure:
+        """Return the covariance structure, unless it has too many correlations."""
+        structure, pairs = structure_of(self.specification), self.D * (self.D - 1) // 2
+        correlations = {"I": 0, "E": 1, "V": self.K}[structure.orientation] * pairs
+        require_size("correlation parameters", correlations, MAX_PARAMETERS, self._try_factors(2))
+        return structure
+
+    def variant(self, name: str, K: int) -> MixtureMVN:
+        options, likelihood = self.specification.options, self.problem.likelihood
+        part = likelihood.components[0]
+        is_plain = type(part) is Gaussian and options.keys() == {"model"}
+        if K != self.K or name not in STRUCTURES or self.problem.baseline or not is_plain:
+            return super().variant(name, K)
+        # The gate and the means are most of the work of building, and no structure changes them.
+        other: MixtureMVN = object.__new__(type(self))
+        other.__dict__ = self.__dict__.copy()
+        other.specification = replace(self.specification, options={"model": name})
+        (part := copy(cast(Gaussian, part))).set_structure(other._checked_structure())
+        likelihood = MixtureLikelihood(likelihood.gate, [part])
+        require_size("parameters", len(likelihood.parameters), self._most_parameters)
+        other._whole = replace(self.problem, likelihood=likelihood, label=other._label())
+        other.problem = other._whole
+        other._face_statsmodels()
+        return other
 
     def _try_factors(self, q: int) -> str:
         """Suggest up to q factors, unless the responses can carry none."""
@@ -221,7 +247,8 @@ class MixtureMVN(MixtureModel):
 
     def _label(self) -> str:
         form = f"factors = {self.factors}" if self.factors else f'model = "{self.structure}"'
-        form += ', family = "student"' * ("student" in self.specification.options)
+        if "student" in self.specification.options:
+            form += ', family = "student"'
         return f"mixture_mvn(K = {self.K}, D = {self.D}, {form})"
 
     def require_enough_rows(self) -> None:
