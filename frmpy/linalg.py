@@ -20,7 +20,7 @@ Array = NDArray[Any]
 
 # The numbers in a temporary array that stays in the cache.
 _BLOCK = 2**15
-_LARGEST_WITHOUT_LAPACK = 200
+_LARGEST_WITHOUT_LAPACK = 24
 
 # glibc keeps free memory up to twice the largest block ever freed (see mallopt(3)). Without this
 # untouched 16 MB, it returns each EM step's arrays to the system, which doubles a small fit's time.

@@ -8,6 +8,7 @@ C-contiguous, since numba would compile the function again for any other layout.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        if name.startswith("_"):  # as when inspect or doctest probes the package
+        if not find_spec(f"{__name__}.{name}"):  # as when inspect or doctest probes the package
             raise AttributeError(name)
         return import_module(f"{__name__}.{name}")

@@ -30,6 +30,8 @@ NEAREST, TIGHT, LOOSE, COPY, SPLIT, BIRTH, FORGET, SWAP = range(8)
 # The states that a run keeps: the next to evaluate, its best, the one at which its cycle began,
 # and the one to fall back on if an extrapolation fails.
 NEXT, BEST, BEGINNING, FALLBACK = range(4)
+# A run that gains more than this in a step may be collapsing, and is no standard for others.
+STEADY_GAIN = 0.05
 # What the next state is, or else why the run has ended.
 UNFITTED, EXTRAPOLATED, OPENING, CLOSING, STOPPED, CONVERGED = range(6)
 

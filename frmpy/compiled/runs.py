@@ -27,6 +27,7 @@ from frmpy.compiled.layouts import (
     REGULAR,
     ROWS_PER_DIMENSION,
     SPURIOUS,
+    STEADY_GAIN,
     STOPPED,
     Flags,
     Floats,
@@ -39,8 +40,6 @@ _COLLAPSED = 1e-8
 # Effective rows are fractions, so a class may fall this far short of the rows that it needs.
 _SLACK = 0.5
 _SHORTEST_STEP = 1e-3
-# A run that gains more than this in a step may be collapsing, and is no standard for others.
-_STEADY_GAIN = 0.05
 
 
 @jit
@@ -177,7 +176,7 @@ def take_step(
                 )
                 if is_hopeless or run.verdict == DEGENERATE or run.cycles >= stopping.cycles:
                     run.phase = STOPPED
-        run.is_steady = run.verdict <= stopping.worst and run.gain < _STEADY_GAIN
+        run.is_steady = run.verdict <= stopping.worst and run.gain < STEADY_GAIN
         if run.is_steady:
             standard = max(standard, run.objective)
             for later in range(which[s] + 1, len(gauges) if run.phase >= STOPPED else 0):

@@ -11,7 +11,7 @@ from frmpy.data import Chunks
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array, damped_solve
 
-_MOST_STEPS, _MEMORY = 25, 8
+_MOST_STEPS = 25
 
 
 def anderson(
@@ -44,7 +44,7 @@ def anderson(
         if gain_per_move * length * shrinking < tolerance:
             return image, True
         previous = objective
-        ahead = _fixed_point(np.array(images[-_MEMORY:]), np.array(moves[-_MEMORY:]))
+        ahead = _fixed_point(np.array(images), np.array(moves))
         # A fixed point that lies behind, against EM's own direction, is a saddle.
         if (ahead - point.ravel()) @ moves[-1] <= 0:
             break

@@ -15,16 +15,14 @@ import numpy as np
 
 from frmpy.core import Fit, Problem
 from frmpy.core.labels import exchangeable_sets, matching, overlap, similarity
-from frmpy.core.record import SAME_MAXIMUM
+from frmpy.core.record import NEARLY_AS_HIGH, SAME_MAXIMUM
 from frmpy.data import LocalSource, Rows, Source
 from frmpy.estimation.em import MOST_REFITS, PADDING
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 
-_MOST_UNITS, _MOST_ASSIGNMENTS, _MOST_CLIMBS = 10_000, 120, 6
-# The least gain that a likelihood-ratio test of one parameter finds at 5%.
-_CLEAR_GAIN = 1.92
+_MOST_UNITS, _MOST_ASSIGNMENTS, MOST_CLIMBS = 10_000, 120, 6
 # A class that keeps half of its units, or doubles, is this similar to what it was.
 LEAST_SIMILARITY = 0.5**0.5
 
@@ -147,7 +145,7 @@ def best_climb(problem: Problem, states: Sequence[Array], climb: Callable[[Array
     loglikes = np.array([problem.loglike(start) for start in starts])
     # Starts with one log-likelihood differ only by swapping classes that are tied to each other.
     fits, distinct = [], np.unique(-loglikes.round(4), return_index=True)[1]
-    for i in distinct[np.isfinite(loglikes[distinct])][:_MOST_CLIMBS]:
+    for i in distinct[np.isfinite(loglikes[distinct])][:MOST_CLIMBS]:
         with suppress(DegenerateFitError):
             fits.append(climb(starts[i]))
     if not fits:
@@ -209,7 +207,7 @@ def search_assignments(
     if best and _rules_out_moves(likelihood, baseline.likelihood):
         # They say which class is which, unless the baseline's numbers suit them about as well.
         highest = max((fit.record.objective for fit in fits if corresponds(fit)), default=-np.inf)
-        if best.record.objective > highest + _CLEAR_GAIN:
+        if best.record.objective > highest + NEARLY_AS_HIGH:
             return with_identity(max([best, *fits], key=lambda fit: fit.record.merit))
     if not fits:
         raise DegenerateFitError(

@@ -10,14 +10,14 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from frmpy.compiled.layouts import CONVERGED, DEGENERATE, REGULAR, Stopping
+from frmpy.compiled.layouts import CONVERGED, DEGENERATE, REGULAR, STEADY_GAIN, Stopping
 from frmpy.core.labels import overlap, similarity
 from frmpy.core.record import INDEPENDENT
 from frmpy.data import Chunks
 from frmpy.estimation.anderson import anderson
 from frmpy.estimation.em import Runs
 from frmpy.estimation.polish import TOLERANCE, NotFiniteError, Optimum
-from frmpy.estimation.pool import Candidate, Pool, Start
+from frmpy.estimation.pool import SAME_UNITS, Candidate, Pool, Start
 from frmpy.estimation.screening import diagnose, screen
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import Chunk, MixtureLikelihood
@@ -25,9 +25,8 @@ from frmpy.linalg import Array
 
 Finisher = Callable[[MixtureLikelihood, Chunks[Chunk], Array], Optimum]
 
-_MOST_CYCLES, _STEEP_GAIN = 120, 0.3
+_MOST_CYCLES = 120
 MOST_FINISHED, _ENDLESS = 3, 1000
-_SAME_CLASS = 0.9999  # Bhattacharyya's coefficient between two classes' posteriors
 
 
 class Solution(NamedTuple):
@@ -82,7 +81,7 @@ def has_twins(pool: Pool, state: Array) -> bool:
         posterior = likelihood.posterior(kernels, chunk)[0][0]
         return overlap(posterior, posterior, chunk.weights)
 
-    return bool((similarity(*pool.data.total(sums)) > _SAME_CLASS).sum() > likelihood.K)
+    return bool((similarity(*pool.data.total(sums)) > SAME_UNITS).sum() > likelihood.K)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +158,7 @@ class Conclusion:
         while len(runs.live):
             em.advance(runs, stopping, 12)
             # Gains that stay large mean a collapse under way, which EM follows better than scipy.
-            if runs.gauges["gain"][0] < _STEEP_GAIN:
+            if runs.gauges["gain"][0] < STEADY_GAIN:
                 break
         end = self._drop if runs.gauges["verdict"][0] == DEGENERATE else self._finished
         return end(candidate.starts, runs.states()[0])

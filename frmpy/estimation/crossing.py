@@ -22,7 +22,7 @@ from frmpy.core.labels import exchangeable_sets, matching, standard_order
 from frmpy.core.record import SAME_MAXIMUM
 from frmpy.data import Rows
 from frmpy.data.moments import ROUNDING
-from frmpy.estimation.assignment import LEAST_SIMILARITY, Partition
+from frmpy.estimation.assignment import LEAST_SIMILARITY, MOST_CLIMBS, Partition
 from frmpy.estimation.levels import Factor, columns_at, factors_of
 from frmpy.exceptions import DegenerateFitError
 from frmpy.linalg import Array
@@ -33,7 +33,6 @@ Climb = Callable[[Array], Fit]
 _CRITICAL_Z = 1.645
 # A start this far below a maximum, in log-likelihood for each unit and in all, is not its equal.
 _HOPELESS_PER_UNIT, _HOPELESS = 0.01, 10.0
-_MOST_ANCHORS = 4
 
 
 def uncrossed(best: Fit, climb: Climb) -> Fit:
@@ -129,7 +128,7 @@ def _ordered(fit: Fit, factor: Factor, orders: Array, weights: Array, climb: Cli
     # If labels or formulas tell the classes apart, it matters which level keeps its numbers.
     is_symmetric = len(exchangeable_sets(fit.likelihood)[0]) == orders.shape[1]
     fits = []
-    for anchor in anchors[: 1 if is_symmetric else _MOST_ANCHORS]:
+    for anchor in anchors[: 1 if is_symmetric else MOST_CLIMBS]:
         trades = orders[:, anchor.argsort()]
         while (moved := (trades != np.arange(len(anchor))).any(1)).any():
             if not (rival := _traded(fit, factor, trades, climb)):

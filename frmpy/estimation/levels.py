@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from frmpy.core import Problem
 from frmpy.data import Rows
@@ -19,8 +20,6 @@ from frmpy.parameters import CONSTANTS
 
 # A column's design, and its position there.
 Place = tuple[str, int]
-# A measurement shows more values than any factor within this many rows for each level.
-_GLANCE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +109,7 @@ def _is_discrete(rows: Rows, place: Place) -> bool:
     """Say whether a column is constant in each unit, and has few enough values for a factor."""
     design = rows.designs[place[0]]
     column, most = design[:, place[1]], design.shape[1] + 1
-    if any(len(np.unique(values)) > most for values in (column[: _GLANCE * most], column)):
+    if len(pd.unique(column[: most + 1])) > most or len(pd.unique(column)) > most:
         return False
     return np.array_equal(column, rows.per_row(rows.per_unit(column)))
 

@@ -29,9 +29,12 @@ _STATSMODELS_NAMES = {
     "newton": "trust-exact",
     "minimize": "bfgs",
 }
-_NO_GRADIENT = {"nelder-mead", "powell"}
-_GRADIENT = {"cg", "bfgs", "l-bfgs-b", "tnc", "slsqp"}
-_HESSIAN = {"newton-cg", "trust-ncg", "trust-exact", "trust-krylov", "trust-constr"}
+# The order of the derivatives that each of scipy's methods takes.
+_DERIVATIVES = {
+    **dict.fromkeys(["nelder-mead", "powell"], 0),
+    **dict.fromkeys(["cg", "bfgs", "l-bfgs-b", "tnc", "slsqp"], 1),
+    **dict.fromkeys(["newton-cg", "trust-ncg", "trust-exact", "trust-krylov", "trust-constr"], 2),
+}
 _OPTIONS: dict[str, dict[str, float]] = {
     "l-bfgs-b": {"ftol": 0.0, "gtol": 0.0, "maxcor": 40},
     "tnc": {"ftol": 0.0},
@@ -40,8 +43,6 @@ _LONG_RUN, _SHORTEST_RUN, _MOST_RESTARTS = 5000, 30, 40
 _MOST_PARAMETERS_TO_WHITEN = 3000
 # A direction is stretched as if it had at least this share of the complete-data information.
 _LEAST_CURVATURE = 1e-4
-# A move this long in a working parameter makes the scales out of date.
-_FAR = 0.1
 
 
 class NotFiniteError(InputError):
@@ -75,8 +76,8 @@ class Optimum(NamedTuple):
 def scipy_method(method: str) -> str:
     """Return scipy's name for a method named as scipy or statsmodels names it."""
     name = _STATSMODELS_NAMES.get(str(method).lower(), str(method).lower())
-    if name not in (known := _NO_GRADIENT | _GRADIENT | _HESSIAN):
-        names = ", ".join(sorted(known | set(_STATSMODELS_NAMES)))
+    if name not in _DERIVATIVES:
+        names = ", ".join(sorted({*_DERIVATIVES, *_STATSMODELS_NAMES}))
         raise InputError(f"method={method!r} is not available; use one of {names}.")
     return name
 
@@ -147,20 +148,20 @@ class _ScaledSurface(Surface):
                 raise StopIteration
 
         options = {"maxfun" if method == "tnc" else "maxiter": steps, **_OPTIONS.get(method, {})}
-        smooth = method not in _NO_GRADIENT and method not in ("newton-cg", "slsqp")
+        order = _DERIVATIVES[method]
+        smooth = order > 0 and method not in ("newton-cg", "slsqp")
         result = optimize.minimize(
             section.value,
             np.zeros(len(origin)),
             method=method,
-            jac=None if method in _NO_GRADIENT else section.slope,
-            hess=curvature if method in _HESSIAN else None,
+            jac=section.slope if order > 0 else None,
+            hess=curvature if order > 1 else None,
             tol=tolerance * self.root_n if smooth else tolerance**2,
             callback=watch,
             options=options,
         )
         self.move_to(point(result.x) if result.fun <= 0 else origin)
-        if np.abs(self.working - origin).max() > _FAR:
-            self._rescale()
+        self._rescale()
         return int(result.nit)
 
 

@@ -27,7 +27,8 @@ from frmpy.linalg import Array
 
 # The most that a pool keeps of the spurious maxima, and of the runs that collapsed.
 _MOST_OTHERS = 3
-_SAME_CLASSES = 0.99
+# Two classes hold the same units if Bhattacharyya's coefficient of their posteriors is above this.
+SAME_UNITS = 0.999
 
 
 @dataclass(eq=False, slots=True)
@@ -227,7 +228,7 @@ class Pool:
 
         squares, shared = self.data.total(sums)
         alike = similarity(*shared)
-        same = np.minimum(alike.max(1).min(1), alike.max(2).min(1)) > _SAME_CLASSES
+        same = np.minimum(alike.max(1).min(1), alike.max(2).min(1)) > SAME_UNITS
         same[0] = True
         starts = [start for c in compress(self.candidates, same) for start in c.starts]
         gaps = first.objective - np.array([c.objective for c in self.candidates])

@@ -27,7 +27,7 @@ _LIGHT_PADDING = 0.02
 _KMEANS_TRIES = 8
 # The kinds of independent start and of move, in their proportions.
 _RANDOM = (NEAREST, LOOSE, NEAREST, TIGHT, NEAREST, LOOSE, NEAREST, TIGHT, NEAREST, LOOSE)
-_MOVES = (SPLIT, BIRTH, SPLIT, BIRTH, SPLIT, BIRTH, FORGET)
+MOVES = (SPLIT, BIRTH, SPLIT, BIRTH, SPLIT, BIRTH, FORGET)
 
 
 class Parent(NamedTuple):
@@ -196,7 +196,7 @@ class Sampler:
 
     def moves(self, parents: Sequence[Parent], count: int, rng: np.random.Generator) -> Draws:
         """Return moves of every kind from parents with K classes, which take turns."""
-        kinds = (*_MOVES, SWAP, SWAP) if len(self._regions) else _MOVES
+        kinds = (*MOVES, SWAP, SWAP) if len(self._regions) else MOVES
         drawn = [kinds[int(luck * len(kinds))] for luck in rng.random(count).tolist()]
         return self.planned(drawn, [parents[i % len(parents)] for i in range(count)], rng)
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from frmpy.compiled.layouts import BIRTH, COPY, FORGET, SPLIT
+from frmpy.compiled.layouts import BIRTH, COPY, SPLIT
 from frmpy.core import Fit, Problem
 from frmpy.core.classification import classification_of
 from frmpy.core.fit import Sums
@@ -21,13 +21,13 @@ from frmpy.estimation.effort import plan_effort
 from frmpy.estimation.exploration import Exploration, enter
 from frmpy.estimation.pool import Candidate, Pool
 from frmpy.estimation.search import SearchOptions, record_of
-from frmpy.estimation.starts import Parent, Sampler
+from frmpy.estimation.starts import MOVES, Parent, Sampler
 from frmpy.linalg import Array
 
 # The moves in one visit to a model, by the parent's K less its own.
 _VISIT = {
     -1: (SPLIT, SPLIT, BIRTH, BIRTH, BIRTH, BIRTH),
-    0: (SPLIT, SPLIT, BIRTH, BIRTH, BIRTH, FORGET),
+    0: MOVES,
     1: (COPY, COPY, COPY),
 }
 # With fewer, a grid of mclust's 126 models reaches under 99% of the best known maxima.

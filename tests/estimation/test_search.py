@@ -170,7 +170,7 @@ def test_the_starts_are_truthful(K, starts):
 
 
 def record_of(agreed, tried, lower, moves):
-    """Other starts end at the `lower` heights in turn, and all the moves at the best, which is 0."""
+    """Other starts end at the `lower` heights in turn, and all the moves at the best, of 0."""
     heights = [0.0] * agreed + list(np.resize(lower, tried - agreed)) + [0.0] * moves
     statuses = ["local maximum" if height else "best" for height in heights]
     kinds = ["random"] * tried + ["move"] * moves
