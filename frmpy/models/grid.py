@@ -132,10 +132,12 @@ def fit_grid(
 
     varied: dict[Key, _Plan] = {}
     tasks: dict[Key, Task] = {}
+    siblings: dict[tuple[Labels, int], Varied] = {}  # a model of the same K is quicker to vary
     for key in (key for key in keys if key not in cells):
-        base = plans[key.labels]
+        base, size = plans[key.labels], (key.labels, key.K)
         try:
-            varied[key] = plan = base._replace(model=base.model.variant(key.model, key.K))
+            siblings[size] = siblings.get(size, base.model).variant(key.model, key.K)
+            varied[key] = plan = base._replace(model=siblings[size])
             if not plan.prior:
                 plan.model.require_enough_rows()
             # A list of families can make one K a density and the next a hurdle.
