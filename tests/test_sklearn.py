@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn import mixture
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_diabetes, load_digits, load_wine
+from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, KFold
@@ -21,6 +22,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import frmpy
 from frmpy.covariance import STRUCTURES
 from frmpy.sklearn import GaussianMixture
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 TYPES = ["full", "tied", "diag", "spherical"]
 ATTRIBUTES = ["weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"]
@@ -38,7 +41,6 @@ def assert_same_fit(ours, theirs, rtol):
         assert_allclose(getattr(ours, name), expected, rtol, rtol * np.abs(expected).max() / 10)
 
 
-@pytest.mark.filterwarnings("ignore::frmpy.SpuriousFitWarning")
 @parametrize_with_checks([GaussianMixture(), GaussianMixture(2, covariance_type="diag", n_init=2)])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
@@ -102,7 +104,9 @@ def test_partial_starts_climb_to_the_maximum_and_keep_their_order():
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_each_structure_with_missing_values_is_the_formula_models_fit(structure):
     ours = GaussianMixture(2, covariance_type=structure, n_init=1).fit(AIR)
-    results = frmpy.MixtureMVN(AIR, K=2, model=structure).fit(starts=1)
+    model = frmpy.MixtureMVN(AIR, K=2, model=structure)
+    results = model.fit(start_classes=ours.predict_proba(AIR))
+    assert ours.bic(AIR) < model.fit(starts=1).bic + 1e-3
     assert ours.bic(AIR) == pytest.approx(results.bic)
     assert_allclose(ours.predict_proba(AIR), results.mixture_probs(), atol=1e-3)
     assert ours.covariances_.shape == (2, 4, 4)
@@ -141,13 +145,16 @@ def test_the_default_fit_is_free_of_units(powers):
 
 
 @pytest.mark.parametrize("extra", [np.full(150, 7.0), IRIS[:, 0]], ids=["constant", "duplicate"])
-def test_a_redundant_feature_warns_and_leaves_the_clusters_alone(extra):
+def test_a_redundant_feature_leaves_the_clusters_alone_and_only_criteria_warn(extra):
     X = np.column_stack([IRIS, extra])
-    with pytest.warns(frmpy.SpuriousFitWarning, match="no regular maximum"):
-        fit = GaussianMixture(3).fit(X)
+    fit = GaussianMixture(3).fit(X)
+    for criterion in (fit.aic, fit.bic):
+        with pytest.warns(frmpy.SpuriousFitWarning, match="one reg_covar"):
+            criterion(X)
+    assert np.isfinite(GaussianMixture(3, reg_covar=1e-4).fit(X).bic(X))
     assert_array_equal(fit.predict(X), GaussianMixture(3).fit_predict(IRIS))
     assert_allclose(fit.reg_covar_[:4], 1e-6 * IRIS.var(0))
-    with pytest.raises(frmpy.DegenerateFitError):
+    with pytest.raises(frmpy.DegenerateFitError, match="Raise reg_covar"):
         GaussianMixture(3, reg_covar=0).fit(X)
 
 
@@ -156,7 +163,6 @@ def test_a_small_reg_covar_does_not_let_tied_rows_win():
     assert adjusted_rand_score(labels, GaussianMixture(3).fit_predict(IRIS)) == 1
 
 
-@pytest.mark.filterwarnings("ignore::frmpy.SpuriousFitWarning")
 @pytest.mark.parametrize("kind", [*TYPES, "EVE", "VEV", "EVV", "VEI"])
 @pytest.mark.parametrize(
     ("X", "K"),
@@ -230,7 +236,6 @@ def heaped(kind, seed):
     return features[kind](), z
 
 
-@pytest.mark.filterwarnings("ignore::frmpy.SpuriousFitWarning")
 @pytest.mark.parametrize("structure", TYPES)
 @pytest.mark.parametrize("kind", ["gear", "floor", "coin", "one-hot", "counts", "pixels"])
 def test_heaped_features_are_clustered_and_scored_as_well_as_by_scikit_learn(kind, structure):
@@ -244,7 +249,6 @@ def test_heaped_features_are_clustered_and_scored_as_well_as_by_scikit_learn(kin
     assert ours.score(X[1::2]) > theirs.score(X[1::2]) - 1.5
 
 
-@pytest.mark.filterwarnings("ignore::frmpy.SpuriousFitWarning")
 def test_a_floor_is_found_where_k_means_sees_only_noise():
     rng = np.random.default_rng(4)
     idle = rng.random(200) < 0.4
@@ -255,17 +259,48 @@ def test_a_floor_is_found_where_k_means_sees_only_noise():
 def test_a_pixel_that_is_nearly_always_blank_does_not_ruin_the_score_of_new_rows():
     X, digit = load_digits(return_X_y=True)
     X = X[digit > 6]
-    with pytest.warns(frmpy.SpuriousFitWarning, match="reg_covar_"):
-        fit = GaussianMixture(3).fit(X[::2])
+    fit = GaussianMixture(3).fit(X[::2])
     assert fit.score(X[1::2]) > fit.score(X[::2]) - 100
 
 
-@pytest.mark.filterwarnings("ignore::frmpy.SpuriousFitWarning")
 @pytest.mark.parametrize(("K", "D", "kind"), [(150, 3, "full"), (2, 320, "tied"), (60, 90, "diag")])
 def test_large_models_find_their_clusters(K, D, kind):
     rng, z = np.random.default_rng(0), np.arange(K).repeat(12)
     X = rng.normal(0, 1000, (K, D))[z] + rng.normal(size=(len(z), D))
     assert adjusted_rand_score(z, GaussianMixture(K, covariance_type=kind).fit_predict(X)) == 1
+
+
+@pytest.mark.parametrize("n_init", [None, 1])
+@pytest.mark.parametrize("name", ["wine", "diabetes", "iris", "faithful"])
+def test_real_tables_give_no_warning_and_are_fitted_as_well_as_by_scikit_learn(name, n_init):
+    X = {"wine": load_wine().data, "diabetes": load_diabetes().data, "iris": IRIS}.get(
+        name, FAITHFUL
+    )
+    theirs = mixture.GaussianMixture(2, n_init=n_init or 10, random_state=0).fit(X)
+    assert GaussianMixture(2, n_init=n_init).fit(X).score(X) > theirs.score(X) - 1e-3
+
+
+@pytest.mark.parametrize("copies", [1, 12], ids=["few rows", "many"])
+def test_principal_components_are_fitted_as_well_as_by_scikit_learn(copies):
+    pixels = load_digits(n_class=6).data[:480].repeat(copies, axis=0)
+    pixels += np.random.default_rng(0).normal(size=pixels.shape)
+    X = PCA(16, random_state=0).fit_transform(pixels)
+    theirs = mixture.GaussianMixture(6, random_state=0).fit(X)
+    assert GaussianMixture(6, n_init=1).fit(X).score(X) > theirs.score(X) - 0.1
+
+
+def test_components_to_spare_converge_without_a_warning():
+    X = np.random.default_rng(1).normal(size=(1500, 1))
+    fit = GaussianMixture(4, n_init=1).fit(X)
+    assert fit.converged_
+    assert fit.score(X) > GaussianMixture().fit(X).score(X)
+
+
+def test_a_tiny_narrow_component_that_no_start_avoids_is_warned_of():
+    rng = np.random.default_rng(0)
+    X = np.vstack([rng.normal(size=(200, 2)), rng.normal(1000, 0.01, (5, 2))])
+    with pytest.warns(frmpy.SpuriousFitWarning, match="Try fewer"):
+        GaussianMixture(2).fit(X)
 
 
 def test_codes_are_refused_until_they_are_declared():

@@ -21,7 +21,7 @@ from frmpy.design import screen_matrix
 from frmpy.exceptions import DegenerateFitError, InputError, SpuriousFitWarning, warn, whole_number
 from frmpy.linalg import Array, invert, transposed
 from frmpy.parallel import thread_count
-from frmpy.sklearn.fitting import TRACE, Maximiser, gaussian_of, normal_problem, rows_of
+from frmpy.sklearn.fitting import COLLAPSE, TRACE, Maximiser, gaussian_of, normal_problem, rows_of
 
 Weights = ArrayLike | None
 
@@ -31,12 +31,11 @@ _CHOICES = {
     "covariance_type": [*_ALIASES, *STRUCTURES],
 }
 _MOST_ROWS_TO_MERGE = 20_000
-_SPURIOUS = "The only maximum found has a very small, narrow component. Try fewer."
+_SPURIOUS = "The best maximum found has a very small, narrow component. Try fewer."
 _NOT_CONVERGED = "EM did not converge. Try fewer components, or raise max_iter."
 _NO_MAXIMUM = (
-    "The likelihood has no regular maximum, as with constant or collinear features, tied values or "
-    "few rows. So reg_covar_ was added to the variances, and score, aic and bic depend on it. Set "
-    "reg_covar to choose it yourself."
+    "The likelihood has no regular maximum, so aic and bic depend on the reg_covar_ that was added "
+    "to the variances. To compare fits by them, give all the fits one reg_covar."
 )
 
 
@@ -54,9 +53,9 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         They stop EM from a given start or from k-means. The search always runs to a maximum.
     reg_covar : float, optional
         Added to every variance. By default the fit is plain maximum likelihood; if that has no
-        maximum, the amounts are chosen on held-out rows, with a warning. With 0 that is an error.
+        maximum, the amounts are chosen on held-out rows. With 0 that is an error.
     n_init : int, optional
-        The number of starts. By default the search chooses its own effort.
+        The number of starts of each kind. By default there are more, and moves from the best.
     random_state : int, RandomState or None
         Seeds the search and `sample`. With None the fit is still the same every time.
     n_jobs : int, optional
@@ -114,10 +113,12 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         """Fit to X (n, D). Whole weights (n,) count as repeated rows, and others are relative."""
         self._check_arguments()
         problem, algebra = self._problem(X, sample_weight), self._structure.algebra
-        seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
+        seed = self.random_state or 0  # a RandomState is slow to make, so a number is used as it is
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
         try:
             with np.errstate(all="ignore"), one_blas_thread():
-                maximiser = Maximiser(problem, self.reg_covar, self.n_init, seed)
+                maximiser = Maximiser(problem, self.reg_covar, self.n_init, int(seed))
                 if (start := self._given_start(maximiser)) is None:
                     path = maximiser.best(self.max_iter, self.tol)
                 else:
@@ -126,16 +127,17 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             order = standard_order(problem, path.state) if start is None else slice(None)
             means, stored = maximiser.gaussian.parameters_at(path.state[order, 1:])
             roots = algebra.inverse_root(stored)
-        except np.linalg.LinAlgError:
-            raise DegenerateFitError("A covariance is singular; raise reg_covar.") from None
+        except (DegenerateFitError, np.linalg.LinAlgError):
+            raise DegenerateFitError(COLLAPSE) from None
         self.weights_, self.means_ = softmax(path.state[order, 0]), means
         self.covariances_, self.precisions_cholesky_ = self._compact(stored), self._compact(roots)
         self.precisions_, self.reg_covar_ = self._compact(algebra.outer(roots, roots)), path.ridge
         self.converged_, self.n_iter_ = path.converged, len(path.heights)
         self.lower_bounds_, self.lower_bound_ = path.heights, [-np.inf, *path.heights][-1]
-        warn(_NO_MAXIMUM * bool(self.reg_covar is None and path.ridge.any()), SpuriousFitWarning)
-        warn(_SPURIOUS * path.spurious, SpuriousFitWarning)
-        warn(_NOT_CONVERGED * bool(path.heights and not path.converged), ConvergenceWarning)
+        if path.spurious:
+            warn(_SPURIOUS, SpuriousFitWarning)
+        if path.heights and not path.converged:
+            warn(_NOT_CONVERGED, ConvergenceWarning)
         if self.verbose:
             print(f"Converged: {self.converged_}. Mean log-likelihood: {self.lower_bound_:.6f}.")
         return self
@@ -165,13 +167,17 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         return STRUCTURES[_ALIASES.get(self.covariance_type, self.covariance_type)]
 
     def _read(self, data: ArrayLike, reset: bool = False) -> tuple[Array, list[str]]:
-        X = validate_data(self, data, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")
+        # scikit-learn's checks of an array take as long as the rest of a small prediction.
+        is_floats = type(data) is np.ndarray and data.dtype == float and data.ndim == 2
+        is_ready = is_floats and np.size(data) > 0 and not np.isinf(data).any()
+        checks = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
+        X = validate_data(self, data, reset=reset, skip_check_array=is_ready, **checks)
         return X, list(getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])]))
 
     def _problem(self, data: ArrayLike, sample_weight: Weights) -> Problem:
         """Return the problem of the rows that have both weight and some observed value."""
         X, names = self._read(data, reset=not self._is_warm)
-        weights = _read_weights(sample_weight, len(X))
+        X, weights = np.asfortranarray(X), _read_weights(sample_weight, len(X))
         X = screen_matrix(X if weights.all() else X[weights > 0], names, self.missing_values)
         weights, missing = weights[weights > 0], np.isnan(X)
         if (empty := missing.all(0)).any():
@@ -290,14 +296,19 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         copies = [{"I": 0, "E": 1, "V": K}[letter] for letter in self._structure]
         return K - 1 + K * D + int(np.dot(copies, [1, D - 1, D * (D - 1) // 2]))
 
+    def _criterion(self, llf: float, penalty: float) -> float:
+        if self.reg_covar is None and np.any(getattr(self, "reg_covar_", 0)):
+            warn(_NO_MAXIMUM, SpuriousFitWarning)
+        return -2 * llf + penalty * self._n_parameters()
+
     def aic(self, X: ArrayLike, sample_weight: Weights = None) -> float:
         """Return Akaike's criterion, counting weights as rows. Smaller is better."""
-        return -2 * self._totals(X, sample_weight)[0] + 2 * self._n_parameters()
+        return self._criterion(self._totals(X, sample_weight)[0], 2.0)
 
     def bic(self, X: ArrayLike, sample_weight: Weights = None) -> float:
         """Return the Bayesian criterion, counting weights as rows. Smaller is better."""
         llf, n = self._totals(X, sample_weight)
-        return -2 * llf + self._n_parameters() * float(np.log(n))
+        return self._criterion(llf, float(np.log(n)))
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Draw rows (n, D) and their components (n,), in the order of the components."""
