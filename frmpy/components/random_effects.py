@@ -258,8 +258,8 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
                 parts.append(own := left.sums(resp, solved.u[a], precision[a, a], excess[a, a]))
                 information[..., slopes, slopes] += own.slopes_information
                 by_slopes.append(by_effect[a].sum(0).reshape(S, K, -1) + own.by_slopes)
-            by_effects = (total(A, solved.pairs, data.root.shape[1]) for A in (excess, precision))
-            gradient = np.concatenate(by_slopes, -1)
+            gradient, q = np.concatenate(by_slopes, -1), data.root.shape[1]
+            by_effects = total(excess, solved.pairs, q), total(precision, solved.pairs, q)
             return EffectsStats(resp.sum(-1), gradient, information, *by_effects, tuple(parts))
 
         return solved.log_density, accumulate
