@@ -75,8 +75,9 @@ class Member:
             return None
         candidate = best[int(len(best) * luck**2)]
         if candidate not in self._parents:
-            self._parents = {kept: self._parents[kept] for kept in best if kept in self._parents}
-            (self._parents[candidate],) = self.exploration.sampler.parents(candidate.state[None])
+            # Three posteriors cost little more than one.
+            parents = self.exploration.sampler.parents(np.array([kept.state for kept in best]))
+            self._parents = dict(zip(best, parents, strict=True))
         return self._parents[candidate]
 
     def visit(self, plan: Mapping[int, Sequence[int]]) -> None:
