@@ -1,6 +1,7 @@
 """Long work: independent tasks on threads, or through joblib, under a progress bar."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import parent_process
 from time import perf_counter
@@ -78,13 +79,18 @@ def in_threads(function: Callable[[T], R], tasks: Sequence[T], threads: int) -> 
         yield from pool.map(function, tasks)
 
 
-def run_tasks(function: Callable[[T], R], tasks: Sequence[T], n_jobs: int | None) -> Iterator[R]:
+def run_tasks(
+    function: Callable[[T], R], tasks: Sequence[T], n_jobs: int | None
+) -> Generator[R, None, None]:
     """Do as `in_threads` does, or use the backend that a ``joblib.parallel_config`` names."""
     threads, (backend, _) = thread_count(n_jobs), get_active_backend(prefer="threads")
     # joblib's Dask backend ignores n_jobs, and would send the tasks away even when it is 1.
     if getattr(backend, "uses_threads", False) or _configured(n_jobs) == 1:
-        return in_threads(function, tasks, threads)
+        yield from in_threads(function, tasks, threads)
+        return
     manner = "generator" if backend.supports_return_generator else "list"
-    return iter(
-        Parallel(_configured(n_jobs) or -1, return_as=manner)(map(delayed(function), tasks))
-    )
+    with warnings.catch_warnings():  # joblib warns a caller that leaves early
+        warnings.filterwarnings("ignore", r"\d+ tasks ", UserWarning)
+        yield from Parallel(_configured(n_jobs) or -1, return_as=manner)(
+            map(delayed(function), tasks)
+        )

@@ -9,6 +9,7 @@ from frmpy.core import Fit, Problem
 from frmpy.core.labels import aligned
 from frmpy.data import Rows
 from frmpy.estimation import SearchOptions
+from frmpy.estimation.em import EM
 from frmpy.exceptions import InputError
 from frmpy.inference.replicates import (
     ReplicateError,
@@ -42,7 +43,9 @@ def bootstrap(fit: Fit, method: str, plan: Replication, measure: Measure = _work
         draw = Resampler(sample.rows, clusters, fit.errors.strata)
     # On a boundary, the standard errors say nothing about the shape of the likelihood.
     unknown = fit.problem.too_large_note or fit.inverse_information.flat.size
-    axes = None if unknown else fit.inverse_information.axes()
+    # Compiled EM reaches the maximum of small data sooner than any ascent along axes.
+    is_compiled = EM(fit.likelihood, fit.problem.chunks).form
+    axes = None if unknown or is_compiled else fit.inverse_information.axes()
     lenient = fit.record.allow_spurious or fit.record.spurious
     options = SearchOptions(allow_spurious=lenient, start=fit.working, axes=axes)
     problem = fit.problem.with_rows(sample.rows)

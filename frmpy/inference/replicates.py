@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -40,17 +41,20 @@ class Replicates(NamedTuple):
         Which those were.
     failures : Series
         The reason for each of the others, by its number.
+    stopped_early : bool
     """
 
     values: Array
     numbers: list[int]
     failures: pd.Series
+    stopped_early: bool = False
 
     def describe(self) -> str:
         """Count the replicates, and the failures by reason."""
         reasons = ", ".join(f"{n} {why}" for why, n in self.failures.value_counts().items())
         text = f"{len(self.numbers)} used, {len(self.failures)} failed"
-        return f"{text} ({reasons})" if reasons else text
+        text = f"{text} ({reasons})" if reasons else text
+        return f"{text}; stopped early" if self.stopped_early else text
 
 
 def _sampling_weights(rows: Rows) -> Array | float:
@@ -159,28 +163,40 @@ class Replication(NamedTuple):
     n_jobs: int | None
     progress: bool | None
 
-    def run(self, task: Task) -> Replicates:
-        """Run a task that returns values (m,) `nrep` times, each with a generator of its own."""
+    def run(self, task: Task, statistic: float = np.nan) -> Replicates:
+        """Run a task that returns values (m,) `nrep` times, each with a generator of its own.
+
+        It stops once so many first values have reached `statistic` that its p-value is sure to be
+        above 5%. They are counted in order, so the threads have no say in that.
+        """
         nrep = whole_number("nrep", self.nrep, 1, MAX_REPLICATES)
         entropy = int(random_generator(self.rng).integers(2**63))
         seeds, size = np.random.SeedSequence(entropy).spawn(nrep), -(-nrep // _BATCHES)
         batches = [seeds[start : start + size] for start in range(0, nrep, size)]
-        with Progress(self.progress, "Bootstrapping", len(batches)) as bar:
-            done = []
-            for batch in run_tasks(partial(_run_batch, task), batches, self.n_jobs):
-                done.append(batch)
+        outcomes: dict[int, Array | str] = {}
+        wanted = max(10, (nrep + 1) // 20)
+        with Progress(self.progress, "Bootstrapping", nrep) as bar:
+            done = run_tasks(partial(_run_batch, task), batches, self.n_jobs)
+            for number, outcome in enumerate(chain.from_iterable(done)):
+                outcomes[number] = outcome
                 bar.tick()
-        outcomes = dict(enumerate(outcome for batch in done for outcome in batch))
+                if not isinstance(outcome, str) and outcome[0] >= statistic:
+                    wanted -= 1
+                if not wanted:
+                    break
+            done.close()
         reasons = {i: outcome for i, outcome in outcomes.items() if isinstance(outcome, str)}
         numbers = [i for i in outcomes if i not in reasons]
         failures = pd.Series(reasons, dtype=object, name="reason").rename_axis("replicate")
-        replicates = Replicates(np.array([outcomes[i] for i in numbers]), numbers, failures)
+        replicates = Replicates(
+            np.array([outcomes[i] for i in numbers]), numbers, failures, not wanted
+        )
         if not numbers:
             raise InputError(
                 f"Every replicate failed: {replicates.describe()}. "
                 "Try fewer classes, a simpler model, or fit(prior=1)."
             )
-        if len(failures) > _FAILURES_TO_WARN * nrep:
+        if len(failures) > _FAILURES_TO_WARN * len(outcomes):
             note = (
                 f"Many replicates failed, so the rest may not be typical: {replicates.describe()}."
             )

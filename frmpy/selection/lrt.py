@@ -5,15 +5,20 @@ each replicate. A harder search finds higher maxima, so the search is part of th
 """
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from frmpy.compiled.layouts import BIRTH, SPLIT
 from frmpy.core import Fit
-from frmpy.data import Rows
+from frmpy.data import Rows, one_blas_thread
 from frmpy.estimation import SearchOptions
-from frmpy.exceptions import DegenerateFitError, InputError, random_generator
+from frmpy.estimation.conclusion import settle
+from frmpy.estimation.effort import MAX_STARTS, sample_sizes
+from frmpy.estimation.multistart import nested_samples
+from frmpy.estimation.starts import Sampler
+from frmpy.estimation.sweeps import Member
+from frmpy.exceptions import InputError, random_generator
 from frmpy.inference.replicates import (
     ReplicateError,
     Replicates,
@@ -28,43 +33,92 @@ from frmpy.report import Number, PValue, Report
 from frmpy.selection.comparable import DATA, Results, difference, fits_of
 from frmpy.typing import Seed
 
-# Statistics this close come from the same maxima, and one this small from no gain at all.
-_SAME_STATISTIC = 1e-3
+# A statistic this small comes from no gain at all.
+_NO_GAIN = 1e-3
+# In log-likelihood: how far EM may end from a finished fit, and a loss that is no mere noise.
+_SAME_MAXIMUM, _REAL_CLASS = 0.05, 5.0
 # A needless class creeps along a ridge for hundreds of passes, where a real one takes about ten.
-_MOST_UNITS_TO_CONVERGE, _BRIEF_ITERATIONS = 50_000, 5
+_MANY_UNITS, _BRIEF_ITERATIONS = 50_000, 5
+# A round's moves, by the parent's K less its own. Problems of little work get up to four times
+# these. With fewer, more than 1 in 20 replicates of a latent class model miss their maximum.
+_ROUND, _ROUND_WORK = {-1: (SPLIT, BIRTH, BIRTH) * 3, 0: (SPLIT, BIRTH) * 2}, 250_000
 
 
 class _Searcher:
-    """A fit's whole search, with its own effort unless `starts` is given, for any responses."""
+    """Finds the maximum of a fit's model for any responses. A null begins from its own estimate."""
 
-    def __init__(self, fit: Fit, starts: int | None) -> None:
+    def __init__(self, fit: Fit, starts: int | None, is_null: bool) -> None:
         record, self.rows = fit.record, one_by_one(fit.problem.sample.rows)
         self._problem = fit.problem.with_rows(self.rows)
-        starts = record.requested_starts if starts is None else starts
-        self.is_brief = fit.problem.source.n_units > _MOST_UNITS_TO_CONVERGE
-        maxiter = _BRIEF_ITERATIONS if self.is_brief else None
         self._options = SearchOptions(
-            starts, record.allow_spurious, maxiter=maxiter, assign=record.assign
+            record.requested_starts if starts is None else starts,
+            record.allow_spurious,
+            maxiter=_BRIEF_ITERATIONS if fit.problem.source.n_units > _MANY_UNITS else None,
+            assign=record.assign,
+            hints=[fit.state] if is_null else [],
         )
         self._accept_spurious = record.allow_spurious or record.spurious
 
-    def llf(self, drawn: Rows, rng: np.random.Generator) -> float:
+    def maximum(
+        self, drawn: Rows, effort: int, rng: np.random.Generator, null: Member | None = None
+    ) -> tuple[float, Member | None]:
+        """Return the log-likelihood, and the search if a larger model can borrow from it."""
         labels = {role: values for role, values in drawn.extras.items() if role == "labels"}
         rows = replace(self.rows, responses=drawn.responses, extras={**self.rows.extras, **labels})
-        problem = self._problem.with_rows(rows)
-        return search_replicate(problem, self._options, rng, self._accept_spurious).record.llf
+        problem, options = self._problem.with_rows(rows), self._options
+        if options.starts:
+            options = replace(options, starts=min(effort * options.starts, MAX_STARTS))
+        likelihood = problem.likelihood
+        # Named classes and restrictions need more than EM, and large data are searched on samples.
+        if problem.baseline or sample_sizes(likelihood, problem.source):
+            return search_replicate(problem, options, rng, self._accept_spurious).record.llf, None
+        (rows,) = nested_samples(problem)
+        member = Member(problem, Sampler(likelihood, rows), options.allow_spurious, rng)
+        adds_a_class = null and null.likelihood.K + 1 == likelihood.K == likelihood.regular_classes
+        if null and adds_a_class and len(null.exploration.sampler.rows) == len(rows):
+            member.neighbours[-1] = null
+        _explore(member, options, effort)
+        if (pool := member.pool).em.form:
+            settle(pool, problem.source.total_weight, member.exploration.record[0])
+        if not (pool.best or (pool.candidates and self._accept_spurious)):
+            raise ReplicateError("spurious" if pool.candidates else "degenerate")
+        return likelihood.log_likelihood(pool.candidates[0].state, pool.data), member
 
 
-def _replicate(
-    simulate: Simulator, null: _Searcher, alternative: _Searcher, rng: np.random.Generator
-) -> Array:
-    drawn = simulate(rng)
-    return np.array([_ratio(null.llf(drawn, rng), alternative.llf(drawn, rng))])
+def _explore(member: Member, options: SearchOptions, effort: int) -> None:
+    """Make rounds of moves until several agree, or a plain fit's search if nothing is lent."""
+    exploration, pool, likelihood = member.exploration, member.pool, member.likelihood
+    work = likelihood.work * len(exploration.sampler.rows.responses)
+    size = effort * int(np.clip(_ROUND_WORK / work, 1, 4))
+    if options.starts or not (options.hints or -1 in member.neighbours):
+        exploration.begin(options.starts)
+        member.borrow(options.hints)
+        return member.visit({-1: _ROUND[-1] * effort})
+    if not options.hints:
+        exploration.add("random", exploration.sampler.random(4 * size, exploration.rng))
+    member.borrow(options.hints)
+    for _ in range(1 if options.hints else 4):
+        member.visit({offset: moves * size for offset, moves in _ROUND.items()})
+        if pool.best and len(pool.best.starts) >= 5 * size:
+            break
+    # Where a class can shrink onto a few rows, the best maximum is one of very many.
+    if pool.collapsed and likelihood.K > 1 and any(part.remedy for part in likelihood.parts):
+        exploration.explore()
+
+
+def _maxima(
+    null: _Searcher, alternative: _Searcher, effort: int, drawn: Rows, rng: np.random.Generator
+) -> tuple[float, float]:
+    smaller, member = null.maximum(drawn, effort, rng)
+    try:
+        return smaller, alternative.maximum(drawn, effort, rng, member)[0]
+    except ReplicateError:  # with no regular maximum, the larger model has gained nothing
+        return smaller, smaller
 
 
 def _ratio(smaller: float, larger: float) -> float:
     statistic = 2 * (larger - smaller)
-    return statistic if statistic > _SAME_STATISTIC else 0.0
+    return statistic if statistic > _NO_GAIN else 0.0
 
 
 class BootstrapLRT:
@@ -75,18 +129,22 @@ class BootstrapLRT:
     statistic : float
         Twice the gain in log-likelihood, or 0 if there is none.
     pvalue : float
-        (1 + the replicates that reach `statistic`) / (1 + the replicates that succeeded).
+        (1 + the replicates that reach `statistic`) / (1 + the replicates that succeeded), or their
+        plain share if the test stopped early (Besag and Clifford, 1991, Biometrika 78).
     replicates : Series
         Their statistics.
     failed : int
-        The replicates left out.
+        The replicates left out, because the smaller model had no regular maximum.
     failures : Series
         The reason for each: "degenerate" or "spurious".
     """
 
     def __init__(self, fits: list[Fit], statistic: float, replicates: Replicates) -> None:
         self.statistic = statistic
-        self.pvalue = float(monte_carlo_pvalue(np.array([statistic]), replicates.values)[0])
+        if replicates.stopped_early:
+            self.pvalue = float(np.mean(replicates.values >= statistic))
+        else:
+            self.pvalue = float(monte_carlo_pvalue(np.array([statistic]), replicates.values)[0])
         numbers = pd.Index(replicates.numbers, name="replicate")
         self.replicates = pd.Series(replicates.values[:, 0], numbers, name="statistic")
         self.failures, self.failed = replicates.failures, len(replicates.failures)
@@ -108,7 +166,8 @@ class BootstrapLRT:
             "searching the data exactly as the replicates were searched."
         )
         sections = {"Bootstrap Likelihood-Ratio Test": pd.DataFrame(columns, [""])}
-        return Report(self._header, sections, [note] * (self.statistic != self._of_fits), digits)
+        notes = [note] if self.statistic != self._of_fits else []
+        return Report(self._header, sections, notes, digits)
 
     def __repr__(self) -> str:
         return f"<BootstrapLRT: statistic {self.statistic:.3f}, p = {self.pvalue:.3g}>"
@@ -122,12 +181,14 @@ def bootstrap_lrt(
     n_jobs: int | None = None,
     progress: bool | None = None,
     starts: int | None = None,
+    stop_early: bool = True,
 ) -> BootstrapLRT:
     """Test a model against one with more classes, or more parameters, by simulating from it.
 
     Each replicate keeps the covariates, groups, weights and missing entries, and both models are
-    searched afresh on it, with their own priors. With more than 50,000 distinct units, the last
-    climb of each search is cut short, for the data as for the replicates.
+    searched afresh on it, with their own priors. The data are searched in the same way. If that
+    misses the larger fit's maximum, the effort is doubled for all, at most twice, and after that
+    the fits' own statistic is tested.
 
     Parameters
     ----------
@@ -136,9 +197,11 @@ def bootstrap_lrt(
     nrep, rng, n_jobs, progress
         As for `MixtureResults.bootstrap`.
     starts : int, optional
-        The starts of each search; by default the effort of the fits. If it is given, or a fit
-        had starting values, the data too are searched again like a replicate, and the statistic
-        comes from that search.
+        The random starts of each search; by default as for the fits. If it is given, the effort is
+        doubled only if the data's search misses by more than 5 in log-likelihood.
+    stop_early : bool
+        Whether to stop once the p-value is sure to be above 0.05: when a twentieth of `nrep`
+        replicates, and at least 10, have reached the statistic.
 
     Returns
     -------
@@ -146,21 +209,27 @@ def bootstrap_lrt(
     """
     small, large = fits = fits_of(smaller, larger)
     _require_testable(small, large)
-    null, alternative = _Searcher(small, starts), _Searcher(large, starts)
+    null, alternative = _Searcher(small, starts, True), _Searcher(large, starts, False)
     if not np.array_equal(null.rows.responses, alternative.rows.responses, equal_nan=True):
         raise InputError("smaller and larger must have their rows and responses in the same order.")
-    generator, statistic = random_generator(rng), _ratio(small.record.llf, large.record.llf)
-    helped = any({"given", "warm", "split"} & set(fit.record.starts["kind"]) for fit in fits)
-    if starts or helped or alternative.is_brief:
+    generator, fitted = random_generator(rng), np.array([fit.record.llf for fit in fits])
+    for effort in (1, 2, 4):
         try:
-            again = _ratio(null.llf(null.rows, generator), alternative.llf(null.rows, generator))
-        except ReplicateError as failure:
-            raise DegenerateFitError(
-                f"Searched like a replicate, the data give only a {failure} fit; raise starts."
-            ) from None
-        statistic = statistic if abs(again - statistic) < _SAME_STATISTIC else again
-    task = partial(_replicate, Simulator(small), null, alternative)
-    return BootstrapLRT(fits, statistic, Replication(nrep, generator, n_jobs, progress).run(task))
+            with np.errstate(all="ignore"), one_blas_thread():
+                found = np.array(_maxima(null, alternative, effort, null.rows, generator))
+        except ReplicateError:
+            continue
+        if found[1] > fitted[1] - (_REAL_CLASS if starts else _SAME_MAXIMUM):
+            break
+    else:
+        found = fitted
+    statistic = _ratio(*np.where(np.abs(found - fitted) < _SAME_MAXIMUM, fitted, found))
+    simulate, plan = Simulator(small), Replication(nrep, generator, n_jobs, progress)
+
+    def replicate(rng: np.random.Generator) -> Array:
+        return np.array([_ratio(*_maxima(null, alternative, effort, simulate(rng), rng))])
+
+    return BootstrapLRT(fits, statistic, plan.run(replicate, statistic if stop_early else np.nan))
 
 
 def _require_testable(smaller: Fit, larger: Fit) -> None:
