@@ -7,64 +7,148 @@ ends (McLachlan and Jones, 1988, Biometrics 44). Where the classes have correlat
 is also regressed on those before it. What correlation that misses can only add to the count.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple, NoReturn
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy import sparse
+from scipy.special import ndtr
 
 from frmpy import families
-from frmpy.components import Component, Multivariate, Predictor, Regression
-from frmpy.core import Fit, Problem, Sample
-from frmpy.data import LocalSource, moments_of
-from frmpy.estimation import SearchOptions, search
-from frmpy.estimation.assignment import Partition
-from frmpy.exceptions import DegenerateFitError
-from frmpy.families.base import Etas
+from frmpy.compiled.layouts import BIRTH, COPY, SPLIT
+from frmpy.components import Component, Multivariate, Regression
+from frmpy.components.base import Accumulator, pooled_ratio
+from frmpy.components.predictors import Predictors
+from frmpy.core import Fit, Problem
+from frmpy.data import Rows, one_blas_thread
+from frmpy.data.rows import Distinct, number_patterns
+from frmpy.estimation.effort import Effort
+from frmpy.estimation.em import EM
+from frmpy.estimation.multistart import nested_samples
+from frmpy.estimation.pool import Pool, Start
+from frmpy.estimation.starts import Parent, Sampler
+from frmpy.estimation.sweeps import Member, series_of
 from frmpy.linalg import Array
 from frmpy.report import list_names
 from frmpy.selection.grid import Cell, Key, Verdict
 
 # An end of a scale is a heap when it holds this share of the rows, and this many.
 _HEAP_SHARE, _HEAP_ROWS = 0.03, 10
-# In SDs: the step of a response that is measured finely between its ends.
-_FINE_STEP = 1e-3
-_STARTS, _ROUGH = 6, SearchOptions(maxiter=20, tol=1e-3)
+# In SDs: the step of a response that is measured finely between its ends, and a stand-in for
+# infinity.
+_FINE_STEP, _FAR = 1e-3, 30.0
+# A rough maximum will do, since criteria this close leave the grid its classes.
+_ROUGH, _TIE = Effort(cycles=10, horizon=1.0, tolerance=0.5), 2.0
+# A class's least SD, as a share of the pooled one. A narrower class merely fits a common answer.
+_NARROWEST = 0.25
+_FROM_FEWER = (SPLIT, SPLIT, BIRTH)
 
 
-class Rating(families.Gaussian):
-    """A normal, rounded to a `step` and censored at `low` and `high`."""
+class _Table(NamedTuple):
+    """Each response's m distinct answers, with their covariates, and the units that give them."""
 
-    name = "rating"
-    discrete = True
+    limits: Array  # (2, D, m) in SDs
+    x: Array  # (D, m, r + 1) the means' basis, and then what earlier responses predict
+    squares: Array  # (D, m, (r + 1) ** 2)
+    units: Distinct
 
-    def __init__(self, low: float, high: float, step: float) -> None:
-        self.low, self.high, self.step = low, high, step
 
-    def _interval(self, y: Array, eta: Etas) -> tuple[Array, Array, Array | slice]:
-        """Return standardised limits (2, ..., m), their log-probability, and each row's place."""
-        is_constant = all(np.shape(own)[-1:] == (1,) for own in eta)
-        levels, rows = np.unique(y, return_inverse=True) if is_constant else (y, slice(None))
-        lower = np.where(levels > self.low, levels - self.step / 2, -np.inf)
-        upper = np.where(levels < self.high, levels + self.step / 2, np.inf)
-        z = np.array([(limit - eta[0]) * np.exp(-eta[1]) for limit in (lower, upper)])
+class Ratings(Component[_Table, Array, Sequence[Array]]):
+    """A normal model, with responses that are rounded, and censored at `ends` (2, D).
+
+    The covariance `within` (D, D) the classes says what earlier responses predict of each one.
+    A state (K, D, r + 2) has the coefficients of `_Table.x` and the log of the SD, for standardised
+    responses. The statistics are the expected moments of the unrounded residuals.
+    """
+
+    steps_to_fit, rows_needed = 2, 2.0
+
+    def __init__(self, problem: Problem, within: Array, ends: Array, equal_sds: bool) -> None:
+        K, D = problem.likelihood.K, len(within)
+        self._moments = moments = problem.sample.moments
+        self._ends, self._equal_sds, self.columns = ends, equal_sds, range(D)
+        means = [p for p in problem.predictors if p.kind == "mu"]
+        table = [[p for p in means if p.k == k + 1] for k in range(K)]
+        self._means = Predictors(table, moments, "location", moments.mean, moments.sd, False)
+        self._slopes = -np.tril(np.linalg.inv(np.linalg.cholesky(within)), -1)  # in residual SDs
+        self.blocks, self.labels = [self._means.block], self._means.labels
+        self.extra_df = self._slopes.any(1).sum() + D * (1 if equal_sds else K)
+        self.initial = np.zeros((K, D, self._means.basis.size + 2))
+        self.initial[..., :-2] = self._means.block.origin.reshape(K, D, -1)
+        self.initial, self.footprint = self.initial.reshape(K, -1), 12 * K * D
+
+    def prepare(self, rows: Rows, precompute: bool) -> _Table:
+        moments, y, (n, D) = self._moments, rows.responses, rows.responses.shape
+        x, offset = self._means.basis.project(rows).T, rows.extras.get("offset", np.zeros(n))
+        # Rounding keeps the table short. To quarters, it would lose enough to buy a class.
+        earlier = (16 * np.nan_to_num(y - moments.mean) @ self._slopes.T).round() / 16
+        found = [number_patterns([x, offset, y[:, j], earlier[:, j]]) for j in range(D)]
+        m = max(len(examples) for _, examples in found)
+        at = np.array([np.resize(examples, m) for _, examples in found])
+        places = np.column_stack([patterns + j * m for j, (patterns, _) in enumerate(found)])
+        bounds = D * (np.arange(n + 1) if rows.bounds is None else rows.bounds)
+        counts = sparse.csr_array((np.ones(n * D), places.ravel(), bounds), (len(rows), D * m))
+        half, (low, high) = np.maximum(moments.spacing, _FINE_STEP * moments.sd) / 2, self._ends
+        limits = np.array(
+            [np.where(y > low, y - half, -np.inf), np.where(y < high, y + half, np.inf)]
+        )
+        limits = (limits - offset[:, None] - moments.mean) / moments.sd
+        x = np.dstack([x[at], earlier[at, np.c_[:D]]])
+        squares = (x[..., None] * x[..., None, :]).reshape(D, m, -1)
+        return _Table(limits[:, at, np.c_[:D]], x, squares, Distinct(rows, counts, counts.T))
+
+    def kernel(self, state: Array) -> Array:
+        """Return the state as (D, S K, r + 2), so that each response takes one product."""
+        return state.reshape(-1, len(self.columns), self._means.basis.size + 2).swapaxes(0, 1)
+
+    def expect(self, kernel: Array, data: _Table) -> tuple[Array, Accumulator[Sequence[Array]]]:
+        (D, SK, _), K = kernel.shape, len(self.initial)
+        z = data.limits[:, :, None] - kernel[..., :-1] @ data.x.swapaxes(1, 2)
+        z = (z * np.exp(-kernel[..., -1:])).clip(-_FAR, _FAR)
         # The difference of two probabilities keeps its digits only in the lower tail.
-        small, large = log_ndtr(np.where(z[0] > 0, -z[::-1], z))
-        return z, large + np.log(-np.expm1(small - large)), rows
+        lower, upper = ndtr(z * np.where(z[0] > 0, -1.0, 1.0))
+        probability = np.abs(upper - lower) + 1e-200
 
-    def log_density(self, y: Array, eta: Etas) -> Array:
-        _, log_probability, rows = self._interval(y, eta)
-        return log_probability[..., rows]
+        def accumulate(resp: Array) -> Sequence[Array]:
+            weights = data.units.per_row(resp).reshape(SK, D, -1).swapaxes(0, 1)
+            hazard = np.exp(-z * z / 2) * (weights / probability / np.sqrt(2 * np.pi))
+            squares = (weights + z[0] * hazard[0] - z[1] * hazard[1]).sum(-1)
+            return weights @ data.squares, (hazard[0] - hazard[1]) @ data.x, squares
 
-    def gradient(self, y: Array, eta: Etas) -> Etas:
-        z, log_probability, rows = self._interval(y, eta)
-        hazard = np.exp(-z * z / 2 - log_probability) / np.sqrt(2 * np.pi)
-        tilted = hazard * np.where(np.isinf(z), 0.0, z)
-        by_mu, by_sigma = (hazard[0] - hazard[1]) * np.exp(-eta[1]), tilted[0] - tilted[1]
-        return [by_mu[..., rows], by_sigma[..., rows]]
+        logs = np.log(probability).swapaxes(0, 1).reshape(SK // K, K, -1)
+        return data.units.unit_sums(logs), accumulate
 
-    hessian = families.Family.hessian
+    def update(self, kernel: Array, stats: Sequence[Array], step: Array) -> Array:
+        K, D = len(self.initial), len(kernel)
+        shape = kernel.shape[1] // K, K, D
+        state, xx, xz, zz = (a.swapaxes(0, 1).reshape(*shape, -1) for a in (kernel, *stats))
+        sd, r = np.exp(state[..., -1:]), xz.shape[-1] - 1
+        xx, count = xx.reshape(*shape, r + 1, r + 1), xx[..., :1]
+        information, gradient = xx / sd[..., None] ** 2, xz / sd
+        # The classes share the slope on earlier responses, which is taken about their own means.
+        centre = xx[..., 0, r:] / count
+        spread = information[..., r, r:] - centre * information[..., 0, r:] + 1e-9
+        slope = pooled_ratio(gradient[..., r:] - centre * gradient[..., :1], spread, True)
+        left = gradient[..., :r] - slope * information[..., :r, r]
+        move = self._means.block.newton_step(
+            information[..., :r, :r].reshape(shape[0], -1, r, r), left.reshape(shape[0], -1, r)
+        )
+        move = np.concatenate([move.reshape(*shape, r), slope + 0 * sd], -1)
+        explained = move * (2 * sd * xz - (xx @ move[..., None])[..., 0])
+        variance = pooled_ratio(sd**2 * zz - explained.sum(-1)[..., None], count, self._equal_sds)
+        variance = np.maximum(variance, _NARROWEST**2 * pooled_ratio(variance * count, count, True))
+        change = np.concatenate([move, np.log(np.sqrt(variance) / sd)], -1)
+        return (state + step[..., None] * change).reshape(*shape[:2], -1)
+
+    def embed(self, kernel: Array, data: _Table) -> Array:
+        rows, moments = data.units.rows, self._moments
+        return rows.unit_means(np.nan_to_num((rows.responses - moments.mean) / moments.sd).T)
+
+    def _never_finished(self, *_: object, **__: object) -> NoReturn:
+        raise NotImplementedError("Ratings are fitted by EM alone.")
+
+    gradient = information_diagonal = differentiate = _never_finished
 
 
 def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, Cell]:
@@ -76,22 +160,15 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
         return cells
     winner = min(fits, key=lambda key: fits[key].criterion(criterion))
     most, sizes = winner.K, [winner._replace(K=K) for K in range(1, winner.K + 1)]
-    by_size = {key.K: fits[key] for key in sizes if key in fits}
-    if len(by_size) == 1 or not (scales := _heaped_scales(fits[winner].problem)):
+    sizes, ends = [key for key in sizes if key in fits], _heaped_ends(fits[winner].problem)
+    if len(sizes) == 1 or not (heaped := np.flatnonzero(np.isfinite(ends[0])).tolist()):
         return cells
-    best, limit = np.inf, most
-    for K in sorted(by_size):
-        fit = cells[winner._replace(K=K)].finished().fit
-        if limit + 2 < K:
-            break
-        if (value := _criterion_as_ratings(fit, scales, criterion)) < best:
-            best, limit = value, K
-    if limit == most:
+    with np.errstate(all="ignore"), one_blas_thread():
+        limit = _classes_as_ratings([fits[key] for key in sizes], ends, criterion)
+    if limit in (0, most):
         return cells
-    names = [fits[winner].observations.recipe.responses[j] for j in scales]
-    limits = {
-        n: (float(own.low), float(own.high)) for n, own in zip(names, scales.values(), strict=True)
-    }
+    names = [fits[winner].observations.recipe.responses[j] for j in heaped]
+    limits = {name: tuple(ends[:, j].tolist()) for name, j in zip(names, heaped, strict=True)}
     reason = (
         f"Classes beyond {limit} only fit the floor or ceiling of {list_names(names)}: they are "
         "not needed once the responses are taken as rounded and censored there. To model the "
@@ -105,12 +182,12 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
     }
 
 
-def _heaped_scales(problem: Problem) -> dict[int, Rating]:
-    """Return the scale of each response that has a heap at an end, if all classes are normal."""
-    part, *others = problem.likelihood.components
+def _heaped_ends(problem: Problem) -> Array:
+    """Return the ends (2, D) of each normal response that has a heap at one; else infinities."""
+    (part, *others), unbounded = problem.likelihood.components, np.c_[[-np.inf, np.inf]]
     is_normal = isinstance(part, Regression) and set(part.families) == {families.Gaussian()}
     if others or not (is_normal or isinstance(part, Multivariate)):
-        return {}
+        return unbounded
     chunks, moments = problem.source.chunks(), problem.sample.moments
     ranges = chunks.map(lambda rows: [f.reduce(rows.responses) for f in (np.fmin, np.fmax)])
     lows, highs = np.swapaxes(list(ranges), 0, 1)
@@ -119,52 +196,61 @@ def _heaped_scales(problem: Problem) -> dict[int, Rating]:
         lambda rows: rows.per_row(rows.weights) @ (rows.responses == ends[:, None])
     )
     heaped = heaps.max(0) >= max(_HEAP_SHARE * moments.rows, _HEAP_ROWS)
-    steps = np.maximum(moments.spacing, _FINE_STEP * moments.sd)
-    return {j: Rating(ends[0, j], ends[1, j], steps[j]) for j in np.flatnonzero(heaped).tolist()}
+    return np.where(heaped, ends, unbounded)
 
 
-def _criterion_as_ratings(fit: Fit, scales: Mapping[int, Rating], criterion: str) -> float:
-    """Return the lower criterion of a fit's model as ratings, with equal or with free SDs."""
-    K, names, values = fit.likelihood.K, fit.observations.recipe.responses, [np.inf]
-    sample, predictors = _with_earlier_responses(fit)
-    # ICL's charge for overlap belongs to no parameter.
-    penalty = fit.criterion(criterion.replace("icl", "bic")) + 2 * fit.record.llf
-    for shared in [frozenset(["Intercept"]), frozenset[str]()][:K]:
-        parts: list[Component] = []
-        for j, name in enumerate(names):
-            means = [p for p in predictors if p.kind == "mu" and p.response == name]
-            sigmas = [Predictor("sigma", p.k, suffix=p.suffix, shared=shared) for p in means]
-            own = [scales.get(j, families.Gaussian())] * K
-            parts.append(Regression({"mu": means, "sigma": sigmas}, own, j, name, sample.moments))
-        rated = Problem(
-            type(fit.likelihood)(fit.likelihood.gate, parts), sample, threads=fit.problem.threads
-        )
-        for start in ({"partition": Partition.of(fit, sample.source)}, {"starts": _STARTS})[:K]:
-            with suppress(DegenerateFitError):
-                llf = search(rated, replace(_ROUGH, **start)).record.llf
-                values.append(penalty * rated.likelihood.df / fit.likelihood.df - 2 * llf)
-    return min(values)
+def _classes_as_ratings(fits: Sequence[Fit], ends: Array, criterion: str) -> int:
+    """Return the K whose criterion is best as ratings, with equal or with free SDs, or else 0.
+
+    Only the fits' models are used, and always the same random numbers, so no seed has a say.
+    """
+    last, rng = fits[-1].problem, np.random.default_rng(0)
+    sample = replace(last.sample, merge="groups" not in last.observations.roles)
+    problems = [replace(fit.problem, sample=sample, prepared=None) for fit in fits]
+    rows, source = nested_samples(problems[-1])[0], problems[-1].source
+    best, limit = np.inf, 0
+    tables: dict[tuple[int, bool], Array] = {}
+    for fit, normal in zip(fits, series_of(problems, rows, False, rng), strict=True):
+        likelihood, K = fit.likelihood, fit.likelihood.K
+        # ICL's charge for overlap belongs to no parameter.
+        penalty = fit.criterion(criterion.replace("icl", "bic")) + 2 * fit.record.llf
+        partition, within = _normal_classes(normal)
+        for equal_sds in (True, False)[:K]:
+            rated = type(likelihood)(
+                likelihood.gate, [Ratings(fit.problem, within, ends, equal_sds)]
+            )
+            kinds, parents = [COPY], [Parent(tables.get((K, True), partition))]
+            if (fewer := tables.get((K - 1, equal_sds), tables.get((K - 1, True)))) is not None:
+                kinds, parents = (
+                    [*kinds, *_FROM_FEWER],
+                    parents + [Parent(fewer)] * len(_FROM_FEWER),
+                )
+            sampler = Sampler(rated, rows)
+            pool = Pool(sampler.em, False, False, _ROUGH)
+            pool.launch(sampler.planned(kinds, parents, rng), [Start("warm") for _ in kinds])
+            pool.advance()
+            if pool.best:
+                tables[K, equal_sds] = sampler.parents(pool.best.state[None])[0].table
+            if normal.pool.is_sample:
+                finalists = pool.contenders(2)
+                pool = Pool(EM(rated, rated.prepare_all(source)), False, False, _ROUGH)
+                pool.resume(finalists)
+            if pool.best:
+                value = penalty * rated.df / likelihood.df - 2 * pool.best.objective
+                if value < best + _TIE:
+                    best, limit = min(best, value), K
+        if limit and limit + 2 <= K:
+            break
+    return limit
 
 
-def _with_earlier_responses(fit: Fit) -> tuple[Sample, Sequence[Predictor]]:
-    """Give each response one more covariate: what the earlier ones say of it within classes."""
-    (part, state), problem = fit.components[0], fit.problem
-    moments, names = problem.sample.moments, fit.observations.recipe.responses
-    merge = "groups" not in fit.observations.roles
-    if not (isinstance(part, Multivariate) and fit.observations.has_rows):
-        return replace(problem.sample, merge=merge), problem.predictors
-    rows, pooled = (
-        problem.sample.rows,
-        np.tensordot(fit.classification.shares, part.covariances(state), 1),
-    )
-    root = np.linalg.cholesky(pooled)
-    slopes = np.tril(-root.diagonal()[:, None] * np.linalg.inv(root), -1)
-    earlier = np.nan_to_num(rows.responses - moments.mean) @ slopes.T
-    designs, predictors = dict(rows.designs), list(problem.predictors)
-    for i, p in enumerate(predictors):
-        if p.kind == "mu" and slopes[j := names.index(p.response)].any():
-            designs[key := f"{p.design} | {j}"] = np.c_[rows.designs[p.design], earlier[:, j]]
-            columns, shared = (*p.columns, key), p.shared | {key}
-            predictors[i] = replace(p, design=key, columns=columns, terms=(), shared=shared)
-    rows = replace(rows, designs=designs)
-    return Sample(rows, moments_of(LocalSource(rows).chunks()), merge), predictors
+def _normal_classes(member: Member) -> tuple[Array, Array]:
+    """Search a normal model briefly; return a `Parent.table`, and the pooled covariance (D, D)."""
+    member.visit({-1: _FROM_FEWER * 3})
+    sampler, part = member.exploration.sampler, member.likelihood.components[0]
+    state = member.pool.best.state if member.pool.best else sampler.pooled[0]
+    table = sampler.parents(state[None])[0].table
+    if not isinstance(part, Multivariate):
+        return table, np.eye(1)
+    covariances = part.covariances(member.likelihood.split_state(state)[1])
+    return table, np.average(covariances, 0, table[:-1] @ sampler.rows.weights)

@@ -5,10 +5,13 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import optimize, stats
 
 import frmpy
 import frmpy.formula.api as fmf
 from frmpy import InputError, Mixture, MixtureMVN
+from frmpy.likelihood import MixtureLikelihood
+from frmpy.selection.ratings import Ratings
 
 QUICK = {"starts": 10, "n_jobs": 1}
 
@@ -130,3 +133,31 @@ def test_correlated_ratings_with_gaps_add_no_class(design):
     grid = select(pd.DataFrame(answers).add_prefix("item"), range(1, 5), "EEE", **design)
     assert grid.best.K == 2
     assert grid[4].bic < grid.best.bic
+
+
+def test_em_for_ratings_reaches_the_maximum_of_an_interval_regression():
+    rng = np.random.default_rng(7)
+    x = rng.normal(size=200).round()
+    y = rng.normal(4 + x, 1.3).round().clip(1, 5)
+    problem = fmf.mixture("y ~ x", {"x": x, "y": y}, K=1, family="gaussian").fit().fit.problem
+    ratings = Ratings(problem, np.eye(1), np.c_[[1.0, 5.0]], equal_sds=True)
+    rated = MixtureLikelihood(problem.likelihood.gate, [ratings])
+    state, data = rated.initial[None], rated.prepare_all(problem.source)
+    for _ in range(60):
+        state = rated.update(rated.expect(state, data))
+
+    def loss(b):
+        cdf = stats.norm(b[0] + b[1] * x, np.exp(b[2])).cdf
+        return -np.log(np.where(y < 5, cdf(y + 0.5), 1) - np.where(y > 1, cdf(y - 0.5), 0)).sum()
+
+    expected = -optimize.minimize(loss, [4, 1, 0]).fun
+    assert rated.log_likelihood(state[0], data) == pytest.approx(expected)
+    assert rated.df == 3
+
+
+def test_the_verdict_on_ratings_does_not_depend_on_the_seed():
+    rng = np.random.default_rng(8)
+    items = rng.normal(rng.normal(3.2, 0.7, (400, 1, 1)), 0.6, (400, 3, 4)).round().clip(1, 4)
+    scores = pd.DataFrame(items.mean(2)).add_prefix("scale")
+    grids = [select(scores, range(1, 6), "EEI", rng=seed) for seed in range(3)]
+    assert len({tuple(grid.table["reason"]) for grid in grids}) == 1
