@@ -1,10 +1,12 @@
+import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import frmpy.formula.api as fmf
-from frmpy import InputError, bootstrap_lrt
-from frmpy.estimation.multistart import Multistart
+from frmpy import InputError, MixtureMVN, bootstrap_lrt
+from frmpy.inference.replicates import ReplicateError, Simulator
+from frmpy.selection import lrt
 from tests.cases import BUILDERS, fitted, simulated
 
 
@@ -20,29 +22,82 @@ def test_two_clear_classes_beat_one(name):
 def test_a_regular_hypothesis_has_chi_square_replicates_under_frequency_weights():
     data = simulated(40)
     fits = [fmf.mixture(f, data, K=1, freq_weights="m").fit() for f in ("y1 ~ 1", "y1 ~ x + w")]
-    replicates = bootstrap_lrt(*fits, nrep=80, n_jobs=1).replicates
+    replicates = bootstrap_lrt(*fits, nrep=80, n_jobs=1, stop_early=False).replicates
     assert stats.kstest(replicates, stats.chi2(2).cdf).pvalue > 0.01
 
 
-# With two starts, one of the two replicates collapses; only the effort matters here.
-@pytest.mark.filterwarnings("ignore:Many replicates failed")
+def one_class_and_two(seed):
+    y = np.random.default_rng(seed).normal(size=(80, 2))
+    return [MixtureMVN(y, K=K, model="EEE").fit() for K in (1, 2)]
+
+
+def test_a_clear_null_stops_at_the_tenth_replicate_to_reach_the_statistic():
+    fits = one_class_and_two(0)
+    whole = bootstrap_lrt(*fits, nrep=60, n_jobs=1, stop_early=False)
+    reached = (whole.replicates >= whole.statistic).cumsum()
+    needed = 1 + reached.searchsorted(10)
+    assert needed < len(whole.replicates) == 60
+    assert whole.pvalue == (1 + reached.iloc[-1]) / 61
+    for n_jobs in (1, 2):
+        early = bootstrap_lrt(*fits, nrep=60, n_jobs=n_jobs)
+        pd.testing.assert_series_equal(early.replicates, whole.replicates.iloc[:needed])
+        assert early.pvalue == 10 / needed
+    assert "stopped early" in str(early.summary())
+
+
+def test_replicates_reach_the_maxima_of_plain_fits(monkeypatch):
+    rng = np.random.default_rng(3)
+    answers = rng.random((300, 5)) < rng.choice([0.2, 0.75], (300, 1))
+    drawn, draw = [], Simulator.__call__
+
+    def plain_fits(values):
+        data = pd.DataFrame(values.astype(int), columns=[*"abcde"])
+        return [fmf.lca("a + b + c + d + e ~ 1", data, K=K).fit() for K in (2, 3)]
+
+    monkeypatch.setattr(Simulator, "__call__", lambda *a: drawn.append(draw(*a)) or drawn[-1])
+    replicates = bootstrap_lrt(*plain_fits(answers), nrep=6, n_jobs=1).replicates
+    pairs = [plain_fits(rows.responses) for rows in drawn]
+    expected = [2 * (larger.llf - smaller.llf) for smaller, larger in pairs]
+    assert replicates.tolist() == pytest.approx(expected, abs=0.1)
+
+
 @pytest.mark.parametrize(
-    ("fit_starts", "test_starts", "efforts"),
-    [(7, None, [7, 7]), (None, None, [None, None]), (7, 2, [2, 2, 2])],
+    ("starts", "losses", "efforts", "lost"),
+    [
+        (None, {}, [1, 1, 1], 0),
+        (None, {1: 1}, [1, 2, 2, 2], 0),
+        (3, {1: 1}, [1, 1, 1], 2),
+        (3, {1: 9, 2: 9, 4: 9}, [1, 2, 4, 4, 4], 0),
+    ],
 )
-def test_the_data_and_the_replicates_are_searched_equally_hard(
-    monkeypatch, fit_starts, test_starts, efforts
+def test_the_data_are_searched_like_replicates_and_keep_a_real_class(
+    monkeypatch, starts, losses, efforts, lost
 ):
-    fits = [fmf.mixture("x ~ 1", simulated(120), K=K).fit(starts=fit_starts) for K in (1, 2)]
-    seen, run = [], Multistart.run
+    fits = [BUILDERS["tied"](simulated(), K=1).fit(), fitted("tied")]
+    seen, maxima = [], lrt._maxima
 
-    def watched(search, *arguments):
-        seen.extend([search.starts] * (search.likelihood.K == 2))
-        return run(search, *arguments)
+    def weakened(null, alternative, effort, *arguments):
+        seen.append(effort)
+        smaller, larger = maxima(null, alternative, effort, *arguments)
+        return smaller, larger - losses.get(effort, 0)
 
-    monkeypatch.setattr(Multistart, "run", watched)
-    bootstrap_lrt(*fits, nrep=2, n_jobs=1, starts=test_starts)
+    monkeypatch.setattr(lrt, "_maxima", weakened)
+    test = bootstrap_lrt(*fits, nrep=2, n_jobs=1, starts=starts)
     assert seen == efforts
+    assert test.statistic == pytest.approx(2 * (fits[1].llf - fits[0].llf) - lost, abs=0.1)
+
+
+def test_a_larger_model_with_no_regular_maximum_gains_nothing(monkeypatch):
+    fits, maximum = one_class_and_two(1), lrt._Searcher.maximum
+
+    def collapsing(searcher, drawn, effort, rng, null=None):
+        if null:
+            raise ReplicateError("degenerate")
+        return maximum(searcher, drawn, effort, rng)
+
+    monkeypatch.setattr(lrt._Searcher, "maximum", collapsing)
+    test = bootstrap_lrt(*fits, nrep=3, n_jobs=1)
+    assert (test.failed, test.replicates.tolist()) == (0, [0, 0, 0])
 
 
 def test_results_do_not_depend_on_n_jobs():
