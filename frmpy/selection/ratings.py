@@ -35,8 +35,7 @@ from frmpy.selection.grid import Cell, Key, Verdict
 
 # An end of a scale is a heap when it holds this share of the rows, and this many.
 _HEAP_SHARE, _HEAP_ROWS = 0.03, 10
-# In SDs: the step of a response that is measured finely between its ends, and a stand-in for
-# infinity.
+# In SDs: the step of a finely measured response, and a stand-in for infinity.
 _FINE_STEP, _FAR = 1e-3, 30.0
 # A rough maximum will do, since criteria this close leave the grid its classes.
 _ROUGH, _TIE = Effort(cycles=10, horizon=1.0, tolerance=0.5), 2.0
@@ -209,28 +208,25 @@ def _classes_as_ratings(fits: Sequence[Fit], ends: Array, criterion: str) -> int
     problems = [replace(fit.problem, sample=sample, prepared=None) for fit in fits]
     rows, source = nested_samples(problems[-1])[0], problems[-1].source
     best, limit = np.inf, 0
-    tables: dict[tuple[int, bool], Array] = {}
+    maxima: dict[tuple[int, bool], Parent] = {}
     for fit, normal in zip(fits, series_of(problems, rows, False, rng), strict=True):
         likelihood, K = fit.likelihood, fit.likelihood.K
         # ICL's charge for overlap belongs to no parameter.
         penalty = fit.criterion(criterion.replace("icl", "bic")) + 2 * fit.record.llf
-        partition, within = _normal_classes(normal)
+        normal_classes, within = _normal_classes(normal)
         for equal_sds in (True, False)[:K]:
-            rated = type(likelihood)(
-                likelihood.gate, [Ratings(fit.problem, within, ends, equal_sds)]
-            )
-            kinds, parents = [COPY], [Parent(tables.get((K, True), partition))]
-            if (fewer := tables.get((K - 1, equal_sds), tables.get((K - 1, True)))) is not None:
-                kinds, parents = (
-                    [*kinds, *_FROM_FEWER],
-                    parents + [Parent(fewer)] * len(_FROM_FEWER),
-                )
+            ratings = Ratings(fit.problem, within, ends, equal_sds)
+            rated = type(likelihood)(likelihood.gate, [ratings])
+            kinds, parents = [COPY], [maxima.get((K, True), normal_classes)]
+            if fewer := maxima.get((K - 1, equal_sds)) or maxima.get((K - 1, True)):
+                kinds += _FROM_FEWER
+                parents += [fewer] * len(_FROM_FEWER)
             sampler = Sampler(rated, rows)
             pool = Pool(sampler.em, False, False, _ROUGH)
             pool.launch(sampler.planned(kinds, parents, rng), [Start("warm") for _ in kinds])
             pool.advance()
             if pool.best:
-                tables[K, equal_sds] = sampler.parents(pool.best.state[None])[0].table
+                maxima[K, equal_sds] = Parent(sampler.parents(pool.best.state[None])[0].table)
             if normal.pool.is_sample:
                 finalists = pool.contenders(2)
                 pool = Pool(EM(rated, rated.prepare_all(source)), False, False, _ROUGH)
@@ -244,13 +240,13 @@ def _classes_as_ratings(fits: Sequence[Fit], ends: Array, criterion: str) -> int
     return limit
 
 
-def _normal_classes(member: Member) -> tuple[Array, Array]:
-    """Search a normal model briefly; return a `Parent.table`, and the pooled covariance (D, D)."""
+def _normal_classes(member: Member) -> tuple[Parent, Array]:
+    """Search a normal model briefly; return its classes, and the pooled covariance (D, D)."""
     member.visit({-1: _FROM_FEWER * 3})
     sampler, part = member.exploration.sampler, member.likelihood.components[0]
     state = member.pool.best.state if member.pool.best else sampler.pooled[0]
     table = sampler.parents(state[None])[0].table
     if not isinstance(part, Multivariate):
-        return table, np.eye(1)
+        return Parent(table), np.eye(1)
     covariances = part.covariances(member.likelihood.split_state(state)[1])
-    return table, np.average(covariances, 0, table[:-1] @ sampler.rows.weights)
+    return Parent(table), np.average(covariances, 0, table[:-1] @ sampler.rows.weights)
