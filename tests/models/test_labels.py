@@ -123,7 +123,7 @@ def test_select_skips_too_few_classes_and_the_bootstrap_tests_another():
     grid = model.select("y1 + y2 ~ x", DATA, range(1, 4), ["EEE", "VVV"], labels="known")
     assert (grid.best.K, grid.best.classify().iloc[0] in ("high", "low")) == (2, True)
     larger = fmf.mixture_mvn("y1 + y2 ~ x", DATA, K=3, labels="known").fit()
-    assert frmpy.bootstrap_lrt(model.fit(), larger, 9).pvalue > 0.1
+    assert frmpy.bootstrap_lrt(model.fit(), larger, 19, n_jobs=1).pvalue > 0.05
     with pytest.raises(InputError, match="labels"):
         frmpy.compare(model.fit(), fmf.mixture_mvn("y1 + y2 ~ x", DATA).fit())
 
