@@ -99,7 +99,7 @@ def _explore(member: Member, options: SearchOptions, effort: int) -> None:
     member.borrow(options.hints)
     for _ in range(1 if options.hints else 4):
         member.visit({offset: moves * size for offset, moves in _ROUND.items()})
-        if pool.best and len(pool.best.starts) >= 5 * size:
+        if pool.best and len(pool.best.starts) >= 3 * size:
             break
     # Where a class can shrink onto a few rows, the best maximum is one of very many.
     if pool.collapsed and likelihood.K > 1 and any(part.remedy for part in likelihood.parts):
