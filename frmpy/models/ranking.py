@@ -61,6 +61,9 @@ class Ranking:
                 # A sample can hide a small class, and only a model's own search looks for it.
                 if (more := winner._replace(K=winner.K + 1)) in cells and search.is_sampled(more):
                     rivals.add(more)
+                # Models that are set aside no longer show that fewer classes have no chance.
+                most = min((key.K for key in set_aside), default=0) - 1
+                rivals |= {key for key in cells if most == key.K}
             if not (rivals := rivals - search.searched):
                 return cells
             search.deepen(rivals)
