@@ -22,7 +22,7 @@ from frmpy.selection.compare import compare
 from frmpy.selection.lmr import lmr_test
 from frmpy.selection.lrt import bootstrap_lrt
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "LCA",

@@ -1,7 +1,6 @@
 """The one entry to estimation: from a `Problem` to its `Fit`.
 
-Fits, grids, bootstraps, profiles, stepwise analyses and the scikit-learn estimator differ only in
-their `SearchOptions`.
+Fits, grids, bootstraps, profiles and stepwise analyses differ only in their `SearchOptions`.
 """
 
 from collections.abc import Callable, Sequence
