@@ -29,9 +29,6 @@ from frmpy.compiled.layouts import (
     Integers,
 )
 
-_WHITENED_SHARE = 0.4
-# The share of moves that choose their classes by the evidence, and not blindly.
-_GUIDED_SHARE = 0.6
 _KMEANS_STEPS = 8
 # Keeps rounding error from deciding between equal distances.
 _TIE = 1 + 1e-9
@@ -55,7 +52,7 @@ def _pick(cloud: Cloud, chances: Floats, luck: float) -> int:
 def _draw_metric(metric: Floats, rng: Generator) -> None:
     """Weigh the plain or the whitened coordinates, evenly or very unevenly."""
     short_loops()
-    d, is_whitened = len(metric) // 2, rng.random() < _WHITENED_SHARE
+    d, is_whitened = len(metric) // 2, rng.random() < 0.5
     power = (0.0, 0.0, 2.0, 2.0, 6.0)[int(5 * rng.random())]
     for j in range(d):
         weight = (-np.log(1 - rng.random())) ** power
@@ -273,7 +270,8 @@ def propose(
             continue
 
         parent = table[bounds[parents[s]] : bounds[parents[s] + 1]]
-        surplus, guide = len(parent) - 1 - K, int(rng.random() < _GUIDED_SHARE)
+        # Half of the moves choose their classes by the evidence, and half blindly.
+        surplus, guide = len(parent) - 1 - K, int(rng.random() < 0.5)
         is_adding, dropped = SPLIT <= kind <= BIRTH, -1
         if surplus > 0 or (surplus == 0 and is_adding):
             dropped = _choose(cloud, parent, regular + 1 if surplus else K, dropped, -guide, rng)

@@ -15,6 +15,7 @@ from frmpy.compiled.layouts import BIRTH, COPY, SPLIT
 from frmpy.core import Fit, Problem
 from frmpy.core.classification import classification_of
 from frmpy.core.fit import Sums
+from frmpy.core.record import NEARLY_AS_HIGH, SAME_MAXIMUM
 from frmpy.data import LocalSource, Rows
 from frmpy.estimation.conclusion import has_twins, settle
 from frmpy.estimation.effort import plan_effort
@@ -30,8 +31,9 @@ _VISIT = {
     0: MOVES,
     1: (COPY, COPY, COPY),
 }
-# With fewer, a grid of mclust's 126 models reaches under 99% of the best known maxima.
-_SWEEPS = 8
+# The most turns, and the fruitless visits after which a model rests. With fewer, a grid of mclust's
+# 126 models reaches under 99% of the best known maxima.
+_SWEEPS, _PATIENCE = 10, 2.5
 
 
 class Member:
@@ -160,13 +162,24 @@ def sweep(series: Sequence[Member]) -> None:
     """Search a series from scratch, visiting its members up and down in turn.
 
     A step costs more with more classes, so those past the middle of the series sit out some turns.
+    A member rests once its visits have stopped paying, until a neighbour finds a better maximum.
     """
-    middle = series[len(series) // 2].likelihood.K
+    middle, fruitless = series[len(series) // 2].likelihood.K, dict.fromkeys(series, 0.0)
     for turn in range(_SWEEPS):
         for member in reversed(series) if turn % 2 else series:
-            share = (middle / member.likelihood.K) ** 1.5
-            if turn * share % 1 < share:
-                member.visit(_VISIT)
+            share, before = (middle / member.likelihood.K) ** 2, member.objective
+            if turn * share % 1 >= share or fruitless[member] >= _PATIENCE:
+                continue
+            member.visit(_VISIT)
+            if member.objective > before + SAME_MAXIMUM:
+                fruitless |= {
+                    near: min(fruitless[near], _PATIENCE - 1) for near in member.neighbours.values()
+                }
+                fruitless[member] = 0.0
+            else:  # a visit says less where several maxima are nearly as high
+                least = member.objective - NEARLY_AS_HIGH
+                rivals = sum(candidate.objective > least for candidate in member.pool.candidates)
+                fruitless[member] += 1 / max(rivals, 1)
 
 
 def glance(series: Sequence[Member]) -> None:
