@@ -1,7 +1,6 @@
 """Information criteria against the number of classes."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,14 +8,12 @@ import pandas as pd
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError
 from frmpy.plots import style
-from frmpy.plots.style import Axes, Panels, text
-
-if TYPE_CHECKING:
-    from matplotlib.artist import Artist
+from frmpy.plots.style import Artist, Axes, Panels, text
 
 _PENALISED = (*CRITERIA, *DESIGN_CRITERIA)
 _LARGER_IS_BETTER = {"llf": "Log-likelihood", "entropy": "Entropy"}
 _MOST_PANELS, _LEGEND_ROWS = 12, 16
+_RING = {"s": 170, "fc": "none", "ec": "black", "lw": 1.1, "zorder": 4}
 
 
 def plot_criteria(
@@ -42,9 +39,7 @@ def plot_criteria(
     Axes, or an array of them if there are several panels
     """
     if "reason" in table:
-        table = table.assign(
-            **table.filter([*CRITERIA, *DESIGN_CRITERIA]).where(table["reason"].fillna("") == "")
-        )
+        table = table.assign(**table.filter(_PENALISED).where(table["reason"].fillna("") == ""))
     asked = [criterion] if isinstance(criterion, str) else list(criterion)
     known = [name for name in (*_PENALISED, *_LARGER_IS_BETTER) if name in table]
     if not asked or not set(asked) <= set(known):
@@ -65,23 +60,24 @@ def plot_criteria(
     if varying or chosen in _LARGER_IS_BETTER:
         return _plot_models(table, chosen, varying, ax)
     shown = [name for name in _PENALISED if name in known] if isinstance(criterion, str) else asked
-    return _plot_one_model(table.set_index("K").sort_index()[shown].astype(float), chosen, ax)
+    frame = table.set_index("K").sort_index()[shown].astype(float)
+    return _plot_one_model(frame, chosen, style.panel(ax, height=4.6))
 
 
-def _plot_one_model(frame: pd.DataFrame, chosen: str, ax: Panels) -> Axes:
+def _plot_one_model(frame: pd.DataFrame, chosen: str, ax: Axes) -> Axes:
     """Draw a line for each criterion, whose values are the columns of a frame indexed by K."""
-    own, handles = style.panel(ax, height=4.6), []
-    for i, name in enumerate(frame):
-        handles.append(_line(own, frame[name], i, name.upper(), name == chosen))
-        if frame[name].notna().any():
-            K = frame[name].round(6).idxmin()
-            ring = _ring(own, K, frame[name][K])
+    keys = []
+    for i, (name, values) in enumerate(frame.items()):
+        keys.append((_line(ax, values, i, name.upper(), name == chosen), name.upper()))
+        if values.notna().any():
+            K = values.round(6).idxmin()
+            ring = ax.scatter(K, values[K], **_RING)
     best = f"Best by {chosen.upper()}: K = {frame[chosen].round(6).idxmin()}"
-    own.set_title(best, loc="left", size="medium")
+    ax.set_title(best, loc="left", size="medium")
     title = "Criterion" if frame.shape[1] > 1 else chosen.upper()
-    _label(own, frame.index, f"{title} (lower is better)")
-    style.legend(own, [*handles, ring], [*(name.upper() for name in frame), "Best"])
-    return own
+    _label(ax, frame.index, f"{title} (lower is better)")
+    style.legend([ax], [*keys, (ring, "Best")])
+    return ax
 
 
 def _plot_models(table: pd.DataFrame, chosen: str, varying: Sequence[str], ax: Panels) -> Panels:
@@ -101,17 +97,17 @@ def _plot_models(table: pd.DataFrame, chosen: str, varying: Sequence[str], ax: P
     size = (7.2, 4.6) if count == 1 else (1.8 + 3.0 * columns, 1.6 + 2.6 * -(-count // columns))
     axes, handles = style.panels(ax, count, columns, size, sharex=True, sharey=True), {}
     top = np.inf if larger else _ceiling(values)
-    for own, (heading, rows) in zip(axes, table.groupby(panels, sort=False), strict=True):
+    for panel, (heading, rows) in zip(axes, table.groupby(panels, sort=False), strict=True):
         for name, line in rows.groupby(lines, sort=False):
             series = line.set_index("K")[chosen].astype(float).reindex(sizes)
-            handles[name] = _line(own, series, names.index(name), name, best in line.index)
+            handles[name] = _line(panel, series, names.index(name), name, best in line.index)
         if best in rows.index:
-            ring = _ring(own, table["K"][best], values[best])
+            ring = panel.scatter(table["K"][best], values[best], **_RING)
         if top < np.inf:
-            own.set_ylim(values.min() - 0.06 * (top - values.min()), top)
-        _label(own, sizes, title if larger else f"{title} (lower is better)")
+            panel.set_ylim(values.min() - 0.06 * (top - values.min()), top)
+        _label(panel, sizes, title if larger else f"{title} (lower is better)")
         off = " (off the top)" * bool(rows[chosen].min() > top)
-        own.set_title(text(heading + off, 32), loc="left", size="medium")
+        panel.set_title(text(heading + off, 32), loc="left", size="medium")
 
     lead = f"Best: {_joined(table, varying)[best]}," if varying else f"Best by {title}:"
     verdict = f"{text(lead, 50)} K = {table['K'][best]}"
@@ -124,15 +120,15 @@ def _plot_models(table: pd.DataFrame, chosen: str, varying: Sequence[str], ax: P
         "ncols": -(-len(entries) // _LEGEND_ROWS),
     }
     if count > 1 and ax is None:
-        for i, own in enumerate(axes):
-            own.set_xlabel(own.get_xlabel() * (i + columns >= count))
-            own.set_ylabel(own.get_ylabel() * (i % columns == 0))
+        for i, panel in enumerate(axes):
+            panel.set_xlabel(panel.get_xlabel() * (i + columns >= count))
+            panel.set_ylabel(panel.get_ylabel() * (i % columns == 0))
         axes[0].figure.suptitle(verdict, size="medium")
         axes[0].figure.legend(marks, entries, frameon=False, loc="outside right center", **options)
     else:
         if count == 1:
             axes[0].set_title(verdict, loc="left", size="medium")
-        style.legend(axes[-1], marks, entries, **options)
+        style.legend(axes, list(zip(marks, entries, strict=True)), False, **options)
     return style.returned(axes)
 
 
@@ -142,14 +138,10 @@ def _joined(table: pd.DataFrame, columns: Sequence[str], named: bool = False) ->
     return pd.Series([", ".join(part[row] for part in parts) for row in table.index], table.index)
 
 
-def _line(ax: Axes, values: pd.Series, i: int, name: str, bold: bool) -> "Artist":
+def _line(ax: Axes, values: pd.Series, i: int, name: str, bold: bool) -> Artist:
     look = {"color": style.colour(i), "marker": style.marker(i), "ls": "--" if i > 8 else "-"}
     weight = {"lw": 2.2, "zorder": 3} if bold else {"lw": 1}
     return ax.plot(values.index, values, ms=4.5, label=text(name), **look, **weight)[0]
-
-
-def _ring(ax: Axes, K: int, value: float) -> "Artist":
-    return ax.scatter(K, value, s=170, fc="none", ec="black", lw=1.1, zorder=4)
 
 
 def _label(ax: Axes, sizes: pd.Index, title: str) -> None:

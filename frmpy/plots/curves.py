@@ -25,22 +25,25 @@ def offsets(K: int, joined: bool) -> Array:
 
 
 def draw(
-    ax: Axes, fit: Fit, axis: Axis, estimates: Array, joined: bool, only: int | None = None
+    ax: Axes, fit: Fit, axis: Axis, scale: Scale, estimates: Array, joined: bool, only: int | None
 ) -> None:
-    """Draw the values, lower limits and upper limits (3, K, m) of all classes, or `only` one."""
+    """Draw the values, lower limits and upper limits (3, K, m) of all classes, or `only` one.
+
+    The y axis gets the range of a probability, or the names of any levels.
+    """
+    ax.set_ylabel(text(scale.label, max(int(13 * style.inches(ax)[1]), 20)))
+    if scale.is_probability:
+        ax.set_ylim(UNIT_LIMITS)
+    else:
+        style.level_ticks(ax.yaxis, fit, scale.label)
     K, m = estimates.shape[1:]
     for k in range(K) if only is None else [only]:
-        look = style.line(k) | {
-            "label": style.class_label(fit, k),
-            "marker": marker(k),
-            "zorder": 3,
-        }
+        look = dict(style.line(k), label=style.class_label(fit, k), marker=marker(k), zorder=3)
         if axis.categorical:
             x, thin = np.arange(m) + offsets(K, joined)[k] * (only is None), m > _MOST_MARKED
             look |= {"lw": 0.8, "markevery": m // 10} if thin else {"lw": 1.3}
-            ax.vlines(
-                x, *estimates[1:, k], color=colour(k), lw=1.3, alpha=0.15 if thin else 1, zorder=2
-            )
+            opacity = 0.15 if thin else 1
+            ax.vlines(x, *estimates[1:, k], color=colour(k), lw=1.3, alpha=opacity, zorder=2)
             ax.plot(x, estimates[0, k], ms=5.5, **(look if joined else look | {"linestyle": ""}))
         elif (shown := ~np.isnan(estimates[0, k])).any():
             x, (values, *limits) = np.asarray(axis.values)[shown], estimates[:, k, shown]
@@ -53,31 +56,14 @@ def draw(
     ax.set_xlabel(text(axis.name, max(int(11 * style.inches(ax)[0]), 20)))
 
 
-def label_scale(ax: Axes, fit: Fit, scale: Scale) -> None:
-    """Label the y axis, and give it the range of a probability or the names of any levels."""
-    ax.set_ylabel(text(scale.label, max(int(13 * style.inches(ax)[1]), 20)))
-    if scale.is_probability:
-        ax.set_ylim(UNIT_LIMITS)
-    else:
-        style.level_ticks(ax.yaxis, fit, scale.label)
-
-
-def _draw_alone(
-    fit: Fit, ax: Axes, axis: Axis, estimates: Array, scale: Scale, joined: bool
-) -> Axes:
-    """Do `draw` for a plot of one panel, with its label and legend."""
-    label_scale(ax, fit, scale)
-    draw(ax, fit, axis, estimates, joined)
-    style.class_legend([ax], fit)
-    return ax
-
-
 def draw_profiles(
     fit: Fit, labels: Sequence[str], estimates: Array, scale: Scale, ax: Panels
 ) -> Axes:
     """Join each class's values across m variables; `estimates` (3, K, m) includes the limits."""
     ax = style.panel(ax, float(np.clip(3 + 0.45 * len(labels), 7.2, 12)))
-    return _draw_alone(fit, ax, Axis("", labels, True), estimates, scale, joined=True)
+    draw(ax, fit, Axis("", labels, True), scale, estimates, joined=True, only=None)
+    style.legend([ax], style.class_keys(fit))
+    return ax
 
 
 def profiles(
@@ -101,8 +87,11 @@ def probabilities(
     along = Slice(fit, "theta", "covariate", covariate, at)
     estimates, ax = along.estimates("prior", along.axis, alpha)[:, :, 0], style.panel(ax)
     style.note(ax, along.note)
-    label = "Class probability" + " at the first wave" * isinstance(fit.likelihood.gate, Chain)
-    return _draw_alone(fit, ax, along.axis, estimates, Scale(label, True), joined=False)
+    is_chain = isinstance(fit.likelihood.gate, Chain)
+    label = "Class probability at the first wave" if is_chain else "Class probability"
+    draw(ax, fit, along.axis, Scale(label, True), estimates, joined=False, only=None)
+    style.legend([ax], style.class_keys(fit))
+    return ax
 
 
 def means(
@@ -116,20 +105,19 @@ def means(
 ) -> Panels:
     """Plot the class means against a covariate."""
     chosen = list(figure_data.for_panels(fit, responses))
-    along, everyone = Slice(fit, "mu", "covariate", covariate, at), samples.everyone(fit)
-    axis, estimates = along.class_means(everyone, chosen, alpha)
+    along, sample = Slice(fit, "mu", "covariate", covariate, at), samples.everyone(fit)
+    axis, estimates = along.class_means(sample, chosen, alpha)
     axes, thinning = style.panels(ax, len(chosen), *style.arrangement(len(chosen))), ""
     if data:
-        sample, thinning = samples.points(fit, everyone, chosen, along.matches(everyone))
-        x, K = along.places(sample), fit.likelihood.K
+        shown, thinning = samples.points(fit, chosen, along.matches())
+        x, classes, K = along.places()[shown], sample.classes[shown], fit.likelihood.K
         if axis.categorical:
             jitter = np.random.default_rng(0).uniform(-0.7, 0.7, len(x)) * offsets(2, False)[1]
-            x = x + offsets(K, False)[sample.classes] + jitter * min(3.5 / K, 1)
-    for own, j, own_estimates in zip(axes, chosen, np.moveaxis(estimates, 2, 0), strict=True):
+            x = x + offsets(K, False)[classes] + jitter * min(3.5 / K, 1)
+    for panel, j, curves in zip(axes, chosen, estimates, strict=True):
         if data:
-            style.scatter(own, np.c_[x, along.values(sample, j)], sample.classes, 0.55)
-        label_scale(own, fit, along.scale(j))
-        draw(own, fit, axis, own_estimates, joined=False)
+            style.scatter(panel, np.c_[x, along.values(j)[shown]], classes, 0.55)
+        draw(panel, fit, axis, along.scale(j), curves, joined=False, only=None)
     style.note(axes[0], along.note, thinning)
-    style.class_legend(axes, fit, ax is None)
+    style.legend(axes, style.class_keys(fit), of_figure=ax is None)
     return style.returned(axes)

@@ -34,9 +34,8 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
     """Plot a histogram of one response, with the mixture's density and each class's part."""
     parts = [part.regular for part in fit.likelihood.components]
     is_marginal = isinstance(parts[0], Multivariate) and isinstance(response, str)
-    if not (
-        is_marginal or all(isinstance(part, Regression | RandomEffects | Ordinal) for part in parts)
-    ):
+    is_regression = all(isinstance(part, Regression | RandomEffects | Ordinal) for part in parts)
+    if not (is_marginal or is_regression):
         raise InputError(
             "plot_density is only for mixture, and for one response of mixture_mvn, named by "
             "response=; see plot_pairs() or plot_items()."
@@ -104,14 +103,13 @@ def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
             _draw_mass(ax, centre, width, share, fitted, f"{share:.0%}\nat {limit:.10g}")
     if discrete:
         ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
-    style.level_ticks(ax.xaxis, fit, fit.observations.recipe.responses[column])
+    name = fit.observations.recipe.responses[column]
+    style.level_ticks(ax.xaxis, fit, name)
     ylabel = "Probability" if discrete else "Density"
     ylabel += ", averaged over each bar" * bool(width > 1 if discrete else averaged)
-    ax.set(
-        xlabel=text(fit.observations.recipe.responses[column], 60), ylabel=ylabel, ylim=(0, None)
-    )
+    ax.set(xlabel=text(name, 60), ylabel=ylabel, ylim=(0, None))
     names = [a + ", at 0" * b for a, b in zip(style.class_names(fit), atoms.tolist(), strict=True)]
-    style.legend(ax, [*lines, handle], [*names, "Mixture", "Data"])
+    style.legend([ax], list(zip([*lines, handle], [*names, "Mixture", "Data"], strict=True)))
     return ax
 
 

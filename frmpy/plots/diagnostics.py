@@ -5,10 +5,7 @@ serve all. Counts and levels also get the hanging rootogram of Kleiber and Zeile
 "Visualizing count data regressions using rootograms", The American Statistician 70).
 """
 
-from typing import NamedTuple
-
 import numpy as np
-import pandas as pd
 from scipy.special import betaincinv, ndtr, ndtri
 
 from frmpy.components import Items, Ordinal
@@ -32,15 +29,6 @@ _ROWS_FOR_COUNTS, _MOST_COPIES = 5000, 100_000
 _RESIDUAL = "Quantile residual"
 
 
-class _Residuals(NamedTuple):
-    """Residuals (m,) with their weights and fitted means, and their effective number."""
-
-    values: Array
-    weights: Array
-    fitted: Array
-    size: float
-
-
 def diagnostics(fit: Fit, response: Responses, alpha: float, rng: Seed, ax: Panels) -> Panels:
     """Plot a row of panels for each response."""
     critical_value(alpha)  # checks it
@@ -51,15 +39,15 @@ def diagnostics(fit: Fit, response: Responses, alpha: float, rng: Seed, ax: Pane
     columns, means = 2 + any(discrete), _fitted_means(fit, [own.column for own in chosen])
     size = (0.3 + 3.2 * columns, 0.3 + 2.9 * len(chosen))
     grid = np.reshape(style.panels(ax, columns * len(chosen), columns, size), (-1, columns))
-    for axes, own, fitted, is_discrete in zip(grid, chosen, means.T, discrete, strict=True):
-        residuals = _residuals(fit, own, fitted, seed)
-        _draw_residuals(axes[0], residuals)
-        _draw_quantiles(axes[1], residuals, alpha)
+    for axes, outcome, fitted, is_discrete in zip(grid, chosen, means.T, discrete, strict=True):
+        at, residuals, weights, effective = _residuals(fit, outcome, seed)
+        _draw_residuals(axes[0], residuals, weights, fitted[at], effective)
+        _draw_quantiles(axes[1], residuals, weights, effective, alpha)
         if is_discrete:
-            _draw_rootogram(axes[2], fit, own, fitted)
+            _draw_rootogram(axes[2], fit, outcome, fitted)
         elif columns == 3:
             axes[2].set_axis_off()
-        axes[0].set_title(text(own.name, 34), loc="left", size="medium")
+        axes[0].set_title(text(outcome.name, 34), loc="left", size="medium")
     return grid[0] if len(chosen) == 1 else grid
 
 
@@ -72,9 +60,8 @@ def _measured(fit: Fit) -> list[str]:
             "plot_diagnostics needs a numeric or ordinal response. For categorical items, see "
             "goodness_of_fit() and bivariate_residuals()."
         )
-    return [
-        fit.observations.recipe.responses[j] for j in sorted(j for p in kept for j in p.columns)
-    ]
+    columns = sorted(j for part in kept for j in part.columns)
+    return [fit.observations.recipe.responses[j] for j in columns]
 
 
 def _fitted_means(fit: Fit, columns: list[int]) -> Array:
@@ -90,7 +77,8 @@ def _fitted_means(fit: Fit, columns: list[int]) -> Array:
     return np.vstack(list(map(values, fit.observations.rows.split(fit.likelihood.chunk_rows))))
 
 
-def _residuals(fit: Fit, response: Response, fitted: Array, seed: int) -> _Residuals:
+def _residuals(fit: Fit, response: Response, seed: int) -> tuple[Array, Array, Array, float]:
+    """Return the rows (m,) that get residuals, those, their weights and their effective number."""
     rows = fit.observations.rows
     seen = ~np.isnan(rows.responses[:, response.column])
     weights = rows.per_row(rows.weights)
@@ -105,9 +93,7 @@ def _residuals(fit: Fit, response: Response, fitted: Array, seed: int) -> _Resid
     # the draws.
     units, weights = rows.weights * (rows.unit_sums(1.0 * seen) > 0), weights[at] / copies[at]
     size = units.sum() ** 2 / (units @ rows.per_unit(sampling))
-    return _Residuals(
-        values, weights, fitted[at], min(size, weights.sum() ** 2 / (weights @ weights))
-    )
+    return at, values, weights, min(size, weights.sum() ** 2 / (weights @ weights))
 
 
 def _positions(weights: Array) -> Array:
@@ -120,9 +106,8 @@ def _quantiles(values: Array, weights: Array, shares: Array) -> Array:
     return np.interp(shares, _positions(weights[order]), values[order])
 
 
-def _draw_residuals(ax: Axes, residuals: _Residuals) -> None:
+def _draw_residuals(ax: Axes, values: Array, weights: Array, fitted: Array, size: float) -> None:
     """Plot the residuals against the fitted mean or, if that is constant, as a histogram."""
-    values, weights, fitted, size = residuals
     if not np.ptp(fitted) > 1e-9 * np.abs(fitted).max():
         ends = min(values.min(), -3.5), max(values.max(), 3.5)
         bars = int(np.clip(np.ptp(ends) * np.cbrt(size) / 3.5, 8, 2 * _MOST_BARS))  # Scott's rule
@@ -137,27 +122,20 @@ def _draw_residuals(ax: Axes, residuals: _Residuals) -> None:
     style.scatter(ax, np.c_[fitted, values][at], np.zeros(len(at), int), 0.7)
     count = int(np.clip(len(values) // _ROWS_IN_A_BIN, 1, _MOST_BINS))
     bins = _quantiles(fitted, weights, np.arange(1, count) / count).searchsorted(fitted)
-    members = [bins == b for b in pd.unique(bins)]
-    trend = np.array(
-        sorted(
-            (
-                np.average(fitted[own], weights=weights[own]),
-                *_quantiles(values[own], weights[own], _PERCENTILES),
-            )
-            for own in members
-        )
-    )
-    ax.plot(trend[:, 0], trend[:, 1:], color="black", lw=1.2, marker=".", ms=4)
+    members = bins == np.unique(bins)[:, None]
+    centres = [np.average(fitted[inside], weights=weights[inside]) for inside in members]
+    trend = [_quantiles(values[inside], weights[inside], _PERCENTILES) for inside in members]
+    ax.plot(centres, trend, color="black", lw=1.2, marker=".", ms=4)
     for level in ndtri(_PERCENTILES):
         ax.axhline(level, color=GREY, lw=0.8, ls="--")
     ax.locator_params("x", nbins=5)
     ax.set(xlabel="Fitted mean", ylabel=f"{_RESIDUAL}, with its 10th,\n50th and 90th percentiles")
 
 
-def _draw_quantiles(ax: Axes, residuals: _Residuals, alpha: float) -> None:
+def _draw_quantiles(ax: Axes, values: Array, weights: Array, n: float, alpha: float) -> None:
     """Plot the residuals against normal quantiles, with the pointwise band of order statistics."""
-    order, n = residuals.values.argsort(), residuals.size
-    values, expected = residuals.values[order], ndtri(_positions(residuals.weights[order]))
+    order = values.argsort()
+    values, expected = values[order], ndtri(_positions(weights[order]))
     # Points that are evenly spaced along the axis lose nothing that the eye could see.
     at = np.unique(expected.searchsorted(np.linspace(expected[0], expected[-1], samples.POINTS)))
     at = at if len(values) > samples.POINTS else np.arange(len(values))

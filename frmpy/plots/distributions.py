@@ -16,22 +16,24 @@ from frmpy.plots.style import Axes, Panel, Panels, colour, marker, text
 _UNCERTAINTIES = 10_000
 
 
-def _deviations(fit: Fit, part: Multivariate, sample: samples.Sample, fill: bool) -> Array:
-    """Return the rows' responses (n, D) less their classes' means, at the average covariates.
+def _deviations(fit: Fit, part: Multivariate, shown: Array, fill: bool) -> tuple[Array, Array]:
+    """Return some rows' responses (n, D) less their classes' means, and those classes (n,).
 
-    A missing response is NaN or, with `fill`, is its class's mean given the row's others.
+    They are at the average covariates. A missing response is NaN or, with `fill`, is its class's
+    mean given the row's others.
     """
+    assigned, everyone = samples.everyone(fit).classes[shown], fit.observations.rows.ungrouped()
     (whole, state), pieces = fit.components[0], []
     regular, start = state[: fit.likelihood.regular_classes], 0
-    for rows in sample.rows.split(fit.likelihood.chunk_rows):
-        classes, each = sample.classes[start : (start := start + len(rows))], np.arange(len(rows))
+    for rows in everyone.take(shown, everyone.weights[shown]).split(fit.likelihood.chunk_rows):
+        classes, each = assigned[start : (start := start + len(rows))], np.arange(len(rows))
         y, alone = rows.responses, samples.each_alone(fit, rows)
         if fill and np.isnan(y).any():
             y = np.where(np.isnan(y), whole.conditional_means(state, alone)[classes, each], y)
         sds = part.relative_sds(regular, rows)[classes.clip(max=len(regular) - 1), each]
         sds[classes == len(regular)] = 1.0
         pieces.append((y - whole.means(state, alone)[classes, each]) / sds)
-    return np.vstack(pieces)
+    return np.vstack(pieces), assigned
 
 
 def _adjustment(fit: Fit) -> str:
@@ -61,9 +63,10 @@ def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
     if len(chosen := for_panels(fit, responses)) < 2:
         raise InputError(f"responses must name two or more, not {responses!r}.")
     at, radii = list(chosen), _radii(part.degrees_of_freedom(state), alpha)
-    sample, thinning = samples.points(fit, samples.everyone(fit), at)
+    shown, thinning = samples.points(fit, at)
+    deviations, classes = _deviations(fit, part, shown, fill=False)
     means, covariances = fit.class_means[:, at], part.covariances(state, at)
-    points = _deviations(fit, part, sample, fill=False)[:, at] + means[sample.classes]
+    points = deviations[:, at] + means[classes]
     labels = [name + _adjustment(fit) for name in chosen.values()]
 
     side = len(labels) - 1
@@ -76,21 +79,21 @@ def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
             own.set_axis_off()
             continue
         pair = [column, row + 1]
-        style.scatter(own, points[:, pair], sample.classes)
+        style.scatter(own, points[:, pair], classes)
         _draw_ellipses(own, fit, means[:, pair], covariances[:, pair][..., pair], radii)
         own.set_xlabel(text(labels[column], width) if row == side - 1 else "")
         own.set_ylabel(text(labels[row + 1], width) if column == 0 else "")
     style.note(grid[0, 0], thinning)
     if side == 1 or not _fits_in_corner(grid, fit):
         style.grow(grid[0, 0], style.LEGEND_ROOM * (side > 1))
-        style.class_legend(grid[0], fit, ax is None)
+        style.legend(grid[0], style.class_keys(fit), of_figure=ax is None)
     return grid[0, 0] if side == 1 else grid
 
 
 def _fits_in_corner(grid: Array, fit: Fit) -> bool:
     """Put the legend in the empty corner of a grid, unless it would reach the panels."""
     corner, place = grid[0][-1], {"loc": "upper right", "borderaxespad": 0}
-    key = corner.legend(*style.handles_of(style.class_keys(fit)), **style.LEGEND, **place)
+    key = corner.legend(*zip(*style.class_keys(fit), strict=True), **style.LEGEND, **place)
     key.set_in_layout(False)
     if not (fits := np.ceil(style.inches(key) / style.inches(corner)).sum() <= len(grid)):
         key.remove()
@@ -102,17 +105,17 @@ def projection(fit: Fit, alpha: float, ax: Panel) -> Panel:
     models = "mixture_mvn; see plot_profiles() or plot_items()"
     part, state = fit.component(Multivariate, "plot_projection", models)
     radii, (K, means) = _radii(part.degrees_of_freedom(state), alpha), (len(state), fit.class_means)
-    sample, thinning = samples.points(fit, samples.everyone(fit), [])
-    deviations, shares = _deviations(fit, part, sample, fill=True), fit.classification.shares[:K]
+    (shown, thinning), shares = samples.points(fit, []), fit.classification.shares[:K]
+    deviations, classes = _deviations(fit, part, shown, fill=True)
     loadings, psi = part.covariance_factors(state)
     axes, separation = discriminant_axes(
-        shares / shares.sum(), means[:K], loadings, psi, deviations[sample.classes < K]
+        shares / shares.sum(), means[:K], loadings, psi, deviations[classes < K]
     )
     centres, common = (means - shares @ means[:K] / shares.sum()) @ axes, axes.T @ loadings
     covariances = common @ transposed(common) + (axes.T * psi[:, None]) @ axes
 
     ax = style.panel(ax, height=4.8)
-    style.scatter(ax, deviations @ axes + centres[sample.classes], sample.classes)
+    style.scatter(ax, deviations @ axes + centres[classes], classes)
     _draw_ellipses(ax, fit, centres, covariances, radii)
     labels = [
         f"Discriminant axis {i} ({s:.0%} of the separation)" for i, s in enumerate(separation, 1)
@@ -120,7 +123,7 @@ def projection(fit: Fit, alpha: float, ax: Panel) -> Panel:
     labels += [f"Principal component {i} within the classes" for i in (1, 2)]
     ax.set(xlabel=style.literal(labels[0]), ylabel=style.literal(labels[1]))
     style.note(ax, "At the average covariates" * bool(_adjustment(fit)), thinning)
-    style.class_legend([ax], fit)
+    style.legend([ax], style.class_keys(fit))
     return ax
 
 
@@ -149,6 +152,5 @@ def uncertainty(fit: Fit, ax: Panel) -> Panel:
     ax.set(xlim=(0, 100), ylim=(0, 1.07 * (1 - 1 / K)))
     ax.set_xlabel(style.literal("Observations by assigned class, surest first (%)"))
     ax.set_ylabel(style.literal("Uncertainty (1 \N{MINUS SIGN} largest posterior)"))
-    keys = [(name, {**look, "linestyle": "", "ms": 7}) for name, look in style.class_keys(fit)]
-    style.shared_legend([ax], keys, own=False)
+    style.legend([ax], style.class_keys(fit, linestyle="", ms=7))
     return ax

@@ -135,17 +135,16 @@ class Slice:
         self.axis = self._axis(name, at.pop(name, None))
         if several := [key for key, value in at.items() if np.ndim(value) or pd.isna(value)]:
             raise InputError(f"at must give one value for {several[0]!r}, not {at[several[0]]}.")
-        held = {
+        self._others = {
             key: at[key] if key in at else self._typical(covariates[key])
             for key in covariates
             if key != name and key not in self._following
         }
-        self._others = held
         self._extras: dict[str, ArrayLike] = {
             role: at.get(role, self._typical(pd.Series(extras[role])) if role == "offset" else 1)
             for role in roles
         }
-        self._held = {key: held[key] for key in relevant if key in held}
+        self._held = {key: self._others[key] for key in relevant if key in self._others}
         shown = self._held | self._extras
         self.note = f"At {in_words(shown, 4)}" if shown else ""
 
@@ -195,12 +194,12 @@ class Slice:
     def class_means(
         self, sample: Sample, columns: Sequence[int], alpha: float
     ) -> tuple[Axis, Array]:
-        """Return an axis, and some responses' means with their limits (3, K, J, m) along it.
+        """Return an axis, and some responses' means with their limits (J, 3, K, m) along it.
 
         They are NaN wherever a class has no rows with that response, unless the caller chose the
         axis. The noise class has no mean.
         """
-        axis, x, members = self.axis, self.places(sample), sample.members
+        axis, x, members = self.axis, self.places(), sample.members
         seen = ~np.isnan(sample.rows.responses.T[list(columns)])
         covered = [[np.unique(x[own & has]) for has in seen] for own in members]
         if not axis.categorical and not self._is_given:  # so that curves stop at their last row
@@ -209,31 +208,32 @@ class Slice:
         estimates = self.estimates("class_scores", axis, alpha)[:, :, list(columns)]
         shown = np.array([[axis.within(own) for own in row] for row in covered]) | self._is_given
         shown[self._fit.likelihood.regular_classes :] = False
-        return axis, np.where(shown, estimates, np.nan)
+        return axis, np.moveaxis(np.where(shown, estimates, np.nan), 2, 0)
 
-    def matches(self, sample: Sample) -> Array:
+    def matches(self) -> Array:
         """Say which rows (n,) have the held level of every binary or non-numeric covariate."""
-        matches = np.ones(len(sample.positions), dtype=bool)
+        positions = self._fit.observations.positions
+        matches = np.ones(len(positions), dtype=bool)
         for key, value in self._held.items():
-            column = self._table.covariates[key].iloc[sample.positions]
+            column = self._table.covariates[key].iloc[positions]
             is_binary = column.nunique() == 2 and (column == value).any()
             if is_binary or not pd.api.types.is_numeric_dtype(column):
                 matches &= (column == value).to_numpy(bool)
         return matches
 
-    def places(self, sample: Sample) -> Array:
+    def places(self) -> Array:
         """Return each row's place (n,) on the axis; NaN for a category that is not on it."""
-        x = self._column.iloc[sample.positions]
+        x = self._column.iloc[self._fit.observations.positions]
         if self.axis.categorical:
             x = pd.Series(pd.Index(self.axis.values).get_indexer(x)).where(lambda i: i >= 0)
         return x.to_numpy(float)
 
-    def values(self, sample: Sample, column: int) -> Array:
+    def values(self, column: int) -> Array:
         """Return a response (n,) on the predictions' scale: for the held trials and exposure."""
-        y = sample.rows.responses[:, column]
+        y = self._fit.observations.rows.responses[:, column]
         for role in self._extras.keys() - {"offset"}:
             if role == "exposure" or _has_trials(self._fit, column):
-                size = self._table.extras[role][sample.positions]
+                size = self._table.extras[role][self._fit.observations.positions]
                 y = y * self._extras[role] / np.where(size > 0, size, np.nan)
         return y
 

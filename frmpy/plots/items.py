@@ -83,13 +83,8 @@ def plot_stacked(
         own.set_title(names[k], size=9)
     last = axes[columns - 1]
     if shared:
-        _add_key(
-            last,
-            [text(x, 18) for x in first],
-            title="Answer",
-            handlelength=1.5,
-            bbox_to_anchor=(1.05, 1),
-        )
+        answers = [text(level, 18) for level in first]
+        _add_key(last, answers, title="Answer", handlelength=1.5, bbox_to_anchor=(1.05, 1))
     for j, key in enumerate(keys):
         _add_key(last, key, ncols=_KEY_COLUMNS, bbox_to_anchor=(1.03, 1 - (j + 0.5) / J), **_KEY)
     return style.returned(axes)
@@ -101,6 +96,5 @@ def _add_key(ax: Axes, answers: Sequence[str], **options: object) -> None:
     handles = [patch(color=shade) for shade in _shades("#666666", len(answers))]
     if (earlier := ax.get_legend()) is not None:
         ax.add_artist(earlier).set_clip_on(False)
-    ax.legend(
-        handles, answers, **(style.LEGEND | {"loc": "upper left", "borderaxespad": 0} | options)
-    )
+    place = {"loc": "upper left", "borderaxespad": 0}
+    ax.legend(handles, answers, **(style.LEGEND | place | options))

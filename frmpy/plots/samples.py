@@ -17,19 +17,16 @@ _OUTLIERS, _AT_EACH_END = 300, 5
 
 
 class Sample(NamedTuple):
-    """Some of the fitted rows.
+    """All the fitted rows, in their units.
 
     Attributes
     ----------
-    positions : (n,) ndarray
-        Where the rows are in the fitted table.
     posterior : (K, n) ndarray
     classes : (n,) ndarray
         Each row's most probable class, from 0.
     """
 
     rows: Rows
-    positions: Array
     posterior: Array
     classes: Array
 
@@ -45,7 +42,7 @@ def everyone(fit: Fit) -> Sample:
     """Return all the rows, in their units."""
     observations, score = fit.observations, fit.likelihood.scorer(fit.state)
     posterior = observations.evaluate(lambda own: own.per_row(score(own)[0].T).T, fit.likelihood.K)
-    return Sample(observations.rows, observations.positions, posterior.T, posterior.argmax(1))
+    return Sample(observations.rows, posterior.T, posterior.argmax(1))
 
 
 def evenly(weights: Array, keys: Array, size: int) -> tuple[Array, Array]:
@@ -76,22 +73,18 @@ def _lowest(values: Array, count: int) -> Array:
     return values.argpartition(min(count, len(values) - 1))[:count]  # NaN sorts last
 
 
-def points(
-    fit: Fit, whole: Sample, columns: Sequence[int], among: Array | None = None
-) -> tuple[Sample, str]:
-    """Return rows for a scatter plot, each its own unit, and a note if they are not all.
+def points(fit: Fit, columns: Sequence[int], among: Array | None = None) -> tuple[Array, str]:
+    """Return the positions of the rows for a scatter plot, and a note if they are not all.
 
     An even subsample would lose the outliers, which are what a reader looks for. So it is joined by
     the rows that the fit finds least likely, and by the extremes of the responses in `columns`.
 
     Parameters
     ----------
-    whole : Sample
-        That of `everyone`.
     among : (n,) boolean ndarray, optional
         The rows to choose from.
     """
-    rows, note = whole.rows.ungrouped(), ""
+    rows, note = fit.observations.rows.ungrouped(), ""
     at = np.arange(len(rows)) if among is None else np.flatnonzero(among)
     if (n := len(at)) > POINTS:
         kept = [_lowest(_log_densities(fit)[at], _OUTLIERS)]
@@ -100,8 +93,7 @@ def points(
         kept.append(evenly(rows.weights[at], rows.responses[at, 0], room)[0])
         at = at[np.unique(np.concatenate(kept))]
         note = f"{len(at):,} of {n:,} rows, with the most extreme"
-    taken = rows.take(at, rows.weights[at])
-    return Sample(taken, whole.positions[at], whole.posterior[:, at], whole.classes[at]), note
+    return at, note
 
 
 def _log_densities(fit: Fit) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -19,17 +19,17 @@ from frmpy.linalg import Array
 from frmpy.report.tex import escaped
 
 if TYPE_CHECKING:
+    import matplotlib.artist
     import matplotlib.axes
     import matplotlib.axis
-    from matplotlib.artist import Artist
-    from matplotlib.legend import Legend
 
+Artist: TypeAlias = "matplotlib.artist.Artist"
 Axes: TypeAlias = "matplotlib.axes.Axes"
 Panel: TypeAlias = "Axes | None"
 # For a plot that may have several panels: one Axes, or an array of them.
 Panels: TypeAlias = "Axes | Array | None"
-# The entries of a legend: each label, with the properties of its line.
-Keys: TypeAlias = Sequence[tuple[str, Mapping[str, object]]]
+# An entry of a legend: something drawn, and its label.
+Key: TypeAlias = "tuple[Artist, str]"
 
 # Okabe and Ito's colours without the faint yellow, then two of Paul Tol's.
 _COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #222222 #882255 #999933"
@@ -43,6 +43,7 @@ _OURS = "frmpy"
 # The inches that a figure's width allows for a legend, and the letters on one line of it.
 LEGEND_ROOM, _NAME_WIDTH = 1.6, 26
 _LONGEST_TICK, _CELLS = 44, 16
+_NAME_PART = re.compile(r"[^_]*_+|[^_]+")
 
 
 def colour(k: int) -> str:
@@ -64,10 +65,9 @@ def line(k: int) -> dict[str, object]:
 
 def _wrapped(label: object, width: int, cut_words: bool = True) -> list[str]:
     """Break a label into at most four lines, at spaces or else at the underscores of a name."""
-    parts = [re.findall(r"[^_]*_+|[^_]+", word) for word in str(label).split()]
     lines = [""]
-    for word in parts:
-        for i, part in enumerate(["".join(word)] if sum(map(len, word)) <= width else word):
+    for word in str(label).split():
+        for i, part in enumerate([word] if len(word) <= width else _NAME_PART.findall(word)):
             joined = lines[-1] + " " * (i == 0 and bool(lines[-1])) + part
             if len(joined) <= width:
                 lines[-1] = joined
@@ -160,54 +160,41 @@ def inches(artist: Artist) -> Array:
     return artist.get_window_extent().size / artist.figure.dpi
 
 
-def row_length(count: int, most: int = 4) -> int:
-    """Return how many panels go in a row, to fill rows of at most `most` evenly."""
-    return -(-count // -(-count // most))
+def row_length(count: int) -> int:
+    """Return how many panels go in a row, to fill rows of at most four evenly."""
+    return -(-count // -(-count // 4))
 
 
-def _make_room(ax: Axes, key: Legend) -> None:
+def legend(
+    axes: Sequence[Axes], keys: Sequence[Key], of_figure: bool = False, **options: object
+) -> None:
+    """Put a legend beside the axes, where it hides nothing, unless a neighbour needs that room.
+
+    With `of_figure`, that of several panels belongs to their figure, and not to the last of them.
+    """
+    owner = ax = axes[-1]
+    place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
+    if of_figure and len(axes) > 1:
+        owner, place = ax.figure, {"loc": "outside right upper"}
+    elif not _is_ours(ax) and (cell := ax.get_subplotspec()) and cell.get_gridspec().ncols > 1:
+        place = {"loc": "best"}
+    drawn = owner.legend(*zip(*keys, strict=True), **(LEGEND | place | options))
     if _is_ours(ax):  # measuring text can mean running LaTeX
-        width, height = inches(key)
+        width, height = inches(drawn)
         grow(ax, width - LEGEND_ROOM, height + 0.9 - inches(ax.figure)[1])
 
 
-def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options: object) -> None:
-    """Put a legend beside the axes, where it hides nothing, unless a neighbour needs that room."""
-    place: dict[str, object] = {
-        "loc": "upper left",
-        "bbox_to_anchor": (1.01, 1),
-        "borderaxespad": 0,
-    }
-    if not _is_ours(ax) and (cell := ax.get_subplotspec()) and cell.get_gridspec().ncols > 1:
-        place = {"loc": "best"}
-    _make_room(ax, ax.legend(handles, labels, **(LEGEND | place | options)))
+def key(label: str, **look: object) -> Key:
+    """Return a legend's entry for a line with these properties."""
+    return require("matplotlib.lines", "plot").Line2D([], [], **look), label
 
 
-def shared_legend(axes: Sequence[Axes], keys: Keys, own: bool) -> None:
-    """Give some panels one legend: the figure's if it is our `own` and has several."""
-    handles, labels = handles_of(keys)
-    if own and len(axes) > 1:
-        _make_room(
-            axes[0], axes[0].figure.legend(handles, labels, loc="outside right upper", **LEGEND)
-        )
-    else:
-        legend(axes[-1], handles, labels)
-
-
-def handles_of(keys: Keys) -> tuple[list[Artist], list[str]]:
-    """Return the handles and labels of a legend."""
-    line_2d = require("matplotlib.lines", "plot").Line2D
-    return [line_2d([], [], **look) for _, look in keys], [label for label, _ in keys]
-
-
-def class_keys(fit: Fit) -> Keys:
+def class_keys(fit: Fit, **changes: object) -> list[Key]:
     """Return the legend's entry for each class."""
-    return [(x, line(k) | {"marker": marker(k), "ms": 5}) for k, x in enumerate(class_names(fit))]
-
-
-def class_legend(axes: Sequence[Axes], fit: Fit, own: bool = False) -> None:
-    """Do `shared_legend` for the classes."""
-    shared_legend(axes, class_keys(fit), own)
+    return [
+        key(name, **(line(k) | {"marker": marker(k), "ms": 5} | changes))
+        for k, name in enumerate(class_names(fit))
+    ]
 
 
 def note(ax: Axes, *remarks: str) -> None:
@@ -250,12 +237,9 @@ def category_ticks(ax: Axes, labels: Sequence[object]) -> None:
     slant = slant if len(ax.figure.axes) == 1 else {"rotation": 90}
     shown = [text(_shortened(str(labels[i])), _LONGEST_TICK) for i in at]
     ax.set_xticks(at, shown, size="small", **slant)
-    if _is_ours(ax) and (ticks := ax.get_xticklabels()) and _ends_a_row(ax):
+    ends_a_row = _is_ours(ax) and (ax.get_subplotspec().is_last_col() or ax is ax.figure.axes[-1])
+    if ends_a_row and (ticks := ax.get_xticklabels()):
         grow(ax, inches(ticks[0])[0] - 0.8, max(inches(tick)[1] for tick in ticks) - 0.3)
-
-
-def _ends_a_row(ax: Axes) -> bool:
-    return ax.get_subplotspec().is_last_col() or ax is ax.figure.axes[-1]
 
 
 def _shortened(label: str) -> str:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from frmpy.components import Multivariate, RandomEffects
 from frmpy.core import Fit
+from frmpy.data import Rows
 from frmpy.exceptions import InputError, as_numbers
 from frmpy.linalg import Array
 from frmpy.plots import curves, figure_data, samples, style
@@ -63,7 +64,9 @@ def trajectories(
     """Plot the classes' courses, in a panel for each outcome and, if asked, for each class."""
     everyone, K = samples.everyone(fit), fit.likelihood.K
     if everyone.rows.bounds is not None:
-        courses, note = _long(fit, everyone, time, response, at, alpha)
+        chosen = list(figure_data.for_panels(fit, response, "response"))
+        along = Slice(fit, "mu", "time", _guess_time(fit) if time is None else str(time), at)
+        courses, note = _long(fit, everyone, along, chosen, alpha), along.note
     else:
         fit.component(Multivariate, "plot_trajectories", "mixture with groups, and mixture_mvn")
         if at is not None or response is not None:
@@ -79,88 +82,73 @@ def trajectories(
     sharey = by_class and ("row" if len(courses) > 1 else True)
     axes = style.panels(ax, count, columns, size, sharex=True, sharey=sharey)
     classes = everyone.rows.unit_sums(everyone.posterior).argmax(0)
-    units = {k: _units_to_draw(everyone, classes, k) for k in shown} if data else {}
-    for i, (own, (course, k)) in enumerate(zip(axes, product(courses, shown), strict=True)):
+    for i, (panel, (course, k)) in enumerate(zip(axes, product(courses, shown), strict=True)):
         if data and not course.scale.is_binary:  # paths between 0 and 1 would show nothing
-            colours = [colour(c) if k is None else _PATH_GREY for c in classes[units[k]]]
-            _draw_paths(own, course, units[k], colours)
-        curves.label_scale(own, fit, course.scale)
-        curves.draw(own, fit, course.axis, course.estimates, joined=True, only=k)
+            _draw_paths(panel, course, everyone.rows, classes, k)
+        curves.draw(panel, fit, course.axis, course.scale, course.estimates, joined=True, only=k)
         if observed:
-            _draw_observed(own, course, k)
+            _draw_observed(panel, course, k)
         if k is not None and (i < K or ax is not None):
-            own.set_title(names[k], size=9)
+            panel.set_title(names[k], size=9)
         if ax is None and i < count - columns:
-            own.set_xlabel("")
+            panel.set_xlabel("")
         if ax is None and by_class and i % columns:
-            own.set_ylabel("")
+            panel.set_ylabel("")
 
-    keys = [] if by_class else [*style.class_keys(fit)]
-    keys += [("Fitted mean", {"color": style.GREY, "lw": 2})] * (by_class or observed)
-    keys += [("Observed mean", {"color": style.GREY, "marker": "o", **_OBSERVED})] * observed
-    if by_class:  # the titles are taken
-        keys += [(style.text(note, 18), {"linestyle": ""})] * bool(note)
-    else:
+    keys = [] if by_class else style.class_keys(fit)
+    if by_class or observed:
+        keys.append(style.key("Fitted mean", color=style.GREY, lw=2))
+    if observed:
+        keys.append(style.key("Observed mean", color=style.GREY, marker="o", **_OBSERVED))
+    if not by_class:
         style.note(axes[0], note)
-    style.shared_legend(axes, keys, ax is None)
+    elif note:  # the titles are taken
+        keys.append(style.key(style.text(note, 18), linestyle=""))
+    style.legend(axes, keys, of_figure=ax is None)
     return np.reshape(axes, (-1, K)) if by_class and len(courses) > 1 else style.returned(axes)
 
 
-def _units_to_draw(everyone: Sample, classes: Array, only: int | None) -> Array:
-    """Return the positions of an even subsample of all the units, or of one class's."""
-    rows, size = everyone.rows, _PATHS if only is None else _PATHS_OF_A_CLASS
+def _draw_paths(ax: Axes, course: Course, rows: Rows, classes: Array, only: int | None) -> None:
+    """Draw an even subsample of all the units, by their classes (U,), or of one class's."""
     among = np.arange(len(rows)) if only is None else np.flatnonzero(classes == only)
-    first = rows.per_unit(rows.responses[:, 0])
-    return among[samples.evenly(rows.weights[among], first[among], size)[0]]
-
-
-def _draw_paths(ax: Axes, course: Course, units: Array, colours: Sequence[str]) -> None:
+    first, size = rows.per_unit(rows.responses[:, 0]), _PATHS if only is None else _PATHS_OF_A_CLASS
+    units = among[samples.evenly(rows.weights[among], first[among], size)[0]]
     look = {"lw": 0.6, "alpha": np.clip(2.2 / np.sqrt(max(len(units), 1)), 0.14, 0.45), "zorder": 1}
-    for unit, own in zip(units, colours, strict=True):
-        path = course.path(unit)
+    for unit in units:
+        path, ink = course.path(unit), colour(classes[unit]) if only is None else _PATH_GREY
         path = path[:, ~np.isnan(path).any(0)]
         x, y = path[:, path[0].argsort(kind="stable")[:: path.shape[1] // _POINTS + 1]]
-        ax.plot(x, y, "-" if len(x) > 1 else ".", color=own, **look)
+        ax.plot(x, y, "-" if len(x) > 1 else ".", color=ink, **look)
 
 
 def _draw_observed(ax: Axes, course: Course, only: int | None) -> None:
-    K = course.observed.shape[1]
+    _, K, occasions = course.observed.shape
+    size = 24 * min(_MOST_OCCASIONS / max(occasions, 1), 1)
     shifts = curves.offsets(K, joined=True) * (course.axis.categorical and only is None)
     for k in range(K) if only is None else [only]:
         x, y = course.observed[:, k]
         look = {"marker": marker(k), "fc": "white", "ec": colour(k), "lw": 1.1}
-        ax.scatter(
-            x + shifts[k], y, 24 * min(_MOST_OCCASIONS / max(len(x), 1), 1), zorder=4, **look
-        )
+        ax.scatter(x + shifts[k], y, size, zorder=4, **look)
 
 
-def _long(
-    fit: Fit,
-    everyone: Sample,
-    time: str | Sequence[float] | None,
-    response: Responses,
-    at: Held | None,
-    alpha: float,
-) -> tuple[list[Course], str]:
-    """Return the course of each outcome of grouped rows, and a note of the held covariates."""
-    chosen, rows = list(figure_data.for_panels(fit, response, "response")), everyone.rows
-    along = Slice(fit, "mu", "time", _guess_time(fit, everyone) if time is None else str(time), at)
-    axis, estimates = along.class_means(everyone, chosen, alpha)
-    x, bounds = along.places(everyone), np.asarray(rows.bounds)
-    comparable = along.matches(everyone) & ~np.isnan(x)
-    weights, members = everyone.posterior * rows.per_row(rows.weights), everyone.members
+def _long(fit: Fit, sample: Sample, along: Slice, chosen: list[int], alpha: float) -> list[Course]:
+    """Return the course of each chosen outcome of grouped rows."""
+    axis, estimates = along.class_means(sample, chosen, alpha)
+    x, bounds = along.places(), np.asarray(sample.rows.bounds)
+    comparable = along.matches() & ~np.isnan(x)
+    weights, members = sample.posterior * sample.rows.per_row(sample.rows.weights), sample.members
 
-    def course(j: int, own: Array) -> Course:
-        y = along.values(everyone, j)
+    def course(j: int, fitted: Array) -> Course:
+        y = along.values(j)
         used = comparable & ~np.isnan(y)
         observed = _observed_means(x[used], y[used], weights[:, used], members[:, used], axis)
         observed[:, fit.likelihood.regular_classes :] = np.nan
-        both = np.array([x, y])
+        xy = np.array([x, y])
         return Course(
-            axis, along.scale(j), own, observed, lambda u: both[:, slice(*bounds[u : u + 2])]
+            axis, along.scale(j), fitted, observed, lambda u: xy[:, bounds[u] : bounds[u + 1]]
         )
 
-    return list(map(course, chosen, np.moveaxis(estimates, 2, 0))), along.note
+    return list(map(course, chosen, estimates))
 
 
 @np.errstate(invalid="ignore", divide="ignore")
@@ -194,11 +182,11 @@ def _wide(fit: Fit, everyone: Sample, time: str | Sequence[float] | None, alpha:
     return Course(axis, Scale("Response"), estimates, observed, lambda u: np.array([times, y[u]]))
 
 
-def _guess_time(fit: Fit, everyone: Sample) -> str | None:
+def _guess_time(fit: Fit) -> str | None:
     """Return the one covariate that varies within groups, or the one of those that is random."""
-    observations, rows, varying = fit.observations, everyone.rows, []
+    observations, rows, varying = fit.observations, fit.observations.rows, []
     for name in figure_data.variables_of(fit, "mu"):
-        codes = pd.factorize(observations.table.covariates[name])[0][everyone.positions]
+        codes = pd.factorize(observations.table.covariates[name])[0][observations.positions]
         varying += [name] * bool((rows.per_row(rows.per_unit(codes)) != codes).any())
     if isinstance(part := fit.likelihood.components[0].regular, RandomEffects):
         random = observations.recipe.designs[part.design].variables

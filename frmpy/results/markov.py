@@ -17,8 +17,7 @@ from frmpy.inference.wald import ratios
 from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
 from frmpy.parameters import CONSTANTS
-from frmpy.plots.flows import flows
-from frmpy.plots.series import series
+from frmpy.plots.chains import flows, series
 from frmpy.plots.style import Panel, Panels
 from frmpy.report import as_estimates, list_names
 from frmpy.results.class_tables import ClassTable, transition_table
