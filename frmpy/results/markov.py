@@ -121,7 +121,7 @@ class MarkovResults(MixtureResults):
         }
         if not labels:
             raise NotForThisModelError("The moves have no covariates; see transition_probs().")
-        table = ratios(self._estimates, alpha).loc[list(labels)]
+        table = ratios(self._tests, alpha).loc[list(labels)]
         table.index = pd.MultiIndex.from_tuples(labels.values(), names=["from", "to", "term"])
         return as_estimates(table, alpha).assign(pvalue=table["p"])
 

@@ -128,7 +128,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         if fit.problem.too_large_note:
             table = self.params.to_frame("estimate").assign(error=np.nan)
         else:
-            table = self._estimates.table(alpha)
+            table = self._tests.table(alpha)
         return summarise(fit, specification, table, alpha, digits, full, yname, xname, title)
 
     def profile_table(
@@ -325,6 +325,12 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     @property
     def _estimates(self) -> Wald:
+        """For errors and intervals, which need no classification of the rows. See `_tests`."""
+        return Wald(self.params, self._public_covariance, self.fit.degrees_of_freedom)
+
+    @property
+    def _tests(self) -> Wald:
+        """The `_estimates` for p-values, which are withheld where a class is too small."""
         degrees, support = self.fit.degrees_of_freedom, parameter_support(self.fit)
         return Wald(self.params, self._public_covariance, degrees, support)
 
@@ -360,7 +366,7 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     @property
     def pvalues(self) -> pd.Series:
-        return self._estimates.pvalues
+        return self._tests.pvalues
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return Wald intervals, with the limits in the columns 0 and 1."""

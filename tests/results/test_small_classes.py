@@ -96,3 +96,12 @@ def test_with_labels_only_the_bootstrap_tests_the_fit():
     table = res.goodness_of_fit(nrep=4, n_jobs=1)
     assert table["pvalue"].isna().all()
     assert table["bootstrap_pvalue"].notna().all()
+
+
+def test_errors_and_intervals_do_not_classify_the_rows():
+    res = fmf.mixture("y ~ x", frame := sample(35)).fit(start_classes=frame["k"])
+    res.fit.sums.classification = None
+    answers = [res.bse, res.tvalues, res.conf_int(), res.cov_params(), res.fixef()]
+    assert all(answer.notna().all(axis=None) for answer in answers)
+    assert res.fit.sums.classification is None
+    assert np.isnan(res.pvalues["mu2_x"])
