@@ -6,21 +6,6 @@ from math import isnan
 import numpy as np
 
 
-def format_number(value: float, decimals: int) -> str:
-    """Write a number to fixed decimals, or in scientific form where those would be unwieldy."""
-    if np.isnan(value):
-        return "NA"
-    if (decimals > 7 and 0 < abs(value) < 1e-4) or abs(value) >= 1e12:
-        magnitude = int(np.floor(np.log10(abs(value)))) if abs(value) < np.inf else 0
-        return f"{value:.{min(max(decimals + magnitude, 1), 9)}e}"
-    return f"{round(value, decimals) + 0.0:.{decimals}f}"
-
-
-def format_pvalue(value: float) -> str:
-    """Write a p-value to two significant digits."""
-    return "NA" if np.isnan(value) else "<2e-16" if value < 2e-16 else f"{value:.2g}"
-
-
 @dataclass(frozen=True)
 class Number:
     """A number in a table. ``str`` gives it as printed.
@@ -45,10 +30,14 @@ class Number:
 
     @property
     def figure(self) -> str:
-        """The digits, without any mark or parentheses."""
-        if self.decimals is None:
-            return f"{self.value:.2e}"
-        return format_number(self.value, self.decimals)
+        """The bare digits: to fixed decimals, or in scientific form where those are unwieldy."""
+        value, decimals = self.value, self.decimals
+        if decimals is None:
+            return f"{value:.2e}"
+        if (decimals > 7 and 0 < abs(value) < 1e-4) or abs(value) >= 1e12:
+            magnitude = int(np.floor(np.log10(abs(value)))) if abs(value) < np.inf else 0
+            return f"{value:.{min(max(decimals + magnitude, 1), 9)}e}"
+        return f"{round(value, decimals) + 0.0:.{decimals}f}"
 
     def rounded(self, digits: int) -> "Number":
         """Return the number as a user's ``digits=`` prints it."""
@@ -83,7 +72,7 @@ class PValue(Number):
     @property
     def figure(self) -> str:
         if self.decimals is None:
-            return format_pvalue(self.value)
+            return "<2e-16" if self.value < 2e-16 else f"{self.value:.2g}"
         least = 10.0**-self.decimals
         return "<" * bool(self.value < least) + f"{max(self.value, least):.{self.decimals}f}"
 

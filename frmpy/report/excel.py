@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import count
-from typing import IO
 
 import pandas as pd
 from openpyxl import Workbook
@@ -12,6 +11,7 @@ from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.worksheet import Worksheet
 
 from frmpy.exceptions import InputError
+from frmpy.files import Destination, replacing
 from frmpy.report.cells import Cell, Count, Number
 from frmpy.report.grid import Grid, Layout
 
@@ -19,20 +19,19 @@ _NAME_LENGTH, _WIDEST_COLUMN, _MOST_DIGITS = 31, 100, 15
 _RIGHT, _BOLD, _RULE = Alignment("right"), Font(bold=True), Border(bottom=Side("thin"))
 
 
-def write(layout: Layout, file: IO[bytes], sheet_name: str | None) -> None:
-    """Write a workbook of the report alone."""
-    book = Workbook()
-    book.remove(book.active)
-    book.properties.creator = None
-    _add_sheets(layout, book, sheet_name, "error")
-    book.save(file)
-
-
-def add_to(layout: Layout, writer: pd.ExcelWriter, sheet_name: str | None) -> None:
-    """Add the report to the workbook that a writer will save."""
-    if not isinstance(writer.book, Workbook):
+def write(layout: Layout, path: Destination | pd.ExcelWriter, sheet_name: str | None) -> None:
+    """Write a workbook of the report alone, or add it to the one that a writer will save."""
+    if not isinstance(path, pd.ExcelWriter):
+        book = Workbook()
+        book.remove(book.active)
+        book.properties.creator = None
+        with replacing(path) as file:
+            _add_sheets(layout, book, sheet_name, "error")
+            book.save(file)
+    elif isinstance(path.book, Workbook):
+        _add_sheets(layout, path.book, sheet_name, path.if_sheet_exists)
+    else:
         raise InputError('Open the writer as pd.ExcelWriter(path, engine="openpyxl").')
-    _add_sheets(layout, writer.book, sheet_name, writer.if_sheet_exists)
 
 
 def _add_sheets(layout: Layout, book: Workbook, sheet_name: str | None, if_exists: str) -> None:
@@ -111,18 +110,15 @@ def _put(sheet: Worksheet, rows: Sequence[Sequence[Cell]]) -> None:
         sheet.column_dimensions[get_column_letter(j)].width = width
         for i, value in enumerate(column, 1):
             cell = sheet.cell(i, j)
-            if isinstance(value, Number) and _is_exact(value):
+            # Excel would end a longer identifier in zeros.
+            limit = 10**_MOST_DIGITS if isinstance(value, Count) else float("inf")
+            if isinstance(value, Number) and abs(value.value) < limit:
                 cell.value, cell.number_format = float(value.value), _number_format(value)
             elif text := str(value):
                 # Excel reads _x0041_ as the code of a character.
                 cell.value = re.sub("_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", text)
                 # openpyxl takes "=1+1" for a formula. The prefix keeps it text when it is edited.
                 cell.data_type, cell.quotePrefix = "s", True
-
-
-def _is_exact(number: Number) -> bool:
-    """Say whether Excel can hold a number. It would end a longer identifier in zeros."""
-    return abs(number.value) < (10**_MOST_DIGITS if isinstance(number, Count) else float("inf"))
 
 
 def _number_format(number: Number) -> str:

@@ -69,15 +69,9 @@ def as_markdown(layout: Layout) -> str:
         rows = [[" ".join(head) for head in grid.heads], *grid.body]
         cells = [[*map(_markdown, row)] for row in rows]
         widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-        columns = list(zip(widths, grid.numeric, strict=True))
-        cells.insert(1, [":".rjust(n, "-") if right else ":".ljust(n, "-") for n, right in columns])
-        padded = [
-            [
-                x.rjust(n) if right else x.ljust(n)
-                for x, (n, right) in zip(row, columns, strict=True)
-            ]
-            for row in cells
-        ]
+        pads = [str.rjust if right else str.ljust for right in grid.numeric]
+        cells.insert(1, [pad(":", n, "-") for pad, n in zip(pads, widths, strict=True)])
+        padded = [[pad(x, n) for pad, x, n in zip(pads, row, widths, strict=True)] for row in cells]
         title = _markdown(grid.title)
         blocks += [title and f"**{title}**", "\n".join(f"| {' | '.join(row)} |" for row in padded)]
     blocks += [_MARKDOWN_BLOCK.sub(r"\1\\", _markdown(note)) for note in layout.notes]
@@ -106,12 +100,10 @@ def as_html(layout: Layout) -> str:
         aligns = ["right" if right else "left" for right in grid.numeric]
         tags = ["th" if j < grid.stubs else "td" for j in range(len(aligns))]
         head = [[cell("th", text, "center", n) for text, _, n in spans] for spans in grid.spanners]
-        head.append([*map(cell, ["th"] * len(tags), grid.names, aligns)])
+        headings = table_rows([*head, map(cell, ["th"] * len(tags), grid.names, aligns)])
         body = table_rows(map(cell, tags, row, aligns) for row in grid.body)
         caption = f"<caption>{html.escape(grid.title)}</caption>" * bool(grid.title)
-        parts.append(
-            f"<table>{caption}<thead>{table_rows(head)}</thead><tbody>{body}</tbody></table>"
-        )
+        parts.append(f"<table>{caption}<thead>{headings}</thead><tbody>{body}</tbody></table>")
     parts += [f"<p>{html.escape(note)}</p>" for note in layout.notes]
     # These classes stop a notebook from reading dollar signs in names as mathematics.
     return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"

@@ -174,11 +174,7 @@ class Report:
         require("openpyxl", "export")
         from frmpy.report import excel
 
-        if isinstance(path, pd.ExcelWriter):
-            excel.add_to(self._layout(digits), path, sheet_name)
-            return
-        with replacing(path) as file:
-            excel.write(self._layout(digits), file, sheet_name)
+        excel.write(self._layout(digits), path, sheet_name)
 
     __str__ = __repr__ = as_text
     _repr_html_ = as_html

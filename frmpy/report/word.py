@@ -48,11 +48,8 @@ def write(layout: Layout, file: IO[bytes]) -> None:
 def _blank_document(turned: bool) -> WordDocument:
     document = Document()
     document.core_properties.author = document.core_properties.comments = ""
-    page, normal, caption = (
-        document.sections[0],
-        document.styles["Normal"],
-        document.styles["Caption"],
-    )
+    page = document.sections[0]
+    normal, caption = document.styles["Normal"], document.styles["Caption"]
     page.left_margin = page.right_margin = Inches(1)
     if turned:
         page.orientation = WD_ORIENT.LANDSCAPE
@@ -86,11 +83,8 @@ def _add_table(document: WordDocument, grid: Grid, room: int) -> None:
     for column, width in zip(table.columns, _fitted_widths(grid, room), strict=True):
         column.width = Pt(width)
     aligns = [ALIGN.RIGHT if right else ALIGN.LEFT for right in grid.numeric]
-
-    def singles(texts: Sequence[str]) -> list[Span]:
-        return [Span(text, j, 1) for j, text in enumerate(texts)]
-
-    names, lines = len(grid.spanners), [*grid.spanners, *map(singles, [grid.names, *grid.body])]
+    singles = [[Span(x, j, 1) for j, x in enumerate(row)] for row in (grid.names, *grid.body)]
+    names, lines = len(grid.spanners), [*grid.spanners, *singles]
     for i, spans in enumerate(lines):
         row = table.add_row()
         cells, properties = row.cells, row._tr.get_or_add_trPr()  # noqa: SLF001

@@ -68,53 +68,6 @@ class ClassTable(pd.DataFrame):
 def profile_table(fit: Fit, at: NewData, digits: int | None) -> ClassTable:
     """Return the table that `MixtureResults.profile_table` describes."""
     estimates, errors = class_profiles(fit, at)
-    return _side_by_side(estimates, errors, _notes(fit, errors), digits)
-
-
-def transition_table(fit: Fit, data: Data | None, digits: int | None) -> ClassTable:
-    """Return the table that `MarkovResults.transition_table` describes."""
-    classes, tables = fit.problem.classes, labelled_tables(fit, data, 0.05)
-    first = labelled_first_shares(fit, data, 0.05)
-    rows = [
-        *((f"First wave ({where})" if where else "First wave", "share") for where in first),
-        *((f"From ({where})" if where else "From", k) for where in tables for k in classes),
-    ]
-    estimates, errors = (
-        pd.DataFrame(
-            pd.concat([*first.values(), *tables.values()])[name].to_numpy().reshape(len(rows), -1),
-            pd.MultiIndex.from_tuples(rows),
-            classes,
-        )
-        for name in ("estimate", "error")
-    )
-    notes = [
-        "A row holds the probabilities of being in each class at the next wave, and sums to 1."
-    ]
-    notes += [fit.problem.too_large_note or fit.errors.description]
-    if errors.isna().any(axis=None):
-        notes.append(
-            "An estimate with no standard error is on the boundary, fixed or not identified."
-        )
-    table = _side_by_side(estimates, errors, notes, digits)
-    table.title = "Transition Probabilities"
-    return table
-
-
-def _side_by_side(
-    estimates: pd.DataFrame, errors: pd.DataFrame, notes: Sequence[str], digits: int | None
-) -> ClassTable:
-    columns = {
-        (k, name): own[k]
-        for k in estimates
-        for name, own in zip(PAIR, (estimates, errors), strict=True)
-    }
-    table = ClassTable(columns)
-    table.index, table.columns = searchable(table.index), searchable(table.columns)
-    table.notes, table.digits = notes, checked_digits(digits)
-    return table
-
-
-def _notes(fit: Fit, errors: pd.DataFrame) -> list[str]:
     observations, parts = fit.observations, fit.likelihood.components
     units = "groups" if "groups" in observations.roles else "observations"
     counted = f"{observations.nobs:.10g} {units}"
@@ -140,4 +93,41 @@ def _notes(fit: Fit, errors: pd.DataFrame) -> list[str]:
             f"An estimate with no standard error is on the boundary or not identified{removed}."
         )
     doubts = fit.record.convergence_note, fit.record.spurious_note
-    return notes + [note for note in doubts if note]
+    return _side_by_side(estimates, errors, [*notes, *filter(None, doubts)], digits)
+
+
+def transition_table(fit: Fit, data: Data | None, digits: int | None) -> ClassTable:
+    """Return the table that `MarkovResults.transition_table` describes."""
+    classes, tables = fit.problem.classes, labelled_tables(fit, data, 0.05)
+    first = labelled_first_shares(fit, data, 0.05)
+    rows = [
+        *((f"First wave ({where})" if where else "First wave", "share") for where in first),
+        *((f"From ({where})" if where else "From", k) for where in tables for k in classes),
+    ]
+    estimates, errors = (
+        pd.DataFrame(
+            pd.concat([*first.values(), *tables.values()])[name].to_numpy().reshape(len(rows), -1),
+            pd.MultiIndex.from_tuples(rows),
+            classes,
+        )
+        for name in ("estimate", "error")
+    )
+    note = "A row holds the probabilities of being in each class at the next wave, and sums to 1."
+    notes = [note, fit.problem.too_large_note or fit.errors.description]
+    if errors.isna().any(axis=None):
+        notes.append(
+            "An estimate with no standard error is on the boundary, fixed or not identified."
+        )
+    table = _side_by_side(estimates, errors, notes, digits)
+    table.title = "Transition Probabilities"
+    return table
+
+
+def _side_by_side(
+    estimates: pd.DataFrame, errors: pd.DataFrame, notes: Sequence[str], digits: int | None
+) -> ClassTable:
+    pair = dict(zip(PAIR, (estimates, errors), strict=True))
+    table = ClassTable({(k, name): pair[name][k] for k in estimates for name in PAIR})
+    table.index, table.columns = searchable(table.index), searchable(table.columns)
+    table.notes, table.digits = notes, checked_digits(digits)
+    return table

@@ -12,7 +12,7 @@ from frmpy.inference.quantities import (
 )
 from frmpy.inference.small_classes import UNITS_A_PARAMETER, parameter_support, withheld_notes
 from frmpy.inference.wald import Wald, critical_value
-from frmpy.report import Report, as_estimates, estimates_table, format_number, format_pvalue
+from frmpy.report import Number, PValue, Report, as_estimates, estimates_table
 
 
 class Delta(Wald):
@@ -52,10 +52,10 @@ class Delta(Wald):
         `digits` sets the decimals; by default each row shows two digits of its error.
         """
         test = self.joint_test()
-        found = f"chi-square = {format_number(test.statistic, 2)}, df = {test.df}"
+        found = f"chi-square = {Number(test.statistic)}, df = {test.df}"
         if test.df_denom > 0:
-            found = f"F = {format_number(test.F, 2)}, df = {test.df} and {test.df_denom:.10g}"
-        note = f"Wald test that all are zero: {found}, p = {format_pvalue(test.pvalue)}."
+            found = f"F = {Number(test.F)}, df = {test.df} and {test.df_denom:.10g}"
+        note = f"Wald test that all are zero: {found}, p = {PValue(test.pvalue)}."
         table = estimates_table(self.table(self._alpha), self._alpha, self.df_resid)
         return Report([], {"Delta Method": table}, [note, *withheld_notes(self.table())], digits)
 

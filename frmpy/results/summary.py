@@ -89,15 +89,11 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
     ]
     if len(links) > _MOST_LINKS:
         links = _links_by_kind(predictors)
+    columns = {p.design: p.columns for p in predictors}
+    columns |= {key: tuple(design.columns) for key, design in observations.recipe.designs.items()}
 
     def side(key: str) -> str:
-        columns = {p.design: p.columns for p in predictors}
-        own = observations.recipe.designs
-        return (
-            key
-            if formula
-            else " + ".join(own[key].columns if key in own else columns.get(key, [key]))
-        )
+        return key if formula else " + ".join(columns.get(key, [key]))
 
     main = "1" if specification.main == INTERCEPT else side(specification.main)
     formulas = [formula or f"{' + '.join(responses)} ~ {main}"]

@@ -6,7 +6,7 @@ each is cut to the lines that those before it have left.
 """
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -65,18 +65,14 @@ class SummaryTables:
             return
         # A shared coefficient is every class's, and so it appears in each column.
         places = {
-            (f"{p.prefix(None)}_{own.column}", fit.problem.classes[p.k - 1]): own
+            (f"{p.prefix(None)}_{entry.column}", fit.problem.classes[p.k - 1]): entry
             for p in fit.problem.predictors
             if p.explicit
-            for own in p.parameters
+            for entry in p.parameters
         }
-        table = table.loc[[own.name for own in places.values()]]
-        table = table.set_axis(pd.MultiIndex.from_tuples(places))
-        cells = self._by_class(table)
+        cells = self._by_class(table.loc[[entry.name for entry in places.values()]], places)
         if _names_responses(fit):
-            cells["Response", ""] = pd.Series(
-                {row: own.response for (row, _), own in places.items()}
-            )
+            cells["Response", ""] = pd.Series({row: p.response for (row, _), p in places.items()})
         self._add(title, cells, "fixef()", most=_MOST_PARAMETERS)
 
     def add_further(self) -> None:
@@ -94,7 +90,7 @@ class SummaryTables:
             return
         for where, table in labelled_tables(self._fit, None, self._alpha).items():
             title = f"Transition Probabilities (from Row to Column{f', {where}' * bool(where)})"
-            self._add(title, self._by_class(table).rename_axis(None), "transition_probs()")
+            self._add(title, self._by_class(table, table.index), "transition_probs()")
 
     def add_sizes(self) -> None:
         """Add the main columns of `classification_table`."""
@@ -117,14 +113,12 @@ class SummaryTables:
         # These quantities have only their names, such as sd2(x), to say whose they are.
         parts = table.index.str.extract(r"^([a-z]+)(\d*)(.*)", flags=re.DOTALL)
         table = table.assign(kind=list(parts[0]), k=list(parts[1]), row=list(parts[0] + parts[2]))
-        alike = [kind for kind, own in table.groupby("kind") if _is_shared(own)]
-        own, shared = (table[table["kind"].isin(alike) == flag] for flag in (False, True))
-        if len(own):
-            labels = [self._classes[int(k) - 1] for k in own["k"]]
-            cells = self._by_class(
-                own.set_axis(pd.MultiIndex.from_arrays([list(own["row"]), labels]))
-            )
-            self._add(title, cells, _NATURAL, list(own.drop_duplicates("row")["kind"]))
+        alike = [kind for kind, rows in table.groupby("kind") if _is_shared(rows)]
+        apart, shared = (table[table["kind"].isin(alike) == flag] for flag in (False, True))
+        if len(apart):
+            labels = [self._classes[int(k) - 1] for k in apart["k"]]
+            cells = self._by_class(apart, zip(apart["row"], labels, strict=True))
+            self._add(title, cells, _NATURAL, list(apart.drop_duplicates("row")["kind"]))
         shared = shared.drop_duplicates("row").set_index("row").rename_axis(None)
         title += ", Shared by All Classes" * (len(self._classes) > 1)
         self._add(title, self._in_rows(shared), _NATURAL, list(shared["kind"]))
@@ -138,7 +132,7 @@ class SummaryTables:
         parts = [part.regular for part in self._fit.likelihood.components]
         items = [part for part in parts if isinstance(part, Items) and part.constant]
         places = [(row, k) for own in items for k in self._classes for row in own.outcomes]
-        cells = self._by_class(table.set_axis(pd.MultiIndex.from_tuples(places)))
+        cells = self._by_class(table, places)
         names = pd.Series([name for own in items for name, _ in own.cells], cells.index)
         names = names[names.duplicated() | (names.map(names.value_counts()) != 2)]
         responses = self._fit.observations.recipe.responses
@@ -150,8 +144,11 @@ class SummaryTables:
             return table_of(table["estimate"].to_frame("Estimate"))
         return estimates_table(table, self._alpha, df_resid)
 
-    def _by_class(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Set side by side the estimates of a table that is indexed by row and class."""
+    def _by_class(
+        self, table: pd.DataFrame, places: Iterable[tuple[str, Hashable]]
+    ) -> pd.DataFrame:
+        """Set side by side a table's estimates, given the row and the class of each."""
+        table = table.set_axis(pd.MultiIndex.from_tuples(list(places)))
         rows, present = table.index.unique(0), table.index.unique(1)
         classes = [k for k in self._fit.problem.classes if k in present]
         return side_by_side(*(table[x].unstack().loc[rows, classes] for x in ("estimate", "error")))
@@ -199,22 +196,17 @@ def _names_responses(fit: Fit) -> bool:
 
 def annotated(cells: pd.DataFrame, fit: Fit) -> pd.DataFrame:
     """Add the names of the class and the response that each parameter's name has in numbers."""
-    owners: dict[str, tuple[int | None, str]] = {}
-    for p in fit.problem.predictors:
-        owners |= {p.name: (p.k, p.response), p.prefix(None): (None, p.response)}
-    owners |= {f"theta{k}": (k, "") for k in range(1, fit.likelihood.K + 1)}
-    owners |= {p.name: (p.k, p.response) for p in fit.likelihood.parameters.entries}
-    found, classes = [owners.get(name, (None, "")) for name in cells.index], fit.problem.classes
-    moves = {
-        p.name: f" to {classes[p.other - 1]}"
-        for p in fit.likelihood.parameters.entries
-        if p.kind == MOVE
-    }
+    classes = {k: str(name) for k, name in enumerate(fit.problem.classes, 1)}
+    owners = {f"theta{k}": (name, "") for k, name in classes.items()}
+    for predictor in fit.problem.predictors:
+        owners[predictor.name] = classes[predictor.k], predictor.response
+        owners[predictor.prefix(None)] = "", predictor.response
+    for p in fit.likelihood.parameters.entries:
+        move = f" to {classes[p.other]}" if p.kind == MOVE else ""
+        owners[p.name] = classes[p.k] + move if p.k else "", p.response
+    found = [owners.get(name, ("", "")) for name in cells.index]
     columns = {
-        "Class": [
-            f"{classes[k - 1]}{moves.get(name, '')}" if k and fit.problem.names else ""
-            for name, (k, _) in zip(cells.index, found, strict=True)
-        ],
+        "Class": [label for label, _ in found] if fit.problem.names else [],
         "Response": [response for _, response in found] if _names_responses(fit) else [],
     }
-    return cells.assign(**{name: own for name, own in columns.items() if any(own)})
+    return cells.assign(**{heading: column for heading, column in columns.items() if any(column)})

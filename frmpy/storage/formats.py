@@ -5,6 +5,7 @@ Estimates are read as public parameters by name, and so do not depend on working
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,35 +24,29 @@ from frmpy.specification import Model, Specification
 from frmpy.storage.upgrades import FORMAT_VERSION, upgraded_fit, upgraded_model
 from frmpy.typing import State
 
+R = TypeVar("R")
 
-class _Keys:
-    """The keys that a record is saved under. They never change, whatever the record's names.
+# The fields that each kind of record saves. Their names are keys of the format, and never change.
+_KEYS = {
+    Specification: "K formula main data_name",
+    Moments: "mean sd constant root first_column rows trials offset spacing",
+    SearchRecord: "llf converged gradient iterations method spurious allow_spurious "
+    "requested_starts starts assign gain_by_reassigning swapped crossable gain_by_crossing",
+    ErrorSettings: "cov_type clusters correction use_t n_clusters design_df n_strata n_single",
+    Strata: "codes copies sizes",
+    Covariance: "matrix flat unseen",
+    Identification: "rank at_fault",
+    Departures: "products stride",
+    Classification: "prior crossing entropy certainty",
+}
 
-    A key is also its field's name, unless the field has been renamed: then add ``key="field"``.
-    """
 
-    def __init__(self, keys: str, **renamed: str) -> None:
-        self._fields = {key: key for key in keys.split()} | renamed
-
-    def write(self, record: object) -> State:
-        return {key: getattr(record, name) for key, name in self._fields.items()}
-
-    def read(self, state: State) -> State:
-        return {name: state[key] for key, name in self._fields.items()}
+def _written(record: object) -> State:
+    return {key: getattr(record, key) for key in _KEYS[type(record)].split()}
 
 
-_SPECIFICATION = _Keys("K formula main data_name")
-_MOMENTS = _Keys("mean sd constant root first_column rows trials offset spacing")
-_SEARCH = _Keys(
-    "llf converged gradient iterations method spurious allow_spurious requested_starts starts "
-    "assign gain_by_reassigning swapped crossable gain_by_crossing"
-)
-_ERRORS = _Keys("cov_type clusters correction use_t n_clusters design_df n_strata n_single")
-_STRATA = _Keys("codes copies sizes")
-_COVARIANCE = _Keys("matrix flat unseen")
-_IDENTIFICATION = _Keys("rank at_fault")
-_DEPARTURES = _Keys("products stride")
-_CLASSIFICATION = _Keys("prior crossing entropy certainty")
+def _read(kind: type[R], state: State, **others: object) -> R:
+    return kind(**{key: state[key] for key in _KEYS[kind].split()}, **others)
 
 
 def model_state(model: Model) -> State:
@@ -60,14 +55,14 @@ def model_state(model: Model) -> State:
     options: State = dict(specification.options)
     if "families" in options:
         options["families"] = [family_state(family) for family in options["families"]]
-    return _SPECIFICATION.write(specification) | {
+    return _written(specification) | {
         "version": FORMAT_VERSION,
         "kind": model.kind,
         "keywords": dict(specification.keywords),
         "equal": list(specification.equal),
         "options": options,
         "recipe": observations.recipe.to_state(),
-        "moments": _MOMENTS.write(model.problem.sample.moments),
+        "moments": _written(model.problem.sample.moments),
         "observations": observations.to_state(),
     }
 
@@ -82,11 +77,8 @@ def read_model(
         options["families"] = [family_from_state(family) for family in options["families"]]
     asked = {"keywords": state["keywords"], "equal": tuple(state["equal"]), "options": options}
     recipe = SeriesRecipe.from_state(state["recipe"], namespace)
-    return (
-        Observations.from_state(state["observations"], recipe),
-        Specification(**_SPECIFICATION.read(state), **asked),
-        Moments(**_MOMENTS.read(state["moments"])),
-    )
+    observations = Observations.from_state(state["observations"], recipe)
+    return observations, _read(Specification, state, **asked), _read(Moments, state["moments"])
 
 
 def fit_state(fit: Fit) -> State:
@@ -102,19 +94,19 @@ def fit_state(fit: Fit) -> State:
         "params": fit.params,
         "working": fit.working,
         "prior": fit.problem.prior,
-        "search": _SEARCH.write(fit.record),
-        "errors": _ERRORS.write(fit.errors),
-        "strata": fit.errors.strata and _STRATA.write(fit.errors.strata),
-        "covariance": covariance and _COVARIANCE.write(covariance),
-        "classification": sums.classification and _CLASSIFICATION.write(sums.classification),
+        "search": _written(fit.record),
+        "errors": _written(fit.errors),
+        "strata": fit.errors.strata and _written(fit.errors.strata),
+        "covariance": covariance and _written(covariance),
+        "classification": sums.classification and _written(sums.classification),
         "class_means": sums.class_means,
         "design_effects": sums.design_effects,
-        "identification": sums.identification and _IDENTIFICATION.write(sums.identification),
+        "identification": sums.identification and _written(sums.identification),
         "far_outlier": sums.far_outlier,
         "coinciding": sums.coinciding,
         "average_moves": sums.average_moves,
         "average_move_errors": sums.average_move_errors,
-        "departures": sums.departures and _DEPARTURES.write(sums.departures),
+        "departures": sums.departures and _written(sums.departures),
         "unpenalised": None if sums.unpenalised is None else parameters.to_public(sums.unpenalised),
     }
 
@@ -130,16 +122,16 @@ def read_fit(state: State, problem: Problem) -> Fit:
     sums.average_move_errors = state["average_move_errors"]
     sums.far_outlier = state.get("far_outlier", 0.0)
     if known := state["identification"]:
-        sums.identification = Identification(**_IDENTIFICATION.read(known))
+        sums.identification = _read(Identification, known)
     if known := state["departures"]:
-        sums.departures = Departures(**_DEPARTURES.read(known))
+        sums.departures = _read(Departures, known)
     if state["unpenalised"] is not None:
         sums.unpenalised = parameters.to_working(state["unpenalised"])
     if known := state.get("covariance"):
-        sums.covariance = Covariance(**_COVARIANCE.read(known)).mapped(parameters.working_steps)
+        sums.covariance = _read(Covariance, known).mapped(parameters.working_steps)
     if known := state.get("classification"):
-        sums.classification = Classification(**_CLASSIFICATION.read(known))
-    strata = state["strata"] and Strata(**_STRATA.read(state["strata"]))
+        sums.classification = _read(Classification, known)
+    strata = state["strata"] and _read(Strata, state["strata"])
     params = np.array([saved[name] for name in parameters.names])
     working = np.asarray(state.get("working", ()))
     # While the working coordinates are the same as when it was saved, they keep the last digit.
@@ -147,10 +139,6 @@ def read_fit(state: State, problem: Problem) -> Fit:
         working = parameters.to_working(params)
     if state["class_names"] is not None:
         problem = replace(problem, names=tuple(state["class_names"]))
-    return Fit(
-        problem.with_settings(state["prior"]),
-        working,
-        SearchRecord(**_SEARCH.read(state["search"])),
-        ErrorSettings(**_ERRORS.read(state["errors"]), strata=strata),
-        sums,
-    )
+    errors = _read(ErrorSettings, state["errors"], strata=strata)
+    record = _read(SearchRecord, state["search"])
+    return Fit(problem.with_settings(state["prior"]), working, record, errors, sums)

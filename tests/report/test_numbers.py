@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from frmpy.report import estimates_table, format_number, format_pvalue, list_names
+from frmpy.report import Number, PValue, estimates_table, list_names
 
 
 @pytest.mark.parametrize(
@@ -12,11 +12,11 @@ from frmpy.report import estimates_table, format_number, format_pvalue, list_nam
     [(-0.001, 2, "0.00"), (np.nan, 2, "NA"), (np.inf, 2, "inf"), (1.234e-9, 11, "1.23e-09")],
 )
 def test_numbers(value, decimals, text):
-    assert format_number(value, decimals) == text
+    assert str(Number(value, decimals)) == text
 
 
 def test_pvalues():
-    assert [*map(format_pvalue, [0.0, 3.21e-5, 0.456, np.nan])] == [
+    assert [str(PValue(p)) for p in (0.0, 3.21e-5, 0.456, np.nan)] == [
         "<2e-16",
         "3.2e-05",
         "0.46",
