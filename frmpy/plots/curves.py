@@ -105,12 +105,12 @@ def means(
 ) -> Panels:
     """Plot the class means against a covariate."""
     chosen = list(figure_data.for_panels(fit, responses))
-    along, sample = Slice(fit, "mu", "covariate", covariate, at), samples.everyone(fit)
-    axis, estimates = along.class_means(sample, chosen, alpha)
+    along, posterior = Slice(fit, "mu", "covariate", covariate, at), samples.posteriors(fit)
+    axis, estimates = along.class_means(posterior, chosen, alpha)
     axes, thinning = style.panels(ax, len(chosen), *style.arrangement(len(chosen))), ""
     if data:
         shown, thinning = samples.points(fit, chosen, along.matches())
-        x, classes, K = along.places()[shown], sample.classes[shown], fit.likelihood.K
+        x, classes, K = along.places()[shown], posterior[:, shown].argmax(0), fit.likelihood.K
         if axis.categorical:
             jitter = np.random.default_rng(0).uniform(-0.7, 0.7, len(x)) * offsets(2, False)[1]
             x = x + offsets(K, False)[classes] + jitter * min(3.5 / K, 1)

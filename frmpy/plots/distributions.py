@@ -22,7 +22,7 @@ def _deviations(fit: Fit, part: Multivariate, shown: Array, fill: bool) -> tuple
     They are at the average covariates. A missing response is NaN or, with `fill`, is its class's
     mean given the row's others.
     """
-    assigned, everyone = samples.everyone(fit).classes[shown], fit.observations.rows.ungrouped()
+    assigned, everyone = samples.posteriors(fit).argmax(0)[shown], fit.observations.rows.ungrouped()
     (whole, state), pieces = fit.components[0], []
     regular, start = state[: fit.likelihood.regular_classes], 0
     for rows in everyone.take(shown, everyone.weights[shown]).split(fit.likelihood.chunk_rows):
@@ -131,9 +131,9 @@ def uncertainty(fit: Fit, ax: Panel) -> Panel:
     """Plot one minus each unit's largest posterior, sorted within its assigned class."""
     if fit.likelihood.K == 1:
         raise InputError("plot_uncertainty needs two or more classes.")
-    rows, whole = fit.observations.rows, samples.everyone(fit)
+    rows = fit.observations.rows
     at, weights = samples.evenly(rows.weights, rows.per_unit(rows.responses[:, 0]), _UNCERTAINTIES)
-    posterior = rows.per_unit(whole.posterior.T)[at]
+    posterior = rows.per_unit(samples.posteriors(fit).T)[at]
     ax, K = style.panel(ax), posterior.shape[1]
     classes, doubt, start = posterior.argmax(1), 1 - posterior.max(1), 0.0
     for k in np.unique(classes):

@@ -14,7 +14,7 @@ from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData
 from frmpy.inference.wald import LINE, critical_value, interval
 from frmpy.linalg import Array
-from frmpy.plots.samples import Sample, thinned
+from frmpy.plots.samples import members, thinned
 from frmpy.report import list_names
 from frmpy.report.wording import in_words
 
@@ -191,22 +191,20 @@ class Slice:
         tables = np.array([bands.predicted, *bands.mean_limits(alpha)], dtype=float)
         return tables.swapaxes(1, 2).reshape(3, self._fit.likelihood.K, -1, len(grid))
 
-    def class_means(
-        self, sample: Sample, columns: Sequence[int], alpha: float
-    ) -> tuple[Axis, Array]:
+    def class_means(self, posterior: Array, columns: list[int], alpha: float) -> tuple[Axis, Array]:
         """Return an axis, and some responses' means with their limits (J, 3, K, m) along it.
 
         They are NaN wherever a class has no rows with that response, unless the caller chose the
         axis. The noise class has no mean.
         """
-        axis, x, members = self.axis, self.places(), sample.members
-        seen = ~np.isnan(sample.rows.responses.T[list(columns)])
-        covered = [[np.unique(x[own & has]) for has in seen] for own in members]
+        axis, x = self.axis, self.places()
+        seen = ~np.isnan(self._fit.observations.rows.responses.T[columns])
+        covered = [[np.unique(x[inside & has]) for has in seen] for inside in members(posterior)]
         if not axis.categorical and not self._is_given:  # so that curves stop at their last row
-            ends = [own[[0, -1]] for row in covered for own in row if len(own)]
+            ends = [places[[0, -1]] for row in covered for places in row if len(places)]
             axis = axis._replace(values=np.unique(np.concatenate([axis.values, *ends])))
-        estimates = self.estimates("class_scores", axis, alpha)[:, :, list(columns)]
-        shown = np.array([[axis.within(own) for own in row] for row in covered]) | self._is_given
+        estimates = self.estimates("class_scores", axis, alpha)[:, :, columns]
+        shown = np.array([[*map(axis.within, row)] for row in covered]) | self._is_given
         shown[self._fit.likelihood.regular_classes :] = False
         return axis, np.moveaxis(np.where(shown, estimates, np.nan), 2, 0)
 

@@ -24,8 +24,8 @@ _LUMA = np.array([0.3, 0.59, 0.11])
 def item_probabilities(fit: Fit, alpha: float, ax: Panels) -> Panels:
     """Plot each class's probability of each answer."""
     table, levels = probability_table(fit, alpha, "plot_items"), fit.observations.recipe.levels
-    by_class = [table.xs(k, level="class") for k in fit.problem.classes]
-    values = np.array([own[["estimate", "lower", "upper"]].to_numpy(float) for own in by_class])
+    figures = table[["estimate", "lower", "upper"]].astype(float)
+    values = np.array([figures.xs(k, level="class") for k in fit.problem.classes])
     if any(len(own) != 2 for own in levels.values()):
         return plot_stacked(levels, values[..., 0], style.class_names(fit), ax)
     # A binary item is shown by its second level.

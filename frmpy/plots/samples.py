@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,33 +15,17 @@ POINTS = 3000
 _OUTLIERS, _AT_EACH_END = 300, 5
 
 
-class Sample(NamedTuple):
-    """All the fitted rows, in their units.
-
-    Attributes
-    ----------
-    posterior : (K, n) ndarray
-    classes : (n,) ndarray
-        Each row's most probable class, from 0.
-    """
-
-    rows: Rows
-    posterior: Array
-    classes: Array
-
-    @property
-    def members(self) -> Array:
-        """Which rows (K, n) are each class's own; for a class that wins none, its likeliest."""
-        won = self.classes == np.c_[: len(self.posterior)]
-        likeliest = self.posterior >= self.posterior.max(1, keepdims=True) / 2
-        return np.where(won.any(1, keepdims=True), won, likeliest)
+def posteriors(fit: Fit) -> Array:
+    """Return the posterior class probabilities (K, n) of all the rows."""
+    score, K = fit.likelihood.scorer(fit.state), fit.likelihood.K
+    return fit.observations.evaluate(lambda rows: rows.per_row(score(rows)[0].T).T, K).T
 
 
-def everyone(fit: Fit) -> Sample:
-    """Return all the rows, in their units."""
-    observations, score = fit.observations, fit.likelihood.scorer(fit.state)
-    posterior = observations.evaluate(lambda own: own.per_row(score(own)[0].T).T, fit.likelihood.K)
-    return Sample(observations.rows, posterior.T, posterior.argmax(1))
+def members(posterior: Array) -> Array:
+    """Say which rows (K, n) are each class's own; for a class that wins none, its likeliest."""
+    won = posterior.argmax(0) == np.c_[: len(posterior)]
+    likeliest = posterior >= posterior.max(1, keepdims=True) / 2
+    return np.where(won.any(1, keepdims=True), won, likeliest)
 
 
 def evenly(weights: Array, keys: Array, size: int) -> tuple[Array, Array]:

@@ -19,7 +19,6 @@ from frmpy.exceptions import InputError, as_numbers
 from frmpy.linalg import Array
 from frmpy.plots import curves, figure_data, samples, style
 from frmpy.plots.figure_data import Axis, Held, Responses, Scale, Slice
-from frmpy.plots.samples import Sample
 from frmpy.plots.style import Axes, Panels, colour, marker
 
 # The most paths in a panel of all classes, and of one; and the most points on a path.
@@ -62,16 +61,16 @@ def trajectories(
     ax: Panels,
 ) -> Panels:
     """Plot the classes' courses, in a panel for each outcome and, if asked, for each class."""
-    everyone, K = samples.everyone(fit), fit.likelihood.K
-    if everyone.rows.bounds is not None:
+    rows, posterior, K = fit.observations.rows, samples.posteriors(fit), fit.likelihood.K
+    if rows.bounds is not None:
         chosen = list(figure_data.for_panels(fit, response, "response"))
         along = Slice(fit, "mu", "time", _guess_time(fit) if time is None else str(time), at)
-        courses, note = _long(fit, everyone, along, chosen, alpha), along.note
+        courses, note = _long(fit, posterior, along, chosen, alpha), along.note
     else:
         fit.component(Multivariate, "plot_trajectories", "mixture with groups, and mixture_mvn")
         if at is not None or response is not None:
             raise InputError("For mixture_mvn without groups, at is not used, nor response.")
-        courses, note = [_wide(fit, everyone, time, alpha)], ""
+        courses, note = [_wide(fit, posterior, time, alpha)], ""
 
     shown: Sequence[int | None] = range(K) if by_class else [None]
     count, names = len(courses) * len(shown), style.class_names(fit)
@@ -81,10 +80,10 @@ def trajectories(
         size = (2.4 + 2.0 * max(columns, 2), 0.9 + 2.3 * -(-count // columns))
     sharey = by_class and ("row" if len(courses) > 1 else True)
     axes = style.panels(ax, count, columns, size, sharex=True, sharey=sharey)
-    classes = everyone.rows.unit_sums(everyone.posterior).argmax(0)
+    classes = rows.unit_sums(posterior).argmax(0)
     for i, (panel, (course, k)) in enumerate(zip(axes, product(courses, shown), strict=True)):
         if data and not course.scale.is_binary:  # paths between 0 and 1 would show nothing
-            _draw_paths(panel, course, everyone.rows, classes, k)
+            _draw_paths(panel, course, rows, classes, k)
         curves.draw(panel, fit, course.axis, course.scale, course.estimates, joined=True, only=k)
         if observed:
             _draw_observed(panel, course, k)
@@ -131,12 +130,14 @@ def _draw_observed(ax: Axes, course: Course, only: int | None) -> None:
         ax.scatter(x + shifts[k], y, size, zorder=4, **look)
 
 
-def _long(fit: Fit, sample: Sample, along: Slice, chosen: list[int], alpha: float) -> list[Course]:
+def _long(
+    fit: Fit, posterior: Array, along: Slice, chosen: list[int], alpha: float
+) -> list[Course]:
     """Return the course of each chosen outcome of grouped rows."""
-    axis, estimates = along.class_means(sample, chosen, alpha)
-    x, bounds = along.places(), np.asarray(sample.rows.bounds)
-    comparable = along.matches() & ~np.isnan(x)
-    weights, members = sample.posterior * sample.rows.per_row(sample.rows.weights), sample.members
+    axis, estimates = along.class_means(posterior, chosen, alpha)
+    rows, x = fit.observations.rows, along.places()
+    comparable, bounds = along.matches() & ~np.isnan(x), np.asarray(rows.bounds)
+    weights, members = posterior * rows.per_row(rows.weights), samples.members(posterior)
 
     def course(j: int, fitted: Array) -> Course:
         y = along.values(j)
@@ -166,15 +167,15 @@ def _observed_means(x: Array, y: Array, weights: Array, members: Array, axis: Ax
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _wide(fit: Fit, everyone: Sample, time: str | Sequence[float] | None, alpha: float) -> Course:
+def _wide(fit: Fit, posterior: Array, time: str | Sequence[float] | None, alpha: float) -> Course:
     """Return the course of a model whose responses are the occasions."""
-    names, y = fit.observations.recipe.responses, everyone.rows.responses
+    names, y = fit.observations.recipe.responses, fit.observations.rows.responses
     if time is not None and (np.shape(time) != (len(names),) or pd.isna(list(time)).any()):
         raise InputError(f"For mixture_mvn, time is {len(names)} numbers, one for each response.")
     times = np.arange(len(names)) if time is None else as_numbers("time", time)
     axis = Axis("", names, True) if time is None else Axis("Time", np.sort(times), False)
-    seen, weights = ~np.isnan(y), everyone.posterior * everyone.rows.weights
-    covered, order = everyone.members @ seen, times.argsort()
+    seen, weights = ~np.isnan(y), posterior * fit.observations.rows.weights
+    covered, order = samples.members(posterior) @ seen, times.argsort()
     covered[fit.likelihood.regular_classes :] = False
     estimates = np.where(covered, figure_data.mean_estimates(fit, alpha)[1], np.nan)[..., order]
     means = np.where(covered, weights @ np.nan_to_num(y) / (weights @ seen), np.nan)
