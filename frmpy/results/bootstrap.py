@@ -63,9 +63,8 @@ class Bootstrap:
         error = pd.DataFrame(found).std(skipna=False).to_numpy()
         if (df := self._errors.degrees_of_freedom().resid) is not None:
             # Draws within strata have been rescaled already.
-            stretch = (
-                np.sqrt(1 + (not self._errors.strata) / df) * critical_value(alpha, df) / normal
-            )
+            rescaling = 1.0 if self._errors.strata else np.sqrt(1 + 1 / df)
+            stretch = rescaling * critical_value(alpha, df) / normal
             found = np.array([values(working + stretch * (point - working)) for point in points])
         # This rule takes the 5th and 195th of 199 replicates, and errs on neither side for others.
         lower, upper = np.quantile(found, [alpha / 2, 1 - alpha / 2], axis=0, method="weibull")
@@ -108,7 +107,6 @@ class Bootstrap:
     def _natural(self, alpha: float) -> pd.DataFrame:
         likelihood = self._likelihood
         groups = [(i, g) for i, part in enumerate(likelihood.parts) for g in part.quantities()]
-
         names = pd.Index([name for _, group in groups for name in group.names])
 
         @np.errstate(all="ignore")

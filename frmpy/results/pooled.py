@@ -46,11 +46,7 @@ class Pooled(Wald):
     """
 
     def __init__(
-        self,
-        parts: Sequence[Wald],
-        complete_df: float,
-        source: str,
-        names: Sequence[Hashable],
+        self, parts: Sequence[Wald], complete_df: float, source: str, names: Sequence[Hashable]
     ) -> None:
         self.m, self.estimates = len(parts), pd.DataFrame([part.params for part in parts])
         within = np.mean([part.cov_params() for part in parts], axis=0)
@@ -142,16 +138,13 @@ def _pool_fits(fits: Sequence[Fit]) -> Pooled:
         if [likelihood.labels[k] for k in order] != likelihood.labels:
             raise _mismatch(number, "its classes have traded their formulas or restrictions")
         fit = fit.reordered(order)
-        turned = in_chart_of(
-            likelihood, fit.working, likelihood.parameters.to_working(first.params)
-        )
+        chart = likelihood.parameters.to_working(first.params)
+        turned = in_chart_of(likelihood, fit.working, chart)
         fit = fit if turned is fit.working else Fit(fit.problem, turned, fit.record, fit.errors)
         estimates, covariance = labelled_params(fit, fit.working), public_covariance(fit)
         parts.append(Wald(estimates, covariance, fit.degrees_of_freedom, parameter_support(fit)))
-    residual = first.problem.sample.nobs - len(first.working)
-    return Pooled(
-        parts, first.errors.design_df or max(residual, 1), first.errors.source, first.problem.names
-    )
+    complete_df = first.errors.design_df or max(first.problem.sample.nobs - len(first.working), 1)
+    return Pooled(parts, complete_df, first.errors.source, first.problem.names)
 
 
 def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:

@@ -22,7 +22,15 @@ def relabelled(
     if order is None and reference is None and names is None:
         raise InputError("relabel needs order, reference or names.")
     classes = fit.problem.classes[: fit.likelihood.regular_classes]
-    positions = _read_order(classes, order, reference)
+    positions = list(range(len(classes)))  # the old position of each new class
+    if order is not None:
+        given = np.asarray(order, dtype=object).ravel().tolist()
+        positions = [_position("order", entry, classes) for entry in given]
+        if sorted(positions) != list(range(len(classes))):
+            raise InputError(f"order must hold each of 1 to {len(classes)} once, not {given}.")
+    if reference is not None:
+        positions.remove(last := _position("reference", reference, classes))
+        positions.append(last)
     # A name goes with its class, but a class without one takes the number of its new place.
     labels = [
         _numbered(k) if classes[old] == _numbered(old) else classes[old]
@@ -54,23 +62,6 @@ def _position(argument: str, given: object, classes: Sequence[Hashable]) -> int:
             f"{argument} has {given!r}, but the classes are {list_names(classes)}.{hint}"
         )
     return classes.index(given)
-
-
-def _read_order(
-    classes: Sequence[Hashable], order: Sequence[Class] | None, reference: Class | None
-) -> list[int]:
-    """Return the old position, from 0, of each new class."""
-    positions = list(range(len(classes)))
-    if order is not None:
-        given = np.asarray(order, dtype=object).ravel().tolist()
-        found = [_position("order", own, classes) for own in given]
-        if sorted(found) != positions:
-            raise InputError(f"order must hold each of 1 to {len(classes)} once, not {given}.")
-        positions = found
-    if reference is not None:
-        positions.remove(last := _position("reference", reference, classes))
-        positions.append(last)
-    return positions
 
 
 def _read_names(names: object, K: int) -> list[Hashable]:

@@ -52,6 +52,11 @@ from frmpy.specification import Model
 from frmpy.typing import Codes, Data, EvalEnv, Labelled, RowValues, Seed
 
 
+def _criterion(name: str, doc: str) -> property:
+    """Return the property that gives one of the fit's information criteria."""
+    return property(lambda results: results.fit.criterion(name), doc=doc)
+
+
 class MixtureResults(GenericLikelihoodModelResults):
     """The fit of a `MixtureMVN`, `Mixture` or `LCA`.
 
@@ -185,9 +190,8 @@ class MixtureResults(GenericLikelihoodModelResults):
     @property
     def mle_retvals(self) -> dict[str, float]:
         """How scipy's optimiser ended."""
-        return {
-            key: getattr(self.fit.record, key) for key in ("converged", "iterations", "gradient")
-        }
+        keys = "converged", "iterations", "gradient"
+        return {key: getattr(self.fit.record, key) for key in keys}
 
     @property
     def mle_settings(self) -> dict[str, str | float]:
@@ -205,30 +209,16 @@ class MixtureResults(GenericLikelihoodModelResults):
         """
         return pd.DataFrame(self.fit.record.starts).rename_axis("start")
 
-    @property
-    def aic(self) -> float:
-        """-2 llf + 2 p, for p free parameters."""
-        return self.fit.criterion("aic")
-
-    @property
-    def bic(self) -> float:
-        """-2 llf + p ln n, for n independent units. Smaller is better."""
-        return self.fit.criterion("bic")
-
-    @property
-    def sabic(self) -> float:
-        """The sample-size adjusted BIC: -2 llf + p ln((n + 2) / 24)."""
-        return self.fit.criterion("sabic")
-
-    @property
-    def caic(self) -> float:
-        """The consistent AIC: -2 llf + p (ln n + 1)."""
-        return self.fit.criterion("caic")
-
-    @property
-    def icl(self) -> float:
-        """The integrated completed likelihood, in mclust's form: BIC - 2 sum ln max posterior."""
-        return self.fit.criterion("icl")
+    aic = _criterion("aic", "-2 llf + 2 p, for p free parameters.")
+    bic = _criterion("bic", "-2 llf + p ln n, for n independent units. Smaller is better.")
+    sabic = _criterion("sabic", "The sample-size adjusted BIC: -2 llf + p ln((n + 2) / 24).")
+    caic = _criterion("caic", "The consistent AIC: -2 llf + p (ln n + 1).")
+    icl = _criterion(
+        "icl",
+        "The integrated completed likelihood, in mclust's form: BIC - 2 sum ln max posterior.",
+    )
+    daic = _criterion("daic", "The design-based AIC, which counts `effective_df` parameters.")
+    dbic = _criterion("dbic", "The design-based BIC, which counts `effective_df` parameters.")
 
     @property
     def effective_df(self) -> float:
@@ -239,16 +229,6 @@ class MixtureResults(GenericLikelihoodModelResults):
     def scaling_factor(self) -> float:
         """The mean design effect, which is Mplus's scaling correction factor for MLR."""
         return self.fit.scaling_factor
-
-    @property
-    def daic(self) -> float:
-        """The design-based AIC, which counts `effective_df` parameters."""
-        return self.fit.criterion("daic")
-
-    @property
-    def dbic(self) -> float:
-        """The design-based BIC, which counts `effective_df` parameters."""
-        return self.fit.criterion("dbic")
 
     def relabel(
         self,
@@ -406,10 +386,8 @@ class MixtureResults(GenericLikelihoodModelResults):
             Indexed by ``class`` and ``term``, with the columns of `fixef`, and the ``pvalue``
             for a ratio of 1.
         """
-        reference = (
-            self.K if reference is None else class_number(reference, self.fit.problem.classes)
-        )
-        table = ratios(hypotheses.log_odds_ratios(self._with_errors(), reference), alpha)
+        k = self.K if reference is None else class_number(reference, self.fit.problem.classes)
+        table = ratios(hypotheses.log_odds_ratios(self._with_errors(), k), alpha)
         return as_estimates(table, alpha).assign(pvalue=table["p"])
 
     # statsmodels' own versions of these two would be wrong under weights.
@@ -424,9 +402,8 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     def _covariance_by(self, cov_type: str) -> Array:
         errors = ErrorSettings.read(self.fit.observations, cov_type)
-        return quantities.public_covariance(
-            replace(self.fit, errors=errors, sums=replace(self.fit.sums, covariance=None))
-        )
+        sums = replace(self.fit.sums, covariance=None)
+        return quantities.public_covariance(replace(self.fit, errors=errors, sums=sums))
 
     # Tests
 
@@ -1252,9 +1229,8 @@ class MixtureResults(GenericLikelihoodModelResults):
         return storage.fit_state(self.fit) | {"model": self.model}
 
     def __setstate__(self, state: storage.State) -> None:
-        MixtureResults.__init__(
-            self, state["model"], storage.read_fit(state, state["model"].problem)
-        )
+        model = state["model"]
+        MixtureResults.__init__(self, model, storage.read_fit(state, model.problem))
 
     def __copy__(self) -> MixtureResults:
         return type(self)(self.model, self.fit)

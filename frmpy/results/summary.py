@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from frmpy.components import Multivariate, Predictor
+from frmpy.components import Multivariate
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
 from frmpy.design import SeriesRecipe
@@ -88,7 +88,10 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
         if predictor.explicit or not predictor.other
     ]
     if len(links) > _MOST_LINKS:
-        links = _links_by_kind(predictors)
+        # Each kind of parameter has its link once, unless that differs by class or response.
+        used = Counter(kind for kind, _ in {(p.kind, p.link) for p in predictors})
+        by_kind = (f"{p.kind if used[p.kind] == 1 else p.name} = {p.link}" for p in predictors)
+        links = list(dict.fromkeys(by_kind))
     columns = {p.design: p.columns for p in predictors}
     columns |= {key: tuple(design.columns) for key, design in observations.recipe.designs.items()}
 
@@ -111,9 +114,8 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
         formulas.append(f"dependent: {list_names(pairs, _MOST_LISTED)}")
     if by := options.get("by"):
         # No formula reaches these, so the groups always share them.
-        kinds = {
-            p.kind for p in fit.likelihood.parameters.entries if not (p.response or p.other)
-        } - {"theta"}
+        entries = fit.likelihood.parameters.entries
+        kinds = {p.kind for p in entries if not (p.response or p.other)} - {"theta"}
         invariant = [*by["invariant"], *sorted(kinds)] if by["within"] else ["all"]
         formulas.append(f"by: {by['column']} (invariant: {list_names(invariant or ['none'])})")
     fixed, ties = fit.likelihood.restrictions
@@ -144,13 +146,6 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
         ("Data", f"{specification.data_name} ({'; '.join(counts)})"),
         ("Method", "   ".join(method)),
     ]
-
-
-def _links_by_kind(predictors: Sequence[Predictor]) -> list[str]:
-    """Give the link of each kind of parameter once, unless it differs by class or response."""
-    used = Counter(kind for kind, _ in {(p.kind, p.link) for p in predictors})
-    links = (f"{p.kind if used[p.kind] == 1 else p.name} = {p.link}" for p in predictors)
-    return list(dict.fromkeys(links))
 
 
 def _response_notes(fit: Fit) -> list[str]:
