@@ -64,7 +64,7 @@ class Calendar:
         self.groups = groups or Groups(np.zeros(N, dtype=int), pd.RangeIndex(1))
         self.clock = Clock() if time is None else clock or Clock.of(time, step)
         self.excluded, self.describes = dict[str, Array](), dict[str, str]()
-        if time and time.missing is not None:
+        if time and time.missing.any():
             self.excluded[time.name] = time.missing.copy()
         visits = Visits(rows, self.groups, time, self.clock)
         if clock is None:
@@ -78,8 +78,8 @@ class Calendar:
 
     def add(self, name: str, describes: Mapping[str, str] | None = None) -> None:
         """Give a column a value at each step. Unless told what it `describes`, find that out."""
-        column, donors = self._data[name], self._rows
-        donors = donors if column.missing is None else np.where(column.missing[donors], -1, donors)
+        column = self._data[name]
+        donors = np.where(column.missing[self._rows], -1, self._rows)
         known = np.flatnonzero(donors >= 0)
         for kind, codes in (("series", self.series), ("wave", self._waves)):
             examples = np.full(codes.max(initial=0) + 1, -1)
@@ -99,18 +99,16 @@ class Calendar:
             values = values.where(donors >= 0, self._times)
         self.source.add({name: values.set_axis(self.source.index)})
 
-    def _lacking(self, names: Sequence[str]) -> dict[str, Array]:
-        return {name: gaps for name in names if (gaps := self.source[name].missing) is not None}
-
     def exclude(self, first: Sequence[str], later: Sequence[str]) -> None:
         """Exclude each series that lacks a column at its first step, and rows that do later."""
         rows, series = self._rows, self.series
         lost = {}
-        for name, gaps in self._lacking(first).items():
+        for name in first:
+            lacks_start = self.source[name].missing & self.is_first
             for reason, has_row in ((name, rows >= 0), (f"{name} at the first wave", rows < 0)):
-                lost[reason] = np.isin(series, series[gaps & self.is_first & has_row])
-        for name, gaps in self._lacking(later).items():
-            lost[name] = lost.get(name, False) | (gaps & ~self.is_first)
+                lost[reason] = np.isin(series, series[lacks_start & has_row])
+        for name in later:
+            lost[name] = lost.get(name, False) | (self.source[name].missing & ~self.is_first)
         for name, steps in lost.items():
             mask = self.excluded.setdefault(name, np.zeros(len(self.groups.codes), dtype=bool))
             mask[rows[steps & (rows >= 0)]] = True
@@ -127,8 +125,8 @@ class Calendar:
         """Add to the needed steps (m,) those after them, for as long as their moves are known."""
         series, times = self.series, self._times
         known = np.isin(series, series[needed]) & (not later or times <= times[needed].max())
-        for gaps in self._lacking(later).values():
-            known &= ~gaps
+        for name in later:
+            known &= ~self.source[name].missing
         return pd.Series(known | needed).groupby(series).cummin().to_numpy()
 
     def require(self, steps: Array, table: Table) -> None:

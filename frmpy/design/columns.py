@@ -42,7 +42,7 @@ class Column:
     ----------
     values : ndarray or pandas array, (n,)
         A Categorical for the kinds "text" and "category". Computed numbers may be (n, m).
-    missing : ndarray of bool, (n,), or None if nothing is missing
+    missing : ndarray of bool, (n,)
     contrast, declared_levels
         The arguments of ``C()``.
     reference : optional
@@ -52,7 +52,7 @@ class Column:
     name: str
     kind: Literal["number", "flag", "text", "category", "time"]
     values: Any
-    missing: np.ndarray | None
+    missing: np.ndarray
     contrast: object = None
     declared_levels: tuple[Level, ...] | None = None
     reference: Level | None = None
@@ -61,16 +61,15 @@ class Column:
         """Select rows by ascending positions."""
         if len(rows) == len(self.values):
             return self
-        missing = None if self.missing is None else mask_or_none(self.missing[rows])
-        return replace(self, values=self.values[rows], missing=missing)
+        return replace(self, values=self.values[rows], missing=self.missing[rows])
 
     def series(self) -> pd.Series:
         """Copy the values into the Series that a formula's expression sees."""
         if self.kind == "text":
             return pd.Series(np.asarray(self.values, dtype=object), dtype=object)
-        if self.kind == "flag" and self.missing is not None:
+        if self.kind == "flag" and self.missing.any():
             return pd.Series(pd.arrays.BooleanArray(self.values, self.missing, copy=True))
-        if self.kind == "number" and self.missing is not None:
+        if self.kind == "number" and self.missing.any():
             return pd.Series(self.numbers(), dtype=float, copy=True)
         if self.kind == "number" and self.values.dtype.itemsize < 8:  # Narrow types overflow.
             return pd.Series(self.values, dtype=float if self.values.dtype.kind == "f" else "int64")
@@ -79,14 +78,13 @@ class Column:
     def numbers(self) -> np.ndarray:
         """Give the values as numbers, with NaN where missing; the result may be a view."""
         values = self.values
-        if self.kind == "time":
-            raise self.time_error()
+        self.refuse_times()
         if self.kind in ("text", "category"):
             codes, levels = self.codes()
             if any(isinstance(level, str) for level in levels):
                 raise InputError(self.describe_text())
             values = np.array([*levels, np.nan])[codes]
-        if self.missing is None or values.dtype.kind == "f":
+        if values.dtype.kind == "f" or not self.missing.any():
             return values
         return np.where(self.missing, np.nan, values)
 
@@ -96,7 +94,7 @@ class Column:
             codes, labels = self.values.codes, self.values.categories
         else:
             codes, labels = pd.factorize(self.values, sort=True)
-        if self.missing is not None:
+        if self.missing.any():
             codes = np.where(self.missing, -1, codes)
         used = np.zeros(len(labels) + 1, dtype=bool)
         used[codes] = True
@@ -160,12 +158,13 @@ class Column:
             message += f" For a binomial response, name the success: I({name} == {levels[1]!r})."
         return message
 
-    def time_error(self) -> InputError:
-        """Explain that dates are neither numbers nor levels."""
-        return InputError(
-            f"{self.name!r} holds dates or times. Convert it to a number, such as days since a "
-            "start, or to a categorical."
-        )
+    def refuse_times(self) -> None:
+        """Raise if these are dates, which are neither numbers nor levels."""
+        if self.kind == "time":
+            raise InputError(
+                f"{self.name!r} holds dates or times. Convert it to a number, such as days since a "
+                "start, or to a categorical."
+            )
 
 
 def read_column(name: str, series: pd.Series) -> Column:
@@ -182,14 +181,13 @@ def read_column(name: str, series: pd.Series) -> Column:
     if isinstance(dtype, pd.ArrowDtype):
         return read_column(name, series.array.__arrow_array__().to_pandas())
     if isinstance(dtype, pd.CategoricalDtype):
-        filled = [not isinstance(x, str) or bool(x.strip()) for x in dtype.categories]
-        values = (
-            series.array if all(filled) else series.array.set_categories(dtype.categories[filled])
-        )
-        return Column(name, "category", values, mask_or_none(values.isna()))
+        labels = dtype.categories
+        filled = [not isinstance(x, str) or bool(x.strip()) for x in labels]
+        values = series.array if all(filled) else series.array.set_categories(labels[filled])
+        return Column(name, "category", values, values.isna())
     content = pd.api.types.infer_dtype(series)
     if content in _TIME_OBJECTS:
-        return Column(name, "time", series.array, mask_or_none(series.array.isna()))
+        return Column(name, "time", series.array, series.array.isna())
     if content == "boolean":
         return _read_nullable(name, series, is_flag=True)
     if content in _NUMERIC_OBJECTS:
@@ -199,15 +197,14 @@ def read_column(name: str, series: pd.Series) -> Column:
 
 def read_numbers(name: str, values: np.ndarray) -> Column:
     """Wrap a numeric or boolean array, (n,) or (n, m)."""
-    missing = None
-    if values.dtype.kind == "f":
-        missing = mask_or_none(np.isnan(values) if values.ndim == 1 else np.isnan(values).any(1))
+    gaps = np.isnan(values) if values.dtype.kind == "f" else np.zeros(values.shape, dtype=bool)
+    missing = gaps if gaps.ndim == 1 else gaps.any(axis=1)
     return Column(name, "flag" if values.dtype.kind == "b" else "number", values, missing)
 
 
 def _read_nullable(name: str, series: pd.Series, is_flag: bool) -> Column:
     values = series.to_numpy(dtype=bool if is_flag else np.int64, na_value=False if is_flag else 0)
-    return replace(read_numbers(name, values), missing=mask_or_none(series.array.isna()))
+    return replace(read_numbers(name, values), missing=series.array.isna())
 
 
 def _read_text(name: str, series: pd.Series) -> Column:
@@ -224,12 +221,7 @@ def _read_text(name: str, series: pd.Series) -> Column:
     if not any(isinstance(label, str) for label in ordered):
         return read_numbers(name, np.array([*ordered, np.nan])[codes])
     values = pd.Categorical.from_codes(codes, pd.Index(ordered, dtype=object))
-    return Column(name, "text", values, mask_or_none(codes < 0))
-
-
-def mask_or_none(mask: np.ndarray) -> np.ndarray | None:
-    """Keep a mask only if it marks some row."""
-    return mask if mask.any() else None
+    return Column(name, "text", values, codes < 0)
 
 
 def plain_level(label: object) -> Level:
@@ -271,19 +263,14 @@ def refuse_split_levels(
     """Raise if two spellings have split one label in two; `keep_short` spares AA and Aa."""
     seen: dict[str, Level] = {}
     for level, spelling in zip(levels, spellings(levels, loose), strict=False):
-        if (
-            keep_short
-            and len(spelling) <= 2
-            and spelling.isalpha()
-            and spelling not in _SHORT_WORDS
-        ):
+        is_short = len(spelling) <= 2 and spelling.isalpha() and spelling not in _SHORT_WORDS
+        if keep_short and is_short:
             spelling = spellings([level], False)[0]
         twin = seen.setdefault(spelling.rstrip(".") if loose else spelling, level)
         if twin != level:
+            hint = ", or use .astype('category') if they differ in meaning" if loose else ""
             raise InputError(
-                f"{name!r} has both {twin!a} and {level!a} as levels. Give them one spelling"
-                + ", or use .astype('category') if they differ in meaning" * loose
-                + "."
+                f"{name!r} has both {twin!a} and {level!a} as levels. Give them one spelling{hint}."
             )
 
 

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -93,10 +93,10 @@ class Expression:
         """Whether the expression learns from the rows that it is fitted to."""
         return "_transform(" in (self.code or "")
 
-    def gaps(self, source: ColumnReader) -> np.ndarray | None:
-        """Mark the rows (N,) that lack a needed column, if there are any."""
-        masks = [mask for name in self.needed if (mask := source[name].missing) is not None]
-        return np.logical_or.reduce(masks) if masks else None
+    def gaps(self, source: ColumnReader) -> np.ndarray:
+        """Mark the rows (N,) that lack a needed column."""
+        masks = (source[name].missing for name in self.needed)
+        return reduce(np.logical_or, masks, np.zeros(len(source.index), dtype=bool))
 
     def learn(
         self, source: ColumnReader, rows: np.ndarray, counts: Counts
@@ -126,7 +126,7 @@ class Expression:
         """Evaluate on the data of the fit, which all count if a row's value depends on others."""
         if self.by_row:
             return self.evaluate_alone(source, rows)
-        complete = self._complete_rows(source)
+        complete = np.flatnonzero(~self.gaps(source))
         if len(complete) < len(everything := np.arange(len(source.index))):
             # One gap makes np.median(x) NaN, and with it the term the same in every row.
             with suppress(FormulaError):
@@ -134,10 +134,6 @@ class Expression:
                 if pd.Series(_sizes(values)).nunique() > 1:
                     return values
         return self.evaluate_alone(source, complete, learned).take(complete.searchsorted(rows))
-
-    def _complete_rows(self, source: ColumnReader) -> np.ndarray:
-        gaps = self.gaps(source)
-        return np.arange(len(source.index)) if gaps is None else np.flatnonzero(~gaps)
 
     def apply(self, source: ColumnReader, rows: np.ndarray) -> Column:
         """Evaluate on new data."""
@@ -221,7 +217,7 @@ class Expression:
             return True
         sizes = pd.Series(_sizes(values))
         spread = sizes.max() - sizes.min()
-        if len(complete := self._complete_rows(source)) > len(rows):
+        if len(complete := np.flatnonzero(~self.gaps(source))) > len(rows):
             with suppress(InputError):  # A dropped row may be outside a spline's range.
                 among_more = self.evaluate_alone(source, complete).take(complete.searchsorted(rows))
                 if not _same(among_more, values, spread):
@@ -314,7 +310,7 @@ def _same(first: Column, second: Column, spread: float) -> bool:
             np.array([*x[1], None], object)[x[0]] for x in (first.codes(), second.codes())
         )
         return np.array_equal(one, other)
-    if first.missing is not None and second.missing is not None and len(first.values) == 1:
+    if len(first.values) == 1 and first.missing[0] and second.missing[0]:
         return True  # A transform of nothing but gaps does not know its number of columns.
     return first.values.shape == second.values.shape and np.allclose(
         first.numbers(), second.numbers(), 1e-12, 1e-9 * np.nan_to_num(spread), equal_nan=True

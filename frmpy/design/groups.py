@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from frmpy.design.columns import Column, Level, mask_or_none, refuse_split_levels, spellings
+from frmpy.design.columns import Column, Level, refuse_split_levels, spellings
 from frmpy.design.missing import MissingValues, among
 from frmpy.design.screening import MARKS, UNKNOWN, code_error, is_code, numeric_codes, text_codes
 from frmpy.exceptions import InputError
@@ -37,7 +37,7 @@ def read_groups(name: str, series: pd.Series, declared: MissingValues) -> Groups
     if values.dtype == object:
         values = np.asarray(pd.Index(values, dtype=object, tupleize_cols=False).infer_objects())
     sizes = pd.Series(np.bincount(codes + 1, minlength=1)[1:], pd.Index(values, dtype=values.dtype))
-    own, lost = declared.of(name), np.zeros(len(values), dtype=bool)
+    listed, lost = declared.of(name), np.zeros(len(values), dtype=bool)
     suspects: list[Level] = []
     if values.dtype == object and len(values):
         loose = not isinstance(series.dtype, pd.CategoricalDtype)
@@ -49,13 +49,13 @@ def read_groups(name: str, series: pd.Series, declared: MissingValues) -> Groups
             lost = np.array(spelled, dtype=object) == ""
         # Reading every label as a number is slow, so it waits for a sign of a code.
         largest = spelled[sizes.argmax()]
-        is_odd = own or distinct & MARKS or "\0-" in text
+        is_odd = listed or distinct & MARKS or "\0-" in text
         if loose and (is_odd or (largest.isdecimal() and is_code(float(largest)))):
             suspects = text_codes(sizes[~lost], strays=False)
         if loose and distinct & UNKNOWN:
             suspects += values[np.isin(spelled, list(UNKNOWN))].tolist()
         if len(distinct) < len(spelled):
-            refuse_split_levels(name, values[~lost & ~among(values, own or ())], loose)
+            refuse_split_levels(name, values[~lost & ~among(values, listed or ())], loose)
     elif values.dtype.kind in "fiu" and len(values):
         size = np.abs(values).max()
         if values.dtype.kind == "f" and not size < 2.0 ** (np.finfo(values.dtype).nmant + 1):
@@ -65,13 +65,13 @@ def read_groups(name: str, series: pd.Series, declared: MissingValues) -> Groups
         # Far below the other identifiers, zero is a blank that was filled in.
         if values.min() == 0 and len(values) > 10 and values[values > 0].min() > 100:
             suspects.append(0)
-    if own and (coded := among(values, own)).any():
+    if listed and (coded := among(values, listed)).any():
         if name not in declared.by_column:
             # A list is meant for the answers: person 99 among persons 1 to 200 is a person.
             odd = [x in suspects or not str(x)[:1].isdigit() for x in values[coded].tolist()]
             coded[coded] = odd | (sizes[coded] > 2 * sizes[~coded].max()).to_numpy()
         lost |= coded
-    if suspects := [x for x in suspects if own != () and x not in sizes.index[lost]]:
+    if suspects := [x for x in suspects if listed != () and x not in sizes.index[lost]]:
         # A positive code that has no more rows than a real group merges nobody.
         usual = sizes[~lost & ~sizes.index.isin(suspects)].max()
         if merging := [x for x in suspects if not str(x)[0].isdigit() or sizes.loc[x] > usual]:
@@ -89,14 +89,14 @@ def _rounded_error(name: str, example: str) -> InputError:
 
 def fill_within_groups(column: Column, groups: Groups) -> Column:
     """Give each gap the first value that its group has."""
-    if column.missing is None:
+    if not column.missing.any():
         return column
     known = np.flatnonzero(~column.missing & (groups.codes >= 0))[::-1]
     first = np.full(len(groups.labels) + 1, -1)
     first[groups.codes[known]] = known
     donors = first[groups.codes]
     rows = np.where(column.missing & (donors >= 0), donors, np.arange(len(donors)))
-    return replace(column, values=column.values[rows], missing=mask_or_none(column.missing[rows]))
+    return replace(column, values=column.values[rows], missing=column.missing[rows])
 
 
 def describes_groups(column: Column, groups: Groups, used: Array) -> bool:
@@ -105,7 +105,7 @@ def describes_groups(column: Column, groups: Groups, used: Array) -> bool:
     It is if it never varies within a group, and most groups repeat it. One that each group gives
     once may be its age, or the lagged response of a second visit, so that is refused.
     """
-    if column.missing is None or not (gaps := column.missing & used & (groups.codes >= 0)).any():
+    if not (gaps := column.missing & used & (groups.codes >= 0)).any():
         return False
     known = ~column.missing & (groups.codes >= 0)
     values, owners = column.values[known], groups.codes[known]

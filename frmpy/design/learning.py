@@ -275,25 +275,23 @@ def complete_rows(
                 source.declared = source.declared.sparing(column)
     of_groups = () if rows.strict else _fill_groups(rows, formulas, options.of_groups)
     for name, mask in (options.excluded or {}).items():
-        rows.drop_missing(f"missing {name}", name, mask)
+        rows.drop(f"missing {name}", mask, name)
     rows.drop_incomplete(name for x in formulas.expressions.values() for name in x.needed)
-    masks = {response.label: missing_rows(response, source) for response in formulas.outcomes}
-    gaps = {name: mask for name, mask in masks.items() if mask is not None}
+    gaps = {outcome.label: missing_rows(outcome, source) for outcome in formulas.outcomes}
     if (labels := rows.extras.get("labels")) and options.excluded is None and rows.groups:
         rows.extras["labels"] = fill_within_groups(labels, rows.groups)
     elif labels and options.excluded is not None and missing == "fiml":
         # A known class tells a chain where it was, even in a row that has no response.
-        unlabelled = False if labels.missing is None else labels.missing
-        gaps = {name: mask & unlabelled for name, mask in gaps.items()}
-    empty = reduce(np.logical_and, gaps.values()) if gaps and len(gaps) == len(masks) else None
+        gaps = {name: mask & labels.missing for name, mask in gaps.items()}
+    empty = reduce(np.logical_and, gaps.values(), np.full(len(source.index), bool(gaps)))
     are_apart = rows.groups is None and options.excluded is None
-    visits = rows.kept[:0] if empty is None or are_apart else rows.kept[empty[rows.kept]]
-    if missing != "fiml" or len(masks) == 1:
+    visits = rows.kept[:0] if are_apart else rows.kept[empty[rows.kept]]
+    if missing != "fiml" or len(gaps) == 1:
         for name, mask in gaps.items():
-            rows.drop_missing(f"missing {name}", name, mask)
+            rows.drop(f"missing {name}", mask, name)
         for role, column in rows.extras.items():
             if is_event(role):
-                rows.drop_missing("missing event", column.name, column.missing)
+                rows.drop("missing event", column.missing, column.name)
     rows.drop("missing every response", empty)
     return rows, visits, of_groups
 
@@ -326,8 +324,8 @@ def _fill_groups(rows: KeptRows, formulas: Formulas, sides: Collection[str]) -> 
     known = [expressions[code] for side in sides for term in terms.get(side, ()) for code in term]
     names = [name for x in (*known, *(outcomes if "~" in sides else ())) for name in x.needed]
     used = np.zeros(len(source.index), dtype=bool)
-    for gaps in (outcome.gaps(source) for outcome in outcomes):
-        used |= True if gaps is None else ~gaps
+    for outcome in outcomes:
+        used |= ~outcome.gaps(source)
     for name in dict.fromkeys(name for x in expressions.values() for name in x.needed):
         if name not in names and describes_groups(source[name], groups, used):
             names.append(name)
@@ -422,7 +420,7 @@ def _fit_expressions(
     for code, expression in expressions.items():
         if expression.has_transforms and len(rows.kept) < len(before):
             fitted[code], columns[code] = expression.learn(source, rows.kept, rows.counts())
-            if columns[code].missing is not None:
+            if columns[code].missing.any():
                 raise FormulaError(
                     f"{expression.label!r} is undefined in further rows whenever some are dropped. "
                     "Compute it as a column beforehand."

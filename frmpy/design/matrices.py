@@ -32,8 +32,7 @@ class Factor:
     @classmethod
     def learn(cls, expression: Expression, column: Column) -> "Factor":
         """Decide between numbers and levels from the values in the kept rows."""
-        if column.kind == "time":
-            raise column.time_error()
+        column.refuse_times()
         if column.kind == "number":
             return cls(expression, width=math.prod(column.values.shape[1:]))
         name, (_, levels) = column.name, column.codes()

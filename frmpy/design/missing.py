@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from frmpy.design.columns import Column, Level, mask_or_none, plain_level, read_numbers, show
+from frmpy.design.columns import Column, Level, plain_level, read_numbers, show
 from frmpy.exceptions import InputError
 
 Declared = tuple[Level, ...]
@@ -92,7 +92,7 @@ class MissingValues:
             numeric &= all(isinstance(label, Real) for label in rest)
         if numeric and not np.isnan(numbers := _numbers(rest)).any():
             return read_numbers(column.name, np.append(numbers, np.nan)[values.codes])
-        return replace(column, values=values, missing=mask_or_none(values.isna()))
+        return replace(column, values=values, missing=values.isna())
 
 
 def among(values: np.ndarray, codes: Declared) -> np.ndarray:

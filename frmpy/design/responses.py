@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from frmpy.design.columns import Column, Level, are_written_numbers, mask_or_none, plain_level, show
+from frmpy.design.columns import Column, Level, are_written_numbers, plain_level, show
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.matrices import Factor
@@ -36,17 +36,13 @@ def one_for_each_column(expressions: Sequence[Expression]) -> list[Expression]:
     return responses
 
 
-def missing_rows(expression: Expression, source: ColumnReader) -> np.ndarray | None:
-    """Mark the rows (N,) that lack a response, if there are any."""
+def missing_rows(expression: Expression, source: ColumnReader) -> np.ndarray:
+    """Mark the rows (N,) that lack a response."""
     missing = expression.gaps(source)
-    if expression.needed == expression.columns:
-        return missing
     # A term such as y.diff() or y.mask(y < 0) says itself where it is missing.
-    missing = np.zeros(len(source.index), dtype=bool) if missing is None else missing.copy()
-    if (rows := np.flatnonzero(~missing)).size:
-        undefined = expression.learn(source, rows, None)[1].missing
-        missing[rows] = False if undefined is None else undefined
-    return mask_or_none(missing)
+    if expression.needed != expression.columns and (rows := np.flatnonzero(~missing)).size:
+        missing[rows] = expression.learn(source, rows, None)[1].missing
+    return missing
 
 
 def learn_responses(
@@ -92,14 +88,14 @@ def observed_among(
 ) -> np.ndarray | slice:
     """Select those of `rows` that have a response's inputs."""
     missing = missing_rows(expression, source)
-    return slice(None) if missing is None else ~missing[rows]
+    return ~missing[rows] if missing.any() else slice(None)
 
 
 def _values(response: Factor, column: Column, source: ColumnReader, rows: np.ndarray) -> np.ndarray:
     """Give a response's numbers or level codes (n,) in the `rows` that have it."""
     if column.values.ndim > 1:
         raise FormulaError(f"{column.name!r} gives several columns; write each response apart.")
-    if column.missing is not None:
+    if column.missing.any():
         # Taking np.log(-1) for a missing value would discard the smallest values in silence.
         row = source.row_name(rows[column.missing.argmax()])
         raise InputError(f"The response {column.name!r} is undefined in {row}.")
@@ -109,8 +105,7 @@ def _values(response: Factor, column: Column, source: ColumnReader, rows: np.nda
 
 def item_levels(column: Column) -> tuple[Level, ...]:
     """Give the levels of a categorical response, unless it looks like something else."""
-    if column.kind == "time":
-        raise column.time_error()
+    column.refuse_times()
     name, (_, levels) = column.name, column.codes()
     most = MAX_COLUMNS if column.kind == "category" else _MOST_WHOLE_LEVELS
     if column.is_labelled_number and len(levels) > _MOST_WHOLE_LEVELS and name[:2] != "C(":
@@ -131,8 +126,7 @@ def item_levels(column: Column) -> tuple[Level, ...]:
 
 def ordered_levels(column: Column) -> tuple[Level, ...]:
     """Give the levels of an ordinal response from the lowest, unless their order is unknown."""
-    if column.kind == "time":
-        raise column.time_error()
+    column.refuse_times()
     name, levels = column.name, column.declared_levels or column.codes()[1]
     is_ordered = column.kind == "category" and column.values.ordered
     if is_ordered and not column.declared_levels:

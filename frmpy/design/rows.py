@@ -62,37 +62,33 @@ class KeptRows:
             if not isinstance(groups, Groups):
                 groups = read_groups(*self.series("groups", groups), source.declared)
             self.groups = groups
-            self.drop_missing("missing groups", groups.labels.name or "groups", groups.codes < 0)
+            self.drop("missing groups", groups.codes < 0, groups.labels.name or "groups")
         for role, given in extras.items():
             if given is not None and role != "groups":
                 self._add_extra(role, given)
 
-    def drop(self, reason: str, mask: np.ndarray | None) -> None:
-        """Drop the rows that `mask` marks among all of the caller's."""
-        if mask is not None and (lost := mask[self.kept]).any():
+    def drop(self, reason: str, mask: np.ndarray, name: str | None = None) -> None:
+        """Drop the rows that `mask` (N,) marks, unless it is an error that they lack `name`."""
+        if mask.any() and (lost := mask[self.kept]).any():
+            if self.strict and name is not None:
+                row = self.source.row_name(self.kept[lost.argmax()])
+                raise InputError(f"{name!r} is missing in {row}, and missing='raise'.")
             self.dropped[reason] = self.dropped.get(reason, 0) + int(lost.sum())
             self.kept = self.kept[~lost]
-
-    def drop_missing(self, reason: str, name: str, mask: np.ndarray | None) -> None:
-        """Drop the rows in which `name` is missing, unless that is an error."""
-        if self.strict and mask is not None and (lost := mask[self.kept]).any():
-            row = self.source.row_name(self.kept[lost.argmax()])
-            raise InputError(f"{name!r} is missing in {row}, and missing='raise'.")
-        self.drop(reason, mask)
 
     def drop_incomplete(self, variables: Iterable[str]) -> None:
         """Drop the rows that lack a covariate."""
         for name in variables:
-            self.drop_missing(f"missing {name}", name, self.source[name].missing)
+            self.drop(f"missing {name}", self.source[name].missing, name)
 
     def drop_undefined(self, columns: Mapping[str, Column]) -> dict[str, Column]:
         """Drop the rows where a computed factor is NaN, from here and from `columns`."""
         before = self.kept
         for column in columns.values():
-            if column.missing is not None:
+            if column.missing.any():
                 mask = np.zeros(len(self.source.index), dtype=bool)
                 mask[before] = column.missing
-                self.drop_missing(f"undefined {column.name}", column.name, mask)
+                self.drop(f"undefined {column.name}", mask, column.name)
         if self.kept is before:
             return dict(columns)
         remaining = np.searchsorted(before, self.kept)
@@ -208,7 +204,7 @@ class KeptRows:
             )
         self.extras[role], values = column, column.numbers()
         if not is_event(role):  # which is needed only where its response is there
-            self.drop_missing(f"missing {role}", column.name, column.missing)
+            self.drop(f"missing {role}", column.missing, column.name)
         if role in WEIGHTS:
             if (invalid := (values < 0) | np.isinf(values)).any():
                 first = int(invalid.argmax())

@@ -156,16 +156,15 @@ def _among(formulas: Formulas, sides: Collection[str], responses: bool = False) 
 
 def _refuse_lost_labels(rows: KeptRows, formulas: Formulas, recipe: Recipe, table: Table) -> None:
     """Refuse to drop a row that is there for its label alone, because it lacks a covariate."""
-    source, unlabelled = rows.source, rows.extras["labels"].missing
-    is_lost = np.ones(len(source.index), dtype=bool) if unlabelled is None else ~unlabelled
+    source, is_lost = rows.source, ~rows.extras["labels"].missing
     is_lost[table.kept] = False
-    for gaps in (missing_rows(outcome, source) for outcome in formulas.outcomes):
-        is_lost &= False if gaps is None else gaps
+    for outcome in formulas.outcomes:
+        is_lost &= missing_rows(outcome, source)
     roles = [x for role, x in recipe.extras.items() if role not in ("groups", "time")]
     for name in (*recipe.variables, *(x for x in roles if isinstance(x, str) and x in source)):
-        if (gaps := source[name].missing) is not None and (gaps & is_lost).any():
+        if (gaps := source[name].missing & is_lost).any():
             raise InputError(
-                f"The label in {source.row_name((gaps & is_lost).argmax())} would be lost, because "
+                f"The label in {source.row_name(gaps.argmax())} would be lost, because "
                 f"{name!r} is missing there. The row has no response for that to act on, so fill "
                 "it in with any usual value, or remove the label."
             )

@@ -122,7 +122,7 @@ def _scan_partition(
     picks = [kept[:_FIRST_ROWS]]
     for expression in formulas.expressions.values():
         column = _evaluate(expression, source, kept)
-        if column.missing is not None:
+        if column.missing.any():
             raise FormulaError(
                 f"{expression.label!r} is undefined in further rows whenever some are dropped. "
                 "Compute it as a column beforehand."
