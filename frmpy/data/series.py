@@ -7,12 +7,15 @@ and so what is resampled and never split, is a whole series.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from frmpy.data.rows import MOST_TO_MERGE, Rows, number_patterns
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
+
+Designs = Mapping[str, Array]
 
 # Longer series are hardly ever identical.
 _LONGEST_TO_MERGE = 20
@@ -32,7 +35,7 @@ class SeriesRows(Rows):
         One for each series, with its weights and the designs of its first class. With the extra
         "stationary", that class is drawn from the chain's long run, and not by the designs.
     steps : Rows
-        From `series_steps`. The extra "seen" marks those that have one of the rows; every series
+        From `timeline`. The extra "seen" marks those that have one of the rows; every series
         has some.
     is_single : bool
         Whether the rows count as the units, as they do if the data have no groups.
@@ -64,10 +67,8 @@ class SeriesRows(Rows):
     def take_units(self, units: Array, weights: Array) -> "SeriesRows":
         if self.is_single:
             raise InputError(ONE_SERIES)
-        rows, first, steps = (
-            x.take(units, weights) for x in (self.grouped, self.first, self.steps)
-        )
-        return series_rows(rows, first, steps)
+        first, steps = self.first.take(units, weights), self.steps.take(units, weights)
+        return series_rows(self.grouped.take(units, weights), first, steps)
 
     def to_units(self, values: Array) -> Array:
         return values if self.is_single else self.grouped.unit_sums(values)
@@ -75,20 +76,16 @@ class SeriesRows(Rows):
     def subset(self, chosen: Array) -> "SeriesRows":
         """Return some rows, in order, with the others as missed visits."""
         seen = np.flatnonzero(self.steps.extras["seen"])[chosen]
-        steps, own = _seen_at(self.steps, seen), self.take(chosen, np.empty(0))
+        steps, rows = _seen_at(self.steps, seen), self.take(chosen, np.empty(0))
         units = np.flatnonzero(steps.unit_sums(steps.extras["seen"]))
         first, steps = (x.take(units, self.first.weights[units]) for x in (self.first, steps))
-        return series_rows(own, first, steps)
+        return series_rows(rows, first, steps)
 
     def split(self, size: int) -> list[Rows]:
         if len(self) <= size or self.is_single or len(self.first) == 1:
             return [self]
-        parts = self.grouped.split(size)
-        ends = np.cumsum([len(part) for part in parts])
-        return [
-            self.take_units(np.arange(end - len(part), end), part.weights)
-            for part, end in zip(parts, ends, strict=True)
-        ]
+        weights, edges = self.first.weights, np.cumsum([0, *map(len, self.grouped.split(size))])
+        return [self.take_units(np.arange(a, b), weights[a:b]) for a, b in pairwise(edges)]
 
     def collapsed(self, by_weight: bool = False) -> Rows:
         """Merge identical series, as there are among few waves of few items."""
@@ -96,19 +93,16 @@ class SeriesRows(Rows):
         places = np.arange(m) - steps.per_row(steps.per_unit(np.arange(m)))
         if self.is_single or places.max() >= _LONGEST_TO_MERGE:
             return self
-        own = np.full(m, -1)
+        of_rows = np.full(m, -1)
         tables = [self.responses, *self.designs.values(), *self.extras.values()]
-        own[steps.extras["seen"]] = number_patterns(tables)[0]
+        of_rows[steps.extras["seen"]] = number_patterns(tables)[0]
+        of_steps = number_patterns([of_rows, *steps.designs.values()])[0]
         table = np.full((len(first), places.max() + 1), -1)
-        table[steps.per_row(np.arange(len(first))), places] = number_patterns(
-            [own, *steps.designs.values()]
-        )[0]
+        table[steps.per_row(np.arange(len(first))), places] = of_steps
         patterns, examples = number_patterns([table, *first.designs.values()], MOST_TO_MERGE)
-        return (
-            self.take_units(examples, np.bincount(patterns, first.weights))
-            if len(examples)
-            else self
-        )
+        if not len(examples):
+            return self
+        return self.take_units(examples, np.bincount(patterns, first.weights))
 
     def pieces(self, length: int) -> "SeriesRows":
         """Return the rows with long series cut into pieces, which begin as their series do."""
@@ -129,10 +123,10 @@ class SeriesRows(Rows):
         return np.array([self.grouped.unit_means(keys[0]), np.maximum.reduceat(keys[1], starts)])
 
 
-def series_steps(
-    bounds: Array, rows: Array, times: Array | None, designs: Mapping[str, Array]
-) -> Rows:
-    """Return the m steps of U series, with their missed visits, as rows grouped by series.
+def timeline(
+    bounds: Array, rows: Array, times: Array | None, first: Designs, later: Designs
+) -> tuple[Rows, Rows]:
+    """Return a row for each of U series, and their m steps with the missed visits, grouped.
 
     Parameters
     ----------
@@ -142,11 +136,13 @@ def series_steps(
         The extra "row": each step's position among the caller's rows, or -1 if it has none.
     times : (m,) ndarray or None
         The extra "time", unless the rows were taken in order.
-    designs : mapping of str to (m, c) ndarray
-        Of the move into each step.
+    first, later : mapping of str to (U, c) and to (m, c) ndarray
+        The designs of the first class, and of the move into each step.
     """
     extras = {"row": rows} if times is None else {"row": rows, "time": times}
-    return Rows(np.empty((len(rows), 0)), designs, np.ones(len(bounds) - 1), extras, bounds)
+    weights = np.ones(len(bounds) - 1)
+    steps = Rows(np.empty((len(rows), 0)), later, weights, extras, bounds)
+    return Rows(np.empty((len(weights), 0)), first, weights), steps
 
 
 def steps_of(steps: Rows, positions: Array) -> Array:
@@ -176,5 +172,5 @@ def _seen_at(steps: Rows, at: Array) -> Rows:
 def series_rows(rows: Rows, first: Rows, steps: Rows, is_single: bool = False) -> SeriesRows:
     """Join rows to their series, whose weights they take."""
     weights = steps.per_row(first.weights)[steps.extras["seen"]]
-    own = rows.responses, rows.designs, weights, rows.extras
-    return SeriesRows(*own, first=first, steps=steps, is_single=is_single)
+    fields = rows.responses, rows.designs, weights, rows.extras
+    return SeriesRows(*fields, first=first, steps=steps, is_single=is_single)

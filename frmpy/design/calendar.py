@@ -11,12 +11,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from frmpy.data import Rows
-from frmpy.data.series import series_steps, steps_of
+from frmpy.data.series import steps_of, timeline
 from frmpy.design.clock import Clock
-from frmpy.design.columns import Column
 from frmpy.design.frames import ColumnReader
-from frmpy.design.groups import Groups
 from frmpy.design.spacing import Visits
 from frmpy.design.table import Table
 from frmpy.exceptions import InputError
@@ -28,18 +25,13 @@ class Calendar:
 
     Parameters
     ----------
-    groups : Groups, optional
-        By default the rows are one series.
-    time : Column, optional
-        By default the rows are in order.
-    clock : Clock, optional
-        That of a fit. By default it is learned from these rows.
-    step, begin : optional
-        The values of ``step=`` and ``begin=``.
+    clock : Clock
+        That of the fit.
+    begin : str, optional
+        The value of ``begin=``.
 
     Attributes
     ----------
-    clock : Clock
     series : (m,) ndarray
         The code of each step's group, in ascending order.
     is_first : (m,) boolean ndarray
@@ -51,30 +43,17 @@ class Calendar:
         The caller's rows that cannot be used, by the name of the column that they lack.
     """
 
-    def __init__(
-        self,
-        rows: ColumnReader,
-        groups: Groups | None,
-        time: Column | None,
-        clock: Clock | None = None,
-        step: object = None,
-        begin: str | None = None,
-    ) -> None:
-        self._data, self._time, N = rows, time, len(rows.index)
-        self.groups = groups or Groups(np.zeros(N, dtype=int), pd.RangeIndex(1))
-        self.clock = Clock() if time is None else clock or Clock.of(time, step)
+    def __init__(self, visits: Visits, clock: Clock, begin: str | None) -> None:
+        self._data, self._time, self.groups = visits.source, visits.time, visits.groups
         self.excluded, self.describes = dict[str, Array](), dict[str, str]()
-        if time and time.missing.any():
-            self.excluded[time.name] = time.missing.copy()
-        visits = Visits(rows, self.groups, time, self.clock)
-        if clock is None:
-            self.clock = visits.learn(self.clock, step is not None, begin)
-        ranked = visits.ranked(self.clock)
+        if self._time and self._time.missing.any():
+            self.excluded[self._time.name] = self._time.missing.copy()
+        ranked = visits.ranked(clock)
         self._rows, self.series, self._times = visits.steps(ranked, begin)
         self.is_first = np.diff(self.series, prepend=-1) != 0
         self._waves = pd.factorize(ranked.apart(self._times[:1], self._times).round())[0]
-        labels = rows.index.take(np.maximum(self._rows, 0))
-        self.source = ColumnReader(pd.DataFrame(index=labels), rows.declared)
+        labels = self._data.index.take(np.maximum(self._rows, 0))
+        self.source = ColumnReader(pd.DataFrame(index=labels), self._data.declared)
 
     def add(self, name: str, describes: Mapping[str, str] | None = None) -> None:
         """Give a column a value at each step. Unless told what it `describes`, find that out."""
@@ -160,10 +139,10 @@ class Calendar:
             return {key: x[part.kept.searchsorted(steps)] for key, x in padded.items()}
 
         times = None if self._time is None else self._times[at]
-        steps = series_steps(np.append(starts, len(at)), self._rows[at], times, designs(later, at))
+        bounds, of_first = np.append(starts, len(at)), designs(first, at[starts])
+        series, steps = timeline(bounds, self._rows[at], times, of_first, designs(later, at))
         of_rows = at[steps_of(steps, table.kept)]
         for name in self.source.names:
             table.covariates[name] = self.source.series(name).array[of_rows]
         extras = {"stationary": np.ones(len(steps), dtype=bool)} if stationary else {}
-        series = Rows(np.empty((len(steps), 0)), designs(first, at[starts]), steps.weights, extras)
-        return replace(table, series=(series, steps))
+        return replace(table, series=(replace(series, extras=extras), steps))

@@ -4,11 +4,9 @@ The unit is one in which a step always has the same length: months for monthly d
 the wall for times that follow summer time, and so on.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,72 +42,6 @@ def on_the_wall(index: pd.Index) -> pd.DatetimeIndex:
     return index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index.tz_localize(None)
 
 
-def _zero(text: str) -> pd.Timestamp:
-    return pd.Timestamp(text).tz_localize(None)
-
-
-def _read_periods(index: pd.Index, name: str) -> Array:
-    if isinstance(index, pd.DatetimeIndex):
-        index = on_the_wall(index).to_period(read_frequency(name))
-    if not isinstance(index, pd.PeriodIndex) or frequency_name(index.freq) != name:
-        raise TypeError
-    return index.asi8
-
-
-def _read_working_days(index: pd.Index, zero: str, week: str, *holidays: str) -> Array:
-    days, start = on_the_wall(index).to_numpy("datetime64[D]"), _zero(zero).date()
-    if not (is_open := np.is_busday(days, week, list(holidays))).all():
-        raise InputError(
-            f"time={index.name!r} holds {days[is_open.argmin()]}, which is not a working day, and "
-            'a step is one of those. Remove such rows, or fit with step="D" or step="rank".'
-        )
-    return np.busday_count(start, days, week, list(holidays))
-
-
-def _working_days(counts: Array, zero: str, week: str, *holidays: str) -> pd.Index:
-    start = _zero(zero)
-    days = np.busday_offset(start.date(), counts.astype(int), "forward", week, list(holidays))
-    return pd.DatetimeIndex(days) + (start - start.normalize())
-
-
-class _Unit(NamedTuple):
-    """Turns an index into counts, and counts (n,) into labels, given `Clock.levels`."""
-
-    word: str
-    read: Callable[..., pd.Index | Array]
-    values: Callable[..., pd.Index]
-
-
-_UNITS = {
-    "periods": _Unit(
-        "period",
-        _read_periods,
-        lambda counts, name: pd.PeriodIndex(
-            pd.arrays.PeriodArray(counts.astype("int64"), pd.PeriodDtype(read_frequency(name)))
-        ),
-    ),
-    "working days": _Unit("working day", _read_working_days, _working_days),
-    "days": _Unit(
-        "day",
-        lambda index, zero: (on_the_wall(index).normalize() - _zero(zero).normalize()).days,
-        lambda counts, zero: _zero(zero) + pd.to_timedelta(counts, "D"),
-    ),
-    "local seconds": _Unit(
-        "second",
-        lambda index, zero: (on_the_wall(index) - _zero(zero)).total_seconds(),
-        lambda counts, zero: _zero(zero) + pd.to_timedelta(counts, "s"),
-    ),
-    "seconds": _Unit(
-        "second",
-        lambda index, zero: (index - pd.Timestamp(zero)).total_seconds(),
-        lambda counts, zero: pd.Timestamp(zero) + pd.to_timedelta(counts, "s"),
-    ),
-    "durations": _Unit(
-        "second", lambda index: index.total_seconds(), lambda counts: pd.to_timedelta(counts, "s")
-    ),
-}
-
-
 @dataclass(frozen=True)
 class Clock:
     """How a column of times is counted in steps.
@@ -117,7 +49,8 @@ class Clock:
     Attributes
     ----------
     unit : str
-        "numbers", "levels", one of `_UNITS`, or "rows" if there are no times and rows are in order.
+        "numbers", "levels", "periods", "working days", "days", "local seconds", "seconds",
+        "durations", or "rows" if there are no times and rows are in order.
     levels : tuple of str
         Those of an ordered categorical, or the frequency of periods. For dates, the one that they
         count from, and then any working week and holidays.
@@ -178,7 +111,7 @@ class Clock:
         index = time_index(column).rename(column.name)
         times, known = np.full(len(index), np.nan), index.notna()
         try:
-            times[known] = _UNITS[self.unit].read(index[known], *self.levels)
+            times[known] = self._count(index[known])
         except (AttributeError, TypeError):
             example = self.values(np.zeros(1))[0]
             raise InputError(
@@ -187,15 +120,53 @@ class Clock:
             ) from None
         return times
 
+    @property
+    def _zero(self) -> pd.Timestamp:
+        """The date that the others count from. Only "seconds" keep to its time zone."""
+        zero = pd.Timestamp(self.levels[0])
+        return zero if self.unit == "seconds" else zero.tz_localize(None)
+
+    def _count(self, index: pd.Index) -> pd.Index | Array:
+        """Count dates, periods or durations in the clock's unit."""
+        if self.unit == "durations":
+            return index.total_seconds()
+        if self.unit == "periods":
+            name = self.levels[0]
+            if isinstance(index, pd.DatetimeIndex):
+                index = on_the_wall(index).to_period(read_frequency(name))
+            if not isinstance(index, pd.PeriodIndex) or frequency_name(index.freq) != name:
+                raise TypeError
+            return index.asi8
+        dates = index if self.unit == "seconds" else on_the_wall(index)
+        if self.unit == "days":
+            return (dates.normalize() - self._zero.normalize()).days
+        if self.unit == "working days":
+            days, (week, *holidays) = dates.to_numpy("datetime64[D]"), self.levels[1:]
+            if (closed := days[~np.is_busday(days, week, holidays)]).size:
+                raise InputError(
+                    f"time={index.name!r} holds {closed[0]}, which is not a working day, and a "
+                    'step is one of those. Remove such rows, or fit with step="D" or step="rank".'
+                )
+            return np.busday_count(self._zero.date(), days, week, holidays)
+        return (dates - self._zero).total_seconds()
+
     def values(self, times: Array) -> pd.Index:
         """Invert `read`, as far as a label needs: a date in steps of months becomes its month."""
         if (unknown := np.isnan(times)).any():
             return self.values(np.where(unknown, 0.0, times)).where(~unknown)
         if self.unit == "levels":
             return pd.Index(pd.Series(self.levels).reindex(times.round().astype(int)))
-        if self.unit in _UNITS:
-            return _UNITS[self.unit].values(times, *self.levels)
-        return pd.Index(times if (times % 1).any() else times.astype(int))
+        if self.unit in ("numbers", "rows"):
+            return pd.Index(times if (times % 1).any() else times.astype(int))
+        if self.unit == "periods":
+            dtype = pd.PeriodDtype(read_frequency(self.levels[0]))
+            return pd.PeriodIndex(pd.arrays.PeriodArray(times.astype("int64"), dtype))
+        if self.unit == "working days":
+            zero, (week, *holidays) = self._zero, self.levels[1:]
+            days = np.busday_offset(zero.date(), times.astype(int), "forward", week, holidays)
+            return pd.DatetimeIndex(days) + (zero - zero.normalize())
+        elapsed = pd.to_timedelta(times, "D" if self.unit == "days" else "s")
+        return elapsed if self.unit == "durations" else self._zero + elapsed
 
     def apart(self, earlier: Array | float, later: Array | float) -> Array:
         """Return the number of steps between times."""
@@ -225,11 +196,11 @@ class Clock:
     @property
     def length(self) -> str:
         """A `step`, in words."""
-        if self.unit not in _UNITS:
+        if self.unit in ("numbers", "levels", "rows"):
             return f"{self.step:.6g}"
-        word = _UNITS[self.unit].word
+        word = {"days": "day", "working days": "working day"}.get(self.unit, "second")
         if self.unit == "periods":
-            word = _PERIODS.get(self.levels[0].partition("-")[0], word)
+            word = _PERIODS.get(self.levels[0].partition("-")[0], "period")
         return f"1 {word}" if self.step == 1 else f"{self.step:.6g} {word}s"
 
     def wave_labels(self, count: int) -> list[str]:

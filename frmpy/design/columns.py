@@ -197,8 +197,9 @@ def read_column(name: str, series: pd.Series) -> Column:
 
 def read_numbers(name: str, values: np.ndarray) -> Column:
     """Wrap a numeric or boolean array, (n,) or (n, m)."""
-    gaps = np.isnan(values) if values.dtype.kind == "f" else np.zeros(values.shape, dtype=bool)
-    missing = gaps if gaps.ndim == 1 else gaps.any(axis=1)
+    missing = np.zeros(len(values), dtype=bool)
+    if values.dtype.kind == "f":
+        missing |= np.isnan(values) if values.ndim == 1 else np.isnan(values).any(axis=1)
     return Column(name, "flag" if values.dtype.kind == "b" else "number", values, missing)
 
 

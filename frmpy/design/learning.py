@@ -8,6 +8,7 @@ is undefined; screen the columns for undeclared codes; find the levels; and buil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,11 +83,24 @@ class Formulas(NamedTuple):
         For each right side, the codes of each term's factors.
     expressions : mapping of str to Expression
         By code.
+    arrays : (Layout, mapping) or None
+        For a fit to arrays, their variables and the names of their columns.
     """
 
     outcomes: Sequence[Expression]
     terms: Mapping[str, Sequence[Sequence[str]]]
     expressions: Mapping[str, Expression]
+    arrays: tuple[Layout, Mapping[str, Sequence[str]]] | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The raw columns that the right sides use, each once."""
+        return list(dict.fromkeys(name for x in self.expressions.values() for name in x.columns))
+
+    @property
+    def needed(self) -> list[str]:
+        """Those without which a row has no design."""
+        return list(dict.fromkeys(name for x in self.expressions.values() for name in x.needed))
 
 
 # Builds the recipe and the table, as `learn_parsed` does.
@@ -139,27 +153,14 @@ def parse(
                 terms[right] = term_codes(right, source.names)
                 for code in dict.fromkeys(code for term in terms[right] for code in term):
                     expressions[code] = bind(code, source, namespace)
-    _refuse_circular(outcomes, expressions.values())
-    return Formulas(outcomes, terms, expressions)
+    return _not_circular(Formulas(outcomes, terms, expressions))
 
 
 def learn_parsed(
-    source: ColumnReader,
-    formulas: Formulas,
-    options: Reading,
-    ranges: Ranges | None = None,
-    arrays: tuple[Layout, Mapping[str, Sequence[str]]] | None = None,
+    source: ColumnReader, formulas: Formulas, options: Reading, ranges: Ranges | None = None
 ) -> tuple[Recipe, Table]:
-    """Do the rest of `learn`.
-
-    Parameters
-    ----------
-    ranges : mapping, optional
-        From a screening that has been done already.
-    arrays : (Layout, mapping), optional
-        For a fit to arrays, their variables and the names of their columns.
-    """
-    outcomes, terms, expressions = formulas
+    """Do the rest of `learn`. Any `ranges` are from a screening that has been done already."""
+    outcomes, terms, expressions, arrays = formulas
     rows, visits, of_groups = complete_rows(source, formulas, options)
     rows.require_some()
     fitted, columns = _fit_expressions(expressions, rows)
@@ -217,20 +218,20 @@ def learn_arrays(
         raise InputError("endog has no columns.")
     terms = {key: [[variable] for variable in layout.variables[key]] for key in names}
     expressions = {v: Expression.of_column(v) for key in names for v in layout.variables[key]}
-    _refuse_circular(outcomes, expressions.values())
-    formulas = Formulas(outcomes, terms, expressions)
-    return (learner or learn_parsed)(source, formulas, Reading(**options), arrays=(layout, names))
+    formulas = _not_circular(Formulas(outcomes, terms, expressions, (layout, names)))
+    return (learner or learn_parsed)(source, formulas, Reading(**options))
 
 
-def _refuse_circular(outcomes: Sequence[Expression], covariates: Iterable[Expression]) -> None:
+def _not_circular(formulas: Formulas) -> Formulas:
     """Refuse a response that predicts itself; ``I(after - before) ~ before`` does not."""
-    used = {name for expression in covariates for name in expression.columns}
-    for outcome in outcomes:
-        if len(outcome.columns) == 1 and (name := outcome.columns[0]) in used:
+    covariates = set(formulas.columns)
+    for outcome in formulas.outcomes:
+        if len(outcome.columns) == 1 and (name := outcome.columns[0]) in covariates:
             raise FormulaError(
                 f"{name!r} is both a response and a covariate, so it would explain itself. Remove "
                 "it from one side; a lagged value needs a column of its own."
             )
+    return formulas
 
 
 def declare_codes(source: ColumnReader, options: Reading) -> None:
@@ -270,13 +271,13 @@ def complete_rows(
     declare_codes(source, options)
     rows = KeptRows(source, options.extras, strict=missing == "raise")
     if source.declared.everywhere and rows.groups is not None:
-        for name in dict.fromkeys(n for x in formulas.expressions.values() for n in x.columns):
+        for name in formulas.columns:
             if _numbers_visits(column := read_column(name, source.series(name)), rows):
                 source.declared = source.declared.sparing(column)
     of_groups = () if rows.strict else _fill_groups(rows, formulas, options.of_groups)
     for name, mask in (options.excluded or {}).items():
         rows.drop(f"missing {name}", mask, name)
-    rows.drop_incomplete(name for x in formulas.expressions.values() for name in x.needed)
+    rows.drop_incomplete(formulas.needed)
     gaps = {outcome.label: missing_rows(outcome, source) for outcome in formulas.outcomes}
     if (labels := rows.extras.get("labels")) and options.excluded is None and rows.groups:
         rows.extras["labels"] = fill_within_groups(labels, rows.groups)
@@ -313,7 +314,7 @@ def _numbers_visits(column: Column, rows: KeptRows) -> bool:
 
 def _fill_groups(rows: KeptRows, formulas: Formulas, sides: Collection[str]) -> tuple[str, ...]:
     """Spread each covariate of a whole group over the group's rows, and name those covariates."""
-    source, groups, (outcomes, terms, expressions) = rows.source, rows.groups, formulas
+    source, groups, (outcomes, terms, expressions, _) = rows.source, rows.groups, formulas
     if groups is None:
         return ()
     if 1 < len(groups.labels) == len(rows.kept) <= len(source.index) / 2 and "~" not in sides:
@@ -326,7 +327,7 @@ def _fill_groups(rows: KeptRows, formulas: Formulas, sides: Collection[str]) -> 
     used = np.zeros(len(source.index), dtype=bool)
     for outcome in outcomes:
         used |= ~outcome.gaps(source)
-    for name in dict.fromkeys(name for x in expressions.values() for name in x.needed):
+    for name in formulas.needed:
         if name not in names and describes_groups(source[name], groups, used):
             names.append(name)
     for name in names:
@@ -355,33 +356,20 @@ def tallies(
         # One person's age in ten rows is one odd value, and no heap of them.
         return tally(column.take(chosen[~_repeats_within_groups(column, rows.groups, chosen)]))
 
-    return {
-        key: count(key, column)
-        for key, column in columns.items()
-        if source.declared.of(column.name) != ()
-    }
+    return {key: count(key, x) for key, x in columns.items() if source.declared.of(x.name) != ()}
 
 
 def handled_values(formulas: Formulas, options: Reading) -> set[tuple[str, object]]:
     """List each (column, value) that a term, a limit or the column's role shows to be real."""
-    limits: set[tuple[str, object]] = {
-        (name, limit)
-        for x in formulas.outcomes
-        for limit in options.limits.get(x.label, options.limits.get("", ()))
-        for name in x.columns
-    }
-    limits |= {
-        (role, x)
-        for role in REAL_VALUES
-        if options.extras.get(role) is not None
-        for x in REAL_VALUES[role]
-    }
-    return limits | {
-        (name, value)
-        for x in (*formulas.outcomes, *formulas.expressions.values())
-        for value in (singled_out(x.code) if x.code else ())
-        for name in x.columns
-    }
+    handled: set[tuple[str, object]] = set()
+    for x in formulas.outcomes:
+        handled.update(product(x.columns, options.limits.get(x.label, options.limits.get("", ()))))
+    for role, real in REAL_VALUES.items():
+        if options.extras.get(role) is not None:
+            handled.update(product([role], real))
+    for x in (*formulas.outcomes, *formulas.expressions.values()):
+        handled.update(product(x.columns, singled_out(x.code) if x.code else ()))
+    return handled
 
 
 def _missed_visits(recipe: Recipe, rows: KeptRows, visits: np.ndarray) -> Missed | None:

@@ -76,6 +76,11 @@ class Recipe:
         return tuple(dict.fromkeys(v for design in self.designs.values() for v in design.variables))
 
     @property
+    def needed(self) -> list[str]:
+        """The raw columns without which a row has no design."""
+        return [name for factor in self.factors.values() for name in factor.expression.needed]
+
+    @property
     def response_variables(self) -> tuple[str, ...]:
         """The raw columns that any response uses."""
         return tuple(name for factor in self.response_factors for name in factor.expression.columns)
@@ -137,7 +142,7 @@ class Recipe:
         if rows.groups is not None:
             for name in self.of_groups:
                 source[name] = fill_within_groups(source[name], rows.groups)
-        rows.drop_incomplete(x for f in self.factors.values() for x in f.expression.needed)
+        rows.drop_incomplete(self.needed)
         read = [*self.factors.values(), *(self.response_factors if responses == "require" else ())]
         columns = {name: source[name] for factor in read for name in factor.expression.columns}
         for key, column in (columns | {role: rows.extras[role] for role in rows.given}).items():

@@ -4,7 +4,7 @@ The first class's designs are learned from each series' first step, and those of
 later steps alone, so that ``C(wave)`` has no column for the first wave. Each has its own `Recipe`.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Literal
@@ -12,11 +12,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from frmpy.design.arrays import Layout
 from frmpy.design.calendar import Calendar
 from frmpy.design.clock import Clock
 from frmpy.design.columns import Column, read_column
-from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.groups import Groups
 from frmpy.design.learning import REAL_VALUES, Formulas, Reading, declare_codes, learn_parsed
@@ -25,7 +23,7 @@ from frmpy.design.recipe import Recipe
 from frmpy.design.responses import missing_rows
 from frmpy.design.rows import WEIGHTS, KeptRows
 from frmpy.design.screening import screen, tally
-from frmpy.design.spacing import read_begin
+from frmpy.design.spacing import Visits, read_begin
 from frmpy.design.table import Table
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
@@ -51,8 +49,8 @@ class SeriesRecipe(Recipe):
     describes: Mapping[str, str]
 
     def design_of(self, kind: str, key: str) -> Design:
-        own = self.later if kind.startswith("transition") else self
-        return (self.first if kind == "theta" else own).designs[key]
+        recipe = self.later if kind.startswith("transition") else self
+        return (self.first if kind == "theta" else recipe).designs[key]
 
     @property
     def within_classes(self) -> Recipe:
@@ -82,12 +80,13 @@ class SeriesRecipe(Recipe):
         groups, time = rows.groups, _read_time(rows, given) if self.clock.unit != "rows" else None
         if (self.has_groups and groups is None) or (self.clock.unit != "rows" and time is None):
             groups, time = Groups(np.arange(N := len(source.index)), pd.RangeIndex(N)), None
-        calendar = Calendar(source, groups, time, self.clock, begin=begin)
+        clock = self.clock if time else Clock()
+        calendar = Calendar(Visits(source, groups, time, clock), clock, begin)
         moving = not calendar.is_first.all()
         wanted = [name for name in self.later.variables if moving or name in source]
         for name in dict.fromkeys([*self.first.variables, *wanted]):
             calendar.add(name, self.describes)
-        calendar.exclude(_needs(self.first), _needs(self.later) * moving)
+        calendar.exclude(self.first.needed, self.later.needed if moving else [])
         for name, mask in calendar.excluded.items():
             rows.drop(f"missing {name}", mask)
         needed = calendar.needed(table := self.complete(rows, responses))
@@ -97,10 +96,7 @@ class SeriesRecipe(Recipe):
 
     def to_state(self) -> State:
         chain: State = {"first": self.first.to_state(), "later": self.later.to_state()}
-        chain |= {"unit": self.clock.unit, "levels": list(self.clock.levels)}
-        chain |= {"step": self.clock.step, "origin": self.clock.origin, "end": self.clock.end}
-        chain |= {"waves": list(self.clock.waves)}
-        chain |= {"has_groups": self.has_groups, "describes": dict(self.describes)}
+        chain |= {**vars(self.clock), "has_groups": self.has_groups, "describes": self.describes}
         return super().to_state() | {"chain": chain}
 
     @classmethod
@@ -126,16 +122,6 @@ def _read_time(rows: KeptRows, given: object) -> Column | None:
     return rows.source.declared.blank(read_column(*rows.series("time", given)))
 
 
-def _needs(own: Recipe | Formulas) -> list[str]:
-    """List the columns without which a step has no design."""
-    expressions: Iterable[Expression] = (
-        own.expressions.values()
-        if isinstance(own, Formulas)
-        else (factor.expression for factor in own.factors.values())
-    )
-    return [name for expression in expressions for name in expression.needed]
-
-
 def steps_table(recipe: Recipe, calendar: Calendar, steps: Array) -> Table:
     """Apply the recipe of the first class, or of the moves, at some steps (m,)."""
     source = calendar.source
@@ -148,10 +134,10 @@ def steps_table(recipe: Recipe, calendar: Calendar, steps: Array) -> Table:
 
 
 def _among(formulas: Formulas, sides: Collection[str], responses: bool = False) -> Formulas:
-    terms = {side: own for side, own in formulas.terms.items() if side in sides}
-    codes = {code for own in terms.values() for term in own for code in term}
+    terms = {side: listed for side, listed in formulas.terms.items() if side in sides}
+    codes = {code for listed in terms.values() for term in listed for code in term}
     expressions = {code: x for code, x in formulas.expressions.items() if code in codes}
-    return Formulas(formulas.outcomes if responses else (), terms, expressions)
+    return Formulas(formulas.outcomes if responses else (), terms, expressions, formulas.arrays)
 
 
 def _refuse_lost_labels(rows: KeptRows, formulas: Formulas, recipe: Recipe, table: Table) -> None:
@@ -174,7 +160,6 @@ def learn_series(
     source: ColumnReader,
     formulas: Formulas,
     options: Reading,
-    arrays: tuple[Layout, Mapping[str, Sequence[str]]] | None = None,
     *,
     within: Collection[str],
     later: Collection[str],
@@ -199,12 +184,14 @@ def learn_series(
     time = _read_time(rows, extras.pop("time", None))
     if time and time.kind == "number" and source.declared.of(time.name) != ():
         screen({time.name: tally(time)}, [(time.name, wave) for wave in REAL_VALUES["time"]])
-    calendar = Calendar(source, rows.groups, time, step=step, begin=read_begin(begin))
+    begin, clock = read_begin(begin), Clock.of(time, step) if time else Clock()
+    visits = Visits(source, rows.groups, time, clock)
+    clock = visits.learn(clock, step is not None, begin)
+    calendar = Calendar(visits, clock, begin)
     of_first, of_later = _among(formulas, options.of_groups), _among(formulas, later)
-    names = [n for own in (of_first, of_later) for x in own.expressions.values() for n in x.columns]
-    for name in dict.fromkeys(names):
+    for name in dict.fromkeys([*of_first.columns, *of_later.columns]):
         calendar.add(name)
-    calendar.exclude(_needs(of_first), _needs(of_later))
+    calendar.exclude(of_first.needed, of_later.needed)
 
     has_groups = bool(calendar.is_first.sum() > 1)
     if not has_groups and (given := [role for role in WEIGHTS if extras.get(role) is not None]):
@@ -213,16 +200,16 @@ def learn_series(
     options = options._replace(
         extras=extras, missing_values=source.declared, of_groups=(), excluded=calendar.excluded
     )
-    recipe, table = learn_parsed(source, _among(formulas, within, True), options, arrays=arrays)
+    recipe, table = learn_parsed(source, _among(formulas, within, True), options)
     if options.missing == "fiml" and extras.get("labels") is not None:
         _refuse_lost_labels(KeptRows(source, {"labels": extras["labels"]}), formulas, recipe, table)
 
-    def learn_at(own: Formulas, steps: Array) -> tuple[Recipe, Table]:
+    def learn_at(sides: Formulas, steps: Array) -> tuple[Recipe, Table]:
         # Codes for missing are looked for among the series, if there are several.
         groups = Groups(calendar.series, calendar.groups.labels)
-        roles = {"groups": groups} if has_groups and own.terms else {}
+        roles = {"groups": groups} if has_groups and sides.terms else {}
         reading = Reading(None, roles, missing_values=source.declared, excluded={"step": ~steps})
-        learned = learn_parsed(calendar.source, own, reading, arrays=arrays)
+        learned = learn_parsed(calendar.source, sides, reading)
         calendar.require(steps, learned[1])
         return learned
 
@@ -233,13 +220,13 @@ def learn_series(
     moves, later_table = learn_at(of_later, needed & ~is_first)
     if not needed.all():  # rows after a series' last response have a class too
         with suppress(InputError):
-            steps = calendar.extended(needed, _needs(of_later)) & ~is_first
+            steps = calendar.extended(needed, of_later.needed) & ~is_first
             later_table = steps_table(moves, calendar, steps)
     return SeriesRecipe(
         **vars(replace(recipe, extras={**recipe.extras, **named})),
         first=first,
         later=moves,
-        clock=calendar.clock,
+        clock=clock,
         has_groups=has_groups,
         describes=calendar.describes,
     ), calendar.completed(table, first_table, later_table)

@@ -41,6 +41,8 @@ class Visits:
 
     Parameters
     ----------
+    groups : Groups or None
+        None if the rows are one series.
     time : Column or None
         None if the rows are in order.
 
@@ -55,9 +57,10 @@ class Visits:
     """
 
     def __init__(
-        self, source: ColumnReader, groups: Groups, time: Column | None, clock: Clock
+        self, source: ColumnReader, groups: Groups | None, time: Column | None, clock: Clock
     ) -> None:
-        self._source, self._labels, self._time, codes = source, groups.labels, time, groups.codes
+        self.groups = groups or Groups(np.zeros(len(source.index), dtype=int), pd.RangeIndex(1))
+        self.source, self.time, codes = source, time, self.groups.codes
         if time is None:
             times = pd.Series(codes).groupby(codes).cumcount().to_numpy(float)
         else:
@@ -81,8 +84,8 @@ class Visits:
                 "one. Give a row for each person and wave, as pd.wide_to_long does."
             )
         # The order of levels is all that they say, so one that nobody has is a missed wave.
-        if self._time and not has_step and clock.unit != "levels":
-            clock = self._with_shortest_step(clock, self._time)
+        if self.time and not has_step and clock.unit != "levels":
+            clock = self._with_shortest_step(clock, self.time)
         if len(self.starts) == 1:  # It shares no waves, so new data are ranked by themselves.
             return clock
         clock = self.ranked(clock)
@@ -92,8 +95,7 @@ class Visits:
                 'the late ones have missed the first waves, or begin="own" if each begins at its '
                 "own first row."
             )
-        origin, end = _panel(clock, self.starts, self.ends, begin)
-        return replace(clock, origin=origin, end=end)
+        return _as_panel(clock, self.starts, self.ends, begin)
 
     def ranked(self, clock: Clock) -> Clock:
         """Add these times to those of a clock that makes each distinct time the next step."""
@@ -121,8 +123,9 @@ class Visits:
         before[self.is_first] = self._beginnings(clock, begin)
         gaps = clock.apart(before, self.times)
         if (twice := (gaps < 0.5) & ~self.is_first).any():
-            first, second = map(self._source.row_name, self.rows[(at := twice.argmax()) - 1 :][:2])
-            whose = f" of group {self._labels[self.series[at]]}" if len(self._labels) > 1 else ""
+            first, second = map(self.source.row_name, self.rows[(at := twice.argmax()) - 1 :][:2])
+            labels = self.groups.labels
+            whose = f" of group {labels[self.series[at]]}" if len(labels) > 1 else ""
             summer = _SUMMER_TIME if clock.unit == "local seconds" else ""
             raise InputError(
                 f"Both {first} and {second}{whose} are at the same time, or in the same step, of "
@@ -154,7 +157,7 @@ class Visits:
         elif clock.unit not in ("durations", "working days"):
             self._refuse_closures(time_index(time)[self.rows], later)
         if is_shortest.mean() < _STRAY:
-            row = self._source.row_name(self.rows[later[is_shortest.argmax()]])
+            row = self.source.row_name(self.rows[later[is_shortest.argmax()]])
             raise self._irregular(
                 f"{row} is only {clock.length} after the row before it, and nearly all other gaps "
                 "are longer"
@@ -211,7 +214,7 @@ class Visits:
         is_off = np.abs(gaps - gaps.round()) > slack
         if is_off.any() or gaps.sum() - len(gaps) > most:
             at = is_off.argmax() if is_off.any() else gaps.argmax()
-            row = self._source.row_name(self.rows[visits[at]])
+            row = self.source.row_name(self.rows[visits[at]])
             raise self._irregular(f"{row} is {gaps[at]:.6g} steps after the time before it", clock)
 
     def _irregular(self, reason: str, clock: Clock | None = None) -> InputError:
@@ -224,7 +227,7 @@ class Visits:
 
     def _require_index_in_order(self) -> None:
         """Refuse rows that are taken in order, if their index says that they are not."""
-        index = self._source.index
+        index = self.source.index
         for level in range(index.nlevels):
             dates = index.get_level_values(level)
             if not isinstance(dates, _DATES) and len(dates) and _ISO_DATE.match(str(dates[0])):
@@ -261,11 +264,9 @@ class Visits:
                 "if they are a later cohort."
             )
         # Series that lie wholly outside the panel's waves are a cohort of their own.
-        cohort = (
-            None
-            if is_within.all()
-            else _panel(clock, starts[~is_within], ends[~is_within], begin)[0]
-        )
+        cohort = None
+        if not is_within.all():
+            cohort = _as_panel(clock, starts[~is_within], ends[~is_within], begin).origin
         return np.minimum(starts, np.where(is_within, origin, np.inf if cohort is None else cohort))
 
 
@@ -289,14 +290,13 @@ def _evident_begin(clock: Clock, starts: Array, ends: Array) -> str | None:
     return None
 
 
-def _panel(
-    clock: Clock, starts: Array, ends: Array, begin: str | None
-) -> tuple[float | None, float | None]:
-    """Return the first and last wave of series, or None for both if each has its own."""
+def _as_panel(clock: Clock, starts: Array, ends: Array, begin: str | None) -> Clock:
+    """Give a clock the first and last wave of series, or None for both if each has its own."""
     evident = None if begin else _evident_begin(clock, starts, ends)
     if "own" in (begin, evident):
-        return None, None
-    return _usual_waves(starts, ends) if evident else (float(starts.min()), float(ends.max()))
+        return replace(clock, origin=None, end=None)
+    origin, end = _usual_waves(starts, ends) if evident else (starts.min(), ends.max())
+    return replace(clock, origin=float(origin), end=float(end))
 
 
 def _is_closed(times: Array, later: Array, cycle: float, least: float) -> bool:
@@ -305,10 +305,8 @@ def _is_closed(times: Array, later: Array, cycle: float, least: float) -> bool:
     Those at the positions `later` follow an earlier one of their series.
     """
     gaps, phases = times[later] - times[later - 1], np.unique(times % cycle)
-    step, pause = (
-        gaps.min(where=gaps > 0, initial=np.inf),
-        np.diff(phases, append=phases[0] + cycle).max(),
-    )
+    step = gaps.min(where=gaps > 0, initial=np.inf)
+    pause = np.diff(phases, append=phases[0] + cycle).max()
     recurs = np.isclose(np.diff(np.unique(times)), pause).sum() > 1
     if step > cycle / 2 or pause - step < least or not recurs:
         return False

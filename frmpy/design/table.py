@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy.data import Rows
-from frmpy.data.series import series_steps
+from frmpy.data.series import timeline
 from frmpy.design.plain import decode_index, encode_index
 from frmpy.typing import State
 
@@ -88,14 +88,9 @@ class Table:
             "extras": dict(self.extras),
             "group_labels": None if self.group_labels is None else encode_index(self.group_labels),
             "covariates": [encode_index(pd.Index(x)) for _, x in self.covariates.items()],
-            "dropped": [list(pair) for pair in self.dropped.items()],
+            "dropped": list(self.dropped.items()),
             "row_groups": self.row_groups,
-            "missed": missed
-            and {
-                "rows": missed.rows,
-                "designs": [*map(list, missed.designs.items())],
-                "extras": missed.extras,
-            },
+            "missed": missed and missed._asdict() | {"designs": list(missed.designs.items())},
             "timeline": self.series and _series_state(*self.series),
         }
 
@@ -104,10 +99,12 @@ class Table:
         """Invert `to_state`."""
         index, kept, labels = decode_index(state["index"]), state["kept"], state["group_labels"]
         ones, missed = np.broadcast_to(1.0, (len(kept), 1)), state["missed"]
-        columns = {
-            x.name: pd.Series(x, dtype=x.dtype) for x in map(decode_index, state["covariates"])
-        }
+        values = map(decode_index, state["covariates"])
+        columns = {x.name: pd.Series(x, dtype=x.dtype) for x in values}
         covariates = pd.DataFrame(columns, index=pd.RangeIndex(len(kept)))
+        if series := state["timeline"]:
+            designs = dict(series["first"]), dict(series["later"])
+            series = timeline(series["bounds"], series["rows"], series["times"], *designs)
         return cls(
             index,
             kept,
@@ -119,7 +116,7 @@ class Table:
             dict(state["dropped"]),
             state["row_groups"],
             missed and Missed(missed["rows"], dict(missed["designs"]), dict(missed["extras"])),
-            state["timeline"] and _read_series(state["timeline"]),
+            series,
         )
 
 
@@ -128,11 +125,6 @@ def _series_state(first: Rows, steps: Rows) -> State:
         "rows": steps.extras["row"],
         "bounds": steps.bounds,
         "times": steps.extras.get("time"),
-        "first": [*map(list, first.designs.items())],
-        "later": [*map(list, steps.designs.items())],
+        "first": list(first.designs.items()),
+        "later": list(steps.designs.items()),
     }
-
-
-def _read_series(state: State) -> tuple[Rows, Rows]:
-    steps = series_steps(state["bounds"], state["rows"], state["times"], dict(state["later"]))
-    return Rows(np.empty((len(steps), 0)), dict(state["first"]), steps.weights), steps

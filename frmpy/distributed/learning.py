@@ -82,7 +82,7 @@ class Census(NamedTuple):
 
 def learn_recipe(partitions: Partitions, choice: RowChoice) -> tuple[Recipe, list[Census]]:
     """Return the recipe of the whole frame, and the census of each partition."""
-    (outcomes, terms, expressions), categorical = choice.formulas, choice.options.categorical
+    (outcomes, terms, expressions, _), categorical = choice.formulas, choice.options.categorical
     # As in memory, transforms are fitted again once the undefined rows have been dropped.
     provisional = fit_transforms(expressions, partitions, choice.complete)
     choice = replace(choice, formulas=Formulas(outcomes, terms, provisional))
