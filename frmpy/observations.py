@@ -6,6 +6,7 @@ else a row. Outputs go back to the caller's order, under the labels of the rows 
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
@@ -83,13 +84,17 @@ class Observations:
         self.dropped, self.roles = table.dropped, tuple(table.extras)
         if table.series and "time" in table.series[1].extras:
             self.roles += ("time",)
-        self._order, bounds = _gather_groups(table)
-        arranged = Rows(table.responses, table.designs, np.empty(0), _row_extras(table))
-        if self._order is not None:
-            arranged = arranged.take(self._order, np.empty(0))
-        extras = dict(arranged.extras)
-        count = len(table.kept) if bounds is None else len(bounds) - 1
-        rows = Rows(arranged.responses, arranged.designs, np.ones(count), extras, bounds)
+        rows = Rows(table.responses, table.designs, np.ones(len(table.kept)), _row_extras(table))
+        # Each group's rows are brought together, and those of a series into the order of time.
+        groups, self._order = table.extras.get("groups"), None
+        keys = steps_of(table.series[1], table.kept) if table.series else groups
+        if keys is not None and (np.diff(keys) < 0).any():
+            self._order = keys.argsort(kind="stable")
+            rows = rows.take(self._order, rows.weights)
+        if groups is not None:
+            sizes = np.bincount(groups)
+            rows = replace(rows, weights=np.ones(len(sizes)), bounds=np.append(0, sizes.cumsum()))
+        extras = cast(dict[str, Array], rows.extras)
         if "freq_weights" in extras:
             rows.weights[:] = self._same_in_group(rows, extras.pop("freq_weights"), "freq_weights")
         self.nobs, self.n_rows = float(rows.weights.sum()), float(rows.per_row(rows.weights).sum())
@@ -194,15 +199,15 @@ class Observations:
             series, owners = pd.Series(values), owners[table.kept]
         else:
             series, owners = aligned(name, values, table.index)[owners >= 0], owners[owners >= 0]
-        own = np.full(len(self.rows.units), -1)
+        of_units = np.full(len(self.rows.units), -1)
         if series.ndim == 1:
             codes, labels = read_groups(column, series, self.recipe.declared)
-            own[owners[codes >= 0]] = codes[codes >= 0]
-        if (own < 0).any():
+            of_units[owners[codes >= 0]] = codes[codes >= 0]
+        if (of_units < 0).any():
             raise InputError(f"{name} must have one value, never missing, for each fitted row.")
-        if (differs := (codes >= 0) & (codes != own[owners])).any():
+        if (differs := (codes >= 0) & (codes != of_units[owners])).any():
             raise self._varies(name, owners[differs.argmax()])
-        return labels.to_numpy()[own]
+        return labels.to_numpy()[of_units]
 
     def _same_in_group(self, rows: Rows, values: Array, name: str) -> Array:
         """Return each unit's value (U,) of values (n,) that must not vary within a group."""
@@ -321,17 +326,6 @@ class Observations:
 def _count_missing(rows: Rows) -> Array:
     frequencies = rows.per_row(rows.weights) / rows.extras.get("sampling_weights", 1.0)
     return frequencies @ np.isnan(rows.responses)
-
-
-def _gather_groups(table: Table) -> tuple[Array | None, Array | None]:
-    """Return the order that brings each group's rows together, if needed, and `Rows.bounds`."""
-    keys = groups = table.extras.get("groups")
-    bounds = None if groups is None else np.concatenate([[0], np.bincount(groups).cumsum()])
-    if table.series:
-        keys = steps_of(table.series[1], table.kept)
-    return None if keys is None or (np.diff(keys) >= 0).all() else keys.argsort(
-        kind="stable"
-    ), bounds
 
 
 def _row_extras(table: Table) -> dict[str, Array]:

@@ -98,12 +98,9 @@ class Specification:
         """The advice for normal classes that meet an outlier, with its call."""
         if "named" in self.options:
             return 'give that indicator the "student" family'
-        names = ("mixture_mvn", "MixtureMVN") if "model" in self.options else ("mixture", "Mixture")
-        call = (
-            f"{names[0]}({self.formula!r}, {self.data_name}"
-            if self.formula
-            else f"{names[1]}(endog"
-        )
+        is_mvn = "model" in self.options
+        name, model = ("mixture_mvn", "MixtureMVN") if is_mvn else ("mixture", "Mixture")
+        call = f"{name}({self.formula!r}, {self.data_name}" if self.formula else f"{model}(endog"
         keyword = 'family="student"'
         if "factors" in self.options or self.options.get("random"):
             return f"refit with noise=True, as in {call}, ..., noise=True)"

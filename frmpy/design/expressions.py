@@ -131,7 +131,7 @@ class Expression:
             # One gap makes np.median(x) NaN, and with it the term the same in every row.
             with suppress(FormulaError):
                 values = self.evaluate_alone(source, everything, learned).take(rows)
-                if pd.Series(_sizes(values)).nunique() > 1:
+                if _sizes(values).nunique() > 1:
                     return values
         return self.evaluate_alone(source, complete, learned).take(complete.searchsorted(rows))
 
@@ -158,6 +158,14 @@ class Expression:
                 "or bs(x), which remember the fitted data, or compute it as a column beforehand."
             )
 
+    def require_defined(self, values: Column) -> None:
+        """Refuse a term that has gaps again, after the rows of its first ones were dropped."""
+        if values.missing.any():
+            raise FormulaError(
+                f"{self.label!r} is undefined in further rows whenever some are dropped. "
+                "Compute it as a column beforehand."
+            )
+
     def evaluate_alone(
         self,
         source: ColumnReader,
@@ -170,21 +178,14 @@ class Expression:
             return source[self.inputs[0]].take(rows)
 
         def transform(number: int, function: Any, /, *args: object, **kwargs: object) -> object:
-            method = TRANSFORMS.get(function) or CallersTransform(
-                function.__patsy_stateful_transform__
-            )
+            method = TRANSFORMS.get(function) or CallersTransform(function)
             key = f"transform {number} of {self.label}"
             if learned is not None and key not in learned:
                 learned[key] = method.fit(counts, args, kwargs)
             return method.run(self.variables[key], args, kwargs)
 
         inputs = [self._input(source, columns, rows) for columns in self.inputs]
-        scope = {
-            **HELPERS,
-            "_inputs": inputs,
-            "_variables": self.variables,
-            "_transform": transform,
-        }
+        scope = HELPERS | {"_inputs": inputs, "_variables": self.variables, "_transform": transform}
         try:
             with np.errstate(all="ignore"):  # NaN and infinity are reported by name afterwards.
                 result = eval(self.code or "_inputs[0]", scope)
@@ -215,7 +216,7 @@ class Expression:
         """Check that rows keep their values among more rows, among fewer, and each alone."""
         if self.code is None or is_elementwise(self.code):
             return True
-        sizes = pd.Series(_sizes(values))
+        sizes = _sizes(values)
         spread = sizes.max() - sizes.min()
         if len(complete := np.flatnonzero(~self.gaps(source))) > len(rows):
             with suppress(InputError):  # A dropped row may be outside a spline's range.
@@ -224,7 +225,7 @@ class Expression:
                     return False
         # The telling rows are the ends and a gap of the result, and of each input.
         telling = {len(rows) // 2}
-        for x in (sizes, *(pd.Series(_sizes(source[name].take(rows))) for name in self.columns)):
+        for x in (sizes, *(_sizes(source[name].take(rows)) for name in self.columns)):
             telling |= {x.isna().idxmax(), *([x.idxmin(), x.idxmax()] if x.count() else [])}
         spaced = np.arange(0, len(rows), max(2, len(rows) // 500))
         for some in (spaced, *np.array(sorted(telling)[:: len(telling) // 30 + 1])[:, None]):
@@ -243,7 +244,7 @@ class Expression:
         return {
             "label": self.label,
             "code": self.code,
-            "inputs": [x if isinstance(x, str) else list(x) for x in self.inputs],
+            "inputs": self.inputs,
             "variables": {name: store_variable(value) for name, value in self.variables.items()},
             "by_row": self.by_row,
         }
@@ -252,10 +253,8 @@ class Expression:
     def from_state(cls, state: State, namespace: Mapping[str, object]) -> "Expression":
         """Invert `to_state`."""
         inputs = tuple(x if isinstance(x, str) else tuple(x) for x in state["inputs"])
-        variables = {
-            name: restore_variable(name, value, namespace)
-            for name, value in state["variables"].items()
-        }
+        stored = state["variables"]
+        variables = {name: restore_variable(name, stored[name], namespace) for name in stored}
         return cls(state["label"], state["code"], inputs, variables, state["by_row"])
 
 
@@ -294,22 +293,20 @@ def _name_reference(column: Column, raw: Column) -> Column:
     return replace(column, contrast=kind(level), reference=level)
 
 
-def _sizes(column: Column) -> np.ndarray:
+def _sizes(column: Column) -> pd.Series:
     """Give a number for each row (n,) that orders its values, or NaN."""
     if column.kind == "number":
         sizes = column.numbers().reshape(len(column.values), -1)[:, 0]
-        return np.where(np.isinf(sizes), np.nan, sizes)
-    return np.where((codes := column.codes()[0]) < 0, np.nan, codes)
+        return pd.Series(np.where(np.isinf(sizes), np.nan, sizes))
+    return pd.Series(np.where((codes := column.codes()[0]) < 0, np.nan, codes))
 
 
 def _same(first: Column, second: Column, spread: float) -> bool:
     if first.kind != "number" or second.kind != "number":
         if first.values.ndim > 1 or second.values.ndim > 1:
             return False
-        one, other = (
-            np.array([*x[1], None], object)[x[0]] for x in (first.codes(), second.codes())
-        )
-        return np.array_equal(one, other)
+        coded = first.codes(), second.codes()
+        return np.array_equal(*(np.array([*labels, None], object)[at] for at, labels in coded))
     if len(first.values) == 1 and first.missing[0] and second.missing[0]:
         return True  # A transform of nothing but gaps does not know its number of columns.
     return first.values.shape == second.values.shape and np.allclose(

@@ -408,9 +408,5 @@ def _fit_expressions(
     for code, expression in expressions.items():
         if expression.has_transforms and len(rows.kept) < len(before):
             fitted[code], columns[code] = expression.learn(source, rows.kept, rows.counts())
-            if columns[code].missing.any():
-                raise FormulaError(
-                    f"{expression.label!r} is undefined in further rows whenever some are dropped. "
-                    "Compute it as a column beforehand."
-                )
+            expression.require_defined(columns[code])
     return fitted, columns

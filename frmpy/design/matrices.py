@@ -120,19 +120,13 @@ class Design:
             for choice in itertools.product(*map(range, widths)):
                 target = next(targets)
                 for (key, contrasts), j in zip(operands, choice, strict=True):
-                    target *= (
-                        values[key][:, j] if contrasts is None else contrasts[:, j][values[key]]
-                    )
+                    x = values[key]
+                    target *= x[:, j] if contrasts is None else contrasts[:, j][x]
         return matrix
 
     def to_state(self) -> State:
         """Give the plain state."""
-        return {
-            "columns": list(self.columns),
-            "terms": [[name, list(positions)] for name, positions in self.terms.items()],
-            "variables": list(self.variables),
-            "products": [[list(operand) for operand in product] for product in self.products],
-        }
+        return vars(self) | {"terms": list(self.terms.items())}
 
     @classmethod
     def from_state(cls, state: State) -> "Design":

@@ -139,20 +139,11 @@ def _encode_labels(index: pd.Index) -> State:
         ends = [_encode_labels(index.left), _encode_labels(index.right)]
         return {"kind": "interval", "ends": ends, "closed": index.closed}
     if isinstance(index, pd.CategoricalIndex):
-        values = index.array
-        levels = [_encode_labels(values.categories)]
-        return {
-            "kind": "category",
-            "levels": levels,
-            "codes": values.codes,
-            "ordered": values.ordered,
-        }
+        levels, codes = [_encode_labels(index.categories)], index.codes
+        return {"kind": "category", "levels": levels, "codes": codes, "ordered": index.ordered}
     if isinstance(index, pd.PeriodIndex):
-        return {
-            "kind": "period",
-            "ticks": index.astype("int64").to_numpy(),
-            "dtype": f"period[{frequency_name(index.freq)}]",
-        }
+        dtype = f"period[{frequency_name(index.freq)}]"
+        return {"kind": "period", "ticks": index.astype("int64").to_numpy(), "dtype": dtype}
     if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
         ticks = (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
         return {

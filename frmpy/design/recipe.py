@@ -7,7 +7,7 @@ of each column, so that a new row is read as a fitted one was, whatever rows com
 import pickle
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 import numpy as np
@@ -181,8 +181,7 @@ class Recipe:
             "factors": [[key, factor.to_state()] for key, factor in self.factors.items()],
             "designs": [[key, design.to_state()] for key, design in self.designs.items()],
             "extras": {role: encode(given) for role, given in self.extras.items()},
-            "layout": self.layout
-            and {"variables": dict(self.layout.variables), "constants": self.layout.constants},
+            "layout": self.layout and asdict(self.layout),
             "missing_values": encode(self.declared.everywhere),
             "missing_values_by_column": encode(dict(self.declared.by_column)),
             "ranges": encode(dict(self.ranges)),
@@ -201,17 +200,14 @@ class Recipe:
             `apply` fails.
         """
         known = {} if namespace is None else namespace
-        layout = state["layout"]
+        codes = decode(state["missing_values"]), decode(state["missing_values_by_column"])
         return cls(
             tuple(Factor.from_state(factor, known) for factor in state["responses"]),
             {key: Factor.from_state(factor, known) for key, factor in state["factors"]},
             {key: Design.from_state(design) for key, design in state["designs"]},
             {role: decode(given) for role, given in state["extras"].items()},
-            layout and Layout(layout["variables"], layout["constants"]),
-            MissingValues(
-                decode(state["missing_values"]),
-                decode(state["missing_values_by_column"]),
-            ),
+            state["layout"] and Layout(**state["layout"]),
+            MissingValues(*codes),
             decode(state["ranges"]),
             tuple(state["of_groups"]),
             tuple(state["classes"]),

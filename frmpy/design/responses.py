@@ -24,11 +24,8 @@ _MOST_ORDERED_LEVELS = 50
 def one_for_each_column(expressions: Sequence[Expression]) -> list[Expression]:
     """Split 2-D arrays into their columns, and call ``Q("a b")`` by its plain name."""
     responses: list[Expression] = []
-    for expression in expressions:
-        if expression.code is None:
-            responses += map(Expression.of_column, expression.columns)
-        else:
-            responses.append(expression)
+    for x in expressions:
+        responses += [x] if x.code else map(Expression.of_column, x.columns)
     labels = [response.label for response in responses]
     if len(set(labels)) < len(labels):
         repeated = next(label for label in labels if labels.count(label) > 1)
@@ -60,9 +57,8 @@ def learn_responses(
         observed = observed_among(expression, source, rows)
         if not rows[observed].size:
             raise InputError(f"The response {expression.label!r} is missing in every row used.")
-        fitted, column = expression.learn(
-            source, rows[observed], None if counts is None else counts[observed]
-        )
+        repeats = None if counts is None else counts[observed]
+        fitted, column = expression.learn(source, rows[observed], repeats)
         is_item = categorical is not None and categorical(expression.label)
         find_levels = ordered_levels if {"", expression.label} & set(ordinal) else item_levels
         responses.append(Factor(fitted, find_levels(column) if is_item else None))

@@ -57,20 +57,20 @@ class Transform:
 
 @dataclass(frozen=True)
 class CallersTransform:
-    """The class behind a ``patsy.stateful_transform``; what it learns is its attributes."""
+    """A ``patsy.stateful_transform``; what it learns is the attributes of the class behind it."""
 
-    kind: type
+    function: Any
 
     def fit(self, counts: Counts, args: Arguments, kwargs: Options) -> Learned:
         """Learn from each row once: patsy's protocol has no weights."""
-        transform = self.kind()
+        transform = self.function.__patsy_stateful_transform__()
         transform.memorize_chunk(*args, **kwargs)
         transform.memorize_finish()
         return vars(transform)
 
     def run(self, learned: Learned, args: Arguments, kwargs: Options) -> np.ndarray:
         """Transform the arguments."""
-        transform = self.kind()
+        transform = self.function.__patsy_stateful_transform__()
         vars(transform).update(learned)
         return transform.transform(*args, **kwargs)
 

@@ -8,7 +8,6 @@ looked for in the sum of the partitions' tallies.
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,14 +18,7 @@ from frmpy.design import Recipe
 from frmpy.design.columns import Column
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
-from frmpy.design.learning import (
-    Formulas,
-    Reading,
-    complete_rows,
-    handled_values,
-    learn_parsed,
-    tallies,
-)
+from frmpy.design.learning import Formulas, Reading, handled_values, learn_parsed, tallies
 from frmpy.design.matrices import Factor
 from frmpy.design.responses import item_levels, observed_among
 from frmpy.design.rows import KeptRows
@@ -34,31 +26,10 @@ from frmpy.design.screening import add_tallies, screen
 from frmpy.design.transforms import MAX_COLUMNS
 from frmpy.distributed.partitions import Partitions
 from frmpy.distributed.transforms import fit_transforms
-from frmpy.exceptions import FormulaError
 from frmpy.linalg import Array
 
 # Enough rows for the checks that compare a column's number of values with its length.
 _FIRST_ROWS = 12
-
-
-@dataclass(frozen=True)
-class RowChoice:
-    """Which rows of a partition are used; the arguments are those of `design.learn`."""
-
-    formulas: Formulas
-    options: Reading
-
-    def complete(self, frame: pd.DataFrame) -> KeptRows:
-        """Return the rows that lack nothing."""
-        return complete_rows(ColumnReader(frame), self.formulas, self.options)[0]
-
-    def defined(self, frame: pd.DataFrame) -> KeptRows:
-        """Return the complete rows in which every factor has a value."""
-        rows = self.complete(frame)
-        if rows.kept.size:
-            expressions = self.formulas.expressions.items()
-            rows.drop_undefined({key: x.apply(rows.source, rows.kept) for key, x in expressions})
-        return rows
 
 
 class Census(NamedTuple):
@@ -80,31 +51,39 @@ class Census(NamedTuple):
     tallies: Mapping[str, pd.Series]
 
 
-def learn_recipe(partitions: Partitions, choice: RowChoice) -> tuple[Recipe, list[Census]]:
-    """Return the recipe of the whole frame, and the census of each partition."""
-    (outcomes, terms, expressions, _), categorical = choice.formulas, choice.options.categorical
+def learn_recipe(
+    complete: Partitions, formulas: Formulas, options: Reading
+) -> tuple[Recipe, list[Census]]:
+    """Return the recipe of the whole frame, and the census of each partition's `KeptRows`."""
+    (outcomes, terms, expressions, _), categorical = formulas, options.categorical
     # As in memory, transforms are fitted again once the undefined rows have been dropped.
-    provisional = fit_transforms(expressions, partitions, choice.complete)
-    choice = replace(choice, formulas=Formulas(outcomes, terms, provisional))
+    defined = complete.then(partial(_defined, fit_transforms(expressions, complete)))
     everything: dict[str | int, Expression] = dict([*expressions.items(), *enumerate(outcomes)])
-    fitted = fit_transforms(everything, partitions, choice.defined)
+    fitted = fit_transforms(everything, defined)
     outcomes = [fitted.pop(j) for j in range(len(outcomes))]
     formulas = Formulas(outcomes, terms, {code: fitted[code] for code in expressions})
 
     items = [bool(categorical and categorical(outcome.label)) for outcome in outcomes]
     scan = partial(_scan_partition, formulas, items)
-    examples, censuses = zip(*partitions.then(choice.defined).then(scan).values(), strict=True)
+    examples, censuses = zip(*defined.then(scan).values(), strict=True)
     if not (examples := tuple(frame for frame in examples if frame is not None)):
         nothing = KeptRows(ColumnReader(pd.DataFrame()), {})
         nothing.dropped = sum((census.dropped for census in censuses), Counter())
         nothing.require_some()
     counted = {key: add_tallies([c.tallies[key] for c in censuses]) for key in censuses[0].tallies}
-    ranges = screen(counted, handled_values(formulas, choice.options))
+    ranges = screen(counted, handled_values(formulas, options))
     source = ColumnReader(pd.concat(examples))
-    recipe, _ = learn_parsed(source, formulas, choice.options, ranges)
+    recipe, _ = learn_parsed(source, formulas, options, ranges)
     for factor in recipe.all_factors:
         factor.expression.require_by_row()
     return recipe, list(censuses)
+
+
+def _defined(expressions: Mapping[str, Expression], rows: KeptRows) -> KeptRows:
+    """Drop the rows in which a factor has no value."""
+    if rows.kept.size:
+        rows.drop_undefined({k: x.apply(rows.source, rows.kept) for k, x in expressions.items()})
+    return rows
 
 
 def _scan_partition(
@@ -112,21 +91,16 @@ def _scan_partition(
 ) -> tuple[pd.DataFrame | None, Census]:
     """Return a partition's examples, or None if it has no rows to use, and its census."""
     source, kept = rows.source, rows.kept
-    frequency, sampling = rows.weights("freq_weights"), rows.weights("sampling_weights")
+    frequency = rows.weights("freq_weights")
+    nobs, sampled = frequency.sum(), frequency @ rows.weights("sampling_weights")
     counted = tallies(formulas, rows, kept[:0], whole=False)
-    census = Census(
-        len(kept), frequency.sum(), frequency @ sampling, Counter(rows.dropped), counted
-    )
+    census = Census(len(kept), nobs, sampled, Counter(rows.dropped), counted)
     if not kept.size:
         return None, census
     picks = [kept[:_FIRST_ROWS]]
     for expression in formulas.expressions.values():
         column = _evaluate(expression, source, kept)
-        if column.missing.any():
-            raise FormulaError(
-                f"{expression.label!r} is undefined in further rows whenever some are dropped. "
-                "Compute it as a column beforehand."
-            )
+        expression.require_defined(column)
         if column.kind != "number" and not _is_numerals(column, least=MAX_COLUMNS):
             picks.append(kept[_one_for_each_level(column, partial(Factor.learn, expression))])
     for expression, is_item in zip(formulas.outcomes, items, strict=True):

@@ -20,8 +20,9 @@ import pandas as pd
 from frmpy.data import Source
 from frmpy.design import Recipe, frames
 from frmpy.design.binding import has_rows
-from frmpy.design.learning import Reading, parse
-from frmpy.distributed.learning import RowChoice, learn_recipe
+from frmpy.design.learning import Reading, complete_rows, parse
+from frmpy.design.rows import KeptRows
+from frmpy.distributed.learning import learn_recipe
 from frmpy.distributed.partitions import Partitions
 from frmpy.distributed.source import DaskSource
 from frmpy.exceptions import FormulaError, InputError
@@ -112,24 +113,26 @@ def observe(
         if not isinstance(subset, sys.modules["dask.dataframe"].Series) or subset.dtype.kind != "b":
             raise InputError('With a Dask frame, subset must be a condition such as data["x"] > 0.')
         data = data[subset]
+
+    def complete(frame: pd.DataFrame) -> KeptRows:
+        return complete_rows(frames.ColumnReader(frame), formulas, options)[0]
+
     with _blaming_outside_columns(data, [left, *right_sides], namespace):
         formulas = parse(frames.ColumnReader(_header(data)), left, right_sides, namespace)
         # A wrong argument is reported before any partition is read.
-        declared = RowChoice(formulas, options).complete(_header(data)).source.declared
-        choice = RowChoice(formulas, options._replace(missing_values=declared))
+        options = options._replace(missing_values=complete(_header(data)).source.declared)
         expressions = [*formulas.outcomes, *formulas.expressions.values()]
         data = _project(data, [*(c for x in expressions for c in x.columns), *extras.values()])
         partitions = Partitions.of(data := _with_known_categories(data))
-        recipe, censuses = learn_recipe(partitions, choice)
+        recipe, censuses = learn_recipe(partitions.then(complete), formulas, options)
 
     kept, nobs, sampled, dropped, _ = zip(*censuses, strict=True)
     # A recipe travels as its fields, since its own pickle leaves out lambdas and local functions.
     fields, sampling_mean = vars(recipe), sum(sampled) / sum(nobs)
 
     def read(frame: pd.DataFrame) -> Observations:
-        own = Recipe(**fields)
-        table = own.read(choice.complete(frame), "require")
-        return Observations(own, table, sampling_mean=sampling_mean)
+        table = (copy := Recipe(**fields)).read(complete(frame), "require")
+        return Observations(copy, table, sampling_mean=sampling_mean)
 
     filled = replace(partitions, keys=list(compress(partitions.keys, kept)))
     source = DaskSource(filled.then(lambda frame: read(frame).rows), sum(kept), float(sum(nobs)))

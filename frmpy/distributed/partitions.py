@@ -92,9 +92,8 @@ class Partitions:
         work = partial(_run, self.steps, np.geterr())
         if client():
             # Every task carries a copy, so it is pickled once, and its index tables are shrunk.
-            work = partial(
-                _run_packed, zlib.compress(require("cloudpickle", "dask").dumps(work), 1)
-            )
+            pickled = require("cloudpickle", "dask").dumps(work)
+            work = partial(_run_packed, zlib.compress(pickled, 1))
         return self.with_tasks("work", [(work, key) for key in self.keys])
 
     def with_tasks(self, label: str, tasks: Sequence[object]) -> "Partitions":

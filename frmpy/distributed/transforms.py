@@ -5,13 +5,12 @@ variance, or with the same range. The transform is then fitted to those by the u
 """
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
-import pandas as pd
 
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
@@ -29,22 +28,18 @@ _NEED_MOMENTS = ("center", "standardize", "scale")
 _NEED_RANGE = ("bs", "cr", "cc")
 
 
-def fit_transforms(
-    expressions: Mapping[Key, Expression],
-    partitions: Partitions,
-    choose_rows: Callable[[pd.DataFrame], KeptRows],
-) -> dict[Key, Expression]:
-    """Fit every transform to the chosen rows, in one pass for each level of nesting."""
-    fitted = dict(expressions)
+def fit_transforms(terms: Mapping[Key, Expression], rows: Partitions) -> dict[Key, Expression]:
+    """Fit every transform to the partitions' `KeptRows`, in one pass for each level of nesting."""
+    fitted = dict(terms)
     waiting = {key: _transform_calls(expression) for key, expression in fitted.items()}
-    while calls := {key: own.pop(0) for key, own in waiting.items() if own}:
+    while calls := {key: queue.pop(0) for key, queue in waiting.items() if queue}:
         arguments = {
             key: (replace(fitted[key], code=ast.unparse(call.args[2])), _name(call))
             for key, call in calls.items()
         }
-        found = partitions.then(choose_rows).then(partial(_stand_ins, arguments)).values()
+        found = rows.then(partial(_stand_ins, arguments)).values()
         for key, call in calls.items():
-            if pieces := [own[key] for own in found if key in own]:
+            if pieces := [part[key] for part in found if key in part]:
                 fitted[key] = _fit_call(fitted[key], call, pieces)
     return fitted
 
