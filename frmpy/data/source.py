@@ -9,7 +9,7 @@ from frmpy.data.rows import Rows
 from frmpy.linalg import Array
 from frmpy.parallel import CORES
 
-_SCAN_ROWS = 8192
+SCAN_ROWS = 8192
 # A sample of long series has this many pieces: more would hide how long the classes last.
 _PIECES = 40
 
@@ -25,7 +25,7 @@ class Source(Protocol):
     def using(self, threads: int) -> "Source":
         """Return the same rows, to be worked on by this many threads."""
 
-    def chunks(self, size: int = _SCAN_ROWS) -> Chunks[Rows]:
+    def chunks(self, size: int = SCAN_ROWS) -> Chunks[Rows]:
         """Return the rows in chunks of about `size`."""
 
     def sample(self, size: int, keys: Chunks[Array]) -> Rows:
@@ -43,7 +43,7 @@ class LocalSource:
     def using(self, threads: int) -> Source:
         return self if threads == self.threads else LocalSource(self.rows, threads)
 
-    def chunks(self, size: int = _SCAN_ROWS) -> Chunks[Rows]:
+    def chunks(self, size: int = SCAN_ROWS) -> Chunks[Rows]:
         return LocalChunks(self.rows.split(size), self.threads)
 
     def sample(self, size: int, keys: Chunks[Array]) -> Rows:

@@ -55,9 +55,7 @@ class Layout:
     def _as_rows(self, key: str, values: ArrayLike) -> ArrayLike:
         """Take a vector with a value for each of several columns as one row."""
         width = len(self.variables.get(key, ()))
-        if width < 2 or np.shape(values) != (width,):
-            return values
-        return pd.DataFrame([values])
+        return pd.DataFrame([values]) if width > 1 and np.shape(values) == (width,) else values
 
     def _columns(self, key: str, table: pd.DataFrame) -> dict[str, pd.Series]:
         variables, names = self.variables[key], _own_names(table)
@@ -80,7 +78,9 @@ def read_arrays(arrays: Mapping[str, object]) -> tuple[ColumnReader, Layout, dic
     constants, names = [], {}
     for key, table in tables.items():
         columns = [column for _, column in table.items()]
-        ones = [key != "endog" and _is_ones(column) for column in columns]
+        ones = [
+            key != "endog" and x.dtype.kind in "fiub" and x.dropna().eq(1).all() for x in columns
+        ]
         names[key] = _own_names(table) or _default_names(key, ones)
         if len(set(names[key])) < len(columns):
             raise InputError(f"{key} has two columns of the same name: {names[key]}.")
@@ -108,15 +108,10 @@ def _own_names(table: pd.DataFrame) -> list[str] | None:
     return None if labels in (list(range(len(labels))), [""]) else list(map(str, labels))
 
 
-def _is_ones(column: pd.Series) -> bool:
-    return column.dtype.kind in "fiub" and bool(column.dropna().eq(1).all())
-
-
 def _default_names(key: str, ones: list[bool]) -> list[str]:
     if key == "endog":
         return ["y"] if len(ones) == 1 else [f"y{j + 1}" for j in range(len(ones))]
-    if True not in ones:
-        return [f"x{j + 1}" for j in range(len(ones))]
-    names = [f"x{j}" for j in range(1, len(ones))]
-    names.insert(ones.index(True), "const")
+    names = [f"x{j + 1}" for j in range(len(ones) - any(ones))]
+    if any(ones):
+        names.insert(ones.index(True), "const")
     return names

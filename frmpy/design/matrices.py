@@ -159,8 +159,9 @@ def design_of_terms(
     stand_ins = {key: _StandIn(key, factors[key], columns[key]) for term in terms for key in term}
     _refuse_wide(right, sum(math.prod(stand_ins[k].least_width for k in term) for term in terms))
     termlist = [patsy.Term([stand_ins[key] for key in term]) for term in terms]
+    no_variables = patsy.EvalEnvironment([])
     try:
-        (info,) = patsy.design_matrix_builders([termlist], lambda: iter([{}]), _NO_VARIABLES)
+        (info,) = patsy.design_matrix_builders([termlist], lambda: iter([{}]), no_variables)
     except (patsy.PatsyError, ValueError, TypeError, AttributeError) as error:
         raise FormulaError(f"Cannot code the terms of {right!r}: {error}") from None
     subterms = [subterm for coding in info.term_codings.values() for subterm in coding]
@@ -174,9 +175,6 @@ def design_of_terms(
     )
 
 
-_NO_VARIABLES = patsy.EvalEnvironment([])
-
-
 def _product(subterm: patsy.SubtermInfo) -> Product:
     contrasts = {f: np.array(c.matrix, float) for f, c in subterm.contrast_matrices.items()}
     return tuple((factor.key, contrasts.get(factor)) for factor in subterm.factors)
@@ -187,20 +185,16 @@ def _refuse_wide(name: str, width: int) -> None:
         raise InputError(f"{name!r} needs {width} columns or more; the limit is {MAX_COLUMNS}.")
 
 
-class _StandIn:
+class _StandIn(patsy.LookupFactor):
     """A factor in patsy's factor protocol that has its levels or width, but no rows to scan."""
 
-    origin = None
-
     def __init__(self, key: str, factor: Factor, column: Column) -> None:
+        super().__init__(key)
         self.key, self.factor, self.contrast = key, factor, column.contrast
         self.least_width = factor.width if factor.levels is None else len(factor.levels) - 1
 
     def name(self) -> str:
         return self.factor.expression.label
-
-    def memorize_passes_needed(self, state: object, eval_env: object) -> int:
-        return 0
 
     def eval(self, state: object, data: object) -> object:
         if self.factor.levels is None:

@@ -11,9 +11,10 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from frmpy.design.arrays import Layout
-from frmpy.design.columns import Column, Level
+from frmpy.design.columns import Column, Level, read_numbers
 from frmpy.design.frames import ColumnReader
 from frmpy.design.groups import fill_within_groups
 from frmpy.design.matrices import Design, Factor
@@ -165,14 +166,32 @@ class Recipe:
     def tabulate(
         self, rows: KeptRows, responses: np.ndarray, columns: Mapping[str, Column]
     ) -> Table:
-        """Build the designs from each factor's values in the kept rows."""
-        values = {}
-        for key, column in columns.items() if rows.kept.size else ():
+        """Gather the arrays of the kept rows, given each factor's values in them."""
+        source, index, kept, values = rows.source, rows.source.index, rows.kept, {}
+        for key, column in columns.items() if kept.size else ():
             values[key] = self.factors[key].read(column)
-            rows.source.refuse_infinite(column.name, values[key], rows.kept)
-        designs = {key: d.build(values, len(rows.kept)) for key, d in self.designs.items()}
-        rows.code_labels(self.classes)
-        return rows.table(responses, designs, self.variables)
+            source.refuse_infinite(column.name, values[key], kept)
+        designs = {key: d.build(values, len(kept)) for key, d in self.designs.items()}
+        if known := rows.extras.get("labels"):  # They become their positions among the classes.
+            codes = np.full(len(index), -1.0)
+            codes[kept] = known.take(kept).codes_among(self.classes)
+            rows.extras["labels"] = read_numbers(known.name, np.where(codes < 0, np.nan, codes))
+        extras = {role: rows.extra(role, kept) for role in rows.extras}
+        for role, extra in extras.items():
+            source.refuse_infinite(role, extra, kept)
+        labels = row_groups = None
+        if rows.groups is not None:
+            groups, order = pd.factorize(rows.groups.codes[kept])
+            renumbered = np.full(len(rows.groups.labels) + 1, -1)
+            renumbered[order] = np.arange(len(order))
+            labels, row_groups = rows.groups.labels[order], renumbered[rows.groups.codes]
+            extras = {"groups": groups, **extras}
+        raw = {name: source[name].take(kept).series() for name in self.variables}
+        covariates = pd.DataFrame(raw or None, None if raw else range(len(kept)), copy=False)
+        covariates.index = index if len(kept) == len(index) else index[kept]
+        return Table(
+            index, kept, responses, designs, extras, labels, covariates, rows.dropped, row_groups
+        )
 
     def to_state(self) -> State:
         """Give the state as dicts, lists, strings, numbers and numeric arrays."""

@@ -3,16 +3,15 @@
 Rows are known by position, never by label, since an index may repeat its labels.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
-from frmpy.design.columns import Column, Level, plain_level, read_column, read_numbers
+from frmpy.design.columns import Column, Level, plain_level, read_column
 from frmpy.design.frames import ColumnReader, aligned, is_scalar
 from frmpy.design.groups import Groups, fill_within_groups, read_groups
 from frmpy.design.screening import UNKNOWN
-from frmpy.design.table import Table
 from frmpy.design.transforms import Counts
 from frmpy.exceptions import InputError
 
@@ -97,12 +96,9 @@ class KeptRows:
     def require_some(self) -> None:
         """Raise if no row is left."""
         if not self.kept.size:
-            reasons = ", ".join(f"{count} for {reason}" for reason, count in self.dropped.items())
-            raise InputError(
-                f"No rows are left after dropping {reasons}."
-                if reasons
-                else "The data have no rows."
-            )
+            if reasons := ", ".join(f"{n} for {reason}" for reason, n in self.dropped.items()):
+                raise InputError(f"No rows are left after dropping {reasons}.")
+            raise InputError("The data have no rows.")
 
     def weights(self, role: str) -> np.ndarray:
         """Give the kept rows' weights of one kind, which are 1 if there are none."""
@@ -132,41 +128,12 @@ class KeptRows:
         column.require_one_spelling(levels)
         return levels
 
-    def code_labels(self, levels: Sequence[Level]) -> None:
-        """Replace any labels of the kept rows by their positions among the levels."""
-        if column := self.extras.get("labels"):
-            codes = np.full(len(self.source.index), -1.0)
-            codes[self.kept] = column.take(self.kept).codes_among(levels)
-            self.extras["labels"] = read_numbers(column.name, np.where(codes < 0, np.nan, codes))
-
     def counts(self) -> Counts:
         """Give how often each kept row is repeated, if there are whole frequency weights."""
         if "freq_weights" not in self.extras:
             return None
         weights = self.weights("freq_weights")
         return None if np.any(weights % 1) else weights
-
-    def table(
-        self, responses: np.ndarray, designs: dict[str, np.ndarray], variables: Iterable[str]
-    ) -> Table:
-        """Gather the arrays of the kept rows."""
-        index, kept = self.source.index, self.kept
-        extras = {role: self.extra(role, kept) for role in self.extras}
-        for role, values in extras.items():
-            self.source.refuse_infinite(role, values, kept)
-        labels = row_groups = None
-        if self.groups is not None:
-            codes, order = pd.factorize(self.groups.codes[kept])
-            renumbered = np.full(len(self.groups.labels) + 1, -1)
-            renumbered[order] = np.arange(len(order))
-            labels, row_groups = self.groups.labels[order], renumbered[self.groups.codes]
-            extras = {"groups": codes, **extras}
-        raw = {name: self.source[name].take(kept).series() for name in variables}
-        covariates = pd.DataFrame(raw or None, None if raw else range(len(kept)), copy=False)
-        covariates.index = index if len(kept) == len(index) else index[kept]
-        return Table(
-            index, kept, responses, designs, extras, labels, covariates, self.dropped, row_groups
-        )
 
     def series(self, role: str, given: object) -> tuple[str, pd.Series]:
         """Give a role's values along all the rows, and their name in messages."""
@@ -175,8 +142,8 @@ class KeptRows:
         if not isinstance(given, str):
             _refuse_several_names(role, given, source)
             series = aligned(role, given, source.index)
-            if (own := getattr(given, "name", None)) in source.declared.by_column:
-                name = str(own)
+            if (label := getattr(given, "name", None)) in source.declared.by_column:
+                name = str(label)
         elif name not in source and name in source.index.names:
             series = source.index.get_level_values(name).to_series(index=source.index)
         else:

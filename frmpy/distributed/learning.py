@@ -4,12 +4,17 @@ Each partition counts its rows and sends a few *examples*: rows that between the
 level of every factor and item. The recipe is learned from the examples by the usual code, and so
 it has the levels, and raises the errors, that the whole frame would. Codes for missing data are
 looked for in the sum of the partitions' tallies.
+
+For center(), standardize() and splines, each partition reduces the argument to two weighted rows
+with the same mean and variance, or with the same range. The usual code fits the transform to those.
 """
 
+import ast
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -25,15 +30,21 @@ from frmpy.design.rows import KeptRows
 from frmpy.design.screening import add_tallies, screen
 from frmpy.design.transforms import MAX_COLUMNS
 from frmpy.distributed.partitions import Partitions
-from frmpy.distributed.transforms import fit_transforms
+from frmpy.exceptions import FormulaError
 from frmpy.linalg import Array
 
+Key = TypeVar("Key")
+# Two rows and their counts: unweighted, and with the frequency weights if those are whole.
+StandIns = tuple[tuple[Array, Array], tuple[Array, Array] | None]
+
+_NEED_MOMENTS = ("center", "standardize", "scale")
+_NEED_RANGE = ("bs", "cr", "cc")
 # Enough rows for the checks that compare a column's number of values with its length.
 _FIRST_ROWS = 12
 
 
 class Census(NamedTuple):
-    """The counts of one partition, or of them all.
+    """The counts of one partition.
 
     Attributes
     ----------
@@ -55,16 +66,15 @@ def learn_recipe(
     complete: Partitions, formulas: Formulas, options: Reading
 ) -> tuple[Recipe, list[Census]]:
     """Return the recipe of the whole frame, and the census of each partition's `KeptRows`."""
-    (outcomes, terms, expressions, _), categorical = formulas, options.categorical
+    outcomes, terms, expressions, _ = formulas
     # As in memory, transforms are fitted again once the undefined rows have been dropped.
-    defined = complete.then(partial(_defined, fit_transforms(expressions, complete)))
+    defined = complete.then(partial(_defined, _fit_transforms(expressions, complete)))
     everything: dict[str | int, Expression] = dict([*expressions.items(), *enumerate(outcomes)])
-    fitted = fit_transforms(everything, defined)
+    fitted = _fit_transforms(everything, defined)
     outcomes = [fitted.pop(j) for j in range(len(outcomes))]
     formulas = Formulas(outcomes, terms, {code: fitted[code] for code in expressions})
 
-    items = [bool(categorical and categorical(outcome.label)) for outcome in outcomes]
-    scan = partial(_scan_partition, formulas, items)
+    scan = partial(_scan_partition, formulas, options.categorical)
     examples, censuses = zip(*defined.then(scan).values(), strict=True)
     if not (examples := tuple(frame for frame in examples if frame is not None)):
         nothing = KeptRows(ColumnReader(pd.DataFrame()), {})
@@ -87,7 +97,7 @@ def _defined(expressions: Mapping[str, Expression], rows: KeptRows) -> KeptRows:
 
 
 def _scan_partition(
-    formulas: Formulas, items: Sequence[bool], rows: KeptRows
+    formulas: Formulas, categorical: Callable[[str], bool] | None, rows: KeptRows
 ) -> tuple[pd.DataFrame | None, Census]:
     """Return a partition's examples, or None if it has no rows to use, and its census."""
     source, kept = rows.source, rows.kept
@@ -103,7 +113,8 @@ def _scan_partition(
         expression.require_defined(column)
         if column.kind != "number" and not _is_numerals(column, least=MAX_COLUMNS):
             picks.append(kept[_one_for_each_level(column, partial(Factor.learn, expression))])
-    for expression, is_item in zip(formulas.outcomes, items, strict=True):
+    for expression in formulas.outcomes:
+        is_item = categorical is not None and categorical(expression.label)
         if (observed := kept[observed_among(expression, source, kept)]).size:
             column = _evaluate(expression, source, observed)
             picks.append(observed[:_FIRST_ROWS])
@@ -137,3 +148,85 @@ def _one_for_each_level(column: Column, refuse: Callable[[Column], object]) -> A
     if column.kind == "time" or len((coded := column.codes())[1]) > MAX_COLUMNS:
         refuse(column)
     return np.flatnonzero(~pd.Series(coded[0]).duplicated())
+
+
+def _fit_transforms(terms: Mapping[Key, Expression], rows: Partitions) -> dict[Key, Expression]:
+    """Fit every transform to the partitions' `KeptRows`, in one pass for each level of nesting."""
+    fitted = dict(terms)
+    waiting = {key: _transform_calls(expression) for key, expression in fitted.items()}
+    while calls := {key: queue.pop(0) for key, queue in waiting.items() if queue}:
+        arguments = {
+            key: (replace(fitted[key], code=ast.unparse(call.args[2])), _name(call))
+            for key, call in calls.items()
+        }
+        found = rows.then(partial(_stand_ins, arguments)).values()
+        for key, call in calls.items():
+            if pieces := [part[key] for part in found if key in part]:
+                fitted[key] = _fit_call(fitted[key], call, pieces)
+    return fitted
+
+
+def _name(call: ast.Call) -> str:
+    return str(getattr(call.args[1], "value", ""))
+
+
+def _transform_calls(expression: Expression) -> list[ast.Call]:
+    """Return the calls ``_transform(number, name, x, ...)``, inner ones first."""
+    nodes = ast.walk(ast.parse(expression.code or ""))
+    calls = [n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func) == "_transform"]
+    for call in calls:
+        options = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
+        has_knots = options.get("knots", "None") != "None" and "constraints" not in options
+        known = _name(call) in _NEED_MOMENTS or (_name(call) in _NEED_RANGE and has_knots)
+        settings = [*options.values(), *map(ast.unparse, call.args[3:])]
+        if not known or len(call.args) < 3 or any("_inputs" in text for text in settings):
+            raise FormulaError(
+                f"{expression.label!r} cannot be learned from a Dask frame one partition at a "
+                "time. center() and standardize() can, and so can bs(), cr() and cc() with fixed "
+                "knots= and no constraints=. Otherwise compute it as columns beforehand."
+            )
+    return sorted(calls, key=lambda call: ast.literal_eval(call.args[0]))
+
+
+def _stand_ins(
+    arguments: Mapping[Key, tuple[Expression, str]], rows: KeptRows
+) -> dict[Key, StandIns]:
+    """Reduce each argument twice: with the frequency weights, if they are whole, and without."""
+    found, counts = {}, rows.counts()
+    for key, (argument, name) in arguments.items():
+        observed = observed_among(argument, rows.source, rows.kept)
+        if not rows.kept[observed].size:
+            continue
+        x = argument.apply(rows.source, rows.kept[observed]).numbers().astype(float)
+        # An infinite argument is reported by name when the whole expression is evaluated.
+        finite = np.isfinite(x).reshape(len(x), -1).all(1)
+        if finite.any():
+            plain = _two_rows(x[finite], np.ones(finite.sum()), name)
+            weights = None if counts is None else counts[observed][finite]
+            found[key] = plain, None if weights is None else _two_rows(x[finite], weights, name)
+    return found
+
+
+def _two_rows(x: Array, counts: Array, name: str) -> tuple[Array, Array]:
+    """Return values (2, ...) and their counts (2,), which teach the transform what x does."""
+    low, high = x.min(0), x.max(0)
+    if name in _NEED_MOMENTS and np.any(low < high):
+        mean = np.average(x, axis=0, weights=counts)
+        sd = np.sqrt(np.average((x - mean) ** 2, axis=0, weights=counts))
+        low, high = mean - sd, mean + sd
+    return np.array([low, high]), np.full(2, counts.sum() / 2)
+
+
+def _fit_call(expression: Expression, call: ast.Call, pieces: list[StandIns]) -> Expression:
+    plain, weighted = zip(*pieces, strict=True)
+    chosen = plain if any(piece is None for piece in weighted) else weighted
+    values, counts = map(np.concatenate, zip(*chosen, strict=True))
+    source = ColumnReader({"x": values})
+    arguments = [*call.args[:2], ast.Name("_inputs[0]"), *call.args[3:]]
+    alone = replace(
+        expression,
+        code=ast.unparse(ast.Call(call.func, arguments, call.keywords)),
+        inputs=("x" if values.ndim == 1 else tuple(source.block("x")),),
+    )
+    learned, _ = alone.learn(source, np.arange(len(values)), counts)
+    return replace(expression, variables=learned.variables)

@@ -12,14 +12,13 @@ from typing import TypeVar
 import numpy as np
 
 from frmpy.data import Chunks, LocalChunks, Rows
-from frmpy.data.source import spaced_units
+from frmpy.data.source import SCAN_ROWS, spaced_units
 from frmpy.distributed.partitions import Partitions, client
 from frmpy.linalg import Array
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_SCAN_ROWS = 8192
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -80,7 +79,7 @@ class DaskSource:
         partitions = self._partitions.then(Rows.collapsed)
         return DaskSource(partitions, partitions.then(len).total(), self.total_weight)
 
-    def chunks(self, size: int = _SCAN_ROWS) -> Chunks[Rows]:
+    def chunks(self, size: int = SCAN_ROWS) -> Chunks[Rows]:
         return DaskChunks(self._partitions.then(lambda rows: LocalChunks(rows.split(size))))
 
     def sample(self, size: int, keys: Chunks[Array]) -> Rows:
@@ -89,8 +88,8 @@ class DaskSource:
             return _joined(self._partitions.values())
         step = self.total_weight / size
         drawn = self._partitions.beside(keys.partitions).then(partial(_draw, step)).values()
-        parts, own_keys = zip(*drawn, strict=True)
-        rows, order = _joined(parts), np.concatenate(own_keys).argsort(kind="stable")
+        parts, drawn_keys = zip(*drawn, strict=True)
+        rows, order = _joined(parts), np.concatenate(drawn_keys).argsort(kind="stable")
         return rows.take(order, rows.weights[order])
 
 
