@@ -1,8 +1,9 @@
 """Python and pandas values as plain state, and back.
 
 Plain state holds only dicts with string keys, lists, strings, finite numbers, booleans, None and
-numeric arrays. Anything else becomes a dict whose "type" says how to rebuild it. A variable that
-a formula uses may have no such form, which costs only the ability to apply its term to new data.
+numeric arrays; a tuple in it is saved as a list. `encode` makes anything else a dict whose "type"
+says how to rebuild it. A variable that a formula uses may have no such form, which costs only the
+ability to apply its term to new data.
 """
 
 import datetime

@@ -238,7 +238,8 @@ class SeriesRecipe(Recipe):
 
     def to_state(self) -> State:
         chain: State = {"first": self.first.to_state(), "later": self.later.to_state()}
-        chain |= {**vars(self.clock), "has_groups": self.has_groups, "describes": self.describes}
+        chain |= vars(self.clock) | {"levels": [*self.clock.levels], "waves": [*self.clock.waves]}
+        chain |= {"has_groups": self.has_groups, "describes": dict(self.describes)}
         return super().to_state() | {"chain": chain}
 
     @classmethod
