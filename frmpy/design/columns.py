@@ -61,7 +61,8 @@ class Column:
         """Select rows by ascending positions."""
         if len(rows) == len(self.values):
             return self
-        return replace(self, values=self.values[rows], missing=self.missing[rows])
+        missing = self.missing[rows] if self.missing.any() else np.zeros(len(rows), dtype=bool)
+        return replace(self, values=self.values[rows], missing=missing)
 
     def series(self) -> pd.Series:
         """Copy the values into the Series that a formula's expression sees."""
