@@ -174,9 +174,7 @@ def learn_parsed(
     else:
         factors = {name: Factor(expression) for name, expression in fitted.items()}
         designs = {key: design_of_columns(key, names[key], layout.variables[key]) for key in terms}
-    responses, observed = learn_responses(
-        outcomes, source, rows.kept, rows.counts(), options.categorical, options.ordinal
-    )
+    responses, observed = learn_responses(outcomes, rows, options.categorical, options.ordinal)
     # Column names and scalars describe new rows too, but weights and labels do not.
     extras = {
         role: np.asarray(given).item()

@@ -11,7 +11,8 @@ from frmpy.design.columns import Column, Level, are_written_numbers, plain_level
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.matrices import Factor
-from frmpy.design.transforms import MAX_COLUMNS, Counts
+from frmpy.design.rows import KeptRows
+from frmpy.design.transforms import MAX_COLUMNS
 from frmpy.exceptions import FormulaError, InputError, TooManyLevelsError
 
 # With more distinct values than these, a column is taken for a measurement.
@@ -44,13 +45,12 @@ def missing_rows(expression: Expression, source: ColumnReader) -> np.ndarray:
 
 def learn_responses(
     expressions: Sequence[Expression],
-    source: ColumnReader,
-    rows: np.ndarray,
-    counts: Counts,
+    kept: KeptRows,
     categorical: Callable[[str], bool] | None,
-    ordinal: Collection[str] = (),
+    ordinal: Collection[str],
 ) -> tuple[tuple[Factor, ...], np.ndarray]:
     """Find each response's levels, if it is an item, and fill the (n, D) matrix."""
+    source, rows, counts = kept.source, kept.kept, kept.counts()
     matrix = np.full((len(rows), len(expressions)), np.nan, order="F")
     responses = []
     for expression, target in zip(expressions, matrix.T, strict=True):

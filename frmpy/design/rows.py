@@ -28,6 +28,13 @@ def is_event(role: str) -> bool:
     return role.startswith(event_role())
 
 
+def no_rows_error(dropped: Mapping[str, int]) -> InputError:
+    """Say why no row is left."""
+    if reasons := ", ".join(f"{count} for {reason}" for reason, count in dropped.items()):
+        return InputError(f"No rows are left after dropping {reasons}.")
+    return InputError("The data have no rows.")
+
+
 class KeptRows:
     """The rows still in use, by position, with a count of the others by reason.
 
@@ -96,9 +103,7 @@ class KeptRows:
     def require_some(self) -> None:
         """Raise if no row is left."""
         if not self.kept.size:
-            if reasons := ", ".join(f"{n} for {reason}" for reason, n in self.dropped.items()):
-                raise InputError(f"No rows are left after dropping {reasons}.")
-            raise InputError("The data have no rows.")
+            raise no_rows_error(self.dropped)
 
     def weights(self, role: str) -> np.ndarray:
         """Give the kept rows' weights of one kind, which are 1 if there are none."""

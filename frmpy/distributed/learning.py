@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from frmpy.design.frames import ColumnReader
 from frmpy.design.learning import Formulas, Reading, handled_values, learn_parsed, tallies
 from frmpy.design.matrices import Factor
 from frmpy.design.responses import item_levels, observed_among
-from frmpy.design.rows import KeptRows
+from frmpy.design.rows import KeptRows, no_rows_error
 from frmpy.design.screening import add_tallies, screen
 from frmpy.design.transforms import MAX_COLUMNS
 from frmpy.distributed.partitions import Partitions
@@ -43,29 +43,18 @@ _NEED_RANGE = ("bs", "cr", "cc")
 _FIRST_ROWS = 12
 
 
-class Census(NamedTuple):
-    """The counts of one partition.
-
-    Attributes
-    ----------
-    kept : int
-    nobs, sampled : float
-        The kept rows' summed frequency weights, and those times the sampling weights.
-    tallies : mapping of str to Series
-        By column; see `design.screening`.
-    """
-
-    kept: int
-    nobs: float
-    sampled: float
-    dropped: Counter[str]
-    tallies: Mapping[str, pd.Series]
-
-
 def learn_recipe(
     complete: Partitions, formulas: Formulas, options: Reading
-) -> tuple[Recipe, list[Census]]:
-    """Return the recipe of the whole frame, and the census of each partition's `KeptRows`."""
+) -> tuple[Recipe, Array, Counter[str]]:
+    """Return the recipe of the whole frame from each partition's `KeptRows`, with their counts.
+
+    Returns
+    -------
+    recipe : Recipe
+    sizes : (3, partitions) ndarray
+        The kept rows, their summed frequency weights, and those times the sampling weights.
+    dropped : Counter
+    """
     outcomes, terms, expressions, _ = formulas
     # As in memory, transforms are fitted again once the undefined rows have been dropped.
     defined = complete.then(partial(_defined, _fit_transforms(expressions, complete)))
@@ -75,18 +64,17 @@ def learn_recipe(
     formulas = Formulas(outcomes, terms, {code: fitted[code] for code in expressions})
 
     scan = partial(_scan_partition, formulas, options.categorical)
-    examples, censuses = zip(*defined.then(scan).values(), strict=True)
+    examples, sizes, losses, tallied = zip(*defined.then(scan).values(), strict=True)
+    dropped = sum(map(Counter, losses), Counter[str]())
     if not (examples := tuple(frame for frame in examples if frame is not None)):
-        nothing = KeptRows(ColumnReader(pd.DataFrame()), {})
-        nothing.dropped = sum((census.dropped for census in censuses), Counter())
-        nothing.require_some()
-    counted = {key: add_tallies([c.tallies[key] for c in censuses]) for key in censuses[0].tallies}
+        raise no_rows_error(dropped)
+    counted = {key: add_tallies([part[key] for part in tallied]) for key in tallied[0]}
     ranges = screen(counted, handled_values(formulas, options))
     source = ColumnReader(pd.concat(examples))
     recipe, _ = learn_parsed(source, formulas, options, ranges)
     for factor in recipe.all_factors:
         factor.expression.require_by_row()
-    return recipe, list(censuses)
+    return recipe, np.transpose(sizes), dropped
 
 
 def _defined(expressions: Mapping[str, Expression], rows: KeptRows) -> KeptRows:
@@ -98,15 +86,13 @@ def _defined(expressions: Mapping[str, Expression], rows: KeptRows) -> KeptRows:
 
 def _scan_partition(
     formulas: Formulas, categorical: Callable[[str], bool] | None, rows: KeptRows
-) -> tuple[pd.DataFrame | None, Census]:
-    """Return a partition's examples, or None if it has no rows to use, and its census."""
-    source, kept = rows.source, rows.kept
-    frequency = rows.weights("freq_weights")
-    nobs, sampled = frequency.sum(), frequency @ rows.weights("sampling_weights")
-    counted = tallies(formulas, rows, kept[:0], whole=False)
-    census = Census(len(kept), nobs, sampled, Counter(rows.dropped), counted)
+) -> tuple[pd.DataFrame | None, list[float], dict[str, int], dict[str, pd.Series]]:
+    """Return a partition's examples (None if it has no rows), sizes, dropped rows and tallies."""
+    source, kept, frequency = rows.source, rows.kept, rows.weights("freq_weights")
+    sizes = [len(kept), frequency.sum(), frequency @ rows.weights("sampling_weights")]
+    census = sizes, rows.dropped, tallies(formulas, rows, kept[:0], whole=False)
     if not kept.size:
-        return None, census
+        return None, *census
     picks = [kept[:_FIRST_ROWS]]
     for expression in formulas.expressions.values():
         column = _evaluate(expression, source, kept)
@@ -124,7 +110,7 @@ def _scan_partition(
                 column.numbers()  # Text is best described here, where the culprit is.
     if labels := rows.extras.get("labels"):
         picks.append(kept[_one_for_each_level(labels.take(kept), item_levels)])
-    return source.frame.iloc[np.unique(np.concatenate(picks))], census
+    return source.frame.iloc[np.unique(np.concatenate(picks))], *census
 
 
 def _evaluate(expression: Expression, source: ColumnReader, rows: Array) -> Column:

@@ -6,7 +6,6 @@ The recipe is learned once from all the partitions. After that each partition be
 
 import re
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -124,9 +123,9 @@ def observe(
         expressions = [*formulas.outcomes, *formulas.expressions.values()]
         data = _project(data, [*(c for x in expressions for c in x.columns), *extras.values()])
         partitions = Partitions.of(data := _with_known_categories(data))
-        recipe, censuses = learn_recipe(partitions.then(complete), formulas, options)
+        recipe, sizes, dropped = learn_recipe(partitions.then(complete), formulas, options)
 
-    kept, nobs, sampled, dropped, _ = zip(*censuses, strict=True)
+    kept, nobs, sampled = sizes
     # A recipe travels as its fields, since its own pickle leaves out lambdas and local functions.
     fields, sampling_mean = vars(recipe), sum(sampled) / sum(nobs)
 
@@ -135,8 +134,9 @@ def observe(
         return Observations(copy, table, sampling_mean=sampling_mean)
 
     filled = replace(partitions, keys=list(compress(partitions.keys, kept)))
-    source = DaskSource(filled.then(lambda frame: read(frame).rows), sum(kept), float(sum(nobs)))
-    return DaskObservations(recipe, data, read, source, sum(dropped, Counter()))
+    rows = filled.then(lambda frame: read(frame).rows)
+    source = DaskSource(rows, int(sum(kept)), float(sum(nobs)))
+    return DaskObservations(recipe, data, read, source, dropped)
 
 
 def observe_new(
