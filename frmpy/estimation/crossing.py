@@ -78,10 +78,8 @@ def _profiles(fit: Fit, factor: Factor) -> tuple[Array, Array]:
     centre, units = roots[0], np.linalg.norm(roots[1:], axis=0) + ROUNDING * np.abs(roots[0])
 
     def sums(rows: Rows) -> tuple[Array, ...]:
-        means, standardised = (
-            likelihood.means(state, rows)[:K],
-            (columns_at(rows, places) - centre) / units,
-        )
+        means = likelihood.means(state, rows)[:K]
+        standardised = (columns_at(rows, places) - centre) / units
         x = np.vstack([np.ones(len(standardised)), standardised.T])
         residuals, levels = likelihood.observed(rows) - means, factor.levels(rows)
         seen, resp = np.isfinite(residuals), score(rows)[0].T[:K] * rows.weights

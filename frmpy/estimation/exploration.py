@@ -146,9 +146,8 @@ class Exploration:
             return 0.0
         if best.objective > self._assessed[0] + self.pool.effort.tolerance:
             sampler = self.sampler
-            log_density = sampler.posterior(np.vstack([[best.state], sampler.merged(best.state)]))[
-                1
-            ]
+            states = np.vstack([[best.state], sampler.merged(best.state)])
+            log_density = sampler.posterior(states)[1]
             loglikes = np.nan_to_num(log_density @ sampler.rows.weights, nan=-np.inf)
             worth, likelihood = loglikes[0] - loglikes[1:].max(), self.pool.likelihood
             # A class that fits only noise adds about one for each of its parameters.

@@ -141,12 +141,10 @@ class Multistart:
 
     def _exploration(self, rows: Rows, is_first: bool) -> Exploration:
         is_all = rows is self._rows
-        sampler = Sampler(
-            self.likelihood, rows, only_chunk(self.problem.chunks) if is_all else None
-        )
-        effort = plan_effort(
-            self.likelihood, len(rows.responses), is_first, is_all, bool(sampler.em.form)
-        )
+        prepared = only_chunk(self.problem.chunks) if is_all else None
+        sampler = Sampler(self.likelihood, rows, prepared)
+        is_compiled = bool(sampler.em.form)
+        effort = plan_effort(self.likelihood, len(rows.responses), is_first, is_all, is_compiled)
         pool = Pool(sampler.em, not is_all, self.allow_spurious, effort)
         return Exploration(sampler, pool, self._rng, self._record, self.tick)
 
@@ -223,12 +221,8 @@ class Multistart:
             lambda own: np.array([own[0], np.where(own[0] > _OUTLYING, boost, 1.0)])
         )
         enriched = self._exploration(source.sample(size, keys), is_first=True)
-        enriched.add(
-            "move",
-            enriched.sampler.moves(
-                enriched.sampler.parents(state), enriched.pool.effort.batch, self._rng
-            ),
-        )
+        parents, batch = enriched.sampler.parents(state), enriched.pool.effort.batch
+        enriched.add("move", enriched.sampler.moves(parents, batch, self._rng))
         enriched.pool.advance()
         return enriched.pool.contenders(2)
 

@@ -58,9 +58,8 @@ def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array 
     if not heaps:
         return
     sampler = Sampler(likelihood, rows)
-    posterior = sampler.posterior(sampler.fit(*sampler.kmeans()) if state is None else state[None])[
-        0
-    ][0]
+    states = sampler.fit(*sampler.kmeans()) if state is None else state[None]
+    posterior = sampler.posterior(states)[0][0]
     for part, heap in heaps:
         if state is not None and (
             _is_minor(heap, posterior * rows.weights)

@@ -204,9 +204,8 @@ class Pool:
             (c.objective, c.state) for c in self.candidates[:count] if self.accepts(c.verdict)
         ]
         if self._runs:
-            reached = np.where(
-                self._runs.gauges["is_steady"], self._runs.gauges["objective"], -np.inf
-            )
+            gauges = self._runs.gauges
+            reached = np.where(gauges["is_steady"], gauges["objective"], -np.inf)
             if reached.max() > -np.inf:
                 ranked.append((reached.max(), self._runs.states()[reached.argmax()]))
         return [state for _, state in sorted(ranked, key=lambda pair: -pair[0])[:count]]

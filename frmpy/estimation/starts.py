@@ -241,10 +241,8 @@ class Sampler:
         """Return states (m, K, M) in each of which two neighbouring classes are made one."""
         posterior = self.posterior(state[None])[0][0]
         K = max(self._likelihood.regular_classes, 2)  # noise, only if there is no other neighbour
-        alike = similarity(*overlap(posterior[:K], posterior[:K], self.rows.weights)) - 2 * np.eye(
-            K
-        )
-        nearest = np.nan_to_num(alike).argmax(1).tolist()
+        alike = similarity(*overlap(posterior[:K], posterior[:K], self.rows.weights))
+        nearest = np.nan_to_num(alike - 2 * np.eye(K)).argmax(1).tolist()
         pairs = np.array(sorted({(min(pair), max(pair)) for pair in enumerate(nearest)}))
         memberships = posterior[None].repeat(len(pairs), axis=0)
         memberships[np.arange(len(pairs))[:, None], pairs] = posterior[pairs].mean(1, keepdims=True)

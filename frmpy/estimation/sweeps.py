@@ -136,9 +136,8 @@ class Member:
         if not ((best := pool.best) and best.is_settled) or has_twins(pool, best.state):
             return None
         record = record_of(best.objective, best.verdict, self.exploration.record, options)
-        sums = Sums(
-            classification=classification_of(replace(problem, prepared=pool.data), best.state)
-        )
+        prepared = replace(problem, prepared=pool.data)
+        sums = Sums(classification=classification_of(prepared, best.state))
         return Fit(problem, np.empty(0), record._replace(converged=True), sums=sums)
 
 
@@ -172,9 +171,8 @@ def sweep(series: Sequence[Member]) -> None:
                 continue
             member.visit(_VISIT)
             if member.objective > before + SAME_MAXIMUM:
-                fruitless |= {
-                    near: min(fruitless[near], _PATIENCE - 1) for near in member.neighbours.values()
-                }
+                for near in member.neighbours.values():
+                    fruitless[near] = min(fruitless[near], _PATIENCE - 1)
                 fruitless[member] = 0.0
             else:  # a visit says less where several maxima are nearly as high
                 least = member.objective - NEARLY_AS_HIGH

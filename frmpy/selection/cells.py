@@ -135,10 +135,8 @@ class GridSearch:
                 is_plain &= not has_heaps(problem.likelihood, rows[largest.labels])
                 self._may_wait[largest.labels] = is_plain
         for run, generator in zip(series, rng.spawn(len(series)), strict=True):
-            problems, lenient = (
-                [self._tasks[key].problem for key in run],
-                self._tasks[run[0]].options.allow_spurious,
-            )
+            problems = [self._tasks[key].problem for key in run]
+            lenient = self._tasks[run[0]].options.allow_spurious
             with np.errstate(all="ignore"):
                 members = series_of(problems, rows[run[0].labels], lenient, generator)
             self._members |= zip(run, members, strict=True)
@@ -197,11 +195,8 @@ class GridSearch:
     def _conclude_one(self, key: Key) -> None:
         member, (problem, options, may_wait) = self._members[key], self._tasks[key]
         options = replace(options, explored=member.exploration)
-        if (
-            may_wait
-            and self._may_wait[key.labels]
-            and (outline := member.outline(problem, options))
-        ):
+        may_wait &= self._may_wait[key.labels]
+        if may_wait and (outline := member.outline(problem, options)):
             self.outcomes[key] = Outcome(outline, finish=partial(self._fit, key, options))
         else:
             outcome = self._searched(key, options)

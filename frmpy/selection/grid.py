@@ -223,11 +223,8 @@ class Selection(Generic[Fitted]):
 
     def _ranked(self, criterion: str) -> pd.DataFrame:
         """Return the rows that can win, best first; of equals, the simplest model comes first."""
-        table = (
-            self._figures[self._figures["reason"] == ""]
-            .dropna(subset=criterion)
-            .sort_values(criterion)
-        )
+        sound = self._figures[self._figures["reason"] == ""]
+        table = sound.dropna(subset=criterion).sort_values(criterion)
         places = (table[criterion].diff() > TIE).cumsum()
         return table.iloc[np.lexsort((table.index, places))]
 
@@ -327,16 +324,14 @@ class Selection(Generic[Fitted]):
         notes = [size + legend(names)]
         if (is_failed := table["reason"] != "").any():
             body["Note"] = [_mark(cells[row]) for row in table.index]
-            for mark, alike in table[is_failed].groupby(
-                body["Note"].to_numpy()[is_failed], sort=False
-            ):
+            marks = body["Note"].to_numpy()[is_failed]
+            for mark, alike in table[is_failed].groupby(marks, sort=False):
                 cause = alike["reason"].iloc[0].partition(". ")[0].rstrip(".")  # without the advice
                 notes.append(
                     f"{mark.capitalize()} (cannot be chosen): {self._list(alike)}. {cause}."
                 )
-        replicated = [
-            (own := cells[row].results) and own.fit.record.replicated for row in table.index
-        ]
+        results = [cells[row].results for row in table.index]
+        replicated = [found and found.fit.record.replicated for found in results]
         if len(rare := table[~is_failed & (table["K"] > 1) & ~np.array(replicated, dtype=bool)]):
             notes.append(f"Few starts reached the maximum of {self._list(rare)}.")
         return Report([], {"Class Enumeration": body}, notes, digits)
@@ -378,10 +373,8 @@ class Selection(Generic[Fitted]):
         """Return the reasons not to take the winner at its word."""
         if ranked.empty or (winner := ranked.iloc[0])["K"] == 1:
             return []
-        sizes, units = (
-            self._figures["K"],
-            winner["smallest"] * self.best.fit.classification.prior.sum(),
-        )
+        sizes = self._figures["K"]
+        units = winner["smallest"] * self.best.fit.classification.prior.sum()
         notes = [note] if (note := prior_note(self.best.fit)) else []
         if sizes.min() < winner["K"] == sizes.max():
             notes.append("The best model has the largest K tried, so a larger K may be better.")

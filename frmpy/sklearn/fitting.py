@@ -264,10 +264,8 @@ class Maximiser:
         tol = _LOOSE if ridge.any() and self.heaped.any() else _TOLERANCE
         em = EM(self.ridged(ridge).with_prior(TRACE / total * ridge.any()), self.problem.chunks)
         em.advance(runs, Stopping(tol * total / 1000, _STEPS // 3, 0.0, REGULAR))
-        state, (verdict, llf, gain) = (
-            runs.states()[0],
-            runs.gauges[["verdict", "objective", "gain"]].item(),
-        )
+        state = runs.states()[0]
+        verdict, llf, gain = runs.gauges[["verdict", "objective", "gain"]].item()
         if ridge.any():  # such a run has it in the E-step too, and so ends at another point
             return self.iterate(state, ridge, _STEPS, tol, -np.inf)
         if verdict == DEGENERATE:
