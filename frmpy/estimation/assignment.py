@@ -113,7 +113,8 @@ def without_labels(rows: Rows) -> Rows:
 
 def _assignments(likelihood: MixtureLikelihood, sets: Sequence[Sequence[int]]) -> list[list[int]]:
     """Return the distinct orders in which classes can take the formulas, fewest swaps first."""
-    orders, swaps = [list(range(likelihood.K))], [s for own in sets for s in combinations(own, 2)]
+    orders = [list(range(likelihood.K))]
+    swaps = [pair for classes in sets for pair in combinations(classes, 2)]
     seen = {tuple(likelihood.labels)}
     for order in orders:
         for k, other in swaps:

@@ -211,14 +211,12 @@ class Multistart:
         shortfalls = self.problem.chunks.transform(
             lambda chunk: (low - likelihood.posterior(kernels, chunk)[1][0], chunk.weights)
         )
-        count, gain = shortfalls.total(
-            lambda own: np.array([own[0] > _OUTLYING, own[0] * (own[0] > _OUTLYING)]) @ own[1]
-        )
+        count, gain = shortfalls.total(_outliers)
         if not gain > max(worth * source.total_weight, 3 * _OUTLYING):
             return []
         boost = max(source.total_weight / max(size, 10 * count), 1.0)
         keys = shortfalls.transform(
-            lambda own: np.array([own[0], np.where(own[0] > _OUTLYING, boost, 1.0)])
+            lambda pair: np.array([pair[0], np.where(pair[0] > _OUTLYING, boost, 1.0)])
         )
         enriched = self._exploration(source.sample(size, keys), is_first=True)
         parents, batch = enriched.sampler.parents(state), enriched.pool.effort.batch
@@ -246,7 +244,13 @@ class Multistart:
             if (True, objectives[best]) > _rank(pool, solution):
                 rivals += enter(self._record, "warm", [hints[best]])
         others = [self._conclusion(pool).best_of([rival]) for rival in rivals]
-        return max([solution, *others], key=lambda own: _rank(pool, own))
+        return max([solution, *others], key=lambda found: _rank(pool, found))
+
+
+def _outliers(pair: tuple[Array, Array]) -> Array:
+    """Count the outliers, and sum their shortfalls, given the units' shortfalls and weights."""
+    shortfalls, weights = pair
+    return np.array([shortfalls > _OUTLYING, shortfalls * (shortfalls > _OUTLYING)]) @ weights
 
 
 def _rank(pool: Pool, solution: Solution | None, margin: float = 0.0) -> tuple[bool, float]:

@@ -127,8 +127,8 @@ def search(problem: Problem, options: SearchOptions, rng: Seed = 0) -> Fit:
             return fit
         # A single climb rests on the baseline's search, so that is the one to report.
         fit = uncrossed(fit, climb)
-        own = {**fit.record.starts, "kind": [FROM_BASELINE]}
-        starts = {key: [*column, *own[key]] for key, column in baseline.record.starts.items()}
+        last = {**fit.record.starts, "kind": [FROM_BASELINE]}
+        starts = {key: [*column, *last[key]] for key, column in baseline.record.starts.items()}
         return replace(fit, record=fit.record._replace(starts=starts))
 
 

@@ -97,7 +97,7 @@ class Sampler:
             likelihood.parts, likelihood.kernels(self.pooled), self._chunk.parts, strict=True
         )
         embedded = [part.embed(kernel, data) for part, kernel, data in triples]
-        coordinates = np.vstack([own for own in embedded if own is not None])
+        coordinates = np.vstack([points for points in embedded if points is not None])
         coordinates[~np.isfinite(coordinates)] = 0.0
         return [coordinates, *likelihood.gate.contexts(coordinates, self._chunk.parts[0])]
 

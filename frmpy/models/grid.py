@@ -255,7 +255,7 @@ def _forms(kind: type[Varied], call: Mapping[str, object], factors_vary: bool) -
         return [f"factors={q}"]
     used = [name for name, value in call.items() if value is not None and value is not True]
     lists = restrictions(used, read_equal(call.get("equal"))[0]).values()
-    able = [name for name in STRUCTURES if all(name in own for own in lists)]
+    able = [name for name in STRUCTURES if all(name in allowed for allowed in lists)]
     return [name for name in STRUCTURES if name in (chosen or able)]
 
 
@@ -280,7 +280,7 @@ def _read_criterion(
     (first, one), *others = plans.items()
     by_design = all(designs)
     for labels, other in others:
-        names = " and ".join(f"({describe(dimensions, own)})" for own in (first, labels))
+        names = " and ".join(f"({describe(dimensions, each)})" for each in (first, labels))
         if reason := difference(one, other, DATA):
             raise InputError(
                 f"The alternatives {names} cannot be ranked, since they have different {reason}."

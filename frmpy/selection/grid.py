@@ -309,7 +309,7 @@ class Selection(Generic[Fitted]):
         """
         shown = shown_criteria(criteria, self._by_design)
         shown += [self.criterion] * (criteria is None and self.criterion not in shown)
-        table = self._rows(top, lmr).assign(smallest_percent=lambda own: 100 * own["smallest"])
+        table = self._rows(top, lmr).assign(smallest_percent=lambda rows: 100 * rows["smallest"])
         tests = ["lmr_pvalue"] * lmr + ["pvalue"] * ("pvalue" in table)
         names = ["df", "llf", *shown, "entropy", "smallest_percent"]
         names += [name for name in tests if table[name].notna().any()]
