@@ -76,14 +76,10 @@ class Censored(Family[_Prepared]):
         if self.event:
             sides = [_Side(rows := np.flatnonzero(trials == 0), values[rows], upper=True)]
         else:
-            sides = [
-                _Side(
-                    np.flatnonzero(is_among(y, [limit])),
-                    self.inner.prepare(np.array([limit]), trials),
-                    upper=limit == self.high,
-                )
-                for limit in self.masses
-            ]
+            sides = []
+            for limit in self.masses:
+                rows, at = np.flatnonzero(is_among(y, [limit])), np.array([limit])
+                sides.append(_Side(rows, self.inner.prepare(at, trials), upper=limit == self.high))
         return _Prepared(values, [side for side in sides if len(side.rows)])
 
     def uncensored(self, y: Array, trials: Array) -> Array:

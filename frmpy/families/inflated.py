@@ -7,7 +7,6 @@ weighted by the posterior probability that the row is a count.
 
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -21,12 +20,6 @@ _LARGEST_LOGIT = 300.0
 _DAMPING = 0.1
 
 
-class _Posterior(NamedTuple):
-    log_density: Array
-    is_count: Array  # the probability that the row is no structural zero, given its value
-    zi: Array
-
-
 class ZeroInflated(Counts):
     """Counts from the `inner` family, and zeros with probability ``zi``."""
 
@@ -36,7 +29,8 @@ class ZeroInflated(Counts):
         return *self.inner.prepare(y, trials), (y == 0).astype(float)
 
     @staticmethod
-    def _posterior(of_count: Array, is_zero: Array, logit: Array) -> _Posterior:
+    def _posterior(of_count: Array, is_zero: Array, logit: Array) -> tuple[Array, Array, Array]:
+        """Return the log-density, the posterior probability of no structural zero, and zi."""
         odds = np.clip(logit, -_LARGEST_LOGIT, _LARGEST_LOGIT)
         total = np.exp(odds, out=odds) + 1
         # A positive count gets 1 / 1 here, however far its own density underflows.
@@ -46,7 +40,7 @@ class ZeroInflated(Counts):
         count /= either
         either /= total
         log_density += np.log(either, out=either)
-        return _Posterior(log_density, count, np.divide(odds, total, out=odds))
+        return log_density, count, np.divide(odds, total, out=odds)
 
     def evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
         of_count, inner_scoring = self.inner.evaluate(y[:-1], eta[:-1])
@@ -74,13 +68,10 @@ class ZeroInflated(Counts):
         _, is_count, zi = self._posterior(inner.log_density(*at), y[-1], eta[-1])
         gradient, doubt = inner.gradient(*at), is_count * (1 - is_count)
         rows = [
-            [
-                is_count * second + doubt * own * other
-                for second, other in zip(row, gradient, strict=False)
-            ]
-            for own, row in zip(gradient, inner.hessian(*at), strict=True)
+            [is_count * second + doubt * gradient[i] * gradient[j] for j, second in enumerate(row)]
+            for i, row in enumerate(inner.hessian(*at))
         ]
-        return [*rows, [*(-doubt * own for own in gradient), doubt - zi * (1 - zi)]]
+        return [*rows, [*(-doubt * first for first in gradient), doubt - zi * (1 - zi)]]
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return expit(eta[-1]) * (y >= 0) + expit(-eta[-1]) * self.inner.cdf(y, eta[:-1], trials)

@@ -4,43 +4,12 @@ Every component states this as a family and its parameters, so one routine serve
 functions of all models. Levels and the noise class, which have no `Family`, get theirs here.
 """
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.families.base import Etas
+from frmpy.families.base import Etas, Family
 from frmpy.linalg import Array
-
-
-class Distribution(Protocol):
-    """The part of a `Family` that gives probabilities."""
-
-    discrete: bool
-    masses: tuple[float, ...]
-
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array: ...
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array: ...
-
-
-class Marginal(NamedTuple):
-    """A distribution with its parameters (n,) and trials (n,) in each row."""
-
-    family: Distribution
-    eta: Etas
-    trials: Array
-
-    @classmethod
-    def of(cls, family: Distribution, *eta: Array | float, n: int) -> "Marginal":
-        """Return the distribution of n rows without trials, from parameters that broadcast."""
-        return cls(family, [np.broadcast_to(own, n) for own in eta], np.ones(n))
-
-    def take(self, rows: Array) -> "Marginal":
-        return Marginal(self.family, [own[rows] for own in self.eta], self.trials[rows])
-
-    def tail(self, y: Array, upper: bool) -> Array:
-        """Return P(Y > y) if `upper`, and else P(Y <= y), for finite y (n,)."""
-        return (self.family.sf if upper else self.family.cdf)(y, self.eta, self.trials)
 
 
 class Levels:
@@ -67,3 +36,27 @@ class Uniform:
 
     def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return self.cdf(y, eta[::-1], trials)
+
+
+# All that a marginal needs of a `Family` is its probabilities.
+Distribution = Family | Levels | Uniform
+
+
+class Marginal(NamedTuple):
+    """A distribution with its parameters (n,) and trials (n,) in each row."""
+
+    family: Distribution
+    eta: Etas
+    trials: Array
+
+    @classmethod
+    def of(cls, family: Distribution, *eta: Array | float, n: int) -> "Marginal":
+        """Return the distribution of n rows without trials, from parameters that broadcast."""
+        return cls(family, [np.broadcast_to(values, n) for values in eta], np.ones(n))
+
+    def take(self, rows: Array) -> "Marginal":
+        return Marginal(self.family, [values[rows] for values in self.eta], self.trials[rows])
+
+    def tail(self, y: Array, upper: bool) -> Array:
+        """Return P(Y > y) if `upper`, and else P(Y <= y), for finite y (n,)."""
+        return (self.family.sf if upper else self.family.cdf)(y, self.eta, self.trials)
