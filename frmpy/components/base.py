@@ -14,14 +14,15 @@ units' weights. Failure is never an exception: it is NaN in the state of the sta
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Generic, NamedTuple, TypeVar, cast
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from frmpy.compiled.forms import ClosedForm
 from frmpy.data import Chunks, Rows
 from frmpy.families.marginal import Marginal
-from frmpy.linalg import Array, Dense, Diagonal
+from frmpy.linalg import Array
 from frmpy.parameters import Block
 
 Data = TypeVar("Data")
@@ -30,6 +31,8 @@ Stats = TypeVar("Stats")
 
 # Turns responsibilities (S, K, U) into statistics.
 Accumulator = Callable[[Array], Stats]
+# The data or the statistics of a `Wrapper`: those of the inner component, and then what it adds.
+Joined = tuple[Any, ...]
 
 
 class UnitDerivatives(NamedTuple):
@@ -96,30 +99,6 @@ class Quantities(NamedTuple):
     has_limit: bool = False
 
 
-def spread_quantities(
-    K: int, names: Sequence[str], covariances: Callable[[Array], Array], algebra: Dense
-) -> list[Quantities]:
-    """Return the SDs and correlations of covariances (K, D, c) that a state gives."""
-    first, second = np.triu_indices(0 if isinstance(algebra, Diagonal) else len(names), 1)
-
-    def sds(state: Array) -> Array:
-        return np.sqrt(algebra.diagonal(covariances(state))).ravel()
-
-    def correlations(state: Array) -> Array:
-        matrices = covariances(state)
-        variances = algebra.diagonal(matrices)
-        sd_products = np.sqrt(variances[:, first] * variances[:, second])
-        return (matrices[:, first, second] / sd_products).ravel()
-
-    classes = range(1, K + 1)
-    pairs = [f"{names[i]}, {names[j]}" for i, j in np.c_[first, second]]
-    cor_names = [f"cor{k}({pair})" for k in classes for pair in pairs]
-    return [
-        Quantities("spread", [f"sd{k}({n})" for k in classes for n in names], (0, np.inf), sds),
-        Quantities("spread", cor_names, (-1, 1), correlations),
-    ]
-
-
 class Component(ABC, Generic[Data, Kernel, Stats]):
     """One factor of each class's density.
 
@@ -143,8 +122,6 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         The effective rows that each class needs for its own parameters.
     steps_to_fit : int
         The number of M-steps that nearly reach the maximum for fixed responsibilities.
-    least_information : (q,) ndarray or float
-        A local coordinate with less information than this is on a boundary.
     step_halvings : int
         How often an update may be halved because it gives a row an impossible mean.
     extra_df : int
@@ -167,7 +144,6 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     step_halvings: int = 0
     masses: Sequence[float] = ()
     remedy: str = ""
-    least_information: Array | float = 1e-9
     extra_df: int = 0
 
     @property
@@ -215,9 +191,9 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         """Return the coordinates (K, q) nearest `wanted` that give the same classes as `local`."""
         return local
 
-    def on_boundary(self, local: Array) -> Array | bool:
-        """Mark the coordinates (K, q) that lie on a boundary although the likelihood curves."""
-        return False
+    def least_information(self, local: Array) -> Array:
+        """Return the information (K, q) under which each local coordinate is on a boundary."""
+        return np.full(local.shape, 1e-9)
 
     @abstractmethod
     def gradient(self, local: Array, kernel: Kernel, stats: Stats) -> Array:
@@ -231,7 +207,7 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
     def differentiate(self, kernel: Kernel, data: Data) -> UnitDerivatives:
         """Return the derivatives of the log-densities of a chunk's units."""
 
-    @property
+    @cached_property
     def n_features(self) -> int:
         """The number F of features of a unit's score."""
         return sum(block.width for block in self.blocks)
@@ -343,13 +319,34 @@ class Component(ABC, Generic[Data, Kernel, Stats]):
         return drawn
 
 
+class Wrapper(Component[Joined, Kernel, Joined]):
+    """Another component, whose members are the wrapper's unless the wrapper defines them."""
+
+    statistics, closed_form = Component.statistics, Component.closed_form
+
+    def __init__(self, inner: Component[Any, Kernel, Any]) -> None:
+        self._inner, defined = inner, {*vars(Wrapper), *vars(type(self))}
+        for name in {*dir(Component), *Component.__annotations__} - defined:
+            if not name.startswith("_"):
+                setattr(self, name, getattr(inner, name))
+
+    @property
+    def regular(self) -> Component:
+        return self._inner.regular
+
+    def update(self, kernel: Kernel, stats: Joined, step: Array) -> Array:
+        return self._inner.update(kernel, stats[0], step)
+
+    def gradient(self, local: Array, kernel: Kernel, stats: Joined) -> Array:
+        return self._inner.gradient(local, kernel, stats[0])
+
+    def information_diagonal(self, local: Array, kernel: Kernel, stats: Joined) -> Array:
+        return self._inner.information_diagonal(local, kernel, stats[0])
+
+    def hessian(self, local: Array, kernel: Kernel, stats: Joined, k: int, summed: Array) -> Array:
+        return self._inner.hessian(local, kernel, stats[0], k, summed)
+
+
 def name_value(name: str, value: float, sd: float) -> str:
     """Write ``name = value``, without digits that are small beside the column's SD."""
     return f"{name} = {round(value, 4 - int(np.floor(np.log10(sd)))) + 0.0:.12g}"
-
-
-def pooled_ratio(top: Array, bottom: Array, pooled: bool) -> Array:
-    """Divide class totals (S, K, ...), after summing them over the classes if `pooled`."""
-    if pooled:
-        return top.sum(1, keepdims=True) / bottom.sum(1, keepdims=True)
-    return top / bottom

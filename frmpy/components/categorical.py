@@ -127,7 +127,7 @@ class Categorical(Items[Array, _Kernel, Array]):
         self.blocks = [TiedBlock(list(place), np.array(index, dtype=int), "location")]
         self.initial = np.ones((K, len(self.cells)))
         self.labels = [None] * K
-        self.footprint = len(self.cells)
+        self.footprint = self.n_features = len(self.cells)
 
     def _logit(self, k: int, i: int) -> Parameter:
         """Return the parameter of level i in class k, from 1."""
@@ -187,10 +187,6 @@ class Categorical(Items[Array, _Kernel, Array]):
     def differentiate(self, kernel: _Kernel, data: Array) -> UnitDerivatives:
         return UnitDerivatives(lambda k, units: data.take(units, 1), common=True)
 
-    @property
-    def n_features(self) -> int:
-        return len(self.cells)
-
     def to_scores(self, local: Array, kernel: _Kernel, k: int, features: Array) -> Array:
         answered = np.add.reduceat(features, self._starts)[self._item[self._free]]
         return features[self._free] - kernel.probabilities[0, k, self._free, None] * answered
@@ -213,7 +209,7 @@ class Categorical(Items[Array, _Kernel, Array]):
 
     def means(self, state: Array, rows: Rows) -> Array:
         probabilities = self.probabilities(state)[:, None]
-        return np.broadcast_to(probabilities, (len(state), len(rows), len(self.cells)))
+        return np.broadcast_to(probabilities, (len(state), len(rows.responses), len(self.cells)))
 
     def average_means(self, state: Array, chunks: Chunks[Rows]) -> Array:
         return self.probabilities(state)

@@ -20,9 +20,7 @@ from frmpy.components.schedule import Schedule
 from frmpy.components.transitions import MOVE, Transitions
 from frmpy.data import Rows, SeriesRows
 from frmpy.linalg import Array
-from frmpy.recursions import ChainProbabilities, expected_counts, infer, random_path
-from frmpy.recursions.forward_backward import LEAST_MOVE
-from frmpy.recursions.stationary import long_run_start
+from frmpy.recursions import LEAST_MOVE, ChainProbabilities, expected_counts, infer, random_path
 
 # Logits this far below the largest are off the boundary, and on it.
 _INTERIOR, _CERTAIN = 7.0, 35.0
@@ -77,7 +75,7 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         self.blocks = [*first.blocks, transitions.block]
         self.initial = np.hstack([first.initial, transitions.block.origin])
         self.constant = (first.constant or K == 1) and transitions.constant
-        self.footprint = 3 * K
+        self.footprint, self.n_features = 3 * K, 0
 
     def split(self, state: Array) -> tuple[Array, Array]:
         """Return the first logits (..., K, r) and those of the moves (..., K, K, r)."""
@@ -96,19 +94,11 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         first, moves = self.split(state)
         initial = self.first.weights(first, schedule.first_columns)[1]
         if schedule.is_stationary:
-            long_run = long_run_start(self.transitions.average_table(moves))
+            long_run = self.transitions.long_run(moves)
             initial = np.broadcast_to(long_run[..., None], initial.shape)
         tables = self.transitions.tables(moves, schedule.columns)
         initial, tables = np.maximum(initial, LEAST_MOVE), np.maximum(tables, LEAST_MOVE)
         return ChainProbabilities(schedule.steps, initial, tables)
-
-    def posterior(self, kernel: Array, data: Schedule, logs: Array) -> tuple[Array, Array]:
-        """Return the rows' posteriors (S, K, n), and their log-densities given the earlier rows.
-
-        The components' log-densities (S, K, n) are overwritten.
-        """
-        smoothed, log_density = infer(self.along(kernel, data), logs, smooth=True)
-        return smoothed.take(data.seen, axis=-1), log_density
 
     def unconditional(self, state: Array, schedule: Schedule) -> Array:
         """Return the class probabilities (S, K, m) when no response is known."""
@@ -204,17 +194,12 @@ class Chain(LatentStructure[Schedule, ChainStats]):
 
     def to_local(self, state: Array) -> Array:
         first, moves = self.split(state)
-        return self._join(self.first.to_local(first), self.transitions.against_staying(moves))
+        against_staying = moves - moves.diagonal().T[:, None]
+        return self._join(self.first.to_local(first), against_staying)
 
     def reordered(self, local: Array, order: Sequence[int]) -> Array:
         first, moves = self.split(local[list(order)])
         return self.to_local(self._join(first, moves[:, list(order)]))
-
-    def with_copy(self, state: Array, k: int) -> Array:
-        first, moves = self.split(state)
-        for axis in (0, 1):
-            moves = np.insert(moves, k + 1, moves.take(k, axis), axis)
-        return self._join(self.first.with_copy(first, k), moves)
 
     def gradient(self, local: Array, kernel: Array, stats: ChainStats) -> Array:
         first = self.first.gradient(self.split(local)[0], self.split(kernel)[0], stats.first)
@@ -243,10 +228,6 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         moves = self._of_moves(kernel, stats).information[0]
         blocks = [x.reshape(len(x) * x.shape[1], -1) for x in (first, *moves)]
         return block_diag(*blocks)[np.ix_(self._slots, self._slots)].reshape(self.initial.shape * 2)
-
-    @property
-    def n_features(self) -> int:
-        return 0
 
     def differentiate(self, kernel: Array, data: Schedule) -> UnitDerivatives:
         return UnitDerivatives(lambda k, units: np.empty((0, len(units))), common=True)

@@ -11,22 +11,17 @@ to the structure's coordinates.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import (
-    Accumulator,
-    Component,
-    Diagnostics,
-    Quantities,
-    UnitDerivatives,
-)
-from frmpy.components.gaussian import COMPLEX_STEP, Gaussian, NormalData, NormalKernel
+from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, UnitDerivatives
+from frmpy.components.gaussian import COMPLEX_STEP, Gaussian, NormalData, NormalKernel, NormalRows
 from frmpy.components.missing import Filled
 from frmpy.components.predictors import Predictor, apply, weighted_sums
 from frmpy.components.products import Products
-from frmpy.components.tails import NormalTails, Sizes, TailDerivatives, TailSums
+from frmpy.components.tails import Sizes, StudentTails, TailDerivatives, TailSums
 from frmpy.covariance import Structure, estimate_covariances
 from frmpy.data import Moments, Rows
 from frmpy.linalg import Array, diagonal, in_blocks
@@ -59,7 +54,7 @@ class Elliptical(Gaussian):
         structure: Structure,
         names: Sequence[str],
         moments: Moments,
-        tails: NormalTails,
+        tails: StudentTails,
     ) -> None:
         super().__init__(predictors, structure, names, moments)
         self.tails, self._n_normal = tails, self.initial.shape[1]
@@ -73,13 +68,9 @@ class Elliptical(Gaussian):
         self.blocks = [*(b for b in self.blocks if b not in tails.blocks), *tails.blocks]
         self.initial = np.hstack([self.initial[:, : self._n_normal], of_scales, tails.initial])
         self._of_tails = slice(self._n_normal + of_scales.shape[1], None)
-        of_matrix = sum(block.width for block in self._coordinates.blocks)
-        widths = [self._n_slopes, of_scales.shape[1], of_matrix, tails.initial.shape[1]]
-        self._slots = slices(widths)
-        self.least_information = np.repeat([1e-60, 1e-9, 1e-9, 1e-9], widths)
-
-    def _split(self, state: Array) -> tuple[Array, Array]:
-        return super()._split(state[..., : self._n_normal])
+        width = sum(block.width for block in self._coordinates.blocks)
+        self._of_matrix = slice(self._n_coefficients, self._n_coefficients + width)
+        self.n_features = self._n_coefficients + len(self._entries.pairs) + tails.initial.shape[1]
 
     def _sizes(self, data: NormalData) -> Sizes:
         return self._D - data.missingness.missing.sum(0) if data.missingness else self._D
@@ -99,9 +90,7 @@ class Elliptical(Gaussian):
         is_far = (kernel.slopes[..., 0] ** 2 > _FURTHEST_FOR_PRODUCTS * np.abs(widths)).any()
         return kernel._replace(coefficients=None) if is_far else kernel
 
-    def expect(
-        self, kernel: NormalKernel, data: NormalData | Rows
-    ) -> tuple[Array, Accumulator[Array]]:
+    def expect(self, kernel: NormalKernel, data: NormalRows) -> tuple[Array, Accumulator[Array]]:
         data, constant = self._standardised(data), kernel.constant[..., None]
         filled: Filled | None = None
         if kernel.coefficients is None or data.missingness or self._skips_products(kernel, data):
@@ -109,9 +98,7 @@ class Elliptical(Gaussian):
             distances = filled.distances.reshape(*kernel.constant.shape, -1)
             constant = self._log_constant(kernel, data, filled)
         else:
-            products = (
-                self._products.pairs.products(data.z) if data.products is None else data.products
-            )
+            products = self._products_of(data)
             coefficients = -2 * kernel.coefficients
             coefficients[..., :1] += 2 * constant
             distances = apply(coefficients, products)
@@ -147,24 +134,16 @@ class Elliptical(Gaussian):
     # Derivatives
 
     def to_state(self, local: Array) -> Array:
-        slopes, of_scales, of_matrix, of_tails = (local[:, slot] for slot in self._slots)
+        ends = [self._n_slopes, self._of_matrix.start, self._of_matrix.stop]
+        slopes, of_scales, of_matrix, of_tails = np.split(local, ends, axis=1)
         matrices = self._join(self._coordinates.covariances(of_matrix))
         return np.hstack([slopes, matrices, of_scales, self.tails.to_state(of_tails)])
 
     def to_local(self, state: Array) -> Array:
-        return np.hstack(
-            [
-                state[:, : self._n_slopes],
-                state[:, self._n_normal : self._of_tails.start],
-                self._coordinates.locate(self._split(state)[1]),
-                self.tails.to_local(state[:, self._of_tails]),
-            ]
-        )
-
-    def aligned(self, local: Array, wanted: Array) -> Array:
-        local, slot = local.copy(), self._slots[2]
-        local[:, slot] = self._coordinates.aligned(local[:, slot], wanted[:, slot])
-        return local
+        ends = [self._n_slopes, self._n_normal, self._of_tails.start]
+        slopes, _, of_scales, of_tails = np.split(state, ends, axis=1)
+        of_matrix = self._coordinates.locate(self._split(state)[1])
+        return np.hstack([slopes, of_scales, of_matrix, self.tails.to_local(of_tails)])
 
     def _first_order(self, kernel: NormalKernel, stats: Array) -> tuple[Array, Array, Array]:
         """Return the coefficients' gradient and information (S, K, D m), and the scatter."""
@@ -183,12 +162,12 @@ class Elliptical(Gaussian):
         by_coefficients, _, scatter = self._first_order(kernel, stats)
         by_matrix = self._by_matrix(kernel, stats, scatter)
         by_tails = self.tails.gradient(kernel.state[..., self._of_tails], self._tail_sums(stats))
-        pulled = self._coordinates.pull(local[:, self._slots[2]], by_matrix)
+        pulled = self._coordinates.pull(local[:, self._of_matrix], by_matrix)
         return np.hstack([by_coefficients[0], pulled, by_tails[0]])
 
     def information_diagonal(self, local: Array, kernel: NormalKernel, stats: Array) -> Array:
         sums = self._tail_sums(stats)
-        of_matrix = sums.rows[0] * self._covariance_information(local[:, self._slots[2]], kernel)
+        of_matrix = sums.rows[0] * self._covariance_information(local, kernel)
         of_tails = self.tails.information(kernel.state[..., self._of_tails], sums)
         return np.hstack([self._first_order(kernel, stats)[1][0], of_matrix, of_tails[0]])
 
@@ -220,7 +199,7 @@ class Elliptical(Gaussian):
             np.vstack([by_coefficients, 0.5 * pairs.products(v)]),
         )
 
-    def differentiate(self, kernel: NormalKernel, data: NormalData | Rows) -> UnitDerivatives:
+    def differentiate(self, kernel: NormalKernel, data: NormalRows) -> UnitDerivatives:
         """Take as features the scores by the coefficients, the matrix's entries and the tails."""
         prepared = self._standardised(data)
         filled, every = self._fill(kernel, prepared), np.arange(prepared.z.shape[1])
@@ -267,21 +246,14 @@ class Elliptical(Gaussian):
         total[:end, end:], total[end:, end:] = total[end:, :end].T, tails.second @ resp
         return total
 
-    @property
-    def n_features(self) -> int:
-        return self._n_coefficients + len(self._entries.pairs) + self.tails.initial.shape[1]
-
     def to_scores(self, local: Array, kernel: NormalKernel, k: int, features: Array) -> Array:
         n, end = self._n_coefficients, self._n_coefficients + len(self._entries.pairs)
         by_response = features[:n].reshape(self._D, n // self._D, -1)
-        by_slopes, by_scales = (
-            np.vstack([*own]) for own in np.split(by_response, [self._r], axis=1)
-        )
+        by_slopes, by_scales = map(np.concatenate, np.split(by_response, [self._r], axis=1))
 
         def pull(entries: Array) -> Array:
-            return self._coordinates.pull(
-                local[k, self._slots[2]], self._entries.unpack(entries)[2]
-            )
+            by_entries = self._entries.unpack(entries)[2]
+            return self._coordinates.pull(local[k, self._of_matrix], by_entries)
 
         by_matrix = in_blocks(pull, features[n:end].T, self._n_normal).T
         return np.vstack([by_slopes, by_scales, by_matrix, features[end:]])
@@ -290,29 +262,22 @@ class Elliptical(Gaussian):
         self, local: Array, kernel: NormalKernel, stats: Array, k: int, summed: Array
     ) -> Array:
         hessian = self.to_scores(local, kernel, k, self.to_scores(local, kernel, k, summed).T)
-        slot = self._slots[2]
+        slot = self._of_matrix
         by_matrix = self._by_matrix(kernel, stats, self._first_order(kernel, stats)[2])[k]
         # The matrix is itself curved in its coordinates.
         if len(moved := local[k, slot] + 1j * COMPLEX_STEP * np.eye(slot.stop - slot.start)):
-            pulled = in_blocks(
-                lambda at: self._coordinates.pull(at, by_matrix), moved, self._n_normal
-            )
-            hessian[slot, slot] += pulled.imag / COMPLEX_STEP
+            pull = partial(self._coordinates.pull, gradient=by_matrix)
+            hessian[slot, slot] += in_blocks(pull, moved, self._n_normal).imag / COMPLEX_STEP
         return hessian
 
     # Search
 
-    def embed(self, kernel: NormalKernel, data: NormalData | Rows) -> Array:
+    def embed(self, kernel: NormalKernel, data: NormalRows) -> Array:
         """Draw far rows in by their weights, or each outlier would seed a class of its own."""
         data = self._standardised(data)
         of_tails, distances = kernel.state[0, 0, self._of_tails], self._fill(kernel, data).distances
         weights = self.tails.differentiate(of_tails, distances[0], self._sizes(data)).weights
         return super().embed(kernel, data) * np.sqrt(weights)
-
-    def from_nested(self, other: Component, state: Array) -> Array:
-        assert isinstance(other, Gaussian)
-        end = self._n_slopes + self._D * (1 if other.structure.diagonal else self._D)
-        return np.hstack([super().from_nested(other, state[:, :end]), state[:, end:]])
 
     def to_interior(self, state: Array) -> Array:
         state = state.copy()
@@ -336,13 +301,8 @@ class Elliptical(Gaussian):
     def degrees_of_freedom(self, state: Array) -> Array:
         return self.tails.degrees_of_freedom(state)
 
-    def response_covariances(self, state: Array) -> Array:
-        """Return nu / (nu - 2) times the scale matrices; NaN where nu <= 2 leaves no covariance."""
-        share = 1 - 2 / self.degrees_of_freedom(state)
-        return self.covariances(state) / np.where(share > 0, share, np.nan)[:, None, None]
-
     def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
-        return super().dpars(state, rows) | self.tails.dpars(state, len(rows))
+        return super().dpars(state, rows) | self.tails.dpars(state, len(rows.responses))
 
     def _draw_residuals(self, state: Array, classes: Array, rng: np.random.Generator) -> Array:
         normal = super()._draw_residuals(state, classes, rng)

@@ -16,16 +16,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import svds
 
-from frmpy.components.base import (
-    Accumulator,
-    Diagnostics,
-    Quantities,
-    UnitDerivatives,
-    pooled_ratio,
-)
+from frmpy.components.base import Accumulator, Diagnostics, Quantities, UnitDerivatives
 from frmpy.components.factor_derivatives import FactorUnits
 from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate
-from frmpy.components.predictors import Predictor, apply, weighted_sums
+from frmpy.components.predictors import Predictor, apply, pooled_ratio, weighted_sums
 from frmpy.covariance.woodbury import Woodbury, factor_posterior, row_products
 from frmpy.data import Moments, Rows
 from frmpy.linalg import Array, damped_solve, diagonal, eigh, transposed
@@ -98,14 +92,13 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         shared: set[str],
     ) -> None:
         super().__init__(predictors, names, moments, coupled=False)
-        K, D, self.q, self.shared = len(predictors), len(names), q, shared
+        K, D, self.q, self._c, self.shared = len(predictors), len(names), q, q + 1, shared
         self._equal_loadings, self._equal_uniquenesses = (part in shared for part in self.parts)
         self.blocks = [self._means.block, self._block(K)]
         # From small loadings in no special direction, EM turns towards the principal components.
         loadings = np.random.default_rng(0).standard_normal((D, q)) / np.sqrt(10 * D)
         spread = np.tile(np.c_[loadings, np.ones(D)].ravel(), (K, 1))
         self.initial = np.hstack([self._means.block.origin, spread])
-        self.least_information = np.repeat([1e-60, 1e-9], [self._n_slopes, spread.shape[1]])
         self.footprint = D * (self._r + q + 1)
         spare = q * (not self._equal_loadings) + (not self._equal_uniquenesses)
         self.rows_needed = self._means.own_columns + spare
@@ -227,9 +220,8 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
             move = psi[..., None] * (by_loadings @ damped_solve(ff, np.eye(q) + 0 * ff))
         rise = psi**2 * by_psi + row_products(move, move @ ff - 2 * psi[..., None] * by_loadings)
         values, axes = eigh(pooled_ratio(ff, counts[..., None], self._equal_loadings))
-        loadings = (kernel.loadings + move) @ (
-            axes * np.sqrt(values)[..., None, :] @ transposed(axes)
-        )
+        root = axes * np.sqrt(values)[..., None, :] @ transposed(axes)
+        loadings = (kernel.loadings + move) @ root
 
         # EM takes the share (psi P_jj)^2 of each uniqueness's own Newton step, so it only creeps
         # to or from zero. The share psi P_jj is safe near a maximum, and at zero so is a little.
@@ -272,9 +264,10 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         signs = np.copysign(1.0, (spread * goal)[..., :-1].sum(1, keepdims=True))
         return self._state(slopes, spread[..., :-1] * signs, np.abs(spread[..., -1]))
 
-    def on_boundary(self, local: Array) -> Array:
-        slopes, spread = self._split(np.zeros(local.shape, dtype=bool))
-        return self._state(slopes, spread[..., :-1], self.uniquenesses(local) == 0)
+    def least_information(self, local: Array) -> Array:
+        slopes, spread = self._split(super().least_information(local))
+        spread[self.uniquenesses(local) == 0, -1] = 1e30  # a boundary, though the likelihood curves
+        return self._join(slopes, spread)
 
     def gradient(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
         r, raised = self._r, kernel.woodbury.raised
@@ -322,9 +315,8 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         # Along another class's factors a sound class is narrower by a factor of about D. So each
         # response's variance given the others is compared: one vanishes only if the whole does.
         variances, left = _variances(kernel), 1 / kernel.woodbury.precisions
-        narrowness = (left / pooled_ratio(counts[..., None] * left, counts[..., None], True)).min(
-            -1
-        )
+        pooled = pooled_ratio(counts[..., None] * left, counts[..., None], True)
+        narrowness = (left / pooled).min(-1)
         narrowness[~(left > _SINGULAR * variances + 1e-20).all(-1)] = 0.0
         return Diagnostics(counts, narrowness, (variances < self._rounding).any(-1))
 

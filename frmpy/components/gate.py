@@ -54,10 +54,6 @@ class LatentStructure(Component[Data, Array, Stats]):
         """Return the local coordinates (K, q) in which the old class ``order[k]`` is class k."""
         return self.to_local(local[list(order)])
 
-    def with_copy(self, state: Array, k: int) -> Array:
-        """Return a state (K, M) with a copy of class k after it."""
-        return np.insert(state, k + 1, state[k], axis=0)
-
     def is_seen_directly(self, data: Iterable[Data]) -> bool:
         """Say whether the units' classes, if they were known, would plainly identify it."""
         return True

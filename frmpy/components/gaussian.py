@@ -23,16 +23,9 @@ from scipy.special import chdtri
 from frmpy import compiled
 from frmpy.compiled.forms import ClosedForm, Incomplete, NormalClasses
 from frmpy.compiled.layouts import NARROWEST_FOR_PRODUCTS, dense, padded
-from frmpy.components.base import (
-    Accumulator,
-    Component,
-    Diagnostics,
-    Quantities,
-    UnitDerivatives,
-    spread_quantities,
-)
+from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, UnitDerivatives
 from frmpy.components.missing import Filled, Missingness
-from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate
+from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate, spread_quantities
 from frmpy.components.predictors import Predictor, apply, weighted_gram, weighted_sums
 from frmpy.components.products import Products
 from frmpy.covariance import Structure, coordinates_of, estimate_covariances
@@ -62,16 +55,15 @@ class NormalData(NamedTuple):
     scale_columns: Array = np.empty((0, 1))  # (s, U) the basis of any regression for the SDs
     incomplete: "NormalData | None" = None  # beside any features, the rows with gaps alone
 
-    @property
-    def products(self) -> Array | None:
-        return None if self.features is None else self.features[:, : self.z.shape[1]]
-
 
 @dataclass(frozen=True, eq=False)
 class _HeldRows(Rows):
     """Rows that are standardised on each pass, with what is costly to find again."""
 
     missingness: Missingness | None = None
+
+
+NormalRows = NormalData | Rows
 
 
 class NormalKernel(NamedTuple):
@@ -88,7 +80,7 @@ class NormalKernel(NamedTuple):
     coefficients: Array | None
 
 
-class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
+class Gaussian(Multivariate[NormalRows, NormalKernel, Array]):
     """Normal classes for all the responses. The state is slopes (D, r), then covariance (D, c).
 
     The covariance has c = D columns, or 1 if it is diagonal. The statistics are `Products`.
@@ -125,10 +117,8 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         self.blocks = [self._means.block, *self._coordinates.blocks]
         identity = self._algebra.of_diagonal(np.ones((K, D)))
         self.initial = np.hstack([self._means.block.origin, self._join(identity)])
-        # A mean has no boundary, and under a spherical covariance may rightly have little weight.
-        widths = [block.width for block in self.blocks]
-        self.least_information = np.repeat([1e-60, 1e-9], [widths[0], sum(widths[1:])])
-        self.footprint = len(self._products.pairs)
+        self._of_matrix = slice(self._n_slopes, None)  # among the local coordinates
+        self.footprint = self.n_features = len(self._products.pairs)
         self.rows_needed = self._means.own_columns + structure.spare_rows(D)
 
     def with_ridge(self, ridge: Array) -> "Gaussian":
@@ -137,7 +127,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         other.ridge, other.rows_needed = ridge, 0.0
         return other
 
-    def prepare(self, rows: Rows, precompute: bool) -> NormalData | Rows:
+    def prepare(self, rows: Rows, precompute: bool) -> NormalRows:
         missing = np.ascontiguousarray(np.isnan(rows.responses.T))
         missingness = Missingness(missing, self._c) if missing.any() else None
         held = _HeldRows(**vars(rows.ungrouped()), missingness=missingness)
@@ -156,7 +146,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         z = data.z.take(data.missingness.gaps.rows, axis=1)
         return NormalData(z, missingness=data.missingness.of_incomplete)
 
-    def _standardised(self, data: NormalData | Rows) -> NormalData:
+    def _standardised(self, data: NormalRows) -> NormalData:
         if isinstance(data, NormalData):
             return data
         z, missingness = self._standardise(data), getattr(data, "missingness", None)
@@ -164,7 +154,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
             np.putmask(z[self._r :], missingness.missing, 0.0)
         return NormalData(z, None, missingness)
 
-    def _z(self, data: NormalData | Rows) -> Array:
+    def _z(self, data: NormalRows) -> Array:
         return self._standardised(data).z
 
     def kernel(self, state: Array) -> NormalKernel:
@@ -180,9 +170,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         coefficients[..., 0] += constant
         return NormalKernel(state, slopes, covariance, precision, pivots, constant, coefficients)
 
-    def expect(
-        self, kernel: NormalKernel, data: NormalData | Rows
-    ) -> tuple[Array, Accumulator[Array]]:
+    def expect(self, kernel: NormalKernel, data: NormalRows) -> tuple[Array, Accumulator[Array]]:
         data = self._standardised(data)
         gaps = data.missingness.gaps.rows if data.missingness else np.zeros(0, int)
         if kernel.coefficients is None or len(gaps) > _MOSTLY * data.z.shape[1]:
@@ -198,13 +186,16 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     def _expect_from_products(
         self, kernel: NormalKernel, coefficients: Array, data: NormalData
     ) -> tuple[Array, Accumulator[Array]]:
-        z, products = data.z, data.products
         if self._skips_products(kernel, data):
-            forms = self._products.quadratic_forms(coefficients, z)
-            return forms, lambda resp: self._products.sums(resp, z)
-        if products is None:
-            products = self._products.pairs.products(z)
+            forms = self._products.quadratic_forms(coefficients, data.z)
+            return forms, lambda resp: self._products.sums(resp, data.z)
+        products = self._products_of(data)
         return apply(coefficients, products), lambda resp: weighted_sums(resp, products)
+
+    def _products_of(self, data: NormalData) -> Array:
+        if data.features is None:
+            return self._products.pairs.products(data.z)
+        return data.features[:, : data.z.shape[1]]
 
     @staticmethod
     def _skips_products(kernel: NormalKernel, data: NormalData) -> bool:
@@ -216,7 +207,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         slopes = kernel.slopes.reshape(-1, self._D, self._r)
         return data.z[self._r :] - (slopes if self._r == 1 else apply(slopes, data.z[: self._r]))
 
-    def _fill(self, kernel: NormalKernel, data: NormalData | Rows) -> Filled:
+    def _fill(self, kernel: NormalKernel, data: NormalRows) -> Filled:
         residuals = self._deviations(kernel, data := self._standardised(data))
         precision = kernel.precision.reshape(len(residuals), self._D, -1)
         if data.missingness:
@@ -290,7 +281,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         )
         return self._join(slopes, covariance)
 
-    def closed_form(self, data: NormalData | Rows) -> ClosedForm | None:
+    def closed_form(self, data: NormalRows) -> ClosedForm | None:
         is_plain = self._means.block.unconstrained and not self.structure.shares
         if not (is_plain and isinstance(data, NormalData) and data.features is not None):
             return None
@@ -313,9 +304,9 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         return np.hstack([state[:, : self._n_slopes], covariance])
 
     def aligned(self, local: Array, wanted: Array) -> Array:
-        means = self._n_slopes
-        covariance = self._coordinates.aligned(local[:, means:], wanted[:, means:])
-        return np.hstack([local[:, :means], covariance])
+        local, slot = local.copy(), self._of_matrix
+        local[:, slot] = self._coordinates.aligned(local[:, slot], wanted[:, slot])
+        return local
 
     def _gradient(
         self, local: Array, slopes: Array, covariance: Array, precision: Array, stats: Array
@@ -334,10 +325,10 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
     def information_diagonal(self, local: Array, kernel: NormalKernel, stats: Array) -> Array:
         algebra, xx = self._algebra, np.einsum("kii->ki", self._moments(stats[0])[0])
         by_slopes = algebra.diagonal(kernel.precision[0])[..., None] * xx[:, None]
-        by_covariance = self._covariance_information(local[:, self._n_slopes :], kernel)
+        by_covariance = self._covariance_information(local, kernel)
         return np.hstack([self._join(by_slopes), xx[:, :1] * by_covariance])
 
-    def _covariance_information(self, coordinates: Array, kernel: NormalKernel) -> Array:
+    def _covariance_information(self, local: Array, kernel: NormalKernel) -> Array:
         """Return roughly one row's information (K, q) about the covariance's coordinates."""
         # The information is the variance of the gradient, so a few typical gradients gauge it,
         # far more cheaply than a Jacobian would.
@@ -347,7 +338,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         else:
             root = np.linalg.inv(np.linalg.cholesky(kernel.covariance[0]))
             typical = transposed(root) @ noise @ root
-        pulled = self._coordinates.pull(coordinates, typical)
+        pulled = self._coordinates.pull(local[:, self._of_matrix], typical)
         return (pulled * pulled).mean(0)
 
     @staticmethod
@@ -355,7 +346,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         """Say whether the features are products of each class's residuals, and not of z."""
         return not kernel.pivots.min() >= _NARROWEST_FOR_FEATURES
 
-    def differentiate(self, kernel: NormalKernel, data: NormalData | Rows) -> UnitDerivatives:
+    def differentiate(self, kernel: NormalKernel, data: NormalRows) -> UnitDerivatives:
         data, pairs, r = self._standardised(data), self._products.pairs, self._r
         z, missingness, centred = data.z, data.missingness, self._centred(kernel)
         if not centred and not missingness:
@@ -384,10 +375,6 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
             return self._products.variance_terms(*moments(k, units), resp[units])
 
         return UnitDerivatives(features, variance)
-
-    @property
-    def n_features(self) -> int:
-        return len(self._products.pairs)
 
     def to_scores(self, local: Array, kernel: NormalKernel, k: int, features: Array) -> Array:
         slopes = kernel.slopes[0, k] * (not self._centred(kernel))
@@ -418,12 +405,13 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
 
     def from_nested(self, other: Component, state: Array) -> Array:
         assert isinstance(other, Gaussian)
-        slopes, covariance = self._split(state)
+        size = self._D * (1 if other.structure.diagonal else self._D)
+        slopes, covariance, rest = np.split(state, [self._n_slopes, self._n_slopes + size], axis=1)
         if other.structure.diagonal:
-            covariance = self._algebra.of_diagonal(covariance[..., 0])
-        return self._join(slopes, covariance)
+            covariance = self._join(self._algebra.of_diagonal(covariance))
+        return np.hstack([slopes, covariance, rest])
 
-    def embed(self, kernel: NormalKernel, data: NormalData | Rows) -> Array:
+    def embed(self, kernel: NormalKernel, data: NormalRows) -> Array:
         residuals = self._fill(kernel, data).residuals[0]
         return residuals / np.sqrt(self._algebra.diagonal(kernel.covariance[0, 0]))[:, None]
 
@@ -446,9 +434,8 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
         slopes, covariance = self._split(state[k])
         if self.structure.diagonal:
             values = np.nan_to_num(covariance[:, 0])
-            return self._describe_rows(
-                slopes, values <= max(values.min() * 10, values.max() * 1e-6)
-            )
+            flat = values <= max(values.min() * 10, values.max() * 1e-6)
+            return self._describe_rows(slopes, flat)
         values, vectors = eigh(covariance)
         flat = values <= max(values[0] * 10, values[-1] * 1e-6)
         return self._describe_rows(slopes, (vectors[:, flat] ** 2).sum(1))
@@ -485,7 +472,7 @@ class Gaussian(Multivariate[NormalData | Rows, NormalKernel, Array]):
             return stored[..., :0], stored[..., 0]
         return np.linalg.cholesky(stored), np.zeros(stored.shape[:-1])
 
-    def distances(self, kernel: NormalKernel, data: NormalData | Rows) -> Array:
+    def distances(self, kernel: NormalKernel, data: NormalRows) -> Array:
         """Return each row's squared Mahalanobis distance (S K, U) from each class."""
         return self._fill(kernel, data).distances
 

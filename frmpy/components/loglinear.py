@@ -44,9 +44,8 @@ class _Data(NamedTuple):
         """Sum values (..., T, m) into (..., U)."""
         if self.members is None:
             return values.sum(-2)
-        return apply(
-            values.reshape(*values.shape[:-2], -1), self.members.reshape(-1, self.members.shape[-1])
-        )
+        members = self.members.reshape(-1, self.members.shape[-1])
+        return apply(values.reshape(*values.shape[:-2], -1), members)
 
     def by_pattern(self, resp: Array) -> Array:
         """Turn responsibilities (..., U) into (..., T or 1, m)."""
@@ -120,9 +119,8 @@ class LogLinear(Items[_Data, Array, _Pair]):
             if (m := distinct.shape[1] * options.prod()) <= _FEW_PATTERNS:
                 given = np.ravel_multi_index(tuple(answers.swapaxes(0, 1) + 1), options)
                 members = 1.0 * ((given + back.ravel() * options.prod())[:, None] == np.c_[:m])
-                answers = np.tile(
-                    np.indices(options).reshape(1, len(options), -1) - 1, back.max() + 1
-                )
+                every = np.indices(options).reshape(1, len(options), -1) - 1
+                answers = np.tile(every, back.max() + 1)
                 x = distinct.repeat(options.prod(), axis=1)
         answers = answers[:, :, None]
         return _Data(x, ((answers < 0) | (answers == self._codes[..., None])).all(1), members)

@@ -5,16 +5,16 @@ z. A class's state is its slopes (D, r), then c numbers for each response that g
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from frmpy.components.base import Component, Data, Kernel, Stats, name_value
+from frmpy.components.base import Component, Data, Kernel, Quantities, Stats, name_value
 from frmpy.components.predictors import Predictor, Predictors, apply
 from frmpy.data import Chunks, Moments, Rows
 from frmpy.families import Gaussian, StudentT
 from frmpy.families.marginal import Marginal
-from frmpy.linalg import Array, transposed
+from frmpy.linalg import Array, Dense, Diagonal, transposed
 from frmpy.report import list_names
 
 LOG_2PI = np.log(2 * np.pi)
@@ -32,6 +32,8 @@ class Multivariate(Component[Data, Kernel, Stats]):
     coupled : bool
         Whether the means of all the responses are solved for as one dense system.
     """
+
+    _c: int  # the columns of the state that give a covariance
 
     def __init__(
         self,
@@ -73,7 +75,9 @@ class Multivariate(Component[Data, Kernel, Stats]):
         """
 
     def response_covariances(self, state: Array) -> Array:
-        return self.covariances(state)
+        """Return nu / (nu - 2) times the scale matrices; NaN where nu <= 2 leaves no covariance."""
+        share = 1 - 2 / self.degrees_of_freedom(state)
+        return self.covariances(state) / np.where(share > 0, share, np.nan)[:, None, None]
 
     def degrees_of_freedom(self, state: Array) -> Array:
         """Return each class's nu (K,). If it is finite, `covariances` are only scale matrices."""
@@ -81,11 +85,12 @@ class Multivariate(Component[Data, Kernel, Stats]):
 
     def relative_sds(self, state: Array, rows: Rows, columns: Columns = slice(None)) -> Array:
         """Return each row's SDs (K, n, d), as multiples of those in `covariances`."""
-        return np.broadcast_to(1.0, (len(state), len(rows), len(self._scale[columns])))
+        return np.broadcast_to(1.0, (len(state), len(rows.responses), self._scale[columns].size))
 
     def _split(self, state: Array) -> tuple[Array, Array]:
-        batch, D, r = state.shape[:-1], self._D, self._r
-        return state[..., : D * r].reshape(*batch, D, r), state[..., D * r :].reshape(*batch, D, -1)
+        batch, D, r, c = state.shape[:-1], self._D, self._r, self._c
+        slopes, spread = state[..., : D * r], state[..., D * r : D * (r + c)]
+        return slopes.reshape(*batch, D, r), spread.reshape(*batch, D, c)
 
     @staticmethod
     def _join(*parts: Array) -> Array:
@@ -93,7 +98,7 @@ class Multivariate(Component[Data, Kernel, Stats]):
 
     def _standardise(self, rows: Rows) -> Array:
         """Return z (r + D, U), with NaN for a missing response."""
-        z = np.empty((self._r + self._D, len(rows)))
+        z = np.empty((self._r + self._D, len(rows.responses)))
         z[: self._r] = self._means.basis.project(rows)
         np.subtract(rows.responses.T, self._centre[:, None], out=z[self._r :])
         z[self._r :] *= 1 / self._scale[:, None]
@@ -126,6 +131,12 @@ class Multivariate(Component[Data, Kernel, Stats]):
         j = int(shares.argmax())
         value = self._centre[j] + self._scale[j] * slopes[j, 0]
         return f"rows with {name_value(self.outcomes[j], value, self._scale[j])}"
+
+    def least_information(self, local: Array) -> Array:
+        least = super().least_information(local)
+        # A mean has no boundary, and under a spherical covariance may rightly have little weight.
+        least[:, : self._n_slopes] = 1e-60
+        return least
 
     def outlyingness(self, kernel: Kernel, data: Data) -> Array:
         y = self._z(data)[self._r :]
@@ -163,3 +174,27 @@ class Multivariate(Component[Data, Kernel, Stats]):
         for k, coefficients in enumerate(self._means.coefficients(self._split(state)[0])):
             draws[classes == k] += x[classes == k] @ coefficients.T
         return draws
+
+
+def spread_quantities(
+    K: int, names: Sequence[str], covariances: Callable[[Array], Array], algebra: Dense
+) -> list[Quantities]:
+    """Return the SDs and correlations of covariances (K, D, c) that a state gives."""
+    first, second = np.triu_indices(0 if isinstance(algebra, Diagonal) else len(names), 1)
+
+    def sds(state: Array) -> Array:
+        return np.sqrt(algebra.diagonal(covariances(state))).ravel()
+
+    def correlations(state: Array) -> Array:
+        matrices = covariances(state)
+        variances = algebra.diagonal(matrices)
+        sd_products = np.sqrt(variances[:, first] * variances[:, second])
+        return (matrices[:, first, second] / sd_products).ravel()
+
+    classes = range(1, K + 1)
+    pairs = [f"{names[i]}, {names[j]}" for i, j in np.c_[first, second]]
+    cor_names = [f"cor{k}({pair})" for k in classes for pair in pairs]
+    return [
+        Quantities("spread", [f"sd{k}({n})" for k in classes for n in names], (0, np.inf), sds),
+        Quantities("spread", cor_names, (-1, 1), correlations),
+    ]

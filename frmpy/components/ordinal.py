@@ -260,9 +260,8 @@ class Ordinal(Items[_Data, _Kernel, _Stats]):
             total, slots = np.zeros((self._slots.size,) * 2), self._slots
             total[slots[..., None], slots[:, None]] = -information
             slots = slots[:, len(x) :].reshape(-1, len(z))
-            total[slots[..., None], slots[:, None]] += weighted_gram(
-                by_gap[k].reshape(-1, U) * resp, z
-            )
+            curvature = weighted_gram(by_gap[k].reshape(-1, U) * resp, z)
+            total[slots[..., None], slots[:, None]] += curvature
             return total
 
         return UnitDerivatives(scores, hessian)

@@ -210,3 +210,10 @@ def weighted_gram(weights: Array, x: Array) -> Array:
         return (x * weights[..., None, :]) @ x.T
     pairs = packing(len(x))
     return weighted_sums(weights, pairs.products(x)).take(pairs.positions, axis=-1)
+
+
+def pooled_ratio(top: Array, bottom: Array, pooled: bool) -> Array:
+    """Divide class totals (S, K, ...), after summing them over the classes if `pooled`."""
+    if pooled:
+        return top.sum(1, keepdims=True) / bottom.sum(1, keepdims=True)
+    return top / bottom

@@ -16,17 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import (
-    Accumulator,
-    Component,
-    Diagnostics,
-    Quantities,
-    UnitDerivatives,
-    pooled_ratio,
-    spread_quantities,
-)
+from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, UnitDerivatives
+from frmpy.components.multivariate import spread_quantities
 from frmpy.components.populations import Populations, has_spike
-from frmpy.components.predictors import Predictor, Predictors
+from frmpy.components.predictors import Predictor, Predictors, pooled_ratio
 from frmpy.components.regression import relative_variances
 from frmpy.components.residuals import (
     Columns,

@@ -356,18 +356,16 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             sizes, variances = self._populations.variances(products, log_sigma[..., None, :])
             rounding = self._rounding[:, None, None] / self._sd**2
             too_fine |= has_spike(sizes, variances, variances, rounding)
-        return Diagnostics(
-            np.where(narrowness < NARROW, stats.uncensored, rows), narrowness, too_fine
-        )
+        rows = np.where(narrowness < NARROW, stats.uncensored, rows)
+        return Diagnostics(rows, narrowness, too_fine)
 
     def describe_collapse(self, state: Array, k: int) -> str:
         coefficients = self.kernel(state).coefficients
         typical = [coefficients[dpar][k, :1] for dpar in self.families[k].links]
-        where = f"rows where {self.outcomes[0]} fits a regression exactly"
         if np.abs(state[k, self._slots["mu"]][1:]).max(initial=0) < 1e-3:
             value = self.families[k].mean(typical, np.ones(1)).item()
-            where = f"rows with {name_value(self.outcomes[0], value, self._sd)}"
-        return where
+            return f"rows with {name_value(self.outcomes[0], value, self._sd)}"
+        return f"rows where {self.outcomes[0]} fits a regression exactly"
 
     def linear_predictors(self, state: Array, rows: Rows) -> dict[str, Array]:
         """Return each parameter's predictor (K, n), with any offset."""
@@ -438,9 +436,8 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         ends = draw_censoring_times(rows.responses[:, j], events, rows.per_row(rows.weights), rng)
         responses, observed = drawn.responses.copy("F"), drawn.responses[:, j] <= ends
         responses[:, j] = np.minimum(responses[:, j], ends)
-        return replace(
-            drawn, responses=responses, extras={**drawn.extras, self.event: 1.0 * observed}
-        )
+        extras = {**drawn.extras, self.event: 1.0 * observed}
+        return replace(drawn, responses=responses, extras=extras)
 
 
 def relative_variances(own: Array, typical: Array, rows: Array) -> Array:

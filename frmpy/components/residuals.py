@@ -17,12 +17,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from frmpy.components.base import pooled_ratio
-from frmpy.components.predictors import apply, weighted_gram, weighted_sums
+from frmpy.components.predictors import apply, pooled_ratio, weighted_gram, weighted_sums
 from frmpy.data import Rows
+from frmpy.data.rows import number_patterns
 from frmpy.linalg import Array, invert_long, packing, transposed
 from frmpy.parameters import LinearBlock
 
@@ -184,14 +183,11 @@ class UnequalResiduals(Residuals):
         rows, axes, rest, design = columns
         # A short group has columns of zeros in Q. Ones in their place in N change nothing.
         unused = 1.0 * (rows.unit_sums(axes * axes) < 0.5)[:, None, None]
-        (q, n), codes, count = axes.shape, np.zeros(axes.shape[1], dtype=int), 1
-        most = _MOST_PER_ROW * n / len(rows) / (q * q + q * len(rest) + len(rest) ** 2)
-        for column in design:
-            own, values = pd.factorize(column)
-            codes, distinct = pd.factorize(codes * len(values) + own)
-            if (count := len(distinct)) > most:
-                return partial(_ByRow, columns=columns, data=_RowSums.of(columns), unused=unused)
-        data = _LevelSums.of(columns, codes, count)
+        per_level = len(axes) ** 2 + len(axes) * len(rest) + len(rest) ** 2
+        codes, examples = number_patterns([design.T], _MOST_PER_ROW / len(rows) / per_level)
+        if not len(examples):
+            return partial(_ByRow, columns=columns, data=_RowSums.of(columns), unused=unused)
+        data = _LevelSums.of(columns, codes, design.take(examples, 1))
         return partial(_ByLevel, columns=columns, data=data, unused=unused)
 
     def _fit(self, gram: Array, pull: Array, unused: Array) -> Array:
@@ -276,10 +272,10 @@ class _LevelSums(NamedTuple):
     within: Array  # (L (r + 1)^2, U) of the rest
 
     @classmethod
-    def of(cls, columns: Columns, codes: Array, L: int) -> "_LevelSums":
+    def of(cls, columns: Columns, codes: Array, levels: Array) -> "_LevelSums":
         rows, axes, rest, design = columns
-        U, levels = len(rows), np.empty((len(design), L))
-        cells, levels[:, codes] = codes * U + rows.per_row(np.arange(U)), design
+        U, L = len(rows), levels.shape[1]
+        cells = codes * U + rows.per_row(np.arange(U))
 
         def products(left: Array, right: Array) -> Array:
             sums = [np.bincount(cells, one * other, L * U) for one in left for other in right]

@@ -16,12 +16,12 @@ from scipy.special import exprel
 from frmpy.compiled.layouts import NARROW
 from frmpy.components.base import Diagnostics
 from frmpy.components.elliptical import Elliptical
-from frmpy.components.gaussian import NormalData, NormalKernel
+from frmpy.components.gaussian import NormalData, NormalKernel, NormalRows
 from frmpy.components.missing import Filled
 from frmpy.components.multivariate import Columns
 from frmpy.components.populations import Populations, has_spike
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
-from frmpy.components.tails import NormalTails
+from frmpy.components.tails import StudentTails
 from frmpy.covariance import Correlations, Structure
 from frmpy.data import Moments, Rows
 from frmpy.linalg import Array, diagonal, invert, transposed
@@ -57,7 +57,7 @@ class ScaleRegression(Elliptical):
         structure: Structure,
         names: Sequence[str],
         moments: Moments,
-        tails: NormalTails,
+        tails: StudentTails,
     ) -> None:
         super().__init__(predictors, structure, names, moments, tails)
         K, D, r = len(predictors), self._D, self._r
@@ -66,8 +66,8 @@ class ScaleRegression(Elliptical):
         self._coordinates = Correlations(structure, K, D)
         self.blocks = [self._means.block, self._log_sds.block, *self._coordinates.blocks]
         self._lay_out(self._log_sds.block.origin)
-        s, c = self._s, _ = self._log_sds.basis.size, self._c
-        self._stat_slots = slices([D * r, D * s, D * r * c * r, s * s, D * c])
+        self._s = s = self._log_sds.basis.size
+        self._stat_slots = slices([D * r, D * s, D * r * self._c * r, s * s, D * self._c])
         self.labels = list(zip(self.labels, self._log_sds.labels, strict=True))
         self.rows_needed = self.rows_needed + np.maximum(self._log_sds.own_columns - 1, 0)
         self.footprint = K * D * (r + 3)
@@ -201,7 +201,7 @@ class ScaleRegression(Elliptical):
 
     # Search
 
-    def covariates(self, data: NormalData | Rows) -> Array:
+    def covariates(self, data: NormalRows) -> Array:
         data = self._standardised(data)
         return max(data.z[: self._r], data.scale_columns, key=len)
 

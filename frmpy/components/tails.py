@@ -18,10 +18,10 @@ from frmpy.components.predictors import Predictor, Predictors
 from frmpy.data import Moments
 from frmpy.families.base import LIMIT
 from frmpy.linalg import Array
-from frmpy.parameters import Block
 
 # The number of observed responses: in each row (U,), or the same in all.
 Sizes = Array | int
+_Weighed = tuple[Array, Accumulator[tuple[Array, Array]]]
 
 _FIRST_NU, _INTERIOR_NU = 10.0, 50.0
 _FLOOR = float(np.exp(-LIMIT))
@@ -49,68 +49,7 @@ class TailDerivatives(NamedTuple):
     second: Array  # (t, u) that of the score
 
 
-class NormalTails:
-    """The tails of K normal classes in D dimensions. They have no parameters, so t = 0."""
-
-    blocks: Sequence[Block] = ()
-
-    def __init__(self, K: int, D: int) -> None:
-        self.initial, self._D = np.empty((K, 0)), D
-
-    def weigh(
-        self, state: Array, distances: Array, sizes: Sizes
-    ) -> tuple[Array, Accumulator[tuple[Array, Array]]]:
-        """Return the log-densities (S, K, U) less a normal's at its mean, and an accumulator.
-
-        That gives the responsibilities times the weights (S, K, U), and the `TailSums` (S, K, 5).
-        The distances (S, K, U) may be overwritten.
-        """
-        ones = np.array([1.0, 1.0, 1.0, 0.0, 0.0])
-        return -0.5 * distances, lambda resp: (resp, resp.sum(-1, keepdims=True) * ones)
-
-    def update(self, state: Array, sums: TailSums, step: Array) -> Array:
-        """Return the next state (S, K, t)."""
-        return state
-
-    def to_state(self, local: Array) -> Array:
-        return local
-
-    def to_local(self, state: Array) -> Array:
-        return state
-
-    def to_interior(self, state: Array) -> Array:
-        return state
-
-    def gradient(self, state: Array, sums: TailSums) -> Array:
-        """Return the gradient (S, K, t) by the local coordinates."""
-        return state
-
-    def information(self, state: Array, sums: TailSums) -> Array:
-        """Return their expected information (S, K, t)."""
-        return state
-
-    def differentiate(self, state: Array, distances: Array, sizes: Sizes) -> TailDerivatives:
-        """Differentiate the log-densities of one class, with a state (t,), at distances (u,)."""
-        none = np.empty((0, len(distances)))
-        return TailDerivatives(np.ones(len(distances)), np.zeros(len(distances)), none, none, none)
-
-    def degrees_of_freedom(self, state: Array) -> Array:
-        """Return each class's nu (K,)."""
-        return np.full(len(state), np.inf)
-
-    def quantities(self) -> list[Quantities]:
-        """Return nu, as a function of any state that ends with the tails'."""
-        return []
-
-    def dpars(self, state: Array, n: int) -> dict[str, Array]:
-        return {}
-
-    def stretches(self, state: Array, classes: Array, rng: np.random.Generator) -> Array:
-        """Draw the factor (n,) by which each row's normal residuals are multiplied."""
-        return np.ones(len(classes))
-
-
-class StudentTails(NormalTails):
+class StudentTails:
     """The tails of t classes. The state is 1 / nu, and the local coordinate is log(nu).
 
     As in `frmpy.families.StudentT`, the density stops changing once log(nu) reaches `LIMIT`.
@@ -122,12 +61,9 @@ class StudentTails(NormalTails):
     """
 
     def __init__(self, predictors: Sequence[Predictor], D: int, moments: Moments) -> None:
-        super().__init__(len(predictors), D)
         self._table = Predictors([[p] for p in predictors], moments, "dispersion")
-        self.blocks, self.initial = (
-            [self._table.block],
-            np.full((len(predictors), 1), 1 / _FIRST_NU),
-        )
+        self.blocks = [self._table.block]
+        self.initial, self._D = np.full((len(predictors), 1), 1 / _FIRST_NU), D
 
     @staticmethod
     def _nu(state: Array) -> Array:
@@ -137,9 +73,12 @@ class StudentTails(NormalTails):
     def _is_inside(state: Array) -> Array:
         return state > _FLOOR * (1 + 1e-9)
 
-    def weigh(
-        self, state: Array, distances: Array, sizes: Sizes
-    ) -> tuple[Array, Accumulator[tuple[Array, Array]]]:
+    def weigh(self, state: Array, distances: Array, sizes: Sizes) -> _Weighed:
+        """Return the log-densities (S, K, U) less a normal's at its mean, and an accumulator.
+
+        That gives the responsibilities times the weights (S, K, U), and the `TailSums` (S, K, 5).
+        The distances (S, K, U) may be overwritten.
+        """
         nu = self._nu(state)
         distances *= 1 / nu
         logs = np.log1p(distances)
@@ -166,6 +105,7 @@ class StudentTails(NormalTails):
         return log_density, accumulate
 
     def update(self, state: Array, sums: TailSums, step: Array) -> Array:
+        """Return the next state (S, K, t)."""
         # The observed information can be negative, and the expected far too small.
         information = np.maximum(sums.information, self.information(state, sums))
         move = self._table.block.newton_step(information[..., None], sums.gradient)
@@ -183,10 +123,11 @@ class StudentTails(NormalTails):
         return np.maximum(state, 1 / _INTERIOR_NU)
 
     def gradient(self, state: Array, sums: TailSums) -> Array:
+        """Return the gradient (S, K, t) by the local coordinates."""
         return sums.gradient * self._is_inside(state)
 
     def information(self, state: Array, sums: TailSums) -> Array:
-        """Use the formula of Lange, Little and Taylor (1989, JASA 84, appendix B)."""
+        """Return the expected information, by Lange, Little and Taylor (1989, JASA 84, app. B)."""
         nu, p = self._nu(state), self._D
         at = np.minimum(nu, _LARGE_NU)
         by_nu = (zeta(2, at / 2) - zeta(2, (at + p) / 2)) / 4
@@ -194,6 +135,7 @@ class StudentTails(NormalTails):
         return sums.rows * by_nu * (at * at / nu) ** 2
 
     def differentiate(self, state: Array, distances: Array, sizes: Sizes) -> TailDerivatives:
+        """Differentiate the log-densities of one class, with a state (t,), at distances (u,)."""
         nu = self._nu(state)
         weights, inside = (nu + sizes) / (nu + distances), self._is_inside(state)[:, None]
         shortfall = (distances - sizes) / (nu + distances)
@@ -208,9 +150,11 @@ class StudentTails(NormalTails):
         )
 
     def degrees_of_freedom(self, state: Array) -> Array:
+        """Return each class's nu (K,)."""
         return self._nu(state[..., -1])
 
     def quantities(self) -> list[Quantities]:
+        """Return nu, as a function of any state that ends with the tails'."""
         owners = self._table.constants()
 
         def values(state: Array) -> Array:
@@ -223,8 +167,42 @@ class StudentTails(NormalTails):
         return {predictor.name: np.full(n, nu[k]) for k, _, predictor in self._table.cells}
 
     def stretches(self, state: Array, classes: Array, rng: np.random.Generator) -> Array:
+        """Draw the factor (n,) by which each row's normal residuals are multiplied."""
         nu = self.degrees_of_freedom(state)[classes]
         return np.sqrt(nu / rng.chisquare(nu))
+
+
+class NormalTails(StudentTails):
+    """The tails of K normal classes in D dimensions. They have no parameters, so t = 0.
+
+    The inherited methods turn their empty state into empty coordinates and derivatives.
+    """
+
+    def __init__(self, K: int, D: int) -> None:
+        self.blocks, self.initial, self._D = [], np.empty((K, 0)), D
+
+    def weigh(self, state: Array, distances: Array, sizes: Sizes) -> _Weighed:
+        ones = np.array([1.0, 1.0, 1.0, 0.0, 0.0])
+        return -0.5 * distances, lambda resp: (resp, resp.sum(-1, keepdims=True) * ones)
+
+    def update(self, state: Array, sums: TailSums, step: Array) -> Array:
+        return state
+
+    def differentiate(self, state: Array, distances: Array, sizes: Sizes) -> TailDerivatives:
+        none = np.empty((0, len(distances)))
+        return TailDerivatives(np.ones(len(distances)), np.zeros(len(distances)), none, none, none)
+
+    def degrees_of_freedom(self, state: Array) -> Array:
+        return np.full(len(state), np.inf)
+
+    def quantities(self) -> list[Quantities]:
+        return []
+
+    def dpars(self, state: Array, n: int) -> dict[str, Array]:
+        return {}
+
+    def stretches(self, state: Array, classes: Array, rng: np.random.Generator) -> Array:
+        return np.ones(len(classes))
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -20,6 +20,8 @@ from frmpy.parameters import LinearBlock, Loadings
 MOVE, SHARED_MOVE = "transition", "transition_to"
 # Keeps logits finite on the boundary, at a cost to the log-likelihood below its rounding error.
 _SMALLEST_PROBABILITY = 1e-15
+# A class with a smaller share of the long run than this is one that the chain leaves for good.
+_TRANSIENT = 1e-7
 
 
 class Transitions:
@@ -100,6 +102,18 @@ class Transitions:
         """Return the transition matrices (..., K, K) at the average of the covariates."""
         return self.tables(coefficients, self.average)[..., 0]
 
+    def long_run(self, coefficients: Array) -> Array:
+        """Return the first class probabilities (..., K) of chains that are met at a random time.
+
+        They are the stationary distribution d of the `average_table` P, which solves
+        d (I - P + 1) = 1 (Zucchini, MacDonald and Langrock, 2016, "Hidden Markov Models for Time
+        Series", chapter 1). If that rules a class out, as it does all but the last in a chain with
+        no way back, the classes are equally likely.
+        """
+        K = self.shape[0]
+        shares = np.linalg.pinv(np.eye(K) - self.average_table(coefficients) + 1.0).sum(-2)
+        return np.where((shares > _TRANSIENT).all(-1, keepdims=True), shares, 1 / K)
+
     def update(self, coefficients: Array, stats: LogitStats, step: Array) -> Array:
         """Return the M-step's coefficients (S, K, K, r): the moves' shares, or a Newton step."""
         if self.constant:
@@ -110,8 +124,3 @@ class Transitions:
         information, gradient = stats.information.reshape(S, K, K * r, -1), stats.gradient
         move = self.block.newton_step(information, gradient.reshape(S, K, -1), LONGEST_STEP, True)
         return coefficients + step[..., None] * move.reshape(coefficients.shape)
-
-    @staticmethod
-    def against_staying(coefficients: Array) -> Array:
-        """Return the equivalent coefficients (K, K, r) that are zero for staying."""
-        return coefficients - coefficients.diagonal().T[:, None]

@@ -28,8 +28,9 @@ def permuted(likelihood: MixtureLikelihood, working: Array, order: Sequence[int]
     if list(order) == list(range(likelihood.K)):
         return working
     (gate, *rest), order = likelihood.split_local(working), list(order)
-    moved = [likelihood.gate.reordered(gate, order), *(local[order] for local in rest)]
-    return likelihood.parameters.locate(np.hstack(moved))
+    rest = [local[order[: len(local)]] for local in rest]
+    moved = likelihood.join([likelihood.gate.reordered(gate, order), *rest])
+    return likelihood.parameters.locate(moved)
 
 
 def standard_order(problem: Problem, state: Array) -> Array:
@@ -87,7 +88,7 @@ def in_chart_of(likelihood: MixtureLikelihood, working: Array, target: Array) ->
     ]
     if all(map(np.array_equal, turned, local)):
         return working
-    return likelihood.parameters.locate(np.hstack(turned))
+    return likelihood.parameters.locate(likelihood.join(turned))
 
 
 def class_number(reference: object, classes: Sequence[Hashable]) -> int:

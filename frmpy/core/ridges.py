@@ -171,7 +171,7 @@ def _random_point(problem: Problem, rows: Rows, rng: np.random.Generator) -> Arr
     step = likelihood.parameters.free_steps(step)
     chunk, states = likelihood.prepare(rows), likelihood.split_state(likelihood.initial)
     states[0] = likelihood.gate.most_telling(chunk.parts[0])
-    centre = likelihood.to_working(np.hstack(states))
+    centre = likelihood.to_working(likelihood.join(states))
     for _ in range(10):  # under some links, a long step gives impossible means
         kernels = likelihood.kernels(likelihood.to_state(centre + 2 * step)[None])
         if not np.isnan(likelihood.log_joint(kernels, chunk)[0]).any():

@@ -50,8 +50,10 @@ class MarkovLikelihood(MixtureLikelihood):
         return resp, (objective + log_prior, sums)
 
     def posterior(self, kernels: Sequence[Any], chunk: Chunk) -> tuple[Array, Array]:
-        logs = self.log_densities(kernels, chunk)[0]
-        return self.gate.posterior(kernels[0], chunk.parts[0], logs)
+        """Return the rows' posteriors (S, K, n), and log-densities given the earlier rows."""
+        logs, schedule = self.log_densities(kernels, chunk)[0], chunk.parts[0]
+        smoothed, log_density = infer(self.gate.along(kernels[0], schedule), logs, smooth=True)
+        return smoothed.take(schedule.seen, axis=-1), log_density
 
     def log_joint(self, kernels: Sequence[object], chunk: Chunk) -> Logs:
         """Return logs (S, K, n) that normalise to `posterior`, and nothing to accumulate."""

@@ -15,7 +15,6 @@ expected variance of a_{t-1}(j) + v_t(j, k) given k. The cost is linear in the l
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -32,14 +31,9 @@ from frmpy.linalg import Array
 
 # The sums of a stretch of steps are about this many numbers, so that they stay in the cache.
 _STRETCH_ROOM, _SHORTEST_STRETCH = 60_000, 256
-
-
-class _Stretch(NamedTuple):
-    """The recursion over b successive steps, as `compiled.chains.smooth_sums` leaves it."""
-
-    steps: Array  # (b,)
-    sums: Array  # (b, K, P)
-    deviations: Array  # (b, K, K - 1, P)
+# The recursion over b successive steps, as `compiled.chains.smooth_sums` leaves it: the steps (b,),
+# the sums (b, K, P) and the deviations (b, K, K - 1, P).
+_Stretch = tuple[Array, Array, Array]
 
 
 def _among(steps: Array, stretch: Array) -> slice:
@@ -103,7 +97,7 @@ class MarkovDerivatives(Derivatives):
             given = steps.is_move[at], dense(origins), resp.take(at, -1), moves
             deviations = np.zeros((len(at), K, K - 1, P))
             compiled.chains.smooth_sums(*given, sums, deviations, np.empty(P))
-            yield _Stretch(at, sums[1:], deviations)
+            yield at, sums[1:], deviations
 
     def unit_scores(self, chunk: Chunk) -> Array:
         """Return each series' score (P, U) or, for a single one, each row's given the earlier."""

@@ -16,6 +16,7 @@ import numpy as np
 from frmpy.compiled.forms import ClosedForm
 from frmpy.components import Component, Gate, LatentStructure
 from frmpy.components.base import Accumulator
+from frmpy.components.noise import with_last_class
 from frmpy.data import Chunks, Rows, Source
 from frmpy.likelihood.posterior import normalise
 from frmpy.linalg import Array
@@ -125,7 +126,7 @@ class MixtureLikelihood:
         self.K, self.regular_classes = len(gate.initial), gate.reference + 1
         self.parameters = ParameterMap([b for part in self.parts for b in part.blocks], self.K)
         self.df = len(self.parameters) + sum(part.extra_df for part in components)
-        self.initial = np.hstack([part.initial for part in self.parts])
+        self.initial = self.join([part.initial for part in self.parts])
         known = [min(k, len(labelled)) for k in range(self.K)]
         self.labels = list(zip(known, *(part.labels for part in self.parts), strict=True))
         self.outcomes = [name for part in self.parts for name in part.outcomes]
@@ -152,7 +153,7 @@ class MixtureLikelihood:
         named = [p for p in whole.entries if p.name in names]
         pinned = {k for p in named for k in (p.k, p.other)}
         pinned |= {self.regular_classes for p in named if p.kind == "theta"}
-        other.labels = [(*own, k * (k in pinned)) for k, own in enumerate(self.labels, 1)]
+        other.labels = [(*label, k * (k in pinned)) for k, label in enumerate(self.labels, 1)]
         return other
 
     # Data
@@ -192,24 +193,33 @@ class MixtureLikelihood:
 
     # Coordinates
 
+    def _split(self, whole: Array, slots: Sequence[slice]) -> list[Array]:
+        pairs = zip(self.parts, slots, strict=True)
+        return [whole[..., : len(part.initial), slot] for part, slot in pairs]
+
     def split_state(self, state: Array) -> list[Array]:
-        """Return each part's share of a state (..., K, M)."""
-        return [state[..., slot] for slot in self._state_slots]
+        """Return each part's piece of a state (..., K, M). Only the gate's has a noise class."""
+        return self._split(state, self._state_slots)
 
     def split_local(self, working: Array) -> list[Array]:
-        """Return each part's local coordinates at working parameters (P,)."""
-        local = self.parameters.expand(working)
-        return [local[:, slot] for slot in self._local_slots]
+        """Return each part's local coordinates at working parameters (P,), in the same way."""
+        return self._split(self.parameters.expand(working), self._local_slots)
+
+    def join(self, pieces: Sequence[Array]) -> Array:
+        """Put together what was split, with zeros where a noise class has no parameters."""
+        if self.regular_classes < self.K:
+            pieces = [pieces[0], *(with_last_class(x, axis=x.ndim - 2) for x in pieces[1:])]
+        return np.concatenate(pieces, axis=-1)
 
     def to_state(self, working: Array) -> Array:
         """Return the state (K, M) at working parameters (P,)."""
         pairs = zip(self.parts, self.split_local(working), strict=True)
-        return np.hstack([part.to_state(local) for part, local in pairs])
+        return self.join([part.to_state(local) for part, local in pairs])
 
     def to_working(self, state: Array) -> Array:
         """Return the working parameters (P,) of a state (K, M)."""
         pairs = zip(self.parts, self.split_state(state), strict=True)
-        return self.parameters.locate(np.hstack([part.to_local(own) for part, own in pairs]))
+        return self.parameters.locate(self.join([part.to_local(piece) for part, piece in pairs]))
 
     def parameters_of(self, i: int) -> Array:
         """Return the positions of the parameters on which part i depends."""
@@ -219,7 +229,7 @@ class MixtureLikelihood:
 
     def kernels(self, state: Array) -> list[Any]:
         """Return each part's kernel for a state (S, K, M)."""
-        return [p.kernel(state[..., s]) for p, s in zip(self.parts, self._state_slots, strict=True)]
+        return [p.kernel(x) for p, x in zip(self.parts, self.split_state(state), strict=True)]
 
     def log_joint(self, kernels: Sequence[object], chunk: Chunk) -> Logs:
         """Return the log joint densities (S, K, U), the accumulators, and the log-prior (S,)."""
@@ -267,7 +277,7 @@ class MixtureLikelihood:
         """Take an M-step, with Newton steps shortened by `step` (S, 1, 1); return (S, K, M)."""
         triples = zip(self.parts, expectation.kernels, expectation.stats, strict=True)
         step = np.asarray(step)
-        return np.concatenate([p.update(kernel, stats, step) for p, kernel, stats in triples], -1)
+        return self.join([part.update(kernel, stats, step) for part, kernel, stats in triples])
 
     def closed_form(self, chunk: Chunk) -> ClosedForm | None:
         """Return a chunk in the form in which whole runs are compiled, if it has one."""
@@ -279,19 +289,19 @@ class MixtureLikelihood:
     def fit_to(self, resp: Array, state: Array, chunk: Chunk) -> Array:
         """Move a state (S, K, M) towards the best one for fixed responsibilities (S, K, U)."""
         fitted = []
-        for part, own, data in zip(self.parts, self.split_state(state), chunk.parts, strict=True):
+        for part, piece, data in zip(self.parts, self.split_state(state), chunk.parts, strict=True):
             for _ in range(part.steps_to_fit):
-                kernel = part.kernel(own)
+                kernel = part.kernel(piece)
                 stats, step = part.statistics(kernel, data, resp), np.ones((len(resp), 1, 1))
-                own = part.update(kernel, stats, step)
+                piece = part.update(kernel, stats, step)
                 for _ in range(part.step_halvings):
-                    invalid = np.isnan(part.expect(part.kernel(own), data)[0]).any((1, 2))
+                    invalid = np.isnan(part.expect(part.kernel(piece), data)[0]).any((1, 2))
                     if not invalid.any():
                         break
                     step[invalid] /= 2
-                    own = part.update(kernel, stats, step)
-            fitted.append(own)
-        return np.concatenate(fitted, axis=-1)
+                    piece = part.update(kernel, stats, step)
+            fitted.append(piece)
+        return self.join(fitted)
 
     def sampling_keys(self, chunk: Chunk) -> Array:
         """Return a key that orders the units by their data, and a boost to their chance (2, U).
@@ -319,38 +329,28 @@ class MixtureLikelihood:
     def from_nested(self, other: "MixtureLikelihood", state: Array) -> Array:
         """Return the state (K, M) that equals a state of a model with simpler covariances."""
         triples = zip(self.parts, other.parts, other.split_state(state), strict=True)
-        return np.hstack([part.from_nested(simpler, own) for part, simpler, own in triples])
-
-    def with_copy(self, state: Array, k: int) -> Array:
-        """Return a state (K + 1, M) in which a copy of class k follows it."""
-        gate, *rest = self.split_state(state)
-        return np.hstack(
-            [self.gate.with_copy(gate, k), *(np.insert(x, k + 1, x[k], 0) for x in rest)]
-        )
+        return self.join([part.from_nested(nested.regular, x) for part, nested, x in triples])
 
     def to_interior(self, state: Array) -> Array:
         """Move a state (S, K, M) off any boundary that EM could not leave."""
         pairs = zip(self.parts, self.split_state(state), strict=True)
-        return np.concatenate([part.to_interior(own) for part, own in pairs], axis=-1)
+        return self.join([part.to_interior(piece) for part, piece in pairs])
 
     def gradient(self, working: Array, expectation: Expectation) -> Array:
         """Return the gradient (P,) of the objective, from the E-step at `working`."""
         parts = zip(self.parts, self.split_local(working), *expectation[1:], strict=True)
-        return self.parameters.pull(np.hstack([part.gradient(*at) for part, *at in parts]))
+        return self.parameters.pull(self.join([part.gradient(*at) for part, *at in parts]))
 
     def information_diagonal(self, working: Array, expectation: Expectation) -> Array:
         """Return roughly the diagonal (P,) of the complete-data information."""
         parts = zip(self.parts, self.split_local(working), *expectation[1:], strict=True)
-        local = np.hstack([part.information_diagonal(*at) for part, *at in parts])
+        local = self.join([part.information_diagonal(*at) for part, *at in parts])
         return self.parameters.pull_diagonal(local)
 
     def least_information(self, working: Array) -> Array:
         """Return the information (P,) below which each parameter is on a boundary."""
-        local = [
-            np.where(part.on_boundary(own), 1e30, part.least_information * np.ones(own.shape))
-            for part, own in zip(self.parts, self.split_local(working), strict=True)
-        ]
-        return self.parameters.pull_diagonal(np.hstack(local))
+        pairs = zip(self.parts, self.split_local(working), strict=True)
+        return self.parameters.pull_diagonal(self.join([p.least_information(x) for p, x in pairs]))
 
     # Prediction
 
@@ -380,7 +380,7 @@ class MixtureLikelihood:
     def means(self, state: Array, rows: Rows) -> Array:
         """Return each class's expected outcomes (K, n, len(outcomes)), for a state (K, M)."""
         pairs = zip(self.components, self.split_state(state)[1:], strict=True)
-        return np.concatenate([part.means(own, rows) for part, own in pairs], axis=-1)
+        return np.concatenate([part.means(piece, rows) for part, piece in pairs], axis=-1)
 
     def observed(self, rows: Rows) -> Array:
         """Return the outcomes (n, len(outcomes)) of which `means` are the expectations."""
@@ -390,8 +390,8 @@ class MixtureLikelihood:
         """Draw each unit's class (U,) and then its responses (n, D), for a state (K, M)."""
         classes = self.gate.draw_classes(self.split_state(state)[0], rows, rng)
         responses = np.empty(rows.responses.shape, order="F")
-        for part, own in zip(self.components, self.split_state(state)[1:], strict=True):
-            responses[:, list(part.columns)] = part.draw(own, rows, classes, rng)
+        for part, piece in zip(self.components, self.split_state(state)[1:], strict=True):
+            responses[:, list(part.columns)] = part.draw(piece, rows, classes, rng)
         return classes, responses
 
     def censor(self, rows: Rows, responses: Array, rng: np.random.Generator) -> Rows:

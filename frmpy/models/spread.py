@@ -76,7 +76,7 @@ def structured_classes(
     """Return the component for normal or t classes with these means (K, D)."""
     structure, classes = structure_of(specification), range(1, len(means) + 1)
     terms.shared_entries()
-    tails = NormalTails(len(means), len(names))
+    tails: StudentTails = NormalTails(len(means), len(names))
     if bulk := specification.options.get("student"):
         moments = moments._replace(mean=np.array(bulk["mean"]), sd=np.array(bulk["sd"]))
         nu = [terms.predictor("nu", k, link="log") for k in classes]

@@ -10,6 +10,7 @@ import frmpy
 import frmpy.formula.api as fmf
 from frmpy import InputError, datasets
 from frmpy.components import Component
+from frmpy.components.base import Wrapper
 from frmpy.components.noise import WithNoise
 from tests.cases import fitted, simulated
 from tests.models.support import mvn
@@ -121,10 +122,11 @@ def test_plots_name_the_noise():
         assert ax.get_legend().get_texts()[2].get_text().startswith("noise")
 
 
-def test_the_wrapper_passes_on_every_method_that_a_continuous_component_may_have():
-    methods = {name for name, member in vars(Component).items() if callable(member)}
-    left = {"closed_form", "far_outlier", "observed", "ranks", "statistics"}
-    assert methods - set(vars(WithNoise)) == left
+def test_the_wrapper_defines_every_method_that_takes_its_data_or_statistics():
+    methods = {name: member for name, member in vars(Component).items() if callable(member)}
+    affected = {name for name, x in methods.items() if {"data", "stats"} & {*x.__annotations__}}
+    assert "embed" in affected
+    assert affected <= {*vars(WithNoise), *vars(Wrapper)}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""The classes' probabilities along series, given the rows' log-densities, which are overwritten."""
+"""The recursions of a Markov chain along many series, as pure functions of arrays.
+
+They give the classes' probabilities from the rows' log-densities, which are overwritten.
+"""
 
 from math import prod
 from typing import NamedTuple
@@ -105,3 +108,20 @@ def expected_counts(chain: ChainProbabilities, logs: Array, weights: Array) -> t
     of_scales = chain.steps.weights @ log_scales.view(float).reshape(*log_scales.shape, -1)
     log_likelihood = log_factors @ weights + of_scales.ravel()[: len(logs)]
     return log_likelihood, resp, firsts, moves * chain.tables
+
+
+def best_path(chain: ChainProbabilities, logs: Array) -> Array:
+    """Return the most likely classes (m,) of one chain, given the rows' log-densities (K, n)."""
+    K, m = len(logs), len(chain.steps.rows)
+    logs, path = np.maximum(logs - logs.max(0), LEAST_LOG_DENSITY), np.empty(m, np.int64)
+    initial, tables = dense(np.log(chain.initial[0])), dense(np.log(chain.tables[0]))
+    compiled.chains.viterbi(chain.steps, initial, tables, dense(logs), np.empty((K, m)), path)
+    return path
+
+
+def random_path(chain: ChainProbabilities, rng: np.random.Generator) -> Array:
+    """Draw the classes (m,) of one chain."""
+    path = np.empty(len(chain.steps.rows), np.int64)
+    initial, tables = dense(chain.initial[0].cumsum(0)), dense(chain.tables[0].cumsum(1))
+    compiled.chains.walk(chain.steps, initial, tables, rng.random(len(path)), path)
+    return path
