@@ -3,9 +3,7 @@
 from frmpy import design, storage
 from frmpy.exceptions import InputError
 from frmpy.models.base import MixtureModel
-from frmpy.models.lca import LCA
-from frmpy.models.multivariate import MixtureMVN
-from frmpy.models.univariate import Mixture
+from frmpy.models.kinds import LCA, Mixture, MixtureMVN
 from frmpy.results import MixtureResults
 from frmpy.results.markov import results_of
 from frmpy.typing import EvalEnv

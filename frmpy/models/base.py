@@ -1,6 +1,6 @@
 """What the three models share: they turn arguments into a `Problem`, and face statsmodels.
 
-A subclass supplies its components. This class adds the gate, any noise class, groups and
+The builder supplies the components. This class adds the gate, any noise class, groups and
 restrictions. It estimates nothing: `fit` checks its arguments and calls `search`.
 """
 
@@ -20,7 +20,7 @@ from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy import storage
-from frmpy.components import Component, Gate, Items, Multivariate
+from frmpy.components import Gate, Items, Multivariate
 from frmpy.components.grouped import Grouped
 from frmpy.components.noise import WithNoise
 from frmpy.core import ErrorSettings, Fit, Problem, Sample
@@ -41,11 +41,13 @@ from frmpy.inference.predictions import NewData
 from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array
 from frmpy.models import faults
+from frmpy.models.builder import components_of
 from frmpy.models.censoring import check_censoring
 from frmpy.models.checks import objections
 from frmpy.models.grid import Formulas, Sizes, Structures, fit_grid
 from frmpy.models.keywords import MAX_PARAMETERS, Terms, keywords_for, unknown_keyword
 from frmpy.models.markov import chain_of, model_moments
+from frmpy.models.outcomes import has_indicators, outcomes_of
 from frmpy.models.partitions import given_partition, partition_like
 from frmpy.models.reading import COMMON_KEYWORDS
 from frmpy.observations import Observations
@@ -81,15 +83,9 @@ class MixtureModel(GenericLikelihoodModel):
     kind: ClassVar[str]
     # The values of `model` that `select` ranges over.
     structures: ClassVar[Sequence[str]] = ()
-    # Whether the main formula is for the mixing logits, and not the means.
-    _main_is_gate: ClassVar[bool] = False
     _most_parameters: ClassVar[int] = MAX_PARAMETERS
 
     # What a subclass supplies
-
-    def _components(self, terms: Terms, moments: Moments) -> list[Component]:
-        """Return the components for the responses."""
-        raise NotImplementedError
 
     def _label(self) -> str:
         """Return the summary's Family line."""
@@ -124,9 +120,10 @@ class MixtureModel(GenericLikelihoodModel):
                 f"The label {min(taken)!r} is also the name of a class that has no label, since "
                 "those come last. Give the labels other names."
             )
+        self._outcomes = outcomes_of(specification, observations.recipe)
         sample = known or model_moments(observations)
         if isinstance(sample, Moments):
-            sample = Sample(observations, sample, self._main_is_gate)
+            sample = Sample(observations, sample, has_indicators(specification.options))
         likelihood, terms = self._likelihood(specification, sample.moments)
         terms.require_all_used(self._arguments)
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
@@ -175,8 +172,8 @@ class MixtureModel(GenericLikelihoodModel):
     def _likelihood(
         self, specification: Specification, moments: Moments
     ) -> tuple[MixtureLikelihood, Terms]:
-        terms = Terms(specification, self.observations.recipe)
-        components = self._components(terms, moments)
+        terms = Terms(specification, self.observations)
+        components = components_of(self._outcomes, terms, moments)
         classes, options = list(range(1, self.K)), specification.options
         if self.observations.has_group_classes:
             by_row = (Items, Multivariate)  # the others sum over a group's rows themselves
@@ -184,10 +181,10 @@ class MixtureModel(GenericLikelihoodModel):
         if "noise" in options:
             components = [WithNoise(part, options["noise"]) for part in components]
             classes.append(self.K + 1)
-        logits = [terms.predictor("theta", k, main=self._main_is_gate) for k in classes]
+        logits = [terms.predictor("theta", k) for k in classes]
         labelled = options.get("labelled", ())
         if "transitions" in options:
-            chain = chain_of(logits, specification, terms, moments)
+            chain = chain_of(logits, terms, moments)
             return MarkovLikelihood(chain, components, labelled), terms
         return MixtureLikelihood(Gate(logits, moments, self.K - 1), components, labelled), terms
 

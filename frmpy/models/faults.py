@@ -1,4 +1,4 @@
-"""Faults in the responses that defeat continuous classes, each named by its columns and values.
+"""Faults in the responses that defeat the classes, each named by its columns and values.
 
 A far outlier and exactly collinear columns make every start collapse, and are looked for once a
 search has failed. Two values or a rounded total let it succeed, and the fit is then refused.
@@ -15,6 +15,7 @@ from frmpy.data.basis import first_dependence
 from frmpy.data.moments import design_root, join_roots
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
+from frmpy.observations import Observations
 from frmpy.report import list_names
 from frmpy.specification import Specification
 
@@ -22,6 +23,37 @@ _SAMPLE_ROWS, _SPARE_ROWS = 2000, 20
 # Residuals may exceed what rounding alone gives by this factor, in variance and in range.
 _ROUNDING_SLACK = 1.5
 _FAR = 100.0  # in median absolute deviations
+# A rare answer can be repeated fewer times than this, and never changed, by chance.
+_FEWEST_COPIES = 6
+
+
+def refuse_copied_responses(observations: Observations) -> None:
+    """Refuse a response that differs between groups, and is repeated unchanged within them.
+
+    Reshaping copies an outcome that a group has once to each of its rows. The likelihood would
+    count every copy as a new measurement, and so give the classes to that outcome.
+    """
+    if "groups" not in observations.roles or not observations.has_rows:
+        return
+    table = observations.table
+    groups, G = table.extras["groups"], table.extras["groups"].max() + 1
+    for name, column in zip(observations.recipe.responses, table.responses.T, strict=True):
+        seen = ~np.isnan(column)
+        values = np.full(G, np.nan)
+        values[groups[seen]] = column[seen]
+        if (values[groups[seen]] != column[seen]).any():
+            continue
+        repeats = (np.bincount(groups[seen], minlength=G) - 1).clip(0)
+        by_value = np.bincount(np.unique(values, return_inverse=True)[1], repeats)
+        if by_value.sum() - by_value.max() >= _FEWEST_COPIES:
+            row = (
+                "one row" if observations.has_group_classes else "the row of the wave it belongs to"
+            )
+            raise InputError(
+                f"The response {name!r} is constant within every group, so one value would count "
+                f"as a new measurement in each row, and take over the classes. Keep it in {row}, "
+                "and make it missing in the group's other rows."
+            )
 
 
 def outlier_hint(problem: Problem, specification: Specification) -> str:

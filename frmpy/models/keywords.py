@@ -15,8 +15,9 @@ import pandas as pd
 from frmpy.components import Predictor
 from frmpy.covariance import PARTLY_SHARED, Structure, find_structure
 from frmpy.data import INTERCEPT
-from frmpy.design import Recipe
 from frmpy.exceptions import InputError
+from frmpy.models.outcomes import Outcome, has_indicators
+from frmpy.observations import Observations
 from frmpy.report import list_names
 from frmpy.specification import Specification
 
@@ -108,8 +109,11 @@ def keywords_for(K: int, keywords: Mapping[str, str]) -> dict[str, str]:
 class Terms:
     """Hands out predictors, and notices the keywords and ties that none of them used."""
 
-    def __init__(self, specification: Specification, recipe: Recipe) -> None:
-        self._specification, self.recipe = specification, recipe
+    def __init__(self, specification: Specification, observations: Observations) -> None:
+        self.specification, self.options = specification, specification.options
+        self.recipe, self.roles = observations.recipe, observations.roles
+        self.classes = range(1, specification.K + 1)
+        self._main_kind = "theta" if has_indicators(self.options) else "mu"
         self._equal = {_squeezed(name): name for name in specification.equal}
         self._keywords: dict[str, None] = {}
         self._ties: dict[str, None] = {}
@@ -122,8 +126,6 @@ class Terms:
         k: int,
         response: str = "",
         suffix: str = "",
-        main: bool = False,
-        keywords: bool = True,
         link: str = "identity",
         equal: bool = False,
         items: Sequence[str] = (),
@@ -132,22 +134,17 @@ class Terms:
 
         Parameters
         ----------
-        main : bool
-            Whether it falls back on the main formula, and not on an intercept.
-        keywords : bool
-            Whether a keyword can give it a formula.
         equal : bool
             Whether the classes share it whatever `equal` says.
         items : sequence of str
             The one or two items, where the `response` is a level of theirs.
         """
-        name = f"{kind}{k}{suffix}"
-        own = self._keyword(name, f"{kind}{k}", kind + suffix, kind) if keywords else None
+        # An indicator has only `direct` for a formula, and the gaps between thresholds have none.
+        has_keyword = kind == "theta" or (self._main_kind == "mu" and kind != "gap")
+        given = self._keyword(kind, k, suffix) if has_keyword else None
         owners = items or [response]
-        direct = (
-            self._specification.options.get("direct", {}).get(owners[0]) if kind == "mu" else None
-        )
-        key = own or direct or (self._specification.main if main else INTERCEPT)
+        direct = self.options.get("direct", {}).get(owners[0]) if kind == "mu" else None
+        key = given or direct or (self.specification.main if kind == self._main_kind else INTERCEPT)
         key, factor = self._by_group(key, kind, owners)
         design = self.recipe.design_of(kind, key)
         if direct and "Intercept" not in design.terms:
@@ -162,14 +159,23 @@ class Terms:
             for j, term in terms.items()
             if self._shares(kind, suffix, term, design.columns[j], factor, bool(direct)) or equal
         )
-        explicit = (kind in ("mu", "assoc") and len(items) != 1) or bool(own) or key != INTERCEPT
+        explicit = (kind in ("mu", "assoc") and len(items) != 1) or bool(given) or key != INTERCEPT
         described = key, design.columns, tuple(terms.values()), response, suffix
         self.predictors.append(Predictor(kind, k, *described, shared, explicit, link))
         return self.predictors[-1]
 
+    def table(
+        self, kind: str, outcomes: Sequence[Outcome], link: str = "identity", equal: bool = False
+    ) -> list[list[Predictor]]:
+        """Return the predictors (K, D) of one kind for several outcomes."""
+        return [
+            [self.predictor(kind, k, y.name, y.suffix, link, equal) for y in outcomes]
+            for k in self.classes
+        ]
+
     def _by_group(self, key: str, kind: str, owners: Sequence[str]) -> tuple[str, str | None]:
         """Return what ``by=`` makes of a design, and the groups' factor if it has added that."""
-        if by := self._specification.options.get("by"):
+        if by := self.options.get("by"):
             if kind == "theta":
                 return by["gates"][key], by["factor"]
             if by["within"] and all(owners) and not set(owners) & set(by["invariant"]):
@@ -187,14 +193,15 @@ class Terms:
         by_default = direct and plain != "Intercept" and not self._varies(*parts)
         return self.is_equal(*(parts if kind == "mu" else []), *names) or by_default
 
-    def _keyword(self, full: str, by_class: str, by_response: str, general: str) -> str | None:
+    def _keyword(self, kind: str, k: int, suffix: str) -> str | None:
         """Return the design of the most specific keyword given."""
-        given = self._specification.keywords
-        self._keywords |= dict.fromkeys([general, by_response, by_class, full])
+        given = self.specification.keywords
+        full, by_class, by_response = f"{kind}{k}{suffix}", f"{kind}{k}", kind + suffix
+        self._keywords |= dict.fromkeys([kind, by_response, by_class, full])
         rivals = {given[name] for name in (by_class, by_response) if name in given}
-        if full not in given and by_response != general and len(rivals) > 1:
+        if full not in given and suffix and len(rivals) > 1:
             raise InputError(f"{by_class}= and {by_response}= both cover {full}; add {full}=.")
-        return next((given[n] for n in (full, by_class, by_response, general) if n in given), None)
+        return next((given[n] for n in (full, by_class, by_response, kind) if n in given), None)
 
     def is_equal(self, *names: str) -> bool:
         """Say whether `equal` holds any of these names for one thing."""
@@ -208,20 +215,20 @@ class Terms:
     def _varies(self, *names: str) -> bool:
         """Say whether `vary` holds any of these names for one direct effect or association."""
         self._varying |= dict.fromkeys(map(_squeezed, names))
-        given = self._specification.options.get("vary", ())
+        given = self.options.get("vary", ())
         return bool({*map(_squeezed, names)} & {*map(_squeezed, given)})
 
     def require_all_used(self, arguments: Callable[[], Iterable[str]]) -> None:
         """Refuse a keyword or tie that names nothing; `arguments` lists the other valid ones."""
         # With one class there is no logit, but a grid over K passes `theta` all the same.
         valid = dict.fromkeys(["theta", *self._keywords])
-        if unknown := [name for name in self._specification.keywords if name not in valid]:
+        if unknown := [name for name in self.specification.keywords if name not in valid]:
             raise unknown_keyword(
                 unknown[0],
                 "The distributional parameters are "
                 f"{list_names(sorted(valid), 60)}; other arguments are {', '.join(arguments())}.",
             )
-        for name in self._specification.options.get("vary", ()):
+        for name in self.options.get("vary", ()):
             if _squeezed(name) not in self._varying:
                 choices = list_names(list(self._varying), 30) or "it only with those"
                 raise InputError(
@@ -229,7 +236,7 @@ class Terms:
                 )
         known = set(map(_squeezed, self._ties)) if self._equal else set()
         for squeezed, name in self._equal.items():
-            if squeezed not in known and not (self._specification.K == 1 and "theta" in name):
+            if squeezed not in known and not (self.specification.K == 1 and "theta" in name):
                 raise InputError(
                     f"equal=[{name!r}] names no term or parameter of this model; "
                     f"use {list_names(list(self._ties), 30)}. To tie two of param_names, put them "

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import permutations
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
-from frmpy import design
 from frmpy.components import Chain, Gate, Predictor
 from frmpy.components.transitions import MOVE, SHARED_MOVE, Transitions
 from frmpy.core import Fit
@@ -15,61 +14,27 @@ from frmpy.data.basis import require_independent
 from frmpy.design import Design, SeriesRecipe
 from frmpy.exceptions import InputError
 from frmpy.models.keywords import Terms
-from frmpy.models.multigroup import read_by, read_waves
 from frmpy.observations import Observations
 from frmpy.parameters import CONSTANTS
-from frmpy.specification import ByGroup, Specification, TransitionSides
 
 KEYWORDS = ("transition", "transition_shared", "time", "step", "begin")
 
 
-class ChainArguments(NamedTuple):
-    """The values of `KEYWORDS`."""
-
-    own: Any
-    shared: Any
-    time: object
-    step: object
-    begin: object
-
-    @classmethod
-    def read(cls, keywords: dict[str, Any]) -> "ChainArguments | None":
-        """Take the arguments out of a model's keywords; return None if they ask for no chain."""
-        is_declined = "transition" in keywords  # as None is, among the alternatives of a grid
-        own, shared, *times = (keywords.pop(name, None) for name in KEYWORDS)
-        given = [name for name, x in zip(KEYWORDS[2:], times, strict=True) if x is not None]
-        if own is None and shared is None and given and not is_declined:
-            raise InputError(
-                f'{given[0]}= is for classes that change over time: add transition="~ 1". For a '
-                "trajectory in a class that does not change, put the time in the formula."
-            )
-        if own is None and shared is None:
-            return None
-        if given and "time" not in given:
-            raise InputError(f"{given[0]}= says how to read the times, so it needs time=.")
-        if isinstance(own, bool):
-            raise InputError(f'transition must be a right side, such as "~ 1", not {own!r}.')
-        return cls("1" if own is None else own, shared, *times)
-
-    def of_formulas(
-        self, by: object, invariant: object, gates: Sequence[str], within: Sequence[str]
-    ) -> tuple[TransitionSides, ByGroup | None]:
-        """Return the right sides, and what `read_by` makes of the groups or else of the waves."""
-        own = design.right_side(self.own)
-        shared = None if self.shared is None else design.right_side(self.shared)
-        if by is None and invariant is not True:
-            groups = read_waves(self.time, invariant, gates, within)
-        elif groups := read_by(by, invariant, [*gates, own], within):
-            own = groups["gates"][own]
-        return TransitionSides(own=own, shared=shared), groups
-
-    def of_arrays(self) -> tuple[TransitionSides, dict[str, object]]:
-        """Return the keys of the designs, and the arrays among them. Only "~ 1" is a formula."""
-        arrays = {name: x for name, x in zip(KEYWORDS, self[:2], strict=False) if x is not None}
-        if isinstance(self.own, str) and design.right_side(self.own) == INTERCEPT:
-            del arrays["transition"]
-        own, shared = (name if name in arrays else None for name in KEYWORDS[:2])
-        return TransitionSides(own=own or INTERCEPT, shared=shared), arrays
+def read_chain(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Take a chain's arguments out of the keywords: any sides of its moves, and its times."""
+    is_declined = "transition" in keywords  # as None is, among the alternatives of a grid
+    times = {name: x for name in KEYWORDS if (x := keywords.pop(name, None)) is not None}
+    moves = {name: times.pop(name) for name in KEYWORDS[:2] if name in times}
+    if times and not moves and not is_declined:
+        raise InputError(
+            f'{next(iter(times))}= is for classes that change over time: add transition="~ 1". '
+            "For a trajectory in a class that does not change, put the time in the formula."
+        )
+    if moves and times and "time" not in times:
+        raise InputError(f"{next(iter(times))}= says how to read the times, so it needs time=.")
+    if isinstance(side := moves.get("transition"), bool):
+        raise InputError(f'transition must be a right side, such as "~ 1", not {side!r}.')
+    return {"transition": "1"} | moves if moves else {}, times
 
 
 def model_moments(observations: Observations) -> Moments:
@@ -82,12 +47,10 @@ def model_moments(observations: Observations) -> Moments:
     return moments
 
 
-def chain_of(
-    logits: Sequence[Predictor], specification: Specification, terms: Terms, moments: Moments
-) -> Chain:
+def chain_of(logits: Sequence[Predictor], terms: Terms, moments: Moments) -> Chain:
     """Return the chain whose first class has these logits."""
-    options, classes = specification.options, range(1, len(logits) + 2)
-    sides, last, later = options["transitions"], specification.K, moments.part("later")
+    options, classes = terms.options, range(1, len(logits) + 2)
+    sides, last, later = options["transitions"], terms.classes[-1], moments.part("later")
     keys = {MOVE: sides["own"]} | ({SHARED_MOVE: sides["shared"]} if sides["shared"] else {})
     designs = {key: terms.recipe.design_of(MOVE, key) for key in keys.values()}
     columns = {kind: _columns(kind, designs[key]) for kind, key in keys.items()}

@@ -11,6 +11,7 @@ import numpy as np
 from frmpy.data import INTERCEPT
 from frmpy.design.syntax import term_codes
 from frmpy.exceptions import InputError
+from frmpy.models.outcomes import require_responses
 from frmpy.observations import Observations
 from frmpy.specification import ByGroup
 
@@ -66,12 +67,9 @@ def read_waves(
 
 def require_groups(by: ByGroup, observations: Observations) -> None:
     """Refuse an invariant response that is none, and a column that is no grouping."""
-    for name in by["invariant"]:
-        if name not in observations.recipe.responses:
-            raise InputError(f"invariant names {name!r}, which is not on the formula's left side.")
-    levels = len(
-        observations.recipe.design_of("mu" if by["within"] else "theta", by["factor"]).columns
-    )
+    recipe = observations.recipe
+    require_responses("invariant", by["invariant"], recipe)
+    levels = len(recipe.design_of("mu" if by["within"] else "theta", by["factor"]).columns)
     if levels * _FEWEST_IN_A_GROUP > observations.nobs:
         if by["gates"][INTERCEPT] == INTERCEPT:
             raise InputError(

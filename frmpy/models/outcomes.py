@@ -1,48 +1,28 @@
-"""The component for each response that has a family, or that is ordinal."""
+"""The responses of any of the three models, as a list of outcomes.
 
-from collections.abc import Hashable, Mapping, Sequence
+The arguments that give families become the `Options` that a fit is saved with. The outcomes are
+read from those, so a model that is opened is built just as a new one is.
+"""
 
-import numpy as np
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from frmpy.components import Component, Ordinal, Predictor, Regression
-from frmpy.components.ordinal import OrdinalItem
-from frmpy.data import Moments
-from frmpy.data.basis import first_dependence
+from frmpy.design import Recipe
 from frmpy.exceptions import InputError
-from frmpy.families import Family
-from frmpy.models.keywords import Terms
-from frmpy.observations import Observations
+from frmpy.families import Family, FamilyLike, find_family
+from frmpy.models.censoring import with_censoring
+from frmpy.specification import Options, Specification
 
 
-def regression(
-    terms: Terms,
-    families: Sequence[Family],
-    column: int,
-    name: str,
-    moments: Moments,
-    suffix: str = "",
-    formulas: bool = True,
-) -> Regression:
-    """Build the component for one response, whose parameters' names end in `suffix`.
+class Outcome(NamedTuple):
+    """One response, and what the classes are for it."""
 
-    Without `formulas`, as for an indicator, every parameter is a constant.
-    """
-    if not any(family.links for family in families):
-        raise InputError(
-            'A "zero" class needs another family beside it, such as ["zero", "poisson"].'
-        )
-    predictors = {
-        dpar: [
-            terms.predictor(
-                dpar, k, name, suffix, formulas and dpar == "mu", formulas, family.links[dpar]
-            )
-            if dpar in family.links
-            else None
-            for k, family in enumerate(families, 1)
-        ]
-        for dpar in dict.fromkeys(dpar for family in families for dpar in family.links)
-    }
-    return Regression(predictors, families, column, name, moments)
+    name: str
+    column: int
+    suffix: str  # of its parameters' names: "", "d2" or "_bmi"
+    families: Sequence[Family]  # of the classes; none for an item, or in multivariate classes
+    is_ordinal: bool
 
 
 def is_ordinal(family: object) -> bool:
@@ -50,38 +30,68 @@ def is_ordinal(family: object) -> bool:
     return isinstance(family, str) and family.lower() == "ordinal"
 
 
-def ordinal(
-    terms: Terms,
-    K: int,
-    suffixes: Mapping[str, str],
-    observations: Observations,
-    moments: Moments,
-    formulas: bool = True,
-) -> list[Component]:
-    """Build the components for the ordinal responses, whose parameters have these `suffixes`."""
-    recipe, classes = observations.recipe, range(1, K + 1)
-    by_form: dict[Hashable, list[OrdinalItem]] = {}
-    for name, suffix in suffixes.items():
-        if len(levels := recipe.levels[name]) < 2:
-            raise InputError(f"The response {name!r} is constant; remove it.")
-        locations = [terms.predictor("mu", k, name, suffix, formulas, formulas) for k in classes]
-        if not all(_spans_constant(location, moments) for location in locations):
-            raise InputError(
-                f"The ordinal response {name!r} needs an intercept, which stands for its first "
-                'threshold. Remove "0 +" or "- 1" from the formula, or add a constant to exog.'
-            )
-        gaps = [
-            [
-                terms.predictor("gap", k, name, f"{suffix}[{level}]", False, False, "log", True)
-                for level in levels[1:-1]
-            ]
-            for k in classes
-        ]
-        item = OrdinalItem(recipe.responses.index(name), name, levels, locations, gaps)
-        by_form.setdefault(item.form, []).append(item)
-    return [Ordinal(items, moments, "offset" in observations.roles) for items in by_form.values()]
+def read_families(families: Mapping[str, FamilyLike]) -> Options:
+    """Return the options for a family by response."""
+    ordinal = [name for name, family in families.items() if is_ordinal(family)]
+    numeric = {name: find_family(f) for name, f in families.items() if name not in ordinal}
+    return {"ordinal": ordinal, "numeric": list(numeric), "families": list(numeric.values())}
 
 
-def _spans_constant(predictor: Predictor, moments: Moments) -> bool:
-    own = moments.first_column[predictor.design] + np.arange(len(predictor.columns))
-    return bool(first_dependence(moments.root[:, [0, *own]]))
+def has_indicators(options: Options) -> bool:
+    """Say whether the responses are those of `lca`, whose main formula is for the mixing logits."""
+    return "named" in options
+
+
+def is_item(options: Options, name: str) -> bool:
+    """Say whether a response has levels."""
+    if has_indicators(options):
+        return name not in options["numeric"]
+    return not {"", name}.isdisjoint(options.get("ordinal", ()))
+
+
+def outcomes_of(specification: Specification, recipe: Recipe) -> list[Outcome]:
+    """Return the outcomes in the order of the responses, but indicators with a family first."""
+    options, K, responses = specification.options, specification.K, recipe.responses
+    given, ordinal = options.get("families", ()), options.get("ordinal", ())
+    numeric = [name for name in responses if name not in recipe.levels]
+    families: dict[str, list[Family]] = {}
+    if has_indicators(options):
+        require_responses("indicators", options["named"], recipe)
+        require_responses("direct", options.get("direct", ()), recipe)
+        suffixes = {name: f"_{name}" for name in (*options["numeric"], *responses)}
+    else:
+        several = len(responses) > 1
+        suffixes = {name: f"d{j}" if several else "" for j, name in enumerate(responses, 1)}
+    if "numeric" in options:
+        families = {name: [f] * K for name, f in zip(options["numeric"], given, strict=True)}
+        require_responses("family", [*families, *ordinal], recipe)
+        if lacking := [name for name in numeric if name not in families]:
+            raise InputError(f"family must name every response, and lacks {lacking[0]!r}.")
+    elif given:
+        # The last family fills any further classes, so that a grid can start from a list.
+        families = {name: [given[min(k, len(given) - 1)] for k in range(K)] for name in numeric}
+    families = with_censoring({n: families[n] for n in suffixes if n in families}, options)
+    columns = {name: j for j, name in enumerate(responses)}
+    return [
+        Outcome(
+            name, columns[name], suffix, families.get(name, ()), name in ordinal or "" in ordinal
+        )
+        for name, suffix in suffixes.items()
+    ]
+
+
+def require_responses(keyword: str, names: Iterable[str], recipe: Recipe) -> None:
+    """Refuse an argument that names something other than a response."""
+    if unknown := [name for name in names if name not in recipe.responses]:
+        raise InputError(
+            f"{keyword} names {unknown[0]!r}, which is not on the formula's left side."
+        )
+
+
+def describe_families(outcomes: Sequence[Outcome], options: Options) -> str:
+    """Return the ``family=`` of `mixture` as it would be typed."""
+    by_name = {y.name: [family.name for family in y.families] or ["ordinal"] for y in outcomes}
+    if "numeric" in options:
+        return json.dumps({name: names[0] for name, names in by_name.items()}, ensure_ascii=False)
+    names = by_name[outcomes[0].name]
+    return json.dumps(names[0] if len(set(names)) == 1 else names, ensure_ascii=False)

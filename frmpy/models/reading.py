@@ -5,7 +5,7 @@ parameter a formula or a design, and the rest. The data are then read once for a
 """
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -15,16 +15,19 @@ from numpy.typing import ArrayLike
 
 from frmpy import design, distributed
 from frmpy.components.noise import noise_box
-from frmpy.data import INTERCEPT
+from frmpy.data import INTERCEPT, moments_of
+from frmpy.data.moments import bulk_moments
 from frmpy.design.learning import Learner, Reading
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError, require_size
 from frmpy.models import markov
-from frmpy.models.copies import refuse_copied_responses
+from frmpy.models.censoring import Censoring, Events, read_censoring
+from frmpy.models.faults import refuse_copied_responses
 from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
-from frmpy.models.multigroup import read_by, require_groups
+from frmpy.models.multigroup import read_by, read_waves, require_groups
+from frmpy.models.outcomes import has_indicators, is_item
 from frmpy.observations import Observations
-from frmpy.specification import MAX_CLASSES, Options, Specification, TransitionSides
+from frmpy.specification import MAX_CLASSES, Options, Specification
 
 # The keywords that every model's `from_formula` takes, as an error message lists them.
 COMMON_KEYWORDS = (
@@ -56,10 +59,8 @@ class Arguments:
         Those of the model's distributional parameters, such as "mu".
     extras : mapping, optional
         The model's own values for each row, such as "groups".
-    categorical : callable, optional
-        Says by name whether a response is a categorical item.
-    main_is_gate : bool
-        Whether the main formula is for the mixing logits.
+    student : bool
+        Whether the classes are multivariate t.
     """
 
     def __init__(
@@ -68,73 +69,76 @@ class Arguments:
         options: Options,
         keywords: Mapping[str, Any],
         stems: Iterable[str],
-        extras: Mapping[str, object] | None = None,
-        categorical: Callable[[str], bool] | None = None,
-        main_is_gate: bool = False,
+        extras: Mapping[str, object] = {},
+        censored: Censoring = None,
+        event: Events = None,
+        student: bool = False,
     ) -> None:
-        self._K, self._options, self._main_is_gate = K, options, main_is_gate
+        censoring, events = read_censoring(censored, event)
+        self._K, self._options, self._student = K, options | censoring, student
         rest = dict(keywords)
         self._equal, ties = read_equal(rest.pop("equal", None))
         if (fixed := read_fixed(rest.pop("fixed", None))) or ties:
             never = [name for name, value in fixed.items() if value == -np.inf]
             fixed = {name: value for name, value in fixed.items() if name not in never}
-            self._options = options | {"fixed": fixed, "ties": ties, "ruled_out": never}
+            self._options |= {"fixed": fixed, "ties": ties, "ruled_out": never}
         self._by = rest.pop("by", None), rest.pop("invariant", True)
         self._noise = rest.pop("noise", None)
         is_number = isinstance(self._noise, Real) and 0 < float(self._noise) < np.inf
         if not (is_number or isinstance(self._noise, bool | np.bool_ | None)):
             raise InputError(f"noise must be True, False or a volume above 0, not {self._noise!r}.")
         common = {role: rest.pop(role, None) for role in ("groups", *WEIGHTS, "labels")}
-        self._chain = markov.ChainArguments.read(rest)
-        if self._chain and options.get("random"):
+        self._moves, self._times = markov.read_chain(rest)
+        if self._moves and options.get("random"):
             raise InputError(
                 "transition= cannot be combined with re_formula: random effects tie a group's rows "
                 "together, so the likelihood would be a sum over every path of classes."
             )
-        extras = {**common, **(extras or {}), **({"time": self._chain.time} if self._chain else {})}
-        missing = rest.pop("missing", "fiml"), rest.pop("missing_values", None)
+        time = {"time": self._times.pop("time", None)} if self._moves else {}
         self._reading = Reading(
-            categorical,
-            extras,
-            *missing,
-            limits=options.get("censored", {}),
+            partial(is_item, options),
+            {**common, **extras, **events, **time},
+            rest.pop("missing", "fiml"),
+            rest.pop("missing_values", None),
+            limits=censoring.get("censored", {}),
             ordinal=options.get("ordinal", ()),
         )
         self._others = {name: x for name, x in rest.items() if not is_dpar_keyword(name, stems)}
         self._dpars = {n: x for n, x in rest.items() if n not in self._others and x is not None}
 
-    def read_formula(
-        self, formula: str, data: object, sides: Sequence[str] = ()
-    ) -> tuple[Observations, Specification]:
-        """Read the data for a formula, and for any further right `sides` that the options name.
+    def read_formula(self, formula: str, data: object) -> tuple[Observations, Specification]:
+        """Read the data for a formula, and for any further right sides that the options name.
 
         Call this from `from_formula` itself: the user's variables are found by counting frames.
         """
         if isinstance(data, str) and not isinstance(formula, str):
             raise InputError(f"The formula comes first and the data second: ({data!r}, data).")
-        others = dict(self._others)
-        eval_env, subset = others.pop("eval_env", 0), others.pop("subset", None)
+        eval_env, subset = self._others.pop("eval_env", 0), self._others.pop("subset", None)
         namespace = design.capture(eval_env, reference=2)
         data_name = _name_in_caller(data, eval_env, reference=2)
         left, main = design.split_formula(formula)
         if not left:
             raise FormulaError(f"The formula {formula!r} needs responses on its left: 'y ~ x'.")
         keys = {name: design.right_side(text) for name, text in self._dpars.items()}
-        gates, direct = _of_gate(keys), self._options.get("direct", {}).values()
+        moves = {name: design.right_side(text) for name, text in self._moves.items()}
+        gates = [key for name, key in keys.items() if _is_gate(name)]
+        direct, random = self._options.get("direct", {}).values(), self._options.get("random")
         within = [*(key for name, key in keys.items() if not _is_gate(name)), *direct]
-        (gates if self._main_is_gate else within).append(main)
-        rights, moves = [main, *keys.values(), *direct, *sides], None
-        if self._chain:
-            moves, by = self._chain.of_formulas(*self._by, gates, within)
-        else:
-            by = read_by(*self._by, gates, within)
+        (gates if has_indicators(self._options) else within).append(main)
+        rights = [main, *keys.values(), *direct, *([random] if random else [])]
+        column, invariant = self._by
+        if not moves:
+            by = read_by(column, invariant, gates, within)
+        elif column is None and invariant is not True:
+            by = read_waves(self._reading.extras["time"], invariant, gates, within)
+        elif by := read_by(column, invariant, [*gates, moves["transition"]], within):
+            moves["transition"] = by["gates"][moves["transition"]]
         if by:
-            self._options = self._options | {"by": by}
-            gates = [*gates, *(by["gates"][key] for key in (INTERCEPT, *gates))]
-            within = [*within, *by["within"].values()]
-        rights, options = [*rights, *within, *gates], self._reading._replace(of_groups=gates)
-        learner = self._learner(moves, within)
-        rights += _keys_of(moves)
+            self._options["by"] = by
+            gates += [by["gates"][key] for key in (INTERCEPT, *gates)]
+            within += by["within"].values()
+        rights += [*within, *gates, *moves.values()]
+        options, learner = self._reading._replace(of_groups=gates), self._learner(moves, within)
         if distributed.is_dask_frame(data):
             if moves:
                 raise InputError("transition= needs the data in memory; call .compute() on them.")
@@ -147,9 +151,9 @@ class Arguments:
             )
             observations = Observations(*learned, frame)
             observations.before_subset = None if subset is None else whole
-            roles = (options.extras or {}).items()
+            roles = options.extras.items()
             observations.role_columns = {role: x for role, x in roles if isinstance(x, str)}
-        return self._specify(observations, formula, main, keys, others, data_name)
+        return self._specify(observations, formula, main, keys, data_name)
 
     def read_arrays(
         self, endog: ArrayLike, designs: Mapping[str, object]
@@ -157,27 +161,32 @@ class Arguments:
         """Read responses and design matrices, of which the main one is "exog"."""
         if self._by != (None, True) or self._options.get("direct"):
             raise InputError("by=, invariant= and direct= add to formulas, so use from_formula.")
-        moves, later = self._chain.of_arrays() if self._chain else (None, {})
-        if formulas := [name for name, x in (self._dpars | later).items() if isinstance(x, str)]:
+        arrays, moves = self._dpars | self._moves, {name: name for name in self._moves}
+        # Only "~ 1" is a formula here.
+        if isinstance(x := arrays.get("transition"), str) and design.right_side(x) == INTERCEPT:
+            del arrays["transition"]
+            moves["transition"] = INTERCEPT
+        if formulas := [name for name, x in arrays.items() if isinstance(x, str)]:
             raise InputError(
                 f"{formulas[0]}= takes a design matrix here; for a formula use from_formula."
             )
         main = INTERCEPT if designs["exog"] is None else "exog"
         keys = {name: name for name in self._dpars}
-        gates = [*_of_gate(keys), *[main] * (self._main_is_gate and bool(moves))]
+        gates = [key for key in keys if _is_gate(key)]
+        if moves and has_indicators(self._options):
+            gates.append(main)
         options = self._reading._replace(of_groups=gates)
         learner = self._learner(moves, [key for key in (*designs, *keys) if key not in gates])
-        arrays = {**designs, **self._dpars, **later}
-        recipe, table = design.learn_arrays(endog, arrays, learner, **options._asdict())
-        return self._specify(Observations(recipe, table), None, main, keys, self._others)
+        learned = design.learn_arrays(endog, {**designs, **arrays}, learner, **options._asdict())
+        return self._specify(Observations(*learned), None, main, keys)
 
-    def _learner(self, moves: TransitionSides | None, within: Sequence[str]) -> Learner | None:
-        """Note the moves of any chain, and return what reads its rows."""
-        if moves is None or self._chain is None:
+    def _learner(self, moves: Mapping[str, str], within: Sequence[str]) -> Learner | None:
+        """Note the keys of the designs of any chain's moves, and return what reads its rows."""
+        if not moves:
             return None
-        self._options = self._options | {"transitions": moves}
-        later, step, begin = _keys_of(moves), self._chain.step, self._chain.begin
-        return partial(design.learn_series, within=within, later=later, step=step, begin=begin)
+        shared = moves.get("transition_shared")
+        self._options["transitions"] = {"own": moves["transition"], "shared": shared}
+        return partial(design.learn_series, within=within, later=[*moves.values()], **self._times)
 
     def _specify(
         self,
@@ -185,7 +194,6 @@ class Arguments:
         formula: str | None,
         main: str,
         keys: dict[str, str],
-        unknown: Iterable[str],
         data_name: str = "data",
     ) -> tuple[Observations, Specification]:
         refuse_copied_responses(observations)
@@ -193,8 +201,8 @@ class Arguments:
         require_size("different labels", len(classes), MAX_CLASSES)
         K = max(len(classes), 2) if self._K is None else self._K
         # Unknown keywords are refused by `Terms`, which by then can list the valid ones.
-        keys = keys | dict.fromkeys(unknown, INTERCEPT)
-        options = self._options.copy()
+        keys = keys | dict.fromkeys(self._others, INTERCEPT)
+        options = self._options
         if classes:
             codes, chunks = np.c_[: len(classes)], observations.source().chunks()
             counts = chunks.total(lambda rows: (rows.known_classes == codes) @ rows.weights)
@@ -206,16 +214,11 @@ class Arguments:
                 raise InputError('With noise=, no label may be "noise". Leave those rows blank.')
             volume = None if isinstance(self._noise, bool | np.bool_) else float(self._noise)
             options["noise"] = noise_box(observations.source().chunks(), volume)
+        if self._student:
+            chunks = observations.source().chunks()
+            mean, sd = bulk_moments(chunks, moments_of(chunks))
+            options["student"] = {"mean": mean.tolist(), "sd": sd.tolist()}
         return observations, Specification(K, formula, main, keys, self._equal, options, data_name)
-
-
-def _keys_of(moves: TransitionSides | None) -> list[str]:
-    return [key for key in (moves["own"], moves["shared"]) if key] if moves else []
-
-
-def _of_gate(keys: Mapping[str, str]) -> list[str]:
-    """List the designs of the mixing logits, which belong to a whole group."""
-    return [key for name, key in keys.items() if _is_gate(name)]
 
 
 def _is_gate(keyword: str) -> bool:

@@ -1,0 +1,548 @@
+"""The three public models. Each turns its arguments into `Options`, which the builder reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from frmpy import design
+from frmpy.components import FactorAnalysers, Gaussian
+from frmpy.covariance import STRUCTURES, Structure
+from frmpy.data import Rows
+from frmpy.exceptions import InputError, require_size
+from frmpy.families import Family, FamilyLike, LogNormal, Weibull, Zero, find_family
+from frmpy.likelihood import MixtureLikelihood
+from frmpy.models.base import MixtureModel
+from frmpy.models.censoring import Censoring, Events, describe_censoring
+from frmpy.models.keywords import as_list
+from frmpy.models.outcomes import describe_families, is_ordinal, read_families
+from frmpy.models.reading import Arguments
+from frmpy.models.spread import is_student, structure_of, try_factors
+from frmpy.specification import Options
+from frmpy.typing import Data, RowValues
+
+Families: TypeAlias = FamilyLike | Sequence[FamilyLike] | Mapping[str, FamilyLike]
+# Past this, rounding error swamps the small principal axes.
+_WIDEST_SD_RATIO = 1e10
+
+
+class MixtureMVN(MixtureModel):
+    """K multivariate normal or t classes, with a regression for each mean and each mixing logit.
+
+    Parameters
+    ----------
+    endog : (n, D) array_like
+        NaN where missing.
+    exog : (n, m) array_like, optional
+        The design of every mean, used as it is. By default an intercept.
+    K : int
+    model : str
+        One of mclust's 14 covariance structures.
+    factors : int, optional
+        The number of factors in each class, in place of a structure.
+    family : {"gaussian", "student"}
+    **keywords
+        As for `from_formula`, with a design matrix in place of each formula.
+    """
+
+    __module__ = "frmpy"
+    kind = "MixtureMVN"
+    structures = tuple(STRUCTURES)
+    _most_parameters = 1_000_000
+
+    def __init__(
+        self,
+        endog: ArrayLike,
+        exog: ArrayLike | None = None,
+        K: int | None = None,
+        model: str = "VVV",
+        *,
+        factors: int | None = None,
+        family: object = "gaussian",
+        **keywords: object,
+    ) -> None:
+        arguments = _mvn_arguments(K, model, factors, family, keywords)
+        super().__init__(*arguments.read_arrays(endog, {"exog": exog}))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Data,
+        K: int | None = None,
+        model: str = "VVV",
+        D: int | None = None,
+        *,
+        factors: int | None = None,
+        family: object = "gaussian",
+        **keywords: object,
+    ) -> MixtureMVN:
+        """Specify a mixture of multivariate normal or t classes.
+
+        Parameters
+        ----------
+        formula : str
+            Such as ``"y1 + y2 ~ x"``. The right side applies to every mean ``mu<k>d<j>``.
+        data : DataFrame or mapping of columns
+        K : int, optional
+            The number of classes: by default 2, or the number of different `labels`.
+        model : str
+            The covariance structure: EII, VII, EEI, VEI, EVI, VVI, EEE, VEE, EVE, VVE, EEV, VEV,
+            EVV or VVV. The letters say whether volume, shape and orientation are equal across
+            classes, varying, or the identity.
+        D : int, optional
+            The number of responses, checked against the left side.
+        factors : int, optional
+            In place of a structure, give each class the covariance L L' + diag(psi), with loadings
+            L on this many factors and uniquenesses psi. The cost is linear in D. `equal` may hold
+            "loadings", "uniquenesses", or "sigma" for both.
+        family : {"gaussian", "student"}
+            "student" gives multivariate t classes, with ``nu<k>`` degrees of freedom. The structure
+            is then that of their scale matrices.
+        **keywords
+            A right side for any distributional parameter, such as ``mu2d1="~ 1"`` or
+            ``theta1="~ z"``. ``mu2``, ``mud1``, ``mu`` and ``theta`` each cover a set, and the
+            more specific name wins. Under VVV, VVI, EEE and EEI, ``sigma`` and its like give the
+            log-SDs formulas in the same way.
+        equal : list of str or tuple
+            Terms or parameters that are equal across classes. Under VVV, "variances" or
+            "covariances" shares only that part of the matrices. A tuple, such as
+            ``("mu1d1_x", "mu3d1_x")``, ties any of `param_names` to one another.
+        fixed : mapping of str to float
+            Values at which to hold some of `param_names`, on the scale of ``params``. The
+            intercept of a move may be ``-np.inf``, which rules that move out; so may the
+            coefficient of a column of 0 and 1, which rules it out where that is 1.
+        groups : str or array_like, optional
+            Identifies rows that share a class, such as the visits of one person.
+        transition : str, optional
+            Let the class change from each row of a group to the next, as a Markov chain. This is
+            the right side for the log odds of each move against staying, at the later row: "~ 1"
+            for one table, or "~ C(wave)" for a table at each step. The coefficients have names
+            such as ``transition1to2_Intercept``, and ``theta`` gives the first class. Without
+            `groups` the rows are one series. `fit` then returns `MarkovResults`.
+        transition_shared : str, optional
+            Terms whose effect on arriving in a class, ``transition_to<k>``, is the same from
+            every origin.
+        time : str or array_like, optional
+            With `transition`, each row's place on a regular grid: numbers, dates or an ordered
+            categorical. An absent time is a missed visit. By default the rows are in order.
+        step : float or str, optional
+            What one step is: a number, a pandas frequency such as "B" or "12h", or "rank", which
+            makes each distinct time the next step. By default it is the shortest gap. Times that
+            can be read in two ways, such as 201912 or trading days, are refused without it.
+        begin : {"together", "own"}, optional
+            Whether all series begin at the earliest time, so that late entrants have missed their
+            first visits, or each at its own first row. It is asked for unless the times show which.
+        by : str, optional
+            A column of observed groups, each with its own class shares and any moves.
+        invariant : bool or list of str
+            The responses whose parameters are the same in all those groups or, with `transition`
+            and no `by`, at all times; by default all.
+        labels : str or array_like
+            Known classes, missing where unknown. The classes take the names and order of its
+            levels, and a larger K adds classes that have no label.
+        noise : bool or float
+            Add a uniform class for outliers, named "noise". A number is its volume, which by
+            default is that of the smallest box around the data.
+        freq_weights, sampling_weights : str or array_like
+        missing : {"fiml", "drop", "raise"}
+            By default, rows that lack some responses are used in full.
+        missing_values : list, or dict of lists by column
+            Codes to read as missing, such as ``[-999]``. A value that looks like a code is
+            refused unless it is named here; ``[]`` says that every value is real.
+        subset : array_like
+            The rows to use, as for ``data.loc``.
+        eval_env : int or mapping
+            Where the formulas find other names, as in statsmodels.
+        """
+        arguments = _mvn_arguments(K, model, factors, family, keywords)
+        built = cls.from_parts(*arguments.read_formula(formula, data))
+        if D not in (None, built.D):
+            raise InputError(f"D={D!r}, but the left side of the formula has {built.D} responses.")
+        return built
+
+    @property
+    def structure(self) -> str:
+        """The name of the covariance structure; ``equal=["sigma"]`` makes every V an E."""
+        if self.factors:
+            return f"factors={self.factors}"
+        return structure_of(self.specification, self.D).name
+
+    @property
+    def factors(self) -> int | None:
+        """The number of factors in each class, if the classes are factor analysers."""
+        return self.specification.options.get("factors")
+
+    @property
+    def D(self) -> int:  # noqa: N802
+        """The number of responses."""
+        return len(self.observations.recipe.responses)
+
+    def variant(self, name: str, K: int) -> MixtureMVN:
+        options, likelihood = self.specification.options, self.problem.likelihood
+        part = likelihood.components[0]
+        is_plain = type(part) is Gaussian and options.keys() == {"model"}
+        if K != self.K or name not in STRUCTURES or self.problem.baseline or not is_plain:
+            return super().variant(name, K)
+        # The gate and the means are most of the work of building, and no structure changes them.
+        other: MixtureMVN = object.__new__(type(self))
+        other.__dict__ = self.__dict__.copy()
+        other.specification = replace(self.specification, options={"model": name})
+        (part := copy(cast(Gaussian, part))).set_structure(
+            structure_of(other.specification, self.D)
+        )
+        likelihood = MixtureLikelihood(likelihood.gate, [part])
+        require_size("parameters", len(likelihood.parameters), self._most_parameters)
+        other._whole = replace(self.problem, likelihood=likelihood, label=other._label())
+        other.problem = other._whole
+        other._face_statsmodels()
+        return other
+
+    def _label(self) -> str:
+        form = f"factors = {self.factors}" if self.factors else f'model = "{self.structure}"'
+        if "student" in self.specification.options:
+            form += ', family = "student"'
+        return f"mixture_mvn(K = {self.K}, D = {self.D}, {form})"
+
+    def require_enough_rows(self) -> None:
+        K, D, part = self.K, self.D, self.problem.likelihood.components[0].regular
+        n = self.observations.n_rows
+        if self.observations.has_group_classes and self.nobs < K:
+            super().require_enough_rows()
+        if isinstance(part, FactorAnalysers):
+            if n < part.rows_in_all:
+                raise InputError(
+                    f"Too few rows: factors={part.q} with K={K} needs at least "
+                    f"{part.rows_in_all:g}, and the data have {n:g}. Use fewer factors, classes or "
+                    "covariates."
+                )
+            return
+        structure = structure_of(self.specification, D)
+        for_means = np.sum(part.rows_needed) - K * structure.spare_rows(D)
+
+        def needed(candidate: Structure) -> float:
+            return for_means + candidate.spare_rows_in_all(K, D)
+
+        spreads, names = self.problem.sample.moments.sd, self.observations.recipe.responses
+        if bulk := self.specification.options.get("student"):
+            spreads = np.array(bulk["sd"])
+        if structure.needs_axes and spreads.max() > _WIDEST_SD_RATIO * spreads.min():
+            raise InputError(
+                f"{structure.name} depends on units, and {names[spreads.argmax()]!r} "
+                f"is over {_WIDEST_SD_RATIO:.0e} times as spread as {names[spreads.argmin()]!r}. "
+                "Rescale them."
+            )
+        if n < needed(structure):
+            able = ", ".join(name for name, other in STRUCTURES.items() if needed(other) <= n)
+            raise InputError(
+                f"Too few rows: {structure.name} with K={K} and {D} responses needs at least "
+                f"{needed(structure):g}, and the data have {n:g}. "
+                + (f"They can carry {able}." if able else "Use fewer classes or covariates.")
+                + try_factors(K, D, min(int(n - for_means) // K - 1, 2))
+            )
+
+
+def _mvn_arguments(
+    K: int | None, model: str, factors: int | None, family: object, keywords: Mapping[str, object]
+) -> Arguments:
+    """Sort the arguments of `MixtureMVN`; the number of factors is checked later."""
+    if factors is not None and model != "VVV":
+        raise InputError(
+            f"model={model!r} and factors= each give the covariances their form; leave one out. "
+            'With factors, equal=["loadings"] and equal=["uniquenesses"] share either part.'
+        )
+    options: Options = {"model": model}
+    if factors is not None:
+        options["factors"] = int(factors) if isinstance(factors, np.integer) else factors
+    stems = ["mu", "sigma", "nu", "theta"]
+    return Arguments(K, options, keywords, stems, student=is_student(family))
+
+
+class Mixture(MixtureModel):
+    """K classes, each with a regression in its own family for every response.
+
+    Parameters
+    ----------
+    endog : (n,) or (n, D) array_like
+    exog : (n, m) array_like, optional
+        The design of every mean, used as it is. By default an intercept.
+    exog_re : (n, q) array_like, optional
+        The design of the random effects.
+    K, family, groups, trials, offset, exposure, censored, event, **keywords
+        As for `from_formula`, with arrays in place of names and formulas.
+    """
+
+    __module__ = "frmpy"
+    kind = "Mixture"
+
+    def __init__(
+        self,
+        endog: ArrayLike,
+        exog: ArrayLike | None = None,
+        K: int | None = None,
+        family: Families = "gaussian",
+        *,
+        groups: RowValues = None,
+        exog_re: ArrayLike | None = None,
+        trials: RowValues = None,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        censored: Censoring = None,
+        event: Events = None,
+        **keywords: object,
+    ) -> None:
+        random = None if exog_re is None else "exog_re"
+        extras = {"groups": groups, "trials": trials, "offset": offset, "exposure": exposure}
+        arguments = _mixture_arguments(K, family, random, censored, event, extras, keywords)
+        super().__init__(*arguments.read_arrays(endog, {"exog": exog, "exog_re": exog_re}))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Data,
+        K: int | None = None,
+        family: Families = "gaussian",
+        *,
+        groups: RowValues = None,
+        re_formula: str | None = None,
+        trials: RowValues = None,
+        offset: RowValues = None,
+        exposure: RowValues = None,
+        censored: Censoring = None,
+        event: Events = None,
+        **keywords: object,
+    ) -> Mixture:
+        """Specify a mixture of regressions.
+
+        Parameters
+        ----------
+        formula : str
+            Such as ``"y ~ x"``. The right side applies to every mean ``mu<k>``. Several
+            responses, as in ``"y1 + y2 ~ x"``, are independent given the class and any random
+            effects, and response j has the parameters ``mu<k>d<j>`` and so on.
+        data : DataFrame or mapping of columns
+        K : int, optional
+            The number of classes: by default 2, the number of different `labels`, or the length
+            of a list of families.
+        family : str, statsmodels family, Family, or a list or dict of them
+            "gaussian", "student", "lognormal", "gamma", "weibull", "poisson", "negbinomial",
+            "zip", "zinb", "binomial", "zero" (a point mass) or "ordinal". A list gives each class
+            its own, and a dict each response.
+        groups : str or array_like, optional
+            All the rows of a group belong to one class.
+        re_formula : str, optional
+            Random effects for each group, such as ``"~ time"``. Gaussian classes only. Each
+            response has its own, and those of different responses are correlated.
+        trials, offset, exposure : str, number or array_like, optional
+        censored : (low, high), or a dict of them by response, optional
+            For "gaussian" and "lognormal", a value at a limit means "this or beyond". Either
+            limit may be None.
+        event : str or array_like, or a dict of them by response, optional
+            For "weibull", "lognormal" and "gaussian": 1 where the time was observed, and 0 where
+            it is only known to be longer.
+        **keywords
+            A right side for any of ``mu<k>``, ``sigma<k>``, ``nu<k>``, ``zi<k>`` and ``theta<k>``,
+            or for all classes at once (``sigma="~ w"``), and the other keywords of
+            `MixtureMVN.from_formula`. ``equal`` also takes "sigma", "zi", "re" for the
+            covariance matrix of the random effects, and "variances" or "covariances" for only
+            that part of it.
+        """
+        random = None if re_formula is None else design.right_side(re_formula)
+        extras = {"groups": groups, "trials": trials, "offset": offset, "exposure": exposure}
+        arguments = _mixture_arguments(K, family, random, censored, event, extras, keywords)
+        return cls.from_parts(*arguments.read_formula(formula, data))
+
+    @property
+    def families(self) -> list[Family]:
+        """Each class's family, for the first response that is not ordinal."""
+        return next((list(y.families) for y in self._outcomes if y.families), [])
+
+    def require_enough_rows(self) -> None:
+        super().require_enough_rows()
+        if any(isinstance(family, Zero) for family in self.families) and not (
+            self.problem.source.chunks().total(_count_zero_units)
+        ):
+            where = "throughout any group" if "groups" in self.observations.roles else "in any row"
+            raise InputError(
+                f'{str(self.endog_names)!r} is not 0 {where}, so the "zero" class would be empty.'
+            )
+
+    def _label(self) -> str:
+        options = self.specification.options
+        families = describe_families(self._outcomes, options)
+        return f"mixture(K = {self.K}, family = {families}{describe_censoring(options)})"
+
+
+def _count_zero_units(rows: Rows) -> int:
+    """Count the units that have no observed response other than 0."""
+    units = rows.per_row(np.arange(len(rows)))
+    return len(rows) - len(np.unique(units[(np.abs(rows.responses) > 0).any(1)]))
+
+
+def _refuse_misplaced_offsets(extras: Mapping[str, object], options: Options) -> None:
+    """Refuse an offset for responses whose means are on different scales, and one by response."""
+    advice = (
+        'Put it in the formula of the response that it is for, as in mud1="~ x + log_time", and '
+        'hold its coefficient at 1 in each class, as in fixed={"mu1d1_log_time": 1, ...}.'
+    )
+    for role in ("offset", "exposure"):
+        if isinstance(extras[role], Mapping):
+            raise InputError(f"{role}= takes one column for all the responses. {advice}")
+    if extras["offset"] is None or "numeric" not in options:
+        return
+    scales = dict.fromkeys(options["ordinal"], "logit")
+    for name, family in zip(options["numeric"], options["families"], strict=True):
+        # The mu of a lognormal or Weibull response has no link, but is a logarithm.
+        scales[name] = (
+            "log" if isinstance(family, LogNormal | Weibull) else family.links.get("mu", "")
+        )
+    if len(set(scales.values())) > 1:
+        listed = ", ".join(f"{scale} for {name!r}" for name, scale in scales.items())
+        raise InputError(
+            f"offset= would be added to every response, but their scales differ: {listed}. {advice}"
+        )
+
+
+def _mixture_arguments(
+    K: int | None,
+    family: Families,
+    random: str | None,
+    censored: Censoring,
+    event: Events,
+    extras: Mapping[str, object],
+    keywords: Mapping[str, object],
+) -> Arguments:
+    """Sort the arguments; `family` is one for all, one for each class, or one for each response."""
+    if isinstance(family, list | tuple):
+        if K not in (None, len(family)) or not family:
+            raise InputError(f"K={K!r}, but family lists {len(family)} families.")
+        K, given = len(family), list(family)
+    else:
+        given = [family]
+    if isinstance(family, Mapping):
+        options = read_families(family)
+    elif all(map(is_ordinal, given)):
+        options = {"ordinal": [""], "families": []}
+    else:
+        options = {"families": list(map(find_family, given))}
+    options["random"] = random
+    _refuse_misplaced_offsets(extras, options)
+    stems = ["theta", "mu", *{dpar for found in options["families"] for dpar in found.links}]
+    return Arguments(K, options, keywords, stems, extras, censored, event)
+
+
+class LCA(MixtureModel):
+    """K latent classes over categorical items, and optionally other indicators.
+
+    Parameters
+    ----------
+    endog : (n, J) array_like
+        The items, in any coding.
+    exog : (n, m) array_like, optional
+        The design of every mixing logit, used as it is. By default an intercept.
+    K, indicators, censored, event, **keywords
+        As for `from_formula`, with a design matrix in place of each formula.
+    """
+
+    __module__ = "frmpy"
+    kind = "LCA"
+
+    def __init__(
+        self,
+        endog: ArrayLike,
+        exog: ArrayLike | None = None,
+        K: int | None = None,
+        indicators: Mapping[str, FamilyLike] | None = None,
+        *,
+        censored: Censoring = None,
+        event: Events = None,
+        **keywords: object,
+    ) -> None:
+        arguments = _lca_arguments(K, indicators, censored, event, keywords)
+        super().__init__(*arguments.read_arrays(endog, {"exog": exog}))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Data,
+        K: int | None = None,
+        indicators: Mapping[str, FamilyLike] | None = None,
+        *,
+        censored: Censoring = None,
+        event: Events = None,
+        direct: Mapping[str, str] | None = None,
+        dependent: Sequence[tuple[str, str]] = (),
+        vary: Sequence[str] = (),
+        **keywords: object,
+    ) -> LCA:
+        """Specify a latent class model.
+
+        Parameters
+        ----------
+        formula : str
+            Such as ``"a + b + c ~ age"``. The items are on the left, as numbers, text or
+            categoricals. The right side applies to every mixing logit ``theta<k>``.
+        data : DataFrame or mapping of columns
+        K : int, optional
+            The number of classes: by default 2, or the number of different `labels`.
+        indicators : mapping, optional
+            A family for each indicator that is not categorical, such as
+            ``{"bmi": "gaussian", "visits": "poisson", "agrees": "ordinal"}``.
+        censored, event : optional
+            As for `Mixture.from_formula`. One pair of limits holds for every continuous indicator
+            that is not "weibull", and one column of events for the indicator that is.
+        direct : mapping, optional
+            A right side for each indicator that covariates affect within the classes, such as
+            ``{"smokes": "~ sex"}``.
+        dependent : list of tuple
+            Pairs of categorical items that are associated within the classes.
+        vary : list of str
+            The direct effects, such as "sex", and associations, such as "a:b", that differ between
+            classes. The classes share the others.
+        **keywords
+            A right side for any ``theta<k>``, and the other keywords of
+            `MixtureMVN.from_formula`. ``equal`` takes the names of indicators, "sigma" and "zi".
+        """
+        keywords |= {"direct": direct, "dependent": dependent, "vary": vary}
+        arguments = _lca_arguments(K, indicators, censored, event, keywords)
+        return cls.from_parts(*arguments.read_formula(formula, data))
+
+    def _label(self) -> str:
+        count, options = len(self.observations.recipe.responses), self.specification.options
+        return f"lca(K = {self.K}, indicators = {count}{describe_censoring(options)})"
+
+
+def _lca_arguments(
+    K: int | None,
+    indicators: Mapping[str, FamilyLike] | None,
+    censored: Censoring,
+    event: Events,
+    keywords: Mapping[str, Any],
+) -> Arguments:
+    if keywords.get("noise"):
+        raise InputError("noise= is for the continuous responses of mixture_mvn and mixture.")
+    indicators = {} if indicators is None else indicators
+    if not isinstance(indicators, Mapping):
+        raise InputError('indicators must map names to families, as in {"bmi": "gaussian"}.')
+    options = read_families({name: f for name, f in indicators.items() if f != "categorical"})
+    options["named"] = list(indicators)
+    rest = dict(keywords)
+    direct, pairs, vary = (rest.pop(name, None) or () for name in ("direct", "dependent", "vary"))
+    if not isinstance(direct or {}, Mapping):
+        raise InputError('direct must map indicators to right sides, as in {"smokes": "~ sex"}.')
+    if not all(isinstance(pair, tuple | list) and len({*pair}) == len(pair) == 2 for pair in pairs):
+        raise InputError(f'dependent must list pairs of items, as in [("a", "b")], not {pairs!r}.')
+    options["direct"] = {name: design.right_side(right) for name, right in dict(direct).items()}
+    options["dependent"] = list({frozenset(pair): list(pair) for pair in pairs}.values())
+    options["vary"] = [
+        ":".join(map(str, name)) if isinstance(name, tuple | list) else str(name)
+        for name in (as_list(vary, "vary") if vary else ())
+    ]
+    return Arguments(K, options, rest, ["theta"], censored=censored, event=event)
