@@ -123,17 +123,12 @@ class LinearBlock:
         return [np.concatenate(own, axis=None) for own in zip([_NONE] * 3, *parts, strict=True)]
 
     @cached_property
-    def _joint(self) -> Loadings:
-        """Q as a single dense set."""
-        slots, places, values = self.entries()
-        basis = np.zeros((1, self.origin.size, len(self.parameters)))
-        basis[0, slots, places] = values
-        return Loadings(np.arange(basis.shape[1])[None], np.arange(basis.shape[2])[None], basis)
-
-    @property
     def loadings(self) -> Array:
         """Q as one matrix (K * width, p)."""
-        return self._joint.values[0]
+        slots, places, values = self.entries()
+        basis = np.zeros((self.origin.size, len(self.parameters)))
+        basis[slots, places] = values
+        return basis
 
     def newton_step(
         self, information: Array, gradient: Array, limit: float = np.inf, coupled: bool = False
@@ -155,7 +150,8 @@ class LinearBlock:
             return _shorten(damped_solve(information, gradient[..., None])[..., 0], limit)
         S, B, w = gradient.shape
         step, gradient = np.zeros((S, B * w)), gradient.reshape(S, -1, 1)
-        for slots, _, basis in [self._joint] if coupled else self._bases:
+        sets = [(np.arange(B * w)[None], None, self.loadings[None])] if coupled else self._bases
+        for slots, _, basis in sets:
             blocks = slots[:, ::w] // w
             product = information[:, blocks] @ basis.reshape(*blocks.shape, w, -1)
             reduced = transposed(basis) @ product.reshape(S, *basis.shape)

@@ -7,7 +7,7 @@ argument takes a dict of dicts, so that is how to give alternatives of those tha
 from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -57,14 +57,15 @@ class Alternatives:
     ) -> None:
         if isinstance(second, str):
             raise InputError(f"The formula comes first and the data second: ({second!r}, data).")
-        if isinstance(first, list | tuple) and first and all(map(_is_formula, first)):
-            first = {formula: formula for formula in first}
+        listed = first if isinstance(first, list | tuple) else ()
+        if listed and all(isinstance(x, str) and "~" in x for x in listed):
+            first = {formula: formula for formula in listed}
         given = list(first.values()) if isinstance(first, Mapping) else [first]
         self.has_formula = not given or any(isinstance(own, str) for own in given)
         if not self.has_formula and second is not None and "exog" in keywords:
             raise InputError("exog is given twice: as the second argument, and by name.")
         names = ("formula", "data") if self.has_formula else ("endog", "exog")
-        self.arguments = {names[0]: first, names[1]: second, **keywords}
+        self.arguments: dict[str, Any] = {names[0]: first, names[1]: second, **keywords}
         self._namespace = namespace
         self.dimensions: dict[str, Mapping[Hashable, object]] = {}
         for name, value in self.arguments.items():
@@ -114,7 +115,9 @@ class Alternatives:
             source, _, names = read_arrays({"endog": endog})
             return source, [*map(Expression.of_column, names["endog"])]
         data, formula = self.arguments["data"], self.values("formula")[0]
-        source = ColumnReader(_some_rows(data) if distributed.is_dask_frame(data) else data)
+        if distributed.is_dask_frame(data):
+            data = data.map_partitions(pd.DataFrame.head, _ROWS_OF_A_PARTITION).compute()
+        source = ColumnReader(data)
         left = design.split_formula(cast(str, formula))[0]
         return source, list(parse(source, left, [], self._namespace).outcomes)
 
@@ -124,12 +127,3 @@ class Alternatives:
         source.declared = design.MissingValues.read(self.values("missing_values")[0])
         rows = np.arange(len(source.index))
         return [x.learn(source, rows[observed_among(x, source, rows)], None)[1] for x in outcomes]
-
-
-def _is_formula(value: object) -> bool:
-    return isinstance(value, str) and "~" in value
-
-
-def _some_rows(data: pd.DataFrame) -> pd.DataFrame:
-    """Bring the first rows of each partition of a Dask frame into memory."""
-    return data.map_partitions(pd.DataFrame.head, _ROWS_OF_A_PARTITION).compute()

@@ -120,15 +120,15 @@ class MixtureModel(GenericLikelihoodModel):
                 f"The label {min(taken)!r} is also the name of a class that has no label, since "
                 "those come last. Give the labels other names."
             )
+        options = specification.options
         self._outcomes = outcomes_of(specification, observations.recipe)
         sample = known or model_moments(observations)
         if isinstance(sample, Moments):
-            sample = Sample(observations, sample, has_indicators(specification.options))
+            sample = Sample(observations, sample, has_indicators(options))
         likelihood, terms = self._likelihood(specification, sample.moments)
         terms.require_all_used(self._arguments)
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
         general, baseline = keywords_for(0, specification.keywords), None
-        options = specification.options
         restrictions = Restrictions(options.get("fixed", {}), options.get("ties", ()))
         # Classes are numbered as in the model that is the same in all classes and all groups.
         by, ruled_out = options.get("by"), options.get("ruled_out", ())
@@ -322,13 +322,13 @@ class MixtureModel(GenericLikelihoodModel):
         for name in unknown:
             raise unknown_keyword(name, "help(model.fit) lists the arguments of fit.")
         errors = ErrorSettings.read(self.observations, cov_type, cov_kwds, use_t)
-        to_public = self.problem.likelihood.parameters.to_public
+        parameters = self.problem.likelihood.parameters
         bar = Progress(progress, "Searching")
         options = SearchOptions(
             *(starts, allow_spurious, method, maxiter, tol if gtol is None else gtol),
             assign=assign,
             em=method is None and maxiter is None,
-            callback=None if callback is None else lambda working: callback(to_public(working)),
+            callback=None if callback is None else lambda at: callback(parameters.to_public(at)),
             tick=bar.tick,
         )
         random_generator(rng)  # checked here, since a climb from given values never uses it
@@ -340,9 +340,7 @@ class MixtureModel(GenericLikelihoodModel):
         if sum(given) + (starts not in (None, 1)) > 1:
             raise InputError("Give only one of start_params, like, start_classes and starts.")
         if start_params is not None:
-            options = replace(
-                options, start=problem.likelihood.parameters.to_working(self._public(start_params))
-            )
+            options = replace(options, start=parameters.to_working(self._public(start_params)))
         elif like is not None:
             (other,) = fits_of(like)
             options = replace(options, partition=partition_like(problem, other))

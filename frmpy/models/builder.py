@@ -43,9 +43,8 @@ def components_of(outcomes: Sequence[Outcome], terms: Terms, moments: Moments) -
         elif y.is_ordinal:
             item = _ordinal_item(y, terms, moments)
             # Outside `lca`, each response's parameters are listed together.
-            alike.setdefault(item.form if has_indicators(terms.options) else y.name, []).append(
-                item
-            )
+            form = item.form if has_indicators(terms.options) else y.name
+            alike.setdefault(form, []).append(item)
     components += [Ordinal(items, moments, "offset" in terms.roles) for items in alike.values()]
     components += _items([y for y in outcomes if not (y.families or y.is_ordinal)], terms, moments)
     return sorted(components, key=lambda component: component.columns[0])
@@ -65,9 +64,8 @@ def _require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collec
         raise InputError(f"With noise=, mixture takes one response, not {D}.")
     if "trials" in roles and not is_binomial:
         raise InputError('trials= is for family="binomial".')
-    if "exposure" in roles and (
-        ordered or any(f.links.get("mu", "log") != "log" for f in families)
-    ):
+    has_log_links = all(family.links.get("mu", "log") == "log" for family in families)
+    if "exposure" in roles and (ordered or not has_log_links):
         if D == 1:
             raise InputError("exposure= needs a family with a log link; otherwise use offset=.")
         raise InputError(

@@ -193,9 +193,8 @@ class MixtureMVN(MixtureModel):
         other: MixtureMVN = object.__new__(type(self))
         other.__dict__ = self.__dict__.copy()
         other.specification = replace(self.specification, options={"model": name})
-        (part := copy(cast(Gaussian, part))).set_structure(
-            structure_of(other.specification, self.D)
-        )
+        part = copy(cast(Gaussian, part))
+        part.set_structure(structure_of(other.specification, self.D))
         likelihood = MixtureLikelihood(likelihood.gate, [part])
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
         other._whole = replace(self.problem, likelihood=likelihood, label=other._label())
@@ -222,7 +221,7 @@ class MixtureMVN(MixtureModel):
                     "covariates."
                 )
             return
-        structure = structure_of(self.specification, D)
+        structure = cast(Gaussian, part).structure
         for_means = np.sum(part.rows_needed) - K * structure.spare_rows(D)
 
         def needed(candidate: Structure) -> float:
@@ -365,9 +364,8 @@ class Mixture(MixtureModel):
 
     def require_enough_rows(self) -> None:
         super().require_enough_rows()
-        if any(isinstance(family, Zero) for family in self.families) and not (
-            self.problem.source.chunks().total(_count_zero_units)
-        ):
+        has_zero = any(isinstance(family, Zero) for family in self.families)
+        if has_zero and not self.problem.source.chunks().total(_count_zero_units):
             where = "throughout any group" if "groups" in self.observations.roles else "in any row"
             raise InputError(
                 f'{str(self.endog_names)!r} is not 0 {where}, so the "zero" class would be empty.'
@@ -399,9 +397,8 @@ def _refuse_misplaced_offsets(extras: Mapping[str, object], options: Options) ->
     scales = dict.fromkeys(options["ordinal"], "logit")
     for name, family in zip(options["numeric"], options["families"], strict=True):
         # The mu of a lognormal or Weibull response has no link, but is a logarithm.
-        scales[name] = (
-            "log" if isinstance(family, LogNormal | Weibull) else family.links.get("mu", "")
-        )
+        is_log = isinstance(family, LogNormal | Weibull)
+        scales[name] = "log" if is_log else family.links.get("mu", "")
     if len(set(scales.values())) > 1:
         listed = ", ".join(f"{scale} for {name!r}" for name, scale in scales.items())
         raise InputError(

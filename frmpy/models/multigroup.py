@@ -38,19 +38,19 @@ def read_by(
         if {(by,), (factor,)} & {*term_codes(right, ())}:
             raise InputError(f"by={by!r} adds that column itself, so take it out of {right!r}.")
 
-    def crossed(right: str) -> str:
-        constant = f" + {factor}" * (() in term_codes(right, ()))
-        return f"{right}{constant} + {factor}:({right} - 1)"
+    def added(right: str) -> str:
+        return factor if right == INTERCEPT else f"{right} + {factor}"
 
-    def expanded(right: str, others: str) -> str:
-        return factor if right == INTERCEPT else others
+    def crossed(right: str) -> str:
+        constant = added(right) if () in term_codes(right, ()) else right
+        return constant if right == INTERCEPT else f"{constant} + {factor}:({right} - 1)"
 
     names = [invariant] if isinstance(invariant, str) else invariant
     return ByGroup(
         column=by,
         factor=factor,
-        gates={right: expanded(right, f"{right} + {factor}") for right in (INTERCEPT, *gates)},
-        within={r: expanded(r, crossed(r)) for r in (INTERCEPT, *within) if names is not True},
+        gates={right: added(right) for right in (INTERCEPT, *gates)},
+        within={right: crossed(right) for right in (INTERCEPT, *within) if names is not True},
         invariant=[] if isinstance(names, bool) else [str(name) for name in names],
     )
 

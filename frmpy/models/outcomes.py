@@ -72,20 +72,18 @@ def outcomes_of(specification: Specification, recipe: Recipe) -> list[Outcome]:
         families = {name: [given[min(k, len(given) - 1)] for k in range(K)] for name in numeric}
     families = with_censoring({n: families[n] for n in suffixes if n in families}, options)
     columns = {name: j for j, name in enumerate(responses)}
+    ordered = responses if "" in ordinal else ordinal
     return [
-        Outcome(
-            name, columns[name], suffix, families.get(name, ()), name in ordinal or "" in ordinal
-        )
+        Outcome(name, columns[name], suffix, families.get(name, ()), name in ordered)
         for name, suffix in suffixes.items()
     ]
 
 
 def require_responses(keyword: str, names: Iterable[str], recipe: Recipe) -> None:
     """Refuse an argument that names something other than a response."""
-    if unknown := [name for name in names if name not in recipe.responses]:
-        raise InputError(
-            f"{keyword} names {unknown[0]!r}, which is not on the formula's left side."
-        )
+    for name in names:
+        if name not in recipe.responses:
+            raise InputError(f"{keyword} names {name!r}, which is not on the formula's left side.")
 
 
 def describe_families(outcomes: Sequence[Outcome], options: Options) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 from frmpy.core import Fit, Problem
 from frmpy.data import LocalSource
 from frmpy.design import SeriesRecipe
+from frmpy.design.rows import WEIGHTS
 from frmpy.estimation.assignment import Partition, without_labels
 from frmpy.exceptions import InputError, as_numbers
 from frmpy.inference.predictions import NewData, posteriors
@@ -26,10 +27,7 @@ def partition_like(problem: Problem, other: Fit) -> Partition:
         raise InputError(f"like= has {_size(other.problem)}, but this model has {_size(problem)}.")
     ours, theirs = problem.observations, other.observations
     if ours.frame is not None and theirs.recipe.layout is None:
-        table, roles = (
-            ours.table,
-            set(theirs.roles) - {"freq_weights", "sampling_weights", "labels"},
-        )
+        table, roles = ours.table, set(theirs.roles) - {*WEIGHTS, "labels"}
         extras = {role: values for role, values in table.extras.items() if role in roles}
         new, kept = NewData(ours.frame.iloc[table.kept], extras), np.arange(len(table.kept))
         if isinstance(theirs.recipe, SeriesRecipe) and roles <= set(theirs.recipe.extras):
@@ -38,7 +36,7 @@ def partition_like(problem: Problem, other: Fit) -> Partition:
             found = posteriors(other, new, by_row=True).iloc[kept]
         except InputError as error:
             raise InputError(f"The fit in like= cannot classify these data. {error}") from None
-        return _partition(problem, _by_unit(ours, found.to_numpy()))
+        return _partition(problem, found.to_numpy())
     # With no frame to read, the other fit can only use the columns that have been built here.
     columns = [{key: d.columns for key, d in o.recipe.designs.items()} for o in (ours, theirs)]
     responses = [(o.recipe.responses, o.recipe.levels) for o in (ours, theirs)]
@@ -76,7 +74,7 @@ def given_partition(problem: Problem, given: RowValues) -> Partition:
         shares = as_numbers("start_classes", table)
         if shares.shape[1] != K or (shares < 0).any() or np.isinf(shares).any():
             raise InputError(f"start_classes must be labels, or probabilities in {K} columns.")
-    return _partition(problem, _by_unit(observations, shares))
+    return _partition(problem, shares)
 
 
 def _on_fitted_rows(observations: Observations, given: RowValues) -> pd.DataFrame:
@@ -100,17 +98,16 @@ def _on_fitted_rows(observations: Observations, given: RowValues) -> pd.DataFram
     return values.reindex(index).iloc[positions]
 
 
-def _by_unit(observations: Observations, shares: Array) -> Array:
-    """Turn the kept rows' shares (n, K), NaN where unknown, into memberships (U, K)."""
-    shares = observations.rows.unit_sums(np.nan_to_num(shares[observations.positions]).T).T
-    return shares / np.maximum(shares.sum(1, keepdims=True), 1e-300)
+def _partition(problem: Problem, shares: Array) -> Partition:
+    """Turn the kept rows' shares (n, K), NaN where unknown, into memberships (U, K).
 
-
-def _partition(problem: Problem, memberships: Array) -> Partition:
-    """Let memberships (U, K) travel with their units, through any chunking or sampling."""
+    These travel with their units, through any chunking or sampling.
+    """
+    rows = problem.sample.rows
+    sums = rows.unit_sums(np.nan_to_num(shares[problem.observations.positions]).T).T
+    memberships = sums / np.maximum(sums.sum(1, keepdims=True), 1e-300)
     if len(empty := np.flatnonzero(memberships.sum(0) == 0)):
         raise InputError(f"The starting classes put no unit in class {empty[0] + 1}.")
-    rows = problem.sample.rows
     rows = replace(rows, extras={**rows.extras, "memberships": rows.per_row(memberships.T).T})
     source = LocalSource(rows, problem.threads)
     partition = Partition(source, lambda rows: rows.per_unit(rows.extras["memberships"]).T)

@@ -59,6 +59,8 @@ class Arguments:
         Those of the model's distributional parameters, such as "mu".
     extras : mapping, optional
         The model's own values for each row, such as "groups".
+    censored, event : optional
+        As for `Mixture.from_formula`.
     student : bool
         Whether the classes are multivariate t.
     """

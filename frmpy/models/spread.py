@@ -23,7 +23,7 @@ from frmpy.specification import Specification
 
 MAX_RESPONSES = 20_000
 # Only in these is each SD a parameter of its own.
-_WITH_LOG_SDS = ("EEI", "VVI", "EEE", "VVV")
+_WITH_LOG_SDS = ["EEI", "VVI", "EEE", "VVV"]
 
 
 def is_student(family: object) -> bool:
@@ -39,11 +39,9 @@ def is_student(family: object) -> bool:
     return kind is StudentT
 
 
-def restrictions(keywords: Iterable[str], equal: Collection[str]) -> dict[str, Sequence[str]]:
+def restrictions(keywords: Iterable[str], equal: Collection[str]) -> dict[str, list[str]]:
     """Return each argument that suits only some structures, as it is typed, with those."""
-    found: dict[str, Sequence[str]] = {
-        f'equal=["{name}"]': ["VVV"] for name in PARTLY_SHARED if name in equal
-    }
+    found = {f'equal=["{name}"]': ["VVV"] for name in PARTLY_SHARED if name in equal}
     return found | {f"{name}=": _WITH_LOG_SDS for name in _on_log_sds(keywords)}
 
 
