@@ -6,8 +6,8 @@ kept in `Sums`. That is what lets a summary print after the rows have been remov
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import TypeVar
+from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -20,13 +20,14 @@ from frmpy.core.outliers import lone_value
 from frmpy.core.problem import Problem
 from frmpy.core.record import SearchRecord
 from frmpy.core.ridges import Identification, coinciding_classes, identification_of, share_trades
-from frmpy.core.survey import DegreesOfFreedom, ErrorSettings, arranged_units
+from frmpy.core.survey import DegreesOfFreedom, ErrorSettings
 from frmpy.exceptions import InputError
 from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 
 Part = TypeVar("Part", bound=Component)
+Value = TypeVar("Value")
 
 # The criteria are -2 llf plus a penalty for each parameter, which depends on the n units.
 _PENALTIES: dict[str, Callable[[float], float]] = {
@@ -66,6 +67,18 @@ class Sums:
     average_moves: Array | None = None
     average_move_errors: Array | None = None
     departures: Departures | None = None
+
+
+class _Kept(Generic[Value]):
+    """A property of a fit that is worked out once, and kept under its own name in `Sums`."""
+
+    def __init__(self, work_out: Callable[["Fit"], Value]) -> None:
+        self._work_out, self._name = work_out, work_out.__name__
+
+    def __get__(self, fit: "Fit", owner: type) -> Value:
+        if getattr(fit.sums, self._name) is None:
+            setattr(fit.sums, self._name, self._work_out(fit))
+        return getattr(fit.sums, self._name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +137,8 @@ class Fit:
     def survey_design(self) -> str:
         return self.errors.survey_design(self.observations)
 
-    @property
+    @_Kept
+    @np.errstate(all="ignore")
     def design_effects(self) -> Array:
         """The design effects' sum, and their number (2,), which leaves out flat directions.
 
@@ -132,16 +146,12 @@ class Fit:
         """
         if self.problem.too_large_note:
             return np.full(2, np.nan)
-        if self.sums.design_effects is None:
-            # The copy holds the prepared rows, so that a grid does not keep them for every cell.
-            problem, P = replace(self.problem), len(self.working)
-            bread = observed_covariance(problem, self.working)
-            with np.errstate(all="ignore"):
-                scored = derivatives_of(self.likelihood, self.working)
-                products = self.errors.score_products(scored, partial(arranged_units, problem))
-            total = np.sum(bread.matrix * products)
-            self.sums.design_effects = np.array([total, P - bread.flat.shape[1]])
-        return self.sums.design_effects
+        # The copy holds the prepared rows, so that a grid does not keep them for every cell.
+        problem = replace(self.problem)
+        bread = observed_covariance(problem, self.working)
+        scores = derivatives_of(self.likelihood, self.working).unit_scores
+        products = self.errors.score_products(scores, problem.arranged)
+        return np.array([np.sum(bread.matrix * products), len(self.working) - bread.flat.shape[1]])
 
     @property
     def scaling_factor(self) -> float:
@@ -169,18 +179,14 @@ class Fit:
         """The degrees of freedom of t tests; None where tests use the normal distribution."""
         return self.degrees_of_freedom.resid
 
-    @property
+    @_Kept
     def identification(self) -> Identification:
-        if self.sums.identification is None:
-            self.sums.identification = identification_of(self.problem)
-        return self.sums.identification
+        return identification_of(self.problem)
 
-    @property
+    @_Kept
     def coinciding(self) -> Array:
         """The pairs of classes (m, 2), from 0, that the data do not tell apart."""
-        if self.sums.coinciding is None:
-            self.sums.coinciding = coinciding_classes(self.problem, self.state)
-        return self.sums.coinciding
+        return coinciding_classes(self.problem, self.state)
 
     @property
     def arbitrary(self) -> Array:
@@ -220,68 +226,55 @@ class Fit:
         """The inverse of the observed information, whatever the `errors`."""
         return self.with_ridges(observed_covariance(self.problem, self.working))
 
-    @property
+    @_Kept
+    @np.errstate(all="ignore")
     def covariance(self) -> Covariance:
         """The covariance of the working parameters."""
-        if self.sums.covariance is None:
-            found = self.errors.covariance(
-                self.problem, self.working, lambda: self.inverse_information
-            )
-            self.sums.covariance = (
-                self.with_ridges(found) if self.errors.cov_type == "opg" else found
-            )
-        return self.sums.covariance
+        problem, errors = self.problem, self.errors
+        problem.require_information()
+        if errors.cov_type == "nonrobust":
+            return self.inverse_information
+        scores = derivatives_of(self.likelihood, self.working).unit_scores
+        if errors.cov_type == "opg":
+            products = errors.score_products(scores, problem.arranged)
+            return self.with_ridges(observed_covariance(problem, self.working, products))
+        bread = self.inverse_information
+        return errors.sandwich(bread, scores, problem.arranged, problem.sample.nobs)
 
-    @property
+    @_Kept
     def classification(self) -> Classification:
-        if self.sums.classification is None:
-            self.sums.classification = classification_of(self.problem, self.state)
-        return self.sums.classification
+        return classification_of(self.problem, self.state)
 
-    @property
+    @_Kept
     def class_means(self) -> Array:
         """Each class's expected outcomes (K, len(outcomes)), averaged over the covariates."""
-        if self.sums.class_means is None:
-            chunks = self.problem.source.chunks()
-            means = [part.average_means(own, chunks) for part, own in self.components]
-            self.sums.class_means = np.hstack(means)
-        return self.sums.class_means
+        chunks = self.problem.source.chunks()
+        return np.hstack([part.average_means(state, chunks) for part, state in self.components])
 
-    @property
+    @_Kept
     def far_outlier(self) -> float:
         """The distance in SDs of the furthest row, if no normal class explains it; else 0."""
-        if self.sums.far_outlier is None:
-            chunks, n = (
-                self.problem.source.chunks(self.likelihood.chunk_rows),
-                self.problem.sample.nobs,
-            )
-            found = [part.far_outlier(own, chunks, n) for part, own in self.components]
-            self.sums.far_outlier = max([*found, lone_value(self.problem)])
-        return self.sums.far_outlier
+        chunks, n = self.problem.source.chunks(self.likelihood.chunk_rows), self.problem.sample.nobs
+        found = [part.far_outlier(state, chunks, n) for part, state in self.components]
+        return max([*found, lone_value(self.problem)])
 
-    @property
+    @_Kept
     def average_moves(self) -> Array:
         """A chain's first probabilities, above its transition matrix (1 + K, K)."""
-        if self.sums.average_moves is None:
-            self.sums.average_moves = average_moves(self.problem)(self.working)
-        return self.sums.average_moves
+        return average_moves(self.problem)(self.working)
 
-    @property
+    @_Kept
     def average_move_errors(self) -> Array:
         """The standard errors (1 + K, K) of `average_moves`."""
-        if self.sums.average_move_errors is None:
-            which, shape = self.likelihood.parameters_of(0), self.average_moves.shape
-            errors = self.errors_of(average_moves(self.problem), which)
-            self.sums.average_move_errors = errors.reshape(shape)
-        return self.sums.average_move_errors
+        errors = self.errors_of(average_moves(self.problem), self.likelihood.parameters_of(0))
+        return errors.reshape(self.average_moves.shape)
 
-    @property
+    @_Kept
     def departures(self) -> Departures | None:
         """Where a chain's moves set out from; None without a chain, or the rows to tell by."""
         is_chain = isinstance(self.likelihood, MarkovLikelihood) and self.likelihood.K > 1
-        if self.sums.departures is None and is_chain and self.observations.has_rows:
-            self.sums.departures = departures_of(self.problem, self.state)
-        return self.sums.departures
+        can_tell = is_chain and self.observations.has_rows
+        return departures_of(self.problem, self.state) if can_tell else None
 
     def unknown_origins(self, columns: Array | None = None) -> Array:
         """Say from which classes the moves are unknown: anywhere (K,), or at columns (r, G) (K, G).
@@ -332,9 +325,9 @@ class Fit:
                     "odds_ratios(reference=)."
                 )
         # What is known already is carried over, since the rows may have been removed.
-        sums = Sums(class_means=None if known.class_means is None else known.class_means[order])
-        sums.design_effects, sums.far_outlier = known.design_effects, known.far_outlier
-        sums.identification = known.identification
+        sums = replace(known)
+        if known.class_means is not None:
+            sums.class_means = known.class_means[order]
         for name in ("average_moves", "average_move_errors"):
             if (moves := getattr(known, name)) is not None:
                 setattr(sums, name, moves[np.ix_([0, *np.add(order, 1)], order)])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components import Multivariate, RandomEffects, Regression
+from frmpy.components import Component, Multivariate, RandomEffects, Regression
 from frmpy.core.problem import Problem
 from frmpy.data import Rows
 from frmpy.families import Gaussian
@@ -51,19 +51,16 @@ def far_value(problem: Problem, columns: Sequence[int]) -> FarValue | None:
 def lone_value(problem: Problem) -> float:
     """Return the distance of the `far_value` of normal classes; 0 if there is none."""
     likelihood = problem.likelihood
-    columns = [
-        j for part in likelihood.components if _is_normal(part.regular) for j in part.columns
-    ]
-    robust = likelihood.regular_classes < likelihood.K or any(
-        p.kind == "nu" for p in problem.predictors
-    )
-    if robust or not columns or problem.sample.moments.rows < _FEWEST_ROWS:
+    has_noise = likelihood.regular_classes < likelihood.K
+    is_robust = has_noise or any(p.kind == "nu" for p in problem.predictors)
+    columns = [j for part in likelihood.components if _is_normal(part) for j in part.columns]
+    if is_robust or not columns or problem.sample.moments.rows < _FEWEST_ROWS:
         return 0.0
     far = far_value(problem, columns)
     return far.distance if far else 0.0
 
 
-def _is_normal(part: object) -> bool:
+def _is_normal(part: Component) -> bool:
     if isinstance(part, Regression):
         return all(type(family) is Gaussian for family in part.families)
     return isinstance(part, Multivariate | RandomEffects)

@@ -127,6 +127,13 @@ class Problem:
             return self.likelihood.prepare_all(self.source)
         return self.prepared.using(self.threads)
 
+    def arranged(self, order: Array | None) -> Chunks[Chunk]:
+        """Return the chosen units (u,) as `chunks` in that order or, for None, all of them."""
+        if order is None:
+            return self.chunks
+        rows = self.sample.rows.take_units(order, self.sample.rows.units.weights[order])
+        return self.likelihood.prepare_all(LocalSource(rows, self.threads))
+
     @property
     def too_large_note(self) -> str:
         """Why the problem has no standard errors; "" if its information matrix can be formed."""

@@ -63,12 +63,6 @@ def remedy_for(part: Component) -> str:
     return ""
 
 
-def _says_enough(part: Component) -> bool:
-    """Say whether a component tells any classes apart: it has many values, and differs by class."""
-    differs = any(p.k for block in part.blocks for p in block.parameters)
-    return differs and not remedy_for(part.regular)
-
-
 def _gate_data(problem: Problem) -> Iterator[Any]:
     """Yield the gate's part of each chunk. Only a chain reads them, so Dask sends none."""
     yield from problem.chunks.map(lambda chunk: chunk.parts[0])
@@ -78,7 +72,11 @@ def _is_plainly_identified(problem: Problem) -> bool:
     likelihood = problem.likelihood
     if likelihood.K > 1 and not likelihood.gate.is_seen_directly(_gate_data(problem)):
         return False
-    return any(map(_says_enough, likelihood.components)) or _has_items_enough(problem)
+    for part in likelihood.components:
+        # One that has many values, and differs by class, tells any classes apart.
+        if any(p.k for b in part.blocks for p in b.parameters) and not remedy_for(part.regular):
+            return True
+    return _has_items_enough(problem)
 
 
 def _has_items_enough(problem: Problem) -> bool:

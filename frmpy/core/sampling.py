@@ -32,11 +32,6 @@ class Strata(NamedTuple):
     copies: Array
     sizes: Array
 
-    @property
-    def factors(self) -> Array:
-        """m / (m - 1) for each stratum (H,) of m clusters, and 1 for a stratum of one."""
-        return self.sizes / np.where(self.sizes > 1, self.sizes - 1, self.sizes)
-
     def resample(self, rng: np.random.Generator) -> Array:
         """Draw m - 1 of each stratum's m clusters, and return the multipliers (G,) of the weights.
 
@@ -110,8 +105,7 @@ def _clusters_drawn(observations: Observations, groups: object, strata: object) 
     cluster = read_groups(str(units.name or "cluster groups"), units, recipe.declared).codes
     copies = pd.to_numeric(counts, errors="coerce").to_numpy(float, na_value=np.nan)
     known = np.flatnonzero((stratum >= 0) & (cluster >= 0) & (copies > 0))
-    known = known[
-        ~pd.Index(stratum[known].astype(np.int64) * len(index) + cluster[known]).duplicated()
-    ]
+    pairs = stratum[known].astype(np.int64) * len(index) + cluster[known]
+    known = known[~pd.Index(pairs).duplicated()]
     sizes = np.bincount(stratum[known], copies[known] if groups is None else None, len(labels))
     return pd.Series(sizes, labels.to_numpy())

@@ -12,21 +12,19 @@ vanish together. Such directions are found from the scores, and reported as `Cov
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from frmpy.core.information import Covariance, observed_covariance
-from frmpy.core.problem import Problem
+from frmpy.core.information import Covariance
 from frmpy.core.sampling import Strata, read_design
-from frmpy.data import Chunks, LocalSource
+from frmpy.data import Chunks
 from frmpy.data.series import ONE_SERIES
 from frmpy.design import SeriesRecipe
 from frmpy.exceptions import InputError
-from frmpy.likelihood import Chunk, derivatives_of
+from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 
@@ -46,15 +44,10 @@ _ONE_SIDED = 0.25
 # none is looked for where all design effects are above this.
 _LEAST_EFFECT = 0.05
 
-
 # Gives the chosen units (u,) as chunks in that order or, for None, all the units in any order.
 Arranged = Callable[[Array | None], Chunks[Chunk]]
-
-
-class Scored(Protocol):
-    """Whatever gives each unit's term (P, U) of estimating equations, as `Derivatives` does."""
-
-    def unit_scores(self, chunk: Chunk) -> Array: ...
+# Gives each unit's term (P, U) of estimating equations, as `Derivatives.unit_scores` does.
+Scored = Callable[[Chunk], Array]
 
 
 class DegreesOfFreedom(NamedTuple):
@@ -193,21 +186,6 @@ class ErrorSettings:
     def without_rows(self) -> "ErrorSettings":
         return replace(self, clusters=None, strata=None)
 
-    @np.errstate(all="ignore")
-    def covariance(
-        self, problem: Problem, working: Array, inverse_information: Callable[[], Covariance]
-    ) -> Covariance:
-        """Return the covariance of a problem's estimate, at working parameters (P,)."""
-        problem.require_information()
-        if self.cov_type == "nonrobust":
-            return inverse_information()
-        derivatives = derivatives_of(problem.likelihood, working)
-        if self.cov_type == "opg":
-            products = _unit_sums(derivatives, problem.chunks)[1]
-            return observed_covariance(problem, working, products)
-        arranged = partial(arranged_units, problem)
-        return self.sandwich(inverse_information(), derivatives, arranged, problem.sample.nobs)
-
     def sandwich(
         self,
         bread: Covariance,
@@ -246,35 +224,27 @@ class ErrorSettings:
                 meat *= (nobs - 1) / max(nobs - len(meat), 1)
         return Covariance(bread.matrix @ meat @ bread.matrix, bread.flat, unseen)
 
-    def score_products(self, scored: Scored, arranged: Arranged) -> Array:
-        """Return the variance (P, P) of the summed scores, by the design."""
+    def score_products(self, scored: Scored, arranged: Arranged, centre: bool = False) -> Array:
+        """Return the variance (P, P) of the summed scores, by the design.
+
+        If the sums need not be zero, `centre` treats plain clusters as those of one stratum.
+        """
         if self.clusters is None:
             return _unit_sums(scored, arranged(None))[1]
         order, G = self.clusters.argsort(kind="stable"), self.clusters.max() + 1
         strata = self.strata or Strata(np.zeros(G, dtype=int), np.ones(G), np.full(1, G))
-        factors = strata.factors if self.correction else np.ones(len(strata.sizes))
-        scales, products, totals = (
-            np.sqrt(factors[strata.codes] / strata.copies),
-            0.0,
-            np.zeros((0, 0)),
-        )
+        m = strata.sizes
+        factors = m / np.where((m > 1) & self.correction, m - 1, m)
+        scales, products = np.sqrt(factors[strata.codes] / strata.copies), 0.0
+        totals = np.zeros((0, 0))
         for at, sums in _cluster_sums(scored, arranged(order), self.clusters[order]):
             totals = totals if len(totals) else np.zeros((len(factors), len(sums)))
             starts = np.flatnonzero(np.diff(codes := strata.codes[at], prepend=-1))
             totals[codes[starts]] += np.add.reduceat(sums, starts, axis=1).T
             sums *= scales[at]
             products += sums @ sums.T
-        centring = bool(self.strata) * (strata.sizes > 1) * factors / strata.sizes
+        centring = bool(self.strata or centre) * (m > 1) * factors / m
         return products - (totals.T * centring) @ totals
-
-
-def arranged_units(problem: Problem, order: Array | None) -> Chunks[Chunk]:
-    """Return a problem's units as `Arranged` does."""
-    if order is None:
-        return problem.chunks
-    rows = problem.sample.rows
-    source = LocalSource(rows.take_units(order, rows.units.weights[order]), problem.threads)
-    return problem.likelihood.prepare_all(source)
 
 
 def _score_axes(inverse: Array, total: Array, products: Array) -> tuple[Array, Array, int]:
@@ -309,7 +279,7 @@ def _lone_axes(
     scales = 1 / np.sqrt(ratios)[:, None]
 
     def scaled(chunk: Chunk) -> Array:
-        return scales * (axes.T @ scored.unit_scores(chunk)) * _root_weights(chunk)
+        return scales * (axes.T @ scored(chunk)) * _root_weights(chunk)
 
     squares = arranged(np.arange(len(clusters))).map(lambda chunk: np.square(scaled(chunk)).sum(0))
     leverages, found = np.bincount(clusters, np.concatenate(list(squares))), [scales[:, :0]]
@@ -329,7 +299,7 @@ def _unit_sums(scored: Scored, data: Chunks[Chunk]) -> tuple[Array, Array]:
     """Sum the units' weighted scores (P,), and their outer products (P, P)."""
 
     def sums(chunk: Chunk) -> tuple[Array, Array]:
-        scores = scored.unit_scores(chunk)
+        scores = scored(chunk)
         weighted = scores * _root_weights(chunk)
         return scores @ chunk.unit_weights, weighted @ weighted.T
 
@@ -341,7 +311,7 @@ def _cluster_sums(
 ) -> Iterator[tuple[Array, Array]]:
     """Yield clusters (g,) with their summed scores (P, g), given codes (U,) in ascending order."""
     carried, done = np.zeros(()), 0
-    for scores in data.map(lambda chunk: scored.unit_scores(chunk) * chunk.unit_weights):
+    for scores in data.map(lambda chunk: scored(chunk) * chunk.unit_weights):
         own = clusters[done : done + scores.shape[1]]
         done += len(own)
         starts = np.flatnonzero(np.diff(own, prepend=-1))

@@ -151,10 +151,10 @@ class _JointScores:
 def _weights(small: Fit, large: Fit) -> Array:
     """Return the weights of the reference distribution. Boundaries are held where they are."""
     scores, P = _JointScores(large, small), len(large.working)
-    products = large.errors.score_products(scores, scores.chunks)
+    products = large.errors.score_products(scores.unit_scores, scores.chunks)
     if large.survey_design:
         units = scores.chunks if large.errors.n_clusters else scores.weighted_once
-        crossed = replace(large.errors, clusters=None).score_products(scores, units)
+        crossed = replace(large.errors, clusters=None).score_products(scores.unit_scores, units)
         products[:P, P:], products[P:, :P] = crossed[:P, P:], crossed[P:, :P]
     V1, V0 = large.inverse_information.matrix, small.inverse_information.matrix
     R1, R0 = V1 @ products[:P, :P] @ V1, V0 @ products[P:, P:] @ V0

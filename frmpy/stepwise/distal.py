@@ -22,7 +22,7 @@ from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
 from frmpy.stepwise.methods import Method, choose_method
 from frmpy.stepwise.outcomes import Outcome
-from frmpy.stepwise.results import StepwiseResults, format_tests, rebasing
+from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
 from frmpy.typing import Codes, Data
@@ -45,48 +45,46 @@ class DistalResults(StepwiseResults):
 
     def __init__(self, method: Method, outcome: Outcome, right: str) -> None:
         self.outcome, self.family, self._levels = outcome.name, outcome.family, outcome.levels
-        self._adjustment = f"{right} ({outcome.link} link)" if outcome.adjusted else ""
+        self._heading = [("Outcome", f"{self.outcome} ({self.family})")]
+        self._means_title = "Class Probabilities" if self._levels else "Class Means"
+        if outcome.adjusted:
+            self._heading.append(("Covariates", f"{right} ({outcome.link} link)"))
+            self._means_title = f"Adjusted {self._means_title}"
         likelihood, working, rows = method.likelihood, method.working, method.variables.rows
         plain_means = not (method.is_likelihood or outcome.adjusted)
         covariance, parameters = stacked_covariance(method, plain_means), likelihood.parameters
         # Without covariates one row stands for all.
         averaged = rows if outcome.adjusted else rows.take(np.zeros(1, dtype=int), np.ones(1))
-        problem = Problem(likelihood, Sample(averaged, method.variables.moments))
+        last_step = Fit(Problem(likelihood, Sample(averaged, method.variables.moments)), working)
 
-        def means(point: Array) -> Array:
-            return Fit(problem, point).class_means.ravel()
+        def reported(point: Array) -> Array:
+            public = dict(zip(parameters.names, parameters.to_public(point), strict=True))
+            slopes = [public[name] for name in outcome.slopes.values()]
+            hazards = outcome.log_hazard_ratios(public) if outcome.has_hazards else np.empty(0)
+            return np.hstack([Fit(last_step.problem, point).class_means.ravel(), slopes, hazards])
 
-        moved = np.setdiff1d(np.arange(len(working)), likelihood.parameters_of(0))
-        slopes = np.array([parameters.names.index(name) for name in outcome.slopes.values()], int)
         cells = [f"[{level}]" for level in outcome.levels] or [""]
         names = [f"{label}{cell}" for label in method.first.fit.problem.classes for cell in cells]
         if both := set(names) & set(outcome.slopes):
             raise InputError(f"{min(both)!r} names both a class and a covariate. Rename one.")
-        self._count = len(names)
-        values = np.concatenate([means(working), parameters.to_public(working)[slopes]])
-        of_means = covariance.differentiate(means, working, moved)
-        jacobian = np.vstack([of_means, parameters.public_steps(np.eye(len(working)))[slopes]])
-        estimates = pd.Series(values, [*names, *outcome.slopes])
-        self._slopes = list(outcome.slopes)
-        shares = likelihood.class_probabilities(Fit(problem, working).state, averaged)
+        self._count, self._slopes = len(names), list(outcome.slopes)
+        terms = [*names[:-1], *self._slopes] if outcome.has_hazards else []
+        names += [*self._slopes, *(f"log_hr[{term}]" for term in terms)]
+        estimates = pd.Series(reported(working), names)
+        moved = np.setdiff1d(np.arange(len(working)), likelihood.parameters_of(0))
+        jacobian = covariance.differentiate(reported, working, moved)
+        shares = likelihood.class_probabilities(last_step.state, averaged)
         self._shares = shares @ averaged.weights / averaged.weights.sum()
         self._variance = float(np.cov(rows.responses[:, 0], aweights=rows.weights, ddof=0))
-        if outcome.has_hazards:
-
-            def log_hazards(point: Array) -> Array:
-                public = dict(zip(parameters.names, parameters.to_public(point), strict=True))
-                return outcome.log_hazard_ratios(public)
-
-            terms = [f"log_hr[{term}]" for term in (*names[:-1], *outcome.slopes)]
-            estimates = pd.concat([estimates, pd.Series(log_hazards(working), terms)])
-            jacobian = np.vstack([jacobian, covariance.differentiate(log_hazards, working, moved)])
-        self._hazards = np.eye(len(estimates))[len(values) :]
+        self._hazards = np.eye(len(names))[len(names) - len(terms) :]
         super().__init__(method, estimates, jacobian, covariance)
+        # These rows (K, len(params)) pick what is compared between classes, for a numeric outcome.
+        self._compared = np.eye(self.K, len(estimates))
+        if outcome.has_hazards:  # mean times are extrapolated, and too skewed to be compared
+            self._compared = np.insert(self._hazards[: self.K - 1], self.K - 1, 0.0, axis=0)
         self._support, self._notes = outcome.support, [*outcome.notes, *self._notes]
         hypotheses = {"all classes": tuple(range(self.K)), **self._pairs()}
-        self._equality = equality_tests(
-            method, outcome, Fit(problem, working), hypotheses, self._degrees
-        )
+        self._equality = equality_tests(method, outcome, last_step, hypotheses, self._degrees)
         self._notes.append("The omnibus and pairwise tests are score tests.")
         if len(untested := self._equality.index[self._equality["pvalue"].isna()]):
             self._notes.append(
@@ -196,9 +194,8 @@ class DistalResults(StepwiseResults):
             odds = logs[:, 1:] - logs[:, :1]
             return np.concatenate(np.delete(odds - odds[base - 1], base - 1, axis=0))
 
-        index = pd.Index(
-            [label for k, label in enumerate(self.classes, 1) if k != base], name="class"
-        )
+        others = [label for k, label in enumerate(self.classes, 1) if k != base]
+        index = pd.Index(others, name="class")
         if self._levels:
             index = pd.MultiIndex.from_product([index, self._levels[1:]], names=["class", "level"])
         covariance = self._covariance.of(contrasted(steps / p[..., None]))
@@ -223,19 +220,10 @@ class DistalResults(StepwiseResults):
     def _hazard_table(self, alpha: float, reference: int) -> pd.DataFrame:
         if not len(self._hazards):
             raise InputError(f'hazard_ratios needs family="weibull", and not {self.family!r}.')
-        base = reference - 1
-        others = [k for k in range(self.K) if k != base]
-        rows = [*(self._difference(k, base) for k in others), self._hazards[self.K - 1 :]]
-        terms = pd.Index([*(self.classes[k] for k in others), *self._slopes])
-        return ratios(self._contrasts(np.vstack(rows), terms), alpha)
-
-    def _difference(self, k: int, other: int) -> Array:
-        """Return the contrast (1, len(params)) between two classes, for a numeric outcome."""
-        if len(self._hazards):  # mean times are extrapolated, and too skewed to be compared
-            logs = np.insert(self._hazards[: self.K - 1], self.K - 1, 0.0, axis=0)
-            return (logs[k] - logs[other])[None]
-        picks = np.eye(len(self._estimates))
-        return picks[[k]] - picks[[other]]
+        others = [label for k, label in enumerate(self.classes, 1) if k != reference]
+        classes = np.delete(self._compared - self._compared[reference - 1], reference - 1, axis=0)
+        rows = np.vstack([classes, self._hazards[self.K - 1 :]])
+        return ratios(self._contrasts(rows, pd.Index([*others, *self._slopes])), alpha)
 
     def omnibus_test(self) -> pd.Series:
         """Test that all the classes are alike: the score ``statistic``, ``df`` and ``pvalue``."""
@@ -256,7 +244,7 @@ class DistalResults(StepwiseResults):
         ascending = tests["pvalue"].sort_values()
         tests["pvalue_holm"] = (ascending * np.arange(len(tests), 0, -1)).cummax().clip(upper=1)
         if not self._levels:
-            contrasts = [self._difference(*pair) for pair in self._pairs().values()]
+            contrasts = [self._compared[a] - self._compared[b] for a, b in self._pairs().values()]
             differences = self._contrasts(np.vstack(contrasts), tests.index)
             tests.insert(0, "difference", differences.params)
             tests.insert(1, "error", differences.bse)
@@ -266,29 +254,18 @@ class DistalResults(StepwiseResults):
         K, matrix = self.K, np.eye(len(self._estimates))
         matrix[: self._count] = matrix[np.arange(self._count).reshape(K, -1)[order].ravel()]
         if len(self._hazards):
-            matrix[-len(self._hazards) :][: K - 1] = (
-                rebasing(K, K, K, order) @ self._hazards[: K - 1]
-            )
+            logs = self._compared[order]
+            matrix[-len(self._hazards) :][: K - 1] = logs[:-1] - logs[-1]
         return matrix
 
-    def _heading(self) -> list[tuple[str, str]]:
-        adjustment = [("Covariates", self._adjustment)] if self._adjustment else []
-        return [("Outcome", f"{self.outcome} ({self.family})"), *adjustment]
-
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
-        table = self.table(alpha)
-        means, slopes = (
-            table.iloc[: self._count, :4],
-            table.iloc[self._count :][: len(self._slopes)],
-        )
+        table, df = self.table(alpha), self.df_resid
+        slopes = table.iloc[self._count :][: len(self._slopes)]
         hazards = self._hazard_table(alpha, self.K) if len(self._hazards) else table[:0]
-        title = "Class Probabilities" if self._levels else "Class Means"
         return {
-            "Adjusted " * bool(self._adjustment) + title: estimates_table(means, alpha),
-            "Covariate Effects": estimates_table(slopes, alpha, self.df_resid),
-            f"Hazard Ratios, against {self.classes[-1]}": estimates_table(
-                hazards, alpha, self.df_resid
-            ),
+            self._means_title: estimates_table(table.iloc[: self._count, :4], alpha),
+            "Covariate Effects": estimates_table(slopes, alpha, df),
+            f"Hazard Ratios, against {self.classes[-1]}": estimates_table(hazards, alpha, df),
             "Omnibus Test": format_tests(self._equality.iloc[:1]),
             "Pairwise Tests": format_tests(self.pairwise_tests()),
         }

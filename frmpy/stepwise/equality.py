@@ -34,31 +34,13 @@ _UNITS_PER_SQUARED_SKEWNESS = 25
 _MOST_EXCESS = 2.0
 
 
-class _Units:
-    """What all the hypotheses use of the last step's u units.
-
-    Attributes
-    ----------
-    weights, sampling : (u,) ndarray
-        The whole weights, and the part of them that is not repetition.
-    class_weights, posterior : (K, u) ndarray
-    observed, expected : ndarray
-        As `Outcome.observed_and_expected` gives them.
-    basis : (p, u) ndarray
-        Of the intercept and the covariates.
-    """
-
-    def __init__(self, method: Naive, outcome: Outcome, last_step: Fit) -> None:
-        first, at = method.first, method.variables.units
-        self.weights = method.variables.rows.weights
-        self.sampling = np.ones(len(at)) if first.sampling is None else first.sampling[at]
-        self.class_weights, self.posterior = method.class_weights[:, at], first.posterior[:, at]
-        self.observed, self.expected = outcome.observed_and_expected(last_step)
-        self.basis = np.linalg.qr(outcome.design)[0].T
-
-
 class _Null:
     """The hypothesis that J + 1 classes are alike, in the L free columns of the outcome.
+
+    Parameters
+    ----------
+    observed, expected : ndarray
+        As `Outcome.observed_and_expected` gives them.
 
     Attributes
     ----------
@@ -66,29 +48,32 @@ class _Null:
         J L, the number of sums.
     """
 
-    def __init__(self, units: _Units, outcome: Outcome, classes: Sequence[int]) -> None:
-        self._units, self._classes = units, list(classes)
-        posterior, tested = units.posterior[self._classes], units.class_weights[self._classes]
-        self._members = posterior.sum(0) * units.weights / units.sampling
+    def __init__(
+        self, method: Naive, outcome: Outcome, observed: Array, expected: Array, alike: list[int]
+    ) -> None:
+        self._method, self._classes, weights = method, alike, method.variables.rows.weights
+        self._weights, self._sampling = weights, method.first.sampling[method.variables.units]
+        posterior, tested = method.posterior[alike], method.class_weights[alike]
+        self._members = posterior.sum(0) * weights / self._sampling
         # One level is implied by the others, and one that these classes lack says nothing.
-        free = np.flatnonzero(units.observed @ self._members > 0.5)[1:] if outcome.levels else [0]
-        means = np.average(units.expected[self._classes], 0, posterior @ units.weights)[free]
+        free = np.flatnonzero(observed @ self._members > 0.5)[1:] if outcome.levels else [0]
+        means = np.average(expected[alike], 0, posterior @ weights)[free]
         self._variances = outcome.variance_function(means)
-        self.size = (len(classes) - 1) * len(free)
+        self.size = (len(alike) - 1) * len(free)
 
         # One scoring step fits the means to the pooled classes. The same regression gives the part
         # of each class's weights that this fit uses up.
-        x, pooled = units.basis, units.basis * tested.sum(0) * units.weights
-        self._residuals = units.observed[free] - means
-        self._projections = np.empty((len(classes) - 1, *means.shape))
+        x, pooled = outcome.basis, outcome.basis * tested.sum(0) * weights
+        self._residuals = observed[free] - means
+        self._projections = np.empty((len(alike) - 1, *means.shape))
         for level, variance in enumerate(self._variances):
             hat = np.linalg.pinv((pooled * variance) @ x.T, 1e-12, hermitian=True) @ x
             self._residuals[level] -= variance * (pooled @ self._residuals[level] @ hat)
-            self._projections[:, level] = (tested[1:] * units.weights * variance) @ x.T @ hat
+            self._projections[:, level] = (tested[1:] * weights * variance) @ x.T @ hat
 
     def terms(self, at: Array) -> Array:
         """Return what some units would add (K, J L, len(at)) to the sums, in each class."""
-        picks = np.eye(len(self._units.posterior))[:, self._classes, None, None]
+        picks = np.eye(self._method.first.K)[:, self._classes, None, None]
         shares = picks[:, 1:] - picks.sum(1, keepdims=True) * self._projections[..., at]
         return (shares * self._residuals[:, at]).reshape(len(picks), self.size, len(at))
 
@@ -96,18 +81,18 @@ class _Null:
         """Return the chi-square, given the sums' variance (J L, J L); NaN if it has none."""
         if not (self.size and np.isfinite(by_design).all()):
             return np.nan
-        units, tested = self._units, self._units.class_weights[self._classes]
+        tested = self._method.class_weights[self._classes]
         contrasts = tested[1:, None] - tested.sum(0) * self._projections
         share, excess = self._shape_corrections(contrasts[:, 0])
         if not excess < _MOST_EXCESS * self.size**2:
             return np.nan
         # A frequency weight repeats a unit, while a sampling weight magnifies its term.
-        root = np.sqrt(units.weights * units.sampling)
+        root = np.sqrt(self._weights * self._sampling)
         terms = (contrasts * self._residuals).reshape(self.size, -1)
         separate = (terms * root) @ (terms * root).T
         scale = _power(share * self._pooled(contrasts * root) + (1 - share) * separate, -0.5)
         effect = _power(scale @ by_design @ scale, -0.5) @ _power(scale @ separate @ scale, 0.5)
-        chi2 = np.square(effect @ scale @ terms @ units.weights).sum()
+        chi2 = np.square(effect @ scale @ terms @ self._weights).sum()
         return self.size + (chi2 - self.size) / np.sqrt(1 + excess / (2 * self.size))
 
     def _shape_corrections(self, contrasts: Array) -> tuple[float, float]:
@@ -117,7 +102,7 @@ class _Null:
         units: that of the residuals, and that of the contrasts (J, u) between the classes.
         """
         r, J, L = self._residuals, len(contrasts), len(self._residuals)
-        weights, sampling = self._units.weights, self._units.sampling
+        weights, sampling = self._weights, self._sampling
         fractions = self._members / self._members.sum()
         skewness = np.abs(r**3 @ fractions / (r**2 @ fractions) ** 1.5).max()
         kurtosis = _squared_distances(r, fractions) ** 2 @ fractions - L * (L + 2)
@@ -133,13 +118,13 @@ class _Null:
 
         The tested classes share one dispersion, and each other class has its own.
         """
-        units, r, sds = self._units, self._residuals, np.sqrt(self._variances)
-        others = [[k] for k in range(len(units.posterior)) if k not in self._classes]
+        method, r, sds = self._method, self._residuals, np.sqrt(self._variances)
+        others = [[k] for k in range(method.first.K) if k not in self._classes]
         scaled, total = (contrasts * sds).reshape(self.size, -1), np.zeros((self.size, self.size))
         for classes in (self._classes, *others):
-            weights = units.class_weights[classes].sum(0) * units.weights
+            weights = method.class_weights[classes].sum(0) * self._weights
             dispersion = np.nan_to_num((r * weights) @ r.T / ((sds * weights) @ sds.T))
-            products = (scaled * units.posterior[classes].sum(0)) @ scaled.T
+            products = (scaled * method.posterior[classes].sum(0)) @ scaled.T
             # Negative weights can give a negative variance, which the first power drops.
             total += products * np.tile(_power(dispersion, 1), (len(contrasts), len(contrasts)))
         return total
@@ -165,8 +150,8 @@ def equality_tests(
     degrees: DegreesOfFreedom,
 ) -> pd.DataFrame:
     """Test that each set of classes, from 0, is alike; the table is that of `joint_tests`."""
-    units = _Units(method := solved.weighting(), outcome, last_step)
-    nulls = [_Null(units, outcome, classes) for classes in hypotheses.values()]
+    method, values = solved.weighting(), outcome.observed_and_expected(last_step)
+    nulls = [_Null(method, outcome, *values, list(alike)) for alike in hypotheses.values()]
     # One pass over the first step serves all the hypotheses.
     method.terms = lambda at: np.concatenate([null.terms(at) for null in nulls], axis=1)
     method.size = sum(null.size for null in nulls)

@@ -30,7 +30,7 @@ class FirstStep:
         Of the responses in each class, up to a constant a unit.
     counts : (K,) ndarray
         The summed posteriors.
-    sampling : (U,) ndarray or None
+    sampling : (U,) ndarray
         The part of the units' weights that is not repetition.
     measurement_covariates : set of str
         The columns on which the responses depend within a class.
@@ -56,8 +56,8 @@ class FirstStep:
         chunks = observations.source().chunks(likelihood.chunk_rows)
         self.posterior, self.log_density = np.concatenate(list(chunks.map(evaluate)), axis=-1)
         self.counts = self.posterior @ self.rows.weights
-        sampling = self.rows.extras.get("sampling_weights")
-        self.sampling = None if sampling is None else self.rows.per_unit(sampling)
+        ones = np.ones(len(self.rows.responses))
+        self.sampling = self.rows.per_unit(self.rows.extras.get("sampling_weights", ones))
 
     def confounds(self, units: Array, values: Array) -> bool:
         """Say whether errors of assignment vary with the `measurement_covariates` as values do.
@@ -133,7 +133,7 @@ class FirstStep:
         """
         rng, roots = np.random.default_rng(0), np.sqrt(self.posterior * self.rows.weights)
         slots = rng.integers(2 * _SIGNATURE, size=len(self.rows))
-        sums = np.array([np.bincount(slots, own, 2 * _SIGNATURE) for own in roots])
+        sums = np.array([np.bincount(slots, root, 2 * _SIGNATURE) for root in roots])
         sums = sums[:, :_SIGNATURE] - sums[:, _SIGNATURE:]
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 

@@ -1,6 +1,6 @@
 """Who belongs to the classes: a multinomial regression of class on covariates."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from frmpy.report import as_estimates, estimates_table
 from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
 from frmpy.stepwise.methods import Method, choose_method
-from frmpy.stepwise.results import StepwiseResults, format_tests, rebasing
+from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
 from frmpy.typing import Codes, Data
@@ -37,13 +37,13 @@ class MembershipResults(StepwiseResults):
     def __init__(self, method: Method, right: str, reference: int) -> None:
         self.formula, self.reference = f"class ~ {right}", reference
         self._against = str(method.first.fit.problem.classes[reference - 1])
+        self._heading = [("Formula", self.formula), ("Reference", self._against)]
         K, parameters = method.first.K, method.likelihood.parameters
         described = method.variables.recipe.designs[right]
-        columns, self._terms = described.columns, dict(described.terms)
-        self._columns = columns
+        self._columns, self._terms = described.columns, dict(described.terms)
         others = [k for k in range(K) if k != reference - 1]
-        against = self._by_column(rebasing(K, K, reference))  # the gate's own reference is last
-        names = [f"theta{k + 1}_{column}" for k in others for column in columns]
+        against = self._rebasing(K, reference, range(K))  # the gate's own reference is last
+        names = [f"theta{k + 1}_{column}" for k in others for column in self._columns]
         estimates = pd.Series(against @ parameters.to_public(method.working), names)
         jacobian = against @ parameters.public_steps(np.eye(len(names)))
         super().__init__(method, estimates, jacobian, stacked_covariance(method))
@@ -53,8 +53,8 @@ class MembershipResults(StepwiseResults):
         errors = ErrorSettings(use_t=self.df_resid is not None, design_df=self._degrees.design)
         sums = Sums(self._covariance, method.first.fit.classification)
         self._fit = Fit(problem, method.working, errors=errors, sums=sums)
-        support = clear_shares(self._fit) * self.nobs / len(columns)
-        self.support = np.minimum(support[others], support[reference - 1]).repeat(len(columns))
+        support = clear_shares(self._fit) * self.nobs / len(self._columns)
+        self.support = support[others].clip(max=support[reference - 1]).repeat(len(self._columns))
         self._check_separation(method.variables.rows.designs[right], others)
         self._warn_of_problems()
 
@@ -75,7 +75,7 @@ class MembershipResults(StepwiseResults):
     def odds_ratios(self, alpha: float = 0.05, reference: Hashable = None) -> pd.DataFrame:
         """Return the table of `MixtureResults.odds_ratios`, by default against `reference`."""
         reference = self.reference if reference is None else class_number(reference, self.classes)
-        against = self._by_column(rebasing(self.K, self.reference, reference))
+        against = self._rebasing(self.reference, reference, range(self.K))
         labels = [label for k, label in enumerate(self.classes, 1) if k != reference]
         index = pd.MultiIndex.from_product([labels, self._columns], names=["class", "term"])
         odds = ratios(self._contrasts(against, index), alpha)
@@ -100,35 +100,32 @@ class MembershipResults(StepwiseResults):
         """Test that each term has no effect on any class: columns statistic, df and pvalue."""
         count = len(self._estimates)
         picks = np.eye(count).reshape(self.K - 1, -1, count)
-        return joint_tests(
-            {
-                term: self._contrasts(picks[:, list(positions)].reshape(-1, count))
-                for term, positions in self._terms.items()
-                if term != "Intercept"
-            }
-        )
+        terms = {term: np.concatenate(picks[:, list(at)]) for term, at in self._terms.items()}
+        terms.pop("Intercept", None)
+        return joint_tests({term: self._contrasts(rows) for term, rows in terms.items()})
 
-    def _by_column(self, of_classes: Array) -> Array:
+    def _rebasing(self, old: int, new: int, order: Sequence[int]) -> Array:
+        """Return the map from log-odds against class `old` to those against `new`, from 1.
+
+        The classes are put in `order`, from 0, before `new` is looked up.
+        """
+        picks = np.eye(len(order))[list(order)]
+        of_classes = np.delete(np.delete(picks - picks[new - 1], new - 1, axis=0), old - 1, axis=1)
         return np.kron(of_classes, np.eye(len(self._columns)))
 
     def _renumbering(self, order: list[int]) -> Array:
-        return self._by_column(rebasing(self.K, self.reference, self.reference, order))
-
-    def _heading(self) -> list[tuple[str, str]]:
-        return [("Formula", self.formula), ("Reference", self._against)]
+        return self._rebasing(self.reference, self.reference, order)
 
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
         columns = np.tile(self._columns, self.K - 1)
         logits = estimates_table(self.table(alpha), alpha, self.df_resid)
-        odds = estimates_table(ratios(self, alpha).loc[:, :"upper"], alpha).drop(
-            columns="Est.Error"
-        )
+        odds = estimates_table(ratios(self, alpha).loc[:, :"upper"], alpha)
         if self.names:
-            others = [str(own) for k, own in enumerate(self.classes, 1) if k != self.reference]
+            others = [str(label) for k, label in enumerate(self.classes, 1) if k != self.reference]
             logits["Class"] = odds["Class"] = np.repeat(others, len(self._columns))
         return {
             "Log-Odds of Membership": logits,
-            "Odds Ratios": odds[columns != "Intercept"],
+            "Odds Ratios": odds[columns != "Intercept"].drop(columns="Est.Error"),
             "Wald Tests of Terms": format_tests(self.wald_test_terms()),
         }
 

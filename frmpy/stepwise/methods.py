@@ -7,7 +7,7 @@ In this module `at` holds positions among the last step's units.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import cast
 
@@ -52,6 +52,10 @@ class Method(ABC):
         The gate's.
     size : int
         Q.
+    posterior : (K, u) ndarray
+        The first step's, for the last step's u units.
+    blocks : Chunks
+        The positions of the last step's units, a chunk's worth at a time.
     working : (Q,) ndarray
     bread : Covariance
         The inverse of minus the derivative of the summed u.
@@ -79,10 +83,13 @@ class Method(ABC):
             raise InputError(f"assignment must be 'modal' or 'proportional', not {assignment!r}.")
         self.first, self.variables, self.problems = first, variables, [note]
         self.assignment, self.modal = assignment, assignment == "modal"
+        self.posterior = first.posterior[:, variables.units]
         columns = variables.recipe.designs[gate].columns
         self.logits = [Predictor("theta", k, gate, columns) for k in range(1, first.K)]
         self.likelihood = MixtureLikelihood(Gate(self.logits, variables.moments), components)
-        self.size = len(self.likelihood.parameters)
+        self.size, count = len(self.likelihood.parameters), len(variables.rows)
+        blocks = np.array_split(np.arange(count), -(-count // self.likelihood.chunk_rows))
+        self.blocks = LocalChunks(blocks, first.threads)
 
     @abstractmethod
     def solve(self) -> None:
@@ -101,18 +108,10 @@ class Method(ABC):
         rows = self.variables.rows
         return self.likelihood.prepare(rows.take(at, rows.weights[at]))
 
-    def _blocks(self) -> list[Array]:
-        count = len(self.variables.rows)
-        return np.array_split(np.arange(count), -(-count // self.likelihood.chunk_rows))
-
-    def _weighted(self, responsibilities: Array) -> Chunks[Chunk]:
-        """Return chunks whose weights (K, u) come from shares (K, U) of the fit's units."""
-
-        def prepare(at: Array) -> Chunk:
-            chunk, units = self._chunk(at), self.variables.units[at]
-            return chunk._replace(weights=chunk.weights * responsibilities[:, units])
-
-        return LocalChunks(self._blocks(), self.first.threads).transform(prepare)
+    def _weighted(self, shares: Array) -> Chunks[Chunk]:
+        """Return chunks whose weights (K, u) are the units' own times shares (K, u)."""
+        weights = self.variables.rows.weights * shares
+        return self.blocks.transform(lambda at: self._chunk(at)._replace(weights=weights[:, at]))
 
     def _statistics(self, state: Array, data: Chunks[Chunk]) -> Expectation:
         """Return what the M-step needs at a state (1, K, M), from `_weighted` chunks."""
@@ -126,7 +125,7 @@ class Method(ABC):
 
     def _start(self) -> Array:
         """Return working parameters (Q,) near the uncorrected estimates."""
-        state, data = self.likelihood.initial[None], self._weighted(self.first.posterior)
+        state, data = self.likelihood.initial[None], self._weighted(self.posterior)
         for _ in range(_STARTING_STEPS):
             state = self.likelihood.update(self._statistics(state, data))
         return self.likelihood.to_working(self.likelihood.to_interior(state)[0])
@@ -147,12 +146,8 @@ class ThreeStep(Method):
         self.problems += check_error_matrix(self.errors)
 
     @abstractmethod
-    def _by_errors(self, at: Array) -> Array:
-        """Return these units' part of `by_errors`."""
-
-    def by_errors(self) -> Array:
-        """Return the derivative (K, Q, K) of the summed u by entry [k, s] of the error matrix."""
-        return LocalChunks(self._blocks(), self.first.threads).total(self._by_errors)
+    def by_errors(self, at: Array) -> Array:
+        """Return the derivative (K, Q, K) of these units' summed u by the error matrix's [k, s]."""
 
 
 class Naive(Method):
@@ -172,8 +167,8 @@ class Naive(Method):
 
     @cached_property
     def class_weights(self) -> Array:
-        """Each unit's weight (K, U) in each class."""
-        return self.first.assigned(self.modal, blind=False)
+        """Each unit's weight (K, u) in each class."""
+        return self.first.assigned(self.modal, blind=False)[:, self.variables.units]
 
     def solve(self) -> None:
         likelihood = self.likelihood
@@ -226,7 +221,7 @@ class Naive(Method):
         return found.x, found.fun
 
     def scores(self, at: Array) -> Array:
-        return sum_over_classes(self.class_weights[:, self.variables.units[at]], self.terms(at))
+        return sum_over_classes(self.class_weights[:, at], self.terms(at))
 
 
 class BCH(Naive, ThreeStep):
@@ -242,10 +237,10 @@ class BCH(Naive, ThreeStep):
     @cached_property
     def class_weights(self) -> Array:
         self._assign()
-        return np.linalg.solve(self.errors.T, self.assigned)
+        return np.linalg.solve(self.errors.T, self.assigned[:, self.variables.units])
 
-    def _by_errors(self, at: Array) -> Array:
-        weights = self.class_weights[:, self.variables.units[at]] * self.variables.rows.weights[at]
+    def by_errors(self, at: Array) -> Array:
+        weights = self.class_weights[:, at] * self.variables.rows.weights[at]
         sums = self.terms(at) @ weights.T
         return -np.einsum("sl,lqk->kqs", np.linalg.inv(self.errors), sums)
 
@@ -270,12 +265,11 @@ class Calibrated(Naive):
     def class_weights(self) -> Array:
         first, units, weights = self.first, self.variables.units, self.variables.rows.weights
         self.assignment, self._basis = "proportional", first.covariate_basis(units)
-        T = self._regressors = by_class(first.posterior[:, units].T, self._basis)
+        T = self._regressors = by_class(self.posterior.T, self._basis)
         self._inverse = np.linalg.pinv((T.T * weights) @ T, 1e-12, hermitian=True)
         totals = np.eye(first.K).repeat(self._basis.shape[1], axis=0) * (weights @ T)[:, None]
-        self._to_weights, shares = self._inverse @ totals, np.zeros_like(first.posterior)
-        shares[:, units] = (T @ self._to_weights).T
-        return shares
+        self._to_weights = self._inverse @ totals
+        return (T @ self._to_weights).T
 
     @cached_property
     def _coefficients(self) -> Array:
@@ -284,7 +278,7 @@ class Calibrated(Naive):
         def products(at: Array) -> Array:
             return (self.terms(at) * self.variables.rows.weights[at]) @ self._regressors[at]
 
-        return LocalChunks(self._blocks(), self.first.threads).total(products) @ self._inverse
+        return self.blocks.total(products) @ self._inverse
 
     def _class_means(self, at: Array) -> Array:
         """Return the fitted mean (K, K, Q, u) of class k's scores among members of class l."""
@@ -293,10 +287,9 @@ class Calibrated(Naive):
 
     def through_weights(self, at: Array) -> Array:
         """Return each unit's effect (Q, u) on the summed u, by way of the weights."""
-        units, own = self.variables.units[at], np.einsum("kkqu->kqu", self._class_means(at))
+        expected = np.einsum("ku,kkqu->qu", self.posterior[:, at], self._class_means(at))
         fitted = self._coefficients @ self._regressors[at].T
-        expected = sum_over_classes(self.first.posterior[:, units], own)
-        return expected - sum_over_classes(self.class_weights[:, units], fitted)
+        return expected - sum_over_classes(self.class_weights[:, at], fitted)
 
     def by_posterior(self, at: Array) -> Array:
         """Return the derivative (K, Q, u) of the summed u by each unit's weighted posteriors."""
@@ -305,7 +298,7 @@ class Calibrated(Naive):
         slopes = self._basis[at] @ self._to_weights.reshape(K, -1, K)
         return (
             np.einsum("luk,kqu->lqu", slopes, residuals)
-            - np.einsum("ku,klqu->lqu", self.class_weights[:, self.variables.units[at]], means)
+            - np.einsum("ku,klqu->lqu", self.class_weights[:, at], means)
             + np.einsum("kkqu->kqu", means)
         )
 
@@ -316,18 +309,12 @@ class _Latent(Method):
     is_likelihood = True
 
     @abstractmethod
-    def _evidence(self, units: Array) -> list[tuple[Array | float, Array]]:
-        """Return, for each copy of the units, its share (u,) of them and log-densities (K, u)."""
-
-    def _copies(self, at: Array, chunk: Chunk) -> Iterator[tuple[Array | float, Chunk]]:
-        """Yield the copies of a chunk, which hold its prepared variables in common."""
-        for share, fixed in self._evidence(self.variables.units[at]):
-            yield share, Chunk(chunk.weights * share, None, chunk.parts, fixed)
+    def _copies(self, at: Array) -> list[tuple[Array | float, Chunk]]:
+        """Return copies of the units, which hold their variables in common, with shares (u,)."""
 
     def solve(self) -> None:
         start = self._start()
-        copies = (self._copies(at, self._chunk(at)) for at in self._blocks())
-        chunks = LocalChunks([copy for own in copies for _, copy in own])
+        chunks = LocalChunks([copy for at in self.blocks.items for _, copy in self._copies(at)])
         sample = Sample(self.variables.rows, self.variables.moments)
         problem = Problem(self.likelihood, sample, threads=self.first.threads, prepared=chunks)
         try:
@@ -343,7 +330,7 @@ class _Latent(Method):
         self._derivatives = Derivatives(self.likelihood, self.working)
 
     def scores(self, at: Array) -> Array:
-        copies = self._copies(at, self._chunk(at))
+        copies = self._copies(at)
         return np.sum([share * self._derivatives.unit_scores(copy) for share, copy in copies], 0)
 
     def _by_log_density(self, copy: Chunk) -> Array:
@@ -365,21 +352,22 @@ class ML(_Latent, ThreeStep):
         self._logs = np.log(np.maximum(self.errors, _RAREST_ERROR))
         super().solve()
 
-    def _evidence(self, units: Array) -> list[tuple[Array | float, Array]]:
-        assigned = self.assigned[:, units]
+    def _copies(self, at: Array) -> list[tuple[Array | float, Chunk]]:
+        chunk, assigned = self._chunk(at), self.assigned[:, self.variables.units[at]]
         if self.modal:
-            return [(1.0, self._logs @ assigned)]
+            return [(1.0, chunk._replace(evidence=self._logs @ assigned))]
+        evidence = np.broadcast_to(self._logs.T[..., None], (len(assigned), *assigned.shape))
         return [
-            (share, np.broadcast_to(logs[:, None], assigned.shape))
-            for share, logs in zip(assigned, self._logs.T, strict=True)
+            (share, chunk._replace(weights=chunk.weights * share, evidence=logs))
+            for share, logs in zip(assigned, evidence, strict=True)
         ]
 
-    def _by_errors(self, at: Array) -> Array:
-        slopes = (self._by_log_density(copy) for _, copy in self._copies(at, self._chunk(at)))
+    def by_errors(self, at: Array) -> Array:
+        slopes = (self._by_log_density(copy) for _, copy in self._copies(at))
         if self.modal:
             by_logs = next(slopes) @ self.assigned[:, self.variables.units[at]].T
         else:
-            by_logs = np.stack([own.sum(-1) for own in slopes], axis=-1)
+            by_logs = np.stack([slope.sum(-1) for slope in slopes], axis=-1)
         return by_logs / np.exp(self._logs)[:, None]
 
 
@@ -389,18 +377,18 @@ class TwoStep(_Latent):
     name, title = "two-step", "two-step"
     _by_weights = Calibrated
 
-    def _evidence(self, units: Array) -> list[tuple[Array | float, Array]]:
-        return [(1.0, self.first.log_density[:, units])]
+    def _copies(self, at: Array) -> list[tuple[Array | float, Chunk]]:
+        log_density = self.first.log_density[:, self.variables.units[at]]
+        return [(1.0, self._chunk(at)._replace(evidence=log_density))]
 
     def by_log_density(self, at: Array) -> Array:
         """Return the derivative (K, Q, len(at)) of the weighted u by the first step's densities."""
-        ((_, copy),) = self._copies(at, self._chunk(at))
-        return self._by_log_density(copy)
+        return self._by_log_density(self._copies(at)[0][1])
 
 
 def choose_method(first: FirstStep, variables: Variables, asked: str) -> tuple[type[Method], str]:
     """Return the method, and a note if it is not the one that was asked for."""
-    methods: dict[str, type[Method]] = {own.name: own for own in (BCH, ML, TwoStep, Naive)}
+    methods: dict[str, type[Method]] = {kind.name: kind for kind in (BCH, ML, TwoStep, Naive)}
     if (name := str(asked).lower()) not in methods:
         raise InputError(f"method={asked!r} is not available; use {', '.join(methods)}.")
     method, used = methods[name], set(variables.names)
@@ -413,22 +401,21 @@ def choose_method(first: FirstStep, variables: Variables, asked: str) -> tuple[t
             f"{shared[0]!r} is a response of the fit, but the corrections are for variables that "
             "took no part in measuring the classes. See class_means for the responses."
         )
-    rows, covariates = variables.rows, sorted(first.measurement_covariates)
+    rows, covariates = variables.rows, first.measurement_covariates
     columns, outcomes = np.hstack(list(rows.designs.values())), rows.responses
-    depend = f"The responses depend on {list_names([*map(repr, covariates)])} within the classes"
+    listed = list_names([repr(name) for name in sorted(covariates)])
+    depend = f"The responses depend on {listed} within the classes"
     if levels := next(iter(variables.recipe.levels.values()), ()):
         outcomes = 1.0 * (outcomes == np.arange(len(levels)))
     # The two-step likelihood is right for an outcome that is itself one of the covariates.
-    is_covariate = {*variables.recipe.response_variables} <= {*covariates}
-    left_out = {*covariates} - used
+    is_covariate = {*variables.recipe.response_variables} <= covariates
+    left_out = covariates - used
     if left_out and not is_covariate and first.explains(variables.units, outcomes, columns):
         return Calibrated, (method is not BCH) * (
             f"{depend}, and so does the outcome, so method={name!r} would be biased. BCH weights "
             "that are calibrated on those covariates were used instead."
         )
-    if method is not TwoStep and (
-        used & {*covariates} or first.confounds(variables.units, columns)
-    ):
+    if method is not TwoStep and (used & covariates or first.confounds(variables.units, columns)):
         return TwoStep, (
             f"{depend}, so errors of assignment vary with these variables and method={name!r} "
             "would be biased. The two-step method, which allows for that, was used instead."

@@ -48,6 +48,8 @@ class Outcome:
         The range of a mean, given the values seen.
     support : (float, float)
         Its range under the family.
+    basis : (p, u) ndarray
+        Of the intercept and the covariates.
     has_hazards : bool
         Whether the classes' hazards are proportional.
     notes : list of str
@@ -69,6 +71,7 @@ class Outcome:
         described = variables.recipe.designs[right]
         if "Intercept" not in described.terms:
             raise InputError(f"covariates={right!r} must keep the intercept: each class has one.")
+        self.basis = np.linalg.qr(variables.rows.designs[right])[0].T
         self.adjusted = len(described.columns) > 1
         self.slopes: dict[str, str] = {}
         self.notes: list[str] = []
@@ -77,7 +80,7 @@ class Outcome:
             self.components = self._categorical(whole)
         else:
             self.components = [self._numeric(family, whole)]
-        high = self.bounds[1]
+        self._is_survival, high = self.has_hazards or bool(events), self.bounds[1]
         self.support = (0.0 if self.link == "log" or high == 1 else -np.inf, high)
 
     def _predictor(self, dpar: str, k: int, cell: str = "") -> Predictor:
@@ -85,14 +88,16 @@ class Outcome:
         columns = self.variables.recipe.designs[key].columns
         shared = frozenset(columns if dpar == "sigma" and self.has_hazards else columns[1:])
         predictor = Predictor(dpar, k + 1, key, columns, suffix=cell, shared=shared)
-        self.slopes |= {f"{own.column}{cell}": own.name for own in predictor.parameters[1:]}
+        self.slopes |= {f"{p.column}{cell}": p.name for p in predictor.parameters[1:]}
         return predictor
 
     def log_hazard_ratios(self, params: Mapping[str, float]) -> Array:
         """Return those of the classes against the last, then of the covariates: -slope / sigma."""
-        *others, last = (params[self._intercept("mu", k)] for k in range(self._K))
+        predictors = [self._predictor("mu", k) for k in range(self._K)]
+        predictors.append(self._predictor("sigma", 0))
+        *others, last, log_sigma = (params[p.parameters[0].name] for p in predictors)
         effects = [*np.subtract(others, last), *(params[name] for name in self.slopes.values())]
-        return -np.array(effects) / np.exp(params[self._intercept("sigma", 0)])
+        return -np.array(effects) / np.exp(log_sigma)
 
     def observed_and_expected(self, fit: Fit) -> tuple[Array, Array]:
         """Return the outcome (L, u) and each class's expectation of it (K, L, u), at a last step.
@@ -101,34 +106,20 @@ class Outcome:
         is expected as often as the cumulative hazard says.
         """
         rows, y = self.variables.rows, self._values
-        if self.is_survival:
+        if self._is_survival:
             ((part, state),) = fit.components
-            surviving = [
-                marginal.tail(y, upper=True) for marginal in part.marginals(state, rows, 0)
-            ]
+            surviving = [time.tail(y, upper=True) for time in part.marginals(state, rows, 0)]
             hazards = -np.log(np.maximum(surviving, np.finfo(float).tiny))
             return rows.extras.get(event_role(), np.ones(len(y)))[None], hazards[:, None]
         observed = 1.0 * (y == np.c_[: len(self.levels)]) if self.levels else y[None]
         return observed, fit.likelihood.means(fit.state, rows).swapaxes(1, 2)
 
-    @property
-    def is_survival(self) -> bool:
-        return self.has_hazards or event_role() in self.variables.rows.extras
-
     def variance_function(self, means: Array) -> Array:
         """Return the variances, up to a factor, that make the link canonical at these means."""
-        if self.is_survival or (self.adjusted and self.link == "log"):
+        if self._is_survival or (self.adjusted and self.link == "log"):
             return means
         # Without covariates all the units have one variance, even if a BCH mean is out of range.
         return means * (1 - means) if self.adjusted and self.bounds[1] == 1 else np.ones_like(means)
-
-    @property
-    def design(self) -> Array:
-        """The intercept and the covariates (u, p)."""
-        return self.variables.rows.designs[self._right]
-
-    def _intercept(self, dpar: str, k: int) -> str:
-        return self._predictor(dpar, k).parameters[0].name
 
     def _regression(self, family: Family, column: int = 0, cell: str = "") -> Regression:
         K, moments = self._K, self.variables.moments
@@ -164,9 +155,8 @@ class Outcome:
         # that is out of range can be shown.
         if not self.adjusted or self.link == "identity":
             return self._regression(LeastSquares(sd))
-        return (
-            self._regression(QuasiPoisson()) if self.link == "log" and y.min() >= 0 else component
-        )
+        is_log_linear = self.link == "log" and y.min() >= 0
+        return self._regression(QuasiPoisson()) if is_log_linear else component
 
     def _categorical(self, whole: bool) -> list[Component]:
         K, variables, cells = self._K, self.variables, [f"[{level}]" for level in self.levels]
@@ -180,10 +170,8 @@ class Outcome:
             return [Categorical(K, [0], [self.name], [self.levels], [False])]
         # As for a numeric outcome: each probability is the weighted mean of an indicator.
         rows = replace(variables.rows, responses=variables.rows.responses == np.arange(len(cells)))
-        self.variables = variables._replace(
-            rows=rows, moments=moments_of(LocalSource(rows).chunks())
-        )
-        sds = self.variables.moments.sd
+        moments = moments_of(LocalSource(rows).chunks())
+        self.variables, sds = variables._replace(rows=rows, moments=moments), moments.sd
         return [self._regression(LeastSquares(sds[j]), j, cell) for j, cell in enumerate(cells)]
 
 

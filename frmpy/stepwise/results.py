@@ -15,6 +15,12 @@ from frmpy.report import Count, Number, PValue, Report, imputation_notes, list_n
 from frmpy.report.tables import estimates_table
 from frmpy.stepwise.methods import Method, ThreeStep, TwoStep
 
+_CORRECTED = ", and include the uncertainty of the fitted classes."
+_NAIVE = (
+    ". The naive method takes the assigned classes for the true ones, so it understates both the "
+    "differences between classes and their errors."
+)
+
 
 class StepwiseWarning(UserWarning):
     """A stepwise estimate is unstable or out of range, or needed another method."""
@@ -42,9 +48,13 @@ class StepwiseResults(Wald, ABC):
         Where the standard errors come from, in words.
     problems : list of str
         What was warned of. The summary repeats it.
+    subject : str
+        The formula or the outcome.
     signatures : (K, d) ndarray
         What `frmpy.pool` recognises the classes by.
     """
+
+    _heading: list[tuple[str, str]]  # the summary's lines about the model
 
     def __init__(
         self, method: Method, estimates: pd.Series, jacobian: Array, covariance: Covariance
@@ -54,13 +64,14 @@ class StepwiseResults(Wald, ABC):
         super().__init__(estimates, covariance.of(jacobian), errors.degrees_of_freedom())
         self.K, self.method, self._title = first.K, method.name, method.title
         self.classes, self.names = labels, first.fit.problem.names
-        self.signatures = first.signatures()
+        self.subject, self.signatures = self._heading[0][1], first.signatures()
         self.assignment = None if isinstance(method, TwoStep) else method.assignment
         self.nobs, self.dropped = method.variables.nobs, dict(method.variables.dropped)
         self._jacobian, self._covariance = jacobian, covariance
         self._units = "groups" if "groups" in first.observations.roles else "observations"
         self.error_source = errors.source if errors.n_clusters else "the sandwich estimator"
-        self._notes = [_describe_errors(self.method, self.error_source)]
+        scope = _NAIVE if self.method == "naive" else _CORRECTED
+        self._notes = [f"Standard errors are from {self.error_source}{scope}"]
         self._notes += imputation_notes(self.dropped, method.variables.recipe.variables)
         self.error_matrix = None
         if isinstance(method, ThreeStep):
@@ -97,11 +108,6 @@ class StepwiseResults(Wald, ABC):
         covariance = self._covariance.of(matrix @ self._jacobian)
         return Wald(effects, covariance, self._degrees, least_support(matrix, self.support))
 
-    @property
-    def subject(self) -> str:
-        """The formula or the outcome."""
-        return self._heading()[0][1]
-
     def renumbered(self, order: Sequence[int]) -> Wald:
         """Return the estimates, had class ``order[k]``, from 0, been class k."""
         return self._contrasts(self._renumbering(list(order)), self._estimates.index)
@@ -109,10 +115,6 @@ class StepwiseResults(Wald, ABC):
     @abstractmethod
     def _renumbering(self, order: list[int]) -> Array:
         """Return the matrix that takes `params` to those of `renumbered`."""
-
-    @abstractmethod
-    def _heading(self) -> list[tuple[str, str]]:
-        """Return the summary's lines about the model."""
 
     @abstractmethod
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
@@ -129,31 +131,12 @@ class StepwiseResults(Wald, ABC):
             data += f"; dropped: {sum(self.dropped.values())} [{reasons}]"
         method = self._title + (f", {self.assignment} assignment" if self.assignment else "")
         sections = {title: table for title, table in self._sections(alpha).items() if len(table)}
-        header = [*self._heading(), ("Method", method), ("Data", data)]
+        header = [*self._heading, ("Method", method), ("Data", data)]
         notes = [*self._notes, *withheld_notes(self.table()), *self.problems]
         return Report(header, sections, notes, digits)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.subject}: {self._title}>"
-
-
-def _describe_errors(method: str, source: str) -> str:
-    kind = f"Standard errors are from {source}"
-    if method == "naive":
-        return (
-            f"{kind}. The naive method takes the assigned classes for the true ones, so it "
-            "understates both the differences between classes and their errors."
-        )
-    return f"{kind}, and include the uncertainty of the fitted classes."
-
-
-def rebasing(K: int, old: int, new: int, order: Sequence[int] | None = None) -> Array:
-    """Return the map (K - 1, K - 1) from contrasts with class `old` to those with `new`, from 1.
-
-    With an `order`, the classes are renumbered before `new` is looked up.
-    """
-    picks = np.eye(K)[list(order or range(K))]
-    return np.delete(np.delete(picks - picks[new - 1], new - 1, axis=0), old - 1, axis=1)
 
 
 def format_tests(tests: pd.DataFrame) -> pd.DataFrame:

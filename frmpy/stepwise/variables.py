@@ -91,10 +91,9 @@ def read_variables(
         advice = "The fit keeps the frame as it was; pass columns added since as data=."
         raise FormulaError(f"{error} {advice}") from None
     dropped = {}
-    if (
-        unmatched := np.flatnonzero(absent & (np.bincount(table.kept, minlength=len(absent)) == 0))
-    ).size:
-        dropped["absent from data"], frequency[unmatched] = len(unmatched), 0
+    unmatched = absent & (np.bincount(table.kept, minlength=len(absent)) == 0)
+    if unmatched.any():
+        dropped["absent from data"], frequency[unmatched] = int(unmatched.sum()), 0
         recipe, table = learn(frequency)
     unwanted = ("zero weight", "missing groups")
     dropped |= {reason: n for reason, n in table.dropped.items() if reason not in unwanted}

@@ -15,12 +15,10 @@ so moving the rule has no first-order effect, and the modal rule's jumps need no
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from frmpy.core.information import Covariance, blanked
-from frmpy.core.sampling import Strata
 from frmpy.data import Chunks, LocalChunks
 from frmpy.likelihood import Chunk, Derivatives
 from frmpy.linalg import Array
@@ -31,32 +29,8 @@ from frmpy.stepwise.methods import Calibrated, Method, ThreeStep, TwoStep, sum_o
 _NOTICEABLE_SHIFT = 0.05
 
 
-class _LastStep:
-    """Each unit's u, for chunks whose only part is their units' positions in the fit."""
-
-    def __init__(self, method: Method) -> None:
-        self._method, units = method, method.variables.units
-        self._place = np.full(len(method.first.rows), -1)
-        self._place[units] = np.arange(len(units))
-
-    def _where_present(
-        self, function: Callable[[Array], Array], units: Array, *shape: int
-    ) -> Array:
-        """Evaluate (*shape, U) a function of the last step's units; the others get zeros."""
-        at, values = self._place[units], np.zeros((*shape, len(units)))
-        if (present := at >= 0).all():
-            return function(at)
-        if present.any():
-            values[..., present] = function(at[present])
-        return values
-
-    def unit_scores(self, chunk: Chunk) -> Array:
-        """Return u (Q, U), not multiplied by the units' weights."""
-        return self._where_present(self._method.scores, chunk.parts[0], self._method.size)
-
-
-class _Influence(_LastStep):
-    """Each unit's whole influence.
+class _Influence:
+    """Each unit's whole influence, for chunks whose only part is their units' positions in the fit.
 
     Attributes
     ----------
@@ -65,29 +39,37 @@ class _Influence(_LastStep):
     """
 
     def __init__(self, method: Method) -> None:
-        super().__init__(method)
-        first = self._first = method.first
+        first = method.first
+        self._method, self._first = method, first
+        self._place = np.full(len(first.rows), -1)
+        self._place[method.variables.units] = np.arange(len(method.variables.units))
         self._derivatives = Derivatives(first.likelihood, first.fit.working)
         self._loadings: Array | None = None
         self.shifts = np.empty((method.size, 0))
         if isinstance(method, ThreeStep):
-            self._by_errors = method.by_errors() / first.counts[:, None, None]
+            self._by_errors = method.blocks.total(method.by_errors) / first.counts[:, None, None]
         if isinstance(method, ThreeStep | TwoStep | Calibrated):
             bread = first.fit.inverse_information
             slopes = self.chunks().total(self._by_first_step).T
             self._loadings = slopes @ bread.matrix
             self.shifts = slopes @ bread.flat
 
+    def _if_present(self, function: Callable[[Array], Array], units: Array, *shape: int) -> Array:
+        """Evaluate (*shape, U) a function of the last step's units; the others get zeros."""
+        at, values = self._place[units], np.zeros((*shape, len(units)))
+        if (present := at >= 0).all():
+            return function(at)
+        if present.any():
+            values[..., present] = function(at[present])
+        return values
+
     def chunks(self, order: Array | None = None) -> Chunks[Chunk]:
         """Return the chosen units (u,) of the fit in that order, or by default all."""
-        first, rows, sampling = self._first, self._first.rows, self._first.sampling
+        first, rows = self._first, self._first.rows
         order = np.arange(len(rows)) if order is None else order
         size = min(first.likelihood.chunk_rows, self._method.likelihood.chunk_rows, 4096)
         blocks = np.array_split(order, min(-(-len(rows.responses) // size), len(order)))
-        chunks = [
-            Chunk(rows.weights[units], None if sampling is None else sampling[units], (units,))
-            for units in blocks
-        ]
+        chunks = [Chunk(rows.weights[units], first.sampling[units], (units,)) for units in blocks]
         return LocalChunks(chunks, first.threads)
 
     def _measured(self, chunk: Chunk) -> Chunk:
@@ -102,25 +84,29 @@ class _Influence(_LastStep):
         method, units = self._method, chunk.parts[0]
         shape = (self._first.K, method.size)
         if isinstance(method, TwoStep):
-            slopes = self._where_present(method.by_log_density, units, *shape)
+            slopes = self._if_present(method.by_log_density, units, *shape)
             return self._derivatives.contrasts(self._measured(chunk), slopes, gate=False)
         if isinstance(method, ThreeStep):
             slopes = self._through_errors(method, units)
         elif isinstance(method, Calibrated):
-            slopes = self._where_present(method.by_posterior, units, *shape)
+            slopes = self._if_present(method.by_posterior, units, *shape)
         posterior = self._first.posterior[:, units]
         slopes -= sum_over_classes(posterior, slopes)
         slopes *= (posterior * chunk.weights)[:, None]
         return self._derivatives.contrasts(self._measured(chunk), slopes, gate=True)
 
-    def unit_scores(self, chunk: Chunk) -> Array:
+    def direct(self, chunk: Chunk) -> Array:
+        """Return u (Q, U), not multiplied by the units' weights."""
+        return self._if_present(self._method.scores, chunk.parts[0], self._method.size)
+
+    def whole(self, chunk: Chunk) -> Array:
         """Return the influence (Q, U), not multiplied by the units' weights."""
-        method, units, total = self._method, chunk.parts[0], super().unit_scores(chunk)
+        method, units, total = self._method, chunk.parts[0], self.direct(chunk)
         if isinstance(method, ThreeStep):
             posterior = self._first.posterior[:, units]
             total += sum_over_classes(posterior, self._through_errors(method, units))
         elif isinstance(method, Calibrated):
-            total += self._where_present(method.through_weights, units, len(total))
+            total += self._if_present(method.through_weights, units, len(total))
         if self._loadings is not None:
             total += self._loadings @ self._derivatives.unit_scores(self._measured(chunk))
         return total
@@ -128,14 +114,9 @@ class _Influence(_LastStep):
 
 def stacked_covariance(method: Method, may_be_exact: bool = False) -> Covariance:
     """Return the covariance of the last step's working parameters; see `ErrorSettings.sandwich`."""
-    influence, settings = _Influence(method), method.first.fit.errors
-    covariance = settings.sandwich(
-        method.bread,
-        influence,
-        influence.chunks,
-        method.variables.nobs,
-        _LastStep(method),
-        may_be_exact,
+    influence, nobs = _Influence(method), method.variables.nobs
+    covariance = method.first.fit.errors.sandwich(
+        method.bread, influence.whole, influence.chunks, nobs, influence.direct, may_be_exact
     )
     shifts = method.bread.matrix @ influence.shifts
     return covariance.with_flat(shifts[:, _noticeable(shifts, covariance.matrix).any(0)])
@@ -144,11 +125,7 @@ def stacked_covariance(method: Method, may_be_exact: bool = False) -> Covariance
 def variance_of_sums(method: Method) -> Array:
     """Return the variance (Q, Q) of the summed u; NaN where the first step leaves it open."""
     influence, settings = _Influence(method), method.first.fit.errors
-    if settings.clusters is not None and not settings.strata:
-        # These sums need not be zero, so the clusters are centred, as those of a stratum are.
-        G = settings.clusters.max() + 1
-        settings = replace(settings, strata=Strata(np.zeros(G, int), np.ones(G), np.full(1, G)))
-    variance = settings.score_products(influence, influence.chunks)
+    variance = settings.score_products(influence.whole, influence.chunks, centre=True)
     return blanked(variance, np.any(_noticeable(influence.shifts, variance), axis=1))
 
 
