@@ -6,7 +6,7 @@ Probabilities get confidence limits by the delta method. A numeric response gets
 which are quantiles of its mixture distribution at the estimate.
 """
 
-from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -51,9 +51,8 @@ def forecast(
     columns, tables, start = move_columns(fit, future.data)[0], [], 0
     if min(len(rows), columns.shape[1]) < steps * len(series.first):
         raise InputError("exog must have a value of every covariate at every step.")
-    for part in cast(
-        list[SeriesRows], series.split(max(_ROWS_AT_A_TIME * len(series) // len(rows), 1))
-    ):
+    size = max(_ROWS_AT_A_TIME * len(series) // len(rows), 1)
+    for part in cast(list[SeriesRows], series.split(size)):
         at = start + np.arange(steps * len(part.first))
         tables.append(_forecast(fit, part, rows.subset(at), columns[:, at], alpha))
         start += len(at)
@@ -147,34 +146,23 @@ def _forecast(
         tables = tables_at(fit.problem, working, columns).reshape(*[likelihood.K] * 2, U, -1)
         for table in np.moveaxis(tables, -1, 0):
             ahead.append(np.einsum("ju,jku->ku", ahead[-1], table))
-        classes, own = (
-            np.stack(ahead[1:], axis=-1).reshape(likelihood.K, -1),
-            likelihood.split_state(state),
-        )
-        means = [likelihood.parts[i].means(own[i], rows) for i in items]
+        classes = np.stack(ahead[1:], axis=-1).reshape(likelihood.K, -1)
+        means = [likelihood.parts[i].means(likelihood.split_state(state)[i], rows) for i in items]
         return np.vstack([classes, *(np.einsum("kn,knd->dn", classes, x) for x in means)])
 
     values = probabilities(fit.working)
     errors = fit.errors_of(probabilities, np.arange(len(fit.working)))
     table = with_intervals(fit, values.ravel(), errors, UNIT, EDGE, alpha)
-    limits = table[["lower", "upper"]].to_numpy().T.reshape(2, *values.shape)
+    limits = table[["lower", "upper"]].to_numpy().reshape(*values.shape, 2).swapaxes(1, 2)
     names = [*fit.problem.classes, *(name for i in items for name in likelihood.parts[i].outcomes)]
-
-    def found() -> Iterator[tuple[Hashable, Array, Array, Array]]:
-        yield from zip(names, values, *limits, strict=True)
-        weights = values[: likelihood.K]
-        for part, own in fit.components:
-            if not isinstance(part.regular, Items):
-                means = np.einsum("kn,knd->dn", weights, part.means(own, rows))
-                for j, name, mean in zip(part.columns, part.outcomes, means, strict=True):
-                    mixture = RowMixtures(weights, part.marginals(own, rows, j))
-                    low, high = (
-                        mixture.quantile(q, moments.mean[j], moments.sd[j])
-                        for q in (alpha / 2, 1 - alpha / 2)
-                    )
-                    yield name, mean, low, high
-
-    labels, estimates, lower, upper = zip(*found(), strict=True)
+    found, weights = list(zip(names, values, limits, strict=True)), values[: likelihood.K]
+    for part, state in fit.components:
+        if not isinstance(part.regular, Items):
+            means = np.einsum("kn,knd->dn", weights, part.means(state, rows))
+            for j, name, mean in zip(part.columns, part.outcomes, means, strict=True):
+                mixture = RowMixtures(weights, part.marginals(state, rows, j))
+                quantile = partial(mixture.quantile, centre=moments.mean[j], scale=moments.sd[j])
+                found.append((name, mean, [quantile(alpha / 2), quantile(1 - alpha / 2)]))
+    labels, estimates, pairs = zip(*found, strict=True)
     ends = [f"{name}_{end}" for name in labels for end in ("lower", "upper")]
-    paired = [x for pair in zip(lower, upper, strict=True) for x in pair]
-    return pd.DataFrame(np.transpose([*estimates, *paired]), columns=[*labels, *ends])
+    return pd.DataFrame(np.vstack([*estimates, *pairs]).T, columns=[*labels, *ends])

@@ -2,8 +2,12 @@
 
 statsmodels' own code would go wrong for our names, for parameters on a boundary, and for
 covariates far from zero, so the contrasts are carried into working coordinates here.
+
+Each `Parameter` carries its kind, class, response and term. Tests of a term, of equality across
+classes and of odds are matrices of contrasts built from those fields.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,12 +16,14 @@ from numpy.typing import ArrayLike
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from frmpy import design
-from frmpy.core import Fit
+from frmpy.components import Categorical
+from frmpy.core import Fit, Problem
 from frmpy.exceptions import InputError
-from frmpy.inference import terms
 from frmpy.inference.small_classes import guarded, least_support, parameter_support
 from frmpy.inference.wald import JointTest, Wald, joint_tests
 from frmpy.linalg import Array
+from frmpy.parameters import CONSTANTS, Parameter
+from frmpy.report import list_names
 
 # Anything that patsy reads as a constraint, such as "mu1_x = mu2_x" or a matrix.
 Hypothesis = str | ArrayLike | Mapping[str, float]
@@ -28,7 +34,7 @@ def contrast_covariance(fit: Fit, matrix: Array) -> Array:
     return fit.covariance.of(fit.likelihood.parameters.working_derivatives(matrix.T).T)
 
 
-def departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None) -> Wald:
+def _departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None) -> Wald:
     """Return how far the estimates are from each equation of a hypothesis."""
     matrix, constants = design.linear_constraint(fit.likelihood.parameters.names, hypothesis)
     covariance = (
@@ -40,7 +46,7 @@ def departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None)
 
 def t_test(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None) -> ContrastResults:
     """Test each equation of a hypothesis."""
-    found = departures(fit, hypothesis, cov_p)
+    found = _departures(fit, hypothesis, cov_p)
     effects = design.linear_constraint(fit.likelihood.parameters.names, hypothesis)[0] @ fit.params
     common = {"effect": effects, "sd": found.bse.to_numpy(), "df_denom": fit.df_resid}
     if fit.df_resid is None:
@@ -60,7 +66,7 @@ def wald_test(
     scalar: bool,
 ) -> ContrastResults:
     """Test all the equations of a hypothesis at once."""
-    found = departures(fit, hypothesis, cov_p)
+    found = _departures(fit, hypothesis, cov_p)
     if invcov is not None:
         gaps = found.params.to_numpy()
         chi2, df = gaps @ np.asarray(invcov) @ gaps, len(gaps)
@@ -86,15 +92,70 @@ def wald_test(
     return result
 
 
-def _tests(fit: Fit, hypotheses: Mapping[str, Hypothesis]) -> pd.DataFrame:
-    return joint_tests({name: departures(fit, own) for name, own in hypotheses.items()})
+def _by_class(problem: Problem) -> dict[tuple[str, str], list[list[Parameter]]]:
+    """Return, by kind and response, the coefficients of each class that has that parameter."""
+    found = defaultdict(list)
+    for predictor in (p for p in problem.predictors if not p.other):  # a move is no one class's
+        found[predictor.kind, predictor.response].append(predictor.parameters)
+    found["theta", ""].insert(problem.likelihood.gate.reference, [])  # its logit is zero
+    for part in problem.likelihood.components:
+        if isinstance(part.regular, Categorical):
+            logits, classes = part.blocks[0].parameters, range(1, problem.likelihood.K + 1)
+            for item in dict.fromkeys(logit.response for logit in logits):
+                of_item = [logit for logit in logits if logit.response == item]
+                found["mu", item] = [[p for p in of_item if p.k in (k, None)] for k in classes]
+    return found
+
+
+def _contrast(names: Sequence[str], plus: str | None, minus: str | None = None) -> Array:
+    """Return the weights (P,) of one parameter less another; None stands for zero."""
+    return np.array([(name == plus) - (name == minus) for name in names], dtype=float)
+
+
+def _is_called(parameter: Parameter, term: str) -> bool:
+    """Say whether a user's term, column, kind of parameter or response covers a parameter."""
+    kind, parts = parameter.kind, (parameter.term, parameter.column)
+    names = [kind, *parts, *(f"{kind}_{part}" for part in parts)]
+    if kind == "mu":
+        names.append(parameter.response)
+    return "".join(term.split()) in ("".join(name.split()) for name in names)
 
 
 def equality_tests(fit: Fit, term: str) -> pd.DataFrame:
     """Test that a term is the same in every class: jointly, and for each of several responses."""
-    contrasts = terms.equality_contrasts(fit.problem, term)
+    if fit.likelihood.K == 1:
+        raise InputError("test_equal needs two or more classes.")
+    known, names = _by_class(fit.problem), fit.likelihood.parameters.names
+    everything = [p for classes in known.values() for of_class in classes for p in of_class]
+    if not (kinds := [p.kind for p in everything if _is_called(p, str(term))]):
+        choices = [p.term if p.kind == "mu" else f"{p.kind}_{p.term}" for p in everything]
+        listed = list(dict.fromkeys([*choices, *(p.response or p.kind for p in everything)]))
+        raise InputError(f"{term!r} is not a term of this model; use {list_names(listed, 30)}.")
+    wanted, contrasts = next((kind for kind in ("mu", "theta") if kind in kinds), kinds[0]), {}
+    for (kind, response), classes in known.items():
+        first, *others = [{p.column: p.name for p in ps if _is_called(p, term)} for ps in classes]
+        pairs = dict.fromkeys((x.get(c), first.get(c)) for x in others for c in first | x)
+        if kind == wanted and (rows := [_contrast(names, a, b) for a, b in pairs if a != b]):
+            contrasts[response or kind] = np.array(rows)
+    if not contrasts:
+        raise InputError(f"The model already holds {term!r} equal across classes.")
     joint = {"joint": np.vstack(list(contrasts.values()))}
-    return _tests(fit, joint | contrasts if len(contrasts) > 1 else joint)
+    matrices = joint | contrasts if len(contrasts) > 1 else joint
+    return joint_tests({name: _departures(fit, matrix) for name, matrix in matrices.items()})
+
+
+def _term_parameters(problem: Problem) -> dict[str, list[str]]:
+    """Return the parameters of each predictor's terms, then of terms in several predictors."""
+    single: dict[str, list[str]] = {}
+    pooled: dict[str, dict[str, None]] = defaultdict(dict)
+    for predictor in problem.predictors:
+        for term in dict.fromkeys(predictor.terms) if predictor.explicit else ():
+            members = [p for p in predictor.parameters if p.term == term]
+            prefix = predictor.prefix(predictor.k if any(p.k for p in members) else None)
+            single[f"{prefix}_{term}"] = names = [p.name for p in members]
+            if term not in CONSTANTS:
+                pooled[f"{term} (every {predictor.kind})"] |= dict.fromkeys(names)
+    return single | {label: [*x] for label, x in pooled.items() if [*x] not in single.values()}
 
 
 def term_tests(
@@ -104,7 +165,7 @@ def term_tests(
     combine_terms: Sequence[str],
 ) -> WaldTestResults:
     """Test that each term is zero; the arguments are those of statsmodels' wald_test_terms."""
-    names, known = fit.likelihood.parameters.names, terms.term_parameters(fit.problem)
+    names, known = fit.likelihood.parameters.names, _term_parameters(fit.problem)
     chosen = {term: own for term, own in known.items() if len(own) > 1 or not skip_single}
     for part in combine_terms:
         chosen[part] = [name for term, own in known.items() if part in term for name in own]
@@ -112,11 +173,12 @@ def term_tests(
             raise InputError(f"combine_terms holds {part!r}, which is in no term's name.")
     fixed = fit.likelihood.restrictions.fixed
     hypotheses: dict[str, Hypothesis] = {
-        term: np.array([terms.contrast(names, name) for name in free])
+        term: np.array([_contrast(names, name) for name in free])
         for term, own in chosen.items()
         if (free := [name for name in dict.fromkeys(own) if name not in fixed])
     }
-    table = _tests(fit, hypotheses | dict(extra_constraints))
+    hypotheses |= dict(extra_constraints)
+    table = joint_tests({name: _departures(fit, given) for name, given in hypotheses.items()})
     if fit.df_resid is not None:
         table["statistic"] = table.pop("F")
     table.insert(2, "df_constraint", table.pop("df"))
@@ -125,10 +187,18 @@ def term_tests(
 
 def log_odds_ratios(fit: Fit, reference: int) -> Wald:
     """Return each gating covariate's effect on each class's log-odds against one, from 1."""
-    if not (contrasts := terms.odds_contrasts(fit.problem, reference)):
+    logits = [{p.column: p.name for p in logit} for logit in _by_class(fit.problem)["theta", ""]]
+    base, names = logits[reference - 1], fit.likelihood.parameters.names
+    contrasts = {
+        (label, column): _contrast(names, logit.get(column), base.get(column))
+        for label, logit in zip(fit.problem.classes, logits, strict=True)
+        for column in logit | base
+        if logit is not base and column not in CONSTANTS
+    }
+    if not contrasts:
         raise InputError('Odds ratios need covariates on the classes, such as theta="~ z".')
     matrix = np.array(list(contrasts.values()))
     index = pd.MultiIndex.from_tuples(list(contrasts), names=["class", "term"])
-    logs, support = pd.Series(matrix @ fit.params, index), parameter_support(fit)
-    covariance = contrast_covariance(fit, matrix)
-    return Wald(logs, covariance, fit.degrees_of_freedom, least_support(matrix, support))
+    logs, covariance = pd.Series(matrix @ fit.params, index), contrast_covariance(fit, matrix)
+    support = least_support(matrix, parameter_support(fit))
+    return Wald(logs, covariance, fit.degrees_of_freedom, support)

@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from frmpy.inference.bands import Bands
-from frmpy.inference.own_curves import OwnCurves
+from frmpy.inference.bands import Bands, OwnCurves
 from frmpy.linalg import Array
 from frmpy.typing import Labelled
 

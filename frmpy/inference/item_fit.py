@@ -18,8 +18,8 @@ import pandas as pd
 from scipy.special import chdtrc, chdtri, kl_div, logsumexp
 from scipy.stats import chi2_contingency, poisson
 
-from frmpy.components import Categorical, Component, Items, LogLinear
-from frmpy.core import Fit, NotForThisModelError, Problem
+from frmpy.components import Categorical, Items, LogLinear
+from frmpy.core import Fit, NotForThisModelError
 from frmpy.data import LocalSource, Rows, SeriesRows
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.bootstrap import Measure, bootstrap
@@ -62,19 +62,17 @@ def probability_table(fit: Fit, alpha: float, member: str = "item_probs") -> pd.
     _, tables, cells = ItemTable(fit, member), [], []
     for i, whole in enumerate(fit.likelihood.parts):
         if isinstance(part := whole.regular, Items):
-            average = partial(_averages, whole, fit.problem)
-            group = part.quantities()[0] if part.constant else part.reported(average)
+            if part.constant:
+                group = part.quantities()[0]
+            else:
+                chunks = fit.problem.source.chunks()
+                group = part.reported(partial(whole.average_means, chunks=chunks))
             tables.append(tabulate(fit, i, group, alpha))
             cells += [(item, k, level) for k in fit.problem.classes for item, level in part.cells]
-    order = np.argsort(
-        [fit.observations.recipe.responses.index(c[0]) for c in cells], kind="stable"
-    )
+    responses = fit.observations.recipe.responses
+    order = np.argsort([responses.index(item) for item, _, _ in cells], kind="stable")
     index = pd.MultiIndex.from_tuples([cells[i] for i in order], names=["item", "class", "level"])
     return pd.concat(tables).iloc[order].set_axis(searchable(index))
-
-
-def _averages(part: Component, problem: Problem, state: Array) -> Array:
-    return part.average_means(state, problem.source.chunks())
 
 
 def goodness_of_fit(fit: Fit, plan: Replication) -> pd.DataFrame:
@@ -143,14 +141,13 @@ def _selection_note(fit: Fit) -> str:
     items, rows = ItemTable(fit, "goodness_of_fit"), fit.problem.sample.rows
     codes, found = rows.responses[:, items.columns], []
     complete = np.isnan(codes).sum(1) == 0
-    for name, own in zip(dict(items.cells), codes.T, strict=True):
-        seen = ~np.isnan(own)
+    for name, answers in zip(dict(items.cells), codes.T, strict=True):
+        seen = ~np.isnan(answers)
         if complete.any() and (seen > complete).any():
-            cells = 2 * own[seen].astype(int) + complete[seen]
+            cells = 2 * answers[seen].astype(int) + complete[seen]
             table = np.bincount(cells, rows.weights[seen], cells.max() // 2 * 2 + 2).reshape(-1, 2)
-            if chi2_contingency(table[table.any(1)][:, table.any(0)]).pvalue < _SELECTIVE / len(
-                items.columns
-            ):
+            pvalue = chi2_contingency(table[table.any(1)][:, table.any(0)]).pvalue
+            if pvalue < _SELECTIVE / len(items.columns):
                 found.append(name)
     return bool(found) * (
         "G2 and X2 count only the rows that answer every item, and those differ from the others on "

@@ -142,7 +142,7 @@ def _changes(
     Last comes the share of the rows at the rarer of the two levels, or a half for a derivative.
     """
     recipe, table = observations.recipe, observations.table
-    column = table.covariates[name]
+    column, n = table.covariates[name], len(table.covariates)
 
     def rows_with(values: Array | pd.Series, scale: Array) -> Rows:
         frame = table.covariates.reset_index(drop=True)
@@ -154,20 +154,15 @@ def _changes(
         own = replace(table, designs=changed.designs, extras=table.extras | {"scale": scale})
         return Observations(recipe, own).rows
 
-    levels, ones = column.dropna().drop_duplicates(), np.ones(len(column))
+    levels, ones = column.dropna().drop_duplicates(), np.ones(n)
     is_number = column.dtype.kind in "fiu"
     is_factor = any(f.levels and name in f.expression.columns for f in recipe.factors.values())
     if not is_number or is_factor or (dummy and set(levels) == {0, 1}):
-        if is_number and len(levels) > max(
-            _MOST_VALUES, *(len(f.levels or ()) for f in recipe.factors.values())
-        ):
+        most = max(_MOST_VALUES, *(len(f.levels or ()) for f in recipe.factors.values()))
+        if is_number and len(levels) > most:
             return
-        levels = levels.sort_values(
-            key=(lambda x: x.astype(str)) if levels.dtype == object else None
-        )
-        held = (
-            levels.iloc[[j]].repeat(len(ones)).reset_index(drop=True) for j in range(len(levels))
-        )
+        levels = levels.sort_values(key=lambda x: x.astype(str) if x.dtype == object else x)
+        held = (levels.iloc[np.full(n, j)].reset_index(drop=True) for j in range(len(levels)))
         base, counts = rows_with(next(held), ones), table.extras.get("freq_weights")
         for level, values in zip(levels.iloc[1:], held, strict=True):
             names = [f"{x:g}" if is_number else x for x in (level, levels.iloc[0])]
@@ -175,10 +170,9 @@ def _changes(
             yield f"{name}[{names[0]} - {names[1]}]", rows_with(values, ones), base, ones, rarity
         return
     x = column.to_numpy(float, na_value=np.nan)
+    sd = np.nanstd(x)
     # The steps shrink near zero, for logarithms, and stay in the range, for splines.
-    step = (
-        _STEP * np.nanstd(x) * np.where(x == 0, 1.0, np.clip(100 * abs(x) / np.nanstd(x), 1e-4, 1))
-    )
+    step = _STEP * sd * np.where(x == 0, 1.0, np.clip(100 * abs(x) / sd, 1e-4, 1))
     above, below = np.minimum(x + step, np.nanmax(x)), np.maximum(x - step, np.nanmin(x))
     scale = np.where(above > below, 1 / (above - below), 0.0)
     high, low = rows_with(above, scale), rows_with(below, scale)

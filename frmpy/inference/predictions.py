@@ -211,14 +211,13 @@ def posteriors(
     state = fit.state
 
     def values(rows: Rows) -> Array:
-        own = chain.step_probabilities(state, rows, filtered).T if chain else score(rows)[0]
+        chances = chain.step_probabilities(state, rows, filtered).T if chain else score(rows)[0]
         if modal:
-            own = np.where(np.isnan(own[:, :1]), np.nan, 1.0 + own.argmax(1)[:, None])
-        return own
+            return np.where(np.isnan(chances[:, :1]), np.nan, 1.0 + chances.argmax(1)[:, None])
+        return chances
 
-    return (observations.per_step if chain else label)(
-        values, ["class"] if modal else fit.problem.classes
-    )
+    columns = ["class"] if modal else fit.problem.classes
+    return observations.per_step(values, columns) if chain else label(values, columns)
 
 
 def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:
@@ -296,13 +295,8 @@ def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.
     for _ in range(nsim):
         drawn, values = fit.likelihood.draw(fit.state, rows, generator)
         seen = fit.likelihood.censor(rows, values, generator)
-        values = np.column_stack(
-            [
-                seen.responses,
-                *(seen.extras[role] for role in events),
-                *[rows.per_row(drawn)] * classes,
-            ]
-        )
+        extras = [seen.extras[role] for role in events] + [rows.per_row(drawn) for _ in added]
+        values = np.column_stack([seen.responses, *extras])
         frames.append(observations.label_rows(values, [*recipe.responses, *columns, *added]))
     frame = frames[0] if nsim == 1 else pd.concat(frames, keys=range(nsim), names=["sim"])
     for name, levels in {**recipe.levels, **added}.items():

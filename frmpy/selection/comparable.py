@@ -12,14 +12,12 @@ from typing import Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from frmpy.components import (
-    Items,
-    Regression,
-)
+from frmpy.components import Items, Regression
 from frmpy.core import ErrorSettings, Fit, Problem
-from frmpy.data import SeriesRows
+from frmpy.data import Rows, SeriesRows
 from frmpy.design.rows import is_event
 from frmpy.exceptions import InputError
+from frmpy.observations import Observations
 from frmpy.report import list_names
 
 T = TypeVar("T")
@@ -100,10 +98,8 @@ def _sample_size(first: Analysis, second: Analysis) -> str:
 
 def _labels(first: Analysis, second: Analysis) -> str:
     one, other = first.problem, second.problem
-    known, others = one.likelihood.labelled, other.likelihood.labelled
-    alike = one.observations.recipe.classes == other.observations.recipe.classes and np.allclose(
-        known, others
-    )
+    alike = one.observations.recipe.classes == other.observations.recipe.classes
+    alike = alike and np.allclose(one.likelihood.labelled, other.likelihood.labelled)
     return "" if alike else "labels"
 
 
@@ -112,7 +108,7 @@ def _values(first: Analysis, second: Analysis) -> str:
     names = list(one.recipe.responses)
     columns = [list(other.recipe.responses).index(name) for name in names]
     if one.has_rows and other.has_rows:
-        return "" if one is other else _row_difference(first.problem, second.problem, columns)
+        return "" if one is other else _row_difference(one, other, columns)
     # Without the rows, only the responses' weighted moments are left to go by.
     a, b = first.problem.sample.moments, second.problem.sample.moments
     gaps = np.abs(a.mean - b.mean[columns]) + np.abs(a.sd - b.sd[columns])
@@ -164,12 +160,9 @@ def _measures(problem: Problem) -> dict[str, str]:
     return found
 
 
-def _row_difference(first: Problem, second: Problem, columns: list[int]) -> str:
-    one, other = first.observations, second.observations
-
-    def tally(problem: Problem, chosen: list[int]) -> pd.Series:
+def _row_difference(one: Observations, other: Observations, columns: list[int]) -> str:
+    def tally(rows: Rows, chosen: list[int]) -> pd.Series:
         """Return the total weight of each distinct unit, by a hash of its responses."""
-        rows = problem.observations.rows
         rows = rows.grouped if isinstance(rows, SeriesRows) and not rows.is_single else rows
         events = sum(np.nan_to_num(x) for role, x in rows.extras.items() if is_event(role))
         values = pd.DataFrame(rows.responses[:, chosen]).assign(events=events)
@@ -177,14 +170,13 @@ def _row_difference(first: Problem, second: Problem, columns: list[int]) -> str:
         keys = keys if rows.bounds is None else np.add.reduceat(keys, rows.bounds[:-1])
         return pd.Series(rows.weights).groupby(keys).sum()
 
-    a, b = tally(first, list(range(len(columns)))), tally(second, columns)
+    a, b = tally(one.rows, list(range(len(columns)))), tally(other.rows, columns)
     if a.index.equals(b.index) and np.allclose(a, b, rtol=1e-9, atol=0):
         return ""
     if len(odd := one.row_index.symmetric_difference(other.row_index, sort=False)):
         return f"rows: only one has those labelled {list_names(list(odd), 3)}"
-    for name, x, y in zip(
-        one.recipe.responses, one.table.responses.T, other.table.responses.T[columns], strict=True
-    ):
+    for j, name in enumerate(one.recipe.responses):
+        x, y = one.table.responses[:, j], other.table.responses[:, columns[j]]
         if not np.array_equal(x, y, equal_nan=True):
             return f"values of the response {name!r}"
     grouping = "groups or events" if any(map(is_event, one.roles)) else "groups"

@@ -45,9 +45,8 @@ class Comparison(pd.DataFrame):
             cells.insert(len(names), "Against", nulls)
             notes += ["LR has Satorra and Bentler's scaling."] * ("lr_scale" in self)
         cells.index = pd.Index([str(label) for label in self.index], name="Model")
-        return Report(
-            [], {"Model Comparison": cells}, notes + self.attrs.get("untested", []), digits
-        )
+        notes += self.attrs.get("untested", [])
+        return Report([], {"Model Comparison": cells}, notes, digits)
 
 
 def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Comparison:
@@ -80,9 +79,7 @@ def compare(*results: Results, names: Sequence[Hashable] | None = None) -> Compa
     positive scale; a warning says which of these is lacking. A test of a class that is too small
     for its parameters has a statistic but no p-value.
     """
-    labels: list[Hashable] = (
-        [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)
-    )
+    labels = [f"model{i + 1}" for i in range(len(results))] if names is None else list(names)
     if not results:
         raise InputError("compare needs at least one fit.")
     if not len(labels) == len(set(labels)) == len(results):
@@ -140,15 +137,18 @@ def _test(
         is_alike = not difference(small, large, ARRANGEMENT)
         if not (is_alike and is_regularly_nested(small.problem, large.problem)):
             continue
-        if obstacle := _obstacle(small, large):
+        # The tested parameters (P,) are those that the larger fit alone frees.
+        free = set(small.likelihood.parameters.names) - set(small.likelihood.restrictions.names)
+        tested = np.array([x not in free for x in large.likelihood.parameters.names])
+        if obstacle := _obstacle(small, large, tested):
             notes.append(f"{label} and {name} have no likelihood-ratio test, since {obstacle}.")
             continue
         statistic, df, pvalue, scale = _likelihood_ratio(label, small, large)
-        support = parameter_support(large)[_tested(small, large)].min(initial=np.inf)
+        support = parameter_support(large)[tested].min(initial=np.inf)
         if pvalue >= 0 and np.isnan(guarded(pvalue, support)):
             pvalue = np.nan
             notes.append(f"The test of {name} has no p-value, since {TOO_FEW}; use bootstrap_lrt.")
-        elif _tested_on_boundary(small, large).any():
+        elif undetermined_parameters(large)[tested].any():
             notes.append(
                 f"In {name}, some tested probabilities are estimated as 0 or 1, so the p-value "
                 "is approximate; bootstrap_lrt can check it."
@@ -173,7 +173,7 @@ def _likelihood_ratio(null: Hashable, small: Fit, large: Fit) -> tuple[float, fl
     return statistic, P - p, chdtrc(P - p, statistic), scale
 
 
-def _obstacle(small: Fit, large: Fit) -> str:
+def _obstacle(small: Fit, large: Fit, tested: Array) -> str:
     """Say why the likelihood ratio of two nested fits is not chi-square, if it is not."""
     for fit in (small, large):
         faults = {
@@ -199,16 +199,6 @@ def _obstacle(small: Fit, large: Fit) -> str:
         for j in likelihood.parameters_of(i)
     ]
     is_logit = likelihood.parameters.public_steps(steps[:, logits]).any(1)
-    if (_tested_on_boundary(small, large) & ~is_logit).any():
+    if undetermined_parameters(large)[tested & ~is_logit].any():
         return "a tested parameter is on a boundary"
     return ""
-
-
-def _tested(small: Fit, large: Fit) -> Array:
-    """Say which of the larger fit's parameters (P,) it alone frees."""
-    free = set(small.likelihood.parameters.names) - set(small.likelihood.restrictions.names)
-    return np.array([name not in free for name in large.likelihood.parameters.names])
-
-
-def _tested_on_boundary(small: Fit, large: Fit) -> Array:
-    return _tested(small, large) & undetermined_parameters(large)
