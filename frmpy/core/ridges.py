@@ -19,7 +19,6 @@ from frmpy.components import Categorical, Component, Items, RandomEffects, Regre
 from frmpy.components.gate import SAME_CLASS
 from frmpy.core.problem import Problem
 from frmpy.data import Rows, one_blas_thread
-from frmpy.families import Family
 from frmpy.families.inflated import ZeroInflated
 from frmpy.likelihood import Chunk, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array
@@ -42,10 +41,6 @@ class Identification(NamedTuple):
     at_fault: Array
 
 
-def _is_bounded(family: Family) -> bool:
-    return family.discrete and not family.supports(np.array([1e9]), np.ones(1)).any()
-
-
 def remedy_for(part: Component) -> str:
     """Say what else identifies a component whose units may hold too little; "" if they cannot."""
     if isinstance(part, RandomEffects):
@@ -56,9 +51,11 @@ def remedy_for(part: Component) -> str:
         return "give each unit more responses"
     if not isinstance(part, Regression):
         return ""
-    if all(map(_is_bounded, part.families)):
+    huge = np.array([1e9])
+    unbounded = [f for f in part.families if not f.discrete or f.supports(huge, np.ones(1)).any()]
+    if not unbounded:
         return "give each unit more trials or more responses"
-    if all(_is_bounded(family) or isinstance(family, ZeroInflated) for family in part.families):
+    if all(isinstance(family, ZeroInflated) for family in unbounded):
         return 'let the classes share their excess zeros, with equal=["zi"]'
     return ""
 
@@ -125,7 +122,10 @@ def identification_of(problem: Problem) -> Identification:
             if rank == P or values[rank - 1] < _CLEAR * values[0]:
                 return identified
             if P - rank == null.shape[1]:
-                return Identification(rank, _moving(likelihood, null))
+                # The public parameters at fault are those that change along the null directions.
+                gradients = likelihood.parameters.public_steps(np.eye(P))
+                along, lengths = (np.linalg.norm(x, axis=1) for x in (gradients @ null, gradients))
+                return Identification(rank, along > 1e-6 * lengths)
             # Only the units that inform what is left need a closer look, however rare they are.
             null = vectors[rank:].T
             found = chunks.total(partial(_informative_units, likelihood, point, null))
@@ -137,12 +137,6 @@ def _clearly_span(scores: Array) -> bool:
     """Say whether scores (m, P) have full rank by Cholesky, which costs far less than the SVD."""
     products = scores.T @ scores
     return bool(linalg.lapack.dpstrf(products, tol=1e-11 * products.max())[2] == len(products))
-
-
-def _moving(likelihood: MixtureLikelihood, null: Array) -> Array:
-    """Say which public parameters (P,) change along orthonormal directions (P, f)."""
-    gradients = likelihood.parameters.public_steps(np.eye(len(null)))
-    return np.linalg.norm(gradients @ null, axis=1) > 1e-6 * np.linalg.norm(gradients, axis=1)
 
 
 def _spaced_units(rows: Rows) -> list[Rows]:

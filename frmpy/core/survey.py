@@ -207,7 +207,7 @@ class ErrorSettings:
             Whether the estimates are plain means, which rightly have no variance in a class where
             the outcome is constant. Only what has no variance at all then loses its error.
         """
-        total, meat = _unit_sums(direct or scored, arranged(None))
+        total, meat = unit_sums(direct or scored, arranged(None))
         axes, ratios, small = _score_axes(bread.matrix, total, meat)
         unseen = axes[:, :small] * (np.sqrt(_ROUNDING) if may_be_exact else 1.0)
         if self.clusters is not None or direct:
@@ -230,7 +230,7 @@ class ErrorSettings:
         If the sums need not be zero, `centre` treats plain clusters as those of one stratum.
         """
         if self.clusters is None:
-            return _unit_sums(scored, arranged(None))[1]
+            return unit_sums(scored, arranged(None))[1]
         order, G = self.clusters.argsort(kind="stable"), self.clusters.max() + 1
         strata = self.strata or Strata(np.zeros(G, dtype=int), np.ones(G), np.full(1, G))
         m = strata.sizes
@@ -295,7 +295,7 @@ def _root_weights(chunk: Chunk) -> Array:
     return np.sqrt(chunk.unit_weights * (1.0 if chunk.sampling is None else chunk.sampling))
 
 
-def _unit_sums(scored: Scored, data: Chunks[Chunk]) -> tuple[Array, Array]:
+def unit_sums(scored: Scored, data: Chunks[Chunk]) -> tuple[Array, Array]:
     """Sum the units' weighted scores (P,), and their outer products (P, P)."""
 
     def sums(chunk: Chunk) -> tuple[Array, Array]:

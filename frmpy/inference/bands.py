@@ -178,9 +178,9 @@ class OwnCurves:
         posterior = rows.per_row(likelihood.scorer(state)(rows)[0].T)
         variances = np.zeros_like(means)
         if self._effects:
-            own = likelihood.split_state(state)[1][:K]
-            means[:K], variances[:K] = self._effects.conditional_moments(own, rows)
-            variances[:K] += obs * self._effects.sigmas(own, rows) ** 2
+            regular = likelihood.split_state(state)[1][:K]
+            means[:K], variances[:K] = self._effects.conditional_moments(regular, rows)
+            variances[:K] += obs * self._effects.sigmas(regular, rows) ** 2
         return np.array(np.broadcast_arrays(np.log(posterior)[..., None], means, variances))
 
     def _linearised(self, rows: Rows, obs: bool) -> tuple[Array, Array]:
@@ -239,8 +239,8 @@ class OwnCurves:
             if obs:
                 return _draw_responses(likelihood, state, copies, classes, rng)
             return likelihood.means(state, copies)[classes, np.arange(len(copies))]
-        own = classes, np.arange(len(copies)) % means.shape[1]
-        draws = rng.normal(means[own], np.sqrt(variances.clip(0))[own])
+        drawn = classes, np.arange(len(copies)) % means.shape[1]
+        draws = rng.normal(means[drawn], np.sqrt(variances.clip(0))[drawn])
         if obs and (noise := classes >= likelihood.regular_classes).any():
             draws[noise] = _draw_responses(likelihood, state, copies, classes, rng)[noise]
         return draws

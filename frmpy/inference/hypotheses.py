@@ -48,11 +48,9 @@ def t_test(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None) -> Contras
     """Test each equation of a hypothesis."""
     found = _departures(fit, hypothesis, cov_p)
     effects = design.linear_constraint(fit.likelihood.parameters.names, hypothesis)[0] @ fit.params
-    common = {"effect": effects, "sd": found.bse.to_numpy(), "df_denom": fit.df_resid}
-    if fit.df_resid is None:
-        result = ContrastResults(statistic=found.tvalues.to_numpy(), distribution="norm", **common)
-    else:
-        result = ContrastResults(t=found.tvalues.to_numpy(), **common)
+    z, errors = found.tvalues.to_numpy(), found.bse.to_numpy()
+    test = {"statistic": z, "distribution": "norm"} if fit.df_resid is None else {"t": z}
+    result = ContrastResults(effect=effects, sd=errors, df_denom=fit.df_resid, **test)
     result.pvalue = guarded(result.pvalue, found.support.squeeze())
     return result
 
@@ -166,16 +164,16 @@ def term_tests(
 ) -> WaldTestResults:
     """Test that each term is zero; the arguments are those of statsmodels' wald_test_terms."""
     names, known = fit.likelihood.parameters.names, _term_parameters(fit.problem)
-    chosen = {term: own for term, own in known.items() if len(own) > 1 or not skip_single}
+    chosen = {term: known[term] for term in known if len(known[term]) > 1 or not skip_single}
     for part in combine_terms:
-        chosen[part] = [name for term, own in known.items() if part in term for name in own]
+        chosen[part] = [name for term in known if part in term for name in known[term]]
         if not chosen[part]:
             raise InputError(f"combine_terms holds {part!r}, which is in no term's name.")
     fixed = fit.likelihood.restrictions.fixed
     hypotheses: dict[str, Hypothesis] = {
         term: np.array([_contrast(names, name) for name in free])
-        for term, own in chosen.items()
-        if (free := [name for name in dict.fromkeys(own) if name not in fixed])
+        for term, members in chosen.items()
+        if (free := [name for name in dict.fromkeys(members) if name not in fixed])
     }
     hypotheses |= dict(extra_constraints)
     table = joint_tests({name: _departures(fit, given) for name, given in hypotheses.items()})

@@ -21,6 +21,7 @@ from scipy.stats import chi2_contingency, poisson
 from frmpy.components import Categorical, Items, LogLinear
 from frmpy.core import Fit, NotForThisModelError
 from frmpy.data import LocalSource, Rows, SeriesRows
+from frmpy.data.rows import number_patterns
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.bootstrap import Measure, bootstrap
 from frmpy.inference.quantities import tabulate
@@ -188,10 +189,9 @@ def table_statistics(fit: Fit, member: str = "goodness_of_fit") -> Array:
     used = ~np.isnan(codes).any(1) & (rows.weights > 0)
     if not used.any():
         return np.full(2, np.nan)
-    weights, levels = rows.weights[used], pd.DataFrame(codes[used])
-    pattern = levels.groupby(list(levels), sort=False).ngroup().to_numpy()
-    observed = np.bincount(pattern, weights)
-    examples = rows.take(np.flatnonzero(used)[np.unique(pattern, return_index=True)[1]], observed)
+    weights, (patterns, first) = rows.weights[used], number_patterns([codes[used]])
+    observed = np.bincount(patterns, weights)
+    examples = rows.take(np.flatnonzero(used)[first], observed)
     sizes = fit.likelihood.class_probabilities(fit.state, rows)[:, used] @ weights
     by_class = sum(
         part.expect(part.kernel(state[None]), part.prepare(examples, False))[0][0]

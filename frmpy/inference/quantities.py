@@ -17,6 +17,8 @@ from frmpy.inference.wald import UNIT, Bounds, critical_value, interval
 from frmpy.linalg import Array
 
 SECTIONS = ("further", "spread", "items")
+# A row of `natural_table` that has no figures.
+BLANK_ROW = [np.nan] * 4 + [False]
 # A user's function of the labelled parameters: a number, an array, a Series or a dict.
 ParameterFunction = Callable[[pd.Series], object]
 
@@ -92,14 +94,8 @@ def tabulate(fit: Fit, i: int, group: Quantities, alpha: float) -> pd.DataFrame:
     values, errors = at(fit.working), fit.errors_of(at, likelihood.parameters_of(i))
     table = with_intervals(fit, values, errors, group.bounds, group.edge, alpha, group.has_limit)
     if group.section == "moves":
-        table = blank_rows(table, fit.unknown_origins().repeat(likelihood.K))
+        table.loc[fit.unknown_origins().repeat(likelihood.K)] = BLANK_ROW
     return table.set_axis(list(group.names))
-
-
-def blank_rows(table: pd.DataFrame, unknown: Array) -> pd.DataFrame:
-    """Take the figures out of some rows (m,) of a `natural_table`."""
-    table.loc[unknown] = [np.nan] * 4 + [False]
-    return table
 
 
 @np.errstate(all="ignore")

@@ -16,7 +16,7 @@ from frmpy.data import INTERCEPT, Basis, Rows
 from frmpy.design import Recipe, SeriesRecipe
 from frmpy.exceptions import InputError, require_size
 from frmpy.inference.predictions import NewData, named_classes
-from frmpy.inference.quantities import blank_rows, with_intervals
+from frmpy.inference.quantities import BLANK_ROW, with_intervals
 from frmpy.inference.wald import UNIT
 from frmpy.likelihood import Chunk, MarkovLikelihood
 from frmpy.linalg import Array
@@ -61,7 +61,8 @@ def move_table(fit: Fit, data: Data | None, alpha: float) -> pd.DataFrame:
         index = pd.MultiIndex.from_product([labels.to_flat_index(), classes, classes], names=names)
         unknown = fit.unknown_origins(columns).T
     table = with_intervals(fit, values.ravel(), errors.ravel(), UNIT, EDGE, alpha)
-    return blank_rows(table, unknown.repeat(len(classes))).set_axis(index)
+    table.loc[unknown.repeat(len(classes))] = BLANK_ROW
+    return table.set_axis(index)
 
 
 def _few_levels(recipe: Recipe) -> pd.DataFrame | None:

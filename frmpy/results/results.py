@@ -22,12 +22,11 @@ from frmpy.core.labels import class_number
 from frmpy.exceptions import IdentificationWarning, warn
 from frmpy.families import FamilyLike
 from frmpy.inference import distribution, hypotheses, item_fit, predictions, quantities
-from frmpy.inference.bands import Bands
+from frmpy.inference.bands import Bands, OwnCurves
 from frmpy.inference.bootstrap import bootstrap
 from frmpy.inference.hypotheses import Hypothesis
 from frmpy.inference.identification import errors_warning
 from frmpy.inference.margins import MarginalEffects, marginal_effects
-from frmpy.inference.own_curves import OwnCurves
 from frmpy.inference.predictions import NewData
 from frmpy.inference.profile import profile_limits
 from frmpy.inference.replicates import Replication

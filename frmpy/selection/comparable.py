@@ -7,7 +7,7 @@ differs. Data are compared by hashes of their units, so only `ARRANGEMENT` minds
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -51,9 +51,8 @@ def difference(first: T, second: T, aspects: Iterable[Callable[[T, T], str]]) ->
     return next(filter(None, (aspect(first, second) for aspect in aspects)), "")
 
 
-def _aspect(what: str, attributes: str) -> Callable[[object, object], str]:
-    """Return the aspect in which two analyses differ if any of these attributes does."""
-    read = attrgetter(*attributes.split())
+def _aspect(what: str, read: Callable[[Any], object]) -> Callable[[object, object], str]:
+    """Return the aspect in which two analyses differ if what is read from them does."""
     return lambda first, second: "" if read(first) == read(second) else what
 
 
@@ -139,11 +138,6 @@ def _survey_design(first: Analysis, second: Analysis) -> str:
     return "" if alike else "survey designs; give both the same clusters and strata"
 
 
-def _formulas(first: Analysis, second: Analysis) -> str:
-    one, other = ({p.name: p.columns for p in own.problem.predictors} for own in (first, second))
-    return "" if one == other else "formulas"
-
-
 def _measures(problem: Problem) -> dict[str, str]:
     """Say, for each response, what its likelihood is."""
     found: dict[str, str] = {}
@@ -190,17 +184,17 @@ DATA = (*LIKELIHOOD, _sample_size)
 ARRANGEMENT = (_order, _survey_design)
 # What fits to imputed data must share to be pooled, and likewise their stepwise analyses.
 IMPUTED_FITS = (
-    _aspect("models", "problem.label likelihood.restrictions"),
-    _aspect("parameters", "likelihood.parameters.names"),
-    _aspect("responses", "observations.recipe.responses observations.recipe.levels"),
-    _formulas,
+    _aspect("models", attrgetter("problem.label", "likelihood.restrictions")),
+    _aspect("parameters", attrgetter("likelihood.parameters.names")),
+    _aspect("responses", attrgetter("observations.recipe.responses", "observations.recipe.levels")),
+    _aspect("formulas", lambda fit: {p.name: p.columns for p in fit.problem.predictors}),
     _units,
-    _aspect("kinds of standard error", "errors.source"),
+    _aspect("kinds of standard error", attrgetter("errors.source")),
 )
 IMPUTED_STEPS = (
-    _aspect("analyses", "subject"),
-    lambda first, second: "" if first.params.index.equals(second.params.index) else "parameters",
-    _aspect("units", "nobs"),
-    _aspect("methods", "method assignment"),
-    _aspect("kinds of standard error", "error_source"),
+    _aspect("analyses", attrgetter("subject")),
+    _aspect("parameters", lambda step: list(step.params.index)),
+    _aspect("units", attrgetter("nobs")),
+    _aspect("methods", attrgetter("method", "assignment")),
+    _aspect("kinds of standard error", attrgetter("error_source")),
 )

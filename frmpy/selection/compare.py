@@ -143,9 +143,19 @@ def _test(
         if obstacle := _obstacle(small, large, tested):
             notes.append(f"{label} and {name} have no likelihood-ratio test, since {obstacle}.")
             continue
-        statistic, df, pvalue, scale = _likelihood_ratio(label, small, large)
-        support = parameter_support(large)[tested].min(initial=np.inf)
-        if pvalue >= 0 and np.isnan(guarded(pvalue, support)):
+        p, P, scale = len(small.working), len(large.working), 1.0
+        if large.survey_design:
+            scale = (P * large.scaling_factor - p * small.scaling_factor) / (P - p)
+        if scale <= 0:
+            warn(
+                f"The scaled test against {label} has a scale of {scale:.3g}, which is not "
+                "positive, so it has no statistic. Use the larger fit's wald_test.",
+                UserWarning,
+            )
+        gain = max(large.record.llf - small.record.llf, 0.0)
+        statistic = 2 * gain / scale if scale > 0 else np.nan
+        pvalue, support = chdtrc(P - p, statistic), parameter_support(large)[tested]
+        if pvalue >= 0 and np.isnan(guarded(pvalue, support.min(initial=np.inf))):
             pvalue = np.nan
             notes.append(f"The test of {name} has no p-value, since {TOO_FEW}; use bootstrap_lrt.")
         elif undetermined_parameters(large)[tested].any():
@@ -153,24 +163,8 @@ def _test(
                 f"In {name}, some tested probabilities are estimated as 0 or 1, so the p-value "
                 "is approximate; bootstrap_lrt can check it."
             )
-        return label, statistic, df, pvalue, scale
+        return label, statistic, P - p, pvalue, scale
     return np.nan, np.nan, np.nan, np.nan, np.nan
-
-
-def _likelihood_ratio(null: Hashable, small: Fit, large: Fit) -> tuple[float, float, float, float]:
-    """Return the statistic, its degrees of freedom, its p-value and its scale."""
-    p, P, scale = len(small.working), len(large.working), 1.0
-    if large.survey_design:
-        scale = (P * large.scaling_factor - p * small.scaling_factor) / (P - p)
-    if scale <= 0:
-        warn(
-            f"The scaled test against {null} has a scale of {scale:.3g}, which is not "
-            "positive, so it has no statistic. Use the larger fit's wald_test.",
-            UserWarning,
-        )
-        return np.nan, P - p, np.nan, scale
-    statistic = max(2 * (large.record.llf - small.record.llf), 0.0) / scale
-    return statistic, P - p, chdtrc(P - p, statistic), scale
 
 
 def _obstacle(small: Fit, large: Fit, tested: Array) -> str:

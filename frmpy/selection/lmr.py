@@ -17,6 +17,7 @@ import pandas as pd
 from scipy.optimize import brentq
 
 from frmpy.core import Fit
+from frmpy.core.survey import unit_sums
 from frmpy.data import Chunks, LocalChunks, Rows, SeriesRows
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, derivatives_of
@@ -138,10 +139,6 @@ class _JointScores:
         blocks = list(zip(*(rows.split(size) for rows in every), strict=True))
         return LocalChunks(blocks, first.threads).transform(self._prepare)
 
-    def weighted_once(self, order: Array | None) -> Chunks[Chunk]:
-        """Return `chunks` in which sampling weights count as frequencies."""
-        return self.chunks(order).transform(lambda chunk: chunk._replace(sampling=None))
-
     def unit_scores(self, chunk: Chunk) -> Array:
         pairs = zip(self._derivatives, chunk.parts, strict=True)
         return np.vstack([derivatives.unit_scores(own) for derivatives, own in pairs])
@@ -153,8 +150,10 @@ def _weights(small: Fit, large: Fit) -> Array:
     scores, P = _JointScores(large, small), len(large.working)
     products = large.errors.score_products(scores.unit_scores, scores.chunks)
     if large.survey_design:
-        units = scores.chunks if large.errors.n_clusters else scores.weighted_once
-        crossed = replace(large.errors, clusters=None).score_products(scores.unit_scores, units)
+        units = scores.chunks(None)
+        if not large.errors.n_clusters:  # sampling weights then count as frequencies
+            units = units.transform(lambda chunk: chunk._replace(sampling=None))
+        crossed = unit_sums(scores.unit_scores, units)[1]
         products[:P, P:], products[P:, :P] = crossed[:P, P:], crossed[P:, :P]
     V1, V0 = large.inverse_information.matrix, small.inverse_information.matrix
     R1, R0 = V1 @ products[:P, :P] @ V1, V0 @ products[P:, P:] @ V0

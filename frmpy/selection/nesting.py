@@ -50,19 +50,14 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
     if not large.likelihood.restrictions.hold_at(dict(zip(inner.names, anywhere, strict=True))):
         return False
     chains = [isinstance(problem.likelihood.gate, Chain) for problem in (small, large)]
-    if any(chains):
-        if not (all(chains) and _chain_is_nested(small, large)):
-            return False
-        small, large = (
-            replace(x, predictors=[p for p in x.predictors if p.kind != "theta" and not p.other])
-            for x in (small, large)
-        )
-    small, large = _with_item_logits(_with_log_sds(small, large)), _with_item_logits(large)
+    if any(chains) and not (all(chains) and _chain_is_nested(small, large)):
+        return False
+    ours, theirs = _predictors(small) + _log_sds(small, large), _predictors(large)
     # An association that is left out is one with no terms.
-    present = {p.name for p in small.predictors}
-    absent = [p for p in large.predictors if p.kind == "assoc" and p.name not in present]
-    zeros = [replace(p, design=INTERCEPT, columns=(), terms=()) for p in absent]
-    small = replace(small, predictors=[*small.predictors, *zeros])
+    present = {p.name for p in ours}
+    absent = [p for p in theirs if p.kind == "assoc" and p.name not in present]
+    ours += [replace(p, design=INTERCEPT, columns=(), terms=()) for p in absent]
+    small, large = replace(small, predictors=ours), replace(large, predictors=theirs)
     return all(map(_part_is_nested, *parts)) and _predictors_are_nested(small, large)
 
 
@@ -74,14 +69,12 @@ def _chain_is_nested(small: Problem, large: Problem) -> bool:
     if not (small.observations.has_rows and large.observations.has_rows):
         names = [{p.name for block in chain.blocks for p in block.parameters} for chain in chains]
         return names[0] <= names[1]
+    if small.likelihood.K == 1:
+        return True
     rows = [cast(SeriesRows, problem.observations.rows) for problem in (small, large)]
-    columns = [
-        (chain.first.basis.project(own.first), chain.transitions.basis.project(own.moves))
-        for chain, own in zip(chains, rows, strict=True)
-    ]
-    for i, (inner, outer) in enumerate(
-        zip(*columns, strict=True) if small.likelihood.K > 1 else ()
-    ):
+    first = [c.first.basis.project(x.first) for c, x in zip(chains, rows, strict=True)]
+    moves = [c.transitions.basis.project(x.moves) for c, x in zip(chains, rows, strict=True)]
+    for i, (inner, outer) in enumerate([first, moves]):
         if inner.shape[1] != outer.shape[1]:
             return False
         roots = np.split(np.linalg.qr(np.vstack([inner, outer]).T, mode="r"), [len(inner)], axis=1)
@@ -101,9 +94,12 @@ def _spans(outer: Array, inner: Array) -> bool:
     return bool(np.abs(inner - outer @ (outer.T @ inner)).max(initial=0.0) < 1e-6)
 
 
-def _with_item_logits(problem: Problem) -> Problem:
-    """Write the plain items' logits as predictors, as those with covariates are."""
-    logits = [
+def _predictors(problem: Problem) -> list[Predictor]:
+    """Return all but a chain's, and write the plain items' logits as predictors too."""
+    predictors = list(problem.predictors)
+    if isinstance(problem.likelihood.gate, Chain):
+        predictors = [p for p in predictors if p.kind != "theta" and not p.other]
+    return predictors + [
         Predictor(
             "mu", k, suffix=f"_{p.response}[{p.column}]", shared=frozenset([] if p.k else CONSTANTS)
         )
@@ -113,23 +109,21 @@ def _with_item_logits(problem: Problem) -> Problem:
         for k in range(1, len(part.initial) + 1)
         if p.k in (k, None)
     ]
-    return replace(problem, predictors=[*problem.predictors, *logits])
 
 
-def _with_log_sds(small: Problem, large: Problem) -> Problem:
+def _log_sds(small: Problem, large: Problem) -> list[Predictor]:
     """Write a structure's constant SDs as predictors, if `large` has a regression for its own."""
     inner, outer = (problem.likelihood.components[0].regular for problem in (small, large))
     if type(inner) not in (Gaussian, Elliptical) or not isinstance(outer, ScaleRegression):
-        return small
+        return []
     assert isinstance(inner, Gaussian)
     equal = "V" not in inner.structure or inner.structure.shares == "variances"
     shared = frozenset(["Intercept"] * equal)
-    constants = [
+    return [
         Predictor(p.kind, p.k, response=p.response, suffix=p.suffix, shared=shared)
         for p in large.predictors
         if p.kind == "sigma"
     ]
-    return replace(small, predictors=[*small.predictors, *constants])
 
 
 def _part_is_nested(small: Component, large: Component) -> bool:
@@ -184,9 +178,8 @@ def _common_coordinates(*problems: Problem) -> list[dict[str, Array]] | None:
     if one.has_rows and other.has_rows:
         a, b = one.rows, other.rows
         fixed = [(a.extras.get(r, 0.0), b.extras.get(r, 0.0)) for r in ("offset", "trials")]
-        if not all(
-            np.array_equal(*x, equal_nan=True) for x in [(a.responses, b.responses), *fixed]
-        ):
+        fixed.append((a.responses, b.responses))
+        if not all(np.array_equal(x, y, equal_nan=True) for x, y in fixed):
             return None
         joined = np.hstack([(a, b)[i].designs[key] for i, key in used])
         root = np.asarray(np.linalg.qr(joined, mode="r"))

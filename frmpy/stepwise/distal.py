@@ -1,7 +1,8 @@
-"""What follows from the classes: the mean or probabilities of an outcome in each."""
+"""What follows from the classes: the mean or probabilities of one or more outcomes in each."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,12 @@ from frmpy import design
 from frmpy.core import Fit, Problem, Sample
 from frmpy.core.labels import class_number
 from frmpy.data import INTERCEPT
-from frmpy.design.frames import ColumnReader
 from frmpy.exceptions import InputError, TooManyLevelsError
 from frmpy.families import FamilyLike
 from frmpy.inference.small_classes import support_of_cases
 from frmpy.inference.wald import UNIT, Wald, critical_value, interval, ratios
 from frmpy.linalg import Array
-from frmpy.report import as_estimates, estimates_table, list_names
+from frmpy.report import Report, as_estimates, estimates_table, list_names
 from frmpy.stepwise.equality import equality_tests
 from frmpy.stepwise.first import FirstStep
 from frmpy.stepwise.matching import match
@@ -26,6 +26,8 @@ from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
 from frmpy.typing import Codes, Data
+
+Value = TypeVar("Value")
 
 # A BCH mean that is this many errors out of range is seldom so by chance.
 _BEYOND_CHANCE = 2
@@ -250,13 +252,13 @@ class DistalResults(StepwiseResults):
             tests.insert(1, "error", differences.bse)
         return tests
 
-    def _renumbering(self, order: list[int]) -> Array:
-        K, matrix = self.K, np.eye(len(self._estimates))
+    def renumbered(self, order: Sequence[int]) -> Wald:
+        K, order, matrix = self.K, list(order), np.eye(len(self._estimates))
         matrix[: self._count] = matrix[np.arange(self._count).reshape(K, -1)[order].ravel()]
         if len(self._hazards):
             logs = self._compared[order]
             matrix[-len(self._hazards) :][: K - 1] = logs[:-1] - logs[-1]
-        return matrix
+        return self._contrasts(matrix, self._estimates.index)
 
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
         table, df = self.table(alpha), self.df_resid
@@ -269,6 +271,95 @@ class DistalResults(StepwiseResults):
             "Omnibus Test": format_tests(self._equality.iloc[:1]),
             "Pairwise Tests": format_tests(self.pairwise_tests()),
         }
+
+
+class DistalOutcomes(Mapping[str, DistalResults]):
+    """Each outcome's `DistalResults`, by name, from the units that have that outcome.
+
+    The tables are those of `DistalResults`, stacked under an outer index level, ``outcome``.
+    """
+
+    def __init__(self, names: Sequence[str], analyse: Callable[[str], DistalResults]) -> None:
+        if not (names and all(isinstance(x, str) for x in names) and len({*names}) == len(names)):
+            raise InputError(
+                "outcome must be one column's name or an expression, or a list of different ones. "
+                "Pass other data as data=."
+            )
+        self._results = {name: analyse(name) for name in names}
+
+    def __getitem__(self, name: str) -> DistalResults:
+        return self._results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def _stacked(self, table: Callable[[DistalResults], pd.DataFrame]) -> pd.DataFrame:
+        return pd.concat({name: table(self[name]) for name in self}, names=["outcome"])
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates."""
+        return self._stacked(lambda result: result.params)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their standard errors."""
+        return self._stacked(lambda result: result.bse)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return intervals, with the limits in the columns 0 and 1."""
+        return self._stacked(lambda result: result.conf_int(alpha))
+
+    @property
+    def class_means(self) -> pd.DataFrame:
+        """A row for each class, and a column for each outcome, or ``outcome[level]``."""
+        tables = [
+            result.class_means.add_prefix(f"{name}[").add_suffix("]")
+            if result.family == "categorical"
+            else result.class_means.set_axis([name], axis=1)
+            for name, result in self.items()
+        ]
+        return pd.concat(tables, axis=1)
+
+    def omnibus_test(self) -> pd.DataFrame:
+        """Test that all the classes are alike, in a row for each outcome."""
+        return self._stacked(lambda result: result.omnibus_test().to_frame().T).droplevel(1)
+
+    def pairwise_tests(self) -> pd.DataFrame:
+        """Test each pair of classes. Holm's adjustment is within each outcome."""
+        return self._stacked(DistalResults.pairwise_tests)
+
+    def effect_sizes(self) -> pd.DataFrame:
+        """Return the effect size of each pair of classes."""
+        return self._stacked(DistalResults.effect_sizes)
+
+    def summary(self, alpha: float = 0.05, *, digits: int | None = None) -> Report:
+        """Join the outcomes' summaries, with intervals of level 1 - alpha.
+
+        `digits` sets the decimals; by default each row shows two digits of its error.
+        """
+        reports = {name: result.summary(alpha) for name, result in self.items()}
+        header = [line for report in reports.values() for line in report.header]
+        tables = {f"{title} ({y})": x for y in self for title, x in reports[y].cells.items()}
+        notes = dict.fromkeys(note for report in reports.values() for note in report.notes)
+        return Report(header, tables, list(notes), digits)
+
+    def __repr__(self) -> str:
+        return f"<DistalOutcomes of {', '.join(self)}>"
+
+
+def by_outcome(
+    keyword: str, given: Value | Mapping[str, Value], names: Sequence[str]
+) -> Callable[[str], Value | None]:
+    """Return each outcome's value of an argument that may be a mapping by outcome."""
+    if not isinstance(given, Mapping):
+        return lambda _: given
+    if odd := [name for name in given if name not in names]:
+        raise InputError(f"{keyword} names {odd[0]!r}, which is not among the outcomes.")
+    return given.get
 
 
 @np.errstate(all="ignore")
@@ -286,8 +377,7 @@ def distal(
 ) -> DistalResults:
     """Compare a fit's classes on an outcome; `MixtureResults.distal` has the arguments."""
     first = FirstStep(fit)
-    matched = match(first.observations, data, missing_values)
-    source = ColumnReader(matched.frame, matched.declared)
+    source, _ = matched = match(first.observations, data, missing_values)
     if not isinstance(outcome, str) or ("~" in outcome and outcome not in source):
         raise InputError(
             "outcome must be one column's name or an expression; pass other data as data=, and "

@@ -5,7 +5,6 @@ pairing: the fit's own variables must agree, and no other column may look reorde
 """
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,28 +19,25 @@ from frmpy.observations import Observations
 from frmpy.typing import Codes, Data
 
 
-class Matched(NamedTuple):
-    """Columns on the N rows that the fit was given, and which rows (N,) ``data=`` lacked."""
+def match(
+    observations: Observations, data: Data | None, missing_values: Codes
+) -> tuple[ColumnReader, Array]:
+    """Return the columns of `data`, then the fitted frame's others, and the rows that it lacks.
 
-    frame: pd.DataFrame
-    absent: Array
-    declared: design.MissingValues
-
-
-def match(observations: Observations, data: Data | None, missing_values: Codes) -> Matched:
-    """Return the columns of `data`, then the fitted frame's others."""
+    Both are on the N rows that the fit was given.
+    """
     fitted, table = observations.frame, observations.table
     absent = np.zeros(len(table.index), dtype=bool)
-    own = design.MissingValues.read(missing_values)
-    declared = observations.recipe.declared.extended(own)
+    codes = design.MissingValues.read(missing_values)
+    declared = observations.recipe.declared.extended(codes)
     if data is None:
         if fitted is None:
             raise InputError(
                 "A loaded fit, or a fit to arrays, holds no other columns. Pass them as data=, "
                 "with the index of the fitted rows."
             )
-        own.require_among(ColumnReader(fitted).names)
-        return Matched(fitted, absent, declared)
+        codes.require_among((source := ColumnReader(fitted, declared)).names)
+        return source, absent
     data = data.to_frame() if isinstance(data, pd.Series) else data
     frame = design.as_frame(data)
     parts = data.values() if isinstance(data, Mapping) else [data]
@@ -62,8 +58,8 @@ def match(observations: Observations, data: Data | None, missing_values: Codes) 
         frame = frame.reset_index(drop=True).reindex(positions).set_axis(table.index)
     if fitted is not None:
         frame = pd.concat([frame, fitted.loc[:, ~fitted.columns.isin(frame.columns)]], axis=1)
-    own.require_among(ColumnReader(frame).names)
-    return Matched(frame, absent, declared)
+    codes.require_among((source := ColumnReader(frame, declared)).names)
+    return source, absent
 
 
 def _pair(observations: Observations, frame: pd.DataFrame) -> Array:
@@ -129,10 +125,9 @@ def _comparisons(
         others[groups.name] = groups[table.extras["groups"]]
     for name, column in others.items():
         if name in source:
-            given = source.series(name).to_numpy()[found[paired]]
-            if name in table.covariates:  # These are compared as the fit read them.
-                given = source[name].series().to_numpy()[found[paired]]
-            yield name, _differs(column.to_numpy()[paired], given)
+            # Covariates are compared as the fit read them.
+            values = source[name].series() if name in table.covariates else source.series(name)
+            yield name, _differs(column.to_numpy()[paired], values.to_numpy()[found[paired]])
 
 
 def _refuse_reordered(observations: Observations, frame: pd.DataFrame, found: Array) -> None:
@@ -151,10 +146,8 @@ def _refuse_reordered(observations: Observations, frame: pd.DataFrame, found: Ar
             continue
         is_recoded = one.nunique() == other.nunique() == (one + "\0" + other).nunique() < 10
         is_shuffled = sorted(one) == sorted(other) and not is_recoded
-        everyone = spellings(ours[name], loose=True)
-        identifies = (
-            one.is_unique and other.is_unique and other[differs].isin(everyone).mean() > 0.25
-        )
+        from_others = other[differs].isin(spellings(ours[name], loose=True)).mean()
+        identifies = one.is_unique and other.is_unique and from_others > 0.25
         if is_shuffled or identifies:
             raise InputError(
                 f"data does not line up with the fit: {name!r} has the fitted frame's values, but "

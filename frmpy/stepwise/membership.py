@@ -16,7 +16,7 @@ from frmpy.inference.intervals import Intervals
 from frmpy.inference.margins import MarginalEffects, marginal_effects
 from frmpy.inference.predictions import NewData
 from frmpy.inference.small_classes import clear_shares
-from frmpy.inference.wald import joint_tests, ratios
+from frmpy.inference.wald import Wald, joint_tests, ratios
 from frmpy.linalg import Array
 from frmpy.report import as_estimates, estimates_table
 from frmpy.stepwise.first import FirstStep
@@ -113,8 +113,9 @@ class MembershipResults(StepwiseResults):
         of_classes = np.delete(np.delete(picks - picks[new - 1], new - 1, axis=0), old - 1, axis=1)
         return np.kron(of_classes, np.eye(len(self._columns)))
 
-    def _renumbering(self, order: list[int]) -> Array:
-        return self._rebasing(self.reference, self.reference, order)
+    def renumbered(self, order: Sequence[int]) -> Wald:
+        matrix = self._rebasing(self.reference, self.reference, order)
+        return self._contrasts(matrix, self._estimates.index)
 
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
         columns = np.tile(self._columns, self.K - 1)

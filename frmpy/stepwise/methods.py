@@ -105,8 +105,7 @@ class Method(ABC):
         return kind(self.first, self.variables, INTERCEPT, [], self.assignment, "")
 
     def _chunk(self, at: Array) -> Chunk:
-        rows = self.variables.rows
-        return self.likelihood.prepare(rows.take(at, rows.weights[at]))
+        return self.likelihood.prepare(self.variables.rows.subset(at))
 
     def _weighted(self, shares: Array) -> Chunks[Chunk]:
         """Return chunks whose weights (K, u) are the units' own times shares (K, u)."""
@@ -208,14 +207,13 @@ class Naive(Method):
 
     def _newton(self, data: Chunks[Chunk]) -> tuple[Array, Array]:
         """Seek a root (Q,) with the exact Hessian, and return it with its gradient (Q,)."""
-        likelihood = self.likelihood
 
         def gradient(working: Array) -> Array:
-            statistics = self._statistics(likelihood.to_state(working)[None], data)
-            return likelihood.gradient(working, statistics)
+            statistics = self._statistics(self.likelihood.to_state(working)[None], data)
+            return self.likelihood.gradient(working, statistics)
 
         def hessian(working: Array) -> Array:
-            return WeightedDerivatives(likelihood, working).hessian(data)
+            return WeightedDerivatives(self.likelihood, working).hessian(data)
 
         found = optimize.root(gradient, self._start(), jac=hessian)
         return found.x, found.fun

@@ -129,12 +129,15 @@ class Outcome:
     def _numeric(self, given: FamilyLike | None, whole: bool) -> Component:
         rows, moments = self.variables.rows, self.variables.moments
         y, sd = rows.responses[:, 0], float(moments.sd[0])
-        spread = sd**2 > moments.mean[0]
-        family = find_family(_usual_family(y, whole and spread) if given is None else given)
+        is_whole_number = not (y % 1).any()
+        is_overdispersed = is_whole_number and y.min() == 0 and sd**2 > moments.mean[0]
+        usual = "negbinomial" if whole and is_overdispersed else "gaussian"
+        usual = "binomial" if ((y == 0) | (y == 1)).all() else usual
+        family = find_family(usual if given is None else given)
         if not family.links:
             raise InputError(f"family={family.name!r} has no mean to compare between classes.")
         self.family, self.has_hazards = family.name, isinstance(family, Weibull)
-        if given is None and not (y % 1).any() and 3 <= (count := len(np.unique(y))) <= 6:
+        if given is None and is_whole_number and 3 <= (count := len(np.unique(y))) <= 6:
             self.notes.append(
                 f"{self.name!r} has only {count} values, which were averaged as numbers (family "
                 f'{family.name}). If they are codes of categories, pass family="categorical".'
@@ -173,13 +176,6 @@ class Outcome:
         moments = moments_of(LocalSource(rows).chunks())
         self.variables, sds = variables._replace(rows=rows, moments=moments), moments.sd
         return [self._regression(LeastSquares(sds[j]), j, cell) for j, cell in enumerate(cells)]
-
-
-def _usual_family(y: Array, allow_counts: bool) -> str:
-    """Choose the family of a numeric outcome (u,) from its values."""
-    if ((y == 0) | (y == 1)).all():
-        return "binomial"
-    return "negbinomial" if allow_counts and y.min() == 0 and not (y % 1).any() else "gaussian"
 
 
 class LeastSquares(Canonical[Array]):

@@ -108,13 +108,9 @@ class StepwiseResults(Wald, ABC):
         covariance = self._covariance.of(matrix @ self._jacobian)
         return Wald(effects, covariance, self._degrees, least_support(matrix, self.support))
 
+    @abstractmethod
     def renumbered(self, order: Sequence[int]) -> Wald:
         """Return the estimates, had class ``order[k]``, from 0, been class k."""
-        return self._contrasts(self._renumbering(list(order)), self._estimates.index)
-
-    @abstractmethod
-    def _renumbering(self, order: list[int]) -> Array:
-        """Return the matrix that takes `params` to those of `renumbered`."""
 
     @abstractmethod
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:

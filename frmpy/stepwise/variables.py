@@ -14,11 +14,11 @@ import pandas as pd
 from frmpy import design
 from frmpy.data import LocalSource, Moments, Rows, moments_of
 from frmpy.design.columns import read_numbers
+from frmpy.design.frames import ColumnReader
 from frmpy.design.groups import Groups
 from frmpy.exceptions import FormulaError, InputError, UnknownNameError
 from frmpy.linalg import Array
 from frmpy.observations import Observations
-from frmpy.stepwise.matching import Matched
 
 
 class Variables(NamedTuple):
@@ -56,32 +56,32 @@ class Variables(NamedTuple):
 
 def read_variables(
     observations: Observations,
-    matched: Matched,
+    matched: tuple[ColumnReader, Array],
     left: str,
     right: str,
     namespace: Mapping[str, object],
     categorical: bool = False,
 ) -> Variables:
-    """Read a left side, which may be empty, and a right side, from the matched columns."""
-    fitted, (frame, absent, declared) = observations.table, matched
-    unit_of, groups = np.full(len(frame), -1), None
+    """Read a left side, which may be empty, and a right side, from what `match` returned."""
+    fitted, (source, absent) = observations.table, matched
+    unit_of, groups = np.full(len(absent), -1), None
     unit_of[fitted.kept] = np.arange(len(fitted.kept))
     if fitted.row_groups is not None:
         groups = Groups(unit_of := fitted.row_groups, fitted.group_labels)
-    frequency = np.zeros(len(frame))
+    frequency = np.zeros(len(absent))
     frequency[fitted.kept] = fitted.extras.get("freq_weights", 1.0)
 
     def learn(weights: Array) -> tuple[design.Recipe, design.Table]:
         # A weight of zero keeps a row out, yet the caller's own arrays still line up.
         return design.learn(
-            frame,
+            source.frame,
             left,
             [right],
             namespace=namespace,
             categorical=lambda _: categorical,
             extras={"groups": groups, "freq_weights": read_numbers("weights", weights)},
             missing="drop",
-            missing_values=declared,
+            missing_values=source.declared,
             of_groups=["~", right],
         )
 
@@ -102,7 +102,7 @@ def read_variables(
         lost = len(fitted.group_labels) - len(chosen)
         dropped = {" or ".join(dropped): lost} if lost else {}
         # Centres and knots are learned again, so that a long group counts no more than a short.
-        recipe, table = learn(frequency * np.isin(np.arange(len(frame)), chosen))
+        recipe, table = learn(frequency * np.isin(np.arange(len(absent)), chosen))
     units = unit_of[table.kept]
     rows = Rows(table.responses, table.designs, observations.rows.weights[units])
     nobs = int(n) if (n := float(frequency[table.kept].sum())).is_integer() else n
@@ -118,8 +118,8 @@ def _one_row_a_group(
     outcomes = zip(recipe.responses, table.responses.T, strict=True)
     terms = [
         (term, table.designs[key][:, j])
-        for key, own in recipe.designs.items()
-        for term, positions in own.terms.items()
+        for key, described in recipe.designs.items()
+        for term, positions in described.terms.items()
         for j in positions
     ]
     for name, values in (*outcomes, *terms):
