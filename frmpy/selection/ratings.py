@@ -19,7 +19,7 @@ from frmpy import families
 from frmpy.compiled.layouts import BIRTH, COPY, SPLIT
 from frmpy.components import Component, Multivariate, Regression
 from frmpy.components.base import Accumulator
-from frmpy.components.predictors import Predictors
+from frmpy.components.predictors import Predictors, pooled_ratio
 from frmpy.core import Fit, Problem
 from frmpy.data import Rows, one_blas_thread
 from frmpy.data.rows import Distinct, number_patterns
@@ -128,17 +128,15 @@ class Ratings(Component[_Table, Array, Sequence[Array]]):
         # The classes share the slope on earlier responses, which is taken about their own means.
         centre = xx[..., 0, r:] / count
         spread = information[..., r, r:] - centre * information[..., 0, r:] + 1e-9
-        slope = _pooled(gradient[..., r:] - centre * gradient[..., :1], spread)
+        slope = pooled_ratio(gradient[..., r:] - centre * gradient[..., :1], spread, True)
         left = gradient[..., :r] - slope * information[..., :r, r]
         move = self._means.block.newton_step(
             information[..., :r, :r].reshape(shape[0], -1, r, r), left.reshape(shape[0], -1, r)
         )
         move = np.concatenate([move.reshape(*shape, r), slope + 0 * sd], -1)
         explained = move * (2 * sd * xz - (xx @ move[..., None])[..., 0])
-        squares = sd**2 * zz - explained.sum(-1)[..., None]
-        variance = _pooled(squares, count)
-        if not self._equal_sds:
-            variance = np.maximum(squares / count, _NARROWEST**2 * variance)
+        variance = pooled_ratio(sd**2 * zz - explained.sum(-1)[..., None], count, self._equal_sds)
+        variance = np.maximum(variance, _NARROWEST**2 * pooled_ratio(variance * count, count, True))
         change = np.concatenate([move, np.log(np.sqrt(variance) / sd)], -1)
         return (state + step[..., None] * change).reshape(*shape[:2], -1)
 
@@ -150,11 +148,6 @@ class Ratings(Component[_Table, Array, Sequence[Array]]):
         raise NotImplementedError("Ratings are fitted by EM alone.")
 
     gradient = information_diagonal = differentiate = _never_finished
-
-
-def _pooled(top: Array, bottom: Array) -> Array:
-    """Divide class totals (S, K, ...), after summing them over the classes."""
-    return top.sum(1, keepdims=True) / bottom.sum(1, keepdims=True)
 
 
 def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, Cell]:
