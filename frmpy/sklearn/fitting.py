@@ -74,7 +74,7 @@ def rows_of(X: Array, weights: Array) -> Rows:
 @lru_cache(maxsize=16)
 def _intercepts(K: int, D: int) -> tuple[Gate, list[list[Predictor]]]:
     """Return the gate and the means' predictors (K, D), which do not depend on the data."""
-    moments = moments_of(LocalSource(rows_of(np.zeros((1, 1)), np.ones(1))).chunks())
+    moments = moments_of(LocalSource(rows_of(np.zeros((1, 1)), np.ones(1)), 1).chunks())
     means = [[Predictor("mu", k, suffix=f"d{j}") for j in range(D)] for k in range(1, K + 1)]
     return Gate([Predictor("theta", k) for k in range(1, K)], moments), means
 

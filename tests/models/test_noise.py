@@ -113,7 +113,9 @@ def test_renumbering_leaves_the_noise_last_and_the_odds_unchanged():
     results = fitted("noise")
     swapped = results.relabel([2, 1])
     assert list(swapped.class_shares) == pytest.approx(results.class_shares.iloc[[1, 0, 2]])
-    assert swapped.odds_ratios().to_numpy() == pytest.approx(results.odds_ratios(reference=1))
+    # The noise class is too small for a p-value under either numbering.
+    expected = results.odds_ratios(reference=1).to_numpy()
+    assert swapped.odds_ratios().to_numpy() == pytest.approx(expected, nan_ok=True)
     assert list(results.odds_ratios().index) == [("class1", "z"), ("noise", "z")]
 
 
