@@ -76,9 +76,10 @@ def plan_effort(
         return Effort(batch, patience=3 * batch, budget=(2 + K) * batch)
     if affordable < 1:  # new runs are left to smaller samples
         return Effort(cycles=2, horizon=0.5, tolerance=tolerance, finalists=3)
-    effort = Effort(batch=12, patience=24, budget=12 * K, tolerance=tolerance)
-    # On so many rows, a class that smaller samples hid stands out at once.
-    return effort._replace(patience=12, cycles=6) if n_rows > 32 * _SMALLEST_SAMPLE else effort
+    if n_rows > 32 * _SMALLEST_SAMPLE:  # a class that smaller samples hid stands out at once
+        return Effort(batch=12, patience=12, budget=12 * K, cycles=6, tolerance=tolerance)
+    # One move in about 30 finds a tight class of 1% that the sample hid.
+    return Effort(batch=12, patience=72, budget=36 * K, tolerance=tolerance)
 
 
 def sample_sizes(likelihood: MixtureLikelihood, source: Source) -> list[int]:

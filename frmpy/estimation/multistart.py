@@ -194,7 +194,7 @@ class Multistart:
         if self.starts == 1 or likelihood.K == 1:
             return np.inf
         rows = likelihood.rows_needed / likelihood.K + 1
-        hidden = 1.5 * _OUTLYING * rows * exploration.pool.is_sample
+        hidden = 2 * _OUTLYING * rows * exploration.pool.is_sample
         worth = exploration.worth()
         return worth / exploration.sampler.rows.weights.sum() if worth > hidden else 0.0
 

@@ -117,7 +117,7 @@ def _maxima(
 
 
 def _ratio(smaller: float, larger: float) -> float:
-    statistic = 2 * (larger - smaller)
+    statistic = 2 * float(larger - smaller)
     return statistic if statistic > _NO_GAIN else 0.0
 
 

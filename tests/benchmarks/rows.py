@@ -84,7 +84,7 @@ ROWS = {
             Pairing(ITEMS, _r("poLCA", "items")),
         ],
     ),
-    "counts": Row("counts", [Pairing(_fit(ours.counts), _r("flexmix", "counts"), 10)]),
+    "counts": Row("counts", [Pairing(_fit(ours.counts), _r("flexmix", "counts"), 25)]),
     "growth": Row("growth", [Pairing(_fit(ours.growth, bse=True), _r("OpenMx", "growth"), 10)]),
     "heavy": Row("heavy", [Pairing(_fit(ours.heavy), Side("teigen", "recorded", peers.teigen), 8)]),
     "factors": Row(
