@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar
 from multiprocessing import parent_process
+from threading import Event
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -18,6 +20,7 @@ R = TypeVar("R")
 # A worker process already shares the cores with its siblings.
 CORES = 1 if parent_process() else cpu_count()
 _QUIET_SECONDS = 2.0
+_caller_left: ContextVar[Event] = ContextVar("caller_left")
 
 
 def _configured(n_jobs: int | None) -> int | None:
@@ -70,13 +73,23 @@ class Progress:
 def in_threads(function: Callable[[T], R], tasks: Sequence[T], threads: int) -> Iterator[R]:
     """Yield the function's value for each task, in order.
 
-    Leaving early, as on Ctrl-C, cancels the tasks that have not begun.
+    Leaving early, as on Ctrl-C, cancels the tasks, each at its next `stop_if_cancelled`.
     """
     if threads == 1 or len(tasks) < 2:
         yield from map(function, tasks)
         return
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(function, tasks)
+    left = Event()
+    with ThreadPoolExecutor(threads, initializer=_caller_left.set, initargs=(left,)) as pool:
+        try:
+            yield from pool.map(function, tasks)
+        finally:
+            left.set()
+
+
+def stop_if_cancelled() -> None:
+    """End a task of `in_threads` whose result nobody waits for."""
+    if (left := _caller_left.get(None)) and left.is_set():
+        raise CancelledError
 
 
 def run_tasks(

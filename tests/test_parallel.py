@@ -2,6 +2,8 @@
 
 import os
 import threading
+import time
+from concurrent.futures import CancelledError
 
 import joblib
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 
 import frmpy.formula.api as fmf
 from frmpy.data import Basis, LocalSource
-from frmpy.parallel import CORES, Progress, run_tasks, thread_count
+from frmpy.parallel import CORES, Progress, in_threads, run_tasks, stop_if_cancelled, thread_count
 from frmpy.sklearn import GaussianMixture
 
 
@@ -68,3 +70,23 @@ def test_one_job_uses_no_other_thread_in_the_sklearn_estimator(monkeypatch):
     monkeypatch.setattr(LocalSource, "chunks", watched)
     GaussianMixture(2, n_jobs=1).fit(np.random.default_rng(0).normal([[0], [5]] * 200))
     assert asked == {1}
+
+
+def test_a_caller_that_leaves_ends_the_tasks_under_way():
+    begun, ended = threading.Event(), []
+
+    def task(is_endless):
+        if not is_endless:
+            return begun.wait(30)
+        begun.set()
+        try:
+            for _ in range(30_000):
+                stop_if_cancelled()
+                time.sleep(0.001)
+        except CancelledError:
+            ended.append("cancelled")
+
+    results = in_threads(task, [False, True], 2)
+    next(results)
+    results.close()
+    assert ended == ["cancelled"]

@@ -29,6 +29,7 @@ from frmpy.data import Chunks, LocalChunks
 from frmpy.estimation.screening import screen
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
+from frmpy.parallel import stop_if_cancelled
 
 # Every class gets this many units' worth of the whole sample, so that no start is singular.
 PADDING = 0.5
@@ -126,6 +127,7 @@ class EM:
 
     def launch(self, draws: Draws, bar: float, stopping: Stopping) -> Runs:
         """Return runs from drawn starts. Those of a closed form have already ended."""
+        stop_if_cancelled()
         if not self.form:
             return Runs.at(self.fit(*draws), bar)
         runs = Runs.at(draws.near, bar, len(draws.memberships))
@@ -151,6 +153,7 @@ class EM:
                 self._step(runs, which, stopping)
 
     def _step(self, runs: Runs, which: Array, stopping: Stopping) -> None:
+        stop_if_cancelled()
         likelihood = self.likelihood
         found = likelihood.expect(runs.states(NEXT)[which], self.data)
         images = likelihood.update(found, runs.gauges["share"][which, None, None])
