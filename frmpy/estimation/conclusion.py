@@ -18,7 +18,7 @@ from frmpy.estimation.anderson import anderson
 from frmpy.estimation.em import Runs
 from frmpy.estimation.polish import TOLERANCE, NotFiniteError, Optimum
 from frmpy.estimation.pool import SAME_UNITS, Candidate, Pool, Start
-from frmpy.estimation.screening import diagnose, screen
+from frmpy.estimation.screening import diagnose, narrowest, screen
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
@@ -27,6 +27,7 @@ Finisher = Callable[[MixtureLikelihood, Chunks[Chunk], Array], Optimum]
 
 _MOST_CYCLES = 120
 MOST_FINISHED, _ENDLESS = 3, 1000
+_ALL_BUT_COLLAPSED = 1e-6  # in narrowness
 
 
 class Solution(NamedTuple):
@@ -180,8 +181,10 @@ class Conclusion:
         """Return the maximum near working parameters (P,), unless it is degenerate."""
         likelihood = self.pool.likelihood
         optimum = self.finish(likelihood, self.pool.data, working)
-        verdict = int(screen(likelihood, optimum.expectation)[0])
-        if verdict == DEGENERATE:
+        verdict = int(screen(likelihood, found := optimum.expectation)[0])
+        # With gaps, rounding can stall a class that is collapsing onto its few complete rows.
+        has_stalled = not optimum.converged and narrowest(likelihood, found)[0] < _ALL_BUT_COLLAPSED
+        if verdict == DEGENERATE or has_stalled:
             return self._drop(starts, likelihood.to_state(optimum.working))
         self.pool.record(starts, optimum.objective, verdict, True)
         return Solution(optimum, verdict, self.record)

@@ -113,6 +113,10 @@ class Multistart:
         elif pool.em.form:
             settle(pool, self.source.total_weight, self._record[0])
         solution = self._conclusion(pool).best_of(pool.candidates, most)
+        if pool.best and not solution and self.starts != 1:
+            # Slow collapses led the search, and so may have cut short the runs to regular maxima.
+            with suppress(DegenerateFitError):
+                return replace(self, starts=(self.starts or 24) // 2).run(explored.rng)
         return self._checked(solution, pool, explored.sampler.rows)
 
     def _checked(self, solution: Solution | None, pool: Pool, scanned: Rows) -> Solution:

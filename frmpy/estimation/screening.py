@@ -27,15 +27,19 @@ def screen(likelihood: MixtureLikelihood, expectation: Expectation) -> Array:
     return verdicts
 
 
-def diagnose(likelihood: MixtureLikelihood, state: Array, expectation: Expectation) -> str:
-    """Say what is wrong with a state (K, M) that is not regular, given its E-step."""
-    counts, states = expectation.counts, likelihood.split_state(state)
-    findings = []
+def narrowest(likelihood: MixtureLikelihood, expectation: Expectation) -> tuple[float, int, int]:
+    """Return the least narrowness in the E-step of one state, with its part and its class."""
+    counts, findings = expectation.counts, []
     for i, part in enumerate(likelihood.components, 1):
         support = part.diagnostics(expectation.kernels[i], expectation.stats[i], counts)
         narrowness = np.nan_to_num(np.broadcast_to(support.narrowness, counts.shape)[0], nan=1.0)
         findings.append((narrowness.min(), i, int(narrowness.argmin())))
-    narrowness, i, k = min(findings)
+    return min(findings)
+
+
+def diagnose(likelihood: MixtureLikelihood, state: Array, expectation: Expectation) -> str:
+    """Say what is wrong with a state (K, M) that is not regular, given its E-step."""
+    (narrowness, i, k), states = narrowest(likelihood, expectation), likelihood.split_state(state)
     if narrowness < NARROW:
         part = likelihood.parts[i]
         return f"a class collapses onto {part.describe_collapse(states[i], k)}. {part.remedy}"

@@ -73,3 +73,13 @@ def test_one_outlier_is_not_a_class_even_with_equal_variances():
     grid = Mixture.select("y1 ~ 1", reference.hard_input("outlier"), K=[1, 2], equal=["sigma"])
     assert grid.best.K == 1
     assert "one outlier" in grid.table["reason"].iloc[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_that_collapses_onto_its_few_complete_rows_is_no_maximum(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.normal(size=(250, 8)) + rng.normal(size=(250, 1))
+    y[rng.random(y.shape) < 0.28] = np.nan
+    results = MixtureMVN(y, K=2).fit()
+    assert results.converged
+    assert np.linalg.eigvalsh(results.class_covariances).min() > 1e-6
