@@ -13,6 +13,7 @@ import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -103,7 +104,12 @@ class Jobs:
         return ours, self._mclust("profiles", frame.dropna(), 6)
 
     def pisa(self):
-        """Four structures, K=1..6, on pisa's complete rows, with the rating check|mclust|0.35"""
+        """Four structures, K=1..6, on pisa's complete rows, the rating check apart|mclust|0.7"""
+        with patch("frmpy.models.ranking.without_scale_classes", lambda cells, _: cells):
+            return self._pisa(self._data("pisa").dropna())
+
+    def rated(self):
+        """The same, with the check, which may take as long again|mclust|0.35"""
         return self._pisa(self._data("pisa").dropna())
 
     def gaps(self):
