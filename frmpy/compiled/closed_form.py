@@ -9,7 +9,7 @@ import numpy as np
 
 from frmpy.compiled import covariances, items, normal
 from frmpy.compiled.bayes import normalise
-from frmpy.compiled.forms import Incomplete, ItemClasses, NormalClasses, StepRoom
+from frmpy.compiled.forms import Incomplete, ItemClasses, NormalClasses
 from frmpy.compiled.gaps import add_blocks, fill
 from frmpy.compiled.jit import inner, jit, multiply, short_loops
 from frmpy.compiled.layouts import (
@@ -132,7 +132,7 @@ def run(
     weights: Floats,
     evidence: Floats,
     pseudo_weight: float,
-    room: StepRoom,
+    room: tuple[np.ndarray, ...],
     gauges: Gauges,
     trails: Floats,
     sizes: Floats,

@@ -112,33 +112,18 @@ class ClosedForm(NamedTuple):
     categories: ItemClasses | None = None
     incomplete: Incomplete | None = None
 
-
-class StepRoom(NamedTuple):
-    """For one EM step of a `ClosedForm` whose state is (K, M)."""
-
-    coefficients: Floats
-    sums: Floats
-    resp: Floats
-    units: Floats
-    counts: Floats
-    narrowness: Floats
-    too_fine: Flags
-    image: Floats
-    objective: Floats
-    codes: Integers
-
-    @classmethod
-    def of(cls, form: ClosedForm, K: int, M: int) -> "StepRoom":
-        F, U = form.features.shape
-        return cls(
-            coefficients=np.empty((K, F)),
-            sums=np.empty((K, F)),
-            resp=np.empty((1, K, U)),
-            units=np.empty((2, U)),
-            counts=np.empty((2, K)),
-            narrowness=np.ones((1, K)),
-            too_fine=np.zeros((1, K), bool),
-            image=np.empty((1, K * M)),
-            objective=np.empty(1),
-            codes=np.empty((2, 1), np.int64),
+    def room(self, K: int, M: int) -> tuple[np.ndarray, ...]:
+        """Return the arrays that `closed_form.run` works in, for a state (K, M)."""
+        F, U = self.features.shape
+        return (
+            np.empty((K, F)),  # coefficients
+            np.empty((K, F)),  # sums
+            np.empty((1, K, U)),  # resp
+            np.empty((2, U)),  # units
+            np.empty((2, K)),  # counts
+            np.ones((1, K)),  # narrowness
+            np.zeros((1, K), bool),  # too_fine
+            np.empty((1, K * M)),  # image
+            np.empty(1),  # objective
+            np.empty((2, 1), np.int64),  # codes
         )

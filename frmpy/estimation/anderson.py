@@ -44,18 +44,13 @@ def anderson(
         if gain_per_move * length * shrinking < tolerance:
             return image, True
         previous = objective
-        ahead = _fixed_point(np.array(images), np.array(moves))
+        ahead = images[-1]
+        if step:  # combine the images as their moves best cancel
+            changes = np.diff(moves, axis=0)
+            weights = damped_solve(changes @ changes.T, changes @ moves[-1][:, None])[:, 0]
+            ahead = ahead - weights @ np.diff(images, axis=0)
         # A fixed point that lies behind, against EM's own direction, is a saddle.
         if (ahead - point.ravel()) @ moves[-1] <= 0:
             break
         point = ahead.reshape(state.shape)
     return valid, False
-
-
-def _fixed_point(images: Array, moves: Array) -> Array:
-    """Combine the images (m, size) of some points as their moves (m, size) best cancel."""
-    if len(moves) == 1:
-        return images[0]
-    changes = np.diff(moves, axis=0)
-    weights = damped_solve(changes @ changes.T, changes @ moves[-1, :, None])[:, 0]
-    return images[-1] - weights @ np.diff(images, axis=0)

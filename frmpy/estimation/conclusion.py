@@ -4,26 +4,25 @@ A candidate is taken to its maximum on all the data by accelerated EM and then b
 other that might yet overtake it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from frmpy.compiled.layouts import CONVERGED, DEGENERATE, REGULAR, STEADY_GAIN, Stopping
+from frmpy.core.information import TOLERANCE
 from frmpy.core.labels import overlap, similarity
 from frmpy.core.record import INDEPENDENT
-from frmpy.data import Chunks
 from frmpy.estimation.anderson import anderson
 from frmpy.estimation.em import Runs
-from frmpy.estimation.polish import TOLERANCE, NotFiniteError, Optimum
+from frmpy.estimation.options import SearchOptions
+from frmpy.estimation.polish import NotFiniteError, Optimum, polish
 from frmpy.estimation.pool import SAME_UNITS, Candidate, Pool, Start
 from frmpy.estimation.screening import diagnose, narrowest, screen
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
-
-Finisher = Callable[[MixtureLikelihood, Chunks[Chunk], Array], Optimum]
 
 _MOST_CYCLES = 120
 MOST_FINISHED, _ENDLESS = 3, 1000
@@ -93,15 +92,15 @@ class Conclusion:
     ----------
     pool : Pool
         On all the data, whose units' weights sum to `total_weight`.
-    finish : callable
-        Takes working parameters to the maximum.
+    options : SearchOptions
+        They say how a candidate is finished.
     record : list of Start
         Every start of the search.
     """
 
     pool: Pool
     total_weight: float
-    finish: Finisher
+    options: SearchOptions
     record: list[Start]
 
     def best_of(self, candidates: Sequence[Candidate], most: int = 1) -> Solution | None:
@@ -180,7 +179,7 @@ class Conclusion:
     def maximum_near(self, starts: list[Start], working: Array) -> Solution | None:
         """Return the maximum near working parameters (P,), unless it is degenerate."""
         likelihood = self.pool.likelihood
-        optimum = self.finish(likelihood, self.pool.data, working)
+        optimum = polish(likelihood, self.pool.data, working, self.options)
         verdict = int(screen(likelihood, found := optimum.expectation)[0])
         # With gaps, rounding can stall a class that is collapsing onto its few complete rows.
         has_stalled = not optimum.converged and narrowest(likelihood, found)[0] < _ALL_BUT_COLLAPSED

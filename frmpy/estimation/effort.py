@@ -45,11 +45,7 @@ class Effort(NamedTuple):
 
 
 def plan_effort(
-    likelihood: MixtureLikelihood,
-    n_rows: int,
-    is_first: bool,
-    is_all: bool,
-    is_compiled: bool = False,
+    likelihood: MixtureLikelihood, n_rows: int, is_first: bool, is_all: bool, is_compiled: bool
 ) -> Effort:
     """Return the effort on rows that may be the first that a search meets, and all the data.
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from frmpy import compiled
-from frmpy.compiled.forms import StepRoom
 from frmpy.compiled.layouts import (
     BEST,
     GAUGES,
@@ -69,8 +68,7 @@ class Runs:
         return len(self.gauges)
 
     def __add__(self, other: "Runs") -> "Runs":
-        pairs = zip(self.arrays, other.arrays, strict=True)
-        return Runs(*map(np.concatenate, pairs)) if len(self) else other
+        return Runs(*map(np.concatenate, zip(self.arrays, other.arrays, strict=True)))
 
     def __getitem__(self, which: Array) -> "Runs":
         return Runs(self.gauges[which], self.trails[which], self.sizes[which])
@@ -167,5 +165,5 @@ class EM:
         likelihood, (chunk,) = self.likelihood, self._chunks
         evidence = np.empty((0, 0)) if chunk.evidence is None else dense(chunk.evidence)
         units = padded(chunk.weights), evidence, float(likelihood.pseudo_weight)
-        room = StepRoom.of(self.form, *likelihood.initial.shape)
+        room = self.form.room(*likelihood.initial.shape)
         return partial(compiled.closed_form.run, *self.form, *units, room)

@@ -8,21 +8,21 @@ larger one until every class is worth more than a hidden one could be. A distant
 hidden at any worth, so the rows that are explained worst, among all the rows, are searched too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from frmpy.core import Problem
 from frmpy.core.record import SAME_MAXIMUM
 from frmpy.data import Chunks, LocalSource, Rows, sample_by_keys
-from frmpy.estimation.conclusion import MOST_FINISHED, Conclusion, Finisher, Solution, settle
+from frmpy.estimation.conclusion import MOST_FINISHED, Conclusion, Solution, settle
 from frmpy.estimation.effort import Effort, plan_effort, sample_sizes
 from frmpy.estimation.em import EM, only_chunk
 from frmpy.estimation.exploration import Exploration, enter
+from frmpy.estimation.options import SearchOptions
 from frmpy.estimation.point_masses import refuse_point_masses
-from frmpy.estimation.polish import polish
 from frmpy.estimation.pool import Candidate, Pool, Start
 from frmpy.estimation.starts import Sampler
 from frmpy.exceptions import DegenerateFitError
@@ -50,28 +50,12 @@ def nested_samples(problem: Problem) -> list[Rows]:
     return [*samples, *whole]
 
 
-@dataclass(eq=False)
 class Multistart:
-    """One search.
+    """One search. With no `starts` in its options, it chooses its effort and allows moves."""
 
-    Attributes
-    ----------
-    starts : int or None
-        None chooses the effort from the problem, and allows moves.
-    finish : callable
-        Takes a candidate's working parameters to the maximum.
-    tick : callable
-        Called after each stage of the work.
-    """
-
-    problem: Problem
-    starts: int | None = None
-    allow_spurious: bool = False
-    finish: Finisher = polish
-    tick: Callable[[], object] = lambda: None
-
-    def __post_init__(self) -> None:
-        self.likelihood, self.source = self.problem.likelihood, self.problem.source
+    def __init__(self, problem: Problem, options: SearchOptions) -> None:
+        self.problem, self.options, self.starts = problem, options, options.starts
+        self.likelihood, self.source = problem.likelihood, problem.source
         self._record: list[Start] = []
         self._rows = self.source.rows if isinstance(self.source, LocalSource) else None
 
@@ -115,8 +99,9 @@ class Multistart:
         solution = self._conclusion(pool).best_of(pool.candidates, most)
         if pool.best and not solution and self.starts != 1:
             # Slow collapses led the search, and so may have cut short the runs to regular maxima.
+            fewer = replace(self.options, starts=(self.starts or 24) // 2)
             with suppress(DegenerateFitError):
-                return replace(self, starts=(self.starts or 24) // 2).run(explored.rng)
+                return Multistart(self.problem, fewer).run(explored.rng)
         return self._checked(solution, pool, explored.sampler.rows)
 
     def _checked(self, solution: Solution | None, pool: Pool, scanned: Rows) -> Solution:
@@ -127,7 +112,7 @@ class Multistart:
         return solution or self._conclusion(pool).give_up()
 
     def resume(self, working: Array, with_em: bool = True) -> Solution:
-        """Climb from given working parameters (P,), by EM first or by `finish` alone."""
+        """Climb from given working parameters (P,), by EM first or by `polish` alone."""
         likelihood = self.likelihood
         given = enter(self._record, "given", [likelihood.to_state(working)])
         conclusion = self._conclusion(self._pool(self.problem.chunks, False, Effort()))
@@ -138,10 +123,10 @@ class Multistart:
         return conclusion.maximum_near(given[0].starts, working) or conclusion.give_up()
 
     def _conclusion(self, pool: Pool) -> Conclusion:
-        return Conclusion(pool, self.source.total_weight, self.finish, self._record)
+        return Conclusion(pool, self.source.total_weight, self.options, self._record)
 
     def _pool(self, data: Chunks[Chunk], is_sample: bool, effort: Effort) -> Pool:
-        return Pool(EM(self.likelihood, data), is_sample, self.allow_spurious, effort)
+        return Pool(EM(self.likelihood, data), is_sample, self.options.allow_spurious, effort)
 
     def _exploration(self, rows: Rows, is_first: bool) -> Exploration:
         is_all = rows is self._rows
@@ -149,8 +134,8 @@ class Multistart:
         sampler = Sampler(self.likelihood, rows, prepared)
         is_compiled = bool(sampler.em.form)
         effort = plan_effort(self.likelihood, len(rows.responses), is_first, is_all, is_compiled)
-        pool = Pool(sampler.em, not is_all, self.allow_spurious, effort)
-        return Exploration(sampler, pool, self._rng, self._record, self.tick)
+        pool = Pool(sampler.em, not is_all, self.options.allow_spurious, effort)
+        return Exploration(sampler, pool, self._rng, self._record, self.options.tick)
 
     def _add_warm(self, first: Exploration, hints: Sequence[Array]) -> None:
         first.pool.add(enter(self._record, "warm", hints))
@@ -163,7 +148,7 @@ class Multistart:
         pool, worth = first.pool, self._secure_worth(first)
         for rows in [*(rows for rows in larger if rows is not self._rows), self._rows]:
             n_rows, is_all = len(rows.responses) if rows else self.source.n_rows, rows is self._rows
-            effort = plan_effort(self.likelihood, n_rows, False, is_all)
+            effort = plan_effort(self.likelihood, n_rows, False, is_all, is_compiled=False)
             best = pool.contenders(effort.finalists)
             if is_all and not self.starts:
                 best += self._outlying_classes(first.sampler, best, worth)
@@ -181,7 +166,7 @@ class Multistart:
             else:  # with nothing to rank, the conclusion's own steps are cheaper
                 (pool := self._pool(self.problem.chunks, False, effort)).candidates = best
             pool.collapsed += collapsed
-            self.tick()
+            self.options.tick()
         if not worth:  # then agreement on a sample says little about all the rows
             for candidate in pool.candidates:
                 doubtful = set(from_samples).intersection(candidate.starts[1:])
@@ -231,7 +216,7 @@ class Multistart:
     def _or_first_start(self, pool: Pool, solution: Solution | None) -> Solution | None:
         """Return the better of a solution and that of the first start alone."""
         with suppress(DegenerateFitError):
-            alone = replace(self, starts=1).run(self._rng)
+            alone = Multistart(self.problem, replace(self.options, starts=1)).run(self._rng)
             if _rank(pool, alone) > _rank(pool, solution, SAME_MAXIMUM):
                 self._record[0] = alone.starts[0]
                 return alone._replace(starts=self._record)
@@ -242,11 +227,10 @@ class Multistart:
     ) -> Solution | None:
         """Finish a warm start that led on the sample, and a hint that leads on all the data."""
         rivals = [c for c in sample.contenders(1) if all(s.kind == "warm" for s in c.starts)]
-        if hints:
-            objectives = self.likelihood.expect(np.array(hints), self.problem.chunks).objective
-            best = int(np.nan_to_num(objectives, nan=-np.inf).argmax())
-            if (True, objectives[best]) > _rank(pool, solution):
-                rivals += enter(self._record, "warm", [hints[best]])
+        objectives = self.likelihood.expect(np.array(hints), self.problem.chunks).objective
+        best = int(np.nan_to_num(objectives, nan=-np.inf).argmax())
+        if (True, objectives[best]) > _rank(pool, solution):
+            rivals += enter(self._record, "warm", [hints[best]])
         others = [self._conclusion(pool).best_of([rival]) for rival in rivals]
         return max([solution, *others], key=lambda found: _rank(pool, found))
 

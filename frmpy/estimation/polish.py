@@ -7,34 +7,20 @@ every so often in coordinates that the exact Hessian whitens. That takes about a
 of plain L-BFGS, and far less than Newton's method.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
 from frmpy.compiled.layouts import DEGENERATE
-from frmpy.core.information import TOLERANCE
 from frmpy.data import Chunks
+from frmpy.estimation.options import DERIVATIVES, SearchOptions, scipy_method
 from frmpy.estimation.screening import screen
 from frmpy.estimation.surface import Section, Surface
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, Expectation, MixtureLikelihood, derivatives_of
 from frmpy.linalg import Array, eigh
 
-_STATSMODELS_NAMES = {
-    "nm": "nelder-mead",
-    "lbfgs": "l-bfgs-b",
-    "ncg": "newton-cg",
-    "newton": "trust-exact",
-    "minimize": "bfgs",
-}
-# The order of the derivatives that each of scipy's methods takes.
-_DERIVATIVES = {
-    **dict.fromkeys(["nelder-mead", "powell"], 0),
-    **dict.fromkeys(["cg", "bfgs", "l-bfgs-b", "tnc", "slsqp"], 1),
-    **dict.fromkeys(["newton-cg", "trust-ncg", "trust-exact", "trust-krylov", "trust-constr"], 2),
-}
 _OPTIONS: dict[str, dict[str, float]] = {
     "l-bfgs-b": {"ftol": 0.0, "gtol": 0.0, "maxcor": 40},
     "tnc": {"ftol": 0.0},
@@ -73,15 +59,6 @@ class Optimum(NamedTuple):
         return float(self.expectation.objective[0])
 
 
-def scipy_method(method: str) -> str:
-    """Return scipy's name for a method named as scipy or statsmodels names it."""
-    name = _STATSMODELS_NAMES.get(str(method).lower(), str(method).lower())
-    if name not in _DERIVATIVES:
-        names = ", ".join(sorted({*_DERIVATIVES, *_STATSMODELS_NAMES}))
-        raise InputError(f"method={method!r} is not available; use one of {names}.")
-    return name
-
-
 class _ScaledSurface(Surface):
     """The objective near a point, with each parameter scaled by the root of its information."""
 
@@ -93,9 +70,8 @@ class _ScaledSurface(Surface):
         self._rescale()
 
     def _rescale(self) -> None:
-        self.scale = np.sqrt(
-            self.likelihood.information_diagonal(self.working, self.expectation) + 1
-        )
+        information = self.likelihood.information_diagonal(self.working, self.expectation)
+        self.scale = np.sqrt(information + 1)
 
     @property
     def largest_gradient(self) -> float:
@@ -123,16 +99,9 @@ class _ScaledSurface(Surface):
         values, vectors = eigh(self._scaled_information())
         return vectors / np.sqrt(np.maximum(np.abs(values), _LEAST_CURVATURE))
 
-    def descend(
-        self,
-        method: str,
-        steps: int,
-        tolerance: float,
-        callback: Callable[[Array], object] | None,
-        axes: Array | None = None,
-    ) -> int:
+    def descend(self, method: str, steps: int, options: SearchOptions, axes: Array | None) -> int:
         """Run one scipy method from the current point, and return its iterations."""
-        quasi_newton = method == "l-bfgs-b"
+        quasi_newton, tolerance = method == "l-bfgs-b", options.tol
         if quasi_newton and self.largest_gradient <= tolerance:
             return 0
         section = Section(self, axes, self.scale, reach=1.0 if quasi_newton else None)
@@ -142,13 +111,13 @@ class _ScaledSurface(Surface):
             return self._scaled_information() if self.move_to(point(x)) else np.eye(len(x))
 
         def watch(x: Array, *_: object) -> None:
-            if callback:
-                callback(point(x))
+            if options.callback:
+                options.callback(point(x))
             if quasi_newton and self.largest_gradient <= tolerance:
                 raise StopIteration
 
-        options = {"maxfun" if method == "tnc" else "maxiter": steps, **_OPTIONS.get(method, {})}
-        order = _DERIVATIVES[method]
+        limits = {"maxfun" if method == "tnc" else "maxiter": steps, **_OPTIONS.get(method, {})}
+        order = DERIVATIVES[method]
         smooth = order > 0 and method not in ("newton-cg", "slsqp")
         result = optimize.minimize(
             section.value,
@@ -158,7 +127,7 @@ class _ScaledSurface(Surface):
             hess=curvature if order > 1 else None,
             tol=tolerance * self.root_n if smooth else tolerance**2,
             callback=watch,
-            options=options,
+            options=limits,
         )
         self.move_to(point(result.x) if result.fun <= 0 else origin)
         self._rescale()
@@ -166,25 +135,14 @@ class _ScaledSurface(Surface):
 
 
 def polish(
-    likelihood: MixtureLikelihood,
-    data: Chunks[Chunk],
-    working: Array,
-    method: str | None = None,
-    maxiter: int | None = None,
-    tolerance: float = TOLERANCE,
-    callback: Callable[[Array], object] | None = None,
+    likelihood: MixtureLikelihood, data: Chunks[Chunk], working: Array, options: SearchOptions
 ) -> Optimum:
     """Climb from working parameters (P,) to the nearest maximum.
 
-    Parameters
-    ----------
-    method : str, optional
-        One scipy method, to run once in place of restarted L-BFGS.
-    maxiter : int, optional
-        A cap on the iterations.
-    callback : callable, optional
-        Called with the working parameters after each iteration.
+    A `method` in the options is run once, in place of restarted L-BFGS, and their `maxiter` caps
+    the iterations.
     """
+    method, maxiter, tolerance = options.method, options.maxiter, options.tol
     surface, P = _ScaledSurface(likelihood, data, working), len(working)
     name = scipy_method(method or "l-bfgs-b")
     restarts = not method and P <= _MOST_PARAMETERS_TO_WHITEN
@@ -195,7 +153,7 @@ def polish(
         if (steps := run if maxiter is None else min(run, maxiter - iterations)) <= 0 or not P:
             break
         axes = surface.whitening() if restart else None
-        taken = surface.descend(name, steps, tolerance, callback, axes)
+        taken = surface.descend(name, steps, options, axes)
         iterations += taken
         if surface.largest_gradient <= tolerance or (restart and not taken):
             break
@@ -204,7 +162,6 @@ def polish(
     # Rounding error in the objective can stop a line search short of the tolerance.
     if not method and maxiter is None and tolerance < surface.largest_gradient < 1e4 * tolerance:
         surface.settle(tolerance)
-    converged = surface.largest_gradient <= 10 * tolerance
-    return Optimum(
-        surface.working, surface.expectation, surface.largest_gradient, converged, iterations, name
-    )
+    gradient = surface.largest_gradient
+    converged = gradient <= 10 * tolerance
+    return Optimum(surface.working, surface.expectation, gradient, converged, iterations, name)

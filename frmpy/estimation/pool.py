@@ -138,15 +138,13 @@ class Pool:
 
     def _retire(self, runs: Runs) -> None:
         """Turn the runs that have ended into candidates."""
-        states, staying, is_sample = runs.states(), [], self.is_sample
+        states, staying = runs.states(), []
         listed = zip(runs.gauges.tolist(), self._starts, strict=True)
         for i, ((phase, verdict, objective, prospect, is_steady, *_), starts) in enumerate(listed):
             if phase < STOPPED:
                 staying.append(i)
                 continue
-            known = np.nan if is_sample or verdict == DEGENERATE else objective
-            for start in starts:
-                start.objective, start.verdict, start.finished = known, verdict, phase == CONVERGED
+            self.record(starts, objective, verdict, phase == CONVERGED)
             if verdict == DEGENERATE:
                 self.collapsed = [*self.collapsed[-_MOST_OTHERS:], states[i].copy()]
                 self.lost_to_ties += min(runs.sizes[i].tolist()) >= self._ample

@@ -3,90 +3,30 @@
 Fits, grids, bootstraps, profiles and stepwise analyses differ only in their `SearchOptions`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from numbers import Real
+from dataclasses import replace
 
 import numpy as np
 
 from frmpy.compiled.layouts import DEGENERATE, SPURIOUS
 from frmpy.core import Fit, Problem, SearchRecord
-from frmpy.core.information import TOLERANCE
 from frmpy.core.labels import permuted, standard_order
 from frmpy.core.record import FROM_BASELINE, SAME_MAXIMUM
 from frmpy.data import one_blas_thread
-from frmpy.estimation.ascent import ascend
-from frmpy.estimation.assignment import Partition, best_climb, search_assignments
+from frmpy.estimation.assignment import best_climb, search_assignments
 from frmpy.estimation.conclusion import Solution
 from frmpy.estimation.crossing import uncrossed
-from frmpy.estimation.effort import MAX_STARTS
-from frmpy.estimation.exploration import Exploration
 from frmpy.estimation.multistart import Multistart
-from frmpy.estimation.polish import polish, scipy_method
+from frmpy.estimation.options import SearchOptions
 from frmpy.estimation.pool import Start
 from frmpy.estimation.screening import screen
-from frmpy.exceptions import DegenerateFitError, InputError, whole_number
+from frmpy.estimation.surface import ascend
+from frmpy.exceptions import DegenerateFitError
 from frmpy.linalg import Array
 from frmpy.typing import Seed
 
 _SHORTCUT_STEPS, _CONFINED_STEPS = 40, 500
-
-
-@dataclass(frozen=True, eq=False)
-class SearchOptions:
-    """Where a search begins, how hard it tries and how it is finished.
-
-    Attributes
-    ----------
-    starts, allow_spurious, method, maxiter, tol, assign
-        As for `MixtureModel.fit`.
-    start : (P,) ndarray, optional
-        Working parameters to climb from, with no search. The classes keep their order.
-    partition : Partition, optional
-        Likewise, classes to climb from.
-    em : bool
-        Whether the climb from `start` takes EM steps before scipy's.
-    axes : (P, m) ndarray, optional
-        Directions from `start`, each about one standard error long. They shorten the climb to a
-        nearby maximum, and if m < P they confine it.
-    hints : sequence of (K, M) ndarray
-        The warm starts of `Multistart.run`.
-    explored : Exploration, optional
-        A search that has been made already, and only needs to be concluded.
-    callback : callable, optional
-        Called with the working parameters after each of scipy's iterations.
-    tick : callable
-        Called after each stage of the work.
-    """
-
-    starts: int | None = None
-    allow_spurious: bool = False
-    method: str | None = None
-    maxiter: int | None = None
-    tol: float = TOLERANCE
-    assign: str = "same"
-    start: Array | None = None
-    partition: Partition | None = None
-    em: bool = True
-    axes: Array | None = None
-    hints: Sequence[Array] = ()
-    explored: Exploration | None = None
-    callback: Callable[[Array], object] | None = None
-    tick: Callable[[], object] = bool
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
-            raise InputError(f"tol must lie between 0 and 1, not {self.tol!r}.")
-        if self.maxiter is not None:
-            whole_number("maxiter", self.maxiter, 0, 10**9)
-        if self.method:
-            scipy_method(self.method)
-        if self.starts is not None:
-            whole_number("starts", self.starts, 1, MAX_STARTS)
-        if self.assign not in ("same", "best"):
-            raise InputError(f'assign must be "same" or "best", not {self.assign!r}.')
 
 
 def search(problem: Problem, options: SearchOptions, rng: Seed = 0) -> Fit:
@@ -135,31 +75,21 @@ def search(problem: Problem, options: SearchOptions, rng: Seed = 0) -> Fit:
 def _maximise(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int]) -> Fit:
     """Search, or climb from the options' start, with no regard to which class is which."""
     likelihood, start, axes = problem.likelihood, options.start, options.axes
-    with np.errstate(all="ignore"), one_blas_thread():
+    with one_blas_thread():
         if start is not None and axes is not None and axes.shape[1] < len(start):
             return _confined(problem, start, axes)
-        finish = partial(
-            polish,
-            method=options.method,
-            maxiter=options.maxiter,
-            tolerance=options.tol,
-            callback=options.callback,
-        )
-        settings = options.starts, options.allow_spurious, finish, options.tick
-        multistart = partial(Multistart, problem, *settings)
+        multistart = Multistart(problem, options)
+        if start is not None:
+            quick = None if axes is None else _shortcut(problem, options, start, axes)
+            solution = quick or multistart.resume(start, options.em)
+        elif options.explored:
+            solution = multistart.conclude(options.explored)
+        else:
+            solution = multistart.run(np.random.default_rng(rng), options.hints)
+        optimum, working = solution.optimum, solution.optimum.working
         if start is None:
-            if options.explored:
-                solution = multistart().conclude(options.explored)
-            else:
-                solution = multistart().run(np.random.default_rng(rng), options.hints)
-            working = solution.optimum.working
             order = standard_order(problem, likelihood.to_state(working))
             working = permuted(likelihood, working, order)
-        else:
-            quick = None if axes is None else _shortcut(multistart(), start, axes)
-            solution = quick or multistart().resume(start, options.em)
-            working = solution.optimum.working
-    optimum = solution.optimum
     record = record_of(optimum.objective, solution.verdict, solution.starts, options)._replace(
         llf=problem.loglike(working) if problem.prior else optimum.objective,
         converged=optimum.converged,
@@ -176,24 +106,26 @@ def _maximise(problem: Problem, options: SearchOptions, rng: Seed | Sequence[int
 
 def _confined(problem: Problem, start: Array, axes: Array) -> Fit:
     """Return the fit at the maximum over ``start + axes @ x``, with only its objective recorded."""
-    ascent = ascend(problem.likelihood, problem.chunks, start, axes, _CONFINED_STEPS)
-    if screen(problem.likelihood, ascent.expectation)[0] == DEGENERATE:
+    top, converged = ascend(problem.likelihood, problem.chunks, start, axes, _CONFINED_STEPS)
+    if screen(problem.likelihood, top.expectation)[0] == DEGENERATE:
         raise DegenerateFitError("A class collapses under the restriction.")
-    record = SearchRecord(objective=ascent.objective, converged=ascent.converged)
-    return Fit(problem, ascent.working, record)
+    record = SearchRecord(objective=top.objective if top.valid else -np.inf, converged=converged)
+    return Fit(problem, top.working, record)
 
 
-def _shortcut(multistart: Multistart, start: Array, axes: Array) -> Solution | None:
+def _shortcut(
+    problem: Problem, options: SearchOptions, start: Array, axes: Array
+) -> Solution | None:
     """Return the maximum, if a quick ascent along the axes leads to a sound one."""
-    likelihood = multistart.likelihood
-    ascent = ascend(likelihood, multistart.problem.chunks, start, axes, _SHORTCUT_STEPS)
-    if ascent.converged:
-        state = likelihood.to_state(ascent.working)[None]
+    likelihood = problem.likelihood
+    top, converged = ascend(likelihood, problem.chunks, start, axes, _SHORTCUT_STEPS)
+    if converged:
+        state = likelihood.to_state(top.working)[None]
         # The gradient vanishes near any boundary, so there only EM can confirm a maximum.
         near_boundary = not np.allclose(likelihood.to_interior(state), state)
         with suppress(DegenerateFitError):
-            solution = multistart.resume(ascent.working, near_boundary)
-            sound = solution.verdict != SPURIOUS or multistart.allow_spurious
+            solution = Multistart(problem, options).resume(top.working, near_boundary)
+            sound = solution.verdict != SPURIOUS or options.allow_spurious
             return solution if sound and solution.optimum.converged else None
     return None
 

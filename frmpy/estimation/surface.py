@@ -4,7 +4,10 @@ One E-step gives both the value and, by Fisher's identity, the gradient. A `Surf
 of them, and a `Section` restricts it to given axes and changes its sign.
 """
 
+from copy import copy
+
 import numpy as np
+from scipy import optimize
 
 from frmpy.data import Chunks
 from frmpy.likelihood import Chunk, MixtureLikelihood
@@ -12,6 +15,8 @@ from frmpy.linalg import Array
 
 # Stands for the objective where it is undefined. Infinity would end a line search outright.
 WALL = 1e10
+# For an ascent's gradient, in standard errors.
+_SLOPE = 3e-5
 
 
 class Surface:
@@ -88,3 +93,35 @@ class Section:
     def slope(self, x: Array) -> Array:
         """Move the surface to x, and return the gradient (m,) of `value`."""
         return -self._gradient() / self.unit if self._surface.move_to(self.point(x)) else 0 * x
+
+
+def ascend(
+    likelihood: MixtureLikelihood, data: Chunks[Chunk], origin: Array, axes: Array, steps: int
+) -> tuple[Surface, bool]:
+    """Climb from working parameters (P,) along `axes` (P, m); return the top, and if it converged.
+
+    This finds a maximum near a known one: for a replicate of the data, or with one parameter held.
+    In coordinates where the known maximum's information is the identity, a nearby problem is almost
+    spherical, and L-BFGS needs only a few E-steps. Unlike `polish`, it keeps to the given axes,
+    which may span only part of the space, and judges its gradient along them alone.
+    """
+    surface = Surface(likelihood, data, origin)
+    top = copy(surface)
+
+    def is_level() -> bool:
+        return bool(np.abs(top.gradient @ axes).max(initial=0.0) <= 10 * _SLOPE)
+
+    if not top.valid or is_level():
+        return top, top.valid
+    section = Section(surface, axes, reach=3 * np.sqrt(axes.shape[1]))
+
+    def loss(x: Array) -> tuple[float, Array]:
+        nonlocal top
+        value = min(section.value(x), WALL)
+        if surface.valid and surface.objective >= top.objective:
+            top = copy(surface)
+        return value, section.slope(x)
+
+    options = {"maxiter": steps, "ftol": 0.0, "gtol": _SLOPE / section.unit, "maxcor": 20}
+    optimize.minimize(loss, np.zeros(axes.shape[1]), method="l-bfgs-b", jac=True, options=options)
+    return top, is_level()

@@ -20,8 +20,9 @@ from frmpy.data import LocalSource, Rows
 from frmpy.estimation.conclusion import has_twins, settle
 from frmpy.estimation.effort import plan_effort
 from frmpy.estimation.exploration import Exploration, enter
+from frmpy.estimation.options import SearchOptions
 from frmpy.estimation.pool import Candidate, Pool
-from frmpy.estimation.search import SearchOptions, record_of
+from frmpy.estimation.search import record_of
 from frmpy.estimation.starts import MOVES, Parent, Sampler
 from frmpy.linalg import Array
 
