@@ -1,7 +1,5 @@
 """What is checked of every maximum, whether `fit` found it or `select`."""
 
-from typing import NamedTuple
-
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy.core import Fit
@@ -11,13 +9,8 @@ from frmpy.models.faults import refuse_zero_label
 from frmpy.models.markov import refuse_barred_moves
 from frmpy.selection.grid import Verdict
 
-
-class Objection(NamedTuple):
-    """A reason for a warning. With a `verdict`, the model cannot win a grid either."""
-
-    note: str
-    category: type[Warning]
-    verdict: Verdict | None
+# A warning's note and category. With a verdict, the model cannot win a grid either.
+Objection = tuple[str, type[Warning], Verdict | None]
 
 
 def objections(fit: Fit) -> list[Objection]:
@@ -26,10 +19,10 @@ def objections(fit: Fit) -> list[Objection]:
     refuse_zero_label(fit)
     fit.sums.unpenalised, record = unpenalised_estimate(fit), fit.record
     spurious_note = "" if record.allow_spurious else record.spurious_note
-    found = [
-        Objection(identification_note(fit), IdentificationWarning, Verdict.NOT_IDENTIFIED),
-        Objection(record.convergence_note, ConvergenceWarning, Verdict.NOT_CONVERGED),
-        Objection(spurious_note, SpuriousFitWarning, Verdict.SPURIOUS),
-        Objection(prior_note(fit), UserWarning, None),
+    found: list[Objection] = [
+        (identification_note(fit), IdentificationWarning, Verdict.NOT_IDENTIFIED),
+        (record.convergence_note, ConvergenceWarning, Verdict.NOT_CONVERGED),
+        (spurious_note, SpuriousFitWarning, Verdict.SPURIOUS),
+        (prior_note(fit), UserWarning, None),
     ]
-    return [objection for objection in found if objection.note]
+    return [(note, category, verdict) for note, category, verdict in found if note]

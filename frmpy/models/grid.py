@@ -6,34 +6,32 @@ in structure. Nothing is searched until all the combinations are known to be com
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from frmpy import design
-from frmpy.core import ErrorSettings, Problem
+from frmpy.core import ErrorSettings
 from frmpy.core.fit import DESIGN_CRITERIA
-from frmpy.core.information import TOLERANCE
 from frmpy.covariance import STRUCTURES
 from frmpy.estimation import SearchOptions
-from frmpy.exceptions import DegenerateFitError, InputError, random_generator, whole_number
+from frmpy.exceptions import InputError, random_generator, whole_number
 from frmpy.inference.replicates import Replication
 from frmpy.models import faults
 from frmpy.models.alternatives import Alternatives
 from frmpy.models.keywords import as_list, read_equal, read_structure
 from frmpy.models.ranking import Ranking, warn_of_winner
 from frmpy.models.spread import restrictions
-from frmpy.observations import Observations
 from frmpy.parallel import Progress, thread_count
 from frmpy.results import MixtureResults
-from frmpy.selection.cells import GridSearch, Task
+from frmpy.selection.cells import GridSearch, Plan, Varied
 from frmpy.selection.comparable import ARRANGEMENT, DATA, difference
 from frmpy.selection.grid import Cell, Key, Labels, Selection, Verdict, describe
 from frmpy.selection.lrt import bootstrap_lrt
 from frmpy.selection.tables import check_criterion
-from frmpy.specification import MAX_CLASSES, Model
-from frmpy.typing import Data, EvalEnv, Seed
+from frmpy.specification import MAX_CLASSES
+from frmpy.typing import Data, EvalEnv
 
 MAX_CELLS, MAX_COMBINATIONS = 5000, 200
 _ROWS_ADVICE = (
@@ -45,67 +43,9 @@ Formulas: TypeAlias = str | Mapping[str, str] | ArrayLike
 Sizes: TypeAlias = int | Iterable[int]
 Structures: TypeAlias = str | Iterable[str] | None
 
-
-class Varied(Model, Protocol):
-    """A `MixtureModel`, as a grid builds and varies it."""
-
-    structures: ClassVar[Sequence[str]]
-    observations: Observations
-    df_model: int
-    from_formula: ClassVar[Callable[..., "Varied"]]
-
-    def __init__(self, **arguments: object) -> None: ...
-    def variant(self, name: str, K: int) -> "Varied": ...
-    def require_fittable(self, prior: float, n_jobs: int | None) -> None: ...
-    def require_enough_rows(self) -> None: ...
-    def explained(self, error: DegenerateFitError) -> ValueError: ...
-
-
 # The arguments of `fit` that a grid passes on as `SearchOptions`.
 _OF_SEARCH = ("starts", "allow_spurious", "method", "maxiter", "tol", "assign")
 _OF_EFFECTS = ("re", "variances", "covariances")
-
-
-class _Settings(NamedTuple):
-    """The other arguments of `fit` that a grid takes. Each of either kind may have alternatives."""
-
-    prior: float = 0.0
-    cov_type: str = "nonrobust"
-    cov_kwds: Mapping[str, object] | None = None
-
-
-class _Overall(NamedTuple):
-    """The arguments that hold for a whole grid."""
-
-    criterion: str | None = None
-    nrep: int = 0
-    rng: Seed = 0
-    n_jobs: int | None = None
-    progress: bool | None = None
-    eval_env: EvalEnv = 0
-
-
-class _Plan(NamedTuple):
-    """A model, and how it is to be fitted."""
-
-    model: Varied
-    options: SearchOptions
-    prior: float
-    errors: ErrorSettings
-
-    @property
-    def problem(self) -> Problem:
-        return self.model.problem
-
-    @property
-    def may_wait(self) -> bool:
-        """Whether a table's figures can be had without finishing the fit."""
-        is_default = (options := self.options).tol == TOLERANCE and not options.method
-        is_default &= options.maxiter is None
-        return is_default and not self.errors.survey_design(self.model.observations)
-
-
-_Fields = TypeVar("_Fields", _Settings, _Overall)
 
 
 def fit_grid(
@@ -120,62 +60,58 @@ def fit_grid(
 
     Call this from `select` itself: the user's variables are found by counting frames.
     """
-    rest = dict(keywords)
-    overall = _taken(_Overall, rest)
-    nrep, rng = whole_number("nrep", overall.nrep, 0, 10**6), random_generator(overall.rng)
-    threads, sizes = thread_count(overall.n_jobs), _read_sizes(K)
+    rest: dict[str, Any] = dict(keywords)
+    asked, env = rest.pop("criterion", None), rest.pop("eval_env", 0)
+    n_jobs, progress = rest.pop("n_jobs", None), rest.pop("progress", None)
+    nrep = whole_number("nrep", rest.pop("nrep", 0), 0, 10**6)
+    rng, threads, sizes = random_generator(rest.pop("rng", 0)), thread_count(n_jobs), _read_sizes(K)
     rest["model"] = list(model.values()) if isinstance(model, Mapping) else model
-    alternatives = Alternatives(formula, data, rest, design.capture(overall.eval_env, reference=2))
-    plans, keys, cells = _read_plans(choose(alternatives), alternatives, sizes, overall)
+    alternatives = Alternatives(formula, data, rest, design.capture(env, reference=2))
+    plans, keys, refusals = _read_plans(choose(alternatives), alternatives, sizes, env, n_jobs)
     dimensions = list(alternatives.dimensions)
-    criterion, by_design = _read_criterion(overall.criterion, plans, dimensions)
+    criterion, by_design = _read_criterion(asked, plans, dimensions)
 
-    varied: dict[Key, _Plan] = {}
-    tasks: dict[Key, Task] = {}
+    cells: dict[Key, Cell] = {}
+    varied: dict[Key, Plan] = {}
     siblings: dict[tuple[Labels, int], Varied] = {}  # a model of the same K is quicker to vary
-    for key in (key for key in keys if key not in cells):
-        base, size = plans[key.labels], (key.labels, key.K)
+    for key in keys:
+        if key.labels in refusals:
+            cells[key] = Cell(None, np.nan, str(refusals[key.labels]), Verdict.NOT_FITTED)
+            continue
+        base, size, df = plans[key.labels], (key.labels, key.K), np.nan
         try:
-            siblings[size] = siblings.get(size, base.model).variant(key.model, key.K)
-            varied[key] = plan = base._replace(model=siblings[size])
+            siblings[size] = variant = siblings.get(size, base.model).variant(key.model, key.K)
+            plan, df = base._replace(model=variant, problem=variant.problem), variant.df_model
             if not plan.prior:
-                plan.model.require_enough_rows()
+                variant.require_enough_rows()
             # A list of families can make one K a density and the next a hurdle.
             if key.model not in STRUCTURES and (reason := difference(base, plan, DATA)):
                 raise InputError(f"It and the grid's other models have different {reason}.")
-            problem = plan.problem.with_settings(plan.prior, threads)
-            tasks[key] = Task(problem, plan.options, plan.may_wait)
+            varied[key] = plan._replace(problem=plan.problem.with_settings(plan.prior, threads))
         except InputError as error:
-            df = varied[key].model.df_model if key in varied else np.nan
             cells[key] = Cell(None, df, str(error), Verdict.NOT_FITTED)
-    with Progress(overall.progress, "Fitting the grid") as bar:
-        cells |= Ranking(GridSearch(tasks, rng, threads, bar), varied, criterion).cells()
+    with Progress(progress, "Fitting the grid") as bar:
+        cells |= Ranking(GridSearch(varied, rng, threads, bar), criterion).cells()
     cells = {key: cells[key] for key in keys}
     for labels, plan in plans.items():
         if any(key.labels == labels and key.K > 1 and not cells[key].reason for key in keys):
             faults.refuse_false_responses(plan.problem, choosing=True)
-    replication = Replication(nrep, int(rng.integers(2**62)), overall.n_jobs, overall.progress)
+    replication = Replication(nrep, int(rng.integers(2**62)), n_jobs, progress)
     pvalues = _bootstrap_tests(cells, varied, replication) if nrep else None
     warn_of_winner(cells, criterion, dimensions)
     return Selection(cells, criterion, by_design, pvalues, dimensions)
 
 
 def _bootstrap_tests(
-    cells: Mapping[Key, Cell], plans: Mapping[Key, _Plan], replication: Replication
+    cells: Mapping[Key, Cell], plans: Mapping[Key, Plan], replication: Replication
 ) -> dict[Key, float]:
     """Return the p-value of each sound cell against the one with a class fewer."""
     fits = {key: cell.finished() for key, cell in cells.items() if not cell.reason}
     return {
-        key: bootstrap_lrt(fits[key.fewer], larger, *replication, plans[key].options.starts).pvalue
+        key: bootstrap_lrt(fits[fewer], larger, *replication, plans[key].options.starts).pvalue
         for key, larger in fits.items()
-        if key.fewer in fits
+        if (fewer := key._replace(K=key.K - 1)) in fits
     }
-
-
-def _taken(fields: type[_Fields], keywords: dict[str, object]) -> _Fields:
-    """Move some of the keywords into a tuple of their own."""
-    defaults = fields._field_defaults
-    return fields._make(keywords.pop(name, default) for name, default in defaults.items())
 
 
 def _read_sizes(K: object) -> list[int]:
@@ -187,24 +123,28 @@ def _read_sizes(K: object) -> list[int]:
 
 
 def _read_plans(
-    kind: type[Varied], alternatives: Alternatives, sizes: Sequence[int], overall: _Overall
-) -> tuple[dict[Labels, _Plan], list[Key], dict[Key, Cell]]:
-    """Return each combination's plan, the keys of all cells, and those of refused combinations."""
+    kind: type[Varied],
+    alternatives: Alternatives,
+    sizes: Sequence[int],
+    env: EvalEnv,
+    n_jobs: int | None,
+) -> tuple[dict[Labels, Plan], list[Key], dict[Labels, InputError]]:
+    """Return each combination's plan, the keys of all cells, and why any others are refused."""
     dimensions = alternatives.dimensions
     _require_small(
         "combinations of alternatives", prod(map(len, dimensions.values())), MAX_COMBINATIONS
     )
-    calls = dict(alternatives.calls())
+    calls: dict[Labels, dict[str, Any]] = dict(alternatives.calls())
     forms = {labels: _forms(kind, call, "factors" in dimensions) for labels, call in calls.items()}
     _require_small("models", sum(map(len, forms.values())) * len(sizes), MAX_CELLS)
     keys = [Key(labels, name, K) for labels in calls for name in forms[labels] for K in sizes]
 
-    env = overall.eval_env
     env = env + 3 if type(env) is int and env >= 0 else env  # past select, fit_grid and this
     plans, refusals = {}, {}
     for labels, call in calls.items():
-        settings, family = _taken(_Settings, call), call.get("family")
-        search: dict[str, Any] = {name: call.pop(name) for name in _OF_SEARCH if name in call}
+        prior, family = call.pop("prior", 0.0), call.get("family")
+        cov_type, cov_kwds = call.pop("cov_type", "nonrobust"), call.pop("cov_kwds", None)
+        search = {name: call.pop(name) for name in _OF_SEARCH if name in call}
         call["K"] = len(family) if isinstance(family, list | tuple) else sizes[-1]
         del call["model"]
         if "re_formula" in dimensions and call["re_formula"] is None and call.get("equal"):
@@ -216,18 +156,13 @@ def _read_plans(
                 base = kind.from_formula(**call, eval_env=env)
             else:
                 base = kind(**call)
-            errors = ErrorSettings.read(base.observations, settings.cov_type, settings.cov_kwds)
-            base.require_fittable(settings.prior, overall.n_jobs)
-            plans[labels] = _Plan(base, SearchOptions(**search), settings.prior, errors)
+            errors = ErrorSettings.read(base.observations, cov_type, cov_kwds)
+            base.require_fittable(prior, n_jobs)
+            plans[labels] = Plan(base, base.problem, SearchOptions(**search), prior, errors)
         except InputError as error:
             refusals[labels] = error
     _require_each_usable(list(dimensions), plans, refusals)
-    cells = {
-        key: Cell(None, np.nan, str(refusals[key.labels]), Verdict.NOT_FITTED)
-        for key in keys
-        if key.labels in refusals
-    }
-    return plans, keys, cells
+    return plans, keys, refusals
 
 
 def _require_small(what: str, count: int, limit: int) -> None:
@@ -260,7 +195,7 @@ def _forms(kind: type[Varied], call: Mapping[str, object], factors_vary: bool) -
 
 
 def _require_each_usable(
-    dimensions: Sequence[str], plans: Mapping[Labels, _Plan], refusals: Mapping[Labels, InputError]
+    dimensions: Sequence[str], plans: Mapping[Labels, Plan], refusals: Mapping[Labels, InputError]
 ) -> None:
     """Raise for an alternative that goes with no other, since that is a mistake and no finding."""
     if not plans:
@@ -272,7 +207,7 @@ def _require_each_usable(
 
 
 def _read_criterion(
-    criterion: str | None, plans: Mapping[Labels, _Plan], dimensions: Sequence[str]
+    criterion: str | None, plans: Mapping[Labels, Plan], dimensions: Sequence[str]
 ) -> tuple[str, bool]:
     """Return what ranks the plans and whether they share a survey design, or say why none can."""
     designs = [bool(plan.errors.survey_design(plan.model.observations)) for plan in plans.values()]

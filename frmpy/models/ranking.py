@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
 
-from frmpy.core import ErrorSettings, Fit
+from frmpy.core import Fit
 from frmpy.exceptions import DegenerateFitError, InputError, PointMassError, warn
 from frmpy.models.checks import objections
 from frmpy.results.markov import results_of
-from frmpy.selection.cells import GridSearch, Outcome, is_nested
+from frmpy.selection.cells import GridSearch, Outcome, Plan, is_nested
 from frmpy.selection.grid import Cell, Key, Unfinished, Verdict, describe
 from frmpy.selection.ratings import without_scale_classes
-from frmpy.specification import Model
 
 # In any criterion, the gap past which the evidence is very strong (Kass and Raftery, 1995).
 _DECISIVE = 10.0
@@ -19,28 +17,11 @@ _DECISIVE = 10.0
 _NESTING_SLACK = 1e-4
 
 
-class Explaining(Model, Protocol):
-    """A `MixtureModel`, which can name the cause of a collapse."""
-
-    df_model: int
-
-    def explained(self, error: DegenerateFitError) -> ValueError: ...
-
-
-class Planned(Protocol):
-    """A cell's model, and how its errors are computed."""
-
-    @property
-    def model(self) -> Explaining: ...
-    @property
-    def errors(self) -> ErrorSettings: ...
-
-
 class Ranking:
     """Judges the outcomes of a search, and has it look longer at the models that could win."""
 
-    def __init__(self, search: GridSearch, plans: Mapping[Key, Planned], criterion: str) -> None:
-        self._search, self._plans, self._criterion = search, plans, criterion
+    def __init__(self, search: GridSearch, criterion: str) -> None:
+        self._search, self._criterion = search, criterion
         self._judged: dict[Key, tuple[Outcome, Cell]] = {}
 
     def cells(self) -> dict[Key, Cell]:
@@ -71,10 +52,10 @@ class Ranking:
     def _current(self) -> dict[Key, Cell]:
         cells: dict[Key, Cell] = {}
         sound: dict[Key, float] = {}
-        for key in (key for key in self._plans if key in self._search.outcomes):
+        for key, plan in self._search.plans.items():
             outcome = self._search.outcomes[key]
             if key not in self._judged or self._judged[key][0] is not outcome:
-                self._judged[key] = outcome, self._cell(self._plans[key], outcome)
+                self._judged[key] = outcome, self._cell(plan, outcome)
             cells[key] = cell = self._judged[key][1]
             if outcome.fit and not cell.reason:
                 if reason := _shortfall(outcome.fit, key, sound):
@@ -84,22 +65,23 @@ class Ranking:
         return cells
 
     @staticmethod
-    def _cell(plan: Planned, outcome: Outcome) -> Cell:
+    def _cell(plan: Plan, outcome: Outcome) -> Cell:
         (fit, error, finish), model = outcome, plan.model
         if isinstance(error, DegenerateFitError):
-            verdict = Verdict.POINT_MASS if isinstance(error, PointMassError) else Verdict.COLLAPSED
-            return Cell(None, model.df_model, str(model.explained(error)), verdict)
+            kind = Verdict.POINT_MASS if isinstance(error, PointMassError) else Verdict.COLLAPSED
+            return Cell(None, model.df_model, str(model.explained(error)), kind)
         if fit is None:
             return Cell(None, model.df_model, str(error), Verdict.NOT_FITTED)
         if finish:
             finished = lambda: results_of(model, replace(finish(), errors=plan.errors))  # noqa: E731
             return Cell(Unfinished(fit, finished), model.df_model)
         try:
-            found = [objection for objection in objections(fit) if objection.verdict]
+            found = [(note, verdict) for note, _, verdict in objections(fit) if verdict]
         except InputError as refusal:
             return Cell(None, model.df_model, str(refusal), Verdict.NOT_FITTED)
-        cell = Cell(results_of(model, replace(fit, errors=plan.errors)), model.df_model)
-        return cell._replace(reason=found[0].note, verdict=found[0].verdict) if found else cell
+        reason, verdict = found[0] if found else ("", None)
+        results = results_of(model, replace(fit, errors=plan.errors))
+        return Cell(results, model.df_model, reason, verdict)
 
 
 def _values(cells: Mapping[Key, Cell], criterion: str) -> dict[Key, float]:

@@ -11,11 +11,12 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from frmpy.core import Fit, Problem
+from frmpy.core import ErrorSettings, Fit, Problem
+from frmpy.core.information import TOLERANCE
 from frmpy.covariance import STRUCTURES
 from frmpy.data import LocalSource, Rows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
@@ -24,8 +25,10 @@ from frmpy.estimation.multistart import nested_samples
 from frmpy.estimation.point_masses import has_heaps
 from frmpy.estimation.sweeps import Member, glance, series_of, sweep
 from frmpy.exceptions import DegenerateFitError, InputError
+from frmpy.observations import Observations
 from frmpy.parallel import Progress, in_threads
 from frmpy.selection.grid import Key, Labels
+from frmpy.specification import Model
 
 T = TypeVar("T")
 
@@ -35,12 +38,36 @@ _SMALL_GRID = 12
 _BEHIND = 0.5
 
 
-class Task(NamedTuple):
-    """What a cell is to maximise, and how. Unless it `may_wait`, its fit is finished at once."""
+class Varied(Model, Protocol):
+    """A `MixtureModel`, as a grid builds and varies it."""
 
+    structures: ClassVar[Sequence[str]]
+    observations: Observations
+    df_model: int
+    from_formula: ClassVar[Callable[..., "Varied"]]
+
+    def __init__(self, **arguments: object) -> None: ...
+    def variant(self, name: str, K: int) -> "Varied": ...
+    def require_fittable(self, prior: float, n_jobs: int | None) -> None: ...
+    def require_enough_rows(self) -> None: ...
+    def explained(self, error: DegenerateFitError) -> ValueError: ...
+
+
+class Plan(NamedTuple):
+    """A model, and how it is to be fitted. A cell's `problem` is under the `prior`."""
+
+    model: Varied
     problem: Problem
     options: SearchOptions
-    may_wait: bool
+    prior: float
+    errors: ErrorSettings
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether a table's figures can be had without finishing the fit."""
+        is_default = (options := self.options).tol == TOLERANCE and not options.method
+        is_default &= options.maxiter is None
+        return is_default and not self.errors.survey_design(self.model.observations)
 
 
 class Outcome(NamedTuple):
@@ -77,27 +104,28 @@ class GridSearch:
 
     Attributes
     ----------
+    plans : mapping of Key to Plan
     outcomes : dict of Key to Outcome
     searched : set of Key
         The cells that have had the search of a plain fit.
     """
 
     def __init__(
-        self, tasks: Mapping[Key, Task], rng: np.random.Generator, threads: int, bar: Progress
+        self, plans: Mapping[Key, Plan], rng: np.random.Generator, threads: int, bar: Progress
     ) -> None:
-        self._tasks, self._rng, self._threads, self._bar = tasks, deepcopy(rng), threads, bar
+        self.plans, self._rng, self._threads, self._bar = plans, deepcopy(rng), threads, bar
         self.outcomes: dict[Key, Outcome] = {}
         self.searched: set[Key] = set()
         self._members: dict[Key, Member] = {}
         self._concluded: dict[Key, float] = {}
         self._may_wait: dict[Labels, bool] = {}
-        if not all(isinstance(task.problem.source, LocalSource) for task in tasks.values()):
+        if not all(isinstance(plan.problem.source, LocalSource) for plan in plans.values()):
             self._threads = 1  # rows held on a cluster are spread out already
         # A class that a formula names must be the baseline's, which no neighbour knows of.
-        alone = [key for key, task in tasks.items() if task.problem.baseline]
-        series = self._join([key for key in tasks if key not in alone], rng)
-        asked = [key for key, task in tasks.items() if task.options.starts]
-        plain = {*tasks} if len(tasks) <= _SMALL_GRID else {*alone, *asked}
+        alone = [key for key, plan in plans.items() if plan.problem.baseline]
+        series = self._join([key for key in plans if key not in alone], rng)
+        asked = [key for key, plan in plans.items() if plan.options.starts]
+        plain = {*plans} if len(plans) <= _SMALL_GRID else {*alone, *asked}
         self._search_alone(plain)
         swept = [(keys[-1] in plain, [self._members[key] for key in keys]) for keys in series]
         self._each(lambda pair: glance(pair[1]) if pair[0] else sweep(pair[1]), swept[::-1])
@@ -110,7 +138,7 @@ class GridSearch:
 
     def is_sampled(self, key: Key) -> bool:
         """Say whether a cell's search begins on a sample of the rows."""
-        problem = self._tasks[key].problem
+        problem = self.plans[key].problem
         is_local = isinstance(problem.source, LocalSource)
         return not is_local or bool(sample_sizes(problem.likelihood, problem.source))
 
@@ -129,14 +157,14 @@ class GridSearch:
         rows: dict[Labels, Rows] = {}
         for *_, largest in reversed(series):
             if largest.labels not in rows:
-                problem = replace(self._tasks[largest].problem)  # which keeps no prepared rows
+                problem = replace(self.plans[largest].problem)  # which keeps no prepared rows
                 rows[largest.labels] = nested_samples(problem)[0]
                 is_plain = not (problem.prior or problem.likelihood.labelled)
                 is_plain &= not has_heaps(problem.likelihood, rows[largest.labels])
                 self._may_wait[largest.labels] = is_plain
         for run, generator in zip(series, rng.spawn(len(series)), strict=True):
-            problems = [self._tasks[key].problem for key in run]
-            lenient = self._tasks[run[0]].options.allow_spurious
+            problems = [self.plans[key].problem for key in run]
+            lenient = self.plans[run[0]].options.allow_spurious
             with np.errstate(all="ignore"):
                 members = series_of(problems, rows[run[0].labels], lenient, generator)
             self._members |= zip(run, members, strict=True)
@@ -144,7 +172,7 @@ class GridSearch:
 
     def _search_alone(self, keys: Collection[Key]) -> None:
         def one(key: Key) -> None:
-            member, options = self._members.get(key), self._tasks[key].options
+            member, options = self._members.get(key), self.plans[key].options
             if member and not (member.pool.is_sample or self.is_sampled(key)):
                 self._concluded.pop(key, None)
                 return member.search_alone(options.starts, deepcopy(self._rng))
@@ -155,7 +183,7 @@ class GridSearch:
             if member:
                 self._concluded[key] = member.objective
 
-        self._each(one, [key for key in reversed([*self._tasks]) if key in keys])
+        self._each(one, [key for key in reversed([*self.plans]) if key in keys])
         self.searched.update(keys)
 
     def _searched(self, key: Key, options: SearchOptions) -> Outcome:
@@ -166,7 +194,7 @@ class GridSearch:
 
     def _fit(self, key: Key, options: SearchOptions) -> Fit:
         # The copy holds the prepared rows, so that they last no longer than the search.
-        problem = self._tasks[key].problem
+        problem = self.plans[key].problem
         fit = search(replace(problem), options, deepcopy(self._rng))
         fit.classification, fit.identification  # noqa: B018  (kept, while those rows are at hand)
         return replace(fit, problem=problem)
@@ -180,7 +208,7 @@ class GridSearch:
         def lend(keys: Sequence[Key]) -> None:
             for i, key in enumerate(keys):
                 member = self._members[key]
-                least = -np.inf if self._tasks[key].options.starts else member.objective - _BEHIND
+                least = -np.inf if self.plans[key].options.starts else member.objective - _BEHIND
                 lenders = [self._members[inner] for inner in keys[:i] if is_nested(inner, key)]
                 member.borrow_from([lender for lender in lenders if lender.objective > least])
 
@@ -193,10 +221,10 @@ class GridSearch:
         self._each(self._conclude_one, changed[::-1])
 
     def _conclude_one(self, key: Key) -> None:
-        member, (problem, options, may_wait) = self._members[key], self._tasks[key]
-        options = replace(options, explored=member.exploration)
-        may_wait &= self._may_wait[key.labels]
-        if may_wait and (outline := member.outline(problem, options)):
+        member, plan = self._members[key], self.plans[key]
+        options = replace(plan.options, explored=member.exploration)
+        may_wait = plan.may_wait and self._may_wait[key.labels]
+        if may_wait and (outline := member.outline(plan.problem, options)):
             self.outcomes[key] = Outcome(outline, finish=partial(self._fit, key, options))
         else:
             outcome = self._searched(key, options)

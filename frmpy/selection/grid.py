@@ -57,11 +57,6 @@ class Key(NamedTuple):
     model: str
     K: int
 
-    @property
-    def fewer(self) -> "Key":
-        """The same model with one class fewer."""
-        return self._replace(K=self.K - 1)
-
 
 class Verdict(Enum):
     """The kinds of reason why a model cannot win, in the words of the enumeration table."""
