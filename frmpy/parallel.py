@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from multiprocessing import parent_process
 from threading import Event
@@ -36,7 +37,7 @@ def thread_count(n_jobs: int | None) -> int:
     return n_jobs if n_jobs and n_jobs > 0 else max(CORES + 1 + (n_jobs or -1), 1)
 
 
-class Progress:
+class Progress(AbstractContextManager["Progress"]):
     """A tqdm bar that exists only once the work has proved long.
 
     Parameters
@@ -50,9 +51,6 @@ class Progress:
         self._settings: dict[str, Any] = {"desc": description, "total": total, "leave": False}
         self._began, self._done = perf_counter(), 0
         self._bar: Any = None
-
-    def __enter__(self) -> "Progress":
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:

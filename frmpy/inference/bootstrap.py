@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -23,13 +24,10 @@ from frmpy.linalg import Array
 
 # The values (m,) to keep of a replicate's fit.
 Measure = Callable[[Fit], Array]
+_WORKING: Measure = attrgetter("working")
 
 
-def _working(fit: Fit) -> Array:
-    return fit.working
-
-
-def bootstrap(fit: Fit, method: str, plan: Replication, measure: Measure = _working) -> Replicates:
+def bootstrap(fit: Fit, method: str, plan: Replication, measure: Measure = _WORKING) -> Replicates:
     """Return a measure of each "parametric" or "nonparametric" replicate's fit."""
     sample, clusters = fit.problem.sample, fit.errors.clusters
     draw: Resampler | Simulator

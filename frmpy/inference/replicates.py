@@ -188,9 +188,8 @@ class Replication(NamedTuple):
         reasons = {i: outcome for i, outcome in outcomes.items() if isinstance(outcome, str)}
         numbers = [i for i in outcomes if i not in reasons]
         failures = pd.Series(reasons, dtype=object, name="reason").rename_axis("replicate")
-        replicates = Replicates(
-            np.array([outcomes[i] for i in numbers]), numbers, failures, not wanted
-        )
+        values = np.array([outcomes[i] for i in numbers])
+        replicates = Replicates(values, numbers, failures, not wanted)
         if not numbers:
             raise InputError(
                 f"Every replicate failed: {replicates.describe()}. "

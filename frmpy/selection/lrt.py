@@ -208,7 +208,15 @@ def bootstrap_lrt(
     BootstrapLRT
     """
     small, large = fits = fits_of(smaller, larger)
-    _require_testable(small, large)
+    if reason := difference(small, large, DATA):
+        raise InputError(f"smaller and larger were fitted to different {reason}.")
+    (k, p), (K, P) = ((fit.likelihood.K, len(fit.working)) for fit in fits)
+    if k > K or p >= P:
+        raise InputError(
+            f"larger must extend smaller, but has K={K} and {P} parameters against K={k} and {p}."
+        )
+    if "cluster" in (small.errors.cov_type, large.errors.cov_type):
+        raise InputError("A parametric bootstrap cannot reproduce the fits' clusters.")
     null, alternative = _Searcher(small, starts, True), _Searcher(large, starts, False)
     if not np.array_equal(null.rows.responses, alternative.rows.responses, equal_nan=True):
         raise InputError("smaller and larger must have their rows and responses in the same order.")
@@ -230,15 +238,3 @@ def bootstrap_lrt(
         return np.array([_ratio(*_maxima(null, alternative, effort, simulate(rng), rng))])
 
     return BootstrapLRT(fits, statistic, plan.run(replicate, statistic if stop_early else np.nan))
-
-
-def _require_testable(smaller: Fit, larger: Fit) -> None:
-    if reason := difference(smaller, larger, DATA):
-        raise InputError(f"smaller and larger were fitted to different {reason}.")
-    (k, p), (K, P) = ((fit.likelihood.K, len(fit.working)) for fit in (smaller, larger))
-    if k > K or p >= P:
-        raise InputError(
-            f"larger must extend smaller, but has K={K} and {P} parameters against K={k} and {p}."
-        )
-    if "cluster" in (smaller.errors.cov_type, larger.errors.cov_type):
-        raise InputError("A parametric bootstrap cannot reproduce the fits' clusters.")

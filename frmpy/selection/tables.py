@@ -1,7 +1,6 @@
 """The figures of several fits as the cells of a report, for grids and comparisons alike."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,45 +14,30 @@ TIE = 1e-4
 ABSENT = "-"
 _EVERY_CRITERION = (*CRITERIA, *DESIGN_CRITERIA)
 
-
-class Figure(NamedTuple):
-    """How a column of numbers is printed.
-
-    Attributes
-    ----------
-    decimals : int
-        0 for a count.
-    meaning : str
-        For the note under a paper's table.
-    """
-
-    title: str
-    decimals: int
-    meaning: str = ""
-
-
+# How a column of numbers is printed: its title, its decimals (0 for a count), and its meaning for
+# the note under a paper's table.
 _FIGURES = {
-    "K": Figure("Classes", 0),
-    "df": Figure("Parameters", 0),
-    "effective_df": Figure("Eff. df", 1, "effective number of parameters"),
-    "llf": Figure("Log-likelihood", 2),
-    "aic": Figure("AIC", 1, "Akaike information criterion"),
-    "bic": Figure("BIC", 1, "Bayesian information criterion"),
-    "sabic": Figure("SABIC", 1, "sample-size adjusted BIC"),
-    "caic": Figure("CAIC", 1, "consistent AIC"),
-    "icl": Figure("ICL", 1, "integrated completed likelihood"),
-    "daic": Figure("DAIC", 1, "design-based AIC"),
-    "dbic": Figure("DBIC", 1, "design-based BIC"),
-    "entropy": Figure("Entropy", 3),
-    "smallest": Figure("Smallest", 3),
-    "smallest_percent": Figure("Smallest class (%)", 1),
-    "agreed": Figure("Agreed", 0),
-    "vlmr_pvalue": Figure("VLMR p", 3, "Vuong-Lo-Mendell-Rubin test against one class fewer"),
-    "lmr_pvalue": Figure("LMR p", 3, "adjusted Lo-Mendell-Rubin test against one class fewer"),
-    "pvalue": Figure("BLRT p", 3, "bootstrap likelihood-ratio test against one class fewer"),
-    "lr_stat": Figure("LR", 2, "likelihood-ratio chi-square against the model named"),
-    "lr_df": Figure("LR df", 0),
-    "lr_pvalue": Figure("LR p", 3),
+    "K": ("Classes", 0, ""),
+    "df": ("Parameters", 0, ""),
+    "effective_df": ("Eff. df", 1, "effective number of parameters"),
+    "llf": ("Log-likelihood", 2, ""),
+    "aic": ("AIC", 1, "Akaike information criterion"),
+    "bic": ("BIC", 1, "Bayesian information criterion"),
+    "sabic": ("SABIC", 1, "sample-size adjusted BIC"),
+    "caic": ("CAIC", 1, "consistent AIC"),
+    "icl": ("ICL", 1, "integrated completed likelihood"),
+    "daic": ("DAIC", 1, "design-based AIC"),
+    "dbic": ("DBIC", 1, "design-based BIC"),
+    "entropy": ("Entropy", 3, ""),
+    "smallest": ("Smallest", 3, ""),
+    "smallest_percent": ("Smallest class (%)", 1, ""),
+    "agreed": ("Agreed", 0, ""),
+    "vlmr_pvalue": ("VLMR p", 3, "Vuong-Lo-Mendell-Rubin test against one class fewer"),
+    "lmr_pvalue": ("LMR p", 3, "adjusted Lo-Mendell-Rubin test against one class fewer"),
+    "pvalue": ("BLRT p", 3, "bootstrap likelihood-ratio test against one class fewer"),
+    "lr_stat": ("LR", 2, "likelihood-ratio chi-square against the model named"),
+    "lr_df": ("LR df", 0, ""),
+    "lr_pvalue": ("LR p", 3, ""),
 }
 
 
@@ -92,13 +76,14 @@ def as_cells(
         lowest = rivals[name].min() + TIE if name in _EVERY_CRITERION else np.nan
         best = (values <= lowest) & table.index.isin(rivals.index)
         places = None if is_test and small_pvalues else decimals
-        pairs = zip(values, best, strict=True)
-        cells[title] = [kind(x, places, "*" * own, missing=ABSENT) for x, own in pairs]
+        pairs = zip(values, np.where(best, "*", "").tolist(), strict=True)
+        cells[title] = [kind(x, places, mark, missing=ABSENT) for x, mark in pairs]
     return pd.DataFrame(cells, table.index, dtype=object)
 
 
 def legend(names: Iterable[str]) -> str:
     """Return the note that explains the marks, and spells out the titles of these columns."""
-    figures = [_FIGURES[name] for name in names if _FIGURES[name].meaning]
-    meanings = "; ".join(f"{own.title.removesuffix(' p')}, {own.meaning}" for own in figures)
-    return "* marks the lowest value of each criterion." + f" {meanings}." * bool(figures)
+    figures = [_FIGURES[name] for name in names]
+    meanings = [f"{title.removesuffix(' p')}, {text}" for title, _, text in figures if text]
+    marks = "* marks the lowest value of each criterion."
+    return f"{marks} {'; '.join(meanings)}." if meanings else marks
