@@ -162,7 +162,8 @@ class GridSearch:
                 is_plain = not (problem.prior or problem.likelihood.labelled)
                 is_plain &= not has_heaps(problem.likelihood, rows[largest.labels])
                 self._may_wait[largest.labels] = is_plain
-        for run, generator in zip(series, rng.spawn(len(series)), strict=True):
+        for run in series:
+            generator = np.random.default_rng(rng.integers(2**63))
             problems = [self.plans[key].problem for key in run]
             lenient = self.plans[run[0]].options.allow_spurious
             with np.errstate(all="ignore"):

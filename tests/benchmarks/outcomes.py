@@ -149,6 +149,7 @@ def main():
     parser.add_argument("--people", type=int, nargs="+", default=[500, 50_000])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    seconds(next(iter(pairs(*people(500)).values()))[0])  # loads the compiled loops
     print(f"{'':28} {'people':>8} {'seconds':>8} {'nearest':>8} {'ratio':>6}")
     for n in arguments.people:
         for name, builders in (pairs(*people(n)) | growth_pairs(n) | measurement_pairs(n)).items():
