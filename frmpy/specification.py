@@ -50,6 +50,9 @@ class Options(TypedDict, total=False):
     # By response, where "" stands for all that they suit:
     ordinal: Sequence[str]
     censored: Mapping[str, Sequence[float | None]]  # the lower and upper limit
+    truncated: Mapping[str, Sequence[float | None]]
+    links: Mapping[str, str]
+    inflated: Sequence[str]  # those that ``zi=`` gives a mass at zero
     events: Sequence[str]  # those that have a column of events
     direct: Mapping[str, str]  # the key of an indicator's own design
     vary: Sequence[str]  # the direct effects and associations that differ between classes
