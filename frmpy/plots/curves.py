@@ -12,7 +12,7 @@ from frmpy.components import Chain
 from frmpy.core import Fit
 from frmpy.linalg import Array
 from frmpy.plots import figure_data, samples, style
-from frmpy.plots.figure_data import Axis, Held, Responses, Scale, Slice
+from frmpy.plots.figure_data import Axis, Held, Scale, Slice
 from frmpy.plots.style import UNIT_LIMITS, Axes, Panel, Panels, colour, marker, text
 
 # Across more categories than this, markers and intervals would hide the lines.
@@ -66,10 +66,19 @@ def draw_profiles(
     return ax
 
 
-def profiles(
-    fit: Fit, responses: Responses, standardize: bool | None, alpha: float, ax: Panel
+def plot_profiles(
+    fit: Fit,
+    responses: Sequence[str] | None = None,
+    *,
+    standardize: bool | None = None,
+    alpha: float = 0.05,
+    ax: Panel = None,
 ) -> Panel:
-    """Plot the class means of the numeric responses."""
+    """Plot the `class_means` of the numeric responses, with intervals.
+
+    With `standardize`, which is the default for several responses, each is measured from its
+    overall mean in its overall SDs.
+    """
     columns, estimates = figure_data.mean_estimates(fit, alpha)
     at = figure_data.chosen_responses(fit, responses, columns)
     columns, estimates, ylabel = [columns[i] for i in at], estimates[..., at], "Mean"
@@ -80,10 +89,24 @@ def profiles(
     return draw_profiles(fit, labels, estimates, Scale(ylabel), ax)
 
 
-def probabilities(
-    fit: Fit, covariate: str | None, at: Held | None, alpha: float, ax: Panel
+def plot_probs(
+    fit: Fit,
+    covariate: str | None = None,
+    *,
+    at: Held | None = None,
+    alpha: float = 0.05,
+    ax: Panel = None,
 ) -> Panel:
-    """Plot the prior class probabilities against a covariate."""
+    """Plot the prior class probabilities against a covariate, with bands.
+
+    Parameters
+    ----------
+    covariate : str, optional
+        A column, numeric or categorical. It can be left out if there is only one.
+    at : mapping, optional
+        Values for other covariates, in place of their medians or commonest levels. For
+        `covariate` itself, the values to plot.
+    """
     along = Slice(fit, "theta", "covariate", covariate, at)
     estimates, ax = along.estimates("prior", along.axis, alpha)[:, :, 0], style.panel(ax)
     style.note(ax, along.note)
@@ -94,16 +117,28 @@ def probabilities(
     return ax
 
 
-def means(
+def plot_means(
     fit: Fit,
-    covariate: str | None,
-    responses: Responses,
-    at: Held | None,
-    data: bool,
-    alpha: float,
-    ax: Panels,
+    covariate: str | None = None,
+    responses: str | Sequence[str] | None = None,
+    *,
+    at: Held | None = None,
+    data: bool = True,
+    alpha: float = 0.05,
+    ax: Panels = None,
 ) -> Panels:
-    """Plot the class means against a covariate."""
+    """Plot the class means against a covariate, with bands: a panel for each response.
+
+    A curve covers only the values at which its class has members, unless `at` gives the values.
+
+    Parameters
+    ----------
+    covariate, at
+        As for `plot_probs`. `at` may also set "trials" and "exposure", which are otherwise 1,
+        and "offset".
+    data : bool
+        Show the rows too: those that have the held level of each other categorical covariate.
+    """
     chosen = list(figure_data.for_panels(fit, responses))
     along, posterior = Slice(fit, "mu", "covariate", covariate, at), samples.posteriors(fit)
     axis, estimates = along.class_means(posterior, chosen, alpha)

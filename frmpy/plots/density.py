@@ -30,8 +30,18 @@ _UNRESOLVED = 1.25
 _LEAST_MASS = 1e-3
 
 
-def density(fit: Fit, response: str | None, ax: Panel) -> Panel:
-    """Plot a histogram of one response, with the mixture's density and each class's part."""
+def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> Panel:
+    """Plot a histogram of one response, with the mixture's density and each class's part.
+
+    The densities are averaged over the rows that the bars count, with their covariates. The
+    rows at a censoring limit get a hatched bar beside it, whose area is their share. With
+    ``event``, the bars are those of the Kaplan-Meier estimate.
+
+    Parameters
+    ----------
+    response : str, optional
+        Needed only if there are several. For `mixture_mvn`, its marginal densities are shown.
+    """
     parts = [part.regular for part in fit.likelihood.components]
     is_marginal = isinstance(parts[0], Multivariate) and isinstance(response, str)
     is_regression = all(isinstance(part, Regression | RandomEffects | Ordinal) for part in parts)

@@ -5,6 +5,8 @@ serve all. Counts and levels also get the hanging rootogram of Kleiber and Zeile
 "Visualizing count data regressions using rootograms", The American Statistician 70).
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
@@ -17,7 +19,7 @@ from frmpy.inference.predictions import find_target
 from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
 from frmpy.plots import samples, style
-from frmpy.plots.figure_data import Responses, for_panels
+from frmpy.plots.figure_data import for_panels
 from frmpy.plots.style import GREY, PALE, Axes, Panels, colour, text
 from frmpy.typing import Seed
 
@@ -29,8 +31,36 @@ _ROWS_FOR_COUNTS, _MOST_COPIES = 5000, 100_000
 _RESIDUAL = "Quantile residual"
 
 
-def diagnostics(fit: Fit, response: Responses, alpha: float, rng: Seed, ax: Panels) -> Panels:
-    """Plot a row of panels for each response."""
+def plot_diagnostics(
+    fit: Fit,
+    response: str | Sequence[str] | None = None,
+    *,
+    alpha: float = 0.05,
+    rng: Seed = 0,
+    ax: Panels = None,
+) -> Panels:
+    """Check a response's fitted distribution by its `quantile_residuals`.
+
+    The first panel plots them against the fitted mean. Their running percentiles should follow
+    the dashed lines. Without covariates it is a histogram. The second plots them against normal
+    quantiles, where they should follow the line. Its band ignores that the parameters were
+    estimated, and counts each group once, so it is on the wide side.
+
+    Counts and ordinal responses get a third panel, a rootogram. A bar that hangs below zero is
+    a value seen more often than the model expects, as with excess zeros.
+
+    Parameters
+    ----------
+    response : str or list of str, optional
+        By default, all that are numeric or ordinal. Several get a row of panels each.
+    rng : int, Generator or None
+        As for `quantile_residuals`.
+
+    Returns
+    -------
+    ndarray of Axes
+        (2,) or (3,); for J responses, (J, 2) or (J, 3).
+    """
     critical_value(alpha)  # checks it
     names = _measured(fit) if response is None else response
     chosen = [Response(fit, name) for name in for_panels(fit, names, "response").values()]

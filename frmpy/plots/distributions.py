@@ -1,5 +1,7 @@
 """The classes' distributions over the data, and how sure each assignment is."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import exprel
 
@@ -10,7 +12,7 @@ from frmpy.inference.discriminant import discriminant_axes
 from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array, transposed
 from frmpy.plots import samples, style
-from frmpy.plots.figure_data import Responses, for_panels, variables_of
+from frmpy.plots.figure_data import for_panels, variables_of
 from frmpy.plots.style import Axes, Panel, Panels, colour, marker, text
 
 _UNCERTAINTIES = 10_000
@@ -57,8 +59,14 @@ def _draw_ellipses(ax: Axes, fit: Fit, means: Array, covariances: Array, radii: 
         ax.plot(*means[k], marker=marker(k), color=colour(k), ms=8, mec="white", zorder=3)
 
 
-def pairs(fit: Fit, responses: Responses, alpha: float, ax: Panels) -> Panels:
-    """Plot each pair of responses, with each class's ellipse."""
+def plot_pairs(
+    fit: Fit, responses: Sequence[str] | None = None, *, alpha: float = 0.05, ax: Panels = None
+) -> Panels:
+    """Plot each pair of responses, with ellipses that hold 1 - alpha of each class.
+
+    If the means have covariates, each row is moved by its class's regression to the average
+    covariates. For D responses, `ax` and the result are (D - 1, D - 1), or one Axes for two.
+    """
     part, state = fit.component(Multivariate, "plot_pairs", "mixture_mvn; see plot_profiles()")
     if len(chosen := for_panels(fit, responses)) < 2:
         raise InputError(f"responses must name two or more, not {responses!r}.")
@@ -100,8 +108,18 @@ def _fits_in_corner(grid: Array, fit: Fit) -> bool:
     return bool(fits)
 
 
-def projection(fit: Fit, alpha: float, ax: Panel) -> Panel:
-    """Plot the rows and each class's ellipse on the first two discriminant axes."""
+def plot_projection(fit: Fit, *, alpha: float = 0.05, ax: Panel = None) -> Panel:
+    """Plot all the responses of `mixture_mvn` on the two axes that best separate the classes.
+
+    They are Fisher's discriminant axes for the fitted means and the average fitted covariance,
+    in SDs within the classes. Two classes have only one, and the other is then the first
+    principal component of what it leaves. Ellipses and covariates are as in `plot_pairs`, and a
+    missing response is filled in from the row's class.
+
+    The axes are chosen from the same rows, so with more responses than rows the classes look
+    better separated than new rows would be. Rows that spill far outside their ellipses show
+    correlations that the covariance structure leaves out.
+    """
     models = "mixture_mvn; see plot_profiles() or plot_items()"
     part, state = fit.component(Multivariate, "plot_projection", models)
     radii, (K, means) = _radii(part.degrees_of_freedom(state), alpha), (len(state), fit.class_means)
@@ -127,7 +145,7 @@ def projection(fit: Fit, alpha: float, ax: Panel) -> Panel:
     return ax
 
 
-def uncertainty(fit: Fit, ax: Panel) -> Panel:
+def plot_uncertainty(fit: Fit, *, ax: Panel = None) -> Panel:
     """Plot one minus each unit's largest posterior, sorted within its assigned class."""
     if fit.likelihood.K == 1:
         raise InputError("plot_uncertainty needs two or more classes.")

@@ -21,8 +21,12 @@ _KEY = {"loc": "center left", "fontsize": 8, "handlelength": 1, "columnspacing":
 _LUMA = np.array([0.3, 0.59, 0.11])
 
 
-def item_probabilities(fit: Fit, alpha: float, ax: Panels) -> Panels:
-    """Plot each class's probability of each answer."""
+def plot_items(fit: Fit, *, alpha: float = 0.05, ax: Panels = None) -> Panels:
+    """Plot the `item_probs`.
+
+    Binary items make one profile for each class, with intervals. If any item has more levels
+    there is a panel of stacked bars for each class, and `ax` holds K axes.
+    """
     table, levels = probability_table(fit, alpha, "plot_items"), fit.observations.recipe.levels
     figures = table[["estimate", "lower", "upper"]].astype(float)
     values = np.array([figures.xs(k, level="class") for k in fit.problem.classes])

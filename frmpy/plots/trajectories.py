@@ -18,7 +18,7 @@ from frmpy.data import Rows
 from frmpy.exceptions import InputError, as_numbers
 from frmpy.linalg import Array
 from frmpy.plots import curves, figure_data, samples, style
-from frmpy.plots.figure_data import Axis, Held, Responses, Scale, Slice
+from frmpy.plots.figure_data import Axis, Held, Scale, Slice
 from frmpy.plots.style import Axes, Panels, colour, marker
 
 # The most paths in a panel of all classes, and of one; and the most points on a path.
@@ -49,18 +49,42 @@ class Course(NamedTuple):
     path: Callable[[int], Array]
 
 
-def trajectories(
+def plot_trajectories(
     fit: Fit,
-    time: str | Sequence[float] | None,
-    response: Responses,
-    at: Held | None,
-    by_class: bool,
-    observed: bool,
-    data: bool,
-    alpha: float,
-    ax: Panels,
+    time: str | Sequence[float] | None = None,
+    *,
+    response: str | Sequence[str] | None = None,
+    at: Held | None = None,
+    by_class: bool = False,
+    observed: bool = True,
+    data: bool = True,
+    alpha: float = 0.05,
+    ax: Panels = None,
 ) -> Panels:
-    """Plot the classes' courses, in a panel for each outcome and, if asked, for each class."""
+    """Plot each class's mean trajectory, with its band: a panel for each outcome.
+
+    A curve covers only the times at which its class has members, unless `at` gives the times.
+    A binary outcome is shown as a probability, without the units' own paths.
+
+    Parameters
+    ----------
+    time : str or sequence of float, optional
+        With ``groups``, the column of times: by default the one covariate of ``re_formula``,
+        or the one that varies within groups. For `mixture_mvn` without groups, whose responses
+        are then the occasions, the time of each.
+    response : str or list of str, optional
+        With ``groups``, the outcomes to plot; by default all.
+    at : mapping, optional
+        As for `plot_means`.
+    by_class : bool
+        Give each class its own panel. With J outcomes, `ax` and the result are (J, K).
+    observed : bool
+        Mark each class's observed means, which weight the rows by their posteriors. They use
+        the rows with the held level of each other categorical covariate. More than 25
+        different times are pooled into tenths.
+    data : bool
+        Draw the paths of up to 200 units, or of 60 in the panel of one class.
+    """
     rows, posterior, K = fit.observations.rows, samples.posteriors(fit), fit.likelihood.K
     if rows.bounds is not None:
         chosen = list(figure_data.for_panels(fit, response, "response"))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
-from typing import NoReturn
+from functools import cached_property, wraps
+from inspect import Signature, signature
+from operator import attrgetter
+from typing import Concatenate, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -33,13 +35,7 @@ from frmpy.inference.replicates import Replication
 from frmpy.inference.small_classes import parameter_support
 from frmpy.inference.wald import Wald, ratios
 from frmpy.linalg import Array
-from frmpy.plots import curves, distributions
-from frmpy.plots.density import density
-from frmpy.plots.diagnostics import diagnostics
-from frmpy.plots.figure_data import Held
-from frmpy.plots.items import item_probabilities
-from frmpy.plots.style import Panel, Panels
-from frmpy.plots.trajectories import trajectories
+from frmpy.plots import curves, density, diagnostics, distributions, items, trajectories
 from frmpy.report import Report, as_estimates
 from frmpy.results.bootstrap import Bootstrap
 from frmpy.results.class_tables import ClassTable, profile_table
@@ -49,6 +45,32 @@ from frmpy.results.relabelling import Class, Names, relabelled
 from frmpy.results.summary import summarise
 from frmpy.specification import Model
 from frmpy.typing import Codes, Data, EvalEnv, Labelled, RowValues, Seed
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def method(
+    function: Callable[Concatenate[Fit, P], T],
+    fit_of: Callable[[MixtureResults], Fit] = attrgetter("fit"),
+) -> Callable[Concatenate[MixtureResults, P], T]:
+    """Offer a function of a `Fit` as a method of the same name, with its arguments and its docs."""
+
+    @wraps(function)
+    def bound(self: MixtureResults, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return function(fit_of(self), *args, **kwargs)
+
+    # help() would show `fit` in place of `self`, and spell out every alias in the annotations.
+    first, *rest = (p.replace(annotation=p.empty) for p in signature(function).parameters.values())
+    vars(bound)["__signature__"] = Signature([first.replace(name="self"), *rest])
+    return bound
+
+
+def method_with_errors(
+    function: Callable[Concatenate[Fit, P], T],
+) -> Callable[Concatenate[MixtureResults, P], T]:
+    """Do as `method` does, for an answer that has standard errors."""
+    return method(function, lambda self: self._with_errors())
 
 
 def _criterion(name: str, doc: str) -> property:
@@ -1018,185 +1040,16 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     # Plots
 
-    def plot_pairs(
-        self, responses: Sequence[str] | None = None, *, alpha: float = 0.05, ax: Panels = None
-    ) -> Panels:
-        """Plot each pair of responses, with ellipses that hold 1 - alpha of each class.
-
-        If the means have covariates, each row is moved by its class's regression to the average
-        covariates. For D responses, `ax` and the result are (D - 1, D - 1), or one Axes for two.
-        """
-        return distributions.pairs(self.fit, responses, alpha, ax)
-
-    def plot_profiles(
-        self,
-        responses: Sequence[str] | None = None,
-        *,
-        standardize: bool | None = None,
-        alpha: float = 0.05,
-        ax: Panel = None,
-    ) -> Panel:
-        """Plot the `class_means` of the numeric responses, with intervals.
-
-        With `standardize`, which is the default for several responses, each is measured from its
-        overall mean in its overall SDs.
-        """
-        return curves.profiles(self._with_errors(), responses, standardize, alpha, ax)
-
-    def plot_uncertainty(self, *, ax: Panel = None) -> Panel:
-        """Plot one minus each unit's largest posterior, sorted within its assigned class."""
-        return distributions.uncertainty(self.fit, ax)
-
-    def plot_probs(
-        self,
-        covariate: str | None = None,
-        *,
-        at: Held | None = None,
-        alpha: float = 0.05,
-        ax: Panel = None,
-    ) -> Panel:
-        """Plot the prior class probabilities against a covariate, with bands.
-
-        Parameters
-        ----------
-        covariate : str, optional
-            A column, numeric or categorical. It can be left out if there is only one.
-        at : mapping, optional
-            Values for other covariates, in place of their medians or commonest levels. For
-            `covariate` itself, the values to plot.
-        """
-        return curves.probabilities(self._with_errors(), covariate, at, alpha, ax)
-
-    def plot_means(
-        self,
-        covariate: str | None = None,
-        responses: str | Sequence[str] | None = None,
-        *,
-        at: Held | None = None,
-        data: bool = True,
-        alpha: float = 0.05,
-        ax: Panels = None,
-    ) -> Panels:
-        """Plot the class means against a covariate, with bands: a panel for each response.
-
-        A curve covers only the values at which its class has members, unless `at` gives the values.
-
-        Parameters
-        ----------
-        covariate, at
-            As for `plot_probs`. `at` may also set "trials" and "exposure", which are otherwise 1,
-            and "offset".
-        data : bool
-            Show the rows too: those that have the held level of each other categorical covariate.
-        """
-        return curves.means(self._with_errors(), covariate, responses, at, data, alpha, ax)
-
-    def plot_items(self, *, alpha: float = 0.05, ax: Panels = None) -> Panels:
-        """Plot the `item_probs`.
-
-        Binary items make one profile for each class, with intervals. If any item has more levels
-        there is a panel of stacked bars for each class, and `ax` holds K axes.
-        """
-        return item_probabilities(self._with_errors(), alpha, ax)
-
-    def plot_trajectories(
-        self,
-        time: str | Sequence[float] | None = None,
-        *,
-        response: str | Sequence[str] | None = None,
-        at: Held | None = None,
-        by_class: bool = False,
-        observed: bool = True,
-        data: bool = True,
-        alpha: float = 0.05,
-        ax: Panels = None,
-    ) -> Panels:
-        """Plot each class's mean trajectory, with its band: a panel for each outcome.
-
-        A curve covers only the times at which its class has members, unless `at` gives the times.
-        A binary outcome is shown as a probability, without the units' own paths.
-
-        Parameters
-        ----------
-        time : str or sequence of float, optional
-            With ``groups``, the column of times: by default the one covariate of ``re_formula``,
-            or the one that varies within groups. For `mixture_mvn` without groups, whose responses
-            are then the occasions, the time of each.
-        response : str or list of str, optional
-            With ``groups``, the outcomes to plot; by default all.
-        at : mapping, optional
-            As for `plot_means`.
-        by_class : bool
-            Give each class its own panel. With J outcomes, `ax` and the result are (J, K).
-        observed : bool
-            Mark each class's observed means, which weight the rows by their posteriors. They use
-            the rows with the held level of each other categorical covariate. More than 25
-            different times are pooled into tenths.
-        data : bool
-            Draw the paths of up to 200 units, or of 60 in the panel of one class.
-        """
-        fit = self._with_errors()
-        return trajectories(fit, time, response, at, by_class, observed, data, alpha, ax)
-
-    def plot_diagnostics(
-        self,
-        response: str | Sequence[str] | None = None,
-        *,
-        alpha: float = 0.05,
-        rng: Seed = 0,
-        ax: Panels = None,
-    ) -> Panels:
-        """Check a response's fitted distribution by its `quantile_residuals`.
-
-        The first panel plots them against the fitted mean. Their running percentiles should follow
-        the dashed lines. Without covariates it is a histogram. The second plots them against normal
-        quantiles, where they should follow the line. Its band ignores that the parameters were
-        estimated, and counts each group once, so it is on the wide side.
-
-        Counts and ordinal responses get a third panel, a rootogram. A bar that hangs below zero is
-        a value seen more often than the model expects, as with excess zeros.
-
-        Parameters
-        ----------
-        response : str or list of str, optional
-            By default, all that are numeric or ordinal. Several get a row of panels each.
-        rng : int, Generator or None
-            As for `quantile_residuals`.
-
-        Returns
-        -------
-        ndarray of Axes
-            (2,) or (3,); for J responses, (J, 2) or (J, 3).
-        """
-        return diagnostics(self.fit, response, alpha, rng, ax)
-
-    def plot_projection(self, *, alpha: float = 0.05, ax: Panel = None) -> Panel:
-        """Plot all the responses of `mixture_mvn` on the two axes that best separate the classes.
-
-        They are Fisher's discriminant axes for the fitted means and the average fitted covariance,
-        in SDs within the classes. Two classes have only one, and the other is then the first
-        principal component of what it leaves. Ellipses and covariates are as in `plot_pairs`, and a
-        missing response is filled in from the row's class.
-
-        The axes are chosen from the same rows, so with more responses than rows the classes look
-        better separated than new rows would be. Rows that spill far outside their ellipses show
-        correlations that the covariance structure leaves out.
-        """
-        return distributions.projection(self.fit, alpha, ax)
-
-    def plot_density(self, response: str | None = None, *, ax: Panel = None) -> Panel:
-        """Plot a histogram of one response, with the mixture's density and each class's part.
-
-        The densities are averaged over the rows that the bars count, with their covariates. The
-        rows at a censoring limit get a hatched bar beside it, whose area is their share. With
-        ``event``, the bars are those of the Kaplan-Meier estimate.
-
-        Parameters
-        ----------
-        response : str, optional
-            Needed only if there are several. For `mixture_mvn`, its marginal densities are shown.
-        """
-        return density(self.fit, response, ax)
+    plot_pairs = method(distributions.plot_pairs)
+    plot_profiles = method_with_errors(curves.plot_profiles)
+    plot_uncertainty = method(distributions.plot_uncertainty)
+    plot_probs = method_with_errors(curves.plot_probs)
+    plot_means = method_with_errors(curves.plot_means)
+    plot_items = method_with_errors(items.plot_items)
+    plot_trajectories = method_with_errors(trajectories.plot_trajectories)
+    plot_diagnostics = method(diagnostics.plot_diagnostics)
+    plot_projection = method(distributions.plot_projection)
+    plot_density = method(density.plot_density)
 
     # Saving
 
