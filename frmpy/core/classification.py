@@ -51,13 +51,13 @@ class Classification(NamedTuple):
         """Return the table of `MixtureResults.classification_table`."""
         K, shares, modal = len(self.prior), self.shares, self.crossing.sum(0)
         averages = self.crossing / modal
-        own, others = averages.diagonal(), (averages * (1 - np.eye(K))).sum(0)
+        correct, others = averages.diagonal(), (averages * (1 - np.eye(K))).sum(0)
         columns = {
             "share": shares,
             "posterior_count": self.crossing.sum(1),
             "modal_count": modal.round(8),
-            "avg_posterior": own,
-            "occ": own / others * (1 - shares) / shares if K > 1 else np.full(1, np.nan),
+            "avg_posterior": correct,
+            "occ": correct / others * (1 - shares) / shares if K > 1 else np.full(1, np.nan),
         }
         columns |= {f"avg_{label}": row for label, row in zip(labels, averages, strict=True)}
         return pd.DataFrame(columns, index=labels)

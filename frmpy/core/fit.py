@@ -192,12 +192,12 @@ class Fit:
     def arbitrary(self) -> Array:
         """Which public parameters (P,) are not identified, or belong to classes that coincide."""
         classes = set((self.coinciding + 1).ravel().tolist())
-        own = [
+        coincides = [
             bool({p.k, p.other} & classes)
             or (p.kind == "theta" and self.likelihood.regular_classes in classes)
             for p in self.likelihood.parameters.entries
         ]
-        return self.identification.at_fault | np.array(own, dtype=bool)
+        return self.identification.at_fault | np.array(coincides, dtype=bool)
 
     @property
     def nearly_collinear(self) -> list[str]:

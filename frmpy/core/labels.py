@@ -20,7 +20,9 @@ from frmpy.report import list_names
 def exchangeable_sets(likelihood: MixtureLikelihood) -> list[list[int]]:
     """Return the sets of classes that can trade places without changing the model."""
     labels = likelihood.labels
-    return [[k for k, own in enumerate(labels) if own == label] for label in dict.fromkeys(labels)]
+    return [
+        [k for k in range(len(labels)) if labels[k] == label] for label in dict.fromkeys(labels)
+    ]
 
 
 def permuted(likelihood: MixtureLikelihood, working: Array, order: Sequence[int] | Array) -> Array:
@@ -72,8 +74,8 @@ def aligned(problem: Problem, working: Array, target: Array) -> Array:
     kernels = likelihood.kernels(np.array([likelihood.to_state(w) for w in (target, working)]))
 
     def shared_units(chunk: Chunk) -> Array:
-        wanted, own = likelihood.posterior(kernels, chunk)[0]
-        return (wanted * chunk.weights) @ own.T
+        wanted, found = likelihood.posterior(kernels, chunk)[0]
+        return (wanted * chunk.weights) @ found.T
 
     order = matching(problem.chunks.total(shared_units), exchangeable_sets(likelihood))
     return in_chart_of(likelihood, permuted(likelihood, working, order), target)
@@ -83,8 +85,7 @@ def in_chart_of(likelihood: MixtureLikelihood, working: Array, target: Array) ->
     """Return the equivalent of working parameters (P,) with `target`'s axes and signs."""
     local, wanted = likelihood.split_local(working), likelihood.split_local(target)
     turned = [
-        part.aligned(own, goal)
-        for part, own, goal in zip(likelihood.parts, local, wanted, strict=True)
+        part.aligned(*pair) for part, *pair in zip(likelihood.parts, local, wanted, strict=True)
     ]
     if all(map(np.array_equal, turned, local)):
         return working

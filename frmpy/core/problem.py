@@ -139,7 +139,9 @@ class Problem:
         """Why the problem has no standard errors; "" if its information matrix can be formed."""
         P, D = len(self.likelihood.parameters), len(self.sample.moments.sd)
         limit = _MOST_IF_WIDE if D > _WIDE else _MOST_PARAMETERS
-        return (limit < P) * (
+        if limit >= P:
+            return ""
+        return (
             f"Standard errors need a matrix of all {P:,} parameters by themselves, and with {D:,} "
             f"responses the limit is {limit:,}. bootstrap() gives errors without that matrix."
         )

@@ -170,7 +170,7 @@ class ErrorSettings:
         if self.n_single:
             text += f", {self.n_single} of them with one cluster, compared with the whole sample"
         if self.design_df and (self.use_t or self.n_strata):
-            text += f" ({'t on ' * self.use_t}{self.design_df} df)"
+            text += f" (t on {self.design_df} df)" if self.use_t else f" ({self.design_df} df)"
         return text
 
     @property
@@ -284,8 +284,8 @@ def _lone_axes(
     squares = arranged(np.arange(len(clusters))).map(lambda chunk: np.square(scaled(chunk)).sum(0))
     leverages, found = np.bincount(clusters, np.concatenate(list(squares))), [scales[:, :0]]
     for cluster in np.flatnonzero(leverages > _ALL):
-        own = np.hstack(list(arranged(np.flatnonzero(clusters == cluster)).map(scaled)))
-        vectors, values, _ = np.linalg.svd(own, full_matrices=False)
+        scores = np.hstack(list(arranged(np.flatnonzero(clusters == cluster)).map(scaled)))
+        vectors, values, _ = np.linalg.svd(scores, full_matrices=False)
         found.append(scales * vectors[:, values**2 > _ALL])
     return axes @ np.linalg.qr(np.hstack(found))[0]
 
@@ -312,13 +312,13 @@ def _cluster_sums(
     """Yield clusters (g,) with their summed scores (P, g), given codes (U,) in ascending order."""
     carried, done = np.zeros(()), 0
     for scores in data.map(lambda chunk: scored(chunk) * chunk.unit_weights):
-        own = clusters[done : done + scores.shape[1]]
-        done += len(own)
-        starts = np.flatnonzero(np.diff(own, prepend=-1))
+        codes = clusters[done : done + scores.shape[1]]
+        done += len(codes)
+        starts = np.flatnonzero(np.diff(codes, prepend=-1))
         sums = np.add.reduceat(scores, starts, axis=1)
         sums[:, 0] += carried
         # The last cluster may go on in the next chunk.
-        open_ended = done < len(clusters) and clusters[done] == own[-1]
+        open_ended = done < len(clusters) and clusters[done] == codes[-1]
         carried, sums = (sums[:, -1], sums[:, :-1]) if open_ended else (np.zeros(()), sums)
         if sums.shape[1]:
-            yield own[starts[: sums.shape[1]]], sums
+            yield codes[starts[: sums.shape[1]]], sums

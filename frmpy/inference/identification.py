@@ -1,8 +1,8 @@
 """What the reader must be told of estimates that the data do not determine.
 
-The causes are a boundary, a model that is not identified, classes that coincide, a direction that
-a sandwich cannot see, and a prior that outweighs the data. All go in the summary. Only those that
-call for another model are also warned of: a probability of 0 or 1 is routine.
+The causes are a boundary, a model that is not identified, classes that coincide, and a direction
+that a sandwich cannot see. All go in the summary. Only those that call for another model are also
+warned of: a probability of 0 or 1 is routine.
 """
 
 from contextlib import suppress
@@ -10,24 +10,19 @@ from itertools import compress
 from math import prod
 
 import numpy as np
-import pandas as pd
 
-from frmpy.components import Categorical, Gaussian, Regression
+from frmpy.components import Categorical, Gaussian
 from frmpy.core import Fit
-from frmpy.core.information import observed_covariance
 from frmpy.core.ridges import lies_on_ridge, remedy_for
 from frmpy.design import SeriesRecipe
-from frmpy.estimation import SearchOptions, search
-from frmpy.exceptions import DegenerateFitError, InputError
+from frmpy.exceptions import InputError
+from frmpy.inference.priors import prior_note as prior_note
+from frmpy.inference.priors import with_prior_checked
 from frmpy.inference.quantities import SECTIONS, natural_table, undetermined_parameters
 from frmpy.inference.transitions import labelled_tables, move_table
-from frmpy.inference.wald import POSITIVE
 from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
 from frmpy.report import list_names
-
-# A prior swamps a scale that it multiplies by this, if that is also so many standard errors.
-_SWAMPED, _ERRORS = 1.2, 2.5
 
 
 def _listed(fit: Fit, chosen: Array) -> str:
@@ -71,8 +66,9 @@ def _advice(fit: Fit) -> str:
 def coincidence_note(fit: Fit) -> str:
     """Name the classes that coincide, if any do."""
     classes = fit.problem.classes
-    pairs = [f"{classes[k]} and {classes[j]}" for k, j in fit.coinciding]
-    return bool(pairs) * (
+    if not (pairs := [f"{classes[k]} and {classes[j]}" for k, j in fit.coinciding]):
+        return ""
+    return (
         f"These classes coincide: {list_names(pairs)}. The data do not tell them apart, so their "
         "shares are arbitrary, and neither those nor their own parameters have standard errors. "
         "Fit fewer classes."
@@ -211,56 +207,5 @@ def _few_units_warning(fit: Fit) -> str:
     )
 
 
-def _scales(fit: Fit, working: Array) -> pd.Series:
-    """Return the classes' SDs at working parameters (P,), and sigmas at the mean covariates."""
-    likelihood, values = fit.likelihood, dict[str, float]()
-    states = likelihood.split_state(likelihood.to_state(working))
-    for part, state in zip(likelihood.parts, states, strict=True):
-        if isinstance(part, Regression):
-            logs = part.kernel(state).coefficients.get("sigma", np.empty((0, 1)))[:, 0]
-            of = f"({part.outcomes[0]})" * (len(likelihood.components) > 1)
-            own = (k for k, f in enumerate(part.families) if "sigma" in f.links)
-            values |= {f"sigma{k + 1}{of}": np.exp(logs[k]) for k in own}
-            continue
-        for group in part.quantities():
-            if group.bounds == POSITIVE:
-                values |= dict(zip(group.names, group.values(state), strict=True))
-    return pd.Series(values, dtype=float)
-
-
-@np.errstate(all="ignore")
 def unpenalised_estimate(fit: Fit) -> Array | None:
-    """Return the nearest estimate (P,) with no prior, if the prior swamps a scale that it fixes."""
-    if not (fit.problem.prior and fit.record.converged and len(own := _scales(fit, fit.working))):
-        return None
-    if fit.problem.too_large_note:  # there are no errors to judge the excess by
-        return None
-    problem = fit.problem.with_settings(0.0, fit.problem.threads)
-    try:
-        plain = search(problem, SearchOptions(start=fit.working))
-    except DegenerateFitError:  # the prior is doing its job
-        return None
-    excess = np.log(own / _scales(fit, plain.working)).to_numpy()
-    if plain.record.spurious or not (inflated := excess > np.log(_SWAMPED)).any():
-        return None
-    covariance = observed_covariance(problem, plain.working)
-    slopes = covariance.differentiate(lambda at: np.log(_scales(fit, at).to_numpy()), plain.working)
-    return plain.working if (excess > _ERRORS * covariance.errors(slopes))[inflated].any() else None
-
-
-def prior_note(fit: Fit) -> str:
-    """Name the scales that the prior swamps, and a prior that would not."""
-    if fit.sums.unpenalised is None:
-        return ""
-    own, plain = _scales(fit, fit.working), _scales(fit, fit.sums.unpenalised)
-    ratios = (own / plain)[plain > 1e-6 * own].sort_values(ascending=False)
-    names = ratios.index[ratios > _SWAMPED]
-    found = list_names(
-        [f"{name} is {own[name]:.3g} and not {plain[name]:.3g}" for name in names], 4
-    )
-    # The excess variance is proportional to the prior; this leaves at most a twentieth.
-    smaller = 10 ** np.floor(np.log10(fit.problem.prior / 20 / (ratios.iloc[0] ** 2 - 1)))
-    return (
-        f"The prior outweighs the data: because of it, {found}. Its imaginary units are spread "
-        f"like all the data, which is far wider than these classes. Use prior={smaller:g}, or none."
-    )
+    return with_prior_checked(fit).sums.unpenalised

@@ -15,7 +15,7 @@ from frmpy.components import Items, Ordinal, RandomEffects
 from frmpy.core import Fit
 from frmpy.core.problem import require_valid
 from frmpy.data import Rows
-from frmpy.design.rows import is_event
+from frmpy.data.roles import BY_RESPONSE, by_role, keyword_of
 from frmpy.distributed import is_dask_frame, observe_new
 from frmpy.exceptions import InputError, random_generator, whole_number
 from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood
@@ -25,7 +25,7 @@ from frmpy.report import list_names
 from frmpy.typing import Data, Labelled, RowValues, Seed
 
 MAX_DRAWN_VALUES = 10**9
-_ROLES = ("groups", "time", "labels", "trials", "offset", "exposure")
+_ROLES = ("groups", "time", "sets", "labels", *BY_RESPONSE)
 _ALIASES = {"weights": "prior", "logpdf": "log_density", "loglike": "log_density"}
 _GIVEN_RESPONSES = ("conditional", "posterior", "log_density", "class_log_density")
 
@@ -48,9 +48,9 @@ class NewData(NamedTuple):
         A prediction within the classes needs nothing of what gives `classes` their probabilities.
         """
         fitted, likelihood, predictors = fit.observations, fit.likelihood, fit.problem.predictors
-        roles = [role for role in fitted.roles if role in _ROLES or is_event(role)]
+        roles, extras = [r for r in fitted.roles if keyword_of(r) in _ROLES], by_role(self.extras)
         keywords = [*roles, "begin"] if "time" in roles else roles
-        if unknown := [name for name in self.extras if self.data is None or name not in keywords]:
+        if unknown := [name for name in extras if self.data is None or name not in keywords]:
             allowed = f"with new data, this model takes {', '.join(keywords) or 'no others'}"
             raise InputError(f"Unexpected keyword {unknown[0]!r}: {allowed}.")
         if self.data is None:
@@ -67,16 +67,17 @@ class NewData(NamedTuple):
         def check(observations: Observations) -> None:
             for role in roles:
                 optional = role == "labels" or (role in ("groups", "time") and not groups)
-                optional |= is_event(role) and not responses
+                optional |= keyword_of(role) == "event" and not responses
                 if role not in observations.roles and not optional:
-                    column = observations.recipe.extras.get(role)
-                    source = f"the column {column!r} or " * bool(column) + f"the keyword {role}="
+                    source = f"the keyword {role}="
+                    if column := observations.recipe.extras.get(role):
+                        source = f"the column {column!r} or {source}"
                     raise InputError(f"The fit used {role}, so new data need {source}.")
             require_valid(likelihood, predictors, observations, responses)
 
         if is_dask_frame(data):
-            return observe_new(data, fitted, responses, self.extras, check)
-        extras = {k: x for k, x in self.extras.items() if classes or k not in ("time", "begin")}
+            return observe_new(data, fitted, responses, extras, check)
+        extras = {k: x for k, x in extras.items() if classes or k not in ("time", "begin")}
         check(observations := Observations.of_new(recipe, data, responses, extras))
         return observations.using(fitted.threads)
 
@@ -290,7 +291,7 @@ def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.
         raise InputError("classes=True adds a column 'class', which is the name of a response.")
     added = {"class": fit.problem.class_values} if classes else {}
     generator, frames = random_generator(rng), []
-    events = [role for role in fit.observations.roles if is_event(role)]
+    events = [role for role in fit.observations.roles if keyword_of(role) == "event"]
     columns = [own if isinstance(own := recipe.extras.get(role), str) else role for role in events]
     for _ in range(nsim):
         drawn, values = fit.likelihood.draw(fit.state, rows, generator)

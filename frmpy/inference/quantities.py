@@ -45,7 +45,12 @@ def public_covariance(fit: Fit) -> Array:
 
 def coefficient_table(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
     """Return a table's rows for the means, and for other parameters that have a formula."""
-    shown = {own.name for p in fit.problem.predictors if p.explicit for own in p.parameters}
+    shown = {
+        p.name
+        for predictor in fit.problem.predictors
+        if predictor.explicit
+        for p in predictor.parameters
+    }
     return table[table.index.isin(shown)]
 
 
