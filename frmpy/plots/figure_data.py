@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from frmpy.components import Items, Regression
 from frmpy.core import Fit
+from frmpy.data.roles import column_for, keyword_of, mean_roles
 from frmpy.exceptions import InputError
 from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData
@@ -124,7 +125,7 @@ class Slice:
             )
         self._fit, self._table, at = fit, fit.observations.table, dict(at or {})
         covariates, extras = self._table.covariates, self._table.extras
-        roles = [role for role in ("trials", "exposure", "offset") if role in extras]
+        roles = mean_roles(extras)
         if unknown := [key for key in at if key not in [*covariates, *roles]]:
             allowed = list_names([*covariates, *roles], 30)
             raise InputError(f"at names {unknown[0]!r}, but the model has only {allowed}.")
@@ -141,9 +142,9 @@ class Slice:
             if key != name and key not in self._following
         }
         self._extras: dict[str, ArrayLike] = {
-            role: at.get(role, self._typical(pd.Series(extras[role])) if role == "offset" else 1)
+            role: self._typical(pd.Series(extras[role])) if keyword_of(role) == "offset" else 1
             for role in roles
-        }
+        } | {role: at[role] for role in roles if role in at}
         self._held = {key: self._others[key] for key in relevant if key in self._others}
         shown = self._held | self._extras
         self.note = f"At {in_words(shown, 4)}" if shown else ""
@@ -228,11 +229,12 @@ class Slice:
 
     def values(self, column: int) -> Array:
         """Return a response (n,) on the predictions' scale: for the held trials and exposure."""
-        y = self._fit.observations.rows.responses[:, column]
-        for role in self._extras.keys() - {"offset"}:
-            if role == "exposure" or _has_trials(self._fit, column):
-                size = self._table.extras[role][self._fit.observations.positions]
-                y = y * self._extras[role] / np.where(size > 0, size, np.nan)
+        observations = self._fit.observations
+        y, name = observations.rows.responses[:, column], observations.recipe.responses[column]
+        for keyword in ("exposure", "trials") if _has_trials(self._fit, column) else ("exposure",):
+            if (sizes := column_for(self._table.extras, keyword, name)) is not None:
+                sizes, held = sizes[observations.positions], column_for(self._extras, keyword, name)
+                y = y * held / np.where(sizes > 0, sizes, np.nan)
         return y
 
     def scale(self, column: int) -> Scale:
@@ -241,10 +243,12 @@ class Slice:
         levels = recipe.levels.get(name := recipe.responses[column], ())
         if len(levels) == 2:
             return Scale(f"Probability of {name} = {levels[1]}", True, True)
-        if not _has_trials(self._fit, column) or self._extras.get("trials", 1) != 1:
+        held, trials = (column_for(x, "trials", name) for x in (self._extras, self._table.extras))
+        if not _has_trials(self._fit, column) or held not in (None, 1):
             return Scale(name)
-        is_binary = bool(np.all(self._table.extras.get("trials", 1) <= 1))
-        return Scale(f"Probability of {name}" + " in a trial" * (not is_binary), True, is_binary)
+        if trials is None or np.max(trials) <= 1:
+            return Scale(f"Probability of {name}", True, True)
+        return Scale(f"Probability of {name} in a trial", True)
 
 
 def _has_trials(fit: Fit, column: int) -> bool:

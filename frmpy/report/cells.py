@@ -74,7 +74,8 @@ class PValue(Number):
         if self.decimals is None:
             return "<2e-16" if self.value < 2e-16 else f"{self.value:.2g}"
         least = 10.0**-self.decimals
-        return "<" * bool(self.value < least) + f"{max(self.value, least):.{self.decimals}f}"
+        figure = f"{max(self.value, least):.{self.decimals}f}"
+        return f"<{figure}" if self.value < least else figure
 
     def rounded(self, digits: int) -> Number:
         # Fewer decimals could not tell 0.046 from 0.054.

@@ -125,7 +125,7 @@ def _number_format(number: Number) -> str:
     """Return the format under which Excel shows a number as the other formats print it."""
     figure = number.figure
     mantissa, _, exponent = figure.lstrip("<-").partition("e")
-    digits = re.sub(r"\d", "0", re.sub(r"^\d+", "0", mantissa)) + "E+00" * bool(exponent)
+    digits = re.sub(r"\d", "0", re.sub(r"^\d+", "0", mantissa)) + ("E+00" if exponent else "")
     if figure.startswith("<"):
         return f'[{figure.upper()}]"{figure}";{digits}'
     shape = f'"("{digits}")"' if number.bracketed else digits

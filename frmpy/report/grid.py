@@ -132,9 +132,15 @@ class Grid:
         panels: list[Grid] = []
         for part in np.array_split(np.arange(len(groups)), max(int(np.ceil(count)), 1)):
             columns = [j for i in part for j in groups[i].start + np.arange(groups[i].width)]
-            title = self.title + " (continued)" * bool(panels and self.title)
-            panels.append(replace(self.with_columns(columns), title=title))
-        return panels
+            panels.append(self.with_columns(columns))
+        return continued(panels)
+
+
+def continued(parts: Sequence[Grid]) -> list[Grid]:
+    """Say in their titles that the parts of a table go on from the first."""
+    first, *rest = parts
+    title = f"{first.title} (continued)" if first.title else ""
+    return [first, *(replace(part, title=title) for part in rest)]
 
 
 class Layout(NamedTuple):

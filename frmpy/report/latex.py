@@ -12,7 +12,7 @@ from math import ceil
 import numpy as np
 
 from frmpy.linalg import Array
-from frmpy.report.grid import Grid, Layout
+from frmpy.report.grid import Grid, Layout, continued
 from frmpy.report.tex import escaped
 
 # The narrowest text of the article class, in ems of its normal type and of its footnotes'.
@@ -34,10 +34,7 @@ def as_latex(layout: Layout) -> str:
     """Write LaTeX with the rules of booktabs."""
     parts = [_header(layout.header)] if layout.header else []
     for grid in layout.grids:
-        panels = [page for panel in _panels(grid) for page in _pages(panel)]
-        for i, panel in enumerate(panels):
-            title = f"{grid.title} (continued)" if i and grid.title else grid.title
-            parts.append(_table(replace(panel, title=title)))
+        parts += map(_table, continued([page for panel in _panels(grid) for page in _pages(panel)]))
     if notes := "\n\n".join(map(_breakable, layout.notes)):
         parts.append("\n".join([r"\begin{flushleft}", notes, r"\end{flushleft}"]))
     return "\n\n\\medskip\n".join(parts)

@@ -40,10 +40,10 @@ def as_text(layout: Layout) -> str:
 def _text_table(grid: Grid) -> str:
     widths, pads = grid.widths, [str.rjust if right else str.ljust for right in grid.numeric]
     # A wider gap sets each class apart from the one before.
-    gaps = [" " * bool(j) for j in range(len(widths))]
+    gaps = ["", *[" "] * (len(widths) - 1)]
     for span in (span for spans in grid.spanners[:1] for span in spans[1:]):
         gaps[span.start] = "  "
-    lines = [f"{grid.title}:"] * bool(grid.title)
+    lines = [f"{grid.title}:"] if grid.title else []
     for spans in grid.spanners:
         heads = [gaps[j] + text.rjust(sum(widths[j : j + n]) + n - 1) for text, j, n in spans]
         lines.append("".join(heads))
@@ -88,21 +88,21 @@ def as_html(layout: Layout) -> str:
     """Write HTML, which takes its look from the page around it."""
 
     def cell(tag: str, text: str, align: str, span: int = 1) -> str:
-        wide = f' colspan="{span}"' * (span > 1)
+        wide = f' colspan="{span}"' if span > 1 else ""
         return f'<{tag}{wide} style="text-align: {align}">{html.escape(text)}</{tag}>'
 
     def table_rows(rows: Iterable[Iterable[str]]) -> str:
         return "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
 
     lines = [[cell("th", f"{a}:", "left"), cell("td", b, "left")] for a, b in layout.header]
-    parts = [f"<table>{table_rows(lines)}</table>"] * bool(lines)
+    parts = [f"<table>{table_rows(lines)}</table>"] if lines else []
     for grid in layout.grids:
         aligns = ["right" if right else "left" for right in grid.numeric]
         tags = ["th" if j < grid.stubs else "td" for j in range(len(aligns))]
         head = [[cell("th", text, "center", n) for text, _, n in spans] for spans in grid.spanners]
         headings = table_rows([*head, map(cell, ["th"] * len(tags), grid.names, aligns)])
         body = table_rows(map(cell, tags, row, aligns) for row in grid.body)
-        caption = f"<caption>{html.escape(grid.title)}</caption>" * bool(grid.title)
+        caption = f"<caption>{html.escape(grid.title)}</caption>" if grid.title else ""
         parts.append(f"<table>{caption}<thead>{headings}</thead><tbody>{body}</tbody></table>")
     parts += [f"<p>{html.escape(note)}</p>" for note in layout.notes]
     # These classes stop a notebook from reading dollar signs in names as mathematics.
@@ -113,8 +113,8 @@ def as_csv(layout: Layout) -> str:
     """Write CSV, with every label in every row and column that it applies to."""
     blocks: list[Sequence[Sequence[Cell]]] = [layout.header]
     for grid in layout.grids:
-        heads = zip(*grid.heads, strict=True)
-        blocks.append([*[[grid.title]] * bool(grid.title), *heads, *grid.rows])
+        title = [[grid.title]] if grid.title else []
+        blocks.append([*title, *zip(*grid.heads, strict=True), *grid.rows])
     blocks.append([[note] for note in layout.notes])
     rows = [row for block in blocks if block for row in ([], *block)][1:]
     text = io.StringIO()

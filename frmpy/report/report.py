@@ -84,7 +84,7 @@ class Report:
         if not isinstance(title, str):
             raise InputError(f"title must be text, not {title!r}. Give decimals as digits=.")
         tables = table if isinstance(table, Mapping) else {title: table}
-        cells = {name: for_readers(table_of(_frame(own))) for name, own in tables.items()}
+        cells = {name: for_readers(table_of(_frame(given))) for name, given in tables.items()}
         header = [("Title", title)] if title and title not in tables else []
         return cls(header, cells, [notes] if isinstance(notes, str) else list(notes), digits)
 

@@ -68,15 +68,15 @@ def side_by_side(estimates: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
     A row's decimals show two digits of its median error, or else three of its largest estimate.
     """
     rows = []
-    for values, own in zip(estimates.to_numpy(float), errors.to_numpy(float), strict=True):
-        known, largest = own[own > 0], np.fmax.reduce(np.abs(values))
+    for values, ses in zip(estimates.to_numpy(float), errors.to_numpy(float), strict=True):
+        known, largest = ses[ses > 0], np.fmax.reduce(np.abs(values))
         # What is zero but for rounding error, as on a boundary, must not set the scale.
         scale = np.median(known) if len(known) else largest / 10 * (largest > 1e-6)
-        decimals = _unpadded(_decimals(scale), np.r_[values, own])
+        decimals = _unpadded(_decimals(scale), np.r_[values, ses])
         kind = Number if decimals or len(known) else Count
         pairs = [
             (kind(x, decimals, missing=""), Number(error, decimals, bracketed=True, missing=""))
-            for x, error in zip(values, own, strict=True)
+            for x, error in zip(values, ses, strict=True)
         ]
         rows.append([cell for pair in pairs for cell in pair])
     columns = pd.MultiIndex.from_tuples([(k, name) for k in estimates for name in ("Est.", "(SE)")])

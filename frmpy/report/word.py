@@ -41,7 +41,7 @@ def write(layout: Layout, file: IO[bytes]) -> None:
     paragraph.paragraph_format.space_before = Pt(4)
     if layout.notes:
         paragraph.add_run("Note. ").italic = True
-        paragraph.add_run(" ".join(note + "." * note[-1:].isalnum() for note in layout.notes))
+        paragraph.add_run(" ".join(f"{x}." if x[-1:].isalnum() else x for x in layout.notes))
     document.save(file)
 
 
@@ -88,8 +88,9 @@ def _add_table(document: WordDocument, grid: Grid, room: int) -> None:
     for i, spans in enumerate(lines):
         row = table.add_row()
         cells, properties = row.cells, row._tr.get_or_add_trPr()  # noqa: SLF001
-        # A heading is repeated on each page that the table runs to.
-        properties.extend(map(OxmlElement, ["w:cantSplit", *["w:tblHeader"] * (i <= names)]))
+        properties.append(OxmlElement("w:cantSplit"))
+        if i <= names:  # a heading is repeated on each page that the table runs to
+            properties.append(OxmlElement("w:tblHeader"))
         for text, j, width in spans:
             cell = cells[j].merge(cells[j + width - 1]) if width > 1 else cells[j]
             paragraph = cell.paragraphs[0]
@@ -97,12 +98,12 @@ def _add_table(document: WordDocument, grid: Grid, room: int) -> None:
             paragraph.alignment = ALIGN.CENTER if i < names else aligns[j]
             paragraph.paragraph_format.keep_with_next = i + 1 < len(lines) <= _UNBROKEN_ROWS
             under = i in (names, len(lines) - 1) or (i < names and bool(text))
-            _rule(cell, ["top"] * (i == 0) + ["bottom"] * under)
+            _rule(cell, top=i == 0, bottom=under)
 
 
-def _rule(cell: WordCell, edges: Sequence[str]) -> None:
+def _rule(cell: WordCell, **is_ruled: bool) -> None:
     """Draw lines along a cell's edges, for which python-docx has no call of its own."""
-    if edges:
+    if edges := [edge for edge, ruled in is_ruled.items() if ruled]:
         borders = OxmlElement("w:tcBorders")
         line = {qn("w:val"): "single", qn("w:sz"): "6", qn("w:color"): "000000"}
         borders.extend(OxmlElement(f"w:{edge}", line) for edge in edges)

@@ -33,11 +33,11 @@ def rows_in_words(rows: Sequence[Mapping[str, object]]) -> list[str]:
 def class_key(names: Sequence[Hashable]) -> list[str]:
     """Return a note that gives the name of each class number, if the classes have names."""
     pairs = [f"{k} = {name}" for k, name in enumerate(names, 1)]
-    return [f"Classes: {', '.join(pairs)}."] * bool(pairs)
+    return [f"Classes: {', '.join(pairs)}."] if pairs else []
 
 
 def imputation_notes(dropped: Mapping[str, int], covariates: Iterable[str]) -> list[str]:
     """Return a note if any rows were dropped, by reason, for lacking a covariate."""
     lacking = [name for name in covariates if f"missing {name}" in dropped]
     note = f"To keep the rows that lack {list_names(lacking)}, impute it and use frmpy.pool."
-    return [note] * bool(lacking)
+    return [note] if lacking else []

@@ -118,10 +118,10 @@ def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
         kinds = {p.kind for p in entries if not (p.response or p.other)} - {"theta"}
         invariant = [*by["invariant"], *sorted(kinds)] if by["within"] else ["all"]
         formulas.append(f"by: {by['column']} (invariant: {list_names(invariant or ['none'])})")
-    fixed, ties = fit.likelihood.restrictions
-    if equal := [*specification.equal, *map(" = ".join, ties)]:
+    restrictions = fit.likelihood.restrictions
+    if equal := [*specification.equal, *map(" = ".join, restrictions.ties)]:
         formulas.append(f"equal: {list_names(equal, _MOST_LISTED)}")
-    fixed = {**fixed, **dict.fromkeys(options.get("ruled_out", ()), float("-inf"))}
+    fixed = {**restrictions.fixed, **dict.fromkeys(options.get("ruled_out", ()), float("-inf"))}
     if held := [f"{name} = {value:g}" for name, value in fixed.items()]:
         formulas.append(f"fixed: {list_names(held, _MOST_LISTED)}")
 
