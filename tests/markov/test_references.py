@@ -3,9 +3,6 @@
 Their data may not be passed on, so they are read from a folder beside the checkout, if it is there.
 """
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,10 +10,10 @@ from numpy.testing import assert_allclose
 
 import frmpy
 import frmpy.formula.api as fmf
+from tests import reference
 
-FOLDER = Path(__file__).parents[3] / "shared" / "reference"
 pytestmark = [
-    pytest.mark.skipif(not FOLDER.is_dir(), reason="needs the reference data"),
+    reference.needs_outside,
     pytest.mark.filterwarnings("ignore::frmpy.IdentificationWarning"),
 ]
 SPEED = {"rt": "gaussian", "correct": "binomial"}
@@ -40,8 +37,8 @@ CALLS = {
 
 
 def case(name):
-    theirs = json.loads((FOLDER / "markov.json").read_text())[name]
-    data, (call, formula, keywords) = pd.read_csv(FOLDER / "data" / theirs["data"]), CALLS[name]
+    theirs, data = reference.outside_case("markov", name)
+    call, formula, keywords = CALLS[name]
     if "Pacc" in data:  # depmixS4 takes a move's covariates from the row that it leaves
         data["lag"] = data.groupby("id")["Pacc"].shift()
     keywords = {
@@ -97,13 +94,12 @@ def test_the_coefficients_and_errors_of_the_moves_are_lmests():
     ],
 )
 def test_mplus_latent_transitions_are_reached(name, right, keywords):
-    theirs = json.loads((FOLDER / "mplus" / "cases.json").read_text())[name]
-    wide = pd.read_csv(FOLDER / "mplus" / theirs["data"]).rename_axis("id")
+    theirs, wide = reference.outside_case("mplus/cases", name)
     waves = [
-        wide.rename(columns=dict(zip(own, "abcde", strict=True)))
-        for own in theirs["model"]["waves"]
+        wide.rename(columns=dict(zip(items, "abcde", strict=True)))
+        for items in theirs["model"]["waves"]
     ]
-    data = pd.concat(waves, keys=[1, 2], names=["wave"]).reset_index()
+    data = pd.concat(waves, keys=[1, 2], names=["wave", "id"]).reset_index()
     keywords = {"groups": "id", "time": "wave", "transition": "~ 1"} | keywords
     results = fmf.lca(f"a + b + c + d + e ~ {right}", data, K=4, **keywords).fit()
     assert (results.nobs, results.df_model) == (theirs["n"], theirs["df"])
