@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy.data import LocalSource, Rows, Source
+from frmpy.data.roles import keyword_of, mean_roles
 from frmpy.data.series import SeriesRows, in_series, steps_of
 from frmpy.design import Recipe, SeriesRecipe, Table
 from frmpy.design.frames import aligned
@@ -165,9 +166,17 @@ class Observations:
 
     @staticmethod
     def of_new(
-        recipe: Recipe, data: object, responses: bool, extras: Mapping[str, object]
+        recipe: Recipe,
+        data: object,
+        responses: bool,
+        extras: Mapping[str, object],
+        classes: bool = True,
+        drawn: bool = False,
     ) -> "Observations":
         """Read new data by a fit's recipe, with or without their responses."""
+        recipe = recipe if classes else recipe.within_classes
+        if not classes:
+            extras = {role: x for role, x in extras.items() if role not in ("time", "begin")}
         table = recipe.apply(data, responses="require" if responses else "ignore", extras=extras)
         return Observations(recipe, table, padded=True)
 
@@ -329,15 +338,19 @@ def _count_missing(rows: Rows) -> Array:
 
 
 def _row_extras(table: Table) -> dict[str, Array]:
-    """Check the trials, and fold the exposure into the offset."""
+    """Check the trials, and fold each exposure into its offset."""
     extras = {role: values for role, values in table.extras.items() if role != "groups"}
-    if (exposure := extras.pop("exposure", None)) is not None:
-        if (exposure <= 0).any():
-            raise InputError(f"exposure must be positive, but holds {exposure.min():g}.")
-        extras["offset"] = extras.get("offset", 0.0) + np.log(exposure)
-    trials = extras.get("trials", np.ones(0))
-    if (wrong := (trials < 0) | (trials != np.floor(trials))).any():
-        raise InputError(f"trials must be whole numbers from 0, but holds {trials[wrong][0]:g}.")
+    for role in mean_roles(extras):
+        values = extras[role]
+        if keyword_of(role) == "exposure":
+            if (values <= 0).any():
+                raise InputError(f"{role} must be positive, but holds {values.min():g}.")
+            offset = role.replace("exposure", "offset", 1)
+            extras[offset] = extras.get(offset, 0.0) + np.log(extras.pop(role))
+        elif (
+            keyword_of(role) == "trials" and (wrong := values[(values < 0) | (values % 1 > 0)]).size
+        ):
+            raise InputError(f"{role} must be whole numbers from 0, but holds {wrong[0]:g}.")
     return extras
 
 

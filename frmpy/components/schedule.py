@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from frmpy.compiled.layouts import Steps, dense
-from frmpy.data import Basis, SeriesRows
+from frmpy.data import Basis, Rows
 from frmpy.data.rows import number_patterns
 from frmpy.linalg import Array, transposed
 
@@ -35,7 +35,8 @@ class Schedule:
         The different basis columns of the moves, each of which has a transition matrix.
     """
 
-    def __init__(self, rows: SeriesRows, first: Basis, later: Basis) -> None:
+    def __init__(self, given: Rows, first: Basis, later: Basis) -> None:
+        rows = given.timeline
         steps, m = rows.steps, len(rows.steps.responses)
         self.weights, self._series_weights = rows.weights, rows.first.weights
         self.first_columns = first.project(rows.first) if first.size > 1 else np.ones((1, 1))

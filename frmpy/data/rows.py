@@ -7,7 +7,7 @@ other, and a chunk of whole units is a view.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -91,6 +91,19 @@ class Rows:
     @property
     def units(self) -> "Rows":
         """One entry for each independent unit, with its weights."""
+        return self
+
+    @property
+    def timeline(self) -> Any:
+        """The steps of a chain that the rows lie on, or None."""
+        return None
+
+    def by_units(self) -> "Rows":
+        """Return the same rows, with those of each of `units` as a group."""
+        return self
+
+    def as_single(self) -> "Rows":
+        """Return the same rows, which count as the `units` even if they are in series."""
         return self
 
     def take_units(self, units: Array, weights: Array) -> "Rows":

@@ -61,6 +61,16 @@ class SeriesRows(Rows):
     def units(self) -> Rows:
         return self if self.is_single else self.first
 
+    @property
+    def timeline(self) -> "SeriesRows":
+        return self
+
+    def by_units(self) -> Rows:
+        return self if self.is_single else self.grouped
+
+    def as_single(self) -> Rows:
+        return replace(self, is_single=True)
+
     def ungrouped(self) -> Rows:
         return Rows(self.responses, self.designs, self.weights, self.extras)
 

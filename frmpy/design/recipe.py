@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -95,6 +95,11 @@ class Recipe:
     def within_classes(self) -> "Recipe":
         """The recipe without what only a chain of classes needs."""
         return self
+
+    @property
+    def chain(self) -> Any:
+        """What a chain of classes adds to the recipe, or None."""
+        return None
 
     def design_of(self, kind: str, key: str) -> Design:
         """Return a design for a kind of parameter, since some kinds can have their own rows."""

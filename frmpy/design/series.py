@@ -190,6 +190,10 @@ class SeriesRecipe(Recipe):
     has_groups: bool
     describes: Mapping[str, str]
 
+    @property
+    def chain(self) -> "SeriesRecipe":
+        return self
+
     def design_of(self, kind: str, key: str) -> Design:
         recipe = self.later if kind.startswith("transition") else self
         return (self.first if kind == "theta" else recipe).designs[key]

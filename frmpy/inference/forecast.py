@@ -17,6 +17,7 @@ from frmpy.components.logits import EDGE
 from frmpy.core import Fit
 from frmpy.core.moves import tables_at
 from frmpy.data import Rows, SeriesRows
+from frmpy.data.roles import mean_roles
 from frmpy.design import SeriesRecipe
 from frmpy.design.clock import SLACK
 from frmpy.design.frames import ColumnReader
@@ -31,7 +32,6 @@ from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.typing import Data
 
-_ROLES = ("offset", "exposure", "trials")
 _MOST_STEPS, _MOST_ROWS, _ROWS_AT_A_TIME = 10_000, 5_000_000, 20_000
 
 
@@ -79,7 +79,7 @@ def _future(
     given = recipe.open(future if exog is None else exog, "ignore", None)[0]
     order = _rows_of(given, history, steps, times) if exog is not None else future.index
     # An offset or the like goes by the name of its column, or else by that of its keyword.
-    sources = {r: recipe.extras.get(r, r) for r in _ROLES if r in fit.observations.roles}
+    sources = {r: recipe.extras.get(r, r) for r in mean_roles(fit.observations.roles)}
     roles = {role: name for role, name in sources.items() if isinstance(name, str)}
     for name in dict.fromkeys([*recipe.variables, *recipe.later.variables, *roles.values()]):
         if name in given:
