@@ -12,7 +12,7 @@ from frmpy.exceptions import (
     InputError,
     SpuriousFitWarning,
 )
-from frmpy.likelihood import entropy, posterior_probs
+from frmpy.latent import entropy, posterior_probs
 from frmpy.models import LCA, Mixture, MixtureMVN, load
 from frmpy.report import Report
 from frmpy.results import MixtureResults

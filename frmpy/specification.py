@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypedDict
 
-from frmpy.components.noise import Box
 from frmpy.core import Problem
 from frmpy.exceptions import InputError, whole_number
 from frmpy.families import Family
+from frmpy.likelihood.noise import Box
 from frmpy.linalg import Array
 
 MAX_CLASSES = 100

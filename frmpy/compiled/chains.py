@@ -133,7 +133,7 @@ def smooth_sums(
     deviations: Floats,
     mean: Floats,
 ) -> None:
-    """Take b steps of the recursion for P sums that `markov_derivatives` describes.
+    """Take b steps of the recursion for P sums that `latent.chain_scores` describes.
 
     Parameters
     ----------

@@ -5,6 +5,7 @@ each item's total (Goodman, 1974, Biometrika 61).
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,22 +13,16 @@ import numpy as np
 from frmpy import compiled
 from frmpy.compiled.forms import ClosedForm, ItemClasses
 from frmpy.compiled.layouts import dense, padded
-from frmpy.components.base import (
-    Accumulator,
-    Component,
-    Data,
-    Kernel,
-    Quantities,
-    Stats,
-    UnitDerivatives,
-)
-from frmpy.components.logits import EDGE
-from frmpy.components.predictors import apply, weighted_sums
+from frmpy.components.base import Component, Response
+from frmpy.components.part import Accumulator, Data, Kernel, Quantities, Stats, UnitDerivatives
+from frmpy.components.predictors import Predictor, apply, weighted_sums
 from frmpy.data import Chunks, Rows
 from frmpy.families.marginal import Levels, Marginal
 from frmpy.linalg import Array
-from frmpy.parameters import Parameter, TiedBlock
+from frmpy.parameters import CONSTANTS, Parameter, TiedBlock
 
+# A probability this near 0 or 1 is on the boundary.
+EDGE = 1e-8
 _INTERIOR = 1e-3
 
 
@@ -55,16 +50,15 @@ class Items(Component[Data, Kernel, Stats]):
         Whether the probabilities are free of covariates.
     """
 
-    constant = True
+    constant, ordered = True, False
 
     def __init__(
         self, columns: Sequence[int], names: Sequence[str], levels: Sequence[Sequence[Hashable]]
     ) -> None:
-        self.columns, self.sizes = list(columns), np.array([len(own) for own in levels])
-        self.cells = [
-            (name, level) for name, own in zip(names, levels, strict=True) for level in own
-        ]
-        self.outcomes = [f"{name}[{level}]" for name, level in self.cells]
+        items = zip(names, columns, levels, strict=True)
+        self.responses = [Response(name, j, True, x, self.ordered) for name, j, x in items]
+        self.sizes = np.array([len(item.levels) for item in self.responses])
+        self.cells = [(item.name, level) for item in self.responses for level in item.levels]
         self._starts = self.sizes.cumsum() - self.sizes
         self._item = np.arange(len(levels)).repeat(self.sizes)
         self._code = np.arange(len(self.cells)) - self._starts[self._item]
@@ -78,9 +72,8 @@ class Items(Component[Data, Kernel, Stats]):
         """Return whether each row gives each level (L, n)."""
         return rows.responses.T[self.columns].repeat(self.sizes, axis=0) == self._code[:, None]
 
-    def positions(self, probabilities: Array) -> Array:
-        """Return the mean position (..., J) of each item's level, from probabilities (..., L)."""
-        return np.add.reduceat(probabilities * self._code, self._starts, axis=-1)
+    def positions(self, means: Array) -> Array:
+        return np.add.reduceat(means * self._code, self._starts, axis=-1)
 
     def observed(self, rows: Rows) -> Array:
         codes = rows.responses[:, self.columns][:, self._item]
@@ -88,11 +81,10 @@ class Items(Component[Data, Kernel, Stats]):
 
     def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
         probabilities = self.means(state, rows)[..., self._item == self.columns.index(column)]
-        return [Marginal.of(Levels(), *own.T, n=len(rows)) for own in probabilities]
+        return [Marginal.of(Levels(), *levels.T, n=len(rows)) for levels in probabilities]
 
-    def ranks(self, means: Array) -> Array:
-        # Rounding lets the next item decide between classes that are both on a boundary.
-        return self.positions(means).round(5)
+    def contains(self, other: Component) -> bool:
+        return isinstance(other, Items) and other.ordered == self.ordered
 
 
 class Categorical(Items[Array, _Kernel, Array]):
@@ -106,6 +98,8 @@ class Categorical(Items[Array, _Kernel, Array]):
     equal : sequence of bool
         Whether each item has the same probabilities in all classes.
     """
+
+    to_identify = "add items"
 
     def __init__(
         self,
@@ -134,6 +128,14 @@ class Categorical(Items[Array, _Kernel, Array]):
         owner, (item, level) = None if self._is_shared[self._item[i]] else k, self.cells[i]
         name = f"mu{owner or ''}_{self.outcomes[i]}"
         return Parameter(name, "mu", owner, item, "Intercept", str(level))
+
+    def implied_predictors(self, wanted: Sequence[Predictor]) -> list[Predictor]:
+        """Write each level's logit as a predictor with only an intercept."""
+        predictors = []
+        for i, k in product(self._free.tolist(), range(1, len(self.initial) + 1)):
+            shared = frozenset(CONSTANTS if self._is_shared[self._item[i]] else [])
+            predictors.append(Predictor("mu", k, suffix=f"_{self.outcomes[i]}", shared=shared))
+        return predictors
 
     def _item_totals(self, values: Array) -> Array:
         """Give each level (..., L) the sum over its item's levels."""

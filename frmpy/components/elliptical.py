@@ -16,14 +16,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, UnitDerivatives
+from frmpy.components.base import Component, Diagnostics
 from frmpy.components.gaussian import COMPLEX_STEP, Gaussian, NormalData, NormalKernel, NormalRows
 from frmpy.components.missing import Filled
+from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.predictors import Predictor, apply, weighted_sums
 from frmpy.components.products import Products
 from frmpy.components.tails import Sizes, StudentTails, TailDerivatives, TailSums
 from frmpy.covariance import Structure, estimate_covariances
 from frmpy.data import Moments, Rows
+from frmpy.families import StudentT
 from frmpy.linalg import Array, diagonal, in_blocks
 from frmpy.parameters import slices
 
@@ -58,6 +60,8 @@ class Elliptical(Gaussian):
     ) -> None:
         super().__init__(predictors, structure, names, moments)
         self.tails, self._n_normal = tails, self.initial.shape[1]
+        if tails.blocks:
+            self.responses = self._described(names, [StudentT()] * len(predictors))
         self._entries = Products(0, self._D, self._algebra)
         self._lay_out(np.empty((len(predictors), 0)))
         self.footprint += 2 * len(predictors)

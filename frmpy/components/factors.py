@@ -16,9 +16,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import svds
 
-from frmpy.components.base import Accumulator, Diagnostics, Quantities, UnitDerivatives
+from frmpy.components.base import Component, Diagnostics
 from frmpy.components.factor_derivatives import FactorUnits
 from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate
+from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.predictors import Predictor, apply, pooled_ratio, weighted_sums
 from frmpy.covariance.woodbury import Woodbury, factor_posterior, row_products
 from frmpy.data import Moments, Rows
@@ -293,6 +294,12 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
             lambda k, units: classes[k].take(units).scores(),
             lambda k, resp: classes[k].hessian(resp),
         )
+
+    def contains(self, other: Component) -> bool:
+        # A further factor has no effect, and so no direction, under the smaller model.
+        if not isinstance(other, FactorAnalysers) or other.q != self.q:
+            return False
+        return other.shared >= self.shared
 
     def embed(self, kernel: _Kernel, data: _Data) -> Array:
         first = kernel._replace(slopes=kernel.slopes[:1, :1])

@@ -23,12 +23,14 @@ from scipy.special import chdtri
 from frmpy import compiled
 from frmpy.compiled.forms import ClosedForm, Incomplete, NormalClasses
 from frmpy.compiled.layouts import NARROWEST_FOR_PRODUCTS, dense, padded
-from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, UnitDerivatives
+from frmpy.components.base import Component, Diagnostics
+from frmpy.components.factors import FactorAnalysers
 from frmpy.components.missing import Filled, Missingness
 from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate, spread_quantities
+from frmpy.components.part import Accumulator, Part, Quantities, UnitDerivatives
 from frmpy.components.predictors import Predictor, apply, weighted_gram, weighted_sums
 from frmpy.components.products import Products
-from frmpy.covariance import Structure, coordinates_of, estimate_covariances
+from frmpy.covariance import STRUCTURES, Structure, coordinates_of, estimate_covariances
 from frmpy.data import Chunks, Moments, Rows
 from frmpy.linalg import Array, eigh, factorise, in_blocks, symmetric, transposed
 
@@ -403,13 +405,34 @@ class Gaussian(Multivariate[NormalRows, NormalKernel, Array]):
             hessian += self.to_scores(local, kernel, k, half.T)
         return hessian
 
-    def from_nested(self, other: Component, state: Array) -> Array:
+    def from_nested(self, other: Part, state: Array) -> Array:
         assert isinstance(other, Gaussian)
         size = self._D * (1 if other.structure.diagonal else self._D)
         slopes, covariance, rest = np.split(state, [self._n_slopes, self._n_slopes + size], axis=1)
         if other.structure.diagonal:
             covariance = self._join(self._algebra.of_diagonal(covariance))
         return np.hstack([slopes, covariance, rest])
+
+    def contains(self, other: Component) -> bool:
+        if isinstance(other, FactorAnalysers):
+            is_equal = other.shared == set(other.parts)
+            inner = STRUCTURES["EEE" if is_equal else "VVV"]
+            return type(self) is Gaussian and inner.nested_in(self.structure)
+        if not isinstance(other, Gaussian):
+            return False
+        # Spherical classes have no axes, so a model with free axes is singular there.
+        is_singular = other.structure.shape == "I" and self.structure.needs_axes
+        return other.structure.nested_in(self.structure) and not is_singular
+
+    def implied_predictors(self, wanted: Sequence[Predictor]) -> list[Predictor]:
+        """Write the structure's constant SDs as predictors."""
+        is_equal = "V" not in self.structure or self.structure.shares == "variances"
+        shared = frozenset(["Intercept"] if is_equal else [])
+        return [
+            Predictor(p.kind, p.k, response=p.response, suffix=p.suffix, shared=shared)
+            for p in wanted
+            if p.kind == "sigma"
+        ]
 
     def embed(self, kernel: NormalKernel, data: NormalRows) -> Array:
         residuals = self._fill(kernel, data).residuals[0]
@@ -425,7 +448,6 @@ class Gaussian(Multivariate[NormalRows, NormalKernel, Array]):
         return Diagnostics(counts, *measures)
 
     def nearly_collinear(self, state: Array) -> list[str]:
-        """Name the responses that the others determine so nearly as to spoil the Hessian."""
         kernel, diagonal = self.kernel(state[None]), self._algebra.diagonal
         inflation = (diagonal(kernel.covariance) * diagonal(kernel.precision))[0].max(0)
         return [self.outcomes[j] for j in np.flatnonzero(inflation > _MOST_INFLATION).tolist()]

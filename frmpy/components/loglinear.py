@@ -14,10 +14,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.categorical import Items, draw_categories
-from frmpy.components.logits import LONGEST_STEP
-from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
+from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
+from frmpy.components.predictors import (
+    LONGEST_STEP,
+    Predictor,
+    Predictors,
+    apply,
+    weighted_gram,
+    weighted_sums,
+)
 from frmpy.data import Moments, Rows
 from frmpy.exceptions import require_size
 from frmpy.linalg import Array, diagonal

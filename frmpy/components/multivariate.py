@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from frmpy.components.base import Component, Data, Kernel, Quantities, Stats, name_value
+from frmpy.components.base import Component, Response, name_value
+from frmpy.components.part import Data, Kernel, Quantities, Stats
 from frmpy.components.predictors import Predictor, Predictors, apply
 from frmpy.data import Chunks, Moments, Rows
-from frmpy.families import Gaussian, StudentT
+from frmpy.families import Family, Gaussian, StudentT
 from frmpy.families.marginal import Marginal
 from frmpy.linalg import Array, Dense, Diagonal, transposed
 from frmpy.report import list_names
@@ -34,6 +35,7 @@ class Multivariate(Component[Data, Kernel, Stats]):
     """
 
     _c: int  # the columns of the state that give a covariance
+    to_identify = ""
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class Multivariate(Component[Data, Kernel, Stats]):
         coupled: bool,
     ) -> None:
         D = len(names)
-        self.outcomes, self.columns = names, range(D)
+        self.responses = self._described(names, [Gaussian()] * len(predictors))
         self._centre, self._scale = moments.mean, moments.sd
         self._log_scale = np.log(self._scale)
         self._log_volume = D * LOG_2PI + 2 * self._log_scale.sum()
@@ -54,6 +56,10 @@ class Multivariate(Component[Data, Kernel, Stats]):
         self._D, self._r = D, self._means.basis.size
         self._n_slopes = D * self._r
         self.labels = self._means.labels
+
+    @staticmethod
+    def _described(names: Sequence[str], families: Sequence[Family]) -> list[Response]:
+        return [Response(name, j, False, families=families) for j, name in enumerate(names)]
 
     @abstractmethod
     def _z(self, data: Data) -> Array:

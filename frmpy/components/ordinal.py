@@ -16,8 +16,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.categorical import Items
+from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.data import Chunks, Moments, Rows
 from frmpy.linalg import Array, damped_solve, diagonal, transposed
@@ -92,7 +92,7 @@ class Ordinal(Items[_Data, _Kernel, _Stats]):
         Whether the rows have an offset, which is added to the locations.
     """
 
-    steps_to_fit = 3
+    steps_to_fit, ordered = 3, True
 
     def __init__(self, items: Sequence[OrdinalItem], moments: Moments, has_offset: bool) -> None:
         columns, names, levels, locations, gaps = zip(*items, strict=True)

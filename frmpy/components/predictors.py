@@ -18,6 +18,8 @@ from frmpy.parameters import LinearBlock, Loadings, Parameter, Role
 
 # In one dense system of equations, and in all.
 MAX_COEFFICIENTS, _MAX_SEPARATE_COEFFICIENTS = 4000, 100_000
+# No coefficient of a logit moves further than this in one Newton step.
+LONGEST_STEP = 3.0
 # In multiplications. On AVX-512 a thin product up to this size is nearly twice as fast.
 _SMALL_PRODUCT = 1_000_000
 

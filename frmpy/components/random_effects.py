@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components.base import Accumulator, Component, Diagnostics, Quantities, UnitDerivatives
+from frmpy.components.base import Component, Diagnostics, Response
 from frmpy.components.multivariate import spread_quantities
+from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.populations import Populations, has_spike
 from frmpy.components.predictors import Predictor, Predictors, pooled_ratio
 from frmpy.components.regression import relative_variances
@@ -109,8 +110,8 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         The places in the state of each log(sigma) that has a formula.
     """
 
-    steps_to_fit = 3
-
+    steps_to_fit, spans_groups = 3, True
+    to_identify = "give re_formula= fewer terms, or each group more rows"
     remedy = (
         'Try one residual variance (equal=["sigma"]), fewer effects or classes, or fit(prior=1)'
     )
@@ -125,8 +126,11 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         moments: Moments,
     ) -> None:
         K, D, q = len(means), len(means[0]), len(terms)
-        self.columns, self.outcomes = list(range(D)), [p.response for p in means[0]]
-        self.effects = [f"{y}_" * (D > 1) + term for y in self.outcomes for term in terms]
+        self.responses = [
+            Response(p.response, j, False, families=[Gaussian()] * K)
+            for j, p in enumerate(means[0])
+        ]
+        self.effects = [f"{y}_{term}" if D > 1 else term for y in self.outcomes for term in terms]
         self.design, self._shared = design, shared
         self.shares = {"variances", "covariances"} if shared else set()
         self._centre, self._scale = moments.mean - moments.offset, moments.sd
@@ -359,6 +363,12 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
             return total
 
         return scores, hessian
+
+    def contains(self, other: Component) -> bool:
+        # A further effect has a variance of zero, on the boundary, under the smaller model.
+        if not isinstance(other, RandomEffects) or set(other.effects) != set(self.effects):
+            return False
+        return other.shares >= self.shares
 
     def embed(self, kernel: EffectsKernel, data: _Data) -> Array:
         scores = self.differentiate(kernel, data).features(0, np.arange(len(data.constant)))

@@ -2,8 +2,7 @@
 
 This is the mixture of generalised linear models (Wedel and DeSarbo, 1995, Journal of
 Classification 12). There is no finite sufficient statistic, so the statistics are each
-parameter's gradient and information, and the M-step is one step of Fisher scoring. The rows of a
-group are independent given its class, so their log-densities and scores add.
+parameter's gradient and information, and the M-step is one step of Fisher scoring.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,22 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from frmpy.compiled.layouts import NARROW
-from frmpy.components.base import (
-    Accumulator,
-    Component,
-    Diagnostics,
-    Quantities,
-    UnitDerivatives,
-    name_value,
-)
+from frmpy.components.base import Component, Diagnostics, Response, name_value
+from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.populations import Populations, has_spike
 from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
 from frmpy.data import Moments, Rows
-from frmpy.data.rows import Distinct
 from frmpy.exceptions import InputError
 from frmpy.families import Family
 from frmpy.families.base import Etas, is_among
 from frmpy.families.censored import Censored, draw_censoring_times
+from frmpy.families.inflated import ZeroInflated
 from frmpy.families.marginal import Marginal
 from frmpy.families.relinked import Relinked
 from frmpy.linalg import Array, diagonal
@@ -52,7 +45,6 @@ class _Data(NamedTuple):
     x: dict[str, Array]  # each parameter's basis columns (r, n)
     responses: list[tuple[object, _Mask]]  # as each family prepared them
     uncensored: Array | None  # (n,) ones and zeros, if there is censoring
-    distinct: "tuple[_Data, Distinct] | None"  # the same for the different rows, if they are few
 
 
 class _Kernel(NamedTuple):
@@ -111,7 +103,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         name: str,
         moments: Moments,
     ) -> None:
-        self.families, self.columns, self.outcomes = families, [column], [name]
+        self.families = families
         self.step_halvings = 12 * any(isinstance(family, Relinked) for family in families)
         self._sd = float(moments.sd[column])
         self._groups: list[tuple[Family, list[int] | slice]] = []
@@ -119,7 +111,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             classes = [k for k, own in enumerate(families) if own == family]
             self._groups.append((family, classes if len(classes) < len(families) else slice(None)))
         self._atoms = [family for family in families if family.discrete and not family.links]
-        self.masses = sorted({value for family in families for value in family.masses})
+        masses = sorted({value for family in families for value in family.masses})
         self._censored = next((f for f in families if isinstance(f, Censored)), None)
         self.is_censored = self._censored is not None
         self.event = self._censored.event if self._censored else ""
@@ -127,6 +119,9 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             raise InputError(
                 "Discrete and continuous families cannot be mixed: their densities differ in kind."
             )
+        discrete = all(family.discrete for family in families)
+        self.responses = [Response(name, column, discrete, (), True, families, masses, self.event)]
+        self.to_identify = _to_identify(families)
 
         with np.errstate(all="ignore"):  # a response outside the support is refused later
             starts = [f.start(moments.mean[column], self._sd, moments.trials) for f in families]
@@ -199,9 +194,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             mask = None if possible.all() else (possible, np.where(np.isnan(y), 0, -np.inf))
             responses.append((family.prepare(harmless, _trials(family, rows)), mask))
         x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        found = rows.distinct(self.columns, self.designs) if precompute else None
-        distinct = None if found is None else (self.prepare(found.rows, False), found)
-        return _Data(rows, x, responses, self._uncensored(rows), distinct)
+        return _Data(rows, x, responses, self._uncensored(rows))
 
     def kernel(self, state: Array) -> _Kernel:
         coefficients = {
@@ -225,7 +218,6 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         ]
 
     def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
-        data, units = data.distinct or (data, data.rows)
         groups, (S, K, _) = self._by_family(kernel, data), kernel.state.shape
         log_density = np.empty((S, K, data.x["mu"].shape[1]))
         scorings = []
@@ -233,13 +225,8 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             own, scoring = family.evaluate(y, eta)
             scorings.append(scoring)
             log_density[:, classes] = own if mask is None else np.where(mask[0], own, mask[1])
-        log_density = units.unit_sums(log_density)
-        # Only a prior gives a group weight in a class that cannot produce it.
-        is_grouped = units is not data.rows or data.rows.bounds is not None
-        possible = log_density > -np.inf if is_grouped else None
 
         def accumulate(resp: Array) -> _Stats:
-            resp = resp if possible is None else units.per_row(resp * possible)
             rows = np.empty((S, K))
             gradients = {dpar: np.zeros((S, K, len(x))) for dpar, x in data.x.items()}
             information = {dpar: np.zeros((S, K, len(x), len(x))) for dpar, x in data.x.items()}
@@ -303,11 +290,11 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             by_row = np.zeros((q, n))
             for (slot, x), first in zip(columns, family.gradient(y, eta), strict=True):
                 np.multiply(x, first, out=by_row[slot])
-            return data.rows.unit_sums(by_row)
+            return by_row
 
         def hessian(k: int, resp: Array) -> Array:
             (family, _, y, _, eta), columns = of_class(k)
-            total, resp = np.zeros((q, q)), data.rows.per_row(resp)
+            total = np.zeros((q, q))
             for (slot, x), row in zip(columns, family.hessian(y, eta), strict=True):
                 for (other, z), second in zip(columns, row, strict=False):
                     total[slot, other] = (x * (resp * second)) @ z.T
@@ -316,14 +303,17 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
         return UnitDerivatives(lambda k, units: scores(k).take(units, 1), hessian)
 
+    def contains(self, other: Component) -> bool:
+        return isinstance(other, Regression) and list(other.families) == list(self.families)
+
     def covariates(self, data: _Data) -> Array:
-        return data.rows.unit_means(max(data.x.values(), key=len))
+        return max(data.x.values(), key=len)
 
     def embed(self, kernel: _Kernel, data: _Data) -> Array:
         family, _, y, mask, eta = next(t for t in self._by_family(kernel, data) if t.family.links)
         residuals = family.gradient(y, eta)[0][0, 0] * (1.0 if mask is None else mask[0])
         # Classes that differ in a slope differ in the residual times that slope's column.
-        return data.rows.unit_means(data.x["mu"] * (residuals / (residuals.std() or 1.0)))
+        return data.x["mu"] * (residuals / (residuals.std() or 1.0))
 
     def to_interior(self, state: Array) -> Array:
         state = state.copy()
@@ -417,7 +407,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         marginals = self.marginals(state, rows, self.columns[0])
-        classes, draws = rows.per_row(classes), np.empty((len(rows.responses), 1))
+        draws = np.empty((len(rows), 1))
         for k, family in enumerate(self.families):
             _, eta, trials = marginals[k].take(classes == k)
             means = family.mean(eta, trials)
@@ -438,6 +428,17 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         responses[:, j] = np.minimum(responses[:, j], ends)
         extras = {**drawn.extras, self.event: 1.0 * observed}
         return replace(drawn, responses=responses, extras=extras)
+
+
+def _to_identify(families: Sequence[Family]) -> str:
+    """Return `Component.to_identify`. Few values say little, and so do zeros in excess."""
+    huge = np.array([1e9])
+    unbounded = [f for f in families if not f.discrete or f.supports(huge, np.ones(1)).any()]
+    if not unbounded:
+        return "give each unit more trials or more responses"
+    if all(isinstance(family, ZeroInflated) for family in unbounded):
+        return 'let the classes share their excess zeros, with equal=["zi"]'
+    return ""
 
 
 def relative_variances(own: Array, typical: Array, rows: Array) -> Array:

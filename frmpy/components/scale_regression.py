@@ -199,6 +199,9 @@ class ScaleRegression(Elliptical):
         by_slopes = self._inverse_sds(kernel.state[0, k], data)[:, None] * data.z[: self._r]
         return np.hstack([by_slopes, residuals[:, None] * data.scale_columns])
 
+    def implied_predictors(self, wanted: Sequence[Predictor]) -> list[Predictor]:
+        return []  # its SDs have predictors already
+
     # Search
 
     def covariates(self, data: NormalRows) -> Array:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
-from frmpy.components.base import Accumulator, Quantities
+from frmpy.components.part import Accumulator, Quantities
 from frmpy.components.predictors import Predictor, Predictors
 from frmpy.data import Moments
 from frmpy.families.base import LIMIT

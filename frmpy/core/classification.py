@@ -12,8 +12,8 @@ import pandas as pd
 from scipy.special import entr
 
 from frmpy.core.problem import Problem
+from frmpy.latent.posterior import relative_entropy
 from frmpy.likelihood import Chunk
-from frmpy.likelihood.posterior import relative_entropy
 from frmpy.linalg import Array
 
 
@@ -71,7 +71,7 @@ def classification_of(problem: Problem, state: Array) -> Classification:
 
     def sums(chunk: Chunk) -> tuple[Array, Array, float, float]:
         posterior, weights = likelihood.posterior(kernels, chunk)[0][0], chunk.weights
-        prior = np.exp(likelihood.gate.expect(kernels[0], chunk.parts[0])[0][0])
+        prior = np.exp(likelihood.latent.expect(kernels[0], chunk.parts[0])[0][0])
         modal = (posterior.argmax(0) == np.arange(likelihood.K)[:, None]) * weights
         return (
             np.broadcast_to(prior, posterior.shape) @ weights,

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from frmpy.components import Component, Gaussian
+from frmpy.components import Component
 from frmpy.core.classification import Classification, classification_of
 from frmpy.core.information import Covariance, observed_covariance
 from frmpy.core.labels import permuted
@@ -22,7 +22,7 @@ from frmpy.core.record import SearchRecord
 from frmpy.core.ridges import Identification, coinciding_classes, identification_of, share_trades
 from frmpy.core.survey import DegreesOfFreedom, ErrorSettings
 from frmpy.exceptions import InputError
-from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood, derivatives_of
+from frmpy.likelihood import Derivatives, MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 
@@ -112,14 +112,13 @@ class Fit:
     @property
     def components(self) -> list[tuple[Component, Array]]:
         """Each component, with its own part of the state."""
-        states = self.likelihood.split_state(self.state)[1:]
-        return list(zip(self.likelihood.components, states, strict=True))
+        return self.likelihood.with_states(self.state)
 
     def component(self, kind: type[Part], member: str, models: str) -> tuple[Part, Array]:
         """Return this kind of component and its regular classes, or say which `models` have one."""
         for part, state in self.components:
-            if isinstance(regular := part.regular, kind):
-                return regular, state[: self.likelihood.regular_classes]
+            if isinstance(part, kind):
+                return part, state
         raise NotForThisModelError(f"{member} is only for {models}.")
 
     def component_of(self, column: int) -> tuple[Component, Array]:
@@ -149,7 +148,7 @@ class Fit:
         # The copy holds the prepared rows, so that a grid does not keep them for every cell.
         problem = replace(self.problem)
         bread = observed_covariance(problem, self.working)
-        scores = derivatives_of(self.likelihood, self.working).unit_scores
+        scores = Derivatives(self.likelihood, self.working).unit_scores
         products = self.errors.score_products(scores, problem.arranged)
         return np.array([np.sum(bread.matrix * products), len(self.working) - bread.flat.shape[1]])
 
@@ -202,10 +201,7 @@ class Fit:
     @property
     def nearly_collinear(self) -> list[str]:
         """The responses that are so correlated within a class that no error can be trusted."""
-        for part, state in self.components:
-            if isinstance(normal := part.regular, Gaussian):
-                return normal.nearly_collinear(state[: self.likelihood.regular_classes])
-        return []
+        return [name for part, state in self.components for name in part.nearly_collinear(state)]
 
     def with_ridges(self, covariance: Covariance) -> Covariance:
         """Return a covariance under which every `arbitrary` parameter is undetermined."""
@@ -234,7 +230,7 @@ class Fit:
         problem.require_information()
         if errors.cov_type == "nonrobust":
             return self.inverse_information
-        scores = derivatives_of(self.likelihood, self.working).unit_scores
+        scores = Derivatives(self.likelihood, self.working).unit_scores
         if errors.cov_type == "opg":
             products = errors.score_products(scores, problem.arranged)
             return self.with_ridges(observed_covariance(problem, self.working, products))
@@ -248,12 +244,13 @@ class Fit:
     @_Kept
     def class_means(self) -> Array:
         """Each class's expected outcomes (K, len(outcomes)), averaged over the covariates."""
-        chunks = self.problem.source.chunks()
-        return np.hstack([part.average_means(state, chunks) for part, state in self.components])
+        return self.likelihood.average_means(self.state, self.problem.source.chunks())
 
     @_Kept
     def far_outlier(self) -> float:
         """The distance in SDs of the furthest row, if no normal class explains it; else 0."""
+        if self.likelihood.noise:  # which explains any row
+            return 0.0
         chunks, n = self.problem.source.chunks(self.likelihood.chunk_rows), self.problem.sample.nobs
         found = [part.far_outlier(state, chunks, n) for part, state in self.components]
         return max([*found, lone_value(self.problem)])
@@ -272,7 +269,7 @@ class Fit:
     @_Kept
     def departures(self) -> Departures | None:
         """Where a chain's moves set out from; None without a chain, or the rows to tell by."""
-        is_chain = isinstance(self.likelihood, MarkovLikelihood) and self.likelihood.K > 1
+        is_chain = self.likelihood.latent.changes and self.likelihood.K > 1
         can_tell = is_chain and self.observations.has_rows
         return departures_of(self.problem, self.state) if can_tell else None
 
@@ -308,7 +305,7 @@ class Fit:
         effects = self.design_effects if self.survey_design else self.sums.design_effects
         known = covariance, self.classification, self.class_means, effects
         checks = self.identification, self.coinciding, self.sums.unpenalised, self.far_outlier
-        if isinstance(self.likelihood, MarkovLikelihood):
+        if self.likelihood.latent.changes:
             moves = self.average_moves, self.average_move_errors, self.departures
             return Sums(*known, *checks, *moves)
         return Sums(*known, *checks)

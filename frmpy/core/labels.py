@@ -31,18 +31,20 @@ def permuted(likelihood: MixtureLikelihood, working: Array, order: Sequence[int]
         return working
     (gate, *rest), order = likelihood.split_local(working), list(order)
     rest = [local[order[: len(local)]] for local in rest]
-    moved = likelihood.join([likelihood.gate.reordered(gate, order), *rest])
+    moved = likelihood.join([likelihood.latent.reordered(gate, order), *rest])
     return likelihood.parameters.locate(moved)
 
 
 def standard_order(problem: Problem, state: Array) -> Array:
     """Order (K,) exchangeable classes by ascending mean of the first response."""
     likelihood, chunks = problem.likelihood, problem.source.chunks()
-    first = likelihood.components[0]
-    means = first.ranks(first.average_means(likelihood.split_state(state)[1], chunks))
+    first, piece = likelihood.with_states(state)[0]
+    means = first.positions(first.average_means(piece, chunks))
+    if first.responses[0].levels:  # the next item decides between classes on the same boundary
+        means = means.round(5)
     order = np.arange(likelihood.K)
     for classes in exchangeable_sets(likelihood):
-        order[classes] = sorted(classes, key=lambda k: tuple(means[k]))
+        order[classes] = sorted(classes, key=lambda k: means[k : k + 1].tolist())
     return order
 
 

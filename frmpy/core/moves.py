@@ -5,10 +5,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from frmpy.components import Chain
-from frmpy.components.schedule import Schedule
 from frmpy.core.problem import Problem
-from frmpy.likelihood import Chunk, MarkovLikelihood
+from frmpy.latent import Chain
+from frmpy.latent.schedule import Schedule
+from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
 
 # A class from which fewer moves than this are expected is one that nobody is in.
@@ -49,7 +49,7 @@ class Departures(NamedTuple):
 def chain_at(problem: Problem, working: Array) -> tuple[Chain, Array]:
     """Return a problem's chain, and its state (K, M) at working parameters (P,)."""
     likelihood = problem.likelihood
-    return cast(Chain, likelihood.gate), likelihood.split_local(working)[0]
+    return cast(Chain, likelihood.latent), likelihood.split_local(working)[0]
 
 
 def tables_at(problem: Problem, working: Array, columns: Array) -> Array:
@@ -93,14 +93,14 @@ def average_moves(problem: Problem) -> Callable[[Array], Array]:
 
 def departures_of(problem: Problem, state: Array) -> Departures:
     """Return the departures at a state (K, M)."""
-    likelihood = cast(MarkovLikelihood, problem.likelihood)
+    likelihood = problem.likelihood
     kernels = likelihood.kernels(state[None])
 
     def sums(chunk: Chunk) -> tuple[Array, list[int]]:
         schedule: Schedule = chunk.parts[0]
         smoothed = likelihood.at_steps(kernels, chunk, smooth=True)
         counts, x = schedule.sum_moves(origins(smoothed)), schedule.columns
-        return (counts[:, None] * x) @ x.T, [np.gcd.reduce(likelihood.gate.gaps(schedule))]
+        return (counts[:, None] * x) @ x.T, [np.gcd.reduce(Chain.gaps(schedule))]
 
     products, strides = problem.chunks.total(sums)
     return Departures(products, int(np.gcd.reduce(strides)))

@@ -13,7 +13,7 @@ import numpy as np
 from frmpy.components import Predictor, Regression
 from frmpy.data import Chunks, LocalSource, Moments, Rows, Source
 from frmpy.exceptions import InputError
-from frmpy.likelihood import Chunk, MixtureLikelihood, derivatives_of
+from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.parallel import CORES
@@ -176,7 +176,7 @@ class Problem:
     def information(self, working: Array) -> Array:
         """Return the observed information (P, P), with that of the prior."""
         self.require_information()
-        return -derivatives_of(self.likelihood, working).hessian(self.chunks)
+        return -Derivatives(self.likelihood, working).hessian(self.chunks)
 
 
 def require_valid(
@@ -188,7 +188,7 @@ def require_valid(
     """Refuse a gating covariate that varies in a group, or a response that cannot occur."""
     for key in {predictor.design for predictor in predictors if predictor.kind == "theta"}:
         observations.require_unit_level(key)
-    parts = [part for part in likelihood.components if isinstance(part.regular, Regression)]
+    parts = [part for part in likelihood.components if isinstance(part, Regression)]
     if responses and parts:
         chunks = observations.source().chunks()
         if found := chunks.total(lambda rows: [m for p in parts if (m := p.objection(rows))]):

@@ -15,12 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from frmpy.components import Categorical, Component, Items, RandomEffects, Regression
-from frmpy.components.gate import SAME_CLASS
+from frmpy.components import Categorical, Items, Regression
 from frmpy.core.problem import Problem
 from frmpy.data import Rows, one_blas_thread
-from frmpy.families.inflated import ZeroInflated
-from frmpy.likelihood import Chunk, MixtureLikelihood, derivatives_of
+from frmpy.latent.base import SAME_CLASS
+from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.parameters import CONSTANTS
 
@@ -41,25 +40,6 @@ class Identification(NamedTuple):
     at_fault: Array
 
 
-def remedy_for(part: Component) -> str:
-    """Say what else identifies a component whose units may hold too little; "" if they cannot."""
-    if isinstance(part, RandomEffects):
-        return "give re_formula= fewer terms, or each group more rows"
-    if isinstance(part, Categorical):
-        return "add items"
-    if isinstance(part, Items):
-        return "give each unit more responses"
-    if not isinstance(part, Regression):
-        return ""
-    huge = np.array([1e9])
-    unbounded = [f for f in part.families if not f.discrete or f.supports(huge, np.ones(1)).any()]
-    if not unbounded:
-        return "give each unit more trials or more responses"
-    if all(isinstance(family, ZeroInflated) for family in unbounded):
-        return 'let the classes share their excess zeros, with equal=["zi"]'
-    return ""
-
-
 def _gate_data(problem: Problem) -> Iterator[Any]:
     """Yield the gate's part of each chunk. Only a chain reads them, so Dask sends none."""
     yield from problem.chunks.map(lambda chunk: chunk.parts[0])
@@ -67,11 +47,11 @@ def _gate_data(problem: Problem) -> Iterator[Any]:
 
 def _is_plainly_identified(problem: Problem) -> bool:
     likelihood = problem.likelihood
-    if likelihood.K > 1 and not likelihood.gate.is_seen_directly(_gate_data(problem)):
+    if likelihood.K > 1 and not likelihood.latent.is_seen_directly(_gate_data(problem)):
         return False
     for part in likelihood.components:
         # One that has many values, and differs by class, tells any classes apart.
-        if any(p.k for b in part.blocks for p in b.parameters) and not remedy_for(part.regular):
+        if any(p.k for b in part.blocks for p in b.parameters) and not part.to_identify:
             return True
     return _has_items_enough(problem)
 
@@ -94,7 +74,7 @@ def _has_items_enough(problem: Problem) -> bool:
 
     covered, short = problem.source.chunks().total(counts)
     untied = all(p.k for p in items.blocks[0].parameters)
-    return bool(untied and covered.all() and (likelihood.gate.constant or not short))
+    return bool(untied and covered.all() and (likelihood.latent.constant or not short))
 
 
 @np.errstate(all="ignore")
@@ -162,11 +142,11 @@ def _random_point(problem: Problem, rows: Rows, rng: np.random.Generator) -> Arr
             step[j] = np.log(np.tan(np.pi / 2 * place / K)) * (2 if p.column in CONSTANTS else 1)
     step = likelihood.parameters.free_steps(step)
     chunk, states = likelihood.prepare(rows), likelihood.split_state(likelihood.initial)
-    states[0] = likelihood.gate.most_telling(chunk.parts[0])
+    states[0] = likelihood.latent.most_telling(chunk.parts[0])
     centre = likelihood.to_working(likelihood.join(states))
     for _ in range(10):  # under some links, a long step gives impossible means
         kernels = likelihood.kernels(likelihood.to_state(centre + 2 * step)[None])
-        if not np.isnan(likelihood.log_joint(kernels, chunk)[0]).any():
+        if not np.isnan(likelihood.log_densities(kernels, chunk)[0]).any():
             break
         step /= 2
     return centre + step
@@ -181,9 +161,9 @@ def _scores(
     copies = likelihood.redrawn(likelihood.to_state(point), copies, rng)
     # Rare answers matter as much as any, so some are replaced by ones that are all equally likely.
     rates = copies.per_row(rng.uniform(-1, 1, len(copies)))
-    for part in (part.regular for part in likelihood.components):
+    for part in likelihood.components:
         own = copies.responses[:, part.columns]
-        if isinstance(part, Regression) and remedy_for(part):
+        if isinstance(part, Regression) and part.to_identify:
             trials = copies.extras.get("trials", np.ones(len(own))).astype(int)
             chosen, even = rates[:, None] > 0, rng.binomial(trials, np.abs(rates))[:, None]
         elif isinstance(part, Items):
@@ -191,7 +171,7 @@ def _scores(
         else:
             continue
         copies.responses[:, part.columns] = np.where(chosen & ~np.isnan(own), even, own)
-    scores = derivatives_of(likelihood, point).unit_scores(likelihood.prepare(copies))
+    scores = Derivatives(likelihood, point).unit_scores(likelihood.prepare(copies))
     return np.nan_to_num(scores / np.maximum(np.linalg.norm(scores, axis=0), 1.0))
 
 
@@ -229,7 +209,7 @@ def coinciding_classes(problem: Problem, state: Array) -> Array:
     if len(first):
         alike[first, second] = alike[second, first] = True
         gate_state = likelihood.split_state(state)[0]
-        alike = likelihood.gate.still_alike(gate_state, _gate_data(problem), alike)
+        alike = likelihood.latent.still_alike(gate_state, _gate_data(problem), alike)
     return np.argwhere(np.triu(alike, 1))
 
 
@@ -253,7 +233,7 @@ def lies_on_ridge(problem: Problem, working: Array, flat: Array) -> bool:
 
 def share_trades(likelihood: MixtureLikelihood, pairs: Array, shares: Array) -> Array:
     """Return directions (P, f) that move share within pairs (m, 2), and keep the others'."""
-    gate, P = likelihood.gate, len(likelihood.parameters)
+    gate, P = likelihood.latent, len(likelihood.parameters)
     origin, trades = likelihood.parameters.origin, []
     for k, j in pairs:
         for column in range(gate.initial.shape[1]):

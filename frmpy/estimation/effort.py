@@ -6,7 +6,7 @@ Work is counted in numbers touched by one E-step of one run: `MixtureLikelihood.
 from typing import NamedTuple
 
 from frmpy.data import Source
-from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood
+from frmpy.likelihood import MixtureLikelihood
 
 MAX_STARTS = 100_000
 
@@ -84,7 +84,7 @@ def sample_sizes(likelihood: MixtureLikelihood, source: Source) -> list[int]:
     size = int(
         max(_SMALLEST_SAMPLE, 100 * likelihood.K, 15 * likelihood.rows_needed, for_parameters)
     )
-    if isinstance(likelihood, MarkovLikelihood):
+    if likelihood.latent.changes:
         size *= 3  # a row of a series says less about the moves than about its own class
     sizes: list[int] = []
     # A sample must be well short of the data to be worth a stage of its own.

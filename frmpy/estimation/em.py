@@ -116,7 +116,7 @@ class EM:
             return state
         # Scoring steps are short, and a narrow class leaves sigma far from where it began.
         for _ in range(MOST_REFITS):
-            shrinking = (previous - state[far])[..., likelihood.gate.initial.shape[1] :]
+            shrinking = (previous - state[far])[..., likelihood.latent.initial.shape[1] :]
             if not len(far := far[shrinking.max((1, 2)) > 1.7]):
                 break
             previous = state[far]

@@ -67,7 +67,10 @@ def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array 
         ):
             continue
         if _collapses(heap, likelihood, part, sampler, posterior):
-            ends = [*part.masses, *(x.value for _, x in heaps if x.column == heap.column)]
+            ends = [
+                *likelihood.response(heap.column).masses,
+                *(x.value for _, x in heaps if x.column == heap.column),
+            ]
             share = np.average(heap.members, weights=rows.weights)
             raise PointMassError(
                 f"No start reached a regular maximum with K={likelihood.regular_classes} that "
@@ -102,7 +105,9 @@ def _heaps(part: Component, rows: Rows) -> Iterator[_Heap]:
         # The neighbours lie within half an SD, or within two steps of a rating.
         window = max(0.5 * column[seen].std(), 2.5 * float(np.median(np.diff(values))))
         usual = np.isin(values, [0.0, values[0], values[-1], values[counts.argmax()]])
-        for at in np.flatnonzero(usual & (counts >= fewest) & ~is_among(values, part.masses)):
+        for at in np.flatnonzero(
+            usual & (counts >= fewest) & ~is_among(values, part.responses[i].masses)
+        ):
             near = (np.abs(values - values[at]) <= window) & (values != values[at])
             if counts[at] < _EXCESS * counts[near].max(initial=0):
                 continue
@@ -156,9 +161,9 @@ def _collapses(
     states = sampler.pooled
     for _ in range(_FITS):
         states = sampler.fit(memberships, states, padding=1e-6)
-    found, i = likelihood.expect(states, sampler.data), likelihood.parts.index(part)
-    support = part.diagnostics(found.kernels[i], found.stats[i], found.counts)
-    return bool((support.narrowness * np.ones(found.counts.shape) < NARROW).diagonal().any())
+    found = likelihood.diagnostics(likelihood.expect(states, sampler.data))
+    rows, narrowness, _ = found[likelihood.components.index(part)]
+    return bool((np.broadcast_to(narrowness, rows.shape) < NARROW).diagonal().any())
 
 
 def _censoring_advice(heap: _Heap, heaped: Collection[float], rows: Rows) -> str:

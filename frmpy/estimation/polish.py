@@ -18,7 +18,7 @@ from frmpy.estimation.options import DERIVATIVES, SearchOptions, scipy_method
 from frmpy.estimation.screening import screen
 from frmpy.estimation.surface import Section, Surface
 from frmpy.exceptions import InputError
-from frmpy.likelihood import Chunk, Expectation, MixtureLikelihood, derivatives_of
+from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood
 from frmpy.linalg import Array, eigh
 
 _OPTIONS: dict[str, dict[str, float]] = {
@@ -90,7 +90,7 @@ class _ScaledSurface(Surface):
                 return
 
     def _scaled_information(self) -> Array:
-        hessian = derivatives_of(self.likelihood, self.working).hessian(self.data)
+        hessian = Derivatives(self.likelihood, self.working).hessian(self.data)
         scaled = -hessian / np.outer(self.scale, self.scale)
         return scaled if np.isfinite(scaled).all() else np.eye(len(scaled))
 

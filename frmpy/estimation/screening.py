@@ -17,32 +17,32 @@ def screen(likelihood: MixtureLikelihood, expectation: Expectation) -> Array:
     """Return the verdict (S,) on each start, by the rule in `compiled.runs.screen`."""
     counts = dense(expectation.counts)
     verdicts, has_prior = np.zeros(len(counts), np.int64), likelihood.pseudo_weight > 0
-    for i, part in enumerate(likelihood.components, 1):
-        found = part.diagnostics(expectation.kernels[i], expectation.stats[i], counts)
-        rows, narrowness = measures = np.empty((2, *counts.shape))
-        too_fine, needed = np.empty(counts.shape, bool), np.empty(counts.shape[1])
-        measures[0], measures[1], too_fine[:], needed[:] = *found, part.rows_needed
+    K, parts = likelihood.regular_classes, likelihood.components
+    # These pass a noise class, which cannot collapse.
+    rows, narrowness = np.full((2, *counts.shape), np.inf)
+    too_fine, needed = np.zeros(counts.shape, bool), np.zeros(counts.shape[1])
+    for part, found in zip(parts, likelihood.diagnostics(expectation), strict=True):
+        rows[:, :K], narrowness[:, :K], too_fine[:, :K], needed[:K] = *found, part.rows_needed
         limits = needed, len(part.columns), bool(has_prior)
         compiled.runs.screen(counts, rows, narrowness, too_fine, *limits, verdicts)
     return verdicts
 
 
 def narrowest(likelihood: MixtureLikelihood, expectation: Expectation) -> tuple[float, int, int]:
-    """Return the least narrowness in the E-step of one state, with its part and its class."""
-    counts, findings = expectation.counts, []
-    for i, part in enumerate(likelihood.components, 1):
-        support = part.diagnostics(expectation.kernels[i], expectation.stats[i], counts)
-        narrowness = np.nan_to_num(np.broadcast_to(support.narrowness, counts.shape)[0], nan=1.0)
+    """Return the least narrowness in the E-step of one state, with its component and class."""
+    findings = []
+    for i, found in enumerate(likelihood.diagnostics(expectation)):
+        narrowness = np.nan_to_num(np.broadcast_to(found.narrowness, found.rows.shape)[0], nan=1.0)
         findings.append((narrowness.min(), i, int(narrowness.argmin())))
     return min(findings)
 
 
 def diagnose(likelihood: MixtureLikelihood, state: Array, expectation: Expectation) -> str:
     """Say what is wrong with a state (K, M) that is not regular, given its E-step."""
-    (narrowness, i, k), states = narrowest(likelihood, expectation), likelihood.split_state(state)
+    narrowness, i, k = narrowest(likelihood, expectation)
     if narrowness < NARROW:
-        part = likelihood.parts[i]
-        return f"a class collapses onto {part.describe_collapse(states[i], k)}. {part.remedy}"
+        part, piece = likelihood.with_states(state)[i]
+        return f"a class collapses onto {part.describe_collapse(piece, k)}. {part.remedy}"
     return (
         "a class keeps too few rows for its own parameters. "
         "Try fewer classes, a simpler model, or fit(prior=1)"

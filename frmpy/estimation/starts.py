@@ -93,13 +93,9 @@ class Sampler:
     def _views(self) -> list[Array]:
         """The units' own coordinates (d, U), and then those of any `contexts`."""
         likelihood = self._likelihood
-        triples = zip(
-            likelihood.parts, likelihood.kernels(self.pooled), self._chunk.parts, strict=True
-        )
-        embedded = [part.embed(kernel, data) for part, kernel, data in triples]
-        coordinates = np.vstack([points for points in embedded if points is not None])
+        coordinates = likelihood.embed(self.pooled, self._chunk)
         coordinates[~np.isfinite(coordinates)] = 0.0
-        return [coordinates, *likelihood.gate.contexts(coordinates, self._chunk.parts[0])]
+        return [coordinates, *likelihood.latent.contexts(coordinates, self._chunk.parts[0])]
 
     @cached_property
     def _keys(self) -> Array:
@@ -229,8 +225,8 @@ class Sampler:
         for _ in range(2):
             state = self.fit(memberships.reshape(-1, self._K, U), state, _LIGHT_PADDING)
             share = (memberships @ weights / total).clip(1e-12, 0.5)
-            parts = zip(likelihood.parts, likelihood.kernels(state), self._chunk.parts, strict=True)
-            logs = sum(part.expect(kernel, data)[0] for part, kernel, data in list(parts)[1:])
+            unlabelled = self._chunk._replace(evidence=None)
+            logs = likelihood.log_densities(likelihood.kernels(state), unlabelled)[0]
             log_odds = np.reshape(logs, (count, U)) - log_density
             log_odds += np.log(share / (1 - share))[:, None]
             odds = np.exp(np.fmax(np.minimum(log_odds, 500.0), -50.0))

@@ -117,7 +117,7 @@ class Bands:
         # Beside random effects an occasion's SD can be near zero, with a logarithm so poorly known
         # that normal draws of it would be thousands of times too large. So it keeps its estimate.
         part, estimate = fit.components[0]
-        for at in part.regular.sigma_formulas if isinstance(part.regular, RandomEffects) else ():
+        for at in part.sigma_formulas if isinstance(part, RandomEffects) else ():
             for state in states:
                 fit.likelihood.split_state(state)[1][:, at] = estimate[:, at]
 
@@ -158,7 +158,7 @@ class OwnCurves:
         self.target = Target("conditional", values, likelihood.outcomes)
         self._observations = new.read(fit, responses=True)
         _ = self._observations.rows  # refuses rows that are not in memory
-        first = likelihood.components[0].regular
+        first = likelihood.components[0]
         self._effects = first if isinstance(first, RandomEffects) else None
         self._state_at = cache(lambda working: likelihood.to_state(np.frombuffer(working)))
         self._width = len(likelihood.outcomes)
@@ -259,7 +259,7 @@ def _quantiles(draws: Sequence[Array], n: int, alpha: float) -> Array:
 
 def _require_numeric(fit: Fit, is_response: bool) -> None:
     """Refuse limits for a new observation, unless a numeric response is being predicted."""
-    if not is_response or all(isinstance(part.regular, Items) for part, _ in fit.components):
+    if not is_response or all(isinstance(part, Items) for part, _ in fit.components):
         raise InputError(
             'obs=True needs a numeric response, and which="mean", "class_means" or "conditional".'
         )
@@ -281,12 +281,10 @@ def _draw_responses(
     likelihood: MixtureLikelihood, state: Array, rows: Rows, classes: Array, rng: Generator
 ) -> Array:
     """Draw the outcomes (n, c) of rows in given classes (n,); NaN for categorical items."""
-    pairs = zip(likelihood.components, likelihood.split_state(state)[1:], strict=True)
+    drawn = likelihood.draw_responses(state, rows, classes, rng)
     draws = [
-        np.full((len(rows), len(part.outcomes)), np.nan)
-        if isinstance(part.regular, Items)
-        else part.draw(part_state, rows, classes, rng)
-        for part, part_state in pairs
+        np.full((len(rows), len(y.levels)), np.nan) if y.levels else drawn[:, [y.column]]
+        for y in likelihood.responses
     ]
     return np.hstack(draws)
 
@@ -296,8 +294,8 @@ def _score_bounds(parts: Sequence[Component], k: int) -> list[Bounds]:
     bounds: dict[int, Bounds] = {}
     for part in parts:
         own = _mean_bounds(part, slice(k, k + 1))
-        if isinstance(part.regular, Items):
-            own = [(0.0, size - 1.0) for size in part.regular.sizes]
+        if isinstance(part, Items):
+            own = [(0.0, size - 1.0) for size in part.sizes]
         bounds |= dict(zip(part.columns, own, strict=True))
     return [bounds[j] for j in sorted(bounds)]
 
@@ -307,4 +305,4 @@ def _mean_bounds(part: Component, classes: slice) -> list[Bounds]:
     if isinstance(part, Regression):
         lows, highs = zip(*(f.bounds for f in part.families[classes]), strict=True)
         return [(min(lows), max(highs))]
-    return [UNIT if isinstance(part.regular, Items) else LINE] * len(part.outcomes)
+    return [UNIT if isinstance(part, Items) else LINE] * len(part.outcomes)

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Chain, Items, LatentStructure
-from frmpy.components.base import Quantities
-from frmpy.components.logits import EDGE
+from frmpy.components import Items
+from frmpy.components.categorical import EDGE
+from frmpy.components.part import Quantities
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT, Chunks, LocalSource, Rows
 from frmpy.exceptions import InputError, require_size
@@ -20,6 +20,7 @@ from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData
 from frmpy.inference.quantities import tabulate
 from frmpy.inference.wald import LINE, UNIT, Bounds
+from frmpy.latent import Chain, Latent
 from frmpy.linalg import Array
 from frmpy.report.wording import rows_in_words
 
@@ -36,16 +37,17 @@ def class_profiles(fit: Fit, at: NewData) -> tuple[pd.DataFrame, pd.DataFrame]:
     shares, counts = classification.shares, classification.crossing.sum(0).round(8)
     labels: list[tuple[str, Hashable]] = []
     is_averaged = at.data is None and not at.extras
-    errors = [_errors(fit, 0, partial(_shares, likelihood.gate), shares, UNIT), np.nan * counts]
+    errors = [_errors(fit, 0, partial(_shares, likelihood.latent), shares, UNIT), np.nan * counts]
     for i, part in enumerate(likelihood.components, 1):
         own = fit.class_means[:, len(labels) : len(labels) + len(part.outcomes)]
-        if isinstance(items := part.regular, Items):
+        if isinstance(items := part, Items):
             labels, bounds = labels + items.cells, UNIT
         else:
             labels, bounds = labels + [(name, "mean") for name in part.outcomes], LINE
-        errors.append(
-            _errors(fit, i, part.average_means, own, bounds) if is_averaged else np.nan * own
-        )
+        errors.append(np.nan * own)
+        if is_averaged:
+            K = likelihood.regular_classes
+            errors[-1][:K] = _errors(fit, i, part.average_means, own[:K], bounds)
     places = {name: j for j, name in enumerate(fit.observations.recipe.responses)}
     order = [0, 1, *2 + np.argsort([places[name] for name, _ in labels], kind="stable")]
     labels = [(_SIZE, "share"), (_SIZE, "count"), *labels]
@@ -71,7 +73,7 @@ def _at_covariates(fit: Fit, at: NewData) -> dict[str, Array]:
     bands, likelihood = Bands(fit, at, "class_means"), fit.likelihood
     both = np.array([bands.predicted, bands.errors], dtype=float)[:, table.kept]
     both = both.reshape(2, len(table.kept), likelihood.K, -1)
-    is_item = [isinstance(p.regular, Items) for p in likelihood.components for _ in p.outcomes]
+    is_item = [isinstance(p, Items) for p in likelihood.components for _ in p.outcomes]
     both[1, is_item & (both[0] * (1 - both[0]) < EDGE)] = np.nan
     both[:, :, likelihood.regular_classes :] = np.nan
     known = {
@@ -81,7 +83,7 @@ def _at_covariates(fit: Fit, at: NewData) -> dict[str, Array]:
     return {label: both[:, i] for i, label in enumerate(rows_in_words(rows))}
 
 
-def _shares(gate: LatentStructure, state: Array, chunks: Chunks[Rows]) -> Array:
+def _shares(gate: Latent, state: Array, chunks: Chunks[Rows]) -> Array:
     totals = chunks.total(lambda rows: gate.probabilities(state, rows) @ rows.weights)
     return totals / totals.sum()
 

@@ -21,7 +21,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from frmpy.components import Items, Ordinal, Regression
 from frmpy.core import Fit, NotForThisModelError
 from frmpy.data import Rows
 from frmpy.data.rows import number_patterns
@@ -160,23 +159,23 @@ class Response:
     def __init__(self, fit: Fit, name: str | None) -> None:
         recipe, self.column = fit.observations.recipe, response_position(fit, name)
         self.name = recipe.responses[self.column]
-        self._part, self._own = fit.component_of(self.column)
+        self._likelihood = fit.likelihood
         self._state, self._prior = fit.state, find_target(fit, "prior").values
-        part = self._part.regular
-        self.levels = list(recipe.levels[self.name]) if isinstance(part, Items) else []
-        if len(self.levels) > 2 and not isinstance(part, Ordinal):
+        response = fit.likelihood.response(self.column)
+        self.levels = list(response.levels)
+        if len(self.levels) > 2 and not response.ordered:
             raise NotForThisModelError(
                 f"The levels of {self.name!r} have no order, so it has no cdf, quantiles or "
                 'quantile residuals. Fit it as "ordinal", or see bivariate_residuals().'
             )
-        self._event = part.event if isinstance(part, Regression) else ""
+        self._event = response.event
         # The extreme rows set the ends of a noise class, so they would have no tail beyond them.
         has_noise = fit.likelihood.regular_classes < fit.likelihood.K
         self._least_tail = 0.5 / fit.observations.n_rows if has_noise else np.finfo(float).tiny
 
     def mixture(self, rows: Rows) -> RowMixtures:
         """Return the fitted distribution in each row."""
-        classes = self._part.marginals(self._own, rows.ungrouped(), self.column)
+        classes = self._likelihood.marginals(self._state, rows, self.column)
         return RowMixtures(self._prior(self._state, rows).T, classes)
 
     def observed(self, rows: Rows, mixture: RowMixtures) -> Array:

@@ -12,8 +12,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Items
-from frmpy.components.logits import EDGE
+from frmpy.components.categorical import EDGE
 from frmpy.core import Fit
 from frmpy.core.moves import tables_at
 from frmpy.data import Rows, SeriesRows
@@ -27,7 +26,6 @@ from frmpy.inference.predictions import NewData
 from frmpy.inference.quantities import with_intervals
 from frmpy.inference.transitions import move_columns
 from frmpy.inference.wald import UNIT
-from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.typing import Data
@@ -134,10 +132,10 @@ def _forecast(
     fit: Fit, series: SeriesRows, rows: Rows, columns: Array, alpha: float
 ) -> pd.DataFrame:
     """Forecast at rows (U steps) that follow the series, with their moves' basis columns."""
-    likelihood, U = cast(MarkovLikelihood, fit.likelihood), len(series.first)
+    likelihood, U = fit.likelihood, len(series.first)
     chunk, moments = likelihood.prepare(series), fit.problem.sample.moments
     last = np.asarray(series.steps.bounds)[1:] - 1
-    items = [i for i, part in enumerate(likelihood.parts) if isinstance(part.regular, Items)]
+    items = [i for i, part in enumerate(likelihood.components) if part.responses[0].levels]
 
     def probabilities(working: Array) -> Array:
         """Return those of the classes, and then of the items' levels (c, U steps)."""
@@ -147,22 +145,28 @@ def _forecast(
         for table in np.moveaxis(tables, -1, 0):
             ahead.append(np.einsum("ju,jku->ku", ahead[-1], table))
         classes = np.stack(ahead[1:], axis=-1).reshape(likelihood.K, -1)
-        means = [likelihood.parts[i].means(likelihood.split_state(state)[i], rows) for i in items]
+        means = [
+            likelihood.components[i].means(likelihood.split_state(state)[i + 1], rows)
+            for i in items
+        ]
         return np.vstack([classes, *(np.einsum("kn,knd->dn", classes, x) for x in means)])
 
     values = probabilities(fit.working)
     errors = fit.errors_of(probabilities, np.arange(len(fit.working)))
     table = with_intervals(fit, values.ravel(), errors, UNIT, EDGE, alpha)
     limits = table[["lower", "upper"]].to_numpy().reshape(*values.shape, 2).swapaxes(1, 2)
-    names = [*fit.problem.classes, *(name for i in items for name in likelihood.parts[i].outcomes)]
+    names = [
+        *fit.problem.classes,
+        *(name for i in items for name in likelihood.components[i].outcomes),
+    ]
     found, weights = list(zip(names, values, limits, strict=True)), values[: likelihood.K]
-    for part, state in fit.components:
-        if not isinstance(part.regular, Items):
-            means = np.einsum("kn,knd->dn", weights, part.means(state, rows))
-            for j, name, mean in zip(part.columns, part.outcomes, means, strict=True):
-                mixture = RowMixtures(weights, part.marginals(state, rows, j))
-                quantile = partial(mixture.quantile, centre=moments.mean[j], scale=moments.sd[j])
-                found.append((name, mean, [quantile(alpha / 2), quantile(1 - alpha / 2)]))
+    means = np.einsum("kn,knd->dn", weights, likelihood.means(fit.state, rows))
+    for response in likelihood.responses:
+        if not response.levels:
+            j, mean = response.column, means[likelihood.outcomes.index(response.name)]
+            mixture = RowMixtures(weights, likelihood.marginals(fit.state, rows, j))
+            quantile = partial(mixture.quantile, centre=moments.mean[j], scale=moments.sd[j])
+            found.append((response.name, mean, [quantile(alpha / 2), quantile(1 - alpha / 2)]))
     labels, estimates, pairs = zip(*found, strict=True)
     ends = [f"{name}_{end}" for name in labels for end in ("lower", "upper")]
     return pd.DataFrame(np.vstack([*estimates, *pairs]).T, columns=[*labels, *ends])

@@ -95,9 +95,9 @@ def _by_class(problem: Problem) -> dict[tuple[str, str], list[list[Parameter]]]:
     found = defaultdict(list)
     for predictor in (p for p in problem.predictors if not p.other):  # a move is no one class's
         found[predictor.kind, predictor.response].append(predictor.parameters)
-    found["theta", ""].insert(problem.likelihood.gate.reference, [])  # its logit is zero
+    found["theta", ""].insert(problem.likelihood.latent.reference, [])  # its logit is zero
     for part in problem.likelihood.components:
-        if isinstance(part.regular, Categorical):
+        if isinstance(part, Categorical):
             logits, classes = part.blocks[0].parameters, range(1, problem.likelihood.K + 1)
             for item in dict.fromkeys(logit.response for logit in logits):
                 of_item = [logit for logit in logits if logit.response == item]

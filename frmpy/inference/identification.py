@@ -13,14 +13,13 @@ import numpy as np
 
 from frmpy.components import Categorical, Gaussian
 from frmpy.core import Fit
-from frmpy.core.ridges import lies_on_ridge, remedy_for
+from frmpy.core.ridges import lies_on_ridge
 from frmpy.design import SeriesRecipe
 from frmpy.exceptions import InputError
 from frmpy.inference.priors import prior_note as prior_note
 from frmpy.inference.priors import with_prior_checked
 from frmpy.inference.quantities import SECTIONS, natural_table, undetermined_parameters
 from frmpy.inference.transitions import labelled_tables, move_table
-from frmpy.likelihood import MarkovLikelihood
 from frmpy.linalg import Array
 from frmpy.report import list_names
 
@@ -49,12 +48,12 @@ def _advice(fit: Fit) -> str:
     entries = list(compress(likelihood.parameters.entries, fit.identification.at_fault))
     has_moves = any(p.other for p in entries)
     only_chain = all(p.other or p.kind == "theta" for p in entries)
-    if has_moves and only_chain and not likelihood.gate.constant:
+    if has_moves and only_chain and not likelihood.latent.constant:
         return (
             "No responses show these moves, as at a wave that nobody attended. Give transition= "
             'fewer terms, or leave out the rows of such waves and pass step="rank".'
         )
-    remedies = dict.fromkeys(remedy_for(part.regular) for part in likelihood.components)
+    remedies = dict.fromkeys(part.to_identify for part in likelihood.components)
     if has_moves:
         remedies["add waves"] = None
     # Where the shares are identified, as with too many random effects, fewer classes may not help.
@@ -77,7 +76,7 @@ def coincidence_note(fit: Fit) -> str:
 
 def moves_on_boundary(fit: Fit) -> list[str]:
     """Name the moves of a chain that are estimated never to happen."""
-    if not isinstance(fit.likelihood, MarkovLikelihood):
+    if not fit.likelihood.latent.changes:
         return []
     table = move_table(fit, None, 0.05)
     # A move that is held at zero is no estimate.
@@ -168,7 +167,7 @@ def errors_warning(fit: Fit) -> str:
 
 def _spread_warning(fit: Fit) -> str:
     """Name the SDs and correlations of normal classes that lose their errors off any boundary."""
-    if not any(isinstance(part.regular, Gaussian) for part in fit.likelihood.components):
+    if not any(isinstance(part, Gaussian) for part in fit.likelihood.components):
         return ""
     table = natural_table(fit, 0.05, "spread")
     names = list(table.index[table["error"].isna() & ~table["boundary"]])

@@ -50,7 +50,7 @@ class ItemTable:
 
     def __init__(self, fit: Fit, member: str) -> None:
         fit.component(Items, member, "lca with categorical items")
-        parts = [(part.regular, state) for part, state in fit.components]
+        parts = [(part, state) for part, state in fit.components]
         self.parts = [(part, state) for part, state in parts if isinstance(part, Items)]
         self.columns = [j for part, _ in self.parts for j in part.columns]
         self.cells = [cell for part, _ in self.parts for cell in part.cells]
@@ -61,13 +61,13 @@ class ItemTable:
 def probability_table(fit: Fit, alpha: float, member: str = "item_probs") -> pd.DataFrame:
     """Tabulate as `natural_table` does, by item, class and level, averaged over any covariates."""
     _, tables, cells = ItemTable(fit, member), [], []
-    for i, whole in enumerate(fit.likelihood.parts):
-        if isinstance(part := whole.regular, Items):
+    for i, part in enumerate(fit.likelihood.components, 1):
+        if isinstance(part, Items):
             if part.constant:
                 group = part.quantities()[0]
             else:
                 chunks = fit.problem.source.chunks()
-                group = part.reported(partial(whole.average_means, chunks=chunks))
+                group = part.reported(partial(part.average_means, chunks=chunks))
             tables.append(tabulate(fit, i, group, alpha))
             cells += [(item, k, level) for k in fit.problem.classes for item, level in part.cells]
     responses = fit.observations.recipe.responses
@@ -82,11 +82,11 @@ def goodness_of_fit(fit: Fit, plan: Replication) -> pd.DataFrame:
     if np.isnan(statistics).any():
         raise InputError("No row answers every item; use bivariate_residuals().")
     cells, likelihood, sample = prod(items.sizes.tolist()), fit.likelihood, fit.problem.sample
-    slopes = max(len(likelihood.gate.blocks[0].parameters) - (likelihood.K - 1), 0)
+    slopes = max(len(likelihood.latent.blocks[0].parameters) - (likelihood.K - 1), 0)
     df = float(min(cells - 1 - (likelihood.df - slopes), 10**308))
     df = df if len(likelihood.components) == len(items.parts) else np.nan
     valid = (
-        (likelihood.gate.constant or likelihood.K == 1)
+        (likelihood.latent.constant or likelihood.K == 1)
         and df > 0
         and not fit.arbitrary.any()
         and not likelihood.labelled  # estimates that use labels do not minimise the statistics

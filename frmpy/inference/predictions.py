@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Items, Ordinal, RandomEffects
+from frmpy.components import Ordinal, RandomEffects
 from frmpy.core import Fit
 from frmpy.core.problem import require_valid
 from frmpy.data import Rows
 from frmpy.data.roles import BY_RESPONSE, by_role, keyword_of
 from frmpy.distributed import is_dask_frame, observe_new
 from frmpy.exceptions import InputError, random_generator, whole_number
-from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood
+from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.observations import Observations
 from frmpy.report import list_names
@@ -121,10 +121,10 @@ def _mixture_mean(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Ar
 def _class_scores(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
     """Return each class's mean (n, K D) of each response, with levels as their positions from 0."""
     scores = np.empty((len(rows.responses), len(state), rows.responses.shape[1]))
-    for part, own in zip(likelihood.components, likelihood.split_state(state)[1:], strict=True):
-        means = part.means(own, rows).swapaxes(0, 1)
-        items = part.regular
-        scores[..., part.columns] = items.positions(means) if isinstance(items, Items) else means
+    means = likelihood.join_means(
+        [p.positions(p.means(x, rows)) for p, x in likelihood.with_states(state)]
+    )
+    scores[..., [response.column for response in likelihood.responses]] = means.swapaxes(0, 1)
     return scores.reshape(len(scores), scores.shape[1] * scores.shape[2])
 
 
@@ -180,11 +180,10 @@ def predict(fit: Fit, new: NewData, which: str) -> Labelled:
 
 def class_log_densities(fit: Fit, new: NewData) -> pd.DataFrame:
     """Return the log-density of each unit's responses in each class, whatever its known label."""
-    kernels = [(part, part.kernel(own[None])) for part, own in fit.components]
+    likelihood, kernels = fit.likelihood, fit.likelihood.kernels(fit.state[None])
 
     def values(rows: Rows) -> Array:
-        logs = [part.expect(kernel, part.prepare(rows, False))[0][0] for part, kernel in kernels]
-        return np.sum(np.broadcast_arrays(*logs), axis=0).T
+        return likelihood.class_log_densities(kernels, rows).T
 
     return new.read(fit, responses=True).per_unit(values, fit.problem.classes)
 
@@ -208,7 +207,7 @@ def posteriors(
     """
     observations, score = new.read(fit, responses=True), fit.likelihood.scorer(fit.state)
     label = observations.per_member if by_row else observations.per_unit
-    chain = fit.likelihood if isinstance(fit.likelihood, MarkovLikelihood) else None
+    chain = fit.likelihood if fit.likelihood.latent.changes else None
     state = fit.state
 
     def values(rows: Rows) -> Array:
@@ -248,12 +247,12 @@ def expected_given_responses(
     # A multivariate normal class's conditional means repeat the observed responses.
     means = [
         part.conditional_means(own, rows)
-        if fill or isinstance(part.regular, RandomEffects)
+        if fill or isinstance(part, RandomEffects)
         else part.means(own, rows)
         for part, own in zip(likelihood.components, likelihood.split_state(state)[1:], strict=True)
     ]
     posterior, observed = likelihood.scorer(state)(rows)[0], likelihood.observed(rows)
-    expected = np.einsum("kn,knd->nd", rows.per_row(posterior.T), np.concatenate(means, axis=-1))
+    expected = np.einsum("kn,knd->nd", rows.per_row(posterior.T), likelihood.join_means(means))
     return np.where(np.isnan(observed), expected, observed) if fill else expected
 
 
@@ -303,7 +302,7 @@ def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.
     for name, levels in {**recipe.levels, **added}.items():
         codes = frame[name].fillna(-1).to_numpy(int)
         frame[name] = pd.api.extensions.take(pd.Series(levels).to_numpy(), codes, allow_fill=True)
-    for part in (own.regular for own in fit.likelihood.components):
+    for part in fit.likelihood.components:
         for name in (recipe.responses[j] for j in part.columns if isinstance(part, Ordinal)):
             if any(isinstance(level, str) for level in recipe.levels[name]):
                 frame[name] = pd.Categorical(frame[name], recipe.levels[name], ordered=True)

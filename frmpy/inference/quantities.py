@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from frmpy.components.base import Quantities
+from frmpy.components.part import Quantities
 from frmpy.core import Fit
 from frmpy.core.information import blanked
 from frmpy.exceptions import InputError

@@ -48,7 +48,7 @@ def parameter_support(fit: Fit) -> Array:
         if p.k is None:
             members, size = np.inf, 1.0
         elif p.kind == "theta":  # a logit rests on the smaller of its two classes
-            pair = shares[[p.k - 1, fit.likelihood.gate.reference]]
+            pair = shares[[p.k - 1, fit.likelihood.latent.reference]]
             members, size = pair.min() * observations.nobs, sizes[equation]
         else:  # the responses divide a covariance between them
             members = shares[p.k - 1] * observations.n_rows

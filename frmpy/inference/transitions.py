@@ -8,8 +8,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from frmpy.components.logits import EDGE
-from frmpy.components.schedule import Schedule
+from frmpy.components.categorical import EDGE
 from frmpy.core import Fit
 from frmpy.core.moves import chain_at, origins, tables_at
 from frmpy.data import INTERCEPT, Basis, Rows
@@ -18,7 +17,8 @@ from frmpy.exceptions import InputError, require_size
 from frmpy.inference.predictions import NewData, named_classes
 from frmpy.inference.quantities import BLANK_ROW, with_intervals
 from frmpy.inference.wald import UNIT
-from frmpy.likelihood import Chunk, MarkovLikelihood
+from frmpy.latent.schedule import Schedule
+from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
 from frmpy.report.wording import rows_in_words
 from frmpy.typing import Data
@@ -149,7 +149,7 @@ def tables_by_wave(fit: Fit, waves: int) -> Array:
 
 def best_path(fit: Fit, new: NewData) -> pd.Series:
     """Return each row's class on its series' most likely path, missed visits included."""
-    likelihood = cast(MarkovLikelihood, fit.likelihood)
+    likelihood = fit.likelihood
     numbers = new.read(fit, responses=True).per_step(
         lambda rows: 1.0 + likelihood.best_path(fit.state, rows)[:, None], ["class"]
     )["class"]

@@ -1,24 +1,29 @@
-"""The E-step and M-step of a gate and its components, for many starts at once.
+"""The E-step and M-step of a latent structure and its components, for many starts at once.
 
 This is the EM algorithm of Dempster, Laird and Rubin (1977), as McLachlan and Peel (2000), "Finite
-Mixture Models", apply it to mixtures. The parts' log-densities add, Bayes' rule turns them into
-responsibilities, and each part sums its statistics by those. The M-step sees only the sums.
+Mixture Models", apply it to mixtures. The components' log-densities add, the latent structure
+turns them into responsibilities, and each part sums its statistics by those. The M-step sees only
+the sums. Groups of rows and a noise class are added here, so that no component knows of them.
 """
 
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from frmpy.compiled.forms import ClosedForm
-from frmpy.components import Component, Gate, LatentStructure
-from frmpy.components.base import Accumulator
-from frmpy.components.noise import with_last_class
+from frmpy.components import Component, Part, Response
+from frmpy.components.base import Diagnostics
+from frmpy.components.part import Accumulator
 from frmpy.data import Chunks, Rows, Source
-from frmpy.likelihood.posterior import normalise
+from frmpy.families.marginal import Marginal
+from frmpy.latent import Latent
+from frmpy.likelihood.groups import Grouping, prepared
+from frmpy.likelihood.noise import Noise, with_last_class
 from frmpy.linalg import Array
 from frmpy.parameters import ParameterMap, slices
 from frmpy.restrictions import RestrictedMap, Restrictions
@@ -41,7 +46,7 @@ class Chunk(NamedTuple):
     sampling : (U,) ndarray or None
         The part of the weights that is not repetition.
     parts : tuple
-        The prepared data of the gate, then of each component.
+        The prepared data of the latent structure, then of each component.
     evidence : (K, U) ndarray or None
         Log-densities that have no parameters, such as minus infinity where a label rules a class
         out.
@@ -50,6 +55,12 @@ class Chunk(NamedTuple):
         fields. `sampling` and these weights have one for each series.
     merged : Chunk or None
         The same series, in which equal rows have one entry. That is enough for an E-step.
+    groupings : tuple of Grouping
+        For each part, if there are groups.
+    sizes : (U,) ndarray or None
+        The rows in each group.
+    noise : (U,) ndarray or float
+        The log-densities of any noise class.
     """
 
     weights: Array
@@ -58,16 +69,18 @@ class Chunk(NamedTuple):
     evidence: Array | None = None
     series_weights: Array | None = None
     merged: "Chunk | None" = None
+    groupings: tuple[Grouping, ...] = ()
+    sizes: Array | None = None
+    noise: Array | float = 0.0
 
     @property
     def unit_weights(self) -> Array:
         """The weights of what is independent, and so has a score."""
         return self.weights if self.series_weights is None else self.series_weights
 
-
-# A chunk's share of the objective (S,), and each part's statistics.
-Sums = tuple[Array, tuple[Any, ...]]
-Logs = tuple[Array, list[Accumulator[Any]], Array | float]
+    def grouping(self, i: int) -> Grouping:
+        """Say how the rows that part i sees make up the units."""
+        return self.groupings[i] if self.groupings else Grouping()
 
 
 class Expectation(NamedTuple):
@@ -78,12 +91,15 @@ class Expectation(NamedTuple):
     objective : (S,) ndarray
         The log-likelihood, plus the log-prior if there is one.
     kernels, stats : sequence
-        Those of the gate, then of each component.
+        Those of the latent structure, then of each component.
+    rows : (S, K) ndarray, optional
+        Each class's expected rows, if they are not its `counts` of units.
     """
 
     objective: Array
     kernels: Sequence[Any]
     stats: Sequence[Any]
+    rows: Array | None = None
 
     @property
     def counts(self) -> Array:
@@ -92,17 +108,21 @@ class Expectation(NamedTuple):
 
 
 class MixtureLikelihood:
-    """A gate and components, whose states (S, K, M) and local coordinates (K, q) are joined.
+    """Parts whose states (S, K, M) and local coordinates (K, q) are joined.
 
     Parameters
     ----------
     labelled : sequence of float
         For each of the first classes, the share of the units whose label puts them in it.
+    noise : Noise, optional
+        A last class, which the latent structure has and the components do not.
 
     Attributes
     ----------
-    parts : tuple of Component
-        The gate, then the components.
+    parts : tuple of Part
+        The latent structure, then the components.
+    responses : list of Response
+        In the order of the components, as are their `outcomes`.
     K, regular_classes : int
         The number of classes, with and without any noise class.
     parameters : ParameterMap
@@ -117,19 +137,23 @@ class MixtureLikelihood:
 
     def __init__(
         self,
-        gate: LatentStructure[Any, Any],
+        latent: Latent[Any, Any],
         components: Sequence[Component],
         labelled: Sequence[float] = (),
+        noise: Noise | None = None,
     ) -> None:
-        self.gate, self.components, self.labelled = gate, tuple(components), labelled
-        self.parts: tuple[Component, ...] = (gate, *components)
-        self.K, self.regular_classes = len(gate.initial), gate.reference + 1
+        self.latent, self.components = latent, tuple(components)
+        self.labelled, self.noise = labelled, noise
+        self.parts: tuple[Part, ...] = (latent, *components)
+        self.K, self.regular_classes = len(latent.initial), latent.reference + 1
         self.parameters = ParameterMap([b for part in self.parts for b in part.blocks], self.K)
-        self.df = len(self.parameters) + sum(part.extra_df for part in components)
+        self.df = len(self.parameters) + sum(x.extra_df for x in (*components, noise) if x)
         self.initial = self.join([part.initial for part in self.parts])
         known = [min(k, len(labelled)) for k in range(self.K)]
-        self.labels = list(zip(known, *(part.labels for part in self.parts), strict=True))
-        self.outcomes = [name for part in self.parts for name in part.outcomes]
+        # Only the latent structure labels a noise class, which can therefore trade with no other.
+        self.labels = list(zip_longest(known, *(p.labels for p in self.parts), fillvalue="noise"))
+        self.responses = [response for part in components for response in part.responses]
+        self.outcomes = [name for part in components for name in part.outcomes]
         self.footprint = sum(part.footprint for part in self.parts) + 3 * self.K
         self.work = self.K * (self.footprint + _WORK_OF_A_POSTERIOR)
         self.pseudo_weight, self.restrictions = 0.0, Restrictions()
@@ -153,34 +177,46 @@ class MixtureLikelihood:
         named = [p for p in whole.entries if p.name in names]
         pinned = {k for p in named for k in (p.k, p.other)}
         pinned |= {self.regular_classes for p in named if p.kind == "theta"}
-        other.labels = [(*label, k * (k in pinned)) for k, label in enumerate(self.labels, 1)]
+        other.labels = [(*x, k if k in pinned else 0) for k, x in enumerate(self.labels, 1)]
         return other
 
     # Data
 
     def prepare(self, rows: Rows, precompute: bool = False) -> Chunk:
         """Return these rows as one chunk."""
-        units = rows.units
+        chunk = self._chunk(rows, self.latent.prepare(rows, precompute), precompute)
+        if precompute and (merged := self.latent.merged(chunk.parts[0], rows)):
+            return chunk._replace(merged=self._chunk(merged[1], merged[0], precompute))
+        return chunk
+
+    def _chunk(self, rows: Rows, of_latent: object, precompute: bool) -> Chunk:
+        units, evidence = rows.units, None
+        pairs = [prepared(part, rows, precompute) for part in self.components]
         sampling = units.extras.get("sampling_weights")
-        parts = tuple(part.prepare(rows, precompute) for part in self.parts)
-        sampling, evidence = None if sampling is None else units.per_unit(sampling), None
         if (known := rows.known_classes) is not None:
             evidence = np.where(np.isnan(known) | (known == np.c_[: self.K]), 0.0, -np.inf)
         return Chunk(
-            rows.weights, sampling, parts, evidence, None if units is rows else units.weights
+            rows.weights,
+            None if sampling is None else units.per_unit(sampling),
+            (of_latent, *(data for data, _ in pairs)),
+            evidence,
+            series_weights=None if units is rows else units.weights,
+            groupings=(Grouping(), *(grouping for _, grouping in pairs)),
+            sizes=None if rows.bounds is None else np.diff(rows.bounds).astype(float),
+            noise=self.noise.log_density(rows) if self.noise else 0.0,
         )
 
     @property
     def chunk_rows(self) -> int:
         """The number of rows to work on at a time."""
         rows = min(max(_CHUNK_ROOM // self.footprint, 2048), 16384)
-        residuals = self.K * sum(len(part.columns) for part in self.parts)
+        residuals = self.K * len(self.responses)
         return min(rows, max(_CHUNK_ROOM // max(residuals, 1), 256))
 
     @property
     def rows_needed(self) -> float:
         """The fewest rows, over all classes, that can carry the most demanding component."""
-        return max(float(np.sum(part.rows_needed * np.ones(self.K))) for part in self.parts)
+        return max(float(np.sum(p.rows_needed * np.ones(len(p.initial)))) for p in self.parts)
 
     def can_precompute(self, n_rows: int) -> bool:
         """Say whether this many rows are few enough to be held in an expanded form."""
@@ -198,8 +234,12 @@ class MixtureLikelihood:
         return [whole[..., : len(part.initial), slot] for part, slot in pairs]
 
     def split_state(self, state: Array) -> list[Array]:
-        """Return each part's piece of a state (..., K, M). Only the gate's has a noise class."""
+        """Return each part's piece of a state (..., K, M). Only the first has a noise class."""
         return self._split(state, self._state_slots)
+
+    def with_states(self, state: Array) -> list[tuple[Component, Array]]:
+        """Return each component with its piece of a state (K, M)."""
+        return list(zip(self.components, self.split_state(state)[1:], strict=True))
 
     def split_local(self, working: Array) -> list[Array]:
         """Return each part's local coordinates at working parameters (P,), in the same way."""
@@ -207,7 +247,7 @@ class MixtureLikelihood:
 
     def join(self, pieces: Sequence[Array]) -> Array:
         """Put together what was split, with zeros where a noise class has no parameters."""
-        if self.regular_classes < self.K:
+        if self.noise:
             pieces = [pieces[0], *(with_last_class(x, axis=x.ndim - 2) for x in pieces[1:])]
         return np.concatenate(pieces, axis=-1)
 
@@ -231,43 +271,56 @@ class MixtureLikelihood:
         """Return each part's kernel for a state (S, K, M)."""
         return [p.kernel(x) for p, x in zip(self.parts, self.split_state(state), strict=True)]
 
-    def log_joint(self, kernels: Sequence[object], chunk: Chunk) -> Logs:
-        """Return the log joint densities (S, K, U), the accumulators, and the log-prior (S,)."""
-        return self.log_densities(kernels, chunk, first_part=0)
+    def log_densities(
+        self, kernels: Sequence[object], chunk: Chunk
+    ) -> tuple[Array, Accumulator[list[Any]], Array | float]:
+        """Return the responses' log-densities (S, K, U), with any evidence.
 
-    def log_densities(self, kernels: Sequence[object], chunk: Chunk, first_part: int = 1) -> Logs:
-        """Do as `log_joint` does, but by default without the classes' own probabilities."""
-        triples = list(zip(self.parts, kernels, chunk.parts, strict=True))[first_part:]
-        logs, accumulators = zip(*[part.expect(*at) for part, *at in triples], strict=True)
+        With them come the accumulator of the components' statistics, and their log-prior (S,).
+        """
+        K, accumulators = self.regular_classes, []
         log_prior: Array | float = 0.0
-        for log in logs if self.pseudo_weight else ():
-            possible = np.where(np.isneginf(log), 0.0, log)
-            log_prior += self.pseudo_weight * (possible.sum(1) * chunk.weights).sum(-1)
-        total = logs[-1]
-        if total.shape[-1] < chunk.weights.shape[-1]:  # a gate alone, with no covariates
-            total = total.repeat(chunk.weights.shape[-1], axis=-1)
-        for log in logs[:-1]:
-            total += log
+        total = np.empty(0)
+        for i, part in enumerate(self.components, 1):
+            logs, accumulate = chunk.grouping(i).expect(part, kernels[i], chunk.parts[i])
+            accumulators.append(accumulate)
+            if self.pseudo_weight:
+                possible = np.where(np.isneginf(logs), 0.0, logs)
+                log_prior += self.pseudo_weight * possible.sum(1) @ chunk.weights
+            total = logs if i == 1 else np.add(total, logs, out=total)
+        if not self.components:
+            total = np.zeros((len(np.asarray(kernels[0])), K, chunk.weights.shape[-1]))
+        if self.noise:
+            total = with_last_class(total, chunk.noise, 1)
+            log_prior += self.pseudo_weight * np.sum(chunk.noise * chunk.weights)
         if chunk.evidence is not None:
             total += chunk.evidence
-        return total, list(accumulators), log_prior
+        return total, lambda resp: [each(resp[:, :K]) for each in accumulators], log_prior
 
-    def responsibilities(self, kernels: Sequence[Any], chunk: Chunk) -> tuple[Array, Sums]:
-        """Return a chunk's responsibilities (S, K, U), and its part of an E-step."""
-        log_joint, accumulators, log_prior = self.log_joint(kernels, chunk)
-        resp, log_density = normalise(log_joint, chunk.weights, floored=True)
-        if self.pseudo_weight:
-            resp += self.pseudo_weight * chunk.weights
-        stats = tuple(accumulate(resp) for accumulate in accumulators)
-        return resp, (log_density @ chunk.weights + log_prior, stats)
+    def statistics(self, kernels: Sequence[Any], chunk: Chunk, resp: Array) -> tuple[Any, ...]:
+        """Return each part's statistics for given responsibilities (S, K, U)."""
+        return tuple(self._statistics(i, kernel, chunk, resp) for i, kernel in enumerate(kernels))
+
+    def _statistics(self, i: int, kernel: Any, chunk: Chunk, resp: Array) -> object:
+        if i == 0:
+            return self.latent.statistics(kernel, chunk.parts[0], resp)
+        accumulate = chunk.grouping(i).expect(self.parts[i], kernel, chunk.parts[i])[1]
+        return accumulate(resp[:, : self.regular_classes])
 
     def expect(self, state: Array, data: Chunks[Chunk]) -> Expectation:
         """Take an E-step from a state (S, K, M)."""
         kernels = self.kernels(state)
-        objective, stats = data.total(
-            lambda chunk: self.responsibilities(kernels, chunk.merged or chunk)[1]
-        )
-        return Expectation(objective, kernels, stats)
+
+        def sums(chunk: Chunk) -> tuple[Array, tuple[Any, ...], Array]:
+            chunk = chunk.merged or chunk
+            logs, accumulate, log_prior = self.log_densities(kernels, chunk)
+            given = chunk.parts[0], logs, chunk.weights, self.pseudo_weight
+            objective, resp, stats = self.latent.infer(kernels[0], *given)
+            rows = stats.sums[..., 0] if chunk.sizes is None else resp @ chunk.sizes
+            return objective + log_prior, (stats, *accumulate(resp)), rows
+
+        objective, stats, rows = data.total(sums)
+        return Expectation(objective, kernels, stats, rows)
 
     def expect_at(self, working: Array, data: Chunks[Chunk]) -> Expectation:
         """Take an E-step from working parameters (P,)."""
@@ -281,27 +334,44 @@ class MixtureLikelihood:
 
     def closed_form(self, chunk: Chunk) -> ClosedForm | None:
         """Return a chunk in the form in which whole runs are compiled, if it has one."""
-        gate, has_shares = self.gate, self.gate.constant or self.K == 1
-        if len(self.components) != 1 or not (isinstance(gate, Gate) and gate.basis.size == 1):
+        is_plain = self.latent.is_shares and not self.noise and chunk.sizes is None
+        if len(self.components) != 1 or not is_plain:
             return None
-        return self.components[0].closed_form(chunk.parts[1]) if has_shares else None
+        return self.components[0].closed_form(chunk.parts[1])
+
+    def diagnostics(self, expectation: Expectation) -> list[Diagnostics]:
+        """Return each component's measures of the regular classes."""
+        _, kernels, stats, rows = expectation
+        rows = (expectation.counts if rows is None else rows)[:, : self.regular_classes]
+        triples = zip(self.components, kernels[1:], stats[1:], strict=True)
+        return [part.diagnostics(kernel, sums, rows) for part, kernel, sums in triples]
 
     def fit_to(self, resp: Array, state: Array, chunk: Chunk) -> Array:
         """Move a state (S, K, M) towards the best one for fixed responsibilities (S, K, U)."""
         fitted = []
-        for part, piece, data in zip(self.parts, self.split_state(state), chunk.parts, strict=True):
+        for i, (part, piece) in enumerate(zip(self.parts, self.split_state(state), strict=True)):
             for _ in range(part.steps_to_fit):
-                kernel = part.kernel(piece)
-                stats, step = part.statistics(kernel, data, resp), np.ones((len(resp), 1, 1))
+                kernel, step = part.kernel(piece), np.ones((len(resp), 1, 1))
+                stats = self._statistics(i, kernel, chunk, resp)
                 piece = part.update(kernel, stats, step)
                 for _ in range(part.step_halvings):
-                    invalid = np.isnan(part.expect(part.kernel(piece), data)[0]).any((1, 2))
-                    if not invalid.any():
+                    logs = part.expect(part.kernel(piece), chunk.parts[i])[0]
+                    if not (invalid := np.isnan(logs).any((1, 2))).any():
                         break
                     step[invalid] /= 2
                     piece = part.update(kernel, stats, step)
             fitted.append(piece)
         return self.join(fitted)
+
+    def embed(self, state: Array, chunk: Chunk) -> Array:
+        """Return the units' coordinates (d, U), for a state (1, K, M) with classes all alike."""
+        kernels = self.kernels(state)
+        return np.vstack(
+            [
+                chunk.grouping(i).means(part.embed(kernels[i], chunk.parts[i]))
+                for i, part in enumerate(self.components, 1)
+            ]
+        )
 
     def sampling_keys(self, chunk: Chunk) -> Array:
         """Return a key that orders the units by their data, and a boost to their chance (2, U).
@@ -310,9 +380,11 @@ class MixtureLikelihood:
         level or label into a sample; choosing rows by their covariates does not bias a fit.
         """
         keys = np.ones((2, len(chunk.weights)))
-        for part, kernel, data in zip(self.parts, self._initial_kernels, chunk.parts, strict=True):
-            keys[0] += part.outlyingness(kernel, data)
+        for i, (part, kernel) in enumerate(zip(self.parts, self._initial_kernels, strict=True)):
+            data, grouping = chunk.parts[i], chunk.grouping(i)
+            keys[0] += grouping.sums(part.outlyingness(kernel, data))
             if (x := part.covariates(data)) is not None and len(x) > 1:
+                x = grouping.means(x)
                 leverage = np.einsum("ru,ru->u", x, x)
                 keys[0] += leverage
                 np.maximum(keys[1], leverage / max(_HIGH_LEVERAGE, 3 * len(x)), out=keys[1])
@@ -329,7 +401,7 @@ class MixtureLikelihood:
     def from_nested(self, other: "MixtureLikelihood", state: Array) -> Array:
         """Return the state (K, M) that equals a state of a model with simpler covariances."""
         triples = zip(self.parts, other.parts, other.split_state(state), strict=True)
-        return self.join([part.from_nested(nested.regular, x) for part, nested, x in triples])
+        return self.join([part.from_nested(nested, x) for part, nested, x in triples])
 
     def to_interior(self, state: Array) -> Array:
         """Move a state (S, K, M) off any boundary that EM could not leave."""
@@ -338,12 +410,12 @@ class MixtureLikelihood:
 
     def gradient(self, working: Array, expectation: Expectation) -> Array:
         """Return the gradient (P,) of the objective, from the E-step at `working`."""
-        parts = zip(self.parts, self.split_local(working), *expectation[1:], strict=True)
+        parts = zip(self.parts, self.split_local(working), *expectation[1:3], strict=True)
         return self.parameters.pull(self.join([part.gradient(*at) for part, *at in parts]))
 
     def information_diagonal(self, working: Array, expectation: Expectation) -> Array:
         """Return roughly the diagonal (P,) of the complete-data information."""
-        parts = zip(self.parts, self.split_local(working), *expectation[1:], strict=True)
+        parts = zip(self.parts, self.split_local(working), *expectation[1:3], strict=True)
         local = self.join([part.information_diagonal(*at) for part, *at in parts])
         return self.parameters.pull_diagonal(local)
 
@@ -354,9 +426,25 @@ class MixtureLikelihood:
 
     # Prediction
 
-    def posterior(self, kernels: Sequence[object], chunk: Chunk) -> tuple[Array, Array]:
+    def posterior(self, kernels: Sequence[Any], chunk: Chunk) -> tuple[Array, Array]:
         """Return the posteriors (S, K, U) and log-densities (S, U) of a chunk's units."""
-        return normalise(self.log_joint(kernels, chunk)[0])
+        logs = self.log_densities(kernels, chunk)[0]
+        return self.latent.posterior(kernels[0], chunk.parts[0], logs)
+
+    def at_steps(self, kernels: Sequence[Any], chunk: Chunk, smooth: bool) -> Array:
+        """Return one start's filtered or smoothed posteriors (K, m), with any missed visits."""
+        logs = self.log_densities(kernels, chunk)[0]
+        return self.latent.at_steps(kernels[0], chunk.parts[0], logs, smooth)
+
+    def step_probabilities(self, state: Array, rows: Rows, filtered: bool = False) -> Array:
+        """Return `at_steps` for a state (K, M)."""
+        return self.at_steps(self.kernels(state[None]), self.prepare(rows), smooth=not filtered)
+
+    def best_path(self, state: Array, rows: Rows) -> Array:
+        """Return the jointly most likely classes (m,), from 0, for a state (K, M)."""
+        kernels, chunk = self.kernels(state[None]), self.prepare(rows)
+        logs = self.log_densities(kernels, chunk)[0]
+        return self.latent.best_path(kernels[0], chunk.parts[0], logs)
 
     def scorer(self, state: Array) -> Callable[[Rows], tuple[Array, Array]]:
         """Return a function from rows to their posteriors (U, K) and log-densities (U,)."""
@@ -368,6 +456,11 @@ class MixtureLikelihood:
 
         return score
 
+    def class_log_densities(self, kernels: Sequence[object], rows: Rows) -> Array:
+        """Return the log-density (K, U) of each unit's responses, whatever its known label."""
+        chunk = self._chunk(rows, None, False)._replace(evidence=None)
+        return self.log_densities(kernels, chunk)[0][0]
+
     def log_likelihood(self, state: Array, data: Chunks[Chunk]) -> float:
         """Return the log-likelihood at a state (K, M), without any prior."""
         kernels = self.kernels(state[None])
@@ -375,12 +468,36 @@ class MixtureLikelihood:
 
     def class_probabilities(self, state: Array, rows: Rows) -> Array:
         """Return each unit's prior class probabilities (K, U), for a state (K, M)."""
-        return self.gate.probabilities(self.split_state(state)[0], rows)
+        return self.latent.probabilities(self.split_state(state)[0], rows)
 
     def means(self, state: Array, rows: Rows) -> Array:
         """Return each class's expected outcomes (K, n, len(outcomes)), for a state (K, M)."""
-        pairs = zip(self.components, self.split_state(state)[1:], strict=True)
-        return np.concatenate([part.means(piece, rows) for part, piece in pairs], axis=-1)
+        return self.join_means([part.means(x, rows) for part, x in self.with_states(state)])
+
+    def conditional_means(self, state: Array, rows: Rows) -> Array:
+        """Return `means`, given each unit's observed responses."""
+        return self.join_means([p.conditional_means(x, rows) for p, x in self.with_states(state)])
+
+    def average_means(self, state: Array, chunks: Chunks[Rows]) -> Array:
+        """Return `means` averaged over all the rows (K, len(outcomes))."""
+        return self.join_means([p.average_means(x, chunks) for p, x in self.with_states(state)])
+
+    def join_means(self, pieces: Sequence[Array]) -> Array:
+        """Put together the components' means (K, ..., c), and add those of any noise class."""
+        means = np.concatenate(pieces, axis=-1)
+        if not self.noise:
+            return means
+        return with_last_class(means, self.noise.centre[[y.column for y in self.responses]])
+
+    def response(self, column: int) -> Response:
+        """Return the response at this position."""
+        return next(response for response in self.responses if response.column == column)
+
+    def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
+        """Return each class's distribution of one response, for rows taken one by one."""
+        part, piece = next(pair for pair in self.with_states(state) if column in pair[0].columns)
+        classes = part.marginals(piece, rows := rows.ungrouped(), column)
+        return [*classes, self.noise.marginal(column, len(rows))] if self.noise else classes
 
     def observed(self, rows: Rows) -> Array:
         """Return the outcomes (n, len(outcomes)) of which `means` are the expectations."""
@@ -388,11 +505,23 @@ class MixtureLikelihood:
 
     def draw(self, state: Array, rows: Rows, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw each unit's class (U,) and then its responses (n, D), for a state (K, M)."""
-        classes = self.gate.draw_classes(self.split_state(state)[0], rows, rng)
+        classes = self.latent.draw_classes(self.split_state(state)[0], rows, rng)
+        return classes, self.draw_responses(state, rows, classes, rng)
+
+    def draw_responses(
+        self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator
+    ) -> Array:
+        """Draw the responses (n, D) of units in given classes (U,), for a state (K, M)."""
         responses = np.empty(rows.responses.shape, order="F")
-        for part, piece in zip(self.components, self.split_state(state)[1:], strict=True):
-            responses[:, list(part.columns)] = part.draw(piece, rows, classes, rng)
-        return classes, responses
+        by_unit = rows, np.minimum(classes, self.regular_classes - 1)
+        by_row = rows.ungrouped(), rows.per_row(by_unit[1])
+        for part, piece in self.with_states(state):
+            given = by_unit if part.spans_groups else by_row
+            responses[:, part.columns] = part.draw(piece, *given, rng)
+        if self.noise:
+            is_noise = rows.per_row(classes == self.regular_classes)
+            responses[is_noise] = self.noise.draw(is_noise.sum(), rng)
+        return responses
 
     def censor(self, rows: Rows, responses: Array, rng: np.random.Generator) -> Rows:
         """Return the rows with drawn responses (n, D), and new events for any survival times."""

@@ -20,9 +20,6 @@ from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy import storage
-from frmpy.components import Gate, Items, Multivariate
-from frmpy.components.grouped import Grouped
-from frmpy.components.noise import WithNoise
 from frmpy.core import ErrorSettings, Fit, Problem, Sample
 from frmpy.core.information import TOLERANCE
 from frmpy.core.problem import require_valid
@@ -38,7 +35,9 @@ from frmpy.exceptions import (
 )
 from frmpy.inference import predictions
 from frmpy.inference.predictions import NewData
-from frmpy.likelihood import MarkovLikelihood, MixtureLikelihood, derivatives_of
+from frmpy.latent import Gate, Latent
+from frmpy.likelihood import Derivatives, MixtureLikelihood
+from frmpy.likelihood.noise import Noise
 from frmpy.linalg import Array
 from frmpy.models import faults
 from frmpy.models.builder import components_of
@@ -175,18 +174,15 @@ class MixtureModel(GenericLikelihoodModel):
         terms = Terms(specification, self.observations)
         components = components_of(self._outcomes, terms, moments)
         classes, options = list(range(1, self.K)), specification.options
-        if self.observations.has_group_classes:
-            by_row = (Items, Multivariate)  # the others sum over a group's rows themselves
-            components = [Grouped(p) if isinstance(p, by_row) else p for p in components]
-        if "noise" in options:
-            components = [WithNoise(part, options["noise"]) for part in components]
+        if noise := Noise(options["noise"]) if "noise" in options else None:
             classes.append(self.K + 1)
         logits = [terms.predictor("theta", k) for k in classes]
-        labelled = options.get("labelled", ())
+        latent: Latent
         if "transitions" in options:
-            chain = chain_of(logits, terms, moments)
-            return MarkovLikelihood(chain, components, labelled), terms
-        return MixtureLikelihood(Gate(logits, moments, self.K - 1), components, labelled), terms
+            latent = chain_of(logits, terms, moments)
+        else:
+            latent = Gate(logits, moments, self.K - 1)
+        return MixtureLikelihood(latent, components, options.get("labelled", ()), noise), terms
 
     @classmethod
     def from_parts(
@@ -449,7 +445,7 @@ class MixtureModel(GenericLikelihoodModel):
     def score_obs(self, params: Params) -> Array:
         """Return the exact gradient (U, P) of `loglikeobs`."""
         likelihood = self._whole.likelihood
-        derivatives = derivatives_of(likelihood, self.to_working(params))
+        derivatives = Derivatives(likelihood, self.to_working(params))
 
         def scores(rows: Rows) -> Array:
             working = derivatives.unit_scores(likelihood.prepare(rows)) * rows.units.weights

@@ -62,7 +62,7 @@ def outlier_hint(problem: Problem, specification: Specification) -> str:
     if not columns or not (far := far_value(problem, columns)):
         return ""
     advice = "Check that value. For heavy tails, try a log"
-    part = problem.likelihood.components[0].regular
+    part = problem.likelihood.components[0]
     if isinstance(part, Regression):
         advice += ' or the "student" family'
     elif isinstance(part, Gaussian) and "student" not in specification.options:
@@ -106,7 +106,7 @@ def refuse_zero_label(fit: Fit) -> None:
 def refuse_collinear_responses(problem: Problem) -> None:
     """Name the columns of any exact linear relation among the responses and their design."""
     first, *others = problem.likelihood.components
-    if others or not _is_continuous(first.regular):
+    if others or not _is_continuous(first):
         return
 
     def complete_root(rows: Rows) -> Array:
@@ -151,7 +151,7 @@ def refuse_false_responses(problem: Problem, choosing: bool) -> None:
     on the rounding error that is all it adds to the others. Classes with no correlations do not
     see that error, so they may have a total unless their number is what we are `choosing`.
     """
-    parts = [part.regular for part in problem.likelihood.components]
+    parts = problem.likelihood.components
     columns = [j for part in parts if _is_continuous(part) for j in part.columns]
     if not columns or problem.source.total_weight < _SPARE_ROWS:
         return

@@ -195,7 +195,7 @@ class MixtureMVN(MixtureModel):
         other.specification = replace(self.specification, options={"model": name})
         part = copy(cast(Gaussian, part))
         part.set_structure(structure_of(other.specification, self.D))
-        likelihood = MixtureLikelihood(likelihood.gate, [part])
+        likelihood = MixtureLikelihood(likelihood.latent, [part])
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
         other._whole = replace(self.problem, likelihood=likelihood, label=other._label())
         other.problem = other._whole
@@ -209,7 +209,7 @@ class MixtureMVN(MixtureModel):
         return f"mixture_mvn(K = {self.K}, D = {self.D}, {form})"
 
     def require_enough_rows(self) -> None:
-        K, D, part = self.K, self.D, self.problem.likelihood.components[0].regular
+        K, D, part = self.K, self.D, self.problem.likelihood.components[0]
         n = self.observations.n_rows
         if self.observations.has_group_classes and self.nobs < K:
             super().require_enough_rows()

@@ -6,13 +6,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from frmpy.components import Chain, Gate, Predictor
-from frmpy.components.transitions import MOVE, SHARED_MOVE, Transitions
+from frmpy.components import Predictor
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT, LocalSource, Moments, SeriesRows, moments_of
 from frmpy.data.basis import require_independent
 from frmpy.design import Design, SeriesRecipe
 from frmpy.exceptions import InputError
+from frmpy.latent import Chain, Gate
+from frmpy.latent.transitions import MOVE, SHARED_MOVE, Transitions
 from frmpy.models.keywords import Terms
 from frmpy.observations import Observations
 from frmpy.parameters import CONSTANTS
@@ -107,7 +108,7 @@ def _require_indicator(name: str, moments: Moments, place: int) -> None:
 
 def refuse_barred_moves(fit: Fit) -> None:
     """Refuse a fit that needs a move which is ruled out, and which rounding alone lets it make."""
-    if isinstance(chain := fit.likelihood.gate, Chain) and chain.transitions.pinned:
+    if isinstance(chain := fit.likelihood.latent, Chain) and chain.transitions.pinned:
         (count,) = fit.likelihood.expect_at(fit.working, fit.problem.chunks).stats[0].barred
         if count > 0.5:
             raise InputError(

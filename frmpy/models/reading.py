@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from frmpy import design, distributed
-from frmpy.components.noise import noise_box
 from frmpy.data import INTERCEPT, moments_of
 from frmpy.data.moments import bulk_moments
 from frmpy.design.learning import Learner, Reading
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError, require_size
+from frmpy.likelihood.noise import noise_box
 from frmpy.models import markov
 from frmpy.models.censoring import Censoring, Events, read_censoring
 from frmpy.models.faults import refuse_copied_responses

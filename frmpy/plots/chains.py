@@ -15,7 +15,6 @@ from frmpy.data import SeriesRows
 from frmpy.design import SeriesRecipe
 from frmpy.exceptions import InputError
 from frmpy.inference.transitions import tables_by_wave
-from frmpy.likelihood import MarkovLikelihood
 from frmpy.plots import style
 from frmpy.plots.figure_data import Responses, for_panels
 from frmpy.plots.samples import POINTS
@@ -87,7 +86,7 @@ def _percent(share: float) -> str:
 
 def series(fit: Fit, group: Hashable, responses: Responses, filtered: bool, ax: Panels) -> Panels:
     """Draw what `MarkovResults.plot_series` describes."""
-    observations, likelihood = fit.observations, cast(MarkovLikelihood, fit.likelihood)
+    observations, likelihood = fit.observations, fit.likelihood
     rows, labels = cast(SeriesRows, observations.rows), observations.table.group_labels
     if labels is not None:
         if group not in labels:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from frmpy.components import Chain
 from frmpy.core import Fit
+from frmpy.latent import Chain
 from frmpy.linalg import Array
 from frmpy.plots import figure_data, samples, style
 from frmpy.plots.figure_data import Axis, Held, Scale, Slice
@@ -110,7 +110,7 @@ def plot_probs(
     along = Slice(fit, "theta", "covariate", covariate, at)
     estimates, ax = along.estimates("prior", along.axis, alpha)[:, :, 0], style.panel(ax)
     style.note(ax, along.note)
-    is_chain = isinstance(fit.likelihood.gate, Chain)
+    is_chain = isinstance(fit.likelihood.latent, Chain)
     label = "Class probability at the first wave" if is_chain else "Class probability"
     draw(ax, fit, along.axis, Scale(label, True), estimates, joined=False, only=None)
     style.legend([ax], style.class_keys(fit))

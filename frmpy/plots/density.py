@@ -42,7 +42,7 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
     response : str, optional
         Needed only if there are several. For `mixture_mvn`, its marginal densities are shown.
     """
-    parts = [part.regular for part in fit.likelihood.components]
+    parts = fit.likelihood.components
     is_marginal = isinstance(parts[0], Multivariate) and isinstance(response, str)
     is_regression = all(isinstance(part, Regression | RandomEffects | Ordinal) for part in parts)
     if not (is_marginal or is_regression):
@@ -51,7 +51,7 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
             "response=; see plot_pairs() or plot_items()."
         )
     column = response_position(fit, response)
-    part = fit.component_of(column)[0].regular
+    part = fit.component_of(column)[0]
     families: list[Family | None] = list(part.families) if isinstance(part, Regression) else []
     families += [None] * (fit.likelihood.K - len(families))
     discrete = isinstance(part, Ordinal) or all(family and family.discrete for family in families)
@@ -67,9 +67,9 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
         seen = order[events[order] == 1]
         values, weights = values[seen], weights[seen] * np.exp(hazard[events[order] == 1])
         rows = replace(rows, extras={**rows.extras, part.event: np.ones(len(rows))})
-    limits = part.masses if isinstance(part, Regression) and part.is_censored else ()
+    limits = part.responses[0].masses if isinstance(part, Regression) and part.is_censored else ()
     masses = {limit: weights @ is_among(values, [limit]) for limit in limits}
-    between = ~is_among(values, () if discrete else part.masses)
+    between = ~is_among(values, () if discrete else fit.likelihood.response(column).masses)
     values, weights = values[between], weights[between]
     origin, step = (0.0, 1.0) if discrete else _lattice(values, weights)
     ends = np.array([values.min(), values.max()])
@@ -150,16 +150,15 @@ def _rows_with_shares(fit: Fit, column: int) -> Rows:
 @np.errstate(all="ignore")
 def _class_densities(fit: Fit, rows: Rows, column: int, grid: Array) -> Array:
     """Return each class's part (K, m) of the density at `grid` (m,), averaged over the rows."""
-    part, state = fit.component_of(column)
-    rows = thinned(rows, UNITS_FOR_AVERAGES)
-    kernel, weights = part.kernel(state[None]), rows.extras["shares"].T * rows.weights
+    likelihood, rows = fit.likelihood, thinned(rows, UNITS_FOR_AVERAGES)
+    kernels, weights = likelihood.kernels(fit.state[None]), rows.extras["shares"].T * rows.weights
     rows = each_alone(fit, rows)
 
     def total(value: float) -> Array:
         responses = np.full(rows.responses.shape, np.nan)  # the others are integrated out
         responses[:, column] = value
         moved = replace(rows, responses=responses)
-        return (np.exp(part.expect(kernel, part.prepare(moved, False))[0][0]) * weights).sum(1)
+        return (np.exp(likelihood.class_log_densities(kernels, moved)) * weights).sum(1)
 
     return np.transpose([total(value) for value in grid]) / rows.weights.sum()
 

@@ -83,7 +83,7 @@ def plot_diagnostics(
 
 def _measured(fit: Fit) -> list[str]:
     """Return the names of the responses that are not categorical items."""
-    parts = [part.regular for part in fit.likelihood.components]
+    parts = fit.likelihood.components
     kept = [part for part in parts if isinstance(part, Ordinal) or not isinstance(part, Items)]
     if not kept:
         raise InputError(

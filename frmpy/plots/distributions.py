@@ -25,16 +25,16 @@ def _deviations(fit: Fit, part: Multivariate, shown: Array, fill: bool) -> tuple
     mean given the row's others.
     """
     assigned, everyone = samples.posteriors(fit).argmax(0)[shown], fit.observations.rows.ungrouped()
-    (whole, state), pieces = fit.components[0], []
-    regular, start = state[: fit.likelihood.regular_classes], 0
+    likelihood, state, pieces = fit.likelihood, fit.state, []
+    regular, start = fit.components[0][1], 0
     for rows in everyone.take(shown, everyone.weights[shown]).split(fit.likelihood.chunk_rows):
         classes, each = assigned[start : (start := start + len(rows))], np.arange(len(rows))
         y, alone = rows.responses, samples.each_alone(fit, rows)
         if fill and np.isnan(y).any():
-            y = np.where(np.isnan(y), whole.conditional_means(state, alone)[classes, each], y)
+            y = np.where(np.isnan(y), likelihood.conditional_means(state, alone)[classes, each], y)
         sds = part.relative_sds(regular, rows)[classes.clip(max=len(regular) - 1), each]
         sds[classes == len(regular)] = 1.0
-        pieces.append((y - whole.means(state, alone)[classes, each]) / sds)
+        pieces.append((y - likelihood.means(state, alone)[classes, each]) / sds)
     return np.vstack(pieces), assigned
 
 

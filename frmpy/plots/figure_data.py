@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from frmpy.components import Items, Regression
+from frmpy.components import Regression
 from frmpy.core import Fit
 from frmpy.data.roles import column_for, keyword_of, mean_roles
 from frmpy.exceptions import InputError
@@ -253,15 +253,15 @@ class Slice:
 
 def _has_trials(fit: Fit, column: int) -> bool:
     """Say whether a response counts successes."""
-    part = fit.component_of(column)[0].regular
+    part = fit.component_of(column)[0]
     return isinstance(part, Regression) and any(family.uses_trials for family in part.families)
 
 
 def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     """Return the numeric responses' positions, and their class means with limits (3, K, D)."""
     likelihood = fit.likelihood
-    parts = enumerate(likelihood.parts)
-    numeric = {i: part for i, part in parts if part.columns and not isinstance(part.regular, Items)}
+    parts = enumerate(likelihood.components, 1)
+    numeric = {i: part for i, part in parts if not part.responses[0].levels}
     if not numeric:
         raise InputError("This model has no numeric response; use plot_items().")
     # The gradient of an average needs far fewer rows than the average itself.

@@ -213,7 +213,7 @@ def _guess_time(fit: Fit) -> str | None:
     for name in figure_data.variables_of(fit, "mu"):
         codes = pd.factorize(observations.table.covariates[name])[0][observations.positions]
         varying += [name] * bool((rows.per_row(rows.per_unit(codes)) != codes).any())
-    if isinstance(part := fit.likelihood.components[0].regular, RandomEffects):
+    if isinstance(part := fit.likelihood.components[0], RandomEffects):
         random = observations.recipe.designs[part.design].variables
         varying = [name for name in varying if name in random] or varying
     return varying[0] if len(varying) == 1 else None

@@ -78,7 +78,7 @@ def profile_table(fit: Fit, at: NewData, digits: int | None) -> ClassTable:
         f"N = {counted}. The share is the model's estimate, and the count puts each in its most "
         f"probable class{weighted}."
     ]
-    if any(isinstance(part.regular, Items) for part in parts):
+    if any(isinstance(part, Items) for part in parts):
         notes.append("The row of a level holds its probability.")
     if any(len(predictor.columns) > 1 for predictor in fit.problem.predictors):
         averaged = "Estimates" if errors.index.nlevels == 2 else "Shares"

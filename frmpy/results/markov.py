@@ -7,14 +7,13 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from frmpy.components.transitions import MOVE
 from frmpy.core import Fit, NotForThisModelError
 from frmpy.exceptions import IdentificationWarning, warn
 from frmpy.inference import transitions
 from frmpy.inference.forecast import forecast
 from frmpy.inference.predictions import NewData, posteriors
 from frmpy.inference.wald import ratios
-from frmpy.likelihood import MarkovLikelihood
+from frmpy.latent.transitions import MOVE
 from frmpy.linalg import Array
 from frmpy.parameters import CONSTANTS
 from frmpy.plots.chains import flows, series
@@ -28,7 +27,7 @@ from frmpy.typing import Data, RowValues
 
 def results_of(model: Model, fit: Fit) -> MixtureResults:
     """Return the results that suit a fit."""
-    kind = MarkovResults if isinstance(fit.likelihood, MarkovLikelihood) else MixtureResults
+    kind = MarkovResults if fit.likelihood.latent.changes else MixtureResults
     return kind(model, fit)
 
 

@@ -158,7 +158,7 @@ def _response_notes(fit: Fit) -> list[str]:
     if any(predictor.suffix == "d1" for predictor in fit.problem.predictors):
         numbered = [f"d{j} = {name}" for j, name in enumerate(names, 1)]
         notes.append(f"Responses: {list_names(numbered)}.")
-        joint = isinstance(fit.likelihood.components[0].regular, Multivariate)
+        joint = isinstance(fit.likelihood.components[0], Multivariate)
         kinds = {predictor.kind for predictor in fit.problem.predictors if joint}
         if "nu" in kinds:
             notes.append("Each sd is a scale. The SD is sqrt(nu / (nu - 2)) times it, if nu > 2.")

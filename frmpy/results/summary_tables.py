@@ -11,12 +11,13 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Chain, Items
-from frmpy.components.transitions import MOVE
+from frmpy.components import Items
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.inference.quantities import coefficient_table, natural_table
 from frmpy.inference.transitions import labelled_tables
+from frmpy.latent import Chain
+from frmpy.latent.transitions import MOVE
 from frmpy.report import Count, Number, estimates_table, side_by_side, table_of
 from frmpy.report.grid import PANEL_GROUPS
 
@@ -82,7 +83,7 @@ class SummaryTables:
 
     def add_moves(self) -> None:
         """Add any chain's transition matrix, or one for each of a few waves or groups."""
-        if not isinstance(chain := self._fit.likelihood.gate, Chain) or len(chain.initial) == 1:
+        if not isinstance(chain := self._fit.likelihood.latent, Chain) or len(chain.initial) == 1:
             return
         if self._full and chain.transitions.constant:
             table = natural_table(self._fit, self._alpha, "moves")
@@ -129,7 +130,7 @@ class SummaryTables:
         if self._full or table.empty:
             self._add(title, self._in_rows(table))
             return
-        parts = [part.regular for part in self._fit.likelihood.components]
+        parts = self._fit.likelihood.components
         items = [part for part in parts if isinstance(part, Items) and part.constant]
         places = [(row, k) for own in items for k in self._classes for row in own.outcomes]
         cells = self._by_class(table, places)

@@ -12,7 +12,6 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Items, Regression
 from frmpy.core import ErrorSettings, Fit, Problem
 from frmpy.data import Rows, SeriesRows
 from frmpy.design.rows import is_event
@@ -141,16 +140,16 @@ def _survey_design(first: Analysis, second: Analysis) -> str:
 def _measures(problem: Problem) -> dict[str, str]:
     """Say, for each response, what its likelihood is."""
     found: dict[str, str] = {}
-    for part in problem.likelihood.components:
-        discrete, measure = isinstance(part.regular, Items), "a continuous density"
-        if isinstance(part, Regression):
-            discrete = all(family.discrete for family in part.families)
-            measure += " that is censored by events" * bool(part.event)
-        if part.masses:
-            values = " and ".join(f"{value + 0.0:.10g}" for value in part.masses)
+    for response in problem.likelihood.responses:
+        measure = "a continuous density"
+        if response.discrete:
+            measure = "a discrete probability"
+        elif response.masses:
+            values = " and ".join(f"{value + 0.0:.10g}" for value in response.masses)
             measure = f"a hurdle or censoring (a probability at {values} beside a density)"
-        measure = "a discrete probability" if discrete else measure
-        found |= {problem.observations.recipe.responses[j]: measure for j in part.columns}
+        elif response.event:
+            measure += " that is censored by events"
+        found[response.name] = measure
     return found
 
 

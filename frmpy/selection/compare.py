@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, softmax
 
-from frmpy.components import Chain, Items
+from frmpy.components import Items
 from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.quantities import undetermined_parameters
 from frmpy.inference.small_classes import TOO_FEW, guarded, parameter_support
+from frmpy.latent import Chain
 from frmpy.linalg import Array
 from frmpy.report import Report
 from frmpy.selection.comparable import ARRANGEMENT, LIKELIHOOD, Results, difference, fits_of
@@ -189,7 +190,7 @@ def _obstacle(small: Fit, large: Fit, tested: Array) -> str:
     logits = [
         j
         for i, part in enumerate(likelihood.parts)
-        if isinstance(part, Chain) or isinstance(part.regular, Items)
+        if isinstance(part, Chain | Items)
         for j in likelihood.parameters_of(i)
     ]
     is_logit = likelihood.parameters.public_steps(steps[:, logits]).any(1)

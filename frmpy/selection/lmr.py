@@ -20,7 +20,7 @@ from frmpy.core import Fit
 from frmpy.core.survey import unit_sums
 from frmpy.data import Chunks, LocalChunks, Rows, SeriesRows
 from frmpy.exceptions import InputError
-from frmpy.likelihood import Chunk, derivatives_of
+from frmpy.likelihood import Chunk, Derivatives
 from frmpy.linalg import Array
 from frmpy.report import Number, PValue, Report
 from frmpy.selection.comparable import ARRANGEMENT, DATA, Results, difference, fits_of
@@ -118,7 +118,7 @@ class _JointScores:
         # earlier ones, are uncorrelated and serve in their place, as they do for one series.
         sample = fits[0].problem.sample
         self._by_row = sample.nobs != sample.n_units and not fits[0].survey_design
-        self._derivatives = [derivatives_of(fit.likelihood, fit.working) for fit in fits]
+        self._derivatives = [Derivatives(fit.likelihood, fit.working) for fit in fits]
 
     def _prepare(self, rows: Sequence[Rows]) -> Chunk:
         if self._by_row:

@@ -102,7 +102,7 @@ def _explore(member: Member, options: SearchOptions, effort: int) -> None:
         if pool.best and len(pool.best.starts) >= 3 * size:
             break
     # Where a class can shrink onto a few rows, the best maximum is one of very many.
-    if pool.collapsed and likelihood.K > 1 and any(part.remedy for part in likelihood.parts):
+    if pool.collapsed and likelihood.K > 1 and any(part.remedy for part in likelihood.components):
         exploration.explore()
 
 

@@ -5,30 +5,21 @@ the other's, and it obeys the other's restrictions.
 """
 
 from dataclasses import replace
+from itertools import product
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from frmpy.components import (
-    Categorical,
-    Chain,
-    Component,
-    Elliptical,
-    FactorAnalysers,
-    Gaussian,
-    Items,
     Predictor,
-    RandomEffects,
-    Regression,
-    ScaleRegression,
 )
-from frmpy.components.noise import WithNoise
 from frmpy.core import Problem
-from frmpy.covariance import STRUCTURES
 from frmpy.data import INTERCEPT, SeriesRows
+from frmpy.latent import Chain
+from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
-from frmpy.parameters import CONSTANTS, LinearBlock, slices
+from frmpy.parameters import LinearBlock, slices
 
 
 def is_regularly_nested(small: Problem, large: Problem) -> bool:
@@ -37,33 +28,31 @@ def is_regularly_nested(small: Problem, large: Problem) -> bool:
     Other families, or more random effects, put the restriction on a boundary if they nest at all.
     Both models must be of the same data.
     """
-    parts = [
-        [part for part in problem.likelihood.components if not isinstance(part.regular, Items)]
-        for problem in (small, large)
-    ]
     responses = [list(problem.observations.recipe.responses) for problem in (small, large)]
     inner, outer = small.likelihood.parameters, large.likelihood.parameters
-    alike = small.likelihood.K == large.likelihood.K and len(parts[0]) == len(parts[1])
+    alike = small.likelihood.K == large.likelihood.K
     if not (alike and responses[0] == responses[1] and len(inner) < len(outer)):
         return False
     anywhere = inner.to_public(np.random.default_rng(0).normal(size=len(inner)))
     if not large.likelihood.restrictions.hold_at(dict(zip(inner.names, anywhere, strict=True))):
         return False
-    chains = [isinstance(problem.likelihood.gate, Chain) for problem in (small, large)]
+    chains = [isinstance(problem.likelihood.latent, Chain) for problem in (small, large)]
     if any(chains) and not (all(chains) and _chain_is_nested(small, large)):
         return False
-    ours, theirs = _predictors(small) + _log_sds(small, large), _predictors(large)
+    ours, theirs = _predictors(small, large), _predictors(large, small)
     # An association that is left out is one with no terms.
     present = {p.name for p in ours}
     absent = [p for p in theirs if p.kind == "assoc" and p.name not in present]
     ours += [replace(p, design=INTERCEPT, columns=(), terms=()) for p in absent]
     small, large = replace(small, predictors=ours), replace(large, predictors=theirs)
-    return all(map(_part_is_nested, *parts)) and _predictors_are_nested(small, large)
+    return _components_are_nested(small.likelihood, large.likelihood) and _predictors_are_nested(
+        small, large
+    )
 
 
 def _chain_is_nested(small: Problem, large: Problem) -> bool:
     """Say whether `large` can give the first class and every move any logits that `small` can."""
-    chains = [cast(Chain, problem.likelihood.gate) for problem in (small, large)]
+    chains = [cast(Chain, problem.likelihood.latent) for problem in (small, large)]
     if chains[0].transitions.ruled_out != chains[1].transitions.ruled_out:
         return False  # a probability of zero is on the boundary
     if not (small.observations.has_rows and large.observations.has_rows):
@@ -94,59 +83,22 @@ def _spans(outer: Array, inner: Array) -> bool:
     return bool(np.abs(inner - outer @ (outer.T @ inner)).max(initial=0.0) < 1e-6)
 
 
-def _predictors(problem: Problem) -> list[Predictor]:
-    """Return all but a chain's, and write the plain items' logits as predictors too."""
+def _predictors(problem: Problem, other: Problem) -> list[Predictor]:
+    """Return all but a chain's, with those that the components imply."""
     predictors = list(problem.predictors)
-    if isinstance(problem.likelihood.gate, Chain):
+    if problem.likelihood.latent.changes:
         predictors = [p for p in predictors if p.kind != "theta" and not p.other]
-    return predictors + [
-        Predictor(
-            "mu", k, suffix=f"_{p.response}[{p.column}]", shared=frozenset([] if p.k else CONSTANTS)
-        )
-        for part in problem.likelihood.components
-        if isinstance(part.regular, Categorical)
-        for p in part.blocks[0].parameters
-        for k in range(1, len(part.initial) + 1)
-        if p.k in (k, None)
-    ]
+    parts = problem.likelihood.components
+    return predictors + [p for part in parts for p in part.implied_predictors(other.predictors)]
 
 
-def _log_sds(small: Problem, large: Problem) -> list[Predictor]:
-    """Write a structure's constant SDs as predictors, if `large` has a regression for its own."""
-    inner, outer = (problem.likelihood.components[0].regular for problem in (small, large))
-    if type(inner) not in (Gaussian, Elliptical) or not isinstance(outer, ScaleRegression):
-        return []
-    assert isinstance(inner, Gaussian)
-    equal = "V" not in inner.structure or inner.structure.shares == "variances"
-    shared = frozenset(["Intercept"] * equal)
-    return [
-        Predictor(p.kind, p.k, response=p.response, suffix=p.suffix, shared=shared)
-        for p in large.predictors
-        if p.kind == "sigma"
-    ]
-
-
-def _part_is_nested(small: Component, large: Component) -> bool:
+def _components_are_nested(small: MixtureLikelihood, large: MixtureLikelihood) -> bool:
     # No parameter changes the noise class's density, so both must have the same one, or none.
-    volumes = [x.log_volume if isinstance(x, WithNoise) else np.inf for x in (small, large)]
-    if not np.isclose(volumes[0], volumes[1]) or list(small.columns) != list(large.columns):
-        return False
-    small, large = small.regular, large.regular
-    if isinstance(small, FactorAnalysers) and type(large) is Gaussian:
-        equal = small.shared == set(FactorAnalysers.parts)
-        return STRUCTURES["EEE" if equal else "VVV"].nested_in(large.structure)
-    if isinstance(small, Gaussian) and isinstance(large, Gaussian):
-        # Spherical classes have no axes, so a model with free axes is singular there.
-        singular = small.structure.shape == "I" and large.structure.needs_axes
-        return small.structure.nested_in(large.structure) and not singular
-    if isinstance(small, FactorAnalysers) and isinstance(large, FactorAnalysers):
-        # A further factor has no effect, and so no direction, under the smaller model.
-        return small.q == large.q and small.shared >= large.shared
-    if isinstance(small, RandomEffects) and isinstance(large, RandomEffects):
-        return set(small.effects) == set(large.effects) and small.shares >= large.shares
-    if isinstance(small, Regression) and isinstance(large, Regression):
-        return list(small.families) == list(large.families)
-    return type(small) is type(large)
+    volumes = [x.noise.log_volume if x.noise else np.inf for x in (small, large)]
+    pairs = product(small.components, large.components)
+    return bool(np.isclose(volumes[0], volumes[1])) and all(
+        outer.contains(inner) for inner, outer in pairs if {*inner.columns} & {*outer.columns}
+    )
 
 
 def _predictors_are_nested(small: Problem, large: Problem) -> bool:

@@ -18,7 +18,7 @@ from scipy.special import ndtr
 from frmpy import families
 from frmpy.compiled.layouts import BIRTH, COPY, SPLIT
 from frmpy.components import Component, Multivariate, Regression
-from frmpy.components.base import Accumulator
+from frmpy.components.part import Accumulator
 from frmpy.components.predictors import Predictors, pooled_ratio
 from frmpy.core import Fit, Problem
 from frmpy.data import Rows, one_blas_thread
@@ -29,6 +29,7 @@ from frmpy.estimation.multistart import nested_samples
 from frmpy.estimation.pool import Pool, Start
 from frmpy.estimation.starts import Parent, Sampler
 from frmpy.estimation.sweeps import Member, series_of
+from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.report import list_names
 from frmpy.selection.grid import Cell, Key, Verdict
@@ -61,12 +62,13 @@ class Ratings(Component[_Table, Array, Sequence[Array]]):
     responses. The statistics are the expected moments of the unrounded residuals.
     """
 
-    steps_to_fit, rows_needed = 2, 2.0
+    steps_to_fit, rows_needed, spans_groups = 2, 2.0, True
 
     def __init__(self, problem: Problem, within: Array, ends: Array, equal_sds: bool) -> None:
         K, D = problem.likelihood.K, len(within)
         self._moments = moments = problem.sample.moments
-        self._ends, self._equal_sds, self.columns = ends, equal_sds, range(D)
+        self._ends, self._equal_sds = ends, equal_sds
+        self.responses = problem.likelihood.responses
         means = [p for p in problem.predictors if p.kind == "mu"]
         table = [[p for p in means if p.k == k + 1] for k in range(K)]
         self._means = Predictors(table, moments, "location", moments.mean, moments.sd, False)
@@ -147,7 +149,7 @@ class Ratings(Component[_Table, Array, Sequence[Array]]):
     def _never_finished(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("Ratings are fitted by EM alone.")
 
-    gradient = information_diagonal = differentiate = _never_finished
+    gradient = information_diagonal = differentiate = means = draw = _never_finished
 
 
 def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, Cell]:
@@ -216,7 +218,7 @@ def _classes_as_ratings(fits: Sequence[Fit], ends: Array, criterion: str) -> int
         normal_classes, within = _normal_classes(normal)
         for equal_sds in (True, False)[:K]:
             ratings = Ratings(fit.problem, within, ends, equal_sds)
-            rated = type(likelihood)(likelihood.gate, [ratings])
+            rated = MixtureLikelihood(likelihood.latent, [ratings])
             kinds, parents = [COPY], [maxima.get((K, True), normal_classes)]
             if fewer := maxima.get((K - 1, equal_sds)) or maxima.get((K - 1, True)):
                 kinds += _FROM_FEWER

@@ -17,7 +17,7 @@ from scipy.special import softmax
 from sklearn.cluster import k_means
 
 from frmpy.compiled.layouts import DEGENERATE, REGULAR, SPURIOUS, Stopping
-from frmpy.components import Gate, Gaussian, Predictor
+from frmpy.components import Gaussian, Predictor
 from frmpy.core import Problem, Sample
 from frmpy.covariance import Structure
 from frmpy.data import INTERCEPT, Chunks, LocalSource, Rows, moments_of
@@ -30,6 +30,7 @@ from frmpy.estimation.screening import screen
 from frmpy.estimation.starts import Sampler
 from frmpy.estimation.sweeps import Member
 from frmpy.exceptions import DegenerateFitError
+from frmpy.latent import Gate
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
@@ -130,7 +131,7 @@ class Maximiser:
         if not ridge.any():
             return self.problem.likelihood
         part = self.gaussian.with_ridge(ridge / self.moments.sd**2)
-        return MixtureLikelihood(self.problem.likelihood.gate, [part])
+        return MixtureLikelihood(self.problem.likelihood.latent, [part])
 
     def around(self, means: Array, variances: Array | float) -> Array:
         """Return the state that gathers each row at its nearest mean, in units of `variances`."""

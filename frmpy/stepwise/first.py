@@ -6,7 +6,7 @@ from scipy.special import fdtrc
 from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
-from frmpy.likelihood.posterior import normalise
+from frmpy.latent.posterior import normalise
 from frmpy.linalg import Array
 
 # Bounds on the error matrix's smallest singular value, whose inverse magnifies sampling error.
@@ -49,9 +49,10 @@ class FirstStep:
 
         def evaluate(rows: Rows) -> Array:
             chunk = likelihood.prepare(rows)
-            log_joint = likelihood.log_joint(kernels, chunk)[0][0]
-            measured = log_joint - likelihood.gate.expect(kernels[0], chunk.parts[0])[0][0]
-            return np.array([normalise(log_joint)[0], measured - measured.max(0)])
+            logs = likelihood.log_densities(kernels, chunk)[0]
+            measured = logs[0] - logs[0].max(0)
+            (posterior,), _ = likelihood.latent.posterior(kernels[0], chunk.parts[0], logs)
+            return np.array([posterior, measured])
 
         chunks = observations.source().chunks(likelihood.chunk_rows)
         self.posterior, self.log_density = np.concatenate(list(chunks.map(evaluate)), axis=-1)
@@ -144,7 +145,7 @@ class FirstStep:
         class, a unit's assignment must say nothing about its other variables.
         """
         shares = self.posterior
-        if blind and not self.likelihood.gate.constant:
+        if blind and not self.likelihood.latent.constant:
             shares = normalise(self.log_density + np.log(self.counts)[:, None])[0]
         return np.eye(self.K)[:, shares.argmax(0)] if modal else shares
 

@@ -14,13 +14,14 @@ from typing import cast
 import numpy as np
 from scipy import optimize
 
-from frmpy.components import Component, Gate, Predictor
+from frmpy.components import Component, Predictor
 from frmpy.core import Problem, Sample
 from frmpy.core.information import Covariance, invert_information, observed_covariance
 from frmpy.data import INTERCEPT, Chunks, LocalChunks
 from frmpy.design.rows import is_event
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError
+from frmpy.latent import Gate
 from frmpy.likelihood import Chunk, Derivatives, Expectation, MixtureLikelihood, WeightedDerivatives
 from frmpy.linalg import Array
 from frmpy.report import list_names
@@ -117,8 +118,7 @@ class Method(ABC):
         kernels = self.likelihood.kernels(state)
 
         def statistics(chunk: Chunk) -> tuple[Array, ...]:
-            accumulators = self.likelihood.log_joint(kernels, chunk)[1]
-            return tuple(accumulate(chunk.weights[None]) for accumulate in accumulators)
+            return self.likelihood.statistics(kernels, chunk, chunk.weights[None])
 
         return Expectation(np.zeros(1), kernels, data.total(statistics))
 

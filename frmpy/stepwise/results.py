@@ -76,7 +76,7 @@ class StepwiseResults(Wald, ABC):
         self.error_matrix = None
         if isinstance(method, ThreeStep):
             self.error_matrix = pd.DataFrame(method.errors, labels, labels)
-            if not first.likelihood.gate.constant:
+            if not first.likelihood.latent.constant:
                 self._notes.append(
                     "Units were assigned from their responses alone, without the fit's gating "
                     "covariates, as the correction requires."

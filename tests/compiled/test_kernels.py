@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from frmpy.components.missing import Missingness
 from frmpy.components.products import Products
-from frmpy.likelihood.posterior import normalise
+from frmpy.latent.posterior import normalise
 from frmpy.linalg import Dense, Diagonal, factorise
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)

@@ -10,7 +10,7 @@ from frmpy.compiled.layouts import EXTRAPOLATED, Stopping
 from frmpy.data import LocalChunks
 from frmpy.estimation.em import Runs
 from frmpy.estimation.starts import Sampler
-from frmpy.likelihood import Derivatives, derivatives_of
+from frmpy.likelihood import Derivatives
 from tests.cases import BUILDERS, fitted, simulated
 
 pytestmark = pytest.mark.parametrize("name", [name for name in BUILDERS if name != "restricted"])
@@ -66,7 +66,7 @@ def test_coordinates_survive_a_round_trip(name):
 def test_every_sum_adds_over_chunks(name, threads, precompute):
     model, point = near_the_maximum(name)
     likelihood, working = model.problem.likelihood, model.to_working(point)
-    rows, derivatives = model.problem.sample.rows, derivatives_of(likelihood, working)
+    rows, derivatives = model.problem.sample.rows, Derivatives(likelihood, working)
     # One row alone makes a chunk with no missing value, even where the others have some.
     weights, U = rows.units.weights, len(rows.units)
     units = np.split(np.arange(U), [1, *range(4, U, U // 18)])
@@ -99,8 +99,8 @@ def test_the_hessian_is_the_same_with_room_for_one_pair_of_classes(name, monkeyp
 
 def test_class_scores_average_to_the_units_scores(name):
     model, point = near_the_maximum(name)
-    derivatives = derivatives_of(model.problem.likelihood, model.to_working(point))
-    if type(derivatives) is not Derivatives:
+    derivatives = Derivatives(model.problem.likelihood, model.to_working(point))
+    if model.problem.likelihood.latent.changes:
         pytest.skip("a series has no one class")
     (chunk,) = model.problem.chunks.items
     averaged = np.einsum(
@@ -188,7 +188,7 @@ def test_the_prior_has_exact_derivatives(name):
 
     slope, *curvature = differences(along, np.zeros(1), 1e-6)[0]
     assert slope == pytest.approx(along([0.0])[1:] @ direction, rel=1e-5)
-    hessian = derivatives_of(likelihood, working).hessian(model.problem.chunks)
+    hessian = Derivatives(likelihood, working).hessian(model.problem.chunks)
     assert_allclose(hessian @ direction, curvature, rtol=1e-4, atol=1e-2)
 
 
@@ -206,5 +206,5 @@ def test_simulated_scores_average_zero(name):
     seen = likelihood.censor(many, drawn, rng)
     extras = {role: 0 * x + classes if role == "labels" else x for role, x in seen.extras.items()}
     chunk = likelihood.prepare(replace(seen, extras=extras))
-    scores = derivatives_of(likelihood, working).unit_scores(chunk)
+    scores = Derivatives(likelihood, working).unit_scores(chunk)
     assert (np.abs(scores.mean(1)) < 4 * scores.std(1) / np.sqrt(len(units))).all()

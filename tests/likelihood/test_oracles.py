@@ -91,7 +91,9 @@ def test_repeated_m_steps_reach_the_numerical_maximum(name):
     resp = (0.9 * posterior + 0.05) * chunk.weights
 
     def loss(state):
-        return -(resp * likelihood.log_joint(likelihood.kernels(state), chunk)[0]).sum()
+        kernels = likelihood.kernels(state)
+        prior = likelihood.latent.expect(kernels[0], chunk.parts[0])[0]
+        return -(resp * (prior + likelihood.log_densities(kernels, chunk)[0])).sum()
 
     state = results.fit.state[None]
     for _ in range(60):

@@ -16,7 +16,7 @@ import frmpy.formula.api as fmf
 from frmpy import MarkovResults
 from frmpy.core import Fit
 from frmpy.data import LocalChunks
-from frmpy.likelihood import markov_derivatives
+from frmpy.latent import chain_scores
 from tests.markov.support import by_all_paths, panel
 
 
@@ -75,7 +75,7 @@ def test_errors_agree_with_a_numerical_hessian(groups):
     data = panel(*((8, 75) if groups else (1, 600)))
     data["y"] = data["y"].where(np.random.default_rng(0).random(len(data)) > 0.1)
     model = fmf.mixture("y ~ 1", data, groups=groups, time="wave", transition_shared="~ x")
-    with patch.object(markov_derivatives, "_STRETCH_ROOM", 0):  # so that stretches cut series
+    with patch.object(chain_scores, "_STRETCH_ROOM", 0):  # so that stretches cut series
         results = model.fit(starts=1)
         free, params = results.bse.notna().to_numpy(), results.params.to_numpy()
 
@@ -92,7 +92,7 @@ def test_the_rows_of_one_series_have_the_scores_of_their_predictive_densities():
     point, moves = model.fit(starts=1).params.clip(-2, 2).to_numpy(), 1e-5 * np.eye(model.nparams)
     changes = [model.loglikeobs(point + move) - model.loglikeobs(point - move) for move in moves]
     assert model.nobs == 298
-    with patch.object(markov_derivatives, "_STRETCH_ROOM", 0):
+    with patch.object(chain_scores, "_STRETCH_ROOM", 0):
         assert_allclose(model.score_obs(point), np.transpose(changes) / 2e-5, atol=1e-7)
 
 

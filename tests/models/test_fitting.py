@@ -117,7 +117,7 @@ def test_ctrl_c_stops_a_fit_within_a_step_and_leaves_it_usable(rows, monkeypatch
     model = frmpy.MixtureMVN(rng.normal(size=(rows, 2)) + 4 * rng.integers(2, size=(rows, 1)))
     threads, calls = threading.active_count(), []
     # Small data return to Python after each round of runs, and large data after each chunk.
-    owner, name = (EM, "launch") if rows < 1000 else (MixtureLikelihood, "log_joint")
+    owner, name = (EM, "launch") if rows < 1000 else (MixtureLikelihood, "log_densities")
     original = getattr(owner, name)
 
     def interrupting(*arguments):

@@ -9,9 +9,6 @@ from scipy import stats
 import frmpy
 import frmpy.formula.api as fmf
 from frmpy import InputError, datasets
-from frmpy.components import Component
-from frmpy.components.base import Wrapper
-from frmpy.components.noise import WithNoise
 from tests.cases import fitted, simulated
 from tests.models.support import mvn
 
@@ -122,13 +119,6 @@ def test_renumbering_leaves_the_noise_last_and_the_odds_unchanged():
 def test_plots_name_the_noise():
     for ax in (fitted("noise").plot_pairs(), fitted("noisy effects").plot_density()):
         assert ax.get_legend().get_texts()[2].get_text().startswith("noise")
-
-
-def test_the_wrapper_defines_every_method_that_takes_its_data_or_statistics():
-    methods = {name: member for name, member in vars(Component).items() if callable(member)}
-    affected = {name for name, x in methods.items() if {"data", "stats"} & {*x.__annotations__}}
-    assert "embed" in affected
-    assert affected <= {*vars(WithNoise), *vars(Wrapper)}
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def test_em_for_ratings_reaches_the_maximum_of_an_interval_regression():
     y = rng.normal(4 + x, 1.3).round().clip(1, 5)
     problem = fmf.mixture("y ~ x", {"x": x, "y": y}, K=1, family="gaussian").fit().fit.problem
     ratings = Ratings(problem, np.eye(1), np.c_[[1.0, 5.0]], equal_sds=True)
-    rated = MixtureLikelihood(problem.likelihood.gate, [ratings])
+    rated = MixtureLikelihood(problem.likelihood.latent, [ratings])
     state, data = rated.initial[None], rated.prepare_all(problem.source)
     for _ in range(60):
         state = rated.update(rated.expect(state, data))

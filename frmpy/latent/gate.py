@@ -2,80 +2,36 @@
 
 Without covariates the M-step is the classes' shares. With them (Dayton and Macready, 1988,
 "Concomitant-variable latent-class models", JASA 83) it is one Newton step.
+
+Let s_k be a unit's score if it were in class k, and r_k its posterior. Its score is sum_k r_k s_k.
+We write the missing information, which is the variance of s_k, as a sum over pairs of classes,
+
+    sum over k < l of r_k r_l (s_k - s_l)(s_k - s_l)',
+
+because a unit is in doubt between few pairs, and adds nothing to the rest.
 """
 
-from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 from scipy.special import softmax
 
-from frmpy.components.base import Accumulator, Component, Data, Quantities, Stats, UnitDerivatives
-from frmpy.components.categorical import draw_categories
-from frmpy.components.logits import LONGEST_STEP, LogitStats, softmax_with_logs
-from frmpy.components.predictors import Predictor, Predictors, apply, weighted_sums
+from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
+from frmpy.components.predictors import LONGEST_STEP, Predictor, Predictors, apply, weighted_sums
 from frmpy.data import Moments, Rows
+from frmpy.latent.base import Latent
+from frmpy.latent.logits import LogitStats, softmax_with_logs
+from frmpy.latent.posterior import normalise
+from frmpy.latent.scores import ClassScores, MissingInformation, Term
 from frmpy.linalg import Array
 
-# The squared distance, in SDs of a unit, under which two classes are one. The likelihood is so flat
-# there that a converged fit may leave them this far apart.
-SAME_CLASS = 2.5e-3
+# A unit is left out of a pair whose r_k r_l is under this, which changes the information by a few
+# parts in 1e8.
+_NEGLIGIBLE = 1e-10
 
 
-class LatentStructure(Component[Data, Array, Stats]):
-    """What gives the classes their probabilities before any response is seen.
-
-    Its statistics have `sums` (S, K, ...), of which the first counts each class's units.
-
-    Attributes
-    ----------
-    reference : int
-        The class, from 0, that the logits `theta` are against.
-    constant : bool
-        Whether it has no covariates.
-    """
-
-    reference: int
-    constant: bool
-
-    @abstractmethod
-    def probabilities(self, state: Array, rows: Rows) -> Array:
-        """Return each unit's prior class probabilities (K, U), for a state (K, M)."""
-
-    def draw_classes(self, state: Array, rows: Rows, rng: np.random.Generator) -> Array:
-        """Draw each unit's class (U,), for a state (K, M)."""
-        return draw_categories(self.probabilities(state, rows), rng)
-
-    def contexts(self, coordinates: Array, data: Data) -> list[Array]:
-        """Return what a unit's neighbours say of its class (d, U), given everyone's `embed`."""
-        return []
-
-    def reordered(self, local: Array, order: Sequence[int]) -> Array:
-        """Return the local coordinates (K, q) in which the old class ``order[k]`` is class k."""
-        return self.to_local(local[list(order)])
-
-    def is_seen_directly(self, data: Iterable[Data]) -> bool:
-        """Say whether the units' classes, if they were known, would plainly identify it."""
-        return True
-
-    def most_telling(self, data: Data) -> Array:
-        """Return a state (K, M) near which the units say most about its parameters."""
-        return self.initial
-
-    def still_alike(self, state: Array, data: Iterable[Data], alike: Array) -> Array:
-        """Of the classes with the same densities (K, K), keep those that it does not tell apart."""
-        return alike
-
-    @abstractmethod
-    def normaliser_hessian(self, stats: Stats, kernel: Array) -> Array:
-        """Return the summed second derivative (K, q, K, q) of the logits' log normalisers."""
-
-    def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
-        weights = rows.per_row(self.probabilities(state, rows))
-        return {f"theta{k}": own for k, own in enumerate(weights, 1)}
-
-
-class Gate(LatentStructure[Array, LogitStats]):
+class Gate(Latent[Array, LogitStats]):
     """The probability of each class, given a unit's covariates.
 
     The state holds each class's r logit coefficients. `differentiate` covers the logits alone:
@@ -103,12 +59,12 @@ class Gate(LatentStructure[Array, LogitStats]):
         self.initial = np.zeros((K, r))
         self.constant = r == 1 and len(self._block.parameters) == K - 1
         self.footprint = 0 if self.constant else r * r // 2 + K * K // 2
-        self.rows_needed = 0.0
+        self.is_shares, self.terms = self.constant or K == r == 1, list(combinations(range(K), 2))
         self._plain = K > 1 and not any(predictor.explicit for predictor in predictors)
         # The reference can trade places with a class whose terms every other logit contains.
         terms = [set(predictor.columns) for predictor in predictors]
         untied = len(self._block.parameters) == sum(map(len, terms))
-        least = [k for k, own in enumerate(terms) if untied and all(own <= t for t in terms)]
+        least = [k for k, few in enumerate(terms) if untied and all(few <= t for t in terms)]
         labels = [label for k, label in enumerate(logits.labels) if k != self.reference]
         labels.insert(self.reference, labels[least[0]] if least else "reference")
         self.labels = labels
@@ -123,6 +79,21 @@ class Gate(LatentStructure[Array, LogitStats]):
     def expect(self, kernel: Array, data: Array) -> tuple[Array, Accumulator[LogitStats]]:
         log_weights, weights = self.weights(kernel, data)
         return log_weights, lambda resp: self.summed(resp, weights, data)
+
+    def infer(
+        self, kernel: Array, data: Array, logs: Array, weights: Array, pseudo_weight: float
+    ) -> tuple[Array, Array, LogitStats]:
+        log_weights, accumulate = self.expect(kernel, data)
+        logs += log_weights
+        resp, log_density = normalise(logs, weights, floored=True)
+        if pseudo_weight:
+            resp += pseudo_weight * weights
+            log_density += pseudo_weight * log_weights.sum(1)
+        return log_density @ weights, resp, accumulate(resp)
+
+    def posterior(self, kernel: Array, data: Array, logs: Array) -> tuple[Array, Array]:
+        logs += self.weights(kernel, data)[0]
+        return normalise(logs)
 
     def summed(self, resp: Array, weights: Array, x: Array) -> LogitStats:
         """Sum responsibilities (S, K, U), given the `weights` at basis columns x (r, U)."""
@@ -156,6 +127,28 @@ class Gate(LatentStructure[Array, LogitStats]):
 
     def differentiate(self, kernel: Array, data: Array) -> UnitDerivatives:
         return UnitDerivatives(lambda k, units: data.take(units, 1), common=True)
+
+    def unit_scores(self, kernel: Array, data: Array, logs: Array, scores: ClassScores) -> Array:
+        maps, normaliser = scores.maps, self.normaliser(kernel, data)
+        (posterior,), total = self.posterior(kernel, data, logs)[0], np.zeros((maps.P, len(data.T)))
+        for k, used in enumerate(maps.used):
+            features = scores.features(k)
+            features *= posterior[k]
+            features[maps.feature_slots[0]] -= normaliser[k]
+            total[used] += maps.to_scores(k, features)
+        return total
+
+    def missing_information(
+        self, kernel: Array, data: Array, logs: Array, scores: ClassScores, terms: Sequence[Term]
+    ) -> MissingInformation:
+        logs += self.weights(kernel, data)[0]
+        posterior = normalise(logs[0], floored=True)[0]
+        missing: MissingInformation = {}
+        for k, other in filter(None, terms):
+            doubt = posterior[k] * posterior[other]
+            if len(units := np.flatnonzero(~(doubt < _NEGLIGIBLE))):
+                missing |= scores.contrast(k, other, units, doubt[units])
+        return missing
 
     def normaliser(self, kernel: Array, data: Array) -> Array:
         """Return the derivative (K, r, U) of the log of the logits' normaliser."""

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from frmpy.components.logits import LONGEST_STEP, LogitStats
-from frmpy.components.predictors import MAX_COEFFICIENTS, Predictor, apply
+from frmpy.components.predictors import LONGEST_STEP, MAX_COEFFICIENTS, Predictor, apply
 from frmpy.data import Basis, Moments
 from frmpy.exceptions import require_size
+from frmpy.latent.logits import LogitStats
 from frmpy.linalg import Array
 from frmpy.parameters import LinearBlock, Loadings
 
@@ -62,14 +62,14 @@ class Transitions:
         self.shape, self.average = (K, K, self.basis.size), np.eye(self.basis.size, 1)
         require_size("transition coefficients", int(np.prod(self.shape)), MAX_COEFFICIENTS)
         self._designs, self._bars = designs, np.zeros(self.shape)
-        self.ruled_out = {own.name for p in ruled_out for own in p.parameters}
+        self.ruled_out = {entry.name for p in ruled_out for entry in p.parameters}
         self.pinned = {k for p in ruled_out for k in (p.k, p.other)}
         for p in ruled_out:
             self._bars[p.k - 1, p.other - 1] = self._columns(p).sum(1)
         eye, loadings = np.eye(K), [np.empty((np.prod(self.shape), 0))]
         for p in predictors:
-            own = eye[p.k - 1]
-            cells = np.outer(own, eye[p.other - 1]) if p.kind == MOVE else own - own[:, None]
+            is_k = eye[p.k - 1]
+            cells = np.outer(is_k, eye[p.other - 1]) if p.kind == MOVE else is_k - is_k[:, None]
             cells[self._bars[..., 0] > 1 - 1e-9] = 0.0  # where the move is ruled out in every row
             loadings.append(np.kron(cells.reshape(-1, 1), self._columns(p)))
         values = np.hstack(loadings)[None]

@@ -7,11 +7,6 @@ import numpy as np
 from frmpy.components.predictors import weighted_gram, weighted_sums
 from frmpy.linalg import Array, upper_triangle
 
-# No coefficient moves further than this in one Newton step.
-LONGEST_STEP = 3.0
-# A probability this near 0 or 1 is on the boundary.
-EDGE = 1e-8
-
 
 class LogitStats(NamedTuple):
     """Sums over units for K logits on r columns. Without covariates the first is enough."""

@@ -3,6 +3,9 @@
 Given the rows' log-densities, the forward and backward recursions give each row's posterior and
 the expected moves (Baum, Petrie, Soules and Weiss, 1970, Annals of Mathematical Statistics 41). A
 missed visit is a step whose density is 1 in every class.
+
+A row's posterior is smoothed, by all the rows of its series. Its log-density is given the earlier
+ones, so that these add up to the series' log-likelihood. The components see nothing of time.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,17 +13,24 @@ from functools import cached_property, partial
 from typing import NamedTuple, cast
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import block_diag
 
-from frmpy.components.base import Accumulator, Quantities, UnitDerivatives
-from frmpy.components.gate import SAME_CLASS, Gate, LatentStructure
-from frmpy.components.logits import EDGE, LogitStats, softmax_with_logs
+from frmpy.components.categorical import EDGE
+from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.predictors import weighted_sums
-from frmpy.components.schedule import Schedule
-from frmpy.components.transitions import MOVE, Transitions
 from frmpy.data import Rows, SeriesRows
+from frmpy.data.rows import MOST_TO_MERGE, number_patterns
+from frmpy.latent import recursions
+from frmpy.latent.base import SAME_CLASS, Latent
+from frmpy.latent.chain_scores import PathScores
+from frmpy.latent.gate import Gate
+from frmpy.latent.logits import LogitStats, softmax_with_logs
+from frmpy.latent.recursions import LEAST_MOVE, ChainProbabilities
+from frmpy.latent.schedule import Schedule
+from frmpy.latent.scores import ClassScores, MissingInformation, OuterProducts, Term
+from frmpy.latent.transitions import MOVE, Transitions
 from frmpy.linalg import Array
-from frmpy.recursions import LEAST_MOVE, ChainProbabilities, expected_counts, infer, random_path
 
 # Logits this far below the largest are off the boundary, and on it.
 _INTERIOR, _CERTAIN = 7.0, 35.0
@@ -65,13 +75,17 @@ def _classes_last(counts: Array) -> Array:
     return counts.trace(axis1=1, axis2=2) > by_chance
 
 
-class Chain(LatentStructure[Schedule, ChainStats]):
+class Chain(Latent[Schedule, ChainStats]):
     """The state holds each class's first logit, and then the logits of the moves from it."""
+
+    changes, terms = True, (None,)
 
     def __init__(self, first: Gate, transitions: Transitions) -> None:
         self.first, self.transitions, K = first, transitions, len(first.initial)
-        self.reference, self.rows_needed = first.reference, 0.0
-        self.labels = [(x, k * (k in transitions.pinned)) for k, x in enumerate(first.labels, 1)]
+        self.reference = first.reference
+        self.labels = [
+            (label, k if k in transitions.pinned else 0) for k, label in enumerate(first.labels, 1)
+        ]
         self.blocks = [*first.blocks, transitions.block]
         self.initial = np.hstack([first.initial, transitions.block.origin])
         self.constant = (first.constant or K == 1) and transitions.constant
@@ -103,7 +117,7 @@ class Chain(LatentStructure[Schedule, ChainStats]):
     def unconditional(self, state: Array, schedule: Schedule) -> Array:
         """Return the class probabilities (S, K, m) when no response is known."""
         flat = np.zeros((*state.shape[:2], len(schedule.seen)))
-        return infer(self.along(state, schedule), flat, smooth=False)[0]
+        return recursions.infer(self.along(state, schedule), flat, smooth=False)[0]
 
     @staticmethod
     def gaps(schedule: Schedule) -> Array:
@@ -142,27 +156,45 @@ class Chain(LatentStructure[Schedule, ChainStats]):
         first = data.sum_firsts(after.take(starts, -1) * (until[starts] == 0) + shares)
         return self._stats(data, self.along(kernel, data), sizes, first, counts)
 
-    def responsibilities(
-        self, kernel: Array, data: Schedule, logs: Array, pseudo_weight: float
+    def infer(
+        self, kernel: Array, data: Schedule, logs: Array, weights: Array, pseudo_weight: float
     ) -> tuple[Array, Array, ChainStats]:
-        """Return the responsibilities (S, K, n), the objective (S,) and the statistics.
+        """Take the forward and backward recursions.
 
-        The components' log-densities (S, K, n) are overwritten. Under a prior, every series also
-        counts as beginning in each class, and every move as ending in each class from all the
-        origins alike, with `pseudo_weight` of its weight.
+        Under a prior, every series also counts as beginning in each class, and every move as ending
+        in each class from all the origins alike, with `pseudo_weight` of its weight.
         """
         along = self.along(kernel, data)
-        objective, resp, first, counts = expected_counts(along, logs, data.weights)
+        objective, resp, first, counts = recursions.expected_counts(along, logs, weights)
         if pseudo_weight:
             allowed = ~self.transitions.barred(data.columns)
             starts = pseudo_weight * data.first_weights
             moves = pseudo_weight * data.table_weights / len(self.initial) * allowed
-            resp += pseudo_weight * data.weights
+            resp += pseudo_weight * weights
             first += starts
             counts += moves
             objective += (starts * np.log(along.initial)).sum((1, 2))
             objective += (moves * np.log(along.tables)).sum((1, 2, 3))
-        return resp, objective, self._stats(data, along, resp.sum(-1, keepdims=True), first, counts)
+        return objective, resp, self._stats(data, along, resp.sum(-1, keepdims=True), first, counts)
+
+    def posterior(self, kernel: Array, data: Schedule, logs: Array) -> tuple[Array, Array]:
+        smoothed, log_density = recursions.infer(self.along(kernel, data), logs, smooth=True)
+        return smoothed.take(data.seen, axis=-1), log_density
+
+    def at_steps(self, kernel: Array, data: Schedule, logs: Array, smooth: bool) -> Array:
+        return recursions.infer(self.along(kernel, data), logs, smooth)[0][0]
+
+    def best_path(self, kernel: Array, data: Schedule, logs: Array) -> Array:
+        return recursions.best_path(self.along(kernel, data), logs[0])
+
+    def merged(self, data: Schedule, rows: Rows) -> tuple[Schedule, Rows] | None:
+        """Merge equal rows. Few whole series are equal, but the answers at one visit often are."""
+        tables = [rows.responses, *rows.designs.values(), *rows.extras.values()]
+        patterns, examples = number_patterns(tables, MOST_TO_MERGE)
+        if not len(examples):
+            return None
+        distinct = rows.ungrouped().take(examples, np.bincount(patterns, rows.weights))
+        return data.sharing(patterns, distinct.weights), distinct
 
     def _stats(
         self, data: Schedule, along: ChainProbabilities, sizes: Array, first: Array, counts: Array
@@ -190,7 +222,7 @@ class Chain(LatentStructure[Schedule, ChainStats]):
             first = self.first.update(first, stats.first, step)
         return self._join(first, self.transitions.update(moves, stats.moves, step))
 
-    # Derivatives. A row's own score has no part from the chain; see `MarkovDerivatives`.
+    # Derivatives. A row's own score has no part from the chain; see `PathScores`.
 
     def to_local(self, state: Array) -> Array:
         first, moves = self.split(state)
@@ -234,6 +266,19 @@ class Chain(LatentStructure[Schedule, ChainStats]):
 
     def to_scores(self, local: Array, kernel: Array, k: int, features: Array) -> Array:
         return np.zeros((local.shape[1], features.shape[1]))
+
+    def _paths(self, kernel: Array, data: Schedule, logs: Array, scores: ClassScores) -> PathScores:
+        pull = sparse.csr_array(scores.maps.latent_pull).toarray()
+        pulls = self.split(pull.reshape(len(pull), *self.initial.shape))
+        return PathScores(self.along(kernel, data), data, logs, scores, *pulls)
+
+    def unit_scores(self, kernel: Array, data: Schedule, logs: Array, scores: ClassScores) -> Array:
+        return self._paths(kernel, data, logs, scores).means()
+
+    def missing_information(
+        self, kernel: Array, data: Schedule, logs: Array, scores: ClassScores, terms: Sequence[Term]
+    ) -> MissingInformation:
+        return {(None, ()): OuterProducts([], [self._paths(kernel, data, logs, scores).variance()])}
 
     # Search
 
@@ -311,4 +356,4 @@ class Chain(LatentStructure[Schedule, ChainStats]):
 
     def draw_classes(self, state: Array, rows: Rows, rng: np.random.Generator) -> Array:
         schedule = self.prepare(rows, False)
-        return random_path(self.along(state[None], schedule), rng)[schedule.seen]
+        return recursions.random_path(self.along(state[None], schedule), rng)[schedule.seen]

@@ -40,6 +40,7 @@ class Schedule:
         steps, m = rows.steps, len(rows.steps.responses)
         self.weights, self._series_weights = rows.weights, rows.first.weights
         self.first_columns = first.project(rows.first) if first.size > 1 else np.ones((1, 1))
+        self.is_single = rows.is_single
         self.is_stationary = "stationary" in rows.first.extras
         self.seen, self.bounds = np.flatnonzero(steps.extras["seen"]), np.array(rows.grouped.bounds)
         self.last_seen = self.seen[self.bounds[1:] - 1]
