@@ -13,6 +13,7 @@ from frmpy.plots.style import Artist, Axes, Panels, text
 _PENALISED = (*CRITERIA, *DESIGN_CRITERIA)
 _LARGER_IS_BETTER = {"llf": "Log-likelihood", "entropy": "Entropy"}
 _MOST_PANELS, _LEGEND_ROWS = 12, 16
+_OFF = " (off the top)"
 _RING = {"s": 170, "fc": "none", "ec": "black", "lw": 1.1, "zorder": 4}
 
 
@@ -106,13 +107,13 @@ def _plot_models(table: pd.DataFrame, chosen: str, varying: Sequence[str], ax: P
         if top < np.inf:
             panel.set_ylim(values.min() - 0.06 * (top - values.min()), top)
         _label(panel, sizes, title if larger else f"{title} (lower is better)")
-        off = " (off the top)" * bool(rows[chosen].min() > top)
+        off = _OFF if rows[chosen].min() > top else ""
         panel.set_title(text(heading + off, 32), loc="left", size="medium")
 
     lead = f"Best: {_joined(table, varying)[best]}," if varying else f"Best by {title}:"
     verdict = f"{text(lead, 50)} K = {table['K'][best]}"
     gone = values.groupby(lines).min() > top
-    entries = [text(name, 28) + " (off the top)" * bool(gone[name]) for name in handles]
+    entries = [text(name, 28) + (_OFF if gone[name] else "") for name in handles]
     marks, entries = [*handles.values(), ring], [*entries, "Best"]
     options = {
         "title": None if by_line == ["model"] else text(", ".join(by_line)),
@@ -120,9 +121,7 @@ def _plot_models(table: pd.DataFrame, chosen: str, varying: Sequence[str], ax: P
         "ncols": -(-len(entries) // _LEGEND_ROWS),
     }
     if count > 1 and ax is None:
-        for i, panel in enumerate(axes):
-            panel.set_xlabel(panel.get_xlabel() * (i + columns >= count))
-            panel.set_ylabel(panel.get_ylabel() * (i % columns == 0))
+        style.label_edges(axes, columns)
         axes[0].figure.suptitle(verdict, size="medium")
         axes[0].figure.legend(marks, entries, frameon=False, loc="outside right center", **options)
     else:
@@ -134,7 +133,7 @@ def _plot_models(table: pd.DataFrame, chosen: str, varying: Sequence[str], ax: P
 
 def _joined(table: pd.DataFrame, columns: Sequence[str], named: bool = False) -> pd.Series:
     """Return each row's labels in some columns as one text."""
-    parts = [f"{name}: " * named + table[name] for name in columns]
+    parts = [f"{name}: " + table[name] if named else table[name] for name in columns]
     return pd.Series([", ".join(part[row] for part in parts) for row in table.index], table.index)
 
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from frmpy.core import Fit
-from frmpy.latent import Chain
 from frmpy.linalg import Array
 from frmpy.plots import figure_data, samples, style
 from frmpy.plots.figure_data import Axis, Held, Scale, Slice
@@ -57,13 +56,12 @@ def draw(
 
 
 def draw_profiles(
-    fit: Fit, labels: Sequence[str], estimates: Array, scale: Scale, ax: Panels
-) -> Axes:
+    fit: Fit, labels: Sequence[str], estimates: Array, scale: Scale, ax: Panel
+) -> Panel:
     """Join each class's values across m variables; `estimates` (3, K, m) includes the limits."""
     ax = style.panel(ax, float(np.clip(3 + 0.45 * len(labels), 7.2, 12)))
     draw(ax, fit, Axis("", labels, True), scale, estimates, joined=True, only=None)
-    style.legend([ax], style.class_keys(fit))
-    return ax
+    return style.finished([ax], fit)
 
 
 def plot_profiles(
@@ -109,12 +107,10 @@ def plot_probs(
     """
     along = Slice(fit, "theta", "covariate", covariate, at)
     estimates, ax = along.estimates("prior", along.axis, alpha)[:, :, 0], style.panel(ax)
-    style.note(ax, along.note)
-    is_chain = isinstance(fit.likelihood.latent, Chain)
+    is_chain = fit.likelihood.latent.changes
     label = "Class probability at the first wave" if is_chain else "Class probability"
     draw(ax, fit, along.axis, Scale(label, True), estimates, joined=False, only=None)
-    style.legend([ax], style.class_keys(fit))
-    return ax
+    return style.finished([ax], fit, along.note)
 
 
 def plot_means(
@@ -153,6 +149,4 @@ def plot_means(
         if data:
             style.scatter(panel, np.c_[x, along.values(j)[shown]], classes, 0.55)
         draw(panel, fit, axis, along.scale(j), curves, joined=False, only=None)
-    style.note(axes[0], along.note, thinning)
-    style.legend(axes, style.class_keys(fit), of_figure=ax is None)
-    return style.returned(axes)
+    return style.finished(axes, fit, along.note, thinning)

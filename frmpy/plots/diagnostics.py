@@ -65,8 +65,8 @@ def plot_diagnostics(
     names = _measured(fit) if response is None else response
     chosen = [Response(fit, name) for name in for_panels(fit, names, "response").values()]
     rows, seed = fit.observations.rows, residual_seed(rng)
-    discrete = [own.mixture(rows.split(1000)[0]).discrete for own in chosen]
-    columns, means = 2 + any(discrete), _fitted_means(fit, [own.column for own in chosen])
+    discrete = [outcome.mixture(rows.split(1000)[0]).discrete for outcome in chosen]
+    columns, means = 2 + any(discrete), _fitted_means(fit, [x.column for x in chosen])
     size = (0.3 + 3.2 * columns, 0.3 + 2.9 * len(chosen))
     grid = np.reshape(style.panels(ax, columns * len(chosen), columns, size), (-1, columns))
     for axes, outcome, fitted, is_discrete in zip(grid, chosen, means.T, discrete, strict=True):
@@ -203,6 +203,6 @@ def _draw_rootogram(ax: Axes, fit: Fit, response: Response, fitted: Array) -> No
     ax.locator_params("x", integer=True, nbins=6)
     style.level_ticks(ax.xaxis, fit, response.name)
     is_open = mixture.tail(np.full(len(at), tops[-1]), upper=True).any()
-    last = "Count" + f" (last bar: {tops[-1] - width + 1:.0f} or more)" * bool(is_open)
+    last = f"Count (last bar: {tops[-1] - width + 1:.0f} or more)" if is_open else "Count"
     ylabel = "Root of frequency: observed\nhanging from expected"
     ax.set(xlabel="Level" if response.levels else last, ylabel=ylabel)

@@ -38,8 +38,8 @@ def _deviations(fit: Fit, part: Multivariate, shown: Array, fill: bool) -> tuple
     return np.vstack(pieces), assigned
 
 
-def _adjustment(fit: Fit) -> str:
-    return " (adjusted)" * bool(variables_of(fit, "mu") or variables_of(fit, "sigma"))
+def _is_adjusted(fit: Fit) -> bool:
+    return bool(variables_of(fit, "mu") or variables_of(fit, "sigma"))
 
 
 def _radii(nu: Array, alpha: float) -> Array:
@@ -75,26 +75,26 @@ def plot_pairs(
     deviations, classes = _deviations(fit, part, shown, fill=False)
     means, covariances = fit.class_means[:, at], part.covariances(state, at)
     points = deviations[:, at] + means[classes]
-    labels = [name + _adjustment(fit) for name in chosen.values()]
+    labels = [f"{name} (adjusted)" if _is_adjusted(fit) else name for name in chosen.values()]
 
     side = len(labels) - 1
     inches = float(np.clip(2.2 * side, 6, 15))
     size = (7.2, 4.8) if side == 1 else (inches + 0.4, inches)
     grid = np.reshape(style.panels(ax, side**2, side, size, sharex="col", sharey="row"), (side, -1))
     width = 45 if side == 1 else int(10 * inches / side)
-    for (row, column), own in np.ndenumerate(grid):
+    for (row, column), panel in np.ndenumerate(grid):
         if column > row:
-            own.set_axis_off()
+            panel.set_axis_off()
             continue
         pair = [column, row + 1]
-        style.scatter(own, points[:, pair], classes)
-        _draw_ellipses(own, fit, means[:, pair], covariances[:, pair][..., pair], radii)
-        own.set_xlabel(text(labels[column], width) if row == side - 1 else "")
-        own.set_ylabel(text(labels[row + 1], width) if column == 0 else "")
+        style.scatter(panel, points[:, pair], classes)
+        _draw_ellipses(panel, fit, means[:, pair], covariances[:, pair][..., pair], radii)
+        panel.set_xlabel(text(labels[column], width) if row == side - 1 else "")
+        panel.set_ylabel(text(labels[row + 1], width) if column == 0 else "")
     style.note(grid[0, 0], thinning)
     if side == 1 or not _fits_in_corner(grid, fit):
-        style.grow(grid[0, 0], style.LEGEND_ROOM * (side > 1))
-        style.legend(grid[0], style.class_keys(fit), of_figure=ax is None)
+        style.grow(grid[0, 0], style.LEGEND_ROOM if side > 1 else 0)
+        style.legend(grid[0], style.class_keys(fit))
     return grid[0, 0] if side == 1 else grid
 
 
@@ -140,9 +140,8 @@ def plot_projection(fit: Fit, *, alpha: float = 0.05, ax: Panel = None) -> Panel
     ]
     labels += [f"Principal component {i} within the classes" for i in (1, 2)]
     ax.set(xlabel=style.literal(labels[0]), ylabel=style.literal(labels[1]))
-    style.note(ax, "At the average covariates" * bool(_adjustment(fit)), thinning)
-    style.legend([ax], style.class_keys(fit))
-    return ax
+    adjustment = "At the average covariates" if _is_adjusted(fit) else ""
+    return style.finished([ax], fit, adjustment, thinning)
 
 
 def plot_uncertainty(fit: Fit, *, ax: Panel = None) -> Panel:

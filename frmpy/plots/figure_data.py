@@ -90,9 +90,9 @@ def _functions_of(x: pd.Series, others: pd.DataFrame) -> pd.DataFrame:
     by_value = others.groupby(x.to_numpy())
     first, plain = by_value.first(), []
     for key in others.columns[by_value.nunique().max() == 1]:
-        own = first[key]
-        steps = np.diff(own.to_numpy(float) if own.dtype.kind in "fiub" else own.factorize()[0])
-        if np.count_nonzero(np.diff(np.sign(steps[steps != 0]))) <= (own.nunique() > 2):
+        y = first[key]
+        steps = np.diff(y.to_numpy(float) if y.dtype.kind in "fiub" else y.factorize()[0])
+        if np.count_nonzero(np.diff(np.sign(steps[steps != 0]))) <= (y.nunique() > 2):
             plain.append(key)
     return first[plain]
 

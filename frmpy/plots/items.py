@@ -30,13 +30,13 @@ def plot_items(fit: Fit, *, alpha: float = 0.05, ax: Panels = None) -> Panels:
     table, levels = probability_table(fit, alpha, "plot_items"), fit.observations.recipe.levels
     figures = table[["estimate", "lower", "upper"]].astype(float)
     values = np.array([figures.xs(k, level="class") for k in fit.problem.classes])
-    if any(len(own) != 2 for own in levels.values()):
+    if any(len(answers) != 2 for answers in levels.values()):
         return plot_stacked(levels, values[..., 0], style.class_names(fit), ax)
     # A binary item is shown by its second level.
     estimates = values.transpose(2, 0, 1)[..., 1::2]
-    answers = {str(own[1]) for own in levels.values()}
-    labels, ylabel = [f"{item} = {own[1]}" for item, own in levels.items()], "Probability"
-    if len(answers) == 1:
+    seconds = {item: str(second) for item, (_, second) in levels.items()}
+    labels, ylabel = [f"{item} = {second}" for item, second in seconds.items()], "Probability"
+    if len(answers := set(seconds.values())) == 1:
         labels, ylabel = list(levels), f"Probability of answer {answers.pop()}"
     return draw_profiles(fit, labels, estimates, Scale(ylabel, True), ax)
 
@@ -56,11 +56,11 @@ def plot_stacked(
     levels: Mapping[str, Sequence[object]], probabilities: Array, names: Sequence[str], ax: Panels
 ) -> Panels:
     """Draw a panel of bars for each class, from the probabilities (K, L) of all the levels."""
-    K, J, first = len(names), len(levels), next(iter(levels.values()))
-    shared = all(list(own) == list(first) for own in levels.values())
+    K, J, scales = len(names), len(levels), [*map(list, levels.values())]
+    shared = all(scale == scales[0] for scale in scales)
     labels = [text(item, 32) for item in levels]
     columns = style.row_length(K)
-    keys = [] if shared else [[text(level, 28) for level in own] for own in levels.values()]
+    keys = [] if shared else [[text(level, 28) for level in scale] for scale in scales]
     key_lines = [-(-len(key) // _KEY_COLUMNS) * _lines(key) for key in keys]
     key_widths = [
         sum(sorted(0.4 + 0.065 * min(len(x), 28) for x in key)[-_KEY_COLUMNS:]) for key in keys
@@ -69,25 +69,26 @@ def plot_stacked(
     margins = 0.08 * min(max(map(len, labels)), 32) + max(key_widths, default=1.6) + 0.3
     size = (margins + 2.4 * columns, 0.5 + (0.6 + pitch * J) * -(-K // columns))
     axes = style.panels(ax, K, columns, size, sharex=True, sharey=True)
-    sizes = np.array([len(own) for own in levels.values()])
-    rows, cells = np.arange(J).repeat(sizes), [level for own in levels.values() for level in own]
-    for k, (own, widths) in enumerate(zip(axes, probabilities, strict=True)):
+    sizes = np.array([*map(len, scales)])
+    rows, cells = np.arange(J).repeat(sizes), [level for scale in scales for level in scale]
+    for k, (panel, widths) in enumerate(zip(axes, probabilities, strict=True)):
         # Each item's probabilities sum to 1, so the running total is ahead by the row's number.
         lefts = widths.cumsum() - widths - rows
         shades = np.vstack([_shades(style.colour(k), size) for size in sizes])
-        own.barh(rows, widths, 0.8, lefts, color=shades, ec="white", lw=0.5)
+        panel.barh(rows, widths, 0.8, lefts, color=shades, ec="white", lw=0.5)
         for i in () if shared else range(len(cells)):
             if len(str(cells[i])) <= widths[i] * _LETTERS:
                 ink = "black" if shades[i] @ _LUMA > 0.5 else "white"
                 centre, label = lefts[i] + widths[i] / 2, text(cells[i])
-                own.text(centre, rows[i], label, ha="center", va="center", size=8, color=ink)
-        own.set_yticks(range(J), labels)
-        own.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
-        own.set(xlim=(0, 1), ylim=(J - 0.5, -0.5), xlabel="Probability" * (k >= K - columns))
-        own.set_title(names[k], size=9)
+                panel.text(centre, rows[i], label, ha="center", va="center", size=8, color=ink)
+        panel.set_yticks(range(J), labels)
+        panel.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+        panel.set(xlim=(0, 1), ylim=(J - 0.5, -0.5), xlabel="Probability")
+        panel.set_title(names[k], size=9)
+    style.label_edges(axes, columns)
     last = axes[columns - 1]
     if shared:
-        answers = [text(level, 18) for level in first]
+        answers = [text(level, 18) for level in scales[0]]
         _add_key(last, answers, title="Answer", handlelength=1.5, bbox_to_anchor=(1.05, 1))
     for j, key in enumerate(keys):
         _add_key(last, key, ncols=_KEY_COLUMNS, bbox_to_anchor=(1.03, 1 - (j + 0.5) / J), **_KEY)

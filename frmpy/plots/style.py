@@ -68,12 +68,12 @@ def _wrapped(label: object, width: int, cut_words: bool = True) -> list[str]:
     lines = [""]
     for word in str(label).split():
         for i, part in enumerate([word] if len(word) <= width else _NAME_PART.findall(word)):
-            joined = lines[-1] + " " * (i == 0 and bool(lines[-1])) + part
+            joined = lines[-1] + part if i else f"{lines[-1]} {part}".lstrip()
             if len(joined) <= width:
                 lines[-1] = joined
             else:
                 lines += textwrap.wrap(part, width, break_long_words=cut_words)
-    lines = [own for own in lines if own]
+    lines = list(filter(None, lines))
     # Names in a series differ at their ends.
     return lines if len(lines) <= 4 else [*lines[:2], lines[2] + "…", lines[-1]]
 
@@ -120,17 +120,26 @@ def panels(
         -(-count // columns), columns, figsize=size, layout="constrained", squeeze=False, **sharing
     )
     figure.set_gid(_OURS)
-    for i, own in enumerate(grid.flat):
-        own.spines[["top", "right"]].set_visible(False)
+    for i, cell in enumerate(grid.flat):
+        cell.spines[["top", "right"]].set_visible(False)
         if i >= count:
             grid.flat[i - columns].xaxis.set_tick_params(labelbottom=True)
-            own.remove()
+            cell.remove()
     return list(grid.flat[:count])
 
 
 def panel(ax: Panels, width: float = 7.2, height: float = 4.2) -> Axes:
     """Return the caller's axes, or else those of a new figure."""
     return panels(ax, 1, 1, (width, height))[0]
+
+
+def label_edges(axes: Sequence[Axes], columns: int, y: bool = True) -> None:
+    """Leave the x label only at the foot of each column, and any `y` label only on the left."""
+    for i, ax in enumerate(axes):
+        if i + columns < len(axes):
+            ax.set_xlabel("")
+        if y and i % columns:
+            ax.set_ylabel("")
 
 
 def returned(axes: Sequence[Axes]) -> Panels:
@@ -170,11 +179,11 @@ def legend(
 ) -> None:
     """Put a legend beside the axes, where it hides nothing, unless a neighbour needs that room.
 
-    With `of_figure`, that of several panels belongs to their figure, and not to the last of them.
+    That of several panels in a figure of our own belongs to the figure.
     """
     owner = ax = axes[-1]
     place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-    if of_figure and len(axes) > 1:
+    if _is_ours(ax) and len(axes) > 1:
         owner, place = ax.figure, {"loc": "outside right upper"}
     elif not _is_ours(ax) and (cell := ax.get_subplotspec()) and cell.get_gridspec().ncols > 1:
         place = {"loc": "best"}
@@ -204,6 +213,13 @@ def note(ax: Axes, *remarks: str) -> None:
         ax.set_title(text(said, width), loc="left", fontsize="small", color=GREY)
 
 
+def finished(axes: Sequence[Axes], fit: Fit, *remarks: str) -> Panels:
+    """Add a `note` and the classes' legend, and return the axes as the caller gets them."""
+    note(axes[0], *remarks)
+    legend(axes, class_keys(fit))
+    return returned(axes)
+
+
 def scatter(ax: Axes, points: Array, classes: Array, opacity: float = 1.0) -> None:
     """Draw points (n, 2) by their classes (n,): smaller and fainter in a crowd, but not apart."""
     crowding = float(np.clip(np.sqrt(200 / max(len(classes), 1)), 0.3, 1))
@@ -227,8 +243,8 @@ def category_ticks(ax: Axes, labels: Sequence[object]) -> None:
     pitch = 0.85 * inches(ax)[0] / len(labels)  # the legend has yet to take its share
     for size, letters_an_inch in [("medium", 12), ("small", 14.5)]:
         room = max(int(letters_an_inch * pitch), 1)
-        lines = [own for label in labels for own in _wrapped(label, room, cut_words=False)]
-        if all(len(own) <= room and "…" not in own for own in lines):
+        lines = [row for label in labels for row in _wrapped(label, room, cut_words=False)]
+        if all(len(row) <= room and "…" not in row for row in lines):
             ax.set_xticks(range(len(labels)), [text(label, room) for label in labels], size=size)
             return
     at = range(0, len(labels), int(np.ceil(0.19 / pitch)))

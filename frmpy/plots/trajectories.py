@@ -113,10 +113,8 @@ def plot_trajectories(
             _draw_observed(panel, course, k)
         if k is not None and (i < K or ax is not None):
             panel.set_title(names[k], size=9)
-        if ax is None and i < count - columns:
-            panel.set_xlabel("")
-        if ax is None and by_class and i % columns:
-            panel.set_ylabel("")
+    if ax is None:
+        style.label_edges(axes, columns, y=by_class)
 
     keys = [] if by_class else style.class_keys(fit)
     if by_class or observed:
@@ -127,7 +125,7 @@ def plot_trajectories(
         style.note(axes[0], note)
     elif note:  # the titles are taken
         keys.append(style.key(style.text(note, 18), linestyle=""))
-    style.legend(axes, keys, of_figure=ax is None)
+    style.legend(axes, keys)
     return np.reshape(axes, (-1, K)) if by_class and len(courses) > 1 else style.returned(axes)
 
 
@@ -184,7 +182,7 @@ def _observed_means(x: Array, y: Array, weights: Array, members: Array, axis: Ax
         occasions = np.quantile(x, np.arange(1, _BINS) / _BINS).searchsorted(x)
 
     def sums(values: Array) -> Array:
-        return np.array([np.bincount(occasions, own) for own in values])
+        return np.array([np.bincount(occasions, row) for row in values])
 
     means = np.array([sums(weights * x), sums(weights * y)]) / sums(weights)
     return np.where(sums(members) > 0, means, np.nan)
@@ -212,7 +210,8 @@ def _guess_time(fit: Fit) -> str | None:
     observations, rows, varying = fit.observations, fit.observations.rows, []
     for name in figure_data.variables_of(fit, "mu"):
         codes = pd.factorize(observations.table.covariates[name])[0][observations.positions]
-        varying += [name] * bool((rows.per_row(rows.per_unit(codes)) != codes).any())
+        if (rows.per_row(rows.per_unit(codes)) != codes).any():
+            varying.append(name)
     if isinstance(part := fit.likelihood.components[0], RandomEffects):
         random = observations.recipe.designs[part.design].variables
         varying = [name for name in varying if name in random] or varying

@@ -41,7 +41,7 @@ class Bootstrap:
         self.method, self.failures = method, replicates.failures
         self.failed, self.estimate = len(self.failures), labelled_params(fit, fit.working)
         numbers = pd.Index(replicates.numbers, name="replicate")
-        self.params = pd.DataFrame([self._labelled(own) for own in replicates.values], numbers)
+        self.params = pd.DataFrame([*map(self._labelled, replicates.values)], numbers)
         self._errors, none = fit.errors, np.empty((len(fit.working), 0))
         known = Covariance(np.broadcast_to(0.0, (len(none), len(none))), none, none)
         if fit.errors.n_clusters and not fit.problem.too_large_note:
@@ -125,12 +125,13 @@ class Bootstrap:
             "Parameters": self._tabulate(self._labelled, alpha),
             "On Their Natural Scale": self._natural(alpha),
         }
-        widened = f", widened for {self._errors.n_clusters} clusters"
-        widened *= self._errors.degrees_of_freedom().resid is not None
+        note = "The intervals are percentiles of the replicates"
+        if self._errors.degrees_of_freedom().resid is not None:
+            note += f", widened for {self._errors.n_clusters} clusters"
         return Report(
             [("Bootstrap", self.method), ("Replicates", self._replicates.describe())],
             {title: estimates_table(table, alpha) for title, table in tables.items() if len(table)},
-            [f"The intervals are percentiles of the replicates{widened}.", *class_key(self._names)],
+            [f"{note}.", *class_key(self._names)],
             digits,
         )
 

@@ -120,9 +120,9 @@ def pool(results: Iterable[Results] | Iterable[StepwiseResults]) -> Pooled:
     given = list(results) if isinstance(results, Iterable) else [results]
     if len(given) < 2:
         raise InputError("pool needs a list of two or more results, one for each imputation.")
-    if len(kinds := {type(own).__name__ for own in given}) > 1:
+    if len(kinds := {type(result).__name__ for result in given}) > 1:
         raise InputError(f"pool needs results of one kind, not {list_names(sorted(kinds))}.")
-    if steps := [own for own in given if isinstance(own, StepwiseResults)]:
+    if steps := [result for result in given if isinstance(result, StepwiseResults)]:
         return _pool_stepwise(steps)
     return _pool_fits(fits_of(*cast("list[Results]", given)))
 
@@ -151,16 +151,16 @@ def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:
     _require_alike(steps, IMPUTED_STEPS)
     first = steps[0]
     parts = [
-        own.renumbered(_matched(first.signatures @ own.signatures.T, number))
-        for number, own in enumerate(steps, 1)
+        step.renumbered(_matched(first.signatures @ step.signatures.T, number))
+        for number, step in enumerate(steps, 1)
     ]
     complete_df = first.df_resid or max(first.nobs - len(first.params), 1)
     return Pooled(parts, complete_df, first.error_source, first.names)
 
 
 def _require_alike(analyses: Sequence[T], aspects: Sequence[Callable[[T, T], str]]) -> None:
-    for number, own in enumerate(analyses, 1):
-        if reason := difference(analyses[0], own, aspects):
+    for number, analysis in enumerate(analyses, 1):
+        if reason := difference(analyses[0], analysis, aspects):
             raise InputError(
                 f"Imputations 1 and {number} have different {reason}. pool needs the same analysis "
                 "of the same units in each."

@@ -57,7 +57,7 @@ def _position(argument: str, given: object, classes: Sequence[Hashable]) -> int:
     if not isinstance(given, str):
         return whole_number(f"A class in {argument}", given, 1, len(classes)) - 1
     if given not in classes:
-        hint = " To name the classes, use names=." * (argument == "order")
+        hint = " To name the classes, use names=." if argument == "order" else ""
         raise InputError(
             f"{argument} has {given!r}, but the classes are {list_names(classes)}.{hint}"
         )

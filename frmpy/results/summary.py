@@ -12,16 +12,15 @@ import pandas as pd
 from frmpy.components import Multivariate
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
-from frmpy.design import SeriesRecipe
 from frmpy.inference.identification import (
     boundaries,
     coincidence_note,
     identification_note,
     missing_errors_note,
     moves_on_boundary,
-    prior_note,
     unseen_moves_notes,
 )
+from frmpy.inference.priors import prior_note
 from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
 from frmpy.inference.small_classes import withheld_notes
 from frmpy.report import Report, class_key, imputation_notes, list_names
@@ -171,13 +170,13 @@ def _response_notes(fit: Fit) -> list[str]:
 
 def _chain_note(fit: Fit) -> str:
     """Say what a chain's figures count, and how its times were read."""
-    if not isinstance(recipe := fit.observations.recipe, SeriesRecipe):
+    if not (chain := fit.observations.recipe.chain):
         return ""
     note = "The theta parameters give the class that a series begins in. Class sizes count rows."
-    by_series = recipe.has_groups and fit.observations.sample_size == fit.observations.nobs
+    by_series = chain.has_groups and fit.observations.sample_size == fit.observations.nobs
     note += f" BIC takes the number of {'series' if by_series else 'rows'} as n."
-    if recipe.clock.unit != "rows":
-        note += f" {recipe.clock.describe(recipe.has_groups)}"
+    if chain.clock.unit != "rows":
+        note += f" {chain.clock.describe(chain.has_groups)}"
     if missed := fit.observations.missed_visits:
         note += f" Missed visits: {missed:.10g}."
     return note
