@@ -31,7 +31,7 @@ from frmpy.families.marginal import Marginal
 from frmpy.inference.predictions import NewData, find_target
 from frmpy.linalg import Array
 from frmpy.report import list_names
-from frmpy.typing import Labelled, Seed
+from frmpy.typing import Data, Labelled, RowValues, Seed
 
 # Under this, an upper tail is computed itself, since 1 - cdf would lose digits.
 _SMALL_TAIL = 1e-3
@@ -207,18 +207,45 @@ def randomised_residuals(intervals: Array, rng: np.random.Generator) -> Array:
     return normal_scores(start + rng.random(len(intervals)) * (end - start))
 
 
-def cdf(fit: Fit, new: NewData, name: str | None, y: Hashable) -> pd.Series:
-    """Return each row's P(Y <= y), at its own value unless `y` gives one for all rows."""
-    response = Response(fit, name)
-    given = None if y is None else _read_value(response, y)
+def cdf(
+    fit: Fit,
+    newdata: Data | None = None,
+    *,
+    response: str | None = None,
+    y: Hashable = None,
+    **extras: RowValues,
+) -> pd.Series:
+    """Return the fitted probability, in each row, of a response at most as large as its own.
+
+    A row's distribution mixes the classes by its prior probabilities. It is given the row's
+    covariates alone: other responses, other rows of its group and random effects are
+    integrated out. With ``event=`` it is the distribution of the uncensored time, so that
+    ``1 - cdf(y=5)`` is the probability of surviving past 5.
+
+    Parameters
+    ----------
+    newdata, **extras
+        See `mixture_probs`. New rows need no groups.
+    response : str, optional
+        Needed only if there are several. It must be numeric, ordinal or binary.
+    y : number or level, optional
+        A value to use in every row, in place of the row's own.
+
+    Returns
+    -------
+    Series
+        NaN where the response is missing.
+    """
+    outcome, new = Response(fit, response), NewData(newdata, extras)
+    given = None if y is None else _read_value(outcome, y)
 
     def values(rows: Rows) -> Array:
-        mixture, n = response.mixture(rows), len(rows.responses)
-        at = response.observed(rows, mixture) if given is None else np.full(n, given)
+        mixture, n = outcome.mixture(rows), len(rows.responses)
+        at = outcome.observed(rows, mixture) if given is None else np.full(n, given)
         return mixture.tail(at)[:, None]
 
     observations = new.read(fit, responses=y is None, groups=False)
-    return observations.per_row(values, [response.name])[response.name]
+    return observations.per_row(values, [outcome.name])[outcome.name]
 
 
 def _read_value(response: Response, y: Hashable) -> float:
@@ -233,24 +260,48 @@ def _read_value(response: Response, y: Hashable) -> float:
     return response.levels.index(y)
 
 
-def quantile(fit: Fit, new: NewData, name: str | None, q: ArrayLike) -> Labelled:
-    """Return each row's quantiles: a Series for one number q, and else a column for each."""
-    response, moments = Response(fit, name), fit.problem.sample.moments
+def quantile(
+    fit: Fit,
+    q: ArrayLike,
+    newdata: Data | None = None,
+    *,
+    response: str | None = None,
+    **extras: RowValues,
+) -> Labelled:
+    """Return, for each row, the least value at which its `cdf` reaches q.
+
+    The parameters are taken as known. For limits that allow for their uncertainty, see
+    `get_prediction`.
+
+    Parameters
+    ----------
+    q : float or sequence of float
+        Strictly between 0 and 1.
+    newdata, response, **extras
+        As for `cdf`; the responses are not needed.
+
+    Returns
+    -------
+    Series, or for a sequence a DataFrame with a column for each q
+        The quantiles of an ordinal response are its levels.
+    """
+    outcome, moments = Response(fit, response), fit.problem.sample.moments
     given = as_numbers("q", q)
     shares = list(dict.fromkeys(given.ravel().tolist()))
     if given.ndim > 1 or not shares or not all(0 < share < 1 for share in shares):
         raise InputError(f"q must be a number or a list, strictly between 0 and 1, not {q!r}.")
-    centre, scale = moments.mean[response.column], moments.sd[response.column]
+    centre, scale = moments.mean[outcome.column], moments.sd[outcome.column]
 
     def values(rows: Rows) -> Array:
-        mixture, copies = response.mixture(rows).distinct()
+        mixture, copies = outcome.mixture(rows).distinct()
         return np.transpose([mixture.quantile(share, centre, scale) for share in shares])[copies]
 
-    frame = new.read(fit, responses=False, groups=False).per_row(values, shares)
-    if response.levels:
-        name_levels = partial(_as_levels, response.levels)
+    observations = NewData(newdata, extras).read(fit, responses=False, groups=False)
+    frame = observations.per_row(values, shares)
+    if outcome.levels:
+        name_levels = partial(_as_levels, outcome.levels)
         frame = frame.map_partitions(name_levels) if is_dask_frame(frame) else name_levels(frame)
-    return frame if given.ndim else frame[shares[0]].rename(response.name)
+    return frame if given.ndim else frame[shares[0]].rename(outcome.name)
 
 
 def _as_levels(levels: Sequence[Hashable], positions: pd.DataFrame) -> pd.DataFrame:
@@ -261,18 +312,44 @@ def _as_levels(levels: Sequence[Hashable], positions: pd.DataFrame) -> pd.DataFr
     return frame.astype(float) if all(isinstance(level, Real) for level in levels) else frame
 
 
-def quantile_residuals(fit: Fit, new: NewData, name: str | None, rng: Seed) -> pd.Series:
-    """Return each row's randomised quantile residual."""
-    response, seed = Response(fit, name), residual_seed(rng)
+def quantile_residuals(
+    fit: Fit,
+    newdata: Data | None = None,
+    *,
+    response: str | None = None,
+    rng: Seed = 0,
+    **extras: RowValues,
+) -> pd.Series:
+    """Return each row's `cdf` on the normal scale: standard normal, if the model is right.
+
+    A count, a level or a censored value covers a range of the cdf, and its residual is drawn
+    from that range (Dunn and Smyth, 1996). The residuals of one group's rows are correlated,
+    and they are normal only if dropping out does not depend on the responses. With a noise
+    class, whose ends the extreme rows set, no tail counts as less than half a row.
+
+    Parameters
+    ----------
+    newdata, response, **extras
+        As for `cdf`.
+    rng : int, Generator or None
+        For those draws. By default every call gives the same residuals.
+
+    Returns
+    -------
+    Series
+        One for each row, whatever its weight; NaN where the response is missing.
+    """
+    outcome, seed = Response(fit, response), residual_seed(rng)
 
     def draw(frame: pd.DataFrame, partition_info: Mapping[str, int] | None = None) -> pd.Series:
         # Responses that shared their draws would have correlated residuals.
         partition = partition_info["number"] if partition_info else 0
-        generator = np.random.default_rng([seed, partition, response.column])
+        generator = np.random.default_rng([seed, partition, outcome.column])
         residuals = randomised_residuals(frame.to_numpy(), generator)
-        return pd.Series(residuals, frame.index, name=response.name)
+        return pd.Series(residuals, frame.index, name=outcome.name)
 
-    frame = new.read(fit, responses=True, groups=False).per_row(response.intervals, range(4))
+    observations = NewData(newdata, extras).read(fit, responses=True, groups=False)
+    frame = observations.per_row(outcome.intervals, range(4))
     if is_dask_frame(frame):
-        return frame.map_partitions(draw, meta=(response.name, float))
+        return frame.map_partitions(draw, meta=(outcome.name, float))
     return draw(frame)

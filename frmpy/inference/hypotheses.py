@@ -119,8 +119,26 @@ def _is_called(parameter: Parameter, term: str) -> bool:
     return "".join(term.split()) in ("".join(name.split()) for name in names)
 
 
-def equality_tests(fit: Fit, term: str) -> pd.DataFrame:
-    """Test that a term is the same in every class: jointly, and for each of several responses."""
+def test_equal(fit: Fit, term: str) -> pd.DataFrame:
+    """Test that a term has the same coefficients in every class.
+
+    A class whose formula lacks the term has zero for it. Classes must differ in something
+    else, or the test would be one of the number of classes, which it is not valid for.
+
+    Parameters
+    ----------
+    term : str
+        A term or column of the means, such as "x" or "Intercept"; one of another parameter,
+        such as "sigma_w" or "theta_z"; a whole parameter, such as "sigma"; or a response
+        or item.
+
+    Returns
+    -------
+    DataFrame
+        Wald's chi-square ``statistic``, ``df`` and ``pvalue``, in the row "joint" and, if
+        the term is in several responses, in a row for each. Under `use_t` the p-value is
+        that of the further columns ``F`` and ``df_denom``.
+    """
     if fit.likelihood.K == 1:
         raise InputError("test_equal needs two or more classes.")
     known, names = _by_class(fit.problem), fit.likelihood.parameters.names
@@ -156,16 +174,21 @@ def _term_parameters(problem: Problem) -> dict[str, list[str]]:
     return single | {label: [*x] for label, x in pooled.items() if [*x] not in single.values()}
 
 
-def term_tests(
+def wald_test_terms(
     fit: Fit,
-    skip_single: bool,
-    extra_constraints: Sequence[tuple[str, Hypothesis]],
-    combine_terms: Sequence[str],
+    skip_single: bool = False,
+    extra_constraints: Sequence[tuple[str, Hypothesis]] | None = None,
+    combine_terms: Sequence[str] | None = None,
+    scalar: bool = True,
 ) -> WaldTestResults:
-    """Test that each term is zero; the arguments are those of statsmodels' wald_test_terms."""
+    """Test that each term is zero: in each predictor, and then in all of one kind at once.
+
+    The arguments are statsmodels'. The rows have names such as "mu2d1_C(g)" and
+    "C(g) (every mu)".
+    """
     names, known = fit.likelihood.parameters.names, _term_parameters(fit.problem)
     chosen = {term: known[term] for term in known if len(known[term]) > 1 or not skip_single}
-    for part in combine_terms:
+    for part in combine_terms or ():
         chosen[part] = [name for term in known if part in term for name in known[term]]
         if not chosen[part]:
             raise InputError(f"combine_terms holds {part!r}, which is in no term's name.")
@@ -175,7 +198,7 @@ def term_tests(
         for term, members in chosen.items()
         if (free := [name for name in dict.fromkeys(members) if name not in fixed])
     }
-    hypotheses |= dict(extra_constraints)
+    hypotheses |= dict(extra_constraints or ())
     table = joint_tests({name: _departures(fit, given) for name, given in hypotheses.items()})
     if fit.df_resid is not None:
         table["statistic"] = table.pop("F")

@@ -30,6 +30,7 @@ from frmpy.linalg import Array
 from frmpy.parameters import slices
 from frmpy.report import list_names
 from frmpy.report.tables import searchable
+from frmpy.typing import Seed
 
 # With fewer units than this for each cell, the statistics do not follow a chi-square.
 _UNITS_PER_CELL = 5
@@ -76,8 +77,32 @@ def probability_table(fit: Fit, alpha: float, member: str = "item_probs") -> pd.
     return pd.concat(tables).iloc[order].set_axis(searchable(index))
 
 
-def goodness_of_fit(fit: Fit, plan: Replication) -> pd.DataFrame:
-    """Return the table of `MixtureResults.goodness_of_fit`."""
+def goodness_of_fit(
+    fit: Fit, nrep: int = 0, rng: Seed = 0, n_jobs: int | None = None, progress: bool | None = None
+) -> pd.DataFrame:
+    """Compare the table of all the categorical items with the model's.
+
+    The table counts the rows that answer every item, summed over any covariates and other
+    indicators. If those rows answer differently from the rest, as under a skip pattern, the
+    statistics are NaN, with a warning.
+
+    Parameters
+    ----------
+    nrep : int
+        If positive, add ``bootstrap_pvalue`` from this many parametric replicates, and
+        ``failed``.
+    rng, n_jobs, progress
+        As for `bootstrap`.
+
+    Returns
+    -------
+    DataFrame
+        Rows G2 and X2, with ``statistic``, ``df`` and ``pvalue``. ``df`` is the cells less
+        one, less the parameters of the items and K - 1 class shares; NaN with other
+        indicators. ``pvalue`` is NaN too where the chi-square does not hold: in a sparse
+        table; with incomplete rows, covariates, labels, sampling weights, clusters or a
+        prior; and for a model that is not identified.
+    """
     items, statistics = ItemTable(fit, "goodness_of_fit"), table_statistics(fit)
     if np.isnan(statistics).any():
         raise InputError("No row answers every item; use bivariate_residuals().")
@@ -101,9 +126,9 @@ def goodness_of_fit(fit: Fit, plan: Replication) -> pd.DataFrame:
     table = pd.DataFrame({"statistic": statistics, "df": df, "pvalue": pvalues}, ["G2", "X2"])
     if note := _selection_note(fit):
         warn(f"{note} Use bivariate_residuals(), which allows for that.", UserWarning)
-        withheld = {"bootstrap_pvalue": np.nan, "failed": 0} if plan.nrep else {}
+        withheld = {"bootstrap_pvalue": np.nan, "failed": 0} if nrep else {}
         return table.assign(statistic=np.nan, **withheld)
-    return _with_pvalues(fit, table, table_statistics, plan)
+    return _with_pvalues(fit, table, table_statistics, Replication(nrep, rng, n_jobs, progress))
 
 
 def _expected_counts(fit: Fit, items: ItemTable) -> Array:
@@ -156,14 +181,27 @@ def _selection_note(fit: Fit) -> str:
     )
 
 
-def bivariate_residuals(fit: Fit, plan: Replication) -> pd.DataFrame:
-    """Return the table of `MixtureResults.bivariate_residuals`."""
+def bivariate_residuals(
+    fit: Fit, nrep: int = 0, rng: Seed = 0, n_jobs: int | None = None, progress: bool | None = None
+) -> pd.DataFrame:
+    """Measure the association that the classes leave between each pair of items.
+
+    A pair's table counts the rows that answer both, and answers may be missing at random, as
+    under a skip pattern. The arguments are those of `goodness_of_fit`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each pair: Pearson's ``statistic``, the ``df`` of a test of independence,
+        and their ratio ``bvr``. The statistic does not follow a chi-square, so a p-value
+        needs `nrep`.
+    """
     items, statistics = ItemTable(fit, "bivariate_residuals"), _pair_statistics(fit)
     names = dict.fromkeys(item for item, _ in items.cells)
     pairs = pd.MultiIndex.from_tuples(list(combinations(names, 2)), names=["first", "second"])
     df = [(first - 1) * (second - 1) for first, second in combinations(items.sizes, 2)]
     table = pd.DataFrame({"statistic": statistics, "df": df, "bvr": statistics / df}, pairs)
-    return _with_pvalues(fit, table, _pair_statistics, plan)
+    return _with_pvalues(fit, table, _pair_statistics, Replication(nrep, rng, n_jobs, progress))
 
 
 def _with_pvalues(

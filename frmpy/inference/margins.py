@@ -77,8 +77,14 @@ class MarginalEffects(Wald):
 
 
 @np.errstate(all="ignore")
-def marginal_effects(fit: Fit, at: str, method: str, dummy: bool) -> MarginalEffects:
-    """Return the effects that `MixtureResults.get_margeff` describes."""
+def get_margeff(
+    fit: Fit, at: str = "overall", method: str = "dydx", *, dummy: bool = False
+) -> MarginalEffects:
+    """Return each covariate's average effect on the class probabilities and on the mean.
+
+    That is a derivative for a number, and the change from the first level for a factor or,
+    with `dummy`, a column of 0 and 1. `at` and `method` take only statsmodels' defaults.
+    """
     if (at, method) != ("overall", "dydx"):
         raise InputError(
             'get_margeff has only at="overall" and method="dydx". For chosen values of the '

@@ -161,8 +161,39 @@ def find_target(fit: Fit, which: str) -> Target:
     return Target(which, dpar, [which], of_gate=kinds[which] == "theta")
 
 
-def predict(fit: Fit, new: NewData, which: str) -> Labelled:
-    """Return any of the predictions that `MixtureResults.predict` describes."""
+def predict(
+    fit: Fit,
+    newdata: Data | None = None,
+    which: str = "mean",
+    *,
+    exog: Data | None = None,
+    transform: bool = True,
+    **extras: RowValues,
+) -> Labelled:
+    """Predict for the fitted rows, or for new ones.
+
+    Parameters
+    ----------
+    newdata, **extras
+        See `mixture_probs`. Only "conditional", "posterior" and the log-densities need the
+        responses.
+    which : str
+        "mean" is the class means weighted by the prior class probabilities. "conditional"
+        weights them by the unit's posteriors, and adds its predicted random effects; to fill
+        in missing responses, use `impute`. The others are "class_means", "prior",
+        "posterior", "log_density", and any distributional parameter on its natural scale,
+        such as "mu2d1", "sigma1" or "theta1". "class_scores" is as "class_means", but gives a
+        response with levels one column: their mean position, from 0. "class_log_density" is
+        the log-likelihood of each unit in each class, without the class probabilities or any
+        known label: the input of ``frmpy.posterior_probs(..., log=True)``.
+    exog, transform : optional
+        statsmodels' name for `newdata`, and its flag that the formulas are to be applied.
+
+    Returns
+    -------
+    DataFrame, or Series if there is one column
+    """
+    new = NewData(exog if newdata is None else newdata, extras, transform)
     which, state = _ALIASES.get(which, which), fit.state
     if which == "posterior":
         return posteriors(fit, new)
@@ -220,10 +251,12 @@ def posteriors(
     return observations.per_step(values, columns) if chain else label(values, columns)
 
 
-def modal_classes(fit: Fit, new: NewData, by_row: bool) -> pd.Series:
-    """Return the most probable classes."""
-    classes = posteriors(fit, new, by_row, modal=True)["class"]
-    complete = not classes.hasnans if isinstance(classes, pd.Series) else new.data is None
+def classify(
+    fit: Fit, newdata: Data | None = None, *, by_row: bool = False, **extras: RowValues
+) -> pd.Series:
+    """Return each unit's most probable class: 1 to K, or its name. See `mixture_probs`."""
+    classes = posteriors(fit, NewData(newdata, extras), by_row, modal=True)["class"]
+    complete = not classes.hasnans if isinstance(classes, pd.Series) else newdata is None
     return named_classes(fit, classes, complete)
 
 
@@ -265,8 +298,14 @@ def given_responses(fit: Fit, new: NewData, fill: bool) -> Labelled:
     return _squeezed(observations.per_row(expectation, likelihood.outcomes))
 
 
-def random_effects(fit: Fit, new: NewData, by_class: bool) -> pd.DataFrame:
-    """Return each group's predicted random effects, by class or averaged over its posteriors."""
+def ranef(
+    fit: Fit, newdata: Data | None = None, by_class: bool = False, **extras: RowValues
+) -> pd.DataFrame:
+    """Return each group's predicted random effects, averaged over its posterior classes.
+
+    With `by_class`, return those that it would have in each class. See `mixture_probs` for
+    the other arguments.
+    """
     effects, state = fit.component(RandomEffects, "ranef", "models with re_formula")
     score, names = fit.likelihood.scorer(fit.state), list(effects.effects)
 
@@ -278,12 +317,30 @@ def random_effects(fit: Fit, new: NewData, by_class: bool) -> pd.DataFrame:
 
     classes = fit.problem.classes[: len(state)]
     columns = pd.MultiIndex.from_product([classes, names]) if by_class else names
-    return new.read(fit, responses=True).per_unit(predicted, columns)
+    return NewData(newdata, extras).read(fit, responses=True).per_unit(predicted, columns)
 
 
-def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.DataFrame:
-    """Draw each unit's class and then its responses, `nsim` times."""
-    observations = new.read(fit, responses=False)
+def simulate(
+    fit: Fit,
+    nsim: int = 1,
+    newdata: Data | None = None,
+    rng: Seed = None,
+    classes: bool = False,
+    **extras: RowValues,
+) -> pd.DataFrame:
+    """Draw a class for each unit from its prior probabilities, and then its responses.
+
+    Parameters
+    ----------
+    nsim : int
+        Several draws are stacked under an outer index level, ``sim``.
+    newdata, **extras
+        See `mixture_probs`; the responses are not needed.
+    rng : int, Generator or None
+    classes : bool
+        Add the drawn class, 1 to K or its name, as the column ``class``.
+    """
+    observations = NewData(newdata, extras).read(fit, responses=False)
     rows, recipe = observations.rows, observations.recipe
     nsim = whole_number("nsim", nsim, 1, max(MAX_DRAWN_VALUES // max(rows.responses.size, 1), 1))
     if classes and "class" in recipe.responses:
@@ -295,8 +352,8 @@ def simulate(fit: Fit, new: NewData, nsim: int, rng: Seed, classes: bool) -> pd.
     for _ in range(nsim):
         drawn, values = fit.likelihood.draw(fit.state, rows, generator)
         seen = fit.likelihood.censor(rows, values, generator)
-        extras = [seen.extras[role] for role in events] + [rows.per_row(drawn) for _ in added]
-        values = np.column_stack([seen.responses, *extras])
+        further = [seen.extras[role] for role in events] + [rows.per_row(drawn) for _ in added]
+        values = np.column_stack([seen.responses, *further])
         frames.append(observations.label_rows(values, [*recipe.responses, *columns, *added]))
     frame = frames[0] if nsim == 1 else pd.concat(frames, keys=range(nsim), names=["sim"])
     for name, levels in {**recipe.levels, **added}.items():

@@ -31,8 +31,23 @@ _GAP = 0.02
 
 
 @np.errstate(all="ignore")
-def profile_limits(fit: Fit, names: str | Iterable[str], alpha: float) -> pd.DataFrame:
-    """Return the limits of the named parameters, and warn of any that could not be found."""
+def profile_conf_int(fit: Fit, names: str | Iterable[str], alpha: float = 0.05) -> pd.DataFrame:
+    """Return profile-likelihood intervals, which need no symmetry about the estimate.
+
+    With a prior, the penalised likelihood is profiled.
+
+    Parameters
+    ----------
+    names : str or iterable of str
+        Entries of `params`.
+
+    Returns
+    -------
+    DataFrame
+        Limits in the columns 0 and 1, as from `conf_int`. With a warning, a limit is infinite
+        if the data set none, and NaN if a class collapses before the profile reaches it, or if
+        the parameter is not identified.
+    """
     critical, parameters = critical_value(alpha), fit.likelihood.parameters
     names, known = [names] if isinstance(names, str) else list(names), parameters.names
     if unknown := [name for name in names if name not in known]:

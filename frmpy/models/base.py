@@ -34,7 +34,6 @@ from frmpy.exceptions import (
     warn,
 )
 from frmpy.inference import predictions
-from frmpy.inference.predictions import NewData
 from frmpy.latent import Gate, Latent
 from frmpy.likelihood import Derivatives, MixtureLikelihood
 from frmpy.likelihood.noise import Noise
@@ -469,7 +468,7 @@ class MixtureModel(GenericLikelihoodModel):
         self, params: Params, exog: Data | None = None, which: str = "mean", **extras: RowValues
     ) -> Labelled:
         """Predict from given parameters (P,), as `MixtureResults.predict` does from estimates."""
-        return predictions.predict(self._at(params), NewData(exog, extras), which)
+        return predictions.predict(self._at(params), exog, which, **extras)  # type: ignore[arg-type]
 
     def simulate(
         self,
@@ -481,7 +480,7 @@ class MixtureModel(GenericLikelihoodModel):
         **extras: RowValues,
     ) -> pd.DataFrame:
         """Draw from given parameters (P,), as `MixtureResults.simulate` does from estimates."""
-        return predictions.simulate(self._at(params), NewData(newdata, extras), nsim, rng, classes)
+        return predictions.simulate(self._at(params), nsim, newdata, rng, classes, **extras)
 
     # The rest of statsmodels' and Python's protocols
 

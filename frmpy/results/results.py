@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, wraps
@@ -15,22 +15,27 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
 from statsmodels.base.model import GenericLikelihoodModelResults
-from statsmodels.stats.contrast import ContrastResults, WaldTestResults
+from statsmodels.stats.contrast import ContrastResults
 
-from frmpy import design, stepwise, storage
+from frmpy import stepwise, storage
 from frmpy.components import FactorAnalysers, RandomEffects
 from frmpy.core import ErrorSettings, Fit, NotForThisModelError
 from frmpy.core.labels import class_number
 from frmpy.exceptions import IdentificationWarning, warn
-from frmpy.families import FamilyLike
-from frmpy.inference import distribution, hypotheses, item_fit, predictions, quantities
+from frmpy.inference import (
+    distribution,
+    hypotheses,
+    item_fit,
+    margins,
+    predictions,
+    profile,
+    quantities,
+)
 from frmpy.inference.bands import Bands, OwnCurves
 from frmpy.inference.bootstrap import bootstrap
 from frmpy.inference.hypotheses import Hypothesis
 from frmpy.inference.identification import errors_warning
-from frmpy.inference.margins import MarginalEffects, marginal_effects
 from frmpy.inference.predictions import NewData
-from frmpy.inference.profile import profile_limits
 from frmpy.inference.replicates import Replication
 from frmpy.inference.small_classes import parameter_support
 from frmpy.inference.wald import Wald, ratios
@@ -44,7 +49,7 @@ from frmpy.results.intervals import Prediction
 from frmpy.results.relabelling import Class, Names, relabelled
 from frmpy.results.summary import summarise
 from frmpy.specification import Model
-from frmpy.typing import Codes, Data, EvalEnv, Labelled, RowValues, Seed
+from frmpy.typing import Data, Labelled, RowValues, Seed
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -447,42 +452,9 @@ class MixtureResults(GenericLikelihoodModelResults):
         fit = self._with_errors(use_f)
         return hypotheses.wald_test(fit, r_matrix, cov_p, invcov, df_constraints, scalar)
 
-    def wald_test_terms(
-        self,
-        skip_single: bool = False,
-        extra_constraints: Sequence[tuple[str, Hypothesis]] | None = None,
-        combine_terms: Sequence[str] | None = None,
-        scalar: bool = True,
-    ) -> WaldTestResults:
-        """Test that each term is zero: in each predictor, and then in all of one kind at once.
+    wald_test_terms = method_with_errors(hypotheses.wald_test_terms)
 
-        The arguments are statsmodels'. The rows have names such as "mu2d1_C(g)" and
-        "C(g) (every mu)".
-        """
-        fit = self._with_errors()
-        return hypotheses.term_tests(fit, skip_single, extra_constraints or (), combine_terms or ())
-
-    def test_equal(self, term: str) -> pd.DataFrame:
-        """Test that a term has the same coefficients in every class.
-
-        A class whose formula lacks the term has zero for it. Classes must differ in something
-        else, or the test would be one of the number of classes, which it is not valid for.
-
-        Parameters
-        ----------
-        term : str
-            A term or column of the means, such as "x" or "Intercept"; one of another parameter,
-            such as "sigma_w" or "theta_z"; a whole parameter, such as "sigma"; or a response
-            or item.
-
-        Returns
-        -------
-        DataFrame
-            Wald's chi-square ``statistic``, ``df`` and ``pvalue``, in the row "joint" and, if
-            the term is in several responses, in a row for each. Under `use_t` the p-value is
-            that of the further columns ``F`` and ``df_denom``.
-        """
-        return hypotheses.equality_tests(self._with_errors(), term)
+    test_equal = method_with_errors(hypotheses.test_equal)
 
     def delta_method(self, function: quantities.ParameterFunction, alpha: float = 0.05) -> Delta:
         """Estimate smooth functions of the parameters, and test that they are zero.
@@ -499,24 +471,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         """
         return Delta(self._with_errors(), function, alpha)
 
-    def profile_conf_int(self, names: str | Iterable[str], alpha: float = 0.05) -> pd.DataFrame:
-        """Return profile-likelihood intervals, which need no symmetry about the estimate.
-
-        With a prior, the penalised likelihood is profiled.
-
-        Parameters
-        ----------
-        names : str or iterable of str
-            Entries of `params`.
-
-        Returns
-        -------
-        DataFrame
-            Limits in the columns 0 and 1, as from `conf_int`. With a warning, a limit is infinite
-            if the data set none, and NaN if a class collapses before the profile reaches it, or if
-            the parameter is not identified.
-        """
-        return profile_limits(self.fit, names, alpha)
+    profile_conf_int = method(profile.profile_conf_int)
 
     def bootstrap(
         self,
@@ -577,11 +532,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         """
         return predictions.posteriors(self.fit, NewData(newdata, extras), by_row)
 
-    def classify(
-        self, newdata: Data | None = None, *, by_row: bool = False, **extras: RowValues
-    ) -> pd.Series:
-        """Return each unit's most probable class: 1 to K, or its name. See `mixture_probs`."""
-        return predictions.modal_classes(self.fit, NewData(newdata, extras), by_row)
+    classify = method(predictions.classify)
 
     @property
     def entropy(self) -> float:
@@ -654,40 +605,7 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     # Predictions
 
-    def predict(
-        self,
-        newdata: Data | None = None,
-        which: str = "mean",
-        *,
-        exog: Data | None = None,
-        transform: bool = True,
-        **extras: RowValues,
-    ) -> Labelled:
-        """Predict for the fitted rows, or for new ones.
-
-        Parameters
-        ----------
-        newdata, **extras
-            See `mixture_probs`. Only "conditional", "posterior" and the log-densities need the
-            responses.
-        which : str
-            "mean" is the class means weighted by the prior class probabilities. "conditional"
-            weights them by the unit's posteriors, and adds its predicted random effects; to fill
-            in missing responses, use `impute`. The others are "class_means", "prior",
-            "posterior", "log_density", and any distributional parameter on its natural scale,
-            such as "mu2d1", "sigma1" or "theta1". "class_scores" is as "class_means", but gives a
-            response with levels one column: their mean position, from 0. "class_log_density" is
-            the log-likelihood of each unit in each class, without the class probabilities or any
-            known label: the input of ``frmpy.posterior_probs(..., log=True)``.
-        exog, transform : optional
-            statsmodels' name for `newdata`, and its flag that the formulas are to be applied.
-
-        Returns
-        -------
-        DataFrame, or Series if there is one column
-        """
-        new = NewData(exog if newdata is None else newdata, extras, transform)
-        return predictions.predict(self.fit, new, which)
+    predict = method(predictions.predict)
 
     def get_prediction(
         self,
@@ -713,15 +631,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         fit = self._with_errors()
         return Prediction(OwnCurves(fit, new) if which == "conditional" else Bands(fit, new, which))
 
-    def get_margeff(
-        self, at: str = "overall", method: str = "dydx", *, dummy: bool = False
-    ) -> MarginalEffects:
-        """Return each covariate's average effect on the class probabilities and on the mean.
-
-        That is a derivative for a number, and the change from the first level for a factor or,
-        with `dummy`, a column of 0 and 1. `at` and `method` take only statsmodels' defaults.
-        """
-        return marginal_effects(self._with_errors(), at, method, dummy)
+    get_margeff = method_with_errors(margins.get_margeff)
 
     @property
     def fittedvalues(self) -> Labelled:
@@ -733,92 +643,11 @@ class MixtureResults(GenericLikelihoodModelResults):
         """The responses less `fittedvalues`; NaN where a response is missing."""
         return predictions.residuals(self.fit)
 
-    def cdf(
-        self,
-        newdata: Data | None = None,
-        *,
-        response: str | None = None,
-        y: Hashable = None,
-        **extras: RowValues,
-    ) -> pd.Series:
-        """Return the fitted probability, in each row, of a response at most as large as its own.
+    cdf = method(distribution.cdf)
 
-        A row's distribution mixes the classes by its prior probabilities. It is given the row's
-        covariates alone: other responses, other rows of its group and random effects are
-        integrated out. With ``event=`` it is the distribution of the uncensored time, so that
-        ``1 - cdf(y=5)`` is the probability of surviving past 5.
+    quantile = method(distribution.quantile)
 
-        Parameters
-        ----------
-        newdata, **extras
-            See `mixture_probs`. New rows need no groups.
-        response : str, optional
-            Needed only if there are several. It must be numeric, ordinal or binary.
-        y : number or level, optional
-            A value to use in every row, in place of the row's own.
-
-        Returns
-        -------
-        Series
-            NaN where the response is missing.
-        """
-        return distribution.cdf(self.fit, NewData(newdata, extras), response, y)
-
-    def quantile(
-        self,
-        q: ArrayLike,
-        newdata: Data | None = None,
-        *,
-        response: str | None = None,
-        **extras: RowValues,
-    ) -> Labelled:
-        """Return, for each row, the least value at which its `cdf` reaches q.
-
-        The parameters are taken as known. For limits that allow for their uncertainty, see
-        `get_prediction`.
-
-        Parameters
-        ----------
-        q : float or sequence of float
-            Strictly between 0 and 1.
-        newdata, response, **extras
-            As for `cdf`; the responses are not needed.
-
-        Returns
-        -------
-        Series, or for a sequence a DataFrame with a column for each q
-            The quantiles of an ordinal response are its levels.
-        """
-        return distribution.quantile(self.fit, NewData(newdata, extras), response, q)
-
-    def quantile_residuals(
-        self,
-        newdata: Data | None = None,
-        *,
-        response: str | None = None,
-        rng: Seed = 0,
-        **extras: RowValues,
-    ) -> pd.Series:
-        """Return each row's `cdf` on the normal scale: standard normal, if the model is right.
-
-        A count, a level or a censored value covers a range of the cdf, and its residual is drawn
-        from that range (Dunn and Smyth, 1996). The residuals of one group's rows are correlated,
-        and they are normal only if dropping out does not depend on the responses. With a noise
-        class, whose ends the extreme rows set, no tail counts as less than half a row.
-
-        Parameters
-        ----------
-        newdata, response, **extras
-            As for `cdf`.
-        rng : int, Generator or None
-            For those draws. By default every call gives the same residuals.
-
-        Returns
-        -------
-        Series
-            One for each row, whatever its weight; NaN where the response is missing.
-        """
-        return distribution.quantile_residuals(self.fit, NewData(newdata, extras), response, rng)
+    quantile_residuals = method(distribution.quantile_residuals)
 
     @property
     def resid_quantile(self) -> pd.Series:
@@ -837,37 +666,9 @@ class MixtureResults(GenericLikelihoodModelResults):
         """
         return predictions.given_responses(self.fit, NewData(newdata, extras), fill=True)
 
-    def ranef(
-        self, newdata: Data | None = None, by_class: bool = False, **extras: RowValues
-    ) -> pd.DataFrame:
-        """Return each group's predicted random effects, averaged over its posterior classes.
+    ranef = method(predictions.ranef)
 
-        With `by_class`, return those that it would have in each class. See `mixture_probs` for
-        the other arguments.
-        """
-        return predictions.random_effects(self.fit, NewData(newdata, extras), by_class)
-
-    def simulate(
-        self,
-        nsim: int = 1,
-        newdata: Data | None = None,
-        rng: Seed = None,
-        classes: bool = False,
-        **extras: RowValues,
-    ) -> pd.DataFrame:
-        """Draw a class for each unit from its prior probabilities, and then its responses.
-
-        Parameters
-        ----------
-        nsim : int
-            Several draws are stacked under an outer index level, ``sim``.
-        newdata, **extras
-            See `mixture_probs`; the responses are not needed.
-        rng : int, Generator or None
-        classes : bool
-            Add the drawn class, 1 to K or its name, as the column ``class``.
-        """
-        return predictions.simulate(self.fit, NewData(newdata, extras), nsim, rng, classes)
+    simulate = method(predictions.simulate)
 
     # Categorical items
 
@@ -893,150 +694,15 @@ class MixtureResults(GenericLikelihoodModelResults):
         """The Pearson statistic of `goodness_of_fit`."""
         return item_fit.complete_row_statistic(self.fit, "x2")
 
-    def goodness_of_fit(
-        self, nrep: int = 0, rng: Seed = 0, n_jobs: int | None = None, progress: bool | None = None
-    ) -> pd.DataFrame:
-        """Compare the table of all the categorical items with the model's.
+    goodness_of_fit = method(item_fit.goodness_of_fit)
 
-        The table counts the rows that answer every item, summed over any covariates and other
-        indicators. If those rows answer differently from the rest, as under a skip pattern, the
-        statistics are NaN, with a warning.
-
-        Parameters
-        ----------
-        nrep : int
-            If positive, add ``bootstrap_pvalue`` from this many parametric replicates, and
-            ``failed``.
-        rng, n_jobs, progress
-            As for `bootstrap`.
-
-        Returns
-        -------
-        DataFrame
-            Rows G2 and X2, with ``statistic``, ``df`` and ``pvalue``. ``df`` is the cells less
-            one, less the parameters of the items and K - 1 class shares; NaN with other
-            indicators. ``pvalue`` is NaN too where the chi-square does not hold: in a sparse
-            table; with incomplete rows, covariates, labels, sampling weights, clusters or a
-            prior; and for a model that is not identified.
-        """
-        return item_fit.goodness_of_fit(self.fit, Replication(nrep, rng, n_jobs, progress))
-
-    def bivariate_residuals(
-        self, nrep: int = 0, rng: Seed = 0, n_jobs: int | None = None, progress: bool | None = None
-    ) -> pd.DataFrame:
-        """Measure the association that the classes leave between each pair of items.
-
-        A pair's table counts the rows that answer both, and answers may be missing at random, as
-        under a skip pattern. The arguments are those of `goodness_of_fit`.
-
-        Returns
-        -------
-        DataFrame
-            A row for each pair: Pearson's ``statistic``, the ``df`` of a test of independence,
-            and their ratio ``bvr``. The statistic does not follow a chi-square, so a p-value
-            needs `nrep`.
-        """
-        return item_fit.bivariate_residuals(self.fit, Replication(nrep, rng, n_jobs, progress))
+    bivariate_residuals = method(item_fit.bivariate_residuals)
 
     # Stepwise analyses, which leave the classes as they are
 
-    def membership(
-        self,
-        formula: str,
-        method: str = "ml",
-        assignment: str = "modal",
-        data: Data | None = None,
-        *,
-        reference: Hashable = None,
-        missing_values: Codes = None,
-        eval_env: EvalEnv = 0,
-    ) -> stepwise.MembershipResults:
-        """Regress the latent class on covariates, allowing for errors of classification.
+    membership = method(stepwise.membership)
 
-        The fit's weights, groups, clusters and strata carry over. Units that lack a variable are
-        dropped and counted.
-
-        Parameters
-        ----------
-        formula : str
-            A right side, such as ``"~ age + sex"``.
-        method : {"ml", "bch", "two-step", "naive"}
-            "naive" is biased, and is there for comparison. If the responses depend within the
-            classes on one of the variables, or on something correlated with it, "two-step"
-            replaces "ml" and "bch", with a warning.
-        assignment : {"modal", "proportional"}
-            Whether a unit goes to its likeliest class, or is shared by its posteriors.
-        data : DataFrame, optional
-            Further columns, matched to the fitted rows by index. The fit keeps a snapshot of its
-            frame, so pass here any column added or changed since. With groups it may have one
-            row a group, and the groups' column as a column or as its index.
-        reference : optional
-            The class that the others are compared with, as for `odds_ratios`; by default the last.
-        missing_values : list, or dict of lists by column, optional
-            Codes to read as missing, besides those of the fit. ``[]`` says that all are real.
-        eval_env : int or mapping
-            Where to find the formula's functions; by default among the caller's variables.
-
-        Returns
-        -------
-        MembershipResults
-            With `params`, `bse`, `odds_ratios`, `predict`, `wald_test_terms` and `summary`.
-        """
-        names = design.capture(eval_env, reference=1)
-        return stepwise.membership(
-            self.fit, formula, method, assignment, data, missing_values, reference, names
-        )
-
-    def distal(
-        self,
-        outcome: str | list[str],
-        method: str = "bch",
-        family: FamilyLike | Mapping[str, FamilyLike] | None = None,
-        covariates: str | None = None,
-        assignment: str = "modal",
-        data: Data | None = None,
-        *,
-        event: str | Mapping[str, str] | None = None,
-        missing_values: Codes = None,
-        eval_env: EvalEnv = 0,
-    ) -> stepwise.DistalResults | stepwise.DistalOutcomes:
-        """Compare the classes on an outcome, allowing for errors of classification.
-
-        Parameters
-        ----------
-        outcome : str or list of str
-            A column, or an expression such as ``"np.log(income)"``. A list gives `DistalOutcomes`,
-            and `family` and `event` may then be dicts by outcome.
-        method : {"bch", "ml", "two-step", "naive"}
-            "bch" assumes nothing about the outcome's distribution; "ml" and "two-step" need the
-            right `family`.
-        family : str or family, optional
-            "categorical", or any family of `Mixture`. By default text and categoricals are
-            categorical, 0 and 1 binomial, and other numbers Gaussian, except that "ml" and
-            "two-step" take overdispersed whole numbers from 0 as negative binomial.
-        covariates : str, optional
-            A right side to adjust for, with slopes common to the classes.
-        event : str, optional
-            For a survival time, the column that is 1 where it was observed and 0 where it was
-            censored. The family is then by default "weibull", which adds `hazard_ratios`.
-        assignment, data, missing_values, eval_env
-            As for `membership`.
-
-        Returns
-        -------
-        DistalResults
-            With `params` (the class means first), `bse`, `omnibus_test`, `pairwise_tests`,
-            `effect_sizes`, `odds_ratios` and `summary`.
-        """
-        names = design.capture(eval_env, reference=1)
-        outcomes = list(outcome) if isinstance(outcome, list | tuple | pd.Index) else [outcome]
-        families = stepwise.by_outcome("family", family, outcomes)
-        events = stepwise.by_outcome("event", event, outcomes)
-        rest = covariates, assignment, data, missing_values, names
-        found = stepwise.DistalOutcomes(
-            outcomes, lambda y: stepwise.distal(self.fit, y, method, families(y), events(y), *rest)
-        )
-        return found[outcome] if isinstance(outcome, str) else found
+    distal = method(stepwise.distal)
 
     # Plots
 

@@ -5,7 +5,7 @@ which sees the first only through weights or fixed log-densities (`methods`). It
 the estimating equations of all the steps, stacked (`variance`).
 """
 
-from frmpy.stepwise.distal import DistalOutcomes, DistalResults, by_outcome, distal
+from frmpy.stepwise.distal import DistalOutcomes, DistalResults, distal
 from frmpy.stepwise.membership import MembershipResults, membership
 from frmpy.stepwise.results import StepwiseWarning
 

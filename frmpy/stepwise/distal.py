@@ -25,7 +25,7 @@ from frmpy.stepwise.outcomes import Outcome
 from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
-from frmpy.typing import Codes, Data
+from frmpy.typing import Codes, Data, EvalEnv
 
 Value = TypeVar("Value")
 
@@ -363,7 +363,7 @@ def by_outcome(
 
 
 @np.errstate(all="ignore")
-def distal(
+def _one_outcome(
     fit: Fit,
     outcome: str,
     method: str,
@@ -375,7 +375,7 @@ def distal(
     missing_values: Codes,
     namespace: Mapping[str, object],
 ) -> DistalResults:
-    """Compare a fit's classes on an outcome; `MixtureResults.distal` has the arguments."""
+    """Do `distal` for one outcome."""
     first = FirstStep(fit)
     source, _ = matched = match(first.observations, data, missing_values)
     if not isinstance(outcome, str) or ("~" in outcome and outcome not in source):
@@ -414,3 +414,55 @@ def distal(
     last_step = kind(first, model.variables, gate, model.components, assignment, note)
     last_step.solve()
     return DistalResults(last_step, model, right)
+
+
+def distal(
+    fit: Fit,
+    outcome: str | list[str],
+    method: str = "bch",
+    family: FamilyLike | Mapping[str, FamilyLike] | None = None,
+    covariates: str | None = None,
+    assignment: str = "modal",
+    data: Data | None = None,
+    *,
+    event: str | Mapping[str, str] | None = None,
+    missing_values: Codes = None,
+    eval_env: EvalEnv = 0,
+) -> DistalResults | DistalOutcomes:
+    """Compare the classes on an outcome, allowing for errors of classification.
+
+    Parameters
+    ----------
+    outcome : str or list of str
+        A column, or an expression such as ``"np.log(income)"``. A list gives `DistalOutcomes`,
+        and `family` and `event` may then be dicts by outcome.
+    method : {"bch", "ml", "two-step", "naive"}
+        "bch" assumes nothing about the outcome's distribution; "ml" and "two-step" need the
+        right `family`.
+    family : str or family, optional
+        "categorical", or any family of `Mixture`. By default text and categoricals are
+        categorical, 0 and 1 binomial, and other numbers Gaussian, except that "ml" and
+        "two-step" take overdispersed whole numbers from 0 as negative binomial.
+    covariates : str, optional
+        A right side to adjust for, with slopes common to the classes.
+    event : str, optional
+        For a survival time, the column that is 1 where it was observed and 0 where it was
+        censored. The family is then by default "weibull", which adds `hazard_ratios`.
+    assignment, data, missing_values, eval_env
+        As for `membership`.
+
+    Returns
+    -------
+    DistalResults
+        With `params` (the class means first), `bse`, `omnibus_test`, `pairwise_tests`,
+        `effect_sizes`, `odds_ratios` and `summary`.
+    """
+    namespace = design.capture(eval_env, reference=2)  # the caller of the results' method
+    outcomes = list(outcome) if isinstance(outcome, list | tuple | pd.Index) else [outcome]
+    families = by_outcome("family", family, outcomes)
+    events = by_outcome("event", event, outcomes)
+    rest = covariates, assignment, data, missing_values, namespace
+    found = DistalOutcomes(
+        outcomes, lambda y: _one_outcome(fit, y, method, families(y), events(y), *rest)
+    )
+    return found[outcome] if isinstance(outcome, str) else found

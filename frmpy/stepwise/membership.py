@@ -1,6 +1,6 @@
 """Who belongs to the classes: a multinomial regression of class on covariates."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from frmpy.exceptions import InputError
 from frmpy.inference import predictions
 from frmpy.inference.bands import Bands
 from frmpy.inference.intervals import Intervals
-from frmpy.inference.margins import MarginalEffects, marginal_effects
+from frmpy.inference.margins import MarginalEffects, get_margeff
 from frmpy.inference.predictions import NewData
 from frmpy.inference.small_classes import clear_shares
 from frmpy.inference.wald import Wald, joint_tests, ratios
@@ -25,7 +25,7 @@ from frmpy.stepwise.methods import Method, choose_method
 from frmpy.stepwise.results import StepwiseResults, format_tests
 from frmpy.stepwise.variables import read_variables
 from frmpy.stepwise.variance import stacked_covariance
-from frmpy.typing import Codes, Data
+from frmpy.typing import Codes, Data, EvalEnv
 
 # Log-odds with this error have an interval from never to always. Fewer units may be outliers.
 _VAGUE_ERROR, _VAGUE_UNITS = 5.0, 3
@@ -84,7 +84,7 @@ class MembershipResults(StepwiseResults):
 
     def predict(self, newdata: Data | None = None) -> pd.DataFrame:
         """Return the class probabilities at the covariates of each row; NaN if it lacks one."""
-        return predictions.predict(self._fit, NewData(newdata), "prior")
+        return predictions.predict(self._fit, newdata, "prior")
 
     def get_prediction(self, newdata: Data | None = None) -> Intervals:
         """Predict as `predict` does, with errors and with intervals between 0 and 1."""
@@ -94,7 +94,7 @@ class MembershipResults(StepwiseResults):
         self, at: str = "overall", method: str = "dydx", *, dummy: bool = False
     ) -> MarginalEffects:
         """Return the effects on the class probabilities; see `MixtureResults.get_margeff`."""
-        return marginal_effects(self._fit, at, method, dummy)
+        return get_margeff(self._fit, at, method, dummy=dummy)
 
     def wald_test_terms(self) -> pd.DataFrame:
         """Test that each term has no effect on any class: columns statistic, df and pvalue."""
@@ -131,27 +131,60 @@ class MembershipResults(StepwiseResults):
         }
 
 
-@np.errstate(all="ignore")
 def membership(
     fit: Fit,
     formula: str,
-    method: str,
-    assignment: str,
-    data: Data | None,
-    missing_values: Codes,
-    reference: Hashable,
-    namespace: Mapping[str, object],
+    method: str = "ml",
+    assignment: str = "modal",
+    data: Data | None = None,
+    *,
+    reference: Hashable = None,
+    missing_values: Codes = None,
+    eval_env: EvalEnv = 0,
 ) -> MembershipResults:
-    """Regress a fit's class on covariates; `MixtureResults.membership` has the arguments."""
+    """Regress the latent class on covariates, allowing for errors of classification.
+
+    The fit's weights, groups, clusters and strata carry over. Units that lack a variable are
+    dropped and counted.
+
+    Parameters
+    ----------
+    formula : str
+        A right side, such as ``"~ age + sex"``.
+    method : {"ml", "bch", "two-step", "naive"}
+        "naive" is biased, and is there for comparison. If the responses depend within the
+        classes on one of the variables, or on something correlated with it, "two-step"
+        replaces "ml" and "bch", with a warning.
+    assignment : {"modal", "proportional"}
+        Whether a unit goes to its likeliest class, or is shared by its posteriors.
+    data : DataFrame, optional
+        Further columns, matched to the fitted rows by index. The fit keeps a snapshot of its
+        frame, so pass here any column added or changed since. With groups it may have one
+        row a group, and the groups' column as a column or as its index.
+    reference : optional
+        The class that the others are compared with, as for `odds_ratios`; by default the last.
+    missing_values : list, or dict of lists by column, optional
+        Codes to read as missing, besides those of the fit. ``[]`` says that all are real.
+    eval_env : int or mapping
+        Where to find the formula's functions; by default among the caller's variables.
+
+    Returns
+    -------
+    MembershipResults
+        With `params`, `bse`, `odds_ratios`, `predict`, `wald_test_terms` and `summary`.
+    """
+    namespace = design.capture(eval_env, reference=2)  # the caller of the results' method
     if not isinstance(formula, str):
         raise InputError(f'formula must be text such as "~ age + sex", not {formula!r}.')
     first = FirstStep(fit)
     reference = first.K if reference is None else class_number(reference, first.fit.problem.classes)
-    right, matched = design.right_side(formula), match(first.observations, data, missing_values)
-    variables = read_variables(first.observations, matched, "", right, namespace)
-    if not variables.recipe.designs[right].columns:
-        raise InputError(f"The formula {formula!r} has no terms.")
-    kind, note = choose_method(first, variables, method)
-    last_step = kind(first, variables, right, [], assignment, note)
-    last_step.solve()
-    return MembershipResults(last_step, right, reference)
+    with np.errstate(all="ignore"):
+        right = design.right_side(formula)
+        matched = match(first.observations, data, missing_values)
+        variables = read_variables(first.observations, matched, "", right, namespace)
+        if not variables.recipe.designs[right].columns:
+            raise InputError(f"The formula {formula!r} has no terms.")
+        kind, note = choose_method(first, variables, method)
+        last_step = kind(first, variables, right, [], assignment, note)
+        last_step.solve()
+        return MembershipResults(last_step, right, reference)
