@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from frmpy.compiled.forms import ClosedForm
 from frmpy.components.part import Data, Kernel, Part, Stats
@@ -108,6 +109,8 @@ class Component(Part[Data, Kernel, Stats]):
     to_identify : str
         What the user can do if a unit says too little to identify the classes; "" if one response
         is known to be enough, which spares the check.
+    notes : sequence of str
+        What a reader of the summary needs to know about its parameters.
     """
 
     responses: Sequence[Response]
@@ -116,6 +119,7 @@ class Component(Part[Data, Kernel, Stats]):
     extra_df: int = 0
     remedy: str = ""
     to_identify: str = "give each unit more responses"
+    notes: Sequence[str] = ()
 
     @abstractmethod
     def embed(self, kernel: Kernel, data: Data) -> Array:
@@ -168,8 +172,11 @@ class Component(Part[Data, Kernel, Stats]):
 
     # For checks of the data, and of a state (K, M)
 
-    def objection(self, rows: Rows) -> str:
-        """Return a message about a response that no class can produce, or "" if there is none."""
+    def objection(self, rows: Rows, labels: pd.Index | None = None) -> str:
+        """Return a message about a response that no class can produce, or "" if there is none.
+
+        It names the rows at fault by the caller's `labels` (n,), if it is given them.
+        """
         return ""
 
     def far_outlier(self, state: Array, chunks: Chunks[Rows], n: float) -> float:
@@ -198,6 +205,10 @@ class Component(Part[Data, Kernel, Stats]):
             return weights @ self.means(state, rows), weights.sum()
 
         return np.divide(*chunks.total(sums))
+
+    def ranks(self, state: Array, chunks: Chunks[Rows]) -> Array:
+        """Return what the classes are numbered by (K, m), the first column first."""
+        return self.average_means(state, chunks)
 
     def positions(self, means: Array) -> Array:
         """Turn `means` (..., c) into one for each response, with levels as their codes."""

@@ -14,7 +14,15 @@ from frmpy import compiled
 from frmpy.compiled.forms import ClosedForm, ItemClasses
 from frmpy.compiled.layouts import dense, padded
 from frmpy.components.base import Component, Response
-from frmpy.components.part import Accumulator, Data, Kernel, Quantities, Stats, UnitDerivatives
+from frmpy.components.part import (
+    Accumulator,
+    Data,
+    Kernel,
+    Quantities,
+    Stats,
+    UnitDerivatives,
+    entry_of,
+)
 from frmpy.components.predictors import Predictor, apply, weighted_sums
 from frmpy.data import Chunks, Rows
 from frmpy.families.marginal import Levels, Marginal
@@ -65,8 +73,12 @@ class Items(Component[Data, Kernel, Stats]):
 
     def reported(self, probabilities: Callable[[Array], Array]) -> Quantities:
         """Report the probabilities (K, L) that a function gives for a state."""
-        names = [f"p{k + 1}({cell})" for k in range(len(self.initial)) for cell in self.outcomes]
-        return Quantities("items", names, (0, 1), lambda s: probabilities(s).ravel(), EDGE)
+        entries = [
+            entry_of("p", k + 1, outcome, item)
+            for k in range(len(self.initial))
+            for outcome, (item, _) in zip(self.outcomes, self.cells, strict=True)
+        ]
+        return Quantities("items", entries, (0, 1), lambda s: probabilities(s).ravel(), EDGE)
 
     def chosen(self, rows: Rows) -> Array:
         """Return whether each row gives each level (L, n)."""
@@ -82,6 +94,10 @@ class Items(Component[Data, Kernel, Stats]):
     def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
         probabilities = self.means(state, rows)[..., self._item == self.columns.index(column)]
         return [Marginal.of(Levels(), *levels.T, n=len(rows)) for levels in probabilities]
+
+    def ranks(self, state: Array, chunks: Chunks[Rows]) -> Array:
+        # Rounding lets the next item decide between classes that are both on a boundary.
+        return self.positions(self.average_means(state, chunks)).round(5)
 
     def contains(self, other: Component) -> bool:
         return isinstance(other, Items) and other.ordered == self.ordered

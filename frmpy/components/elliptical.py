@@ -62,6 +62,7 @@ class Elliptical(Gaussian):
         self.tails, self._n_normal = tails, self.initial.shape[1]
         if tails.blocks:
             self.responses = self._described(names, [StudentT()] * len(predictors))
+            self.notes = ["Each sd is a scale. The SD is sqrt(nu / (nu - 2)) times it, if nu > 2."]
         self._entries = Products(0, self._D, self._algebra)
         self._lay_out(np.empty((len(predictors), 0)))
         self.footprint += 2 * len(predictors)

@@ -19,7 +19,7 @@ from scipy.sparse.linalg import svds
 from frmpy.components.base import Component, Diagnostics
 from frmpy.components.factor_derivatives import FactorUnits
 from frmpy.components.multivariate import LOG_2PI, Columns, Multivariate
-from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
+from frmpy.components.part import Accumulator, Quantities, UnitDerivatives, entry_of
 from frmpy.components.predictors import Predictor, apply, pooled_ratio, weighted_sums
 from frmpy.covariance.woodbury import Woodbury, factor_posterior, row_products
 from frmpy.data import Moments, Rows
@@ -352,24 +352,23 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
 
     def quantities(self) -> list[Quantities]:
         names, (rows, columns) = self.outcomes, np.tril_indices(self._D, 0, self.q)
-        classes = [str(k + 1) for k in range(len(self.initial))]
-        first = [""] if self._equal_loadings else classes
-        second = [""] if self._equal_uniquenesses else classes
+        classes = range(1, len(self.initial) + 1)
+        first = [None] if self._equal_loadings else classes
+        second = [None] if self._equal_uniquenesses else classes
         cells = [f"{names[j]}, factor{s + 1}" for j, s in np.c_[rows, columns].tolist()]
-        return [
-            Quantities(
-                "spread",
-                [f"loading{k}({cell})" for k in first for cell in cells],
-                (-np.inf, np.inf),
-                lambda state: self.loadings(state)[: len(first), rows, columns].ravel(),
-            ),
-            Quantities(
-                "spread",
-                [f"uniqueness{k}({name})" for k in second for name in names],
-                (0, np.inf),
-                lambda state: self.uniquenesses(state)[: len(second)].ravel(),
-            ),
-        ]
+        loadings = Quantities(
+            "spread",
+            [entry_of("loading", k, cell) for k in first for cell in cells],
+            (-np.inf, np.inf),
+            lambda state: self.loadings(state)[: len(first), rows, columns].ravel(),
+            title="Loadings and Uniquenesses",
+        )
+        uniquenesses = loadings._replace(
+            entries=[entry_of("uniqueness", k, name) for k in second for name in names],
+            bounds=(0, np.inf),
+            values=lambda state: self.uniquenesses(state)[: len(second)].ravel(),
+        )
+        return [loadings, uniquenesses]
 
     def conditional_means(self, state: Array, rows: Rows) -> Array:
         kernel = self.kernel(state[None])

@@ -379,7 +379,7 @@ class Gaussian(Multivariate[NormalRows, NormalKernel, Array]):
         return UnitDerivatives(features, variance)
 
     def to_scores(self, local: Array, kernel: NormalKernel, k: int, features: Array) -> Array:
-        slopes = kernel.slopes[0, k] * (not self._centred(kernel))
+        slopes = 0.0 * kernel.slopes[0, k] if self._centred(kernel) else kernel.slopes[0, k]
         at = local[k], slopes, kernel.covariance[0, k], kernel.precision[0, k]
         size = self.initial.shape[1]
         return in_blocks(lambda stats: self._gradient(*at, stats), features.T, size).T
@@ -463,7 +463,9 @@ class Gaussian(Multivariate[NormalRows, NormalKernel, Array]):
         return self._describe_rows(slopes, (vectors[:, flat] ** 2).sum(1))
 
     def quantities(self) -> list[Quantities]:
-        return spread_quantities(len(self.initial), self.outcomes, self._unscaled, self._algebra)
+        spreads = "SDs" if self.responses[0].is_normal else "Scales"
+        described = self.outcomes, self._unscaled, self._algebra
+        return spread_quantities(len(self.initial), *described, f"Class {spreads} and Correlations")
 
     @property
     def _units(self) -> Array:

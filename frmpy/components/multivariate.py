@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from frmpy.components.base import Component, Response, name_value
-from frmpy.components.part import Data, Kernel, Quantities, Stats
+from frmpy.components.part import Data, Kernel, Quantities, Stats, entry_of
 from frmpy.components.predictors import Predictor, Predictors, apply
 from frmpy.data import Chunks, Moments, Rows
 from frmpy.families import Family, Gaussian, StudentT
@@ -183,7 +183,7 @@ class Multivariate(Component[Data, Kernel, Stats]):
 
 
 def spread_quantities(
-    K: int, names: Sequence[str], covariances: Callable[[Array], Array], algebra: Dense
+    K: int, names: Sequence[str], covariances: Callable[[Array], Array], algebra: Dense, title: str
 ) -> list[Quantities]:
     """Return the SDs and correlations of covariances (K, D, c) that a state gives."""
     first, second = np.triu_indices(0 if isinstance(algebra, Diagonal) else len(names), 1)
@@ -199,8 +199,9 @@ def spread_quantities(
 
     classes = range(1, K + 1)
     pairs = [f"{names[i]}, {names[j]}" for i, j in np.c_[first, second]]
-    cor_names = [f"cor{k}({pair})" for k in classes for pair in pairs]
+    of_sds = [entry_of("sd", k, name) for k in classes for name in names]
+    of_pairs = [entry_of("cor", k, pair) for k in classes for pair in pairs]
     return [
-        Quantities("spread", [f"sd{k}({n})" for k in classes for n in names], (0, np.inf), sds),
-        Quantities("spread", cor_names, (-1, 1), correlations),
+        Quantities("spread", of_sds, (0, np.inf), sds, title=title),
+        Quantities("spread", of_pairs, (-1, 1), correlations, title=title),
     ]

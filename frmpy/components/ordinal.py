@@ -300,7 +300,10 @@ class Ordinal(Items[_Data, _Kernel, _Stats]):
             return np.exp(self.kernel(state).log_gaps[0, ..., 0]).cumsum(-1).ravel()
 
         # A threshold is named for the level under it, as its gap is.
-        names = [name.replace("gap", "threshold", 1) for name in self._gaps.constants()]
+        names = [
+            gap._replace(name=gap.name.replace("gap", "threshold", 1), kind="threshold")
+            for gap in self._gaps.constants()
+        ]
         items = self.reported(lambda state: self._probabilities(state, self._each_level)[:, 0])
         further = Quantities("further", names, (0, np.inf), thresholds)
         return [items] * self.constant + [further] * bool(names)

@@ -21,7 +21,7 @@ import numpy as np
 
 from frmpy.data import Rows
 from frmpy.linalg import Array
-from frmpy.parameters import Block
+from frmpy.parameters import Block, Parameter
 
 Data = TypeVar("Data")
 Kernel = TypeVar("Kernel")
@@ -58,6 +58,8 @@ class Quantities(NamedTuple):
     ----------
     section : {"further", "moves", "spread", "items"}
         The table of the summary that shows them.
+    entries : sequence of Parameter
+        What each stands for. The `column` is the text in its name's parentheses, if it has any.
     bounds : (float, float)
         Their range: (0, inf), (0, 1), (-1, 1) or the whole line.
     values : callable
@@ -66,14 +68,26 @@ class Quantities(NamedTuple):
         A value this near a bound is on the boundary.
     has_limit : bool
         Whether infinity is a boundary too, at which the model becomes a simpler one.
+    title : str
+        Of their table, in the section "spread".
     """
 
     section: str
-    names: Sequence[str]
+    entries: Sequence[Parameter]
     bounds: tuple[float, float]
     values: Callable[[Array], Array]
     edge: Array | float = 0.0
     has_limit: bool = False
+    title: str = ""
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.name for entry in self.entries]
+
+
+def entry_of(kind: str, k: int | None, column: str, response: str = "") -> Parameter:
+    """Return the entry of a quantity such as ``sd2(x)``, for a class from 1 or else for all."""
+    return Parameter(f"{kind}{k or ''}({column})", kind, k, response, column=column)
 
 
 class Part(ABC, Generic[Data, Kernel, Stats]):

@@ -170,9 +170,10 @@ class Predictors:
             loadings.append(Loadings(slots, places_of_sets, values))
         return loadings
 
-    def constants(self) -> dict[str, int]:
-        """Return a class for each distinct predictor that is not `explicit`, by its name."""
-        return {p.prefix(p.parameters[0].k): k for k, _, p in self.cells if not p.explicit}
+    def constants(self) -> dict[Parameter, int]:
+        """Return a class, from 0, for each distinct predictor that is not `explicit`."""
+        owners = [(p, p.parameters[0].k, k) for k, _, p in self.cells if not p.explicit]
+        return {Parameter(p.prefix(owner), p.kind, owner, p.response): k for p, owner, k in owners}
 
     def coefficients(self, local: Array) -> Array:
         """Turn local coordinates (..., K, C, r) into coefficients of the predictors themselves."""

@@ -33,6 +33,7 @@ from frmpy.components.residuals import (
     summed,
 )
 from frmpy.data import INTERCEPT, Basis, Moments, Rows
+from frmpy.data.roles import offset_for
 from frmpy.families import Gaussian
 from frmpy.families.marginal import Marginal
 from frmpy.linalg import Array, Dense, damped_solve, diagonal, eigh, invert, invert_long, transposed
@@ -173,8 +174,13 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     def _z(self, rows: Rows) -> Array:
         return self._z_axes.T @ self._z_basis.project(rows)
 
+    def _offsets(self, rows: Rows) -> Array:
+        """Return each response's offset (D, n or 1)."""
+        offsets = [offset_for(rows.extras, name) for name in self.outcomes]
+        return np.array(np.broadcast_arrays(*([0.0] if x is None else x for x in offsets)))
+
     def prepare(self, rows: Rows, precompute: bool) -> _Data:
-        ys = rows.responses.T - rows.extras.get("offset", 0.0) - self._centre[:, None]
+        ys = rows.responses.T - self._offsets(rows) - self._centre[:, None]
         x, z, roots, betweens, rests = self._means.basis.project(rows), self._z(rows), [], [], []
         for own, y in zip(self._responses, ys / self._scale[:, None], strict=True):
             seen = ~np.isnan(y)
@@ -429,8 +435,8 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
             sigmas = self._scale * np.exp(state[:, self._typical])
             return np.array([sigmas[at] for at in owners.values()])
 
-        K, axes = len(self.initial), self._to_units
-        sds, correlations = spread_quantities(K, self.effects, self.covariances, Dense())
+        K, axes, title = len(self.initial), self._to_units, "Random-Effect SDs and Correlations"
+        sds, correlations = spread_quantities(K, self.effects, self.covariances, Dense(), title)
         typical = np.linalg.norm(axes, axis=1)
         # A covariate far from zero, such as a calendar year, itself brings a correlation near 1.
         implied = (axes @ axes.T / np.outer(typical, typical))[np.triu_indices(len(axes), 1)]
@@ -451,7 +457,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     def means(self, state: Array, rows: Rows) -> Array:
         slopes = state[:, : self._slopes].reshape(len(state), len(self._responses), -1)
         fitted = self._means.coefficients(slopes) @ self._means.basis.project(rows)
-        return transposed(fitted + rows.extras.get("offset", 0.0))
+        return transposed(fitted + self._offsets(rows))
 
     def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
         factor = self.kernel(state).factor[:, self._responses[column].effects]

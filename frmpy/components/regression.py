@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from frmpy.compiled.layouts import NARROW
 from frmpy.components.base import Component, Diagnostics, Response, name_value
@@ -151,7 +152,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         in_units = np.array([f.name in ("gaussian", "student") for f in families])
         self._rounding = moments.rounding_variance[column] * in_units
 
-    def objection(self, rows: Rows) -> str:
+    def objection(self, rows: Rows, labels: pd.Index | None = None) -> str:
         y, families = rows.responses[:, self.columns[0]], [family for family, _ in self._groups]
         events = rows.extras[self.event][~np.isnan(y)] if self.event else np.ones(0)
         if len(odd := events[(events != 0) & (events != 1)]):

@@ -71,6 +71,7 @@ class ScaleRegression(Elliptical):
         self.labels = list(zip(self.labels, self._log_sds.labels, strict=True))
         self.rows_needed = self.rows_needed + np.maximum(self._log_sds.own_columns - 1, 0)
         self.footprint = K * D * (r + 3)
+        self.notes = [*self.notes, "Each sd is that at the average of its covariates."]
 
     def _coefficients(self, state: Array) -> Array:
         """Return the coefficients (..., D, s) of the standardised responses' log-SDs."""

@@ -39,9 +39,7 @@ def standard_order(problem: Problem, state: Array) -> Array:
     """Order (K,) exchangeable classes by ascending mean of the first response."""
     likelihood, chunks = problem.likelihood, problem.source.chunks()
     first, piece = likelihood.with_states(state)[0]
-    means = first.positions(first.average_means(piece, chunks))
-    if first.responses[0].levels:  # the next item decides between classes on the same boundary
-        means = means.round(5)
+    means = first.ranks(piece, chunks)
     order = np.arange(likelihood.K)
     for classes in exchangeable_sets(likelihood):
         order[classes] = sorted(classes, key=lambda k: means[k : k + 1].tolist())

@@ -22,6 +22,7 @@ from frmpy.inference.quantities import tabulate
 from frmpy.inference.wald import LINE, UNIT, Bounds
 from frmpy.latent import Chain, Latent
 from frmpy.linalg import Array
+from frmpy.parameters import Parameter
 from frmpy.report.wording import rows_in_words
 
 _SIZE = "Class size"
@@ -106,7 +107,7 @@ def _errors(
             chunks = fit.problem.source.chunks()
         except InputError:  # the rows have been removed
             return np.full(values.shape, np.nan)
-    names = [""] * values.size
+    names = [Parameter("", "", None)] * values.size
     group = Quantities("", names, bounds, lambda state: average(state, chunks).ravel(), EDGE)
     return tabulate(fit, i, group, 0.05)["error"].to_numpy().reshape(values.shape)
 

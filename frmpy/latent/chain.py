@@ -10,6 +10,7 @@ ones, so that these add up to the series' log-likelihood. The components see not
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from itertools import product
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -31,6 +32,7 @@ from frmpy.latent.schedule import Schedule
 from frmpy.latent.scores import ClassScores, MissingInformation, OuterProducts, Term
 from frmpy.latent.transitions import MOVE, Transitions
 from frmpy.linalg import Array
+from frmpy.parameters import Parameter
 
 # Logits this far below the largest are off the boundary, and on it.
 _INTERIOR, _CERTAIN = 7.0, 35.0
@@ -342,12 +344,12 @@ class Chain(Latent[Schedule, ChainStats]):
         def moves(state: Array) -> Array:
             return self.transitions.average_table(self.split(state)[1]).ravel()
 
-        classes = range(1, len(self.initial) + 1)
-        names = [f"{MOVE}{j}to{k}" for j in classes for k in classes if self.transitions.constant]
+        pairs = product(range(1, len(self.initial) + 1), repeat=2)
+        entries = [Parameter(f"{MOVE}{j}to{k}", MOVE, j, other=k) for j, k in pairs]
         # The gate's read only the first column of a state.
         groups = self.first.quantities()
-        if len(names) > 1:
-            groups.append(Quantities("moves", names, (0, 1), moves))
+        if self.transitions.constant and len(entries) > 1:
+            groups.append(Quantities("moves", entries, (0, 1), moves))
         return [group._replace(edge=EDGE) for group in groups]
 
     def probabilities(self, state: Array, rows: Rows) -> Array:

@@ -25,6 +25,7 @@ from frmpy.latent.logits import LogitStats, softmax_with_logs
 from frmpy.latent.posterior import normalise
 from frmpy.latent.scores import ClassScores, MissingInformation, Term
 from frmpy.linalg import Array
+from frmpy.parameters import Parameter
 
 # A unit is left out of a pair whose r_k r_l is under this, which changes the information by a few
 # parts in 1e8.
@@ -162,8 +163,8 @@ class Gate(Latent[Array, LogitStats]):
         return stats.information[0]
 
     def quantities(self) -> list[Quantities]:
-        names = [f"theta{k + 1}" for k in range(len(self.initial))]
-        shares = Quantities("further", names, (0, 1), lambda state: softmax(state[:, 0]))
+        entries = [Parameter(f"theta{k + 1}", "theta", k + 1) for k in range(len(self.initial))]
+        shares = Quantities("further", entries, (0, 1), lambda state: softmax(state[:, 0]))
         return [shares] if self._plain else []
 
     def probabilities(self, state: Array, rows: Rows) -> Array:

@@ -532,7 +532,12 @@ class MixtureLikelihood:
 
     def redrawn(self, state: Array, rows: Rows, rng: np.random.Generator) -> Rows:
         """Return the rows with responses and labels from `draw`, missing in the same places."""
-        classes, responses = self.draw(state, rows, rng)
+        return self.as_observed(rows, *self.draw(state, rows, rng), rng)
+
+    def as_observed(
+        self, rows: Rows, classes: Array, responses: Array, rng: np.random.Generator
+    ) -> Rows:
+        """Return drawn classes (U,) and responses (n, D) as the study of `rows` would see them."""
         responses[np.isnan(rows.responses)] = np.nan
         extras = dict((drawn := self.censor(rows, responses, rng)).extras)
         if "labels" in extras:
