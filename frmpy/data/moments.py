@@ -5,12 +5,14 @@ cross-products as QR triangles, so that a large mean costs no accuracy.
 """
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from frmpy.data.chunks import Chunks
+from frmpy.data.chunks import Chunks, add
+from frmpy.data.roles import mean_roles, role_of
 from frmpy.data.rows import Rows
 from frmpy.linalg import Array
 
@@ -39,6 +41,8 @@ class Moments(NamedTuple):
         The total weight of the rows, and their mean trials and offset.
     spacing : (D,) ndarray
         The smallest gap between the values of a response that has few of them; otherwise 0.
+    role_means : mapping of str to float
+        The mean of each role that holds trials or offsets, for every response or for one.
     """
 
     mean: Array
@@ -50,6 +54,13 @@ class Moments(NamedTuple):
     trials: float
     offset: float
     spacing: Array
+    role_means: Mapping[str, float] = {}
+
+    def of_response(self, name: str) -> "Moments":
+        """Return the moments with one response's mean trials and offset."""
+        trials = self.role_means.get(role_of("trials", name), self.trials)
+        offset = self.offset + self.role_means.get(role_of("offset", name), 0.0)
+        return self._replace(trials=trials, offset=offset)
 
     def with_part(self, name: str, other: "Moments") -> "Moments":
         """Add the designs of other rows, which are never in one `Basis` with these rows' own."""
@@ -62,8 +73,9 @@ class Moments(NamedTuple):
     def part(self, name: str) -> "Moments":
         """Return the moments of the designs that `with_part` added."""
         places = self.first_column.items()
-        own = {key.removeprefix(f"{name}: "): j for key, j in places if key.startswith(f"{name}: ")}
-        return self._replace(first_column={INTERCEPT: 0, **own})
+        prefix = f"{name}: "
+        added = {key.removeprefix(prefix): j for key, j in places if key.startswith(prefix)}
+        return self._replace(first_column={INTERCEPT: 0, **added})
 
     @property
     def rounding_variance(self) -> Array:
@@ -74,7 +86,8 @@ class Moments(NamedTuple):
 class _ChunkMoments(NamedTuple):
     responses: Array  # (3, D) each response's total weight, mean and sum of squared deviations
     root: Array
-    totals: tuple[Array | float, ...]  # of the weights, the trials and the offset
+    weight: float
+    totals: dict[str, Array]  # of the trials and offsets, by role
     widths: dict[str, int]  # of the designs
     levels: Array
 
@@ -137,30 +150,32 @@ def _chunk_moments(rows: Rows) -> _ChunkMoments:
     mean = weights @ values / np.where(count > 0, count, 1)
     deviations = (values - mean) * ~missing if incomplete else values - mean
     sums = np.array([count, mean, weights @ (deviations * deviations)])
-    trials = weights @ rows.extras["trials"] if "trials" in rows.extras else weights.sum()
-    offset = weights @ rows.extras["offset"] if "offset" in rows.extras else 0.0
+    totals = {role: weights @ rows.extras[role] for role in mean_roles(rows.extras)}
     widths = {key: x.shape[1] for key, x in rows.designs.items() if key != INTERCEPT}
     levels = _levels(head := rows.responses[: 4 * _MOST_LEVELS])
     if len(head) < len(values) and (are_few := np.isnan(levels[-1])).any():
         levels[:, are_few] = _levels(rows.responses[:, are_few])
-    return _ChunkMoments(sums, design_root(rows), (weights.sum(), trials, offset), widths, levels)
+    return _ChunkMoments(sums, design_root(rows), weights.sum(), totals, widths, levels)
 
 
 def moments_of(chunks: Chunks[Rows]) -> Moments:
     """Return the moments of all the chunks."""
-    sums, roots, totals, widths, levels = zip(*chunks.map(_chunk_moments), strict=True)
+    sums, roots, weights, totals, widths, levels = zip(*chunks.map(_chunk_moments), strict=True)
     counts, means, squares = np.stack(sums, axis=1)
     count = counts.sum(0)
     mean = (counts * means).sum(0) / count
     sd = np.sqrt((squares + counts * (means - mean) ** 2).sum(0) / count)
     constant = sd <= ROUNDING * np.abs(mean)
-    rows, trials, offset = np.sum(totals, axis=0).tolist()
+    rows = float(sum(weights))
+    role_means = {role: float(total / rows) for role, total in reduce(add, totals).items()}
     edges = np.cumsum([1, *widths[0].values()]).tolist()
     first_column = {INTERCEPT: 0, **dict(zip(widths[0], edges, strict=False))}
     root, sd = join_roots(list(roots)), np.where(constant, 1.0, sd)
     spacing = _spacing(_levels(np.vstack(levels)) if levels[1:] else levels[0], sd)
-    per_row = trials / rows, offset / rows
-    return Moments(mean, sd, constant, root, first_column, rows, *per_row, spacing)
+    trials, offset = role_means.get("trials", 1.0), role_means.get("offset", 0.0)
+    return Moments(
+        mean, sd, constant, root, first_column, rows, trials, offset, spacing, role_means
+    )
 
 
 def bulk_moments(chunks: Chunks[Rows], moments: Moments) -> tuple[Array, Array]:
@@ -174,7 +189,7 @@ def bulk_moments(chunks: Chunks[Rows], moments: Moments) -> tuple[Array, Array]:
             inside = (low <= rows.responses) & (rows.responses <= high)
             deviations = np.where(inside, rows.responses - about, 0.0)
             weights = rows.per_row(rows.weights)
-            return np.array([weights @ own for own in (inside, deviations, deviations**2)])
+            return np.array([weights @ power for power in (inside, deviations, deviations**2)])
 
         totals = chunks.total(sums)
         return totals[1:] / totals[0]

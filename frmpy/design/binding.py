@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from frmpy.design.expressions import HELPERS, Expression
+from frmpy.design.expressions import HELPERS, Expression, Lag
 from frmpy.design.frames import ColumnReader, named_columns, refuse_dask
 from frmpy.design.syntax import unescape
 from frmpy.design.transforms import TRANSFORMS
@@ -68,7 +68,8 @@ def bind(code: str, source: ColumnReader, namespace: Mapping[str, object]) -> Ex
     if not binder.inputs:
         raise FormulaError(f"{label!r} uses no column, nor any variable with one value a row.")
     rewritten = None if isinstance(body, ast.Name) else ast.unparse(body)
-    return Expression(label, rewritten, tuple(binder.inputs), binder.variables)
+    lags = tuple(binder.lags.values())
+    return Expression(label, rewritten, tuple(binder.inputs), binder.variables, lags=lags)
 
 
 class _Binder(ast.NodeTransformer):
@@ -80,6 +81,7 @@ class _Binder(ast.NodeTransformer):
         self.label, self.source, self.namespace = label, source, namespace
         self.inputs: list[str | tuple[str, ...]] = []
         self.variables: dict[str, object] = {}
+        self.lags: dict[str, Lag] = {}
         self.n_transforms = 0
         self.in_option = False
         nodes = list(ast.walk(tree))
@@ -104,6 +106,8 @@ class _Binder(ast.NodeTransformer):
             return self.generic_visit(node)
         if name == "Q":
             return self._quoted(node)
+        if name == "lag" and not callable(self.namespace.get(name)):
+            return self._lag(node)
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         function = self.namespace.get(name)
@@ -155,13 +159,35 @@ class _Binder(ast.NodeTransformer):
                 return self.visit_Name(ast.Name(str(name)))
         raise FormulaError(f'In {self.label!r}, Q() takes one quoted name, as in Q("a b").')
 
+    def _lag(self, call: ast.Call) -> ast.expr:
+        match call.args, call.keywords:
+            case [argument], []:
+                steps = 1
+            case [argument, ast.Constant(value=int(steps))], [] if steps >= 1:
+                pass
+            case _:
+                raise FormulaError(
+                    f"In {self.label!r}, lag() takes a variable and a whole number of steps from "
+                    "1, as in lag(y) or lag(y, 2)."
+                )
+        lagged = bind(ast.unparse(argument), self.source, self.namespace)
+        if lagged.lags or lagged.has_transforms:
+            raise FormulaError(
+                f"In {self.label!r}, lag() cannot hold another lag, nor a transform that learns "
+                "from the rows. Write it as lag(y, 2), or as center(lag(x))."
+            )
+        name = unescape(ast.unparse(call))
+        self.lags[name] = Lag(name, lagged, steps)
+        return self._input(name)
+
     def _remember(self, call: ast.Call, transform: ast.expr) -> None:
         call.func = ast.Name("_transform")
         call.args = [ast.Constant(self.n_transforms), transform, *call.args]
         self.n_transforms += 1
 
     def _input(self, name: str) -> ast.expr:
-        columns = name if name in self.source else tuple(self.source.block(name))
+        is_one_column = name in self.source or name in self.lags
+        columns = name if is_one_column else tuple(self.source.block(name))
         if columns not in self.inputs:
             self.inputs.append(columns)
         return ast.Name(f"_inputs[{self.inputs.index(columns)}]")

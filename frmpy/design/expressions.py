@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,6 +45,14 @@ HELPERS: dict[str, object] = {
 }
 
 
+class Lag(NamedTuple):
+    """An expression's value some steps earlier in the same series, as the column `name`."""
+
+    name: str
+    expression: "Expression"
+    steps: int
+
+
 @dataclass(frozen=True)
 class Expression:
     """A column, or Python code over columns, with all that it needs to run on new data.
@@ -62,6 +70,8 @@ class Expression:
         The caller's variables that the code uses, and what each transform has learned.
     by_row : bool
         False if a row's value depends on the other rows, as that of ``x - x.mean()`` does.
+    lags : tuple of Lag
+        Those of the inputs that ``lag()`` stands for, which are computed before any term.
     """
 
     label: str
@@ -69,6 +79,7 @@ class Expression:
     inputs: tuple[str | tuple[str, ...], ...]
     variables: Mapping[str, Any] = field(default_factory=dict)
     by_row: bool = True
+    lags: tuple[Lag, ...] = ()
 
     @classmethod
     def of_column(cls, name: str) -> "Expression":
@@ -247,6 +258,7 @@ class Expression:
             "inputs": self.inputs,
             "variables": {name: store_variable(value) for name, value in self.variables.items()},
             "by_row": self.by_row,
+            "lags": [[name, lagged.to_state(), steps] for name, lagged, steps in self.lags],
         }
 
     @classmethod
@@ -255,7 +267,11 @@ class Expression:
         inputs = tuple(x if isinstance(x, str) else tuple(x) for x in state["inputs"])
         stored = state["variables"]
         variables = {name: restore_variable(name, stored[name], namespace) for name in stored}
-        return cls(state["label"], state["code"], inputs, variables, state["by_row"])
+        lags = tuple(
+            Lag(name, cls.from_state(lagged, namespace), steps)
+            for name, lagged, steps in state.get("lags", ())
+        )
+        return cls(state["label"], state["code"], inputs, variables, state["by_row"], lags)
 
 
 def _as_column(label: str, result: "ArrayLike | _Categorised", n: int) -> Column:

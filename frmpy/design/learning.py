@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from frmpy.data.roles import keyword_of
 from frmpy.design.arrays import Layout, read_arrays
 from frmpy.design.binding import bind
 from frmpy.design.columns import Column, read_column
 from frmpy.design.dependence import singled_out
-from frmpy.design.expressions import Expression
+from frmpy.design.expressions import Expression, Lag
 from frmpy.design.frames import ColumnReader, is_scalar
 from frmpy.design.groups import Groups, describes_groups, fill_within_groups
 from frmpy.design.matrices import INTERCEPT_ONLY, Factor, design_of_columns, design_of_terms
@@ -61,6 +62,8 @@ class Reading(NamedTuple):
         The items whose levels must have a known order; "" again stands for all.
     excluded : mapping, optional
         For series, the rows (N,) that the chain cannot use, by the name of what they lack.
+    conditioned : ndarray of bool, (N,), optional
+        The rows that lack a lag, and serve only as later rows' lags.
     """
 
     categorical: Callable[[str], bool] | None = None
@@ -71,6 +74,7 @@ class Reading(NamedTuple):
     limits: Mapping[str, Sequence[float | None]] = {}
     ordinal: Collection[str] = ()
     excluded: Mapping[str, np.ndarray] | None = None
+    conditioned: np.ndarray | None = None
 
 
 class Formulas(NamedTuple):
@@ -101,6 +105,11 @@ class Formulas(NamedTuple):
     def needed(self) -> list[str]:
         """Those without which a row has no design."""
         return list(dict.fromkeys(name for x in self.expressions.values() for name in x.needed))
+
+    @property
+    def lags(self) -> list[Lag]:
+        """The lags that the right sides use, each once."""
+        return list({lag.name: lag for x in self.expressions.values() for lag in x.lags}.values())
 
 
 # Builds the recipe and the table, as `learn_parsed` does.
@@ -145,7 +154,10 @@ def parse(
     """Do the part of `learn` that reads no values."""
     with hinting_at_quotes(left, source.names):
         codes = response_codes(left, source.names)
-        outcomes = one_for_each_column([bind(code, source, namespace) for code in codes])
+        outcomes = [bind(code, source, namespace) for code in codes]
+        if lags := [lag.name for outcome in outcomes for lag in outcome.lags]:
+            raise FormulaError(f"{lags[0]!r} cannot be in a response. Use it on a right side.")
+        outcomes = one_for_each_column(outcomes)
     terms, expressions = {}, {}
     for right in dict.fromkeys(right_sides):
         if right != "1":
@@ -227,7 +239,7 @@ def _not_circular(formulas: Formulas) -> Formulas:
         if len(outcome.columns) == 1 and (name := outcome.columns[0]) in covariates:
             raise FormulaError(
                 f"{name!r} is both a response and a covariate, so it would explain itself. Remove "
-                "it from one side; a lagged value needs a column of its own."
+                "it from one side; for its earlier value, write lag()."
             )
     return formulas
 
@@ -244,11 +256,11 @@ def declare_codes(source: ColumnReader, options: Reading) -> None:
             if isinstance(given, str) and role in by_column and role not in source:
                 by_column.setdefault(given, by_column[role])
         source.declared = MissingValues(source.declared.everywhere, by_column)
-        for role in REAL_VALUES.keys() & roles if source.declared.everywhere else ():
-            given = options.extras[role]
-            if isinstance(given, str) or not is_scalar(given):
+        for role in roles if source.declared.everywhere else ():
+            given, real = options.extras[role], REAL_VALUES.get(keyword_of(role))
+            if real and (isinstance(given, str) or not is_scalar(given)):
                 column = read_column(*KeptRows(source, {}).series(role, given))
-                source.declared = source.declared.sparing(column, REAL_VALUES[role])
+                source.declared = source.declared.sparing(column, real)
 
 
 def complete_rows(
@@ -266,8 +278,15 @@ def complete_rows(
     """
     if (missing := options.missing) not in ("fiml", "drop", "raise"):
         raise InputError(f"missing must be 'fiml', 'drop' or 'raise', not {missing!r}.")
+    if absent := [lag.name for lag in formulas.lags if lag.name not in source]:
+        raise FormulaError(
+            f"{absent[0]!r} needs the order of the rows: give time=, with groups= if there are "
+            "several series, and data in memory."
+        )
     declare_codes(source, options)
     rows = KeptRows(source, options.extras, strict=missing == "raise")
+    if options.conditioned is not None:
+        rows.drop("missing lag", options.conditioned)
     if source.declared.everywhere and rows.groups is not None:
         for name in formulas.columns:
             if _numbers_visits(column := read_column(name, source.series(name)), rows):
@@ -283,7 +302,7 @@ def complete_rows(
         # A known class tells a chain where it was, even in a row that has no response.
         gaps = {name: mask & labels.missing for name, mask in gaps.items()}
     empty = reduce(np.logical_and, gaps.values(), np.full(len(source.index), bool(gaps)))
-    are_apart = rows.groups is None and options.excluded is None
+    are_apart = (rows.groups is None and options.excluded is None) or "sets" in rows.extras
     visits = rows.kept[:0] if are_apart else rows.kept[empty[rows.kept]]
     if missing != "fiml" or len(gaps) == 1:
         for name, mask in gaps.items():
@@ -315,7 +334,9 @@ def _fill_groups(rows: KeptRows, formulas: Formulas, sides: Collection[str]) -> 
     source, groups, (outcomes, terms, expressions, _) = rows.source, rows.groups, formulas
     if groups is None:
         return ()
-    if 1 < len(groups.labels) == len(rows.kept) <= len(source.index) / 2 and "~" not in sides:
+    are_visits = "sets" not in rows.extras
+    is_given_once = 1 < len(groups.labels) == len(rows.kept) <= len(source.index) / 2
+    if is_given_once and are_visits and "~" not in sides:
         raise InputError(
             f"{groups.labels.name or 'groups'!r} is given once for each group, and is missing in "
             "the other rows. Repeat it in every row of its group, as with .ffill()."
@@ -326,7 +347,7 @@ def _fill_groups(rows: KeptRows, formulas: Formulas, sides: Collection[str]) -> 
     for outcome in outcomes:
         used |= ~outcome.gaps(source)
     for name in formulas.needed:
-        if name not in names and describes_groups(source[name], groups, used):
+        if are_visits and name not in names and describes_groups(source[name], groups, used):
             names.append(name)
     for name in names:
         source[name] = fill_within_groups(source[name], groups)
@@ -362,9 +383,9 @@ def handled_values(formulas: Formulas, options: Reading) -> set[tuple[str, objec
     handled: set[tuple[str, object]] = set()
     for x in formulas.outcomes:
         handled.update(product(x.columns, options.limits.get(x.label, options.limits.get("", ()))))
-    for role, real in REAL_VALUES.items():
-        if options.extras.get(role) is not None:
-            handled.update(product([role], real))
+    for role, given in options.extras.items():
+        if given is not None:
+            handled.update(product([role], REAL_VALUES.get(keyword_of(role), ())))
     for x in (*formulas.outcomes, *formulas.expressions.values()):
         handled.update(product(x.columns, singled_out(x.code) if x.code else ()))
     return handled
@@ -372,8 +393,9 @@ def handled_values(formulas: Formulas, options: Reading) -> set[tuple[str, objec
 
 def _missed_visits(recipe: Recipe, rows: KeptRows, visits: np.ndarray) -> Missed | None:
     """Build the designs of those missed visits that the model can predict for."""
-    if "exposure" in rows.extras:
-        visits = visits[rows.extra("exposure", visits) > 0]
+    for role in rows.extras:
+        if keyword_of(role) == "exposure":
+            visits = visits[rows.extra(role, visits) > 0]
     source, inside = rows.source, visits
     for x in (source[name].numbers() for name in recipe.variables if source[name].kind == "number"):
         seen = pd.Series(x[rows.kept])

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from frmpy.design.columns import Column, Level, plain_level, read_column
+from frmpy.data.roles import keyword_of, role_of
+from frmpy.design.columns import Column, Level, plain_level, read_column, read_numbers
 from frmpy.design.frames import ColumnReader, aligned, is_scalar
 from frmpy.design.groups import Groups, fill_within_groups, read_groups
 from frmpy.design.screening import UNKNOWN
@@ -20,12 +21,12 @@ WEIGHTS = ("freq_weights", "sampling_weights")
 
 def event_role(response: str = "") -> str:
     """Return the role of the column that says where a response, or the only such, is censored."""
-    return f"event_{response}" if response else "event"
+    return role_of("event", response)
 
 
 def is_event(role: str) -> bool:
     """Say whether a role is an `event_role`."""
-    return role.startswith(event_role())
+    return keyword_of(role) == "event"
 
 
 def no_rows_error(dropped: Mapping[str, int]) -> InputError:
@@ -50,7 +51,8 @@ class KeptRows:
     ----------
     groups : Groups or None
     extras : dict of str to Column
-        The other roles' values in all the rows.
+        The other roles' values in all the rows. Those of "sets" number the choice sets, each of
+        which is kept or dropped whole.
     given : list of str
         The roles whose values are the caller's, one for each row, and so may hold codes.
     """
@@ -69,8 +71,10 @@ class KeptRows:
                 groups = read_groups(*self.series("groups", groups), source.declared)
             self.groups = groups
             self.drop("missing groups", groups.codes < 0, groups.labels.name or "groups")
+        if extras.get("sets") is not None:
+            self._add_sets(read_groups(*self.series("sets", extras["sets"]), source.declared))
         for role, given in extras.items():
-            if given is not None and role != "groups":
+            if given is not None and role not in ("groups", "sets"):
                 self._add_extra(role, given)
 
     def drop(self, reason: str, mask: np.ndarray, name: str | None = None) -> None:
@@ -79,6 +83,9 @@ class KeptRows:
             if self.strict and name is not None:
                 row = self.source.row_name(self.kept[lost.argmax()])
                 raise InputError(f"{name!r} is missing in {row}, and missing='raise'.")
+            if "sets" in self.extras:  # Without one alternative, it would be another question.
+                sets = self.extras["sets"].values[self.kept]
+                lost = np.isin(sets, sets[lost])
             self.dropped[reason] = self.dropped.get(reason, 0) + int(lost.sum())
             self.kept = self.kept[~lost]
 
@@ -158,6 +165,16 @@ class KeptRows:
                 raise InputError(f"{role} must be one column, not {series.shape[1]}.")
             series = series.iloc[:, 0]
         return name, series
+
+    def _add_sets(self, sets: Groups) -> None:
+        """Number the choice sets, which are the units unless they lie within groups."""
+        name = sets.labels.name or "sets"
+        self.drop("missing sets", sets.codes < 0, name)
+        if self.groups is None:
+            self.groups = sets
+        # The sets' labels may start again in each group, as tasks 1 to 12 of each person do.
+        pairs = self.groups.codes * (len(sets.labels) + 1) + sets.codes
+        self.extras["sets"] = read_numbers(name, pd.factorize(pairs)[0])
 
     def _add_extra(self, role: str, given: object) -> None:
         column = given if isinstance(given, Column) else read_column(*self.series(role, given))

@@ -162,6 +162,11 @@ def observe_new(
 
 
 def _require_within_partitions(extras: Mapping[str, object], grouped: bool) -> None:
+    if extras.get("sets") is not None:
+        raise InputError(
+            "sets is not available for a Dask frame, because a set may span partitions. "
+            "Use a pandas frame."
+        )
     if grouped:
         raise InputError(
             "groups is not available for a Dask frame, because a group may span partitions. "
