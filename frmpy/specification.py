@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypedDict
 
+from frmpy.components import Component
 from frmpy.core import Problem
 from frmpy.exceptions import InputError, whole_number
 from frmpy.families import Family
 from frmpy.likelihood.noise import Box
 from frmpy.linalg import Array
+from frmpy.restrictions import Equation, Restrictions
 
 MAX_CLASSES = 100
 
@@ -49,6 +51,8 @@ class Options(TypedDict, total=False):
     numeric: Sequence[str]  # the responses that were given a family of their own
     # By response, where "" stands for all that they suit:
     ordinal: Sequence[str]
+    categorical: Sequence[str]
+    components: Mapping[str, type[Component]]  # given in place of a family
     censored: Mapping[str, Sequence[float | None]]  # the lower and upper limit
     truncated: Mapping[str, Sequence[float | None]]
     links: Mapping[str, str]
@@ -62,6 +66,7 @@ class Options(TypedDict, total=False):
     ruled_out: Sequence[str]  # the coefficients of moves that `fixed` puts at minus infinity
     fixed: Mapping[str, float]
     ties: Sequence[Sequence[str]]  # the tuples of `equal`
+    constraints: Sequence[Equation]
     noise: Box
     labelled: Sequence[float]  # the share of the units that has each known label
 
@@ -78,6 +83,8 @@ class Specification:
         The key of the design of the main right side.
     keywords : mapping of str to str
         The design key for each keyword such as ``mu2d1``.
+    unread_constraints : object
+        ``constraints=`` as it was given. It becomes an option once the parameters have names.
     """
 
     K: int
@@ -87,6 +94,7 @@ class Specification:
     equal: tuple[str, ...]
     options: Options
     data_name: str = "data"
+    unread_constraints: object = None
 
     def __post_init__(self) -> None:
         if isinstance(self.K, range | list | tuple):
@@ -95,6 +103,18 @@ class Specification:
                 "in frmpy.MixtureMVN.select(formula, data, K=...), frmpy.Mixture or frmpy.LCA."
             )
         object.__setattr__(self, "K", whole_number("K", self.K, 1, MAX_CLASSES))
+
+    @property
+    def restrictions(self) -> Restrictions:
+        """All that were asked for, even of classes that this K lacks."""
+        values, ties = self.options.get("fixed", {}), self.options.get("ties", ())
+        return Restrictions(values, ties, self.options.get("constraints", ()))
+
+    @property
+    def free_groups(self) -> str | None:
+        """The factor of ``by=``, if its levels have their own parameters within the classes."""
+        by = self.options.get("by")
+        return by["factor"] if by and by["within"] else None
 
     @property
     def robust_advice(self) -> str:

@@ -1,14 +1,14 @@
 """What the three models share: they turn arguments into a `Problem`, and face statsmodels.
 
-The builder supplies the components. This class adds the gate, any noise class, groups and
-restrictions. It estimates nothing: `fit` checks its arguments and calls `search`.
+The builder supplies the likelihood, and this class adds the data and any restrictions.
+It estimates nothing: `fit` checks its arguments and calls `search`.
 """
 
 from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import ClassVar, NoReturn, TypeVar
@@ -34,20 +34,20 @@ from frmpy.exceptions import (
     warn,
 )
 from frmpy.inference import predictions
-from frmpy.latent import Gate, Latent
+from frmpy.inference.priors import with_prior_checked
 from frmpy.likelihood import Derivatives, MixtureLikelihood
-from frmpy.likelihood.noise import Noise
 from frmpy.linalg import Array
 from frmpy.models import faults
-from frmpy.models.builder import components_of
+from frmpy.models.builder import likelihood_of
 from frmpy.models.censoring import check_censoring
 from frmpy.models.checks import objections
 from frmpy.models.grid import Formulas, Sizes, Structures, fit_grid
 from frmpy.models.keywords import MAX_PARAMETERS, Terms, keywords_for, unknown_keyword
-from frmpy.models.markov import chain_of, model_moments
-from frmpy.models.outcomes import has_indicators, outcomes_of
+from frmpy.models.markov import model_moments
+from frmpy.models.options import keywords_of, read_constraints
+from frmpy.models.outcomes import has_indicators
 from frmpy.models.partitions import given_partition, partition_like
-from frmpy.models.reading import COMMON_KEYWORDS
+from frmpy.models.suitability import require_suited
 from frmpy.observations import Observations
 from frmpy.parallel import Progress, thread_count
 from frmpy.report import list_names
@@ -107,51 +107,59 @@ class MixtureModel(GenericLikelihoodModel):
         known: Moments | Sample | None = None,
     ) -> None:
         """Build the problem. Data whose moments are `known` have been checked already."""
-        self.observations, self.specification = observations, specification
-        self.K, self.formula = specification.K, specification.formula
-        if len(names := observations.recipe.classes) > self.K:
-            raise InputError(
-                f"labels has {len(names)} different values ({list_names(names)}), but K={self.K}."
-            )
-        if taken := {f"class{k + 1}" for k in range(len(names), self.K)} & set(names):
-            raise InputError(
-                f"The label {min(taken)!r} is also the name of a class that has no label, since "
-                "those come last. Give the labels other names."
-            )
-        options = specification.options
-        self._outcomes = outcomes_of(specification, observations.recipe)
+        self.observations, self.K, self.formula = (
+            observations,
+            specification.K,
+            specification.formula,
+        )
+        _require_distinct_names(observations.recipe.classes, self.K)
+        options, terms = specification.options, Terms(specification, observations)
+        if known is None and "model" not in options:
+            require_suited(terms.outcomes, options, observations.roles)
         sample = known or model_moments(observations)
         if isinstance(sample, Moments):
             sample = Sample(observations, sample, has_indicators(options))
-        likelihood, terms = self._likelihood(specification, sample.moments)
-        terms.require_all_used(self._arguments)
+        likelihood = likelihood_of(terms, sample.moments)
+        terms.require_all_used(self.arguments)
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
-        general, baseline = keywords_for(0, specification.keywords), None
-        restrictions = Restrictions(options.get("fixed", {}), options.get("ties", ()))
-        # Classes are numbered as in the model that is the same in all classes and all groups.
-        by, ruled_out = options.get("by"), options.get("ruled_out", ())
-        groups = by["factor"] if by and by["within"] else None
-        is_uneven = self.K > 1 and (general != specification.keywords or groups)
-        if restrictions.among(likelihood.parameters.names).names or ruled_out or is_uneven:
-            even = options | {"ruled_out": ()} | ({"by": by | {"within": {}}} if by else {})
-            simpler = replace(specification, keywords=general, options=even)
-            baseline = self._likelihood(simpler, sample.moments)[0]
-        if known is None:
-            restrictions.require_among(likelihood.parameters.names)
-            if baseline:
-                Restrictions(dict.fromkeys(ruled_out, 0.0)).require_among(baseline.parameters.names)
-        restrictions = restrictions.among(likelihood.parameters.names)
+        if (given := specification.unread_constraints) is not None:
+            options = options | read_constraints(given, likelihood.parameters.names)
+            specification = replace(specification, options=options, unread_constraints=None)
+        self.specification, self._outcomes = specification, terms.outcomes
+        asked = specification.restrictions
+        restrictions = asked.among(likelihood.parameters.names) if asked.names else asked
+        baseline = self._baseline(restrictions, sample.moments)
+        if known is None and asked.names:
+            asked.require_among(likelihood.parameters.names)
+        if known is None and baseline:
+            ruled_out = dict.fromkeys(options.get("ruled_out", ()), 0.0)
+            Restrictions(ruled_out).require_among(baseline.parameters.names)
         # `loglike` and its derivatives take every parameter, even those that are held or tied.
-        described = terms.predictors, self._label(), names
-        self._whole = Problem(likelihood, sample, *described, baseline, groups)
-        likelihood = likelihood.restricted(restrictions)
+        described = terms.predictors, self._label(), observations.recipe.classes
+        self._whole = Problem(likelihood, sample, *described, baseline, specification.free_groups)
         # Without restrictions they are one problem, whose rows are then prepared only once.
-        self.problem = (
-            replace(self._whole, likelihood=likelihood) if restrictions.names else self._whole
-        )
+        self.problem = self._whole
+        if restrictions.names:
+            self.problem = replace(self._whole, likelihood=likelihood.restricted(restrictions))
         if known is None:
             require_valid(likelihood, terms.predictors, observations)
         self._face_statsmodels()
+
+    def _baseline(self, restrictions: Restrictions, moments: Moments) -> MixtureLikelihood | None:
+        """Return the model that is the same in all classes and groups, unless this one is.
+
+        The classes are numbered as they are in that model.
+        """
+        specification, options = self.specification, self.specification.options
+        general = keywords_for(0, specification.keywords)
+        is_uneven = self.K > 1 and (general != specification.keywords or specification.free_groups)
+        if not (restrictions.names or options.get("ruled_out") or is_uneven):
+            return None
+        even = options | {"ruled_out": ()}
+        if by := options.get("by"):
+            even["by"] = by | {"within": {}}
+        simpler = replace(specification, keywords=general, options=even)
+        return likelihood_of(Terms(simpler, self.observations), moments)
 
     def _face_statsmodels(self) -> None:
         """Set the attributes that statsmodels expects of a model."""
@@ -167,22 +175,6 @@ class MixtureModel(GenericLikelihoodModel):
         self.nparams, self.df_model = len(self.param_names), likelihood.df
         self.k_constant, self.df_resid = 0, self.nobs - self.df_model
 
-    def _likelihood(
-        self, specification: Specification, moments: Moments
-    ) -> tuple[MixtureLikelihood, Terms]:
-        terms = Terms(specification, self.observations)
-        components = components_of(self._outcomes, terms, moments)
-        classes, options = list(range(1, self.K)), specification.options
-        if noise := Noise(options["noise"]) if "noise" in options else None:
-            classes.append(self.K + 1)
-        logits = [terms.predictor("theta", k) for k in classes]
-        latent: Latent
-        if "transitions" in options:
-            latent = chain_of(logits, terms, moments)
-        else:
-            latent = Gate(logits, moments, self.K - 1)
-        return MixtureLikelihood(latent, components, options.get("labelled", ()), noise), terms
-
     @classmethod
     def from_parts(
         cls: type[Self],
@@ -196,9 +188,9 @@ class MixtureModel(GenericLikelihoodModel):
         return model
 
     @classmethod
-    def _arguments(cls) -> list[str]:
-        own = list(inspect.signature(cls.from_formula).parameters)[:-1]
-        return list(dict.fromkeys([*own, *COMMON_KEYWORDS]))
+    def arguments(cls) -> list[str]:
+        """List what `from_formula` takes, besides the formulas of distributional parameters."""
+        return [*inspect.signature(cls.from_formula).parameters][:-1] + keywords_of(cls.kind)
 
     def variant(self: Self, name: str, K: int) -> Self:
         """Return the model of the same data with another K and, if it has one, structure."""
@@ -350,6 +342,7 @@ class MixtureModel(GenericLikelihoodModel):
             raise self.explained(error) from None
         if self.K > 1 and not prior and start_params is None:
             faults.refuse_false_responses(self.problem, choosing=False)
+        fit = with_prior_checked(fit)
         found, results = objections(fit), results_of(self, replace(fit, errors=errors))
         if disp:
             print(f"{results.mle_retvals}, log-likelihood {results.llf:.6f}")
@@ -513,6 +506,19 @@ class MixtureModel(GenericLikelihoodModel):
     def __setstate__(self, state: storage.State) -> None:
         # As with any pickle, functions from the main script are found there by name.
         MixtureModel.__init__(self, *storage.read_model(state, vars(sys.modules["__main__"])))
+
+
+def _require_distinct_names(labels: Sequence[Hashable], K: int) -> None:
+    """Refuse more labels than classes, or one that an unlabelled class would be called."""
+    if len(labels) > K:
+        raise InputError(
+            f"labels has {len(labels)} different values ({list_names(labels)}), but K={K}."
+        )
+    if taken := {f"class{k + 1}" for k in range(len(labels), K)} & set(labels):
+        raise InputError(
+            f"The label {min(taken)!r} is also the name of a class that has no label, since "
+            "those come last. Give the labels other names."
+        )
 
 
 class _Names(list[str]):

@@ -5,7 +5,7 @@ density is a product: one component for each response that has a family, one for
 items, and one for each set of items that are ordinal, associated, or have covariates.
 """
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -16,65 +16,54 @@ from frmpy.components.shared_effects import PartlySharedEffects
 from frmpy.covariance import PARTLY_SHARED
 from frmpy.data import Moments
 from frmpy.data.basis import first_dependence
+from frmpy.data.roles import role_of
 from frmpy.exceptions import InputError, require_size
-from frmpy.families import Gaussian
+from frmpy.latent import Gate
+from frmpy.likelihood import MixtureLikelihood
+from frmpy.likelihood.noise import Noise
 from frmpy.models.keywords import MAX_PARAMETERS, Terms
-from frmpy.models.outcomes import Outcome, describe_families, has_indicators
+from frmpy.models.markov import chain_of
+from frmpy.models.outcomes import Outcome, has_indicators
 from frmpy.models.spread import multivariate_classes
-from frmpy.specification import Options
 
 MAX_RANDOM_EFFECTS = 12
 # Items worked on together share the limit on coefficients, and one solve where they are tied.
 _ITEMS_TOGETHER = 10
 
 
-def components_of(outcomes: Sequence[Outcome], terms: Terms, moments: Moments) -> list[Component]:
-    """Return the components for the outcomes, in the order of their first columns."""
+def likelihood_of(terms: Terms, moments: Moments) -> MixtureLikelihood:
+    """Return the components of the outcomes, joined to a gate or a chain and any noise class."""
+    components, options, K = _components(terms, moments), terms.options, len(terms.classes)
+    noise = Noise(options["noise"]) if "noise" in options else None
+    logits = [terms.predictor("theta", k) for k in [*range(1, K), *([K + 1] if noise else [])]]
+    is_chain = "transitions" in options
+    latent = chain_of(logits, terms, moments) if is_chain else Gate(logits, moments, K - 1)
+    return MixtureLikelihood(latent, components, options.get("labelled", ()), noise)
+
+
+def _components(terms: Terms, moments: Moments) -> list[Component]:
+    """Return the components for the outcomes, in the order of their first columns.
+
+    A subclass of `Component` may be given in place of a family. It is called as `_regression` is.
+    """
     if "model" in terms.options:
-        return [multivariate_classes(outcomes, terms, moments)]
-    _require_suited(outcomes, terms.options, terms.roles)
+        return [multivariate_classes(terms.outcomes, terms, moments)]
     if terms.options.get("random"):
-        return [_random_effects(outcomes, terms, moments)]
+        return [_random_effects(terms.outcomes, terms, moments)]
     components: list[Component] = []
     alike: dict[Hashable, list[OrdinalItem]] = {}
-    for y in outcomes:
-        if y.families:
-            components.append(_regression(y, terms, moments))
-        elif y.is_ordinal:
+    for y in terms.outcomes:
+        if y.kind == "ordinal":
             item = _ordinal_item(y, terms, moments)
             # Outside `lca`, each response's parameters are listed together.
-            form = item.form if has_indicators(terms.options) else y.name
-            alike.setdefault(form, []).append(item)
+            is_alone = not has_indicators(terms.options) or role_of("offset", y.name) in terms.roles
+            alike.setdefault(y.name if is_alone else item.form, []).append(item)
+        elif y.kind != "categorical":
+            build: Callable[..., Component] = y.component or _regression
+            components.append(build(y, terms, moments))
     components += [Ordinal(items, moments, "offset" in terms.roles) for items in alike.values()]
-    components += _items([y for y in outcomes if not (y.families or y.is_ordinal)], terms, moments)
+    components += _items([y for y in terms.outcomes if y.kind == "categorical"], terms, moments)
     return sorted(components, key=lambda component: component.columns[0])
-
-
-def _require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collection[str]) -> None:
-    """Refuse trials, an exposure or noise that the families cannot take."""
-    families, D = [family for y in outcomes for family in y.families], len(outcomes)
-    is_binomial = any(family.uses_trials for family in families)
-    ordered = any(y.is_ordinal for y in outcomes)
-    if D > 1 and is_binomial and "numeric" not in options:
-        raise InputError(
-            f'family="binomial" takes one response, not {D}: for successes out of a total use '
-            "trials=, and for several outcomes give family as a dict."
-        )
-    if D > 1 and "noise" in options and not options["random"]:
-        raise InputError(f"With noise=, mixture takes one response, not {D}.")
-    if "trials" in roles and not is_binomial:
-        raise InputError('trials= is for family="binomial".')
-    has_log_links = all(family.links.get("mu", "log") == "log" for family in families)
-    if "exposure" in roles and (ordered or not has_log_links):
-        if D == 1:
-            raise InputError("exposure= needs a family with a log link; otherwise use offset=.")
-        raise InputError(
-            "exposure= needs a family with a log link for every response. For one alone, put the "
-            "log exposure in its own formula and hold that coefficient at 1 with fixed=."
-        )
-    if "noise" in options and (ordered or any(family.discrete for family in families)):
-        described = describe_families(outcomes, options)
-        raise InputError(f"noise= needs continuous classes, not {described}.")
 
 
 def _regression(y: Outcome, terms: Terms, moments: Moments) -> Regression:
@@ -114,6 +103,7 @@ def _items(items: Sequence[Outcome], terms: Terms, moments: Moments) -> list[Com
     """Return a component for each set of associated or alike items, and one for the rest."""
     recipe, options, K = terms.recipe, terms.options, len(terms.classes)
     levels = {y.name: recipe.levels[y.name] for y in items}
+    suffixes, is_lca = {y.name: y.suffix for y in items}, has_indicators(options)
     pairs, by = options.get("dependent", ()), options.get("by")
     require_size("item parameters", K * sum(len(x) - 1 for x in levels.values()), MAX_PARAMETERS)
     if unknown := [name for pair in pairs for name in pair if name not in levels]:
@@ -121,13 +111,14 @@ def _items(items: Sequence[Outcome], terms: Terms, moments: Moments) -> list[Com
     # Items with covariates, alone at first; each association then joins two sets.
     grouped = [name for name in levels if by and by["within"] and name not in by["invariant"]]
     regressed = [*options.get("direct", ()), *grouped, *(n for pair in pairs for n in pair)]
-    sets = {name: frozenset([name]) for name in levels if name in regressed}
+    sets = {name: frozenset([name]) for name in levels if name in regressed or not is_lca}
     for first, second in pairs:
         sets |= dict.fromkeys(joined := sets[first] | sets[second], joined)
 
     def effect(k: int, items: Sequence[str], label: str) -> Predictor:
         kind = "mu" if len(items) == 1 else "assoc"
-        return terms.predictor(kind, k, label, f"_{label}", items=items)
+        suffix = suffixes[items[0]] + label.removeprefix(items[0])
+        return terms.predictor(kind, k, label, suffix, items=items)
 
     def described(names: list[str]) -> tuple[list[int], list[str], list[Sequence[Hashable]]]:
         return [*map(recipe.responses.index, names)], names, [levels[name] for name in names]
@@ -137,7 +128,7 @@ def _items(items: Sequence[Outcome], terms: Terms, moments: Moments) -> list[Com
     for place, (name, linked) in enumerate(sets.items()):
         right = options.get("direct", {}).get(name)
         shape = (len(levels[name]), right, name in grouped, place // _ITEMS_TOGETHER)
-        alike.setdefault(linked if len(linked) > 1 else shape, []).append(name)
+        alike.setdefault(shape if is_lca and len(linked) == 1 else linked, []).append(name)
     components: list[Component] = []
     for names in alike.values():
         at = [(names.index(a), names.index(b)) for a, b in pairs if a in names]
@@ -151,20 +142,6 @@ def _items(items: Sequence[Outcome], terms: Terms, moments: Moments) -> list[Com
 
 def _random_effects(outcomes: Sequence[Outcome], terms: Terms, moments: Moments) -> RandomEffects:
     """Return the one component that holds all the responses and their random effects."""
-    if "groups" not in terms.roles:
-        raise InputError("re_formula needs groups=, to say whose effects they are.")
-    if {"censored", "events"} & set(terms.options):
-        raise InputError(
-            "re_formula cannot go with censored= or event=: random effects integrate out "
-            "exactly only for uncensored Gaussian classes. Leave out one or the other."
-        )
-    for y in outcomes:
-        others = [family.name for family in y.families if type(family) is not Gaussian]
-        if other := next(iter(others), "ordinal" if y.is_ordinal else ""):
-            raise InputError(
-                "re_formula works only with Gaussian classes on the identity link, whose random "
-                f'effects integrate out exactly; the family here is "{other}", for {y.name!r}.'
-            )
     key = str(terms.options["random"])
     if not (columns := terms.recipe.designs[key].columns):
         raise InputError("re_formula has no terms; leave it out for no random effects.")

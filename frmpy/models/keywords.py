@@ -4,19 +4,15 @@ For each parameter, such as ``mu2d1``, the most specific keyword gives the formu
 ``by=`` add to it, and ``equal=`` and ``vary=`` say which of its columns the classes share.
 """
 
-import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
-from numbers import Real
-
-import pandas as pd
 
 from frmpy.components import Predictor
 from frmpy.covariance import PARTLY_SHARED, Structure, find_structure
 from frmpy.data import INTERCEPT
 from frmpy.exceptions import InputError
-from frmpy.models.outcomes import Outcome, has_indicators
+from frmpy.models.outcomes import Outcome, has_indicators, outcomes_of
 from frmpy.observations import Observations
 from frmpy.report import list_names
 from frmpy.specification import Specification
@@ -29,7 +25,8 @@ _KEYWORDS = {
     "weights sample_weight": "freq_weights= or sampling_weights=",
     "random_state seed": "rng= in fit() or select()",
     "nrep n_init nstart": "starts= in fit() or select()",
-    "censored event": "it in mixture() or lca(), which take several responses too",
+    "censored event offset exposure trials link": "it in mixture() or lca(), which take several "
+    "responses too",
     "strata clusters psu": 'fit(cov_type="cluster", cov_kwds={"groups": ..., "strata": ...})',
     "max_iter": "maxiter= in fit()",
 }
@@ -70,25 +67,13 @@ def read_equal(equal: object) -> tuple[tuple[str, ...], list[list[str]]]:
     """Return the names in the `equal` argument, and its tuples of tied parameters."""
     given = [equal] if isinstance(equal, str) else () if equal is None else equal
     entries = list(given) if isinstance(given, Iterable) else [given]
-    ties = [list(own) for own in entries if isinstance(own, tuple | list)]
-    names = tuple(own for own in entries if isinstance(own, str))
+    ties = [list(entry) for entry in entries if isinstance(entry, tuple | list)]
+    names = tuple(entry for entry in entries if isinstance(entry, str))
     if len(names) + len(ties) < len(entries) or not all(isinstance(x, str) for x in chain(*ties)):
         raise InputError(f"equal must be a list of names of terms or parameters, not {equal!r}.")
     if lone := [tie for tie in ties if len(set(tie)) < 2]:
         raise InputError(f"A tuple in equal= ties two or more parameters, but one is {lone[0]}.")
     return names, ties
-
-
-def read_fixed(fixed: object) -> dict[str, float]:
-    """Return the `fixed` argument as finite values by name."""
-    if not isinstance(fixed, Mapping | pd.Series | None):
-        raise InputError(f'fixed must give values by name, as in {{"mu1_x": 0}}, not {fixed!r}.')
-    values = {} if fixed is None else dict(fixed)
-    for name, value in values.items():
-        is_never = value == -math.inf and re.match(r"transition\d+to\d+_", str(name))
-        if not (isinstance(value, Real) and (math.isfinite(value) or is_never)):
-            raise InputError(f"fixed[{name!r}] must be a finite number, not {value!r}.")
-    return {str(name): float(value) for name, value in values.items()}
 
 
 def is_dpar_keyword(name: str, kinds: Iterable[str]) -> bool:
@@ -107,18 +92,30 @@ def keywords_for(K: int, keywords: Mapping[str, str]) -> dict[str, str]:
 
 
 class Terms:
-    """Hands out predictors, and notices the keywords and ties that none of them used."""
+    """Hands out predictors, and notices the keywords and ties that none of them used.
+
+    Attributes
+    ----------
+    outcomes : list of Outcome
+    classes : range
+        From 1 to K.
+    predictors : list of Predictor
+        Those that have been handed out.
+    """
 
     def __init__(self, specification: Specification, observations: Observations) -> None:
         self.specification, self.options = specification, specification.options
         self.recipe, self.roles = observations.recipe, observations.roles
+        self.outcomes = outcomes_of(specification, observations)
         self.classes = range(1, specification.K + 1)
+        self.predictors: list[Predictor] = []
         self._main_kind = "theta" if has_indicators(self.options) else "mu"
         self._equal = {_squeezed(name): name for name in specification.equal}
+        # A keyword knows one of several responses by its number, even if its parameters do not.
+        self._numbers = {y.name: f"d{y.column + 1}" for y in self.outcomes if y.suffix}
         self._keywords: dict[str, None] = {}
         self._ties: dict[str, None] = {}
         self._varying: dict[str, None] = {}
-        self.predictors: list[Predictor] = []
 
     def predictor(
         self,
@@ -139,25 +136,26 @@ class Terms:
         items : sequence of str
             The one or two items, where the `response` is a level of theirs.
         """
-        # An indicator has only `direct` for a formula, and the gaps between thresholds have none.
-        has_keyword = kind == "theta" or (self._main_kind == "mu" and kind != "gap")
-        given = self._keyword(kind, k, suffix) if has_keyword else None
-        owners = items or [response]
+        owners, of_indicator = items or [response], self._main_kind == "theta" and bool(response)
+        number = self._numbers.get(owners[0], "")
+        # An indicator's mean has `direct` for a formula, and gaps and associations have none.
+        has_keyword = kind not in ("gap", "assoc") and not (of_indicator and kind == "mu")
+        given = self._keyword(kind, k, number) if has_keyword else None
         direct = self.options.get("direct", {}).get(owners[0]) if kind == "mu" else None
         key = given or direct or (self.specification.main if kind == self._main_kind else INTERCEPT)
         key, factor = self._by_group(key, kind, owners)
         design = self.recipe.design_of(kind, key)
         if direct and "Intercept" not in design.terms:
             raise InputError(f"direct= for {owners[0]!r} must keep its intercept, for each class.")
+        names = [kind, kind + suffix, *([] if of_indicator else [kind + number])]
         if kind == "assoc":
             equal = not self._varies(":".join(items), ":".join(items[::-1]))
-        is_indicator = kind != "assoc" and suffix == f"_{response}"
-        equal |= self.is_equal(kind, kind + suffix, *(owners if is_indicator else []))
+        equal |= self.is_equal(*names, *(owners if of_indicator and kind != "assoc" else []))
         terms = {j: term for term, positions in design.terms.items() for j in positions}
         shared = frozenset(
             design.columns[j]
             for j, term in terms.items()
-            if self._shares(kind, suffix, term, design.columns[j], factor, bool(direct)) or equal
+            if self._shares(names, term, design.columns[j], factor, bool(direct)) or equal
         )
         explicit = (kind in ("mu", "assoc") and len(items) != 1) or bool(given) or key != INTERCEPT
         described = key, design.columns, tuple(terms.values()), response, suffix
@@ -183,15 +181,18 @@ class Terms:
         return key, None
 
     def _shares(
-        self, kind: str, suffix: str, term: str, column: str, factor: str | None, direct: bool
+        self, prefixes: Sequence[str], term: str, column: str, factor: str | None, direct: bool
     ) -> bool:
-        """Say whether the classes share a column's coefficient, as they do a `direct` effect's."""
+        """Say whether the classes share a column's coefficient, as they do a `direct` effect's.
+
+        The `prefixes` are the names of its predictor, such as "mu" and "mud2".
+        """
         # A term's differences between groups are shared by the classes if the term is.
-        plain = ":".join(own for own in term.split(":") if own != factor) or "Intercept"
+        plain = ":".join(part for part in term.split(":") if part != factor) or "Intercept"
         parts = [plain, term, column, *(["1"] if plain == "Intercept" else [])]
-        names = [f"{prefix}_{part}" for prefix in (kind, kind + suffix) for part in parts]
+        names = [f"{prefix}_{part}" for prefix in prefixes for part in parts]
         by_default = direct and plain != "Intercept" and not self._varies(*parts)
-        return self.is_equal(*(parts if kind == "mu" else []), *names) or by_default
+        return self.is_equal(*(parts if "mu" in prefixes else []), *names) or by_default
 
     def _keyword(self, kind: str, k: int, suffix: str) -> str | None:
         """Return the design of the most specific keyword given."""

@@ -11,7 +11,6 @@ import pandas as pd
 
 from frmpy.core import Fit, Problem
 from frmpy.data import LocalSource
-from frmpy.design import SeriesRecipe
 from frmpy.design.rows import WEIGHTS
 from frmpy.estimation.assignment import Partition, without_labels
 from frmpy.exceptions import InputError, as_numbers
@@ -30,7 +29,7 @@ def partition_like(problem: Problem, other: Fit) -> Partition:
         table, roles = ours.table, set(theirs.roles) - {*WEIGHTS, "labels"}
         extras = {role: values for role, values in table.extras.items() if role in roles}
         new, kept = NewData(ours.frame.iloc[table.kept], extras), np.arange(len(table.kept))
-        if isinstance(theirs.recipe, SeriesRecipe) and roles <= set(theirs.recipe.extras):
+        if theirs.recipe.chain is not None and roles <= set(theirs.recipe.extras):
             new, kept = NewData(ours.frame), table.kept  # a chain passes through every row
         try:
             found = posteriors(other, new, by_row=True).iloc[kept]
@@ -52,7 +51,7 @@ def partition_like(problem: Problem, other: Fit) -> Partition:
 
 def _size(problem: Problem) -> str:
     K = problem.likelihood.regular_classes
-    return f"K={K}" + " and noise=" * (K < problem.likelihood.K)
+    return f"K={K} and noise=" if problem.likelihood.noise else f"K={K}"
 
 
 def given_partition(problem: Problem, given: RowValues) -> Partition:

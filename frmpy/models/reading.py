@@ -1,11 +1,11 @@
 """From a model's arguments, with formulas or with arrays, to observations and a specification.
 
-The keywords are sorted into those that say how to read the rows, those that give a distributional
-parameter a formula or a design, and the rest. The data are then read once for all the formulas.
+The keywords are those of the table in `options`, and those that give a distributional parameter a
+formula or a design. The data are read once for all the formulas.
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -16,34 +16,20 @@ from numpy.typing import ArrayLike
 from frmpy import design, distributed
 from frmpy.data import INTERCEPT, moments_of
 from frmpy.data.moments import bulk_moments
+from frmpy.data.roles import by_role
 from frmpy.design.learning import Learner, Reading
-from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import FormulaError, InputError, require_size
 from frmpy.likelihood.noise import noise_box
 from frmpy.models import markov
-from frmpy.models.censoring import Censoring, Events, read_censoring
 from frmpy.models.faults import refuse_copied_responses
-from frmpy.models.keywords import is_dpar_keyword, read_equal, read_fixed
+from frmpy.models.keywords import is_dpar_keyword, read_equal
 from frmpy.models.multigroup import read_by, read_waves, require_groups
-from frmpy.models.outcomes import has_indicators, is_item
+from frmpy.models.options import KEYWORDS, keywords_of
+from frmpy.models.outcomes import has_indicators, is_item, require_responses
 from frmpy.observations import Observations
 from frmpy.specification import MAX_CLASSES, Options, Specification
 
-# The keywords that every model's `from_formula` takes, as an error message lists them.
-COMMON_KEYWORDS = (
-    "equal",
-    "fixed",
-    "groups",
-    *markov.KEYWORDS,
-    "by",
-    "invariant",
-    "labels",
-    "noise",
-    *WEIGHTS,
-    "missing",
-    "missing_values",
-    "subset",
-)
+COMMON_KEYWORDS = keywords_of("MixtureMVN")
 
 
 class Arguments:
@@ -51,62 +37,54 @@ class Arguments:
 
     Parameters
     ----------
+    kind : str
+        Of the model.
     options : mapping
-        As in `Specification`.
+        Those that follow from the arguments in the model's own signature.
     keywords : mapping
         The caller's ``**keywords``.
-    stems : iterable of str
-        Those of the model's distributional parameters, such as "mu".
-    extras : mapping, optional
-        The model's own values for each row, such as "groups".
-    censored, event : optional
-        As for `Mixture.from_formula`.
     student : bool
         Whether the classes are multivariate t.
     """
 
     def __init__(
         self,
+        kind: str,
         K: int | None,
         options: Options,
         keywords: Mapping[str, Any],
-        stems: Iterable[str],
-        extras: Mapping[str, object] = {},
-        censored: Censoring = None,
-        event: Events = None,
         student: bool = False,
     ) -> None:
-        censoring, events = read_censoring(censored, event)
-        self._K, self._options, self._student = K, options | censoring, student
-        rest = dict(keywords)
-        self._equal, ties = read_equal(rest.pop("equal", None))
-        if (fixed := read_fixed(rest.pop("fixed", None))) or ties:
-            never = [name for name, value in fixed.items() if value == -np.inf]
-            fixed = {name: value for name, value in fixed.items() if name not in never}
-            self._options |= {"fixed": fixed, "ties": ties, "ruled_out": never}
-        self._by = rest.pop("by", None), rest.pop("invariant", True)
-        self._noise = rest.pop("noise", None)
-        is_number = isinstance(self._noise, Real) and 0 < float(self._noise) < np.inf
-        if not (is_number or isinstance(self._noise, bool | np.bool_ | None)):
-            raise InputError(f"noise must be True, False or a volume above 0, not {self._noise!r}.")
-        common = {role: rest.pop(role, None) for role in ("groups", *WEIGHTS, "labels")}
-        self._moves, self._times = markov.read_chain(rest)
+        self._K, self._options, self._student = K, options, student
+        declared = {name: keywords[name] for name in keywords_of(kind) if name in keywords}
+        self._moves, self._times = markov.read_chain(dict(declared))
+        self._given = given = {name: x for name, x in declared.items() if x is not None}
+        for name, value in given.items():
+            if read := KEYWORDS[name].read:
+                options |= read(value)
+        is_number = isinstance(noise := given.get("noise"), Real) and 0 < float(noise) < np.inf
+        if not (is_number or isinstance(noise, bool | np.bool_ | None)):
+            raise InputError(f"noise must be True, False or a volume above 0, not {noise!r}.")
         if self._moves and options.get("random"):
             raise InputError(
                 "transition= cannot be combined with re_formula: random effects tie a group's rows "
                 "together, so the likelihood would be a sum over every path of classes."
             )
+        columns = by_role({name: x for name, x in given.items() if KEYWORDS[name].is_column})
         time = {"time": self._times.pop("time", None)} if self._moves else {}
         self._reading = Reading(
             partial(is_item, options),
-            {**common, **extras, **events, **time},
-            rest.pop("missing", "fiml"),
-            rest.pop("missing_values", None),
-            limits=censoring.get("censored", {}),
+            columns | time,
+            declared.get("missing", "fiml"),
+            given.get("missing_values"),
+            limits=options.get("censored", {}),
             ordinal=options.get("ordinal", ()),
         )
-        self._others = {name: x for name, x in rest.items() if not is_dpar_keyword(name, stems)}
-        self._dpars = {n: x for n, x in rest.items() if n not in self._others and x is not None}
+        stems = {"theta", "mu", "sigma", "nu", "zi"}
+        stems |= {dpar for family in options.get("families", ()) for dpar in family.links}
+        rest = {name: x for name, x in keywords.items() if name not in declared}
+        self._unknown = [name for name in rest if not is_dpar_keyword(name, stems)]
+        self._dpars = {n: x for n, x in rest.items() if n not in self._unknown and x is not None}
 
     def read_formula(self, formula: str, data: object) -> tuple[Observations, Specification]:
         """Read the data for a formula, and for any further right sides that the options name.
@@ -115,7 +93,7 @@ class Arguments:
         """
         if isinstance(data, str) and not isinstance(formula, str):
             raise InputError(f"The formula comes first and the data second: ({data!r}, data).")
-        eval_env, subset = self._others.pop("eval_env", 0), self._others.pop("subset", None)
+        eval_env, subset = self._given.get("eval_env", 0), self._given.get("subset")
         namespace = design.capture(eval_env, reference=2)
         data_name = _name_in_caller(data, eval_env, reference=2)
         left, main = design.split_formula(formula)
@@ -128,7 +106,7 @@ class Arguments:
         within = [*(key for name, key in keys.items() if not _is_gate(name)), *direct]
         (gates if has_indicators(self._options) else within).append(main)
         rights = [main, *keys.values(), *direct, *([random] if random else [])]
-        column, invariant = self._by
+        column, invariant = self._given.get("by"), self._given.get("invariant", True)
         if not moves:
             by = read_by(column, invariant, gates, within)
         elif column is None and invariant is not True:
@@ -161,8 +139,9 @@ class Arguments:
         self, endog: ArrayLike, designs: Mapping[str, object]
     ) -> tuple[Observations, Specification]:
         """Read responses and design matrices, of which the main one is "exog"."""
-        if self._by != (None, True) or self._options.get("direct"):
-            raise InputError("by=, invariant= and direct= add to formulas, so use from_formula.")
+        for name, value in self._given.items():
+            if KEYWORDS[name].needs_formula and not (name == "invariant" and value is True):
+                raise InputError(f"{name}= needs a formula, so use from_formula.")
         arrays, moves = self._dpars | self._moves, {name: name for name in self._moves}
         # Only "~ 1" is a formula here.
         if isinstance(x := arrays.get("transition"), str) and design.right_side(x) == INTERCEPT:
@@ -203,24 +182,31 @@ class Arguments:
         require_size("different labels", len(classes), MAX_CLASSES)
         K = max(len(classes), 2) if self._K is None else self._K
         # Unknown keywords are refused by `Terms`, which by then can list the valid ones.
-        keys = keys | dict.fromkeys(self._others, INTERCEPT)
-        options = self._options
+        keys = keys | dict.fromkeys(self._unknown, INTERCEPT)
+        options, given = self._options, self._given
+        for name, value in given.items():
+            if KEYWORDS[name].by_response and isinstance(value, Mapping):
+                require_responses(name, value, observations.recipe)
         if classes:
             codes, chunks = np.c_[: len(classes)], observations.source().chunks()
             counts = chunks.total(lambda rows: (rows.known_classes == codes) @ rows.weights)
             options["labelled"] = (counts / observations.source().total_weight).tolist()
         if by := options.get("by"):
             require_groups(by, observations)
-        if self._noise:
+        if noise := given.get("noise"):
             if "noise" in classes:
                 raise InputError('With noise=, no label may be "noise". Leave those rows blank.')
-            volume = None if isinstance(self._noise, bool | np.bool_) else float(self._noise)
+            volume = None if isinstance(noise, bool | np.bool_) else float(noise)
             options["noise"] = noise_box(observations.source().chunks(), volume)
         if self._student:
             chunks = observations.source().chunks()
             mean, sd = bulk_moments(chunks, moments_of(chunks))
             options["student"] = {"mean": mean.tolist(), "sd": sd.tolist()}
-        return observations, Specification(K, formula, main, keys, self._equal, options, data_name)
+        equal, constraints = read_equal(given.get("equal"))[0], given.get("constraints")
+        specification = Specification(
+            K, formula, main, keys, equal, options, data_name, constraints
+        )
+        return observations, specification
 
 
 def _is_gate(keyword: str) -> bool:

@@ -47,8 +47,7 @@ def restrictions(keywords: Iterable[str], equal: Collection[str]) -> dict[str, l
 
 def _keywords_of(specification: Specification) -> list[str]:
     """List a model's keywords that give formulas, as ``invariant=`` does if it frees anything."""
-    by = specification.options.get("by")
-    return [*specification.keywords, *(["invariant"] if by and by["within"] else [])]
+    return [*specification.keywords, *(["invariant"] if specification.free_groups else [])]
 
 
 def _on_log_sds(keywords: Iterable[str]) -> list[str]:

@@ -5,6 +5,7 @@ Estimates are read as public parameters by name, and so do not depend on working
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from frmpy.core.ridges import Identification
 from frmpy.core.sampling import Strata
 from frmpy.data import Moments
 from frmpy.design import SeriesRecipe
+from frmpy.exceptions import InputError
 from frmpy.families import family_from_state, family_state
 from frmpy.observations import Observations
 from frmpy.specification import Model, Specification
@@ -49,12 +51,20 @@ def _read(kind: type[R], state: State, **others: object) -> R:
     return kind(**{key: state[key] for key in _KEYS[kind].split()}, **others)
 
 
+def _path_of(component: type) -> str:
+    if "<locals>" in (path := f"{component.__module__}:{component.__qualname__}"):
+        raise InputError(f"{path} cannot be saved; define it at a module's top level.")
+    return path
+
+
 def model_state(model: Model) -> State:
     """Return the specification, the recipe, the data's moments and the used columns."""
     specification, observations = model.specification, model.problem.observations
     options: State = dict(specification.options)
     if "families" in options:
         options["families"] = [family_state(family) for family in options["families"]]
+    if "components" in options:
+        options["components"] = {y: _path_of(kind) for y, kind in options["components"].items()}
     return _written(specification) | {
         "version": FORMAT_VERSION,
         "kind": model.kind,
@@ -75,6 +85,8 @@ def read_model(
     options = state["options"].copy()
     if "families" in options:
         options["families"] = [family_from_state(family) for family in options["families"]]
+    if "components" in options:
+        options["components"] = {y: resolve_name(path) for y, path in options["components"].items()}
     asked = {"keywords": state["keywords"], "equal": tuple(state["equal"]), "options": options}
     recipe = SeriesRecipe.from_state(state["recipe"], namespace)
     observations = Observations.from_state(state["observations"], recipe)

@@ -76,9 +76,8 @@ def test_an_offset_is_refused_for_outcomes_on_two_scales_and_the_advice_works():
     years = rng.uniform(1, 9, N)
     data = {"claims": rng.poisson(2 * years), "age": rng.normal(40, 5, N), "log_t": np.log(years)}
     formula, family = "claims + age ~ 1", {"claims": "poisson", "age": "gaussian"}
-    for offset in ("log_t", {"claims": "log_t"}):
-        with pytest.raises(InputError, match=r"offset= .*mud1=.*fixed="):
-            fmf.mixture(formula, data, family=family, offset=offset)
+    with pytest.raises(InputError, match=r"offset= .*scales differ.*offset=\{response"):
+        fmf.mixture(formula, data, family=family, offset="log_t")
     model = fmf.mixture(formula, data, 1, family, mud1="~ log_t", fixed={"mu1d1_log_t": 1})
     expected = np.log(data["claims"].sum() / years.sum()), data["age"].mean()
     assert_allclose(model.fit().params[["mu1d1_Intercept", "mu1d2_Intercept"]], expected, 1e-5)

@@ -1,0 +1,89 @@
+"""Refusals of a keyword that has no meaning for a response, or for the way it is modelled."""
+
+from collections.abc import Collection, Sequence
+
+from frmpy.data.roles import role_of
+from frmpy.exceptions import InputError
+from frmpy.families import Gaussian, LogNormal, Weibull
+from frmpy.models.outcomes import Outcome, describe_families
+from frmpy.specification import Options
+
+
+def require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collection[str]) -> None:
+    """Refuse trials, offsets, noise or random effects that the outcomes cannot take."""
+    _require_binomial(outcomes, options, roles)
+    _require_one_scale(outcomes, options, roles)
+    is_discrete = any(y.kind or any(f.discrete for f in y.families) for y in outcomes)
+    if "noise" in options and is_discrete:
+        described = describe_families(outcomes, options)
+        raise InputError(f"noise= needs continuous classes, not {described}.")
+    if options.get("random"):
+        _require_gaussian(outcomes, options, roles)
+
+
+def _require_binomial(
+    outcomes: Sequence[Outcome], options: Options, roles: Collection[str]
+) -> None:
+    """Refuse trials with no binomial response, and successes beside failures as R takes them."""
+    binomial = [y.name for y in outcomes if any(family.uses_trials for family in y.families)]
+    named = [y.name for y in outcomes if role_of("trials", y.name) in roles]
+    if len(binomial) > 1 and "numeric" not in options and not named:
+        raise InputError(
+            f'family="binomial" takes one response, not {len(binomial)}: for successes out of a '
+            "total use trials=, and for several outcomes give family as a dict."
+        )
+    if "trials" in roles and not binomial:
+        raise InputError('trials= is for family="binomial".')
+    if others := [name for name in named if name not in binomial]:
+        raise InputError(f'trials= is for family="binomial", and {others[0]!r} has another.')
+
+
+def _require_one_scale(
+    outcomes: Sequence[Outcome], options: Options, roles: Collection[str]
+) -> None:
+    """Refuse an exposure without a log link, and an offset that would mean different things."""
+    for y in outcomes:
+        has_log_links = not y.kind and all(f.links.get("mu", "log") == "log" for f in y.families)
+        if {"exposure", role_of("exposure", y.name)} & {*roles} and not has_log_links:
+            advice = "Otherwise use offset=."
+            if "exposure" in roles and len(outcomes) > 1:
+                advice = "Name the responses that it is for, as in exposure={response: column}."
+            raise InputError(f"exposure= needs a log link, which {y.name!r} lacks. {advice}")
+        if {"offset", role_of("offset", y.name)} & {*roles} and y.kind == "categorical":
+            raise InputError(
+                f"offset= has no meaning for {y.name!r}, which has a logit for each of its levels. "
+                "Name the responses that it is for, as in offset={response: column}."
+            )
+    if "offset" not in roles or "numeric" not in options:
+        return
+    scales = {y.name: y.link for y in outcomes if y.kind == "ordinal"}
+    for name, family in zip(options["numeric"], options["families"], strict=True):
+        # The mu of a lognormal or Weibull response has no link, but is a logarithm.
+        is_log = isinstance(family, LogNormal | Weibull)
+        scales[name] = "log" if is_log else family.links.get("mu", "")
+    if len(set(scales.values())) > 1:
+        listed = ", ".join(f"{scale} for {name!r}" for name, scale in scales.items())
+        raise InputError(
+            f"offset= would be added to every response, but their scales differ: {listed}. Name "
+            "the responses that it is for, as in offset={response: column}."
+        )
+
+
+def _require_gaussian(
+    outcomes: Sequence[Outcome], options: Options, roles: Collection[str]
+) -> None:
+    """Refuse random effects that do not integrate out exactly."""
+    if "groups" not in roles:
+        raise InputError("re_formula needs groups=, to say whose effects they are.")
+    if {"censored", "events"} & set(options):
+        raise InputError(
+            "re_formula cannot go with censored= or event=: random effects integrate out "
+            "exactly only for uncensored Gaussian classes. Leave out one or the other."
+        )
+    for y in outcomes:
+        others = [family.name for family in y.families if type(family) is not Gaussian]
+        if other := next(iter(others), y.kind):
+            raise InputError(
+                "re_formula works only with Gaussian classes on the identity link, whose random "
+                f'effects integrate out exactly; the family here is "{other}", for {y.name!r}.'
+            )
