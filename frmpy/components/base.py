@@ -99,6 +99,8 @@ class Component(Part[Data, Kernel, Stats]):
     spans_groups : bool
         Whether a group's rows depend on each other within a class. If so it is given the groups,
         and they are its units.
+    random_design : str
+        The key of the design of its random effects, if it has any.
     designs : collection of str or None
         The keys of the designs that it reads. If they are given, a row that recurs in many groups
         is computed once.
@@ -115,6 +117,7 @@ class Component(Part[Data, Kernel, Stats]):
 
     responses: Sequence[Response]
     spans_groups: bool = False
+    random_design: str = ""
     designs: Collection[str] | None = None
     extra_df: int = 0
     remedy: str = ""

@@ -231,16 +231,16 @@ class Elliptical(Gaussian):
         (D, m, U), n, end = rates.shape, self._n_coefficients, len(of_distance)
         weights, total = resp * tails.weights, np.zeros((self.n_features, self.n_features))
         padded = np.vstack([precisions, np.zeros(precisions.shape[1])])
-        for j, own in enumerate(slices([m] * D)):
+        for j, of_j in enumerate(slices([m] * D)):
             q, weighted = padded[pairs.positions[j]], rates[j] * weights
-            total[own, :n] = -weighted @ (q[:, None] * rates).reshape(n, U).T
+            total[of_j, :n] = -weighted @ (q[:, None] * rates).reshape(n, U).T
             crossed = q[pairs.first] * v[pairs.second] + q[pairs.second] * v[pairs.first]
-            total[own, n:end] = -0.5 * weighted @ crossed.T
+            total[of_j, n:end] = -0.5 * weighted @ crossed.T
             if len(scale_columns):  # a residual over its SD is not linear in the coefficients
                 curved = np.zeros((m, m))
                 curved[:, self._r :] = (weighted * v[j]) @ scale_columns.T
                 curved[self._r :, : self._r] = curved[: self._r, self._r :].T
-                total[own, own] -= curved
+                total[of_j, of_j] -= curved
         total[n:end, :n] = total[:n, n:end].T
         # For changes A and B in the matrix, this is the trace of A Q B (Q / 2 - w vv').
         second = 0.5 * precisions * resp - 2 * of_distance[n:] * weights

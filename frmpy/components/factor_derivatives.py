@@ -48,8 +48,8 @@ class FactorUnits(NamedTuple):
 
     def take(self, units: Array) -> "FactorUnits":
         """Return some of the units."""
-        own = units if len(self.observed) > 1 else slice(None)
-        arrays = self.a[units], self.z[units], self.observed[own], self.posterior[own]
+        by_unit = units if len(self.observed) > 1 else slice(None)
+        arrays = self.a[units], self.z[units], self.observed[by_unit], self.posterior[by_unit]
         return FactorUnits(self.woodbury, self.roots, *arrays)
 
     def _terms(self) -> tuple[Array, Array, Array, Array]:
@@ -91,10 +91,10 @@ class FactorUnits(NamedTuple):
         C = np.pad(self.posterior[:, :q, :q], [(0, 0), *[(z.shape[1] - q, 0)] * 2])
         zz, wa = z[:, :, None] * z[:, None], weights[:, None] * a
 
-        def summed(subscripts: str, common: Array, own: Array) -> Array:
-            """Sum a product over units, first summing `own` if `common` is the same for all."""
-            own = own.sum(0, keepdims=True) if len(common) == 1 else own
-            return np.einsum(subscripts, common, own, optimize=True)
+        def summed(subscripts: str, common: Array, varying: Array) -> Array:
+            """Sum a product over units, first summing `varying` if `common` is the same for all."""
+            varying = varying.sum(0, keepdims=True) if len(common) == 1 else varying
+            return np.einsum(subscripts, common, varying, optimize=True)
 
         wg, w = weights[:, None, None] * g, weights[:, None, None]
         total[:, :-1, :, :-1] += (

@@ -119,9 +119,9 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
             ends = [f"d{j + 1}_{s + 1}" if s < q else f"_{j + 1}" for j, s in cells]
             owners, first = [None] if shared else range(1, K + 1), len(parameters)
             parameters += [Parameter(f"{kind}{k or ''}{e}", kind, k) for k in owners for e in ends]
-            own = slots[:, rows, columns].T if shared else slots[:, rows, columns].reshape(-1, 1)
-            values = 1 / self._scale[own // (q + 1) % D]
-            sets.append(Loadings(own, np.c_[first : len(parameters)], values[..., None]))
+            places = slots[:, rows, columns].T if shared else slots[:, rows, columns].reshape(-1, 1)
+            values = 1 / self._scale[places // (q + 1) % D]
+            sets.append(Loadings(places, np.c_[first : len(parameters)], values[..., None]))
         return LinearBlock(parameters, sets, np.zeros((K, D * (q + 1))), "dispersion")
 
     def _state(self, slopes: Array, loadings: Array, roots: Array) -> Array:
@@ -227,8 +227,8 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         # EM takes the share (psi P_jj)^2 of each uniqueness's own Newton step, so it only creeps
         # to or from zero. The share psi P_jj is safe near a maximum, and at zero so is a little.
         rise, by_psi, curvature = (
-            pooled_ratio(own, counts, self._equal_uniquenesses)
-            for own in (rise, by_psi, counts * precisions**2)
+            pooled_ratio(total, counts, self._equal_uniquenesses)
+            for total in (rise, by_psi, counts * precisions**2)
         )
         share = psi * np.sqrt(curvature)
         further = step * (np.maximum(share, _LEAST_STEP) - share**2) * by_psi / curvature
@@ -286,10 +286,10 @@ class FactorAnalysers(Multivariate[_Data, _Kernel, _Stats]):
         observed = np.ones((self._D, 1)) if data.observed is None else data.observed
         whole, (residuals,), classes = kernel.woodbury, self._residuals(kernel, data), []
         for k, roots in enumerate(kernel.roots[0]):
-            own = Woodbury(*(x if x is whole.signs else x[0, k] for x in whole))
-            a = (residuals[k] - own.loadings @ factors[k]) * observed / own.raised[:, None]
+            of_k = Woodbury(*(x if x is whole.signs else x[0, k] for x in whole))
+            a = (residuals[k] - of_k.loadings @ factors[k]) * observed / of_k.raised[:, None]
             z = np.vstack([data.z[: self._r], factors[k, : self.q]])
-            classes.append(FactorUnits(own, roots, a.T, z.T, observed.T, posterior[k].T))
+            classes.append(FactorUnits(of_k, roots, a.T, z.T, observed.T, posterior[k].T))
         return UnitDerivatives(
             lambda k, units: classes[k].take(units).scores(),
             lambda k, resp: classes[k].hessian(resp),

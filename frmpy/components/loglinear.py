@@ -100,13 +100,13 @@ class LogLinear(Items[_Data, Array, _Pair]):
         self._codes, L = np.indices(self._shape).reshape(len(self._shape), -1), sum(self._shape)
         self.margins = (self._codes[self._item[:L]] == self._code[:L, None]).astype(float)
         later = [range(i + 1, i + size) for i, size in zip(self._starts, self._shape, strict=False)]
-        effects: list[tuple[int, ...]] = [(i,) for own in later for i in own]
+        effects: list[tuple[int, ...]] = [(i,) for item in later for i in item]
         effects += [both for j, other in pairs for both in product(later[j], later[other])]
-        self._design = np.array([self.margins[list(own)].prod(0) for own in effects])  # (F, C)
+        self._design = np.array([self.margins[list(effect)].prod(0) for effect in effects])  # (F, C)
         described = [
-            ([self.cells[i][0] for i in own], ":".join(self.outcomes[i] for i in own))
+            ([self.cells[i][0] for i in places], ":".join(self.outcomes[i] for i in places))
             for t in range(tables)
-            for own in ([t * L + i for i in effect] for effect in effects)
+            for places in ([t * L + i for i in effect] for effect in effects)
         ]
         table = [[predictor(k, *effect) for effect in described] for k in range(1, K + 1)]
         self._logits = logits = Predictors(table, moments, "location")
@@ -225,5 +225,5 @@ class LogLinear(Items[_Data, Array, _Pair]):
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         p, n = self.cell_probabilities(state, rows), len(classes)
-        own = np.broadcast_to(p, (*p.shape[:3], n))[classes, :, :, np.arange(n)]
-        return np.hstack([self._codes.T[draw_categories(one.T, rng)] for one in own.swapaxes(0, 1)])
+        of_rows = np.broadcast_to(p, (*p.shape[:3], n))[classes, :, :, np.arange(n)]
+        return np.hstack([self._codes.T[draw_categories(one.T, rng)] for one in of_rows.swapaxes(0, 1)])

@@ -114,7 +114,7 @@ class Products:
         orders = (pairs.first, pairs.second), (pairs.second, pairs.first)
 
         def rows(which: Array) -> Array:
-            own = [(at[a[which]], at[b[which]]) for a, b in orders]
-            return np.sum([table[a[:, i], b[:, j]] for a, b in own for i, j in orders], axis=0)
+            places = [(at[a[which]], at[b[which]]) for a, b in orders]
+            return np.sum([table[a[:, i], b[:, j]] for a, b in places for i, j in orders], axis=0)
 
         return in_blocks(rows, np.arange(len(pairs)), len(pairs))

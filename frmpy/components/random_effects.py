@@ -46,7 +46,7 @@ _EDGE = 1e-5
 _Pairs = dict[tuple[int, int], Array]
 
 
-class _Response(NamedTuple):
+class _Layout(NamedTuple):
     """Where one response's parts lie, and its model of the residuals."""
 
     effects: slice  # among the m
@@ -132,7 +132,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
             for j, p in enumerate(means[0])
         ]
         self.effects = [f"{y}_{term}" if D > 1 else term for y in self.outcomes for term in terms]
-        self.design, self._shared = design, shared
+        self.random_design, self._shared = design, shared
         self.shares = {"variances", "covariances"} if shared else set()
         self._centre, self._scale = moments.mean - moments.offset, moments.sd
         self._means = Predictors(means, moments, "location", self._centre, self._scale)
@@ -142,10 +142,10 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         ]
         r, widths = self._means.basis.size, [table.basis.size for table in tables]
         slots, constant = slices([r] * D + widths), map(_is_constant, tables)
-        kinds = [EqualResiduals if own else UnequalResiduals for own in constant]
-        self._responses = list(map(_Response, slices([q] * D), slots, slots[D:], tables, kinds))
+        kinds = [EqualResiduals if is_one else UnequalResiduals for is_one in constant]
+        self._layouts = list(map(_Layout, slices([q] * D), slots, slots[D:], tables, kinds))
         self._populations = [Populations(table) for table in tables]
-        self.sigma_formulas = [r.log_sigma for r in self._responses if not _is_constant(r.sigmas)]
+        self.sigma_formulas = [r.log_sigma for r in self._layouts if not _is_constant(r.sigmas)]
         self._slopes, self._first, self._upper = D * r, slots[-1].stop, np.triu_indices(D * q)
         self._typical = [slot.start for slot in slots[D:]]  # each response's mean log(sigma)
 
@@ -182,7 +182,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     def prepare(self, rows: Rows, precompute: bool) -> _Data:
         ys = rows.responses.T - self._offsets(rows) - self._centre[:, None]
         x, z, roots, betweens, rests = self._means.basis.project(rows), self._z(rows), [], [], []
-        for own, y in zip(self._responses, ys / self._scale[:, None], strict=True):
+        for layout, y in zip(self._layouts, ys / self._scale[:, None], strict=True):
             seen = ~np.isnan(y)
             xy, z_seen = np.where(seen, np.vstack([x, y]), 0.0), z * seen
             values, axes = eigh(group_products(rows, z_seen, z_seen).T)
@@ -193,27 +193,27 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
             roots.append((axes * lengths).T.copy())
             betweens.append(group_products(rows, q, xy))
             rest = xy - np.einsum("ian,in->an", rows.per_row(betweens[-1]), q)
-            design = own.sigmas.basis.project(rows) * seen
-            rests.append(own.residuals.prepare(Columns(rows, q, rest, design)))
+            design = layout.sigmas.basis.project(rows) * seen
+            rests.append(layout.residuals.prepare(Columns(rows, q, rest, design)))
         constant = rows.unit_sums(np.log(2 * np.pi * self._scale**2) @ ~np.isnan(ys))
         return _Data(constant, np.concatenate(roots), np.concatenate(betweens), rests)
 
     def kernel(self, state: Array) -> EffectsKernel:
         shape, m = state.shape[:-1], len(self.effects)
-        contrasts = np.ones((len(self._responses), *shape, self._means.basis.size + 1))
-        for contrast, own in zip(contrasts, self._responses, strict=True):
-            contrast[..., :-1] = -state[..., own.slopes]
+        contrasts = np.ones((len(self._layouts), *shape, self._means.basis.size + 1))
+        for contrast, layout in zip(contrasts, self._layouts, strict=True):
+            contrast[..., :-1] = -state[..., layout.slopes]
         factor = np.zeros((*shape, m, m))
         factor[(..., *self._upper)] = state[..., self._first :]
         return EffectsKernel(state, contrasts, factor)
 
     def _pairs_of(self, blocks: Array) -> _Pairs:
         """Multiply out the responses' blocks (m, c, U), each with itself and the later ones."""
-        own, U = [blocks[response.effects] for response in self._responses], blocks.shape[-1]
-        q, c, _ = own[0].shape
+        parts, U = [blocks[response.effects] for response in self._layouts], blocks.shape[-1]
+        q, c, _ = parts[0].shape
         return {
-            (i, j): (own[i][:, None, :, None] * own[j][None, :, None]).reshape(q, q, c * c, U)
-            for i, j in combinations_with_replacement(range(len(own)), 2)
+            (i, j): (parts[i][:, None, :, None] * parts[j][None, :, None]).reshape(q, q, c * c, U)
+            for i, j in combinations_with_replacement(range(len(parts)), 2)
         }
 
     def _solve(self, kernel: EffectsKernel, data: _Data) -> _Solved:
@@ -222,13 +222,13 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         V, e = np.empty((m, m, S * K, U)), np.empty((m, S * K, U))
         pairs = self._pairs_of(data.root)
         for (i, j), products in pairs.items():
-            a, b = self._responses[i].effects, self._responses[j].effects
+            a, b = self._layouts[i].effects, self._layouts[j].effects
             np.matmul(G[:, a, b].reshape(S * K, -1), products, out=V[a, b])
         V = V.reshape(m, m, S, K, U)
-        for own, contrast, rest in zip(self._responses, kernel.contrasts, data.rest, strict=True):
-            a = own.effects
+        for layout, contrast, rest in zip(self._layouts, kernel.contrasts, data.rest, strict=True):
+            a = layout.effects
             np.matmul(contrast.reshape(S * K, -1), data.between[a], out=e[a])
-            residuals.append(rest(contrast, kernel.state[..., own.log_sigma]))
+            residuals.append(rest(contrast, kernel.state[..., layout.log_sigma]))
             residuals[-1].add_to(V[a, a], e[a].reshape(-1, S, K, U))
         deviance, e = invert_long(V), e.reshape(m, S, K, U)
         u = np.einsum("ij...,j...->i...", V, e)
@@ -243,12 +243,12 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
 
         def total(weighted: Array, pairs: _Pairs, c: int) -> Array:
             """Sum B' A B over the groups, for A (m, m, S, K, U) and B in blocks of c columns."""
-            D, flat = len(self._responses), weighted.reshape(m, m, S * K, -1)
+            D, flat = len(self._layouts), weighted.reshape(m, m, S * K, -1)
             sums = np.empty((S, K, D, c, D, c))
             for (i, j), products in pairs.items():
-                block = flat[self._responses[i].effects, self._responses[j].effects]
-                own = (block @ transposed(products)).sum((0, 1)).reshape(S, K, c, c)
-                sums[:, :, j, :, i], sums[:, :, i, :, j] = transposed(own), own
+                block = flat[self._layouts[i].effects, self._layouts[j].effects]
+                pair = (block @ transposed(products)).sum((0, 1)).reshape(S, K, c, c)
+                sums[:, :, j, :, i], sums[:, :, i, :, j] = transposed(pair), pair
             return sums.reshape(S, K, D * c, D * c)
 
         def accumulate(resp: Array) -> EffectsStats:
@@ -257,10 +257,10 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
             excess -= precision
             information, by_slopes, parts = total(precision, self._pairs_of(x), x.shape[1]), [], []
             by_effect = pulls.reshape(m, S * K, -1) @ transposed(x)
-            for (a, slopes, *_), left in zip(self._responses, solved.residuals, strict=True):
-                parts.append(own := left.sums(resp, solved.u[a], precision[a, a], excess[a, a]))
-                information[..., slopes, slopes] += own.slopes_information
-                by_slopes.append(by_effect[a].sum(0).reshape(S, K, -1) + own.by_slopes)
+            for (a, slopes, *_), left in zip(self._layouts, solved.residuals, strict=True):
+                parts.append(sums := left.sums(resp, solved.u[a], precision[a, a], excess[a, a]))
+                information[..., slopes, slopes] += sums.slopes_information
+                by_slopes.append(by_effect[a].sum(0).reshape(S, K, -1) + sums.by_slopes)
             gradient, q = np.concatenate(by_slopes, -1), data.root.shape[1]
             by_effects = total(excess, solved.pairs, q), total(precision, solved.pairs, q)
             return EffectsStats(resp.sum(-1), gradient, information, *by_effects, tuple(parts))
@@ -269,11 +269,11 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
 
     def update(self, kernel: EffectsKernel, stats: EffectsStats, step: Array) -> Array:
         """Take generalised least squares for the slopes, and an EM step for the variances."""
-        state, coupled = kernel.state.copy(), len(self._responses) > 1
+        state, coupled = kernel.state.copy(), len(self._layouts) > 1
         move = self._means.block.newton_step(stats.information, stats.by_slopes, coupled=coupled)
         state[..., : self._slopes] += step * move
-        for own, part in zip(self._responses, stats.residuals, strict=True):
-            state[..., own.log_sigma] += own.residuals.em_step(own.sigmas.block, part, step)
+        for layout, part in zip(self._layouts, stats.residuals, strict=True):
+            state[..., layout.log_sigma] += layout.residuals.em_step(layout.sigmas.block, part, step)
         T = kernel.factor
         growth = pooled_ratio(stats.by_covariance, stats.groups[..., None, None], self._shared) @ T
         inner = np.eye(len(self.effects)) + transposed(T) @ growth
@@ -323,7 +323,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     def _whole_root(self, data: _Data) -> Array:
         """Return R (m, m, U)."""
         root = np.zeros((len(data.root), len(data.root), len(data.constant)))
-        for a, *_ in self._responses:
+        for a, *_ in self._layouts:
             root[a, a] = data.root[a]
         return root
 
@@ -344,11 +344,11 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         by_covariance = np.einsum("aju,jbu->abu", by_covariance, R)
         scores, parts = np.empty((M, U)), []
         scores[first:] = (factor.T @ by_covariance)[row, column]
-        for (a, slopes, log_sigma, *_), left in zip(self._responses, solved.residuals, strict=True):
-            at, own = np.r_[slopes, log_sigma], left.differentiate(k, u[a], P[a, a])
-            scores[at] = own.scores
+        for (a, slopes, log_sigma, *_), left in zip(self._layouts, solved.residuals, strict=True):
+            at, found = np.r_[slopes, log_sigma], left.differentiate(k, u[a], P[a, a])
+            scores[at] = found.scores
             scores[slopes] += np.einsum("iau,iu->au", data.between[a, :-1], u[a])
-            parts.append((at, own))
+            parts.append((at, found))
 
         def hessian(resp: Array) -> Array:
             # For each parameter: the change in V, and that times u less the change in e.
@@ -356,11 +356,11 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
             half, total = R[:, None, row] * (factor.T @ R)[:, column], np.zeros((M, M))
             changes[:, :, first - r :] = half + half.swapaxes(0, 1)
             moved[:, first:] = np.einsum("ijau,ju->iau", changes[:, :, first - r :], u)
-            for (a, slopes, log_sigma, *_), (at, own) in zip(self._responses, parts, strict=True):
-                changes[a, a, log_sigma.start - r : log_sigma.stop - r] = own.changes
-                moved[a, at] = own.moved
+            for (a, slopes, log_sigma, *_), (at, found) in zip(self._layouts, parts, strict=True):
+                changes[a, a, log_sigma.start - r : log_sigma.stop - r] = found.changes
+                moved[a, at] = found.moved
                 moved[a, slopes] += data.between[a, :-1]
-                total[np.ix_(at, at)] = own.hessian(resp)
+                total[np.ix_(at, at)] = found.hessian(resp)
             turned = np.einsum("iju,jkau->ikau", P, changes)
             total -= summed(np.einsum("iju,jau->iau", P, moved), moved, resp)
             total[r:, r:] += 0.5 * summed(turned, turned.swapaxes(0, 1), resp)
@@ -421,14 +421,14 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
 
     def sigmas(self, state: Array, rows: Rows) -> Array:
         """Return the residual SDs (K, n, D)."""
-        logs = [state[:, own.log_sigma] @ own.sigmas.basis.project(rows) for own in self._responses]
+        logs = [state[:, layout.log_sigma] @ layout.sigmas.basis.project(rows) for layout in self._layouts]
         return self._scale * np.exp(np.stack(logs, axis=-1))
 
     def quantities(self) -> list[Quantities]:
         owners = {
             name: (k, j)
-            for j, own in enumerate(self._responses)
-            for name, k in own.sigmas.constants().items()
+            for j, layout in enumerate(self._layouts)
+            for name, k in layout.sigmas.constants().items()
         }
 
         def constants(state: Array) -> Array:
@@ -450,26 +450,26 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         means, sigmas = self.means(state, rows), self.sigmas(state, rows)
         return {p.name: means[k, :, j] for k, j, p in self._means.cells} | {
             p.name: sigmas[k, :, j]
-            for j, own in enumerate(self._responses)
-            for k, _, p in own.sigmas.cells
+            for j, layout in enumerate(self._layouts)
+            for k, _, p in layout.sigmas.cells
         }
 
     def means(self, state: Array, rows: Rows) -> Array:
-        slopes = state[:, : self._slopes].reshape(len(state), len(self._responses), -1)
+        slopes = state[:, : self._slopes].reshape(len(state), len(self._layouts), -1)
         fitted = self._means.coefficients(slopes) @ self._means.basis.project(rows)
         return transposed(fitted + self._offsets(rows))
 
     def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
-        factor = self.kernel(state).factor[:, self._responses[column].effects]
+        factor = self.kernel(state).factor[:, self._layouts[column].effects]
         between = np.square(self._scale[column] * transposed(factor) @ self._z(rows)).sum(1)
         log_sds = np.log(between + self.sigmas(state, rows)[..., column] ** 2) / 2
         pairs = zip(self.means(state, rows)[..., column], log_sds, strict=True)
-        return [Marginal.of(Gaussian(), *own, n=len(rows)) for own in pairs]
+        return [Marginal.of(Gaussian(), *eta, n=len(rows)) for eta in pairs]
 
     def _at_rows(self, effects: Array, rows: Rows) -> Array:
         """Return what standard effects (..., m, U) add to each row's responses (..., n, D)."""
         z = self._z(rows)
-        by_response = effects.reshape(*effects.shape[:-2], len(self._responses), len(z), len(rows))
+        by_response = effects.reshape(*effects.shape[:-2], len(self._layouts), len(z), len(rows))
         return self._scale * transposed((rows.per_row(by_response) * z).sum(-2))
 
     def conditional_moments(self, state: Array, rows: Rows) -> tuple[Array, Array]:
@@ -482,7 +482,7 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         left = G[..., None] - np.einsum("kiau,kibu->kabu", cross, gains)
         variances = [
             np.einsum("kabn,an,bn->kn", rows.per_row(left[:, a, a]), z, z)
-            for a, *_ in self._responses
+            for a, *_ in self._layouts
         ]
         return self.means(state, rows) + means, self._scale**2 * np.stack(variances, -1).clip(0)
 
@@ -493,9 +493,9 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         factors, n = self.kernel(state).factor[classes], len(rows.responses)
         effects = factors @ rng.standard_normal((len(rows), len(self.effects), 1))
-        own = rows.per_row(classes), np.arange(n)
-        curves = self.means(state, rows)[own] + self._at_rows(effects[..., 0].T, rows)
-        return curves + self.sigmas(state, rows)[own] * rng.standard_normal(curves.shape)
+        chosen = rows.per_row(classes), np.arange(n)
+        curves = self.means(state, rows)[chosen] + self._at_rows(effects[..., 0].T, rows)
+        return curves + self.sigmas(state, rows)[chosen] * rng.standard_normal(curves.shape)
 
 
 def _is_constant(table: Predictors) -> bool:

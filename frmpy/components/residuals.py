@@ -230,9 +230,9 @@ class UnequalResiduals(Residuals):
         moved, turned = _refined(grams[:, :, :1], N, along), np.einsum("iju,jksu->iksu", N, grams)
 
         def hessian(resp: Array) -> Array:
-            own = rows.per_row(resp)
-            total = summed(along, moved, resp) - (columns * (own * weights)) @ columns.T
-            total[r:, r:] += 2 * (design * (own * (squares - leverage))) @ design.T
+            of_rows = rows.per_row(resp)
+            total = summed(along, moved, resp) - (columns * (of_rows * weights)) @ columns.T
+            total[r:, r:] += 2 * (design * (of_rows * (squares - leverage))) @ design.T
             other = turned - 2 * np.einsum("iju,jksu->iksu", explained, grams)
             total[r:, r:] += 2 * summed(other, turned.swapaxes(0, 1), resp)
             return total
@@ -254,7 +254,7 @@ def _totals(design: Array, totals: Iterable[Array], slopes: tuple[Array, Array])
     weights, counts, leverage, squares = totals
     # These can be as long as the rows, where new arrays cost more than the arithmetic.
     spare = np.subtract(counts, leverage, out=leverage)
-    rows, expected, found = (weighted_gram(own, design) for own in (counts, spare, squares))
+    rows, expected, found = (weighted_gram(total, design) for total in (counts, spare, squares))
     counts /= weights
     spare *= weights
     variance, precision = weighted_sums(counts, design), weighted_sums(spare, design)
@@ -362,7 +362,7 @@ class _RowSums(NamedTuple):
     def of(cls, columns: Columns) -> "_RowSums":
         rows, axes, _, design = columns
         features = design[:1], axes, packing(len(axes)).products(axes)
-        ones, of_axes, pairs = (_GroupSums(rows, own) for own in features)
+        ones, of_axes, pairs = (_GroupSums(rows, columns) for columns in features)
         return cls(ones, of_axes, pairs, rows.unit_sums(design))
 
 

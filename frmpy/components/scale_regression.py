@@ -75,8 +75,8 @@ class ScaleRegression(Elliptical):
 
     def _coefficients(self, state: Array) -> Array:
         """Return the coefficients (..., D, s) of the standardised responses' log-SDs."""
-        own = state[..., self._n_normal : self._of_tails.start]
-        return own.reshape(*state.shape[:-1], self._D, self._s)
+        flat = state[..., self._n_normal : self._of_tails.start]
+        return flat.reshape(*state.shape[:-1], self._D, self._s)
 
     def _inverse_sds(self, state: Array, data: NormalData) -> Array:
         exponents = apply(-self._coefficients(state), data.scale_columns)
@@ -141,9 +141,9 @@ class ScaleRegression(Elliptical):
         )
         log_sds, correlations = self._score_covariances(kernel, by_log_sds, zz, scatter)
         move = self._join(slopes.reshape(by_slopes.shape), correlations, log_sds)
-        own, of_tails = np.split(kernel.state, [self._of_tails.start], axis=-1)
+        normal, of_tails = np.split(kernel.state, [self._of_tails.start], axis=-1)
         of_tails = self.tails.update(of_tails, self._tail_sums(stats), step)
-        return np.concatenate([own + step * move, of_tails], axis=-1)
+        return np.concatenate([normal + step * move, of_tails], axis=-1)
 
     def _score_covariances(
         self, kernel: NormalKernel, gradient: Array, zz: Array, scatter: Array
@@ -157,7 +157,7 @@ class ScaleRegression(Elliptical):
         # G groups of J classes share their correlations. Either J or the number of sets is 1.
         G = 1 if self.structure.orientation == "E" else K
         J, identity, matrices = K // G, np.eye(c), (S, G, D // c, c, c)
-        R, P = (own[:, ::J].reshape(matrices) for own in (kernel.covariance, kernel.precision))
+        R, P = (x[:, ::J].reshape(matrices) for x in (kernel.covariance, kernel.precision))
         zz, gradient = zz.reshape(S, G, J, s, s), gradient.reshape(S, G, -1, J, c, s)
         n = zz[..., 0, 0].sum(-1)[..., None, None]
         mean, spread = zz[..., 0] / n, scatter.reshape(S, G, J, -1).sum(2) / n[..., 0]
@@ -255,14 +255,14 @@ class ScaleRegression(Elliptical):
 
     def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
         sds = self._sds(state, rows)
-        own = {predictor.name: sds[k, :, j] for k, j, predictor in self._log_sds.cells}
-        return super().dpars(state, rows) | own
+        by_name = {predictor.name: sds[k, :, j] for k, j, predictor in self._log_sds.cells}
+        return super().dpars(state, rows) | by_name
 
     def conditional_means(self, state: Array, rows: Rows) -> Array:
         residuals = self._fill(self.kernel(state[None]), self.prepare(rows, False)).residuals
         return self.means(state, rows) + transposed(residuals) * self._sds(state, rows)
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
-        own = classes, np.arange(len(classes))
-        residuals = self._draw_residuals(state, classes, rng) * self.relative_sds(state, rows)[own]
-        return self.means(state, rows)[own] + residuals
+        chosen = classes, np.arange(len(classes))
+        residuals = self._draw_residuals(state, classes, rng) * self.relative_sds(state, rows)[chosen]
+        return self.means(state, rows)[chosen] + residuals

@@ -51,11 +51,11 @@ def _share_entries(shares: str, spread: Array, counts: Array, previous: Array) -
     i, j = (np.arange(D),) * 2 if shares == "variances" else upper_triangle(D, 1)
     previous = previous.copy()  # an extrapolation may have broken the ties
     previous[..., i, j] = previous[..., j, i] = previous[..., i, j].mean(1, keepdims=True)
-    of_i, of_j, own = previous[..., i, :], previous[..., j, :], spread[..., i, j, None]
+    of_i, of_j, separate = previous[..., i, :], previous[..., j, :], spread[..., i, j, None]
     precision = invert(of_i[..., i] * of_j[..., j] + of_i[..., j] * of_j[..., i])[0]
     weighted = counts * precision
-    common = invert(weighted.sum(1, keepdims=True))[0] @ (weighted @ own).sum(1, keepdims=True)
-    half = transposed(of_i) @ (precision @ (common - own) * of_j)
+    common = invert(weighted.sum(1, keepdims=True))[0] @ (weighted @ separate).sum(1, keepdims=True)
+    half = transposed(of_i) @ (precision @ (common - separate) * of_j)
     proposal = spread + half + transposed(half)
     proposal[..., i, j] = proposal[..., j, i] = common[..., 0]
 
