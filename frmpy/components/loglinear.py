@@ -102,7 +102,9 @@ class LogLinear(Items[_Data, Array, _Pair]):
         later = [range(i + 1, i + size) for i, size in zip(self._starts, self._shape, strict=False)]
         effects: list[tuple[int, ...]] = [(i,) for item in later for i in item]
         effects += [both for j, other in pairs for both in product(later[j], later[other])]
-        self._design = np.array([self.margins[list(effect)].prod(0) for effect in effects])  # (F, C)
+        self._design = np.array(
+            [self.margins[list(effect)].prod(0) for effect in effects]
+        )  # (F, C)
         described = [
             ([self.cells[i][0] for i in places], ":".join(self.outcomes[i] for i in places))
             for t in range(tables)
@@ -226,4 +228,6 @@ class LogLinear(Items[_Data, Array, _Pair]):
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         p, n = self.cell_probabilities(state, rows), len(classes)
         of_rows = np.broadcast_to(p, (*p.shape[:3], n))[classes, :, :, np.arange(n)]
-        return np.hstack([self._codes.T[draw_categories(one.T, rng)] for one in of_rows.swapaxes(0, 1)])
+        return np.hstack(
+            [self._codes.T[draw_categories(one.T, rng)] for one in of_rows.swapaxes(0, 1)]
+        )

@@ -273,7 +273,9 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         move = self._means.block.newton_step(stats.information, stats.by_slopes, coupled=coupled)
         state[..., : self._slopes] += step * move
         for layout, part in zip(self._layouts, stats.residuals, strict=True):
-            state[..., layout.log_sigma] += layout.residuals.em_step(layout.sigmas.block, part, step)
+            state[..., layout.log_sigma] += layout.residuals.em_step(
+                layout.sigmas.block, part, step
+            )
         T = kernel.factor
         growth = pooled_ratio(stats.by_covariance, stats.groups[..., None, None], self._shared) @ T
         inner = np.eye(len(self.effects)) + transposed(T) @ growth
@@ -421,7 +423,10 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
 
     def sigmas(self, state: Array, rows: Rows) -> Array:
         """Return the residual SDs (K, n, D)."""
-        logs = [state[:, layout.log_sigma] @ layout.sigmas.basis.project(rows) for layout in self._layouts]
+        logs = [
+            state[:, layout.log_sigma] @ layout.sigmas.basis.project(rows)
+            for layout in self._layouts
+        ]
         return self._scale * np.exp(np.stack(logs, axis=-1))
 
     def quantities(self) -> list[Quantities]:

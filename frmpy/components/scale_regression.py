@@ -264,5 +264,7 @@ class ScaleRegression(Elliptical):
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         chosen = classes, np.arange(len(classes))
-        residuals = self._draw_residuals(state, classes, rng) * self.relative_sds(state, rows)[chosen]
+        residuals = (
+            self._draw_residuals(state, classes, rng) * self.relative_sds(state, rows)[chosen]
+        )
         return self.means(state, rows)[chosen] + residuals

@@ -213,6 +213,6 @@ def _guess_time(fit: Fit) -> str | None:
         if (rows.per_row(rows.per_unit(codes)) != codes).any():
             varying.append(name)
     if isinstance(part := fit.likelihood.components[0], RandomEffects):
-        random = observations.recipe.designs[part.design].variables
+        random = observations.recipe.designs[part.random_design].variables
         varying = [name for name in varying if name in random] or varying
     return varying[0] if len(varying) == 1 else None
