@@ -102,7 +102,7 @@ class Pool:
         self._stopping = Stopping(
             effort.tolerance, effort.cycles, effort.horizon, worst, effort.margin
         )
-        columns = max(len(part.columns) for part in self.likelihood.components)
+        columns = max((len(part.columns) for part in self.likelihood.components), default=0)
         self._ample = ROWS_PER_DIMENSION * (columns + 1) / 2
         self._runs: Runs | None = None
         self._starts: list[list[Start]] = []
