@@ -14,7 +14,7 @@ from frmpy.inference.predictions import NewData
 from frmpy.inference.transitions import labelled_first_shares, labelled_tables
 from frmpy.report import Report, checked_digits
 from frmpy.report.tables import PAIR, searchable
-from frmpy.typing import Data
+from frmpy.typing import Data, RowValues
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,9 +65,39 @@ class ClassTable(pd.DataFrame):
     _repr_html_ = as_html
 
 
-def profile_table(fit: Fit, at: NewData, digits: int | None) -> ClassTable:
-    """Return the table that `MixtureResults.profile_table` describes."""
-    estimates, errors = class_profiles(fit, at)
+def profile_table(
+    fit: Fit, newdata: Data | None = None, *, digits: int | None = None, **extras: RowValues
+) -> ClassTable:
+    """Set the classes side by side: their sizes, and each response's mean or probabilities.
+
+    The numbers are `class_shares`, the units that `classify` assigns to each class, and
+    `class_means`. With covariates, those are averages over the whole sample, so a growth
+    model's are averages over its times. The standard errors are by the delta method.
+
+    Parameters
+    ----------
+    newdata, **extras
+        Values of the covariates, as for `predict`, such as ``{"age": [12, 15, 18]}``. Each
+        response then has a row for each, under a third level of the index, and no average.
+    digits : int, optional
+        The decimals to print. By default each row shows two digits of its errors.
+
+    Returns
+    -------
+    ClassTable
+        A DataFrame that also has the exports of `Report`, such as ``to_docx``. Each class has
+        the columns ``Estimate`` and ``Est.Error``. The rows are ("Class size", "share"),
+        ("Class size", "count"), and then (response, "mean") or (item, level).
+
+    Examples
+    --------
+    ::
+
+        table = res.relabel(names=["short", "long"]).profile_table(digits=2)
+        table.loc[("waiting", "mean"), ("long", "Estimate")]
+        table.rename(index={"waiting": "Wait (minutes)"}).to_docx("table2.docx")
+    """
+    estimates, errors = class_profiles(fit, NewData(newdata, extras))
     observations, parts = fit.observations, fit.likelihood.components
     units = "groups" if "groups" in observations.roles else "observations"
     counted = f"{observations.nobs:.10g} {units}"

@@ -3,25 +3,52 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from frmpy.core import Fit
 from frmpy.exceptions import InputError, whole_number
 from frmpy.report import list_names
+from frmpy.results.base import LikelihoodResults
 
+Results = TypeVar("Results", bound=LikelihoodResults)
 # A class, by its number from 1 or by its name.
 Class = int | str
 Names = Iterable[str] | Mapping[Class, str]
 
 
-def relabelled(
-    fit: Fit, order: Sequence[Class] | None, reference: Class | None, names: Names | None
-) -> Fit:
-    """Return the fit that `MixtureResults.relabel` describes."""
+def relabel(
+    self: Results,
+    order: Sequence[Class] | None = None,
+    reference: Class | None = None,
+    *,
+    names: Names | None = None,
+) -> Results:
+    """Return new results for the same fit, with the classes renumbered or named.
+
+    Names show in every table, plot, posterior, classification, simulation and stepwise
+    analysis, and are saved. They stay with their classes when those are renumbered.
+    Parameters keep the numbers, as in ``mu2_x``, and each summary says which number is which.
+
+    Parameters
+    ----------
+    order : sequence of int or str, optional
+        The present numbers, from 1, or names, in their new order: [3, 1, 2] makes class 3 the
+        first.
+    reference : int or str, optional
+        The present number or name of the class to put last, where the logits are measured from.
+    names : sequence of str, or dict, optional
+        A different name for each class, in the new order; a noise class keeps its own. A dict
+        names only some, by their present numbers or names: ``{1: "low"}``. The names "class1"
+        to "class<K>" go back to numbers.
+
+    Returns
+    -------
+    MixtureResults
+    """
     if order is None and reference is None and names is None:
         raise InputError("relabel needs order, reference or names.")
-    classes = fit.problem.classes[: fit.likelihood.regular_classes]
+    fit, classes = self.fit, self.fit.problem.classes[: self.K]
     positions = list(range(len(classes)))  # the old position of each new class
     if order is not None:
         given = np.asarray(order, dtype=object).ravel().tolist()
@@ -45,7 +72,8 @@ def relabelled(
     while labels and labels[-1] == _numbered(len(labels) - 1):
         labels.pop()
     fit = fit if positions == sorted(positions) else fit.reordered(positions)
-    return replace(fit, problem=replace(fit.problem, names=tuple(labels)))
+    problem = replace(fit.problem, names=tuple(labels))
+    return type(self)(self.model, replace(fit, problem=problem))
 
 
 def _numbered(k: int) -> str:

@@ -1,27 +1,19 @@
-"""`MixtureResults`: statsmodels' names, and labels, for the functions of a `Fit`."""
+"""`MixtureResults`: the list of all that a fit offers, most of it functions of a `Fit`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, wraps
-from inspect import Signature, signature
-from operator import attrgetter
-from typing import Concatenate, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
-from statsmodels.base.model import GenericLikelihoodModelResults
-from statsmodels.stats.contrast import ContrastResults
 
 from frmpy import stepwise, storage
 from frmpy.components import FactorAnalysers, RandomEffects
-from frmpy.core import ErrorSettings, Fit, NotForThisModelError
+from frmpy.core import Fit, NotForThisModelError
 from frmpy.core.labels import class_number
-from frmpy.exceptions import IdentificationWarning, warn
 from frmpy.inference import (
     distribution,
     hypotheses,
@@ -33,57 +25,21 @@ from frmpy.inference import (
 )
 from frmpy.inference.bands import Bands, OwnCurves
 from frmpy.inference.bootstrap import bootstrap
-from frmpy.inference.hypotheses import Hypothesis
-from frmpy.inference.identification import errors_warning
 from frmpy.inference.predictions import NewData
 from frmpy.inference.replicates import Replication
-from frmpy.inference.small_classes import parameter_support
-from frmpy.inference.wald import Wald, ratios
+from frmpy.inference.wald import ratios
 from frmpy.linalg import Array
 from frmpy.plots import curves, density, diagnostics, distributions, items, trajectories
-from frmpy.report import Report, as_estimates
+from frmpy.report import as_estimates
+from frmpy.results import class_tables, relabelling, summary
+from frmpy.results.base import LikelihoodResults, method, method_with_errors
 from frmpy.results.bootstrap import Bootstrap
-from frmpy.results.class_tables import ClassTable, profile_table
 from frmpy.results.delta import Delta
 from frmpy.results.intervals import Prediction
-from frmpy.results.relabelling import Class, Names, relabelled
-from frmpy.results.summary import summarise
-from frmpy.specification import Model
 from frmpy.typing import Data, Labelled, RowValues, Seed
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def method(
-    function: Callable[Concatenate[Fit, P], T],
-    fit_of: Callable[[MixtureResults], Fit] = attrgetter("fit"),
-) -> Callable[Concatenate[MixtureResults, P], T]:
-    """Offer a function of a `Fit` as a method of the same name, with its arguments and its docs."""
-
-    @wraps(function)
-    def bound(self: MixtureResults, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return function(fit_of(self), *args, **kwargs)
-
-    # help() would show `fit` in place of `self`, and spell out every alias in the annotations.
-    first, *rest = (p.replace(annotation=p.empty) for p in signature(function).parameters.values())
-    vars(bound)["__signature__"] = Signature([first.replace(name="self"), *rest])
-    return bound
-
-
-def method_with_errors(
-    function: Callable[Concatenate[Fit, P], T],
-) -> Callable[Concatenate[MixtureResults, P], T]:
-    """Do as `method` does, for an answer that has standard errors."""
-    return method(function, lambda self: self._with_errors())
-
-
-def _criterion(name: str, doc: str) -> property:
-    """Return the property that gives one of the fit's information criteria."""
-    return property(lambda results: results.fit.criterion(name), doc=doc)
-
-
-class MixtureResults(GenericLikelihoodModelResults):
+class MixtureResults(LikelihoodResults):
     """The fit of a `MixtureMVN`, `Mixture` or `LCA`.
 
     Standard errors are computed when first asked for. Outputs for the fitted data carry the
@@ -107,14 +63,6 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     __module__ = "frmpy"
 
-    # The base constructors count parameters from one design and invert the Hessian at once.
-    def __init__(self, model: Model, fit: Fit) -> None:
-        self.model, self.fit = model, fit
-        self.K, self.df_model = fit.likelihood.regular_classes, fit.likelihood.df
-        self.nobs, self.endog, self.exog = model.nobs, model.endog, model.exog
-        self.df_resid, self.k_constant, self.scale = self.nobs - self.df_model, 0, 1.0
-        self._cache: dict[str, object] = {}
-
     def __repr__(self) -> str:
         label = self.fit.problem.label
         return f"<MixtureResults of {label}: logLik {self.llf:.3f}, BIC {self.bic:.3f}>"
@@ -122,107 +70,11 @@ class MixtureResults(GenericLikelihoodModelResults):
     def _repr_html_(self) -> str:
         return self.summary().as_html()
 
-    def summary(
-        self,
-        alpha: float = 0.05,
-        *,
-        digits: int | None = None,
-        full: bool = False,
-        yname: str | None = None,
-        xname: Sequence[str] | None = None,
-        title: str | None = None,
-    ) -> Report:
-        """Summarise the fit: the model, its coefficients, its classes and any cautions.
-
-        SDs, correlations, loadings and item probabilities have the classes side by side, with
-        errors in parentheses, and what all the classes share is printed once. So do coefficients,
-        past 60 of them. A long table is cut, and its title names the method that has all of it.
-
-        Parameters
-        ----------
-        alpha : float
-            Intervals have the level 1 - alpha.
-        digits : int, optional
-            The decimals in the tables. By default each row shows two digits of its error.
-        full : bool
-            Cut nothing, and give every estimate a row of its own, with its interval.
-        yname, xname, title : optional
-            As in statsmodels, names for the response, for each entry of `params` and for the whole.
-
-        Returns
-        -------
-        Report
-            Print it, or export it with ``to_docx``, ``to_excel``, ``as_markdown``, ``as_latex``,
-            ``as_html`` or ``as_csv``. A notebook shows it for the results themselves.
-        """
-        fit, specification = self._with_errors(), self.model.specification
-        if fit.problem.too_large_note:
-            table = self.params.to_frame("estimate").assign(error=np.nan)
-        else:
-            table = self._tests.table(alpha)
-        return summarise(fit, specification, table, alpha, digits, full, yname, xname, title)
-
-    def profile_table(
-        self, newdata: Data | None = None, *, digits: int | None = None, **extras: RowValues
-    ) -> ClassTable:
-        """Set the classes side by side: their sizes, and each response's mean or probabilities.
-
-        The numbers are `class_shares`, the units that `classify` assigns to each class, and
-        `class_means`. With covariates, those are averages over the whole sample, so a growth
-        model's are averages over its times. The standard errors are by the delta method.
-
-        Parameters
-        ----------
-        newdata, **extras
-            Values of the covariates, as for `predict`, such as ``{"age": [12, 15, 18]}``. Each
-            response then has a row for each, under a third level of the index, and no average.
-        digits : int, optional
-            The decimals to print. By default each row shows two digits of its errors.
-
-        Returns
-        -------
-        ClassTable
-            A DataFrame that also has the exports of `Report`, such as ``to_docx``. Each class has
-            the columns ``Estimate`` and ``Est.Error``. The rows are ("Class size", "share"),
-            ("Class size", "count"), and then (response, "mean") or (item, level).
-
-        Examples
-        --------
-        ::
-
-            table = res.relabel(names=["short", "long"]).profile_table(digits=2)
-            table.loc[("waiting", "mean"), ("long", "Estimate")]
-            table.rename(index={"waiting": "Wait (minutes)"}).to_docx("table2.docx")
-        """
-        return profile_table(self._with_errors(), NewData(newdata, extras), digits)
+    summary = summary.summary
+    relabel = relabelling.relabel
+    profile_table = method_with_errors(class_tables.profile_table)
 
     # The maximum
-
-    @property
-    def params(self) -> pd.Series:
-        """Every free parameter."""
-        return quantities.labelled_params(self.fit, self.fit.working)
-
-    @property
-    def llf(self) -> float:
-        """The log-likelihood, without any prior."""
-        return self.fit.record.llf
-
-    @property
-    def converged(self) -> bool:
-        """Whether the scaled gradient is within the tolerance."""
-        return self.fit.record.converged
-
-    @property
-    def mle_retvals(self) -> dict[str, float]:
-        """How scipy's optimiser ended."""
-        keys = "converged", "iterations", "gradient"
-        return {key: getattr(self.fit.record, key) for key in keys}
-
-    @property
-    def mle_settings(self) -> dict[str, str | float]:
-        """The scipy method that finished the fit, and the prior."""
-        return {"optimizer": self.fit.record.method, "prior": self.fit.problem.prior}
 
     @property
     def starts(self) -> pd.DataFrame:
@@ -235,16 +87,30 @@ class MixtureResults(GenericLikelihoodModelResults):
         """
         return pd.DataFrame(self.fit.record.starts).rename_axis("start")
 
-    aic = _criterion("aic", "-2 llf + 2 p, for p free parameters.")
-    bic = _criterion("bic", "-2 llf + p ln n, for n independent units. Smaller is better.")
-    sabic = _criterion("sabic", "The sample-size adjusted BIC: -2 llf + p ln((n + 2) / 24).")
-    caic = _criterion("caic", "The consistent AIC: -2 llf + p (ln n + 1).")
-    icl = _criterion(
-        "icl",
-        "The integrated completed likelihood, in mclust's form: BIC - 2 sum ln max posterior.",
-    )
-    daic = _criterion("daic", "The design-based AIC, which counts `effective_df` parameters.")
-    dbic = _criterion("dbic", "The design-based BIC, which counts `effective_df` parameters.")
+    @property
+    def sabic(self) -> float:
+        """The sample-size adjusted BIC: -2 llf + p ln((n + 2) / 24)."""
+        return self.fit.criterion("sabic")
+
+    @property
+    def caic(self) -> float:
+        """The consistent AIC: -2 llf + p (ln n + 1)."""
+        return self.fit.criterion("caic")
+
+    @property
+    def icl(self) -> float:
+        """The integrated completed likelihood, in mclust's form: BIC - 2 sum ln max posterior."""
+        return self.fit.criterion("icl")
+
+    @property
+    def daic(self) -> float:
+        """The design-based AIC, which counts `effective_df` parameters."""
+        return self.fit.criterion("daic")
+
+    @property
+    def dbic(self) -> float:
+        """The design-based BIC, which counts `effective_df` parameters."""
+        return self.fit.criterion("dbic")
 
     @property
     def effective_df(self) -> float:
@@ -256,127 +122,7 @@ class MixtureResults(GenericLikelihoodModelResults):
         """The mean design effect, which is Mplus's scaling correction factor for MLR."""
         return self.fit.scaling_factor
 
-    def relabel(
-        self,
-        order: Sequence[Class] | None = None,
-        reference: Class | None = None,
-        *,
-        names: Names | None = None,
-    ) -> MixtureResults:
-        """Return new results for the same fit, with the classes renumbered or named.
-
-        Names show in every table, plot, posterior, classification, simulation and stepwise
-        analysis, and are saved. They stay with their classes when those are renumbered.
-        Parameters keep the numbers, as in ``mu2_x``, and each summary says which number is which.
-
-        Parameters
-        ----------
-        order : sequence of int or str, optional
-            The present numbers, from 1, or names, in their new order: [3, 1, 2] makes class 3 the
-            first.
-        reference : int or str, optional
-            The present number or name of the class to put last, where the logits are measured from.
-        names : sequence of str, or dict, optional
-            A different name for each class, in the new order; a noise class keeps its own. A dict
-            names only some, by their present numbers or names: ``{1: "low"}``. The names "class1"
-            to "class<K>" go back to numbers.
-
-        Returns
-        -------
-        MixtureResults
-        """
-        return type(self)(self.model, relabelled(self.fit, order, reference, names))
-
-    # Standard errors
-
-    @property
-    def cov_type(self) -> str:
-        return self.fit.errors.cov_type
-
-    @property
-    def cov_kwds(self) -> dict[str, str]:
-        return {"description": self.fit.errors.description}
-
-    @property
-    def use_t(self) -> bool:
-        """Whether tests and intervals use the t distribution, and not the normal."""
-        return self.fit.errors.use_t
-
-    @use_t.setter
-    def use_t(self, value: bool) -> None:
-        self.fit = self._using_t(value)
-
-    @property
-    def df_resid_inference(self) -> float:
-        """The degrees of freedom of t tests: the clusters less the strata, or else `df_resid`."""
-        return self.fit.errors.design_df or self.df_resid
-
-    def _using_t(self, use_t: bool | None) -> Fit:
-        errors = replace(self.fit.errors, use_t=bool(self.use_t if use_t is None else use_t))
-        return replace(self.fit, errors=errors)
-
-    @cached_property
-    def _missing_errors(self) -> str:
-        warn(note := errors_warning(self.fit), IdentificationWarning)
-        return note
-
-    def _with_errors(self, use_t: bool | None = None) -> Fit:
-        """Return the fit for an answer that has errors, and warn once if the user must act."""
-        _ = self._missing_errors
-        return self.fit if use_t is None else self._using_t(use_t)
-
-    @cached_property
-    def _public_covariance(self) -> Array:
-        return quantities.public_covariance(self._with_errors())
-
-    @property
-    def _estimates(self) -> Wald:
-        """For errors and intervals, which need no classification of the rows. See `_tests`."""
-        return Wald(self.params, self._public_covariance, self.fit.degrees_of_freedom)
-
-    @property
-    def _tests(self) -> Wald:
-        """The `_estimates` for p-values, which are withheld where a class is too small."""
-        degrees, support = self.fit.degrees_of_freedom, parameter_support(self.fit)
-        return Wald(self.params, self._public_covariance, degrees, support)
-
-    @property
-    def normalized_cov_params(self) -> pd.DataFrame:
-        return self._estimates.cov_params()
-
-    def cov_params(
-        self,
-        r_matrix: ArrayLike | None = None,
-        column: ArrayLike | None = None,
-        scale: float | None = None,
-        cov_p: ArrayLike | None = None,
-        other: ArrayLike | None = None,
-    ) -> pd.DataFrame | Array:
-        """Return the covariance of the estimates, or a part of it as in statsmodels."""
-        if column is not None or cov_p is not None or other is not None:
-            matrix = self._public_covariance * (scale or 1.0) if cov_p is None else cov_p
-            return super().cov_params(r_matrix, column, None, np.asarray(matrix), other)
-        if r_matrix is None:
-            return self.normalized_cov_params * (scale or 1.0)
-        contrasts = np.atleast_2d(r_matrix)
-        return hypotheses.contrast_covariance(self._with_errors(), contrasts) * (scale or 1.0)
-
-    @property
-    def bse(self) -> pd.Series:
-        """Standard errors; NaN for a parameter on a boundary or not identified."""
-        return self._estimates.bse
-
-    @property
-    def tvalues(self) -> pd.Series:
-        return self._estimates.tvalues
-
-    @property
-    def pvalues(self) -> pd.Series:
-        return self._tests.pvalues
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return Wald intervals, with the limits in the columns 0 and 1."""
-        return self._estimates.conf_int(alpha)
+    # Estimates and tests
 
     def fixef(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the coefficients of the means, and of other parameters that have a formula.
@@ -415,42 +161,6 @@ class MixtureResults(GenericLikelihoodModelResults):
         k = self.K if reference is None else class_number(reference, self.fit.problem.classes)
         table = ratios(hypotheses.log_odds_ratios(self._with_errors(), k), alpha)
         return as_estimates(table, alpha).assign(pvalue=table["p"])
-
-    # statsmodels' own versions of these two would be wrong under weights.
-
-    @property
-    def covjac(self) -> Array:
-        return self._covariance_by("opg")
-
-    @property
-    def covjhj(self) -> Array:
-        return self._covariance_by("HC0")
-
-    def _covariance_by(self, cov_type: str) -> Array:
-        errors = ErrorSettings.read(self.fit.observations, cov_type)
-        sums = replace(self.fit.sums, covariance=None)
-        return quantities.public_covariance(replace(self.fit, errors=errors, sums=sums))
-
-    # Tests
-
-    def t_test(
-        self, r_matrix: Hypothesis, cov_p: ArrayLike | None = None, use_t: bool | None = None
-    ) -> ContrastResults:
-        """Test linear hypotheses such as ``"mu1d1_x = mu2d1_x"`` one by one, as in statsmodels."""
-        return hypotheses.t_test(self._with_errors(use_t), r_matrix, cov_p)
-
-    def wald_test(
-        self,
-        r_matrix: Hypothesis,
-        cov_p: ArrayLike | None = None,
-        invcov: ArrayLike | None = None,
-        use_f: bool | None = None,
-        df_constraints: int | None = None,
-        scalar: bool = True,
-    ) -> ContrastResults:
-        """Test linear hypotheses jointly, as in statsmodels."""
-        fit = self._with_errors(use_f)
-        return hypotheses.wald_test(fit, r_matrix, cov_p, invcov, df_constraints, scalar)
 
     wald_test_terms = method_with_errors(hypotheses.wald_test_terms)
 
@@ -752,25 +462,3 @@ class MixtureResults(GenericLikelihoodModelResults):
 
     def __copy__(self) -> MixtureResults:
         return type(self)(self.model, self.fit)
-
-    # What statsmodels' base offers, and a mixture cannot
-
-    def initialize(self, *args: object, **kwargs: object) -> NoReturn:
-        """Refuse: results cannot be pointed at other parameters."""
-        raise NotImplementedError("Use model.fit(start_params=params, maxiter=0) instead.")
-
-    @classmethod
-    def load(cls, fname: object) -> NoReturn:
-        """Refuse, since statsmodels' loader reads only pickles."""
-        raise NotImplementedError("Use frmpy.load(path) to open a saved fit.")
-
-    def get_nlfun(self, fun: object) -> NoReturn:
-        """Refuse: see `delta_method`."""
-        raise NotImplementedError("Use delta_method(function) for a function of the parameters.")
-
-    def t_test_pairwise(self, *args: object, **kwargs: object) -> NoReturn:
-        """Refuse: statsmodels' version knows of only one linear predictor."""
-        raise NotImplementedError(
-            "A factor has coefficients in several predictors here. Name the pairs in t_test, as "
-            'in t_test("mu1_g[T.b] = mu1_g[T.c]"), or see wald_test_terms() and test_equal().'
-        )

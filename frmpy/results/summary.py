@@ -7,7 +7,7 @@ bears on how far they can be trusted.
 from collections import Counter
 from collections.abc import Sequence
 
-import pandas as pd
+import numpy as np
 
 from frmpy.components import Multivariate
 from frmpy.core import Fit
@@ -24,6 +24,7 @@ from frmpy.inference.priors import prior_note
 from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
 from frmpy.inference.small_classes import withheld_notes
 from frmpy.report import Report, class_key, imputation_notes, list_names
+from frmpy.results.base import LikelihoodResults
 from frmpy.results.summary_tables import SummaryTables
 from frmpy.specification import Specification
 
@@ -32,21 +33,44 @@ _MOST_LINES = 120
 _MOST_LISTED, _MOST_LINKS = 24, 12
 
 
-def summarise(
-    fit: Fit,
-    specification: Specification,
-    estimates: pd.DataFrame,
-    alpha: float,
-    digits: int | None,
-    full: bool,
-    yname: str | None,
-    xname: Sequence[str] | None,
-    title: str | None,
+def summary(
+    self: LikelihoodResults,
+    alpha: float = 0.05,
+    *,
+    digits: int | None = None,
+    full: bool = False,
+    yname: str | None = None,
+    xname: Sequence[str] | None = None,
+    title: str | None = None,
 ) -> Report:
-    """Lay out the model, the estimates, the classes and anything that the reader must know.
+    """Summarise the fit: the model, its coefficients, its classes and any cautions.
 
-    The `estimates` are those of `Wald.table`, or only its first two columns if a fit has no errors.
+    SDs, correlations, loadings and item probabilities have the classes side by side, with
+    errors in parentheses, and what all the classes share is printed once. So do coefficients,
+    past 60 of them. A long table is cut, and its title names the method that has all of it.
+
+    Parameters
+    ----------
+    alpha : float
+        Intervals have the level 1 - alpha.
+    digits : int, optional
+        The decimals in the tables. By default each row shows two digits of its error.
+    full : bool
+        Cut nothing, and give every estimate a row of its own, with its interval.
+    yname, xname, title : optional
+        As in statsmodels, names for the response, for each entry of `params` and for the whole.
+
+    Returns
+    -------
+    Report
+        Print it, or export it with ``to_docx``, ``to_excel``, ``as_markdown``, ``as_latex``,
+        ``as_html`` or ``as_csv``. A notebook shows it for the results themselves.
     """
+    fit, specification = self._with_errors(), self.model.specification
+    if fit.problem.too_large_note:
+        estimates = self.params.to_frame("estimate").assign(error=np.nan)
+    else:
+        estimates = self._tests.table(alpha)
     natural = {section: natural_table(fit, alpha, section) for section in SECTIONS}
     given = [(label, text) for label, text in (("Title", title), ("Response", yname)) if text]
     header = given + _header(fit, specification)
