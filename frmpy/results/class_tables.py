@@ -7,7 +7,6 @@ from typing import ClassVar, Concatenate, ParamSpec, TypeVar
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Items
 from frmpy.core import Fit
 from frmpy.inference.class_profiles import class_profiles
 from frmpy.inference.predictions import NewData
@@ -98,17 +97,17 @@ def profile_table(
         table.rename(index={"waiting": "Wait (minutes)"}).to_docx("table2.docx")
     """
     estimates, errors = class_profiles(fit, NewData(newdata, extras))
-    observations, parts = fit.observations, fit.likelihood.components
+    observations = fit.observations
     units = "groups" if "groups" in observations.roles else "observations"
     counted = f"{observations.nobs:.10g} {units}"
     if units == "groups" and not observations.has_group_classes:
         counted = f"{observations.n_rows:.10g} observations of {counted}"
-    weighted = ", with its sampling weight" * ("sampling_weights" in observations.roles)
+    weighted = ", with its sampling weight" if "sampling_weights" in observations.roles else ""
     notes = [
         f"N = {counted}. The share is the model's estimate, and the count puts each in its most "
         f"probable class{weighted}."
     ]
-    if any(isinstance(part, Items) for part in parts):
+    if any(response.levels for response in fit.likelihood.responses):
         notes.append("The row of a level holds its probability.")
     if any(len(predictor.columns) > 1 for predictor in fit.problem.predictors):
         averaged = "Estimates" if errors.index.nlevels == 2 else "Shares"
@@ -118,7 +117,7 @@ def profile_table(
     rows = np.r_[: int(fit.likelihood.K > 1), 2 : len(errors)]
     estimated = errors.iloc[rows, : fit.likelihood.regular_classes]
     if estimated.isna().any(axis=None) and not fit.problem.too_large_note:
-        removed = ", or averaged over rows that were removed" * (not observations.has_rows)
+        removed = "" if observations.has_rows else ", or averaged over rows that were removed"
         notes.append(
             f"An estimate with no standard error is on the boundary or not identified{removed}."
         )

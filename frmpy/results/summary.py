@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from frmpy.components import Multivariate
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
 from frmpy.inference.identification import (
@@ -21,11 +20,11 @@ from frmpy.inference.identification import (
     unseen_moves_notes,
 )
 from frmpy.inference.priors import prior_note
-from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
+from frmpy.inference.quantities import coefficient_table
 from frmpy.inference.small_classes import withheld_notes
 from frmpy.report import Report, class_key, imputation_notes, list_names
 from frmpy.results.base import LikelihoodResults
-from frmpy.results.summary_tables import SummaryTables
+from frmpy.results.summary_tables import SummaryTables, described_quantities
 from frmpy.specification import Specification
 
 _MOST_LINES = 120
@@ -71,11 +70,10 @@ def summary(
         estimates = self.params.to_frame("estimate").assign(error=np.nan)
     else:
         estimates = self._tests.table(alpha)
-    natural = {section: natural_table(fit, alpha, section) for section in SECTIONS}
+    natural = described_quantities(fit, alpha)
     given = [(label, text) for label, text in (("Title", title), ("Response", yname)) if text]
     header = given + _header(fit, specification)
-    on_boundary = [name for own in natural.values() for name in own.index[own["boundary"]]]
-    notes = _notes(fit, on_boundary + moves_on_boundary(fit))
+    notes = _notes(fit, list(natural.index[natural["boundary"]]) + moves_on_boundary(fit))
     notes += withheld_notes(coefficient_table(fit, estimates))
     if distance := fit.far_outlier:
         notes.append(
@@ -88,18 +86,9 @@ def summary(
     tables.add_further()
     tables.add_moves()
     tables.add_sizes()
-    tables.add_spread(_spread_title(specification))
+    tables.add_spread()
     tables.add_items()
     return Report(header, tables.cells, notes, digits)
-
-
-def _spread_title(specification: Specification) -> str:
-    if specification.options.get("factors"):
-        return "Loadings and Uniquenesses"
-    if "student" in specification.options:
-        return "Class Scales and Correlations"
-    owner = "Random-Effect" if specification.options.get("random") else "Class"
-    return f"{owner} SDs and Correlations"
 
 
 def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
@@ -181,12 +170,7 @@ def _response_notes(fit: Fit) -> list[str]:
     if any(predictor.suffix == "d1" for predictor in fit.problem.predictors):
         numbered = [f"d{j} = {name}" for j, name in enumerate(names, 1)]
         notes.append(f"Responses: {list_names(numbered)}.")
-        joint = isinstance(fit.likelihood.components[0], Multivariate)
-        kinds = {predictor.kind for predictor in fit.problem.predictors if joint}
-        if "nu" in kinds:
-            notes.append("Each sd is a scale. The SD is sqrt(nu / (nu - 2)) times it, if nu > 2.")
-        if "sigma" in kinds:
-            notes.append("Each sd is that at the average of its covariates.")
+    notes += [note for part in fit.likelihood.components for note in part.notes]
     if gaps := [f"{n:.10g} {name}" for name, n in zip(names, counts, strict=True) if n]:
         notes.append(f"Missing responses in the rows used: {list_names(gaps, _MOST_LISTED)}.")
     return notes

@@ -5,19 +5,18 @@ as an SD, has one row with the classes side by side. Tables are added in the ord
 each is cut to the lines that those before it have left.
 """
 
-import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Items
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
-from frmpy.inference.quantities import coefficient_table, natural_table
+from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
 from frmpy.inference.transitions import labelled_tables
-from frmpy.latent import Chain
 from frmpy.latent.transitions import MOVE
+from frmpy.linalg import Array
+from frmpy.parameters import Parameter
 from frmpy.report import Count, Number, estimates_table, side_by_side, table_of
 from frmpy.report.grid import PANEL_GROUPS
 
@@ -28,13 +27,28 @@ _GLIMPSE, _HOPELESS = 5, 500
 _NATURAL = "natural_params()"
 
 
+def described_quantities(fit: Fit, alpha: float) -> pd.DataFrame:
+    """Return the `natural_table` of all `SECTIONS`, with each row's section, title and entry."""
+    groups = [group for part in fit.likelihood.parts for group in part.quantities()]
+    rows = [
+        (section, group.title or "Other Quantities", entry.kind, entry)
+        for section in SECTIONS
+        for group in groups
+        if group.section == section
+        for entry in group.entries
+    ]
+    table = natural_table(fit, alpha, *SECTIONS)
+    described = pd.DataFrame(rows, table.index, ["section", "title", "kind", "entry"])
+    return pd.concat([table, described], axis=1)
+
+
 class SummaryTables:
     """Collects the tables, as `Report` takes them.
 
     Parameters
     ----------
-    natural : mapping of str to DataFrame
-        The `natural_table` of each section.
+    natural : DataFrame
+        The `described_quantities`.
     lines : int or None
         The room for all the tables. None prints every estimate in a row of its own.
 
@@ -43,9 +57,7 @@ class SummaryTables:
     cells : dict of str to DataFrame
     """
 
-    def __init__(
-        self, fit: Fit, natural: Mapping[str, pd.DataFrame], alpha: float, lines: int | None
-    ) -> None:
+    def __init__(self, fit: Fit, natural: pd.DataFrame, alpha: float, lines: int | None) -> None:
         self._fit, self._natural, self._alpha = fit, natural, alpha
         self._full, self._lines = lines is None, lines or 0
         self._classes = fit.problem.classes[: fit.likelihood.regular_classes]
@@ -60,7 +72,9 @@ class SummaryTables:
             )
         table = coefficient_table(fit, estimates)
         if self._full or xname is not None or len(table) <= _MOST_PARAMETERS:
-            cells = annotated(self._in_rows(table, fit.df_resid), fit)
+            entries = {entry.name: entry for entry in fit.likelihood.parameters.entries}
+            owners = [entries[name] for name in table.index]
+            cells = _annotated(self._in_rows(table, fit.df_resid), owners, fit)
             names = {} if xname is None else dict(zip(estimates.index, xname, strict=True))
             self._add(title, cells.rename(names))
             return
@@ -78,20 +92,21 @@ class SummaryTables:
 
     def add_further(self) -> None:
         """Add the parameters that have no formula, on their natural scale."""
-        cells = annotated(self._in_rows(self._natural["further"]), self._fit)
+        table = self._section("further")
+        cells = _annotated(self._in_rows(table), table["entry"], self._fit)
         self._add("Further Distributional Parameters", cells, _NATURAL, most=_MOST_PARAMETERS)
 
     def add_moves(self) -> None:
         """Add any chain's transition matrix, or one for each of a few waves or groups."""
-        if not isinstance(chain := self._fit.likelihood.latent, Chain) or len(chain.initial) == 1:
+        if not self._fit.likelihood.latent.changes or len(self._classes) == 1:
             return
-        if self._full and chain.transitions.constant:
-            table = natural_table(self._fit, self._alpha, "moves")
+        if self._full and len(table := natural_table(self._fit, self._alpha, "moves")):
             self._add("Transition Probabilities", self._in_rows(table))
             return
         for where, table in labelled_tables(self._fit, None, self._alpha).items():
-            title = f"Transition Probabilities (from Row to Column{f', {where}' * bool(where)})"
-            self._add(title, self._by_class(table, table.index), "transition_probs()")
+            reading = f"from Row to Column, {where}" if where else "from Row to Column"
+            cells = self._by_class(table, table.index)
+            self._add(f"Transition Probabilities ({reading})", cells, "transition_probs()")
 
     def add_sizes(self) -> None:
         """Add the main columns of `classification_table`."""
@@ -105,40 +120,37 @@ class SummaryTables:
         }
         self._add("Class Sizes", pd.DataFrame(cells, table.index))
 
-    def add_spread(self, title: str) -> None:
-        """Add SDs and correlations, or loadings and uniquenesses. Shared ones are shown once."""
-        table = self._natural["spread"]
-        if self._full or table.empty:
-            self._add(title, self._in_rows(table))
-            return
-        # These quantities have only their names, such as sd2(x), to say whose they are.
-        parts = table.index.str.extract(r"^([a-z]+)(\d*)(.*)", flags=re.DOTALL)
-        table = table.assign(kind=list(parts[0]), k=list(parts[1]), row=list(parts[0] + parts[2]))
-        alike = [kind for kind, rows in table.groupby("kind") if _is_shared(rows)]
-        apart, shared = (table[table["kind"].isin(alike) == flag] for flag in (False, True))
-        if len(apart):
-            labels = [self._classes[int(k) - 1] for k in apart["k"]]
-            cells = self._by_class(apart, zip(apart["row"], labels, strict=True))
-            self._add(title, cells, _NATURAL, list(apart.drop_duplicates("row")["kind"]))
-        shared = shared.drop_duplicates("row").set_index("row").rename_axis(None)
-        title += ", Shared by All Classes" * (len(self._classes) > 1)
-        self._add(title, self._in_rows(shared), _NATURAL, list(shared["kind"]))
+    def add_spread(self) -> None:
+        """Add SDs and correlations, loadings and the like. Shared ones are shown once."""
+        for title, table in self._section("spread").groupby("title", sort=False):
+            if self._full:
+                self._add(title, self._in_rows(table))
+                continue
+            table.index = [f"{p.kind}({p.column or p.response})" for p in table["entry"]]
+            is_shared = _is_shared(table, len(self._classes))
+            if len(apart := table[~is_shared]):
+                labels = [self._classes[entry.k - 1] for entry in apart["entry"]]
+                cells = self._by_class(apart, zip(apart.index, labels, strict=True))
+                self._add(title, cells, _NATURAL, list(apart["kind"][~apart.index.duplicated()]))
+            shared = table[is_shared & ~table.index.duplicated()]
+            title = f"{title}, Shared by All Classes" if len(self._classes) > 1 else title
+            self._add(title, self._in_rows(shared), _NATURAL, list(shared["kind"]))
 
     def add_items(self) -> None:
         """Add the probabilities of items without covariates; of a binary item, only the second."""
-        table, title = self._natural["items"], "Item Probabilities"
+        table, title = self._section("items"), "Item Probabilities"
         if self._full or table.empty:
             self._add(title, self._in_rows(table))
             return
-        parts = self._fit.likelihood.components
-        items = [part for part in parts if isinstance(part, Items) and part.constant]
-        places = [(row, k) for own in items for k in self._classes for row in own.outcomes]
-        cells = self._by_class(table, places)
-        names = pd.Series([name for own in items for name, _ in own.cells], cells.index)
-        names = names[names.duplicated() | (names.map(names.value_counts()) != 2)]
+        cells = self._by_class(table, [(p.column, self._classes[p.k - 1]) for p in table["entry"]])
+        items = pd.Series({entry.column: entry.response for entry in table["entry"]})
+        items = items[items.duplicated() | (items.map(items.value_counts()) != 2)]
         responses = self._fit.observations.recipe.responses
-        names = names.sort_values(key=lambda own: own.map(responses.index), kind="stable")
-        self._add(title, cells.loc[names.index], "item_probs()", list(names))
+        items = items.sort_values(key=lambda names: names.map(responses.index), kind="stable")
+        self._add(title, cells.loc[items.index], "item_probs()", list(items))
+
+    def _section(self, name: str) -> pd.DataFrame:
+        return self._natural[self._natural["section"] == name]
 
     def _in_rows(self, table: pd.DataFrame, df_resid: float | None = None) -> pd.DataFrame:
         if self._fit.problem.too_large_note:
@@ -182,10 +194,12 @@ class SummaryTables:
             self._lines -= panels * (above + len(cells))
 
 
-def _is_shared(table: pd.DataFrame) -> bool:
-    """Say whether every class has the same estimates of one kind, but for rounding error."""
-    values = table["estimate"].to_numpy().reshape(table["k"].nunique(), -1)
-    return np.allclose(values, values[0], rtol=1e-9, atol=0)
+def _is_shared(table: pd.DataFrame, K: int) -> Array:
+    """Say which rows (m,) belong to no class, or are of a kind that is the same in all K."""
+    by_row = table["estimate"].groupby(level=0)
+    same = np.isclose(table["estimate"], by_row.transform("first"), rtol=1e-9, atol=0)
+    differing = table["kind"][~same | (by_row.transform("size") < K)]
+    return ~table["kind"].isin(differing).to_numpy() | [p.k is None for p in table["entry"]]
 
 
 def _names_responses(fit: Fit) -> bool:
@@ -195,19 +209,15 @@ def _names_responses(fit: Fit) -> bool:
     return numbered and not all(name.endswith(f"[{j}]") for j, name in enumerate(responses))
 
 
-def annotated(cells: pd.DataFrame, fit: Fit) -> pd.DataFrame:
-    """Add the names of the class and the response that each parameter's name has in numbers."""
-    classes = {k: str(name) for k, name in enumerate(fit.problem.classes, 1)}
-    owners = {f"theta{k}": (name, "") for k, name in classes.items()}
-    for predictor in fit.problem.predictors:
-        owners[predictor.name] = classes[predictor.k], predictor.response
-        owners[predictor.prefix(None)] = "", predictor.response
-    for p in fit.likelihood.parameters.entries:
-        move = f" to {classes[p.other]}" if p.kind == MOVE else ""
-        owners[p.name] = classes[p.k] + move if p.k else "", p.response
-    found = [owners.get(name, ("", "")) for name in cells.index]
-    columns = {
-        "Class": [label for label, _ in found] if fit.problem.names else [],
-        "Response": [response for _, response in found] if _names_responses(fit) else [],
-    }
+def _annotated(cells: pd.DataFrame, entries: Iterable[Parameter], fit: Fit) -> pd.DataFrame:
+    """Add the names of the class and the response that each row's name has in numbers."""
+    classes = dict(enumerate(fit.problem.classes, 1)) | {None: ""}
+    columns = {}
+    if fit.problem.names:
+        columns["Class"] = [
+            f"{classes[p.k]} to {classes[p.other]}" if p.k and p.kind == MOVE else str(classes[p.k])
+            for p in entries
+        ]
+    if _names_responses(fit):
+        columns["Response"] = [entry.response for entry in entries]
     return cells.assign(**{heading: column for heading, column in columns.items() if any(column)})
