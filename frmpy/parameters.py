@@ -120,7 +120,9 @@ class LinearBlock:
     def entries(self) -> list[Array]:
         """Return the position, parameter and value of the entries of Q."""
         parts = [np.broadcast_arrays(s[..., None], p[:, None], q) for s, p, q in self._bases]
-        return [np.concatenate(own, axis=None) for own in zip([_NONE] * 3, *parts, strict=True)]
+        return [
+            np.concatenate(column, axis=None) for column in zip([_NONE] * 3, *parts, strict=True)
+        ]
 
     @cached_property
     def loadings(self) -> Array:
@@ -236,7 +238,7 @@ class ParameterMap:
             if isinstance(block, LinearBlock):
                 self.origin[: len(block.origin), slot] = block.origin
                 self._shift[place] = block.shift
-                self._triangles += [(at + place.start, own) for at, own in block.triangles]
+                self._triangles += [(at + place.start, r) for at, r in block.triangles]
 
     def __len__(self) -> int:
         return len(self._shift)
@@ -316,12 +318,12 @@ class ParameterMap:
 
     def working_derivatives(self, derivatives: Array) -> Array:
         """Turn derivatives (P, ...) by the public parameters into those by the working ones."""
-        return self._by_triangle(derivatives, lambda own: transposed(np.linalg.inv(own)))
+        return self._by_triangle(derivatives, lambda r: transposed(np.linalg.inv(r)))
 
     def _by_triangle(self, values: Array, function: Callable[[Array], Array]) -> Array:
         """Multiply values (P, ...) by a function of each linear block's R."""
         values = values.astype(float)
         for places, triangle in self._triangles if values.size else ():
-            own = function(triangle) @ values[places].reshape(*places.shape, -1)
-            values[places] = own.reshape(*places.shape, *values.shape[1:])
+            mapped = function(triangle) @ values[places].reshape(*places.shape, -1)
+            values[places] = mapped.reshape(*places.shape, *values.shape[1:])
         return values

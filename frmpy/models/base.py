@@ -89,6 +89,11 @@ class MixtureModel(GenericLikelihoodModel):
         """Return the summary's Family line."""
         raise NotImplementedError
 
+    @property
+    def _is_diagonal(self) -> bool:
+        """Whether the classes are multivariate, but have no correlations."""
+        return False
+
     def require_enough_rows(self) -> None:
         """Refuse data too few for the model."""
         K, n, needed = self.K, self.observations.n_rows, self.problem.likelihood.rows_needed
@@ -341,7 +346,7 @@ class MixtureModel(GenericLikelihoodModel):
         except DegenerateFitError as error:
             raise self.explained(error) from None
         if self.K > 1 and not prior and start_params is None:
-            faults.refuse_false_responses(self.problem, choosing=False)
+            faults.refuse_false_responses(self.problem, totals=self._is_diagonal)
         fit = with_prior_checked(fit)
         found, results = objections(fit), results_of(self, replace(fit, errors=errors))
         if disp:

@@ -60,8 +60,10 @@ def _components(terms: Terms, moments: Moments) -> list[Component]:
             alike.setdefault(y.name if is_alone else item.form, []).append(item)
         elif y.kind != "categorical":
             build: Callable[..., Component] = y.component or _regression
-            components.append(build(y, terms, moments))
-    components += [Ordinal(items, moments, "offset" in terms.roles) for items in alike.values()]
+            components.append(build(y, terms, moments.of_response(y.name)))
+    for items in alike.values():
+        has_offset = not {"offset", role_of("offset", items[0].name)}.isdisjoint(terms.roles)
+        components.append(Ordinal(items, moments.of_response(items[0].name), has_offset))
     components += _items([y for y in terms.outcomes if y.kind == "categorical"], terms, moments)
     return sorted(components, key=lambda component: component.columns[0])
 

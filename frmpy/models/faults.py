@@ -7,7 +7,7 @@ search has failed. Two values or a rounded total let it succeed, and the fit is 
 import numpy as np
 from scipy.special import logsumexp
 
-from frmpy.components import Component, Gaussian, Items, Regression
+from frmpy.components.base import Response
 from frmpy.core import Fit, Problem
 from frmpy.core.outliers import far_value
 from frmpy.data import Rows
@@ -62,11 +62,11 @@ def outlier_hint(problem: Problem, specification: Specification) -> str:
     if not columns or not (far := far_value(problem, columns)):
         return ""
     advice = "Check that value. For heavy tails, try a log"
-    part = problem.likelihood.components[0]
-    if isinstance(part, Regression):
-        advice += ' or the "student" family'
-    elif isinstance(part, Gaussian) and "student" not in specification.options:
+    options = specification.options
+    if "model" in options and not {"student", "factors"} & options.keys():
         advice += f", or {specification.robust_advice}"
+    elif "model" not in options and not options.get("random"):
+        advice += ' or the "student" family'
     return (
         f"{problem.observations.recipe.responses[far.column]!r} holds {far.value:.10g}, far from "
         f"its other values, and a class shrinks onto it. {advice}."
@@ -106,7 +106,7 @@ def refuse_zero_label(fit: Fit) -> None:
 def refuse_collinear_responses(problem: Problem) -> None:
     """Name the columns of any exact linear relation among the responses and their design."""
     first, *others = problem.likelihood.components
-    if others or not _is_continuous(first):
+    if others or not all(map(_is_continuous, first.responses)):
         return
 
     def complete_root(rows: Rows) -> Array:
@@ -144,15 +144,14 @@ def _remoteness(values: Array) -> Array:
     return ratios.max(1, initial=1.0) ** 2
 
 
-def refuse_false_responses(problem: Problem, choosing: bool) -> None:
+def refuse_false_responses(problem: Problem, totals: bool = False, choosing: bool = True) -> None:
     """Refuse a continuous response that has two values, or that is a total of other columns.
 
     Neither has a normal distribution in any class, so classes would be spent on its two values, or
     on the rounding error that is all it adds to the others. Classes with no correlations do not
-    see that error, so they may have a total unless their number is what we are `choosing`.
+    see that error, so they may have `totals` unless their number is being chosen.
     """
-    parts = problem.likelihood.components
-    columns = [j for part in parts if _is_continuous(part) for j in part.columns]
+    columns = [y.column for y in problem.likelihood.responses if _is_continuous(y)]
     if not columns or problem.source.total_weight < _SPARE_ROWS:
         return
     key, stride = problem.predictors[0].design, problem.source.n_rows // _SAMPLE_ROWS + 1
@@ -173,17 +172,14 @@ def refuse_false_responses(problem: Problem, choosing: bool) -> None:
                 '0 and 1 for mixture(family="binomial"); or use it as a covariate.'
             )
     table = table[~np.isnan(table).any(1)]
-    is_diagonal = isinstance(parts[0], Gaussian) and parts[0].structure.diagonal
-    checked = len(parts) == 1 and (choosing or not is_diagonal)
+    checked = len(problem.likelihood.components) == 1 and not totals
     if checked and len(table) >= table.shape[1] + _SPARE_ROWS:
         varying = np.flatnonzero(np.ptp(table, axis=0))
         _refuse_rounded_total(problem, table[:, varying], varying)
 
 
-def _is_continuous(part: Component) -> bool:
-    if isinstance(part, Regression):
-        return not any(family.discrete for family in part.families)
-    return not isinstance(part, Items)
+def _is_continuous(response: Response) -> bool:
+    return not (response.discrete or any(family.discrete for family in response.families))
 
 
 def _refuse_rounded_total(problem: Problem, table: Array, positions: Array) -> None:

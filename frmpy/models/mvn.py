@@ -179,6 +179,10 @@ class MixtureMVN(MixtureModel):
         """The number of responses."""
         return len(self.observations.recipe.responses)
 
+    @property
+    def _is_diagonal(self) -> bool:
+        return not self.factors and structure_of(self.specification, self.D).diagonal
+
     def variant(self, name: str, K: int) -> MixtureMVN:
         options, likelihood = self.specification.options, self.problem.likelihood
         part = likelihood.components[0]

@@ -31,7 +31,7 @@ R = TypeVar("R")
 # The fields that each kind of record saves. Their names are keys of the format, and never change.
 _KEYS = {
     Specification: "K formula main data_name",
-    Moments: "mean sd constant root first_column rows trials offset spacing",
+    Moments: "mean sd constant root first_column rows trials offset spacing role_means",
     SearchRecord: "llf converged gradient iterations method spurious allow_spurious "
     "requested_starts starts assign gain_by_reassigning swapped crossable gain_by_crossing",
     ErrorSettings: "cov_type clusters correction use_t n_clusters design_df n_strata n_single",
@@ -40,6 +40,13 @@ _KEYS = {
     Identification: "rank at_fault",
     Departures: "products stride",
     Classification: "prior crossing entropy certainty",
+    Sums: "class_means design_effects far_outlier coinciding average_moves average_move_errors",
+}
+# The other `Sums`, which are records themselves.
+_RECORDS = {
+    "classification": Classification,
+    "identification": Identification,
+    "departures": Departures,
 }
 
 
@@ -90,7 +97,8 @@ def read_model(
     asked = {"keywords": state["keywords"], "equal": tuple(state["equal"]), "options": options}
     recipe = SeriesRecipe.from_state(state["recipe"], namespace)
     observations = Observations.from_state(state["observations"], recipe)
-    return observations, _read(Specification, state, **asked), _read(Moments, state["moments"])
+    moments = _read(Moments, {"role_means": {}} | state["moments"])
+    return observations, _read(Specification, state, **asked), moments
 
 
 def fit_state(fit: Fit) -> State:
@@ -110,15 +118,8 @@ def fit_state(fit: Fit) -> State:
         "errors": _written(fit.errors),
         "strata": fit.errors.strata and _written(fit.errors.strata),
         "covariance": covariance and _written(covariance),
-        "classification": sums.classification and _written(sums.classification),
-        "class_means": sums.class_means,
-        "design_effects": sums.design_effects,
-        "identification": sums.identification and _written(sums.identification),
-        "far_outlier": sums.far_outlier,
-        "coinciding": sums.coinciding,
-        "average_moves": sums.average_moves,
-        "average_move_errors": sums.average_move_errors,
-        "departures": sums.departures and _written(sums.departures),
+        **_written(sums),
+        **{key: (known := getattr(sums, key)) and _written(known) for key in _RECORDS},
         "unpenalised": None if sums.unpenalised is None else parameters.to_public(sums.unpenalised),
     }
 
@@ -127,22 +128,15 @@ def read_fit(state: State, problem: Problem) -> Fit:
     """Invert `fit_state`, given the problem of the saved model."""
     state, parameters = upgraded_fit(state), problem.likelihood.parameters
     saved = dict(zip(state["names"], state["params"], strict=True))
-    sums = Sums(class_means=state.get("class_means"), coinciding=state["coinciding"])
+    records = {key: state.get(key) and _read(kind, state[key]) for key, kind in _RECORDS.items()}
+    # The earliest files have none of these.
     unknown = None if problem.observations.has_rows else np.full(2, np.nan)
-    sums.design_effects = state.get("design_effects", unknown)
-    sums.average_moves = state["average_moves"]
-    sums.average_move_errors = state["average_move_errors"]
-    sums.far_outlier = state.get("far_outlier", 0.0)
-    if known := state["identification"]:
-        sums.identification = _read(Identification, known)
-    if known := state["departures"]:
-        sums.departures = _read(Departures, known)
+    absent = {"class_means": None, "design_effects": unknown, "far_outlier": 0.0}
+    sums = _read(Sums, absent | state, **records)
     if state["unpenalised"] is not None:
         sums.unpenalised = parameters.to_working(state["unpenalised"])
     if known := state.get("covariance"):
         sums.covariance = _read(Covariance, known).mapped(parameters.working_steps)
-    if known := state.get("classification"):
-        sums.classification = _read(Classification, known)
     strata = state["strata"] and _read(Strata, state["strata"])
     params = np.array([saved[name] for name in parameters.names])
     working = np.asarray(state.get("working", ()))
