@@ -9,11 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from frmpy.components import Multivariate, Ordinal, RandomEffects, Regression
 from frmpy.core import Fit
 from frmpy.data import Rows
-from frmpy.exceptions import InputError
-from frmpy.families import Family, Zero
 from frmpy.families.base import is_among
 from frmpy.families.censored import censoring_hazard
 from frmpy.inference.distribution import response_position
@@ -34,42 +31,26 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
     """Plot a histogram of one response, with the mixture's density and each class's part.
 
     The densities are averaged over the rows that the bars count, with their covariates. The
-    rows at a censoring limit get a hatched bar beside it, whose area is their share. With
-    ``event``, the bars are those of the Kaplan-Meier estimate.
+    rows at a censoring limit or a hurdle get a hatched bar beside it, whose area is their share.
+    With ``event``, the bars are those of the Kaplan-Meier estimate.
 
     Parameters
     ----------
     response : str, optional
         Needed only if there are several. For `mixture_mvn`, its marginal densities are shown.
     """
-    parts = fit.likelihood.components
-    is_marginal = isinstance(parts[0], Multivariate) and isinstance(response, str)
-    is_regression = all(isinstance(part, Regression | RandomEffects | Ordinal) for part in parts)
-    if not (is_marginal or is_regression):
-        raise InputError(
-            "plot_density is only for mixture, and for one response of mixture_mvn, named by "
-            "response=; see plot_pairs() or plot_items()."
-        )
-    column = response_position(fit, response)
-    part = fit.component_of(column)[0]
-    families: list[Family | None] = list(part.families) if isinstance(part, Regression) else []
-    families += [None] * (fit.likelihood.K - len(families))
-    discrete = isinstance(part, Ordinal) or all(family and family.discrete for family in families)
-    # Beside continuous classes a point mass has no density, so only the legend shows it.
-    atoms = np.array([isinstance(family, Zero) and not discrete for family in families])
-    rows = _rows_with_shares(fit, column)
+    outcome = fit.likelihood.response(column := response_position(fit, response))
+    discrete, rows = outcome.discrete, _rows_with_shares(fit, column)
+    # A class that is a point mass has no density beside the others, so only the legend shows it.
+    atoms = [k for k, family in enumerate(outcome.families) if family.discrete and not discrete]
+    limits = {x for family in outcome.families if not family.discrete for x in family.masses}
     values, weights = rows.responses[:, column], rows.weights / rows.weights.sum()
     n = rows.weights.sum() / np.sum(weights * rows.extras.get("sampling_weights", 1.0))
-    if isinstance(part, Regression) and part.event:
-        # Kaplan and Meier's estimate passes each censored row's weight on to the later events.
-        events = rows.extras[part.event]
-        order, hazard = censoring_hazard(values, events, weights)
-        seen = order[events[order] == 1]
-        values, weights = values[seen], weights[seen] * np.exp(hazard[events[order] == 1])
-        rows = replace(rows, extras={**rows.extras, part.event: np.ones(len(rows))})
-    limits = part.responses[0].masses if isinstance(part, Regression) and part.is_censored else ()
-    masses = {limit: weights @ is_among(values, [limit]) for limit in limits}
-    between = ~is_among(values, () if discrete else fit.likelihood.response(column).masses)
+    if outcome.event:
+        values, weights = _kaplan_meier(values, rows.extras[outcome.event], weights)
+        rows = replace(rows, extras={**rows.extras, outcome.event: np.ones(len(rows))})
+    masses = {limit: weights @ is_among(values, [limit]) for limit in sorted(limits)}
+    between = ~is_among(values, () if discrete else outcome.masses)
     values, weights = values[between], weights[between]
     origin, step = (0.0, 1.0) if discrete else _lattice(values, weights)
     ends = np.array([values.min(), values.max()])
@@ -83,7 +64,8 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
     knots = np.unique(knots)
     grid = (knots[1:] + knots[:-1]) / 2
     grid = np.floor(grid) if discrete else grid
-    curves = _class_densities(fit, rows, column, grid) * ~atoms[:, None]
+    curves = _class_densities(fit, rows, column, grid)
+    curves[atoms] = 0.0
     roughness = np.nansum(np.diff(curves.sum(0)) ** 2 / np.diff(grid))
     bars = np.ptp(ends) * np.cbrt(n * roughness / 6)
     bars = _MOST_BARS if discrete else np.clip(np.ceil(bars), _FEWEST_BARS, _MOST_BARS)
@@ -92,7 +74,7 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
     edges = ends[0] + width * np.arange(np.ceil(np.ptp(ends) / width - 1e-9) + 1)
     heights = np.histogram(values.clip(edges[0], edges[-1]), edges, weights=weights)[0] / width
     cumulative = np.pad((curves * np.diff(knots)).cumsum(1), [(0, 0), (1, 0)])
-    means = np.diff([np.interp(edges, knots, own) for own in cumulative]) / width
+    means = np.diff([np.interp(edges, knots, cdf) for cdf in cumulative]) / width
     if averaged := discrete or (curves.max(1) > _UNRESOLVED * means.max(1)).any():
         grid, curves = edges[:-1] + width / 2, means
 
@@ -113,21 +95,28 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
             _draw_mass(ax, centre, width, share, fitted, f"{share:.0%}\nat {limit:.10g}")
     if discrete:
         ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
-    name = fit.observations.recipe.responses[column]
-    style.level_ticks(ax.xaxis, fit, name)
+    style.level_ticks(ax.xaxis, fit, outcome.name)
     ylabel = "Probability" if discrete else "Density"
-    ylabel += ", averaged over each bar" * bool(width > 1 if discrete else averaged)
-    ax.set(xlabel=text(name, 60), ylabel=ylabel, ylim=(0, None))
-    names = [a + ", at 0" * b for a, b in zip(style.class_names(fit), atoms.tolist(), strict=True)]
+    if width > 1 if discrete else averaged:
+        ylabel += ", averaged over each bar"
+    ax.set(xlabel=text(outcome.name, 60), ylabel=ylabel, ylim=(0, None))
+    names = [f"{x}, at 0" if k in atoms else x for k, x in enumerate(style.class_names(fit))]
     style.legend([ax], list(zip([*lines, handle], [*names, "Mixture", "Data"], strict=True)))
     return ax
+
+
+def _kaplan_meier(times: Array, events: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the events' times (m,), and weights to which the earlier censored rows pass theirs."""
+    order, hazard = censoring_hazard(times, events, weights)
+    is_event = events[order] == 1
+    return times[order][is_event], weights[order][is_event] * np.exp(hazard[is_event])
 
 
 def _draw_mass(ax: Axes, x: float, width: float, share: float, fitted: Array, label: str) -> None:
     """Draw a bar whose area is the share of rows at a limit, and mark each class's part (K,)."""
     ax.bar(x, share / width, width, color=style.PALE, ec="white", lw=0.4, hatch="///")
-    for k, own in enumerate(fitted):
-        ax.plot(x, own / width, marker=marker(k), ms=5, color=colour(k))
+    for k, part in enumerate(fitted):
+        ax.plot(x, part / width, marker=marker(k), ms=5, color=colour(k))
     ax.plot(x, fitted.sum() / width, marker="_", ms=10, mew=1.5, color="black")
     top, look = max(share, fitted.sum()) / width, {"textcoords": "offset points", "ha": "center"}
     ax.annotate(style.literal(label), (x, top), (0, 3), size="small", color=style.GREY, **look)

@@ -8,11 +8,11 @@ serve all. Counts and levels also get the hanging rootogram of Kleiber and Zeile
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from scipy.special import betaincinv, ndtr, ndtri
 
-from frmpy.components import Items, Ordinal
+from frmpy import components
 from frmpy.core import Fit
-from frmpy.data import Rows
 from frmpy.exceptions import InputError
 from frmpy.inference.distribution import Response, randomised_residuals, residual_seed
 from frmpy.inference.predictions import find_target
@@ -64,16 +64,16 @@ def plot_diagnostics(
     critical_value(alpha)  # checks it
     names = _measured(fit) if response is None else response
     chosen = [Response(fit, name) for name in for_panels(fit, names, "response").values()]
-    rows, seed = fit.observations.rows, residual_seed(rng)
-    discrete = [outcome.mixture(rows.split(1000)[0]).discrete for outcome in chosen]
-    columns, means = 2 + any(discrete), _fitted_means(fit, [x.column for x in chosen])
+    described = [fit.likelihood.response(outcome.column) for outcome in chosen]
+    columns, seed = 2 + any(response.discrete for response in described), residual_seed(rng)
     size = (0.3 + 3.2 * columns, 0.3 + 2.9 * len(chosen))
     grid = np.reshape(style.panels(ax, columns * len(chosen), columns, size), (-1, columns))
-    for axes, outcome, fitted, is_discrete in zip(grid, chosen, means.T, discrete, strict=True):
+    means = _fitted_means(fit, described)
+    for axes, outcome, fitted, description in zip(grid, chosen, means, described, strict=True):
         at, residuals, weights, effective = _residuals(fit, outcome, seed)
         _draw_residuals(axes[0], residuals, weights, fitted[at], effective)
         _draw_quantiles(axes[1], residuals, weights, effective, alpha)
-        if is_discrete:
+        if description.discrete:
             _draw_rootogram(axes[2], fit, outcome, fitted)
         elif columns == 3:
             axes[2].set_axis_off()
@@ -82,29 +82,23 @@ def plot_diagnostics(
 
 
 def _measured(fit: Fit) -> list[str]:
-    """Return the names of the responses that are not categorical items."""
-    parts = fit.likelihood.components
-    kept = [part for part in parts if isinstance(part, Ordinal) or not isinstance(part, Items)]
-    if not kept:
+    """Return the names of the responses whose values have an order."""
+    ordered = {response.name for response in fit.likelihood.responses if response.ordered}
+    if not ordered:
         raise InputError(
             "plot_diagnostics needs a numeric or ordinal response. For categorical items, see "
             "goodness_of_fit() and bivariate_residuals()."
         )
-    columns = sorted(j for part in kept for j in part.columns)
-    return [fit.observations.recipe.responses[j] for j in columns]
+    return [name for name in fit.observations.recipe.responses if name in ordered]
 
 
-def _fitted_means(fit: Fit, columns: list[int]) -> Array:
-    """Return some responses' means (n, J) over the classes, with levels as their positions."""
-    prior, scores = (find_target(fit, which).values for which in ("prior", "class_scores"))
-
-    def values(rows: Rows) -> Array:
-        weights = prior(fit.state, rows)
-        by_class = scores(fit.state, rows).reshape(*weights.shape, -1)[..., columns]
-        return np.einsum("nk,nkj->nj", weights, by_class)
-
+def _fitted_means(fit: Fit, responses: Sequence[components.Response]) -> list[Array]:
+    """Return each response's mean (n,) over the classes, with levels as their positions."""
+    mean, rows = find_target(fit, "mean"), fit.observations.rows
     # The likelihood's chunks are short enough to hold every class's means of wide data.
-    return np.vstack(list(map(values, fit.observations.rows.split(fit.likelihood.chunk_rows))))
+    pieces = [mean.values(fit.state, chunk) for chunk in rows.split(fit.likelihood.chunk_rows)]
+    means = pd.DataFrame(np.vstack(pieces), columns=mean.columns)
+    return [means[x.outcomes].to_numpy() @ (range(len(x.levels)) or [1]) for x in responses]
 
 
 def _residuals(fit: Fit, response: Response, seed: int) -> tuple[Array, Array, Array, float]:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from frmpy.components import Regression
 from frmpy.core import Fit
 from frmpy.data.roles import column_for, keyword_of, mean_roles
 from frmpy.exceptions import InputError
@@ -253,8 +252,7 @@ class Slice:
 
 def _has_trials(fit: Fit, column: int) -> bool:
     """Say whether a response counts successes."""
-    part = fit.component_of(column)[0]
-    return isinstance(part, Regression) and any(family.uses_trials for family in part.families)
+    return any(family.uses_trials for family in fit.likelihood.response(column).families)
 
 
 def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:

@@ -270,13 +270,13 @@ class MixtureResults(LikelihoodResults):
         For t classes it is nu / (nu - 2) times the scale matrix, and NaN where nu <= 2. With a
         formula for sigma in `mixture_mvn`, it is that at the average of the formula's columns.
         """
-        blocks = [part.response_covariances(own) for part, own in self.fit.components]
+        blocks = [part.response_covariances(state) for part, state in self.fit.components]
         if any(block is None for block in blocks):
             raise NotForThisModelError(
                 "class_covariances is only for mixture_mvn, and for Gaussian classes with constant "
                 "sigma and no random effects; see natural_params()."
             )
-        return np.array([block_diag(*own) for own in zip(*blocks, strict=True)])
+        return np.array([block_diag(*of_class) for of_class in zip(*blocks, strict=True)])
 
     @property
     def loadings(self) -> Array:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from frmpy.components.predictors import Predictor
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
 from frmpy.inference.identification import (
@@ -22,6 +23,7 @@ from frmpy.inference.identification import (
 from frmpy.inference.priors import prior_note
 from frmpy.inference.quantities import coefficient_table
 from frmpy.inference.small_classes import withheld_notes
+from frmpy.observations import Observations
 from frmpy.report import Report, class_key, imputation_notes, list_names
 from frmpy.results.base import LikelihoodResults
 from frmpy.results.summary_tables import SummaryTables, described_quantities
@@ -71,8 +73,8 @@ def summary(
     else:
         estimates = self._tests.table(alpha)
     natural = described_quantities(fit, alpha)
-    given = [(label, text) for label, text in (("Title", title), ("Response", yname)) if text]
-    header = given + _header(fit, specification)
+    lines = [("Title", title), ("Response", yname), *_header(fit, specification)]
+    header = [(label, text) for label, text in lines if text]
     notes = _notes(fit, list(natural.index[natural["boundary"]]) + moves_on_boundary(fit))
     notes += withheld_notes(coefficient_table(fit, estimates))
     if distance := fit.far_outlier:
@@ -92,72 +94,82 @@ def summary(
 
 
 def _header(fit: Fit, specification: Specification) -> list[tuple[str, str]]:
-    observations, formula = fit.observations, specification.formula
-    predictors, responses = fit.problem.predictors, observations.recipe.responses
-    links = [
-        f"{predictor.name} = {predictor.link}"
-        for predictor in predictors
-        if predictor.explicit or not predictor.other
-    ]
-    if len(links) > _MOST_LINKS:
-        # Each kind of parameter has its link once, unless that differs by class or response.
-        used = Counter(kind for kind, _ in {(p.kind, p.link) for p in predictors})
-        by_kind = (f"{p.kind if used[p.kind] == 1 else p.name} = {p.link}" for p in predictors)
-        links = list(dict.fromkeys(by_kind))
-    columns = {p.design: p.columns for p in predictors}
-    columns |= {key: tuple(design.columns) for key, design in observations.recipe.designs.items()}
-
-    def side(key: str) -> str:
-        return key if formula else " + ".join(columns.get(key, [key]))
-
-    main = "1" if specification.main == INTERCEPT else side(specification.main)
-    formulas = [formula or f"{' + '.join(responses)} ~ {main}"]
-    if len(responses) > _MOST_LISTED:
-        formulas = [f"{' + '.join([*responses[:5], '...', responses[-1]])} ~ {main}"]
-    formulas += [f"{name} ~ {side(key)}" for name, key in specification.keywords.items()]
-    if random := specification.options.get("random"):
-        formulas.append(f"random effects ~ {side(random)}")
-    options = specification.options
-    if moves := options.get("transitions"):
-        formulas.append(f"transition ~ {side(moves['own'])}")
-        formulas += [f"transition_shared ~ {side(shared)}"] if (shared := moves["shared"]) else []
-    formulas += [f"{name} ~ {right}" for name, right in options.get("direct", {}).items()]
-    if pairs := [" with ".join(pair) for pair in options.get("dependent", ())]:
-        formulas.append(f"dependent: {list_names(pairs, _MOST_LISTED)}")
-    if by := options.get("by"):
-        # No formula reaches these, so the groups always share them.
-        entries = fit.likelihood.parameters.entries
-        kinds = {p.kind for p in entries if not (p.response or p.other)} - {"theta"}
-        invariant = [*by["invariant"], *sorted(kinds)] if by["within"] else ["all"]
-        formulas.append(f"by: {by['column']} (invariant: {list_names(invariant or ['none'])})")
-    restrictions = fit.likelihood.restrictions
-    if equal := [*specification.equal, *map(" = ".join, restrictions.ties)]:
-        formulas.append(f"equal: {list_names(equal, _MOST_LISTED)}")
-    fixed = {**restrictions.fixed, **dict.fromkeys(options.get("ruled_out", ()), float("-inf"))}
-    if held := [f"{name} = {value:g}" for name, value in fixed.items()]:
-        formulas.append(f"fixed: {list_names(held, _MOST_LISTED)}")
-
-    counts = [f"Number of observations: {observations.n_rows:.10g}"]
-    if "groups" in observations.roles:
-        counts.append(f"groups: {observations.nobs:.10g}")
-    if dropped := observations.dropped:
-        reasons = ", ".join(f"{count} {reason}" for reason, count in dropped.items())
-        counts.append(f"rows dropped: {sum(dropped.values())} [{reasons}]")
-    counts += [
-        role.replace("_", " ") for role in observations.roles if role not in ("groups", "time")
-    ]
-
     prior = fit.problem.prior
     figures = {"logLik": fit.record.llf, "AIC": fit.criterion("aic"), "BIC": fit.criterion("bic")}
     method = [f"penalised ML (prior = {prior:g})" if prior else "ML"]
     method += [f"{name}: {value:.3f}".rstrip("0").rstrip(".") for name, value in figures.items()]
     return [
         ("Family", fit.problem.label),
-        *([("Links", "; ".join(links))] if links else []),
-        ("Formula", "; ".join(formulas)),
-        ("Data", f"{specification.data_name} ({'; '.join(counts)})"),
+        ("Links", "; ".join(_links(fit.problem.predictors))),
+        ("Formula", "; ".join(_formulas(fit, specification) + _options(fit, specification))),
+        ("Data", f"{specification.data_name} ({'; '.join(_counts(fit.observations))})"),
         ("Method", "   ".join(method)),
     ]
+
+
+def _links(predictors: Sequence[Predictor]) -> list[str]:
+    links = [
+        f"{predictor.name} = {predictor.link}"
+        for predictor in predictors
+        if predictor.explicit or not predictor.other
+    ]
+    if len(links) <= _MOST_LINKS:
+        return links
+    # Each kind of parameter has its link once, unless that differs by class or response.
+    used = Counter(kind for kind, _ in {(p.kind, p.link) for p in predictors})
+    by_kind = (f"{p.kind if used[p.kind] == 1 else p.name} = {p.link}" for p in predictors)
+    return list(dict.fromkeys(by_kind))
+
+
+def _formulas(fit: Fit, specification: Specification) -> list[str]:
+    recipe, formula, options = fit.observations.recipe, specification.formula, specification.options
+    columns = {p.design: p.columns for p in fit.problem.predictors}
+    columns |= {key: tuple(design.columns) for key, design in recipe.designs.items()}
+
+    def side(key: str) -> str:
+        return key if formula else " + ".join(columns.get(key, [key]))
+
+    left = recipe.responses
+    main = "1" if specification.main == INTERCEPT else side(specification.main)
+    formulas = [formula or f"{' + '.join(left)} ~ {main}"]
+    if len(left) > _MOST_LISTED:
+        formulas = [f"{' + '.join([*left[:5], '...', left[-1]])} ~ {main}"]
+    keys = {**specification.keywords, "random effects": options.get("random")}
+    if moves := options.get("transitions"):
+        keys |= {"transition": moves["own"], "transition_shared": moves["shared"]}
+    formulas += [f"{name} ~ {side(key)}" for name, key in keys.items() if key]
+    return formulas + [f"{name} ~ {right}" for name, right in options.get("direct", {}).items()]
+
+
+def _options(fit: Fit, specification: Specification) -> list[str]:
+    options, restrictions = specification.options, fit.likelihood.restrictions
+    populations = []
+    if by := options.get("by"):
+        # No formula reaches these, so the groups always share them.
+        entries = fit.likelihood.parameters.entries
+        kinds = {p.kind for p in entries if not (p.response or p.other)} - {"theta"}
+        invariant = [*by["invariant"], *sorted(kinds)] if by["within"] else ["all"]
+        populations = [f"{by['column']} (invariant: {list_names(invariant or ['none'])})"]
+    fixed = {**restrictions.values, **dict.fromkeys(options.get("ruled_out", ()), float("-inf"))}
+    lists = {
+        "dependent": [" with ".join(pair) for pair in options.get("dependent", ())],
+        "by": populations,
+        "equal": [*specification.equal, *map(" = ".join, restrictions.ties)],
+        "fixed": [f"{name} = {value:g}" for name, value in fixed.items()],
+        "constraints": restrictions.written_constraints,
+    }
+    return [f"{name}: {list_names(given, _MOST_LISTED)}" for name, given in lists.items() if given]
+
+
+def _counts(observations: Observations) -> list[str]:
+    counts = [f"Number of observations: {observations.n_rows:.10g}"]
+    if "groups" in observations.roles:
+        counts.append(f"groups: {observations.nobs:.10g}")
+    if dropped := observations.dropped:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in dropped.items())
+        counts.append(f"rows dropped: {sum(dropped.values())} [{reasons}]")
+    roles = [role for role in observations.roles if role not in ("groups", "time")]
+    return counts + [role.replace("_", " ") for role in roles]
 
 
 def _response_notes(fit: Fit) -> list[str]:

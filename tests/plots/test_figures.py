@@ -224,7 +224,7 @@ def test_given_axes_are_used_and_classes_keep_their_colours():
         ("items", lambda r: r.plot_means("z"), "no covariates"),
         ("tied", lambda r: r.plot_probs(), "no covariates"),
         ("tied", lambda r: r.plot_means(), "x, w"),
-        ("tied", lambda r: r.plot_density(), "only for mixture"),
+        ("tied", lambda r: r.plot_density(), "response must be one of y1, y2"),
         ("tied", lambda r: r.plot_pairs(["y1", "y9"]), "y9"),
         ("VVV", lambda r: r.plot_pairs(ax=plt.gca()), "9 axes"),
     ],
