@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from frmpy.core import ErrorSettings, Fit, Problem
-from frmpy.data import Rows, SeriesRows
+from frmpy.data import Rows
 from frmpy.design.rows import is_event
 from frmpy.exceptions import InputError
 from frmpy.observations import Observations
@@ -156,7 +156,7 @@ def _measures(problem: Problem) -> dict[str, str]:
 def _row_difference(one: Observations, other: Observations, columns: list[int]) -> str:
     def tally(rows: Rows, chosen: list[int]) -> pd.Series:
         """Return the total weight of each distinct unit, by a hash of its responses."""
-        rows = rows.grouped if isinstance(rows, SeriesRows) and not rows.is_single else rows
+        rows = rows.by_units()
         events = sum(np.nan_to_num(x) for role, x in rows.extras.items() if is_event(role))
         values = pd.DataFrame(rows.responses[:, chosen]).assign(events=events)
         keys = pd.util.hash_pandas_object(values, index=False).to_numpy()

@@ -13,7 +13,7 @@ import pandas as pd
 from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
-from frmpy.inference.identification import prior_note
+from frmpy.inference.priors import prior_note
 from frmpy.plots import plot_criteria
 from frmpy.plots.style import Panels
 from frmpy.report import Report

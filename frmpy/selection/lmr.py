@@ -9,8 +9,8 @@ output: summed over units, with the sampling weights to the power 1 or, under cl
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from scipy.optimize import brentq
 
 from frmpy.core import Fit
 from frmpy.core.survey import unit_sums
-from frmpy.data import Chunks, LocalChunks, Rows, SeriesRows
+from frmpy.data import Chunks, LocalChunks, Rows
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, Derivatives
 from frmpy.linalg import Array
@@ -109,51 +109,45 @@ def lmr_of_fits(small: Fit, large: Fit) -> LMRTest:
     return LMRTest(statistic, P - p, *moments, pvalues[0], adjusted, pvalues[1])
 
 
-class _JointScores:
-    """The scores of several fits to the same units, stacked."""
+def _joint_chunks(fits: Sequence[Fit], order: Array | None) -> Chunks[Chunk]:
+    """Return chunks whose parts are each fit's chunk, of the units (u,) in order or else of all."""
+    first, *others = problems = [fit.problem for fit in fits]
+    # A few long series are too few scores for a variance. Those of the rows, each given the
+    # earlier ones, are uncorrelated and serve in their place, as they do for one series.
+    by_row = first.sample.nobs != first.sample.n_units and not fits[0].survey_design
 
-    def __init__(self, *fits: Fit) -> None:
-        self._problems = [fit.problem for fit in fits]
-        # A few long series are too few scores for a variance. Those of the rows, each given the
-        # earlier ones, are uncorrelated and serve in their place, as they do for one series.
-        sample = fits[0].problem.sample
-        self._by_row = sample.nobs != sample.n_units and not fits[0].survey_design
-        self._derivatives = [Derivatives(fit.likelihood, fit.working) for fit in fits]
+    def prepare(of_each: Sequence[Rows]) -> Chunk:
+        chunks = [
+            problem.likelihood.prepare(rows.as_single() if by_row else rows)
+            for problem, rows in zip(problems, of_each, strict=True)
+        ]
+        return chunks[0]._replace(parts=tuple(chunks))
 
-    def _prepare(self, rows: Sequence[Rows]) -> Chunk:
-        if self._by_row:
-            rows = [replace(cast(SeriesRows, x), is_single=True) for x in rows]
-        own = [p.likelihood.prepare(x) for p, x in zip(self._problems, rows, strict=True)]
-        return own[0]._replace(parts=tuple(own))
-
-    def chunks(self, order: Array | None) -> Chunks[Chunk]:
-        """Return the chosen units (u,) in that order or, for None, all of them."""
-        first, *others = self._problems
-        size = min(problem.likelihood.chunk_rows for problem in self._problems)
-        if order is None and all(other.sample is first.sample for other in others):
-            count = len(self._problems)
-            return first.source.chunks(size).transform(lambda rows: self._prepare([rows] * count))
-        every = [problem.sample.rows for problem in self._problems]
-        if order is not None:
-            every = [rows.take_units(order, rows.units.weights[order]) for rows in every]
-        blocks = list(zip(*(rows.split(size) for rows in every), strict=True))
-        return LocalChunks(blocks, first.threads).transform(self._prepare)
-
-    def unit_scores(self, chunk: Chunk) -> Array:
-        pairs = zip(self._derivatives, chunk.parts, strict=True)
-        return np.vstack([derivatives.unit_scores(own) for derivatives, own in pairs])
+    size = min(problem.likelihood.chunk_rows for problem in problems)
+    if order is None and all(other.sample is first.sample for other in others):
+        return first.source.chunks(size).transform(lambda rows: prepare([rows] * len(fits)))
+    every = [problem.sample.rows for problem in problems]
+    if order is not None:
+        every = [rows.take_units(order, rows.units.weights[order]) for rows in every]
+    blocks = list(zip(*(rows.split(size) for rows in every), strict=True))
+    return LocalChunks(blocks, first.threads).transform(prepare)
 
 
 @np.errstate(all="ignore")
 def _weights(small: Fit, large: Fit) -> Array:
     """Return the weights of the reference distribution. Boundaries are held where they are."""
-    scores, P = _JointScores(large, small), len(large.working)
-    products = large.errors.score_products(scores.unit_scores, scores.chunks)
+    fits, P = (large, small), len(large.working)
+    scorers = [Derivatives(fit.likelihood, fit.working).unit_scores for fit in fits]
+
+    def scores(joint: Chunk) -> Array:
+        return np.vstack([score(chunk) for score, chunk in zip(scorers, joint.parts, strict=True)])
+
+    products = large.errors.score_products(scores, partial(_joint_chunks, fits))
     if large.survey_design:
-        units = scores.chunks(None)
+        units = _joint_chunks(fits, None)
         if not large.errors.n_clusters:  # sampling weights then count as frequencies
             units = units.transform(lambda chunk: chunk._replace(sampling=None))
-        crossed = unit_sums(scores.unit_scores, units)[1]
+        crossed = unit_sums(scores, units)[1]
         products[:P, P:], products[P:, :P] = crossed[:P, P:], crossed[P:, :P]
     V1, V0 = large.inverse_information.matrix, small.inverse_information.matrix
     R1, R0 = V1 @ products[:P, :P] @ V1, V0 @ products[P:, P:] @ V0

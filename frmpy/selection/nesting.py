@@ -15,7 +15,8 @@ from frmpy.components import (
     Predictor,
 )
 from frmpy.core import Problem
-from frmpy.data import INTERCEPT, SeriesRows
+from frmpy.data import INTERCEPT
+from frmpy.data.roles import mean_roles
 from frmpy.latent import Chain
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
@@ -60,7 +61,7 @@ def _chain_is_nested(small: Problem, large: Problem) -> bool:
         return names[0] <= names[1]
     if small.likelihood.K == 1:
         return True
-    rows = [cast(SeriesRows, problem.observations.rows) for problem in (small, large)]
+    rows = [line for problem in (small, large) if (line := problem.observations.rows.timeline)]
     first = [c.first.basis.project(x.first) for c, x in zip(chains, rows, strict=True)]
     moves = [c.transitions.basis.project(x.moves) for c, x in zip(chains, rows, strict=True)]
     for i, (inner, outer) in enumerate([first, moves]):
@@ -129,7 +130,8 @@ def _common_coordinates(*problems: Problem) -> list[dict[str, Array]] | None:
     names = [problems[i].observations.recipe.designs[key].columns for i, key in used]
     if one.has_rows and other.has_rows:
         a, b = one.rows, other.rows
-        fixed = [(a.extras.get(r, 0.0), b.extras.get(r, 0.0)) for r in ("offset", "trials")]
+        roles = mean_roles({*a.extras, *b.extras})
+        fixed = [(a.extras.get(role, 0.0), b.extras.get(role, 0.0)) for role in roles]
         fixed.append((a.responses, b.responses))
         if not all(np.array_equal(x, y, equal_nan=True) for x, y in fixed):
             return None
