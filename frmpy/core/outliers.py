@@ -9,10 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.components import Component, Multivariate, RandomEffects, Regression
 from frmpy.core.problem import Problem
 from frmpy.data import Rows
-from frmpy.families import Gaussian
 from frmpy.linalg import Array
 
 _FEWEST_ROWS = 20
@@ -50,17 +48,8 @@ def far_value(problem: Problem, columns: Sequence[int]) -> FarValue | None:
 
 def lone_value(problem: Problem) -> float:
     """Return the distance of the `far_value` of normal classes; 0 if there is none."""
-    likelihood = problem.likelihood
-    has_noise = likelihood.regular_classes < likelihood.K
-    is_robust = has_noise or any(p.kind == "nu" for p in problem.predictors)
-    columns = [j for part in likelihood.components if _is_normal(part) for j in part.columns]
-    if is_robust or not columns or problem.sample.moments.rows < _FEWEST_ROWS:
+    columns = [response.column for response in problem.likelihood.responses if response.is_normal]
+    if not columns or problem.sample.moments.rows < _FEWEST_ROWS:
         return 0.0
     far = far_value(problem, columns)
     return far.distance if far else 0.0
-
-
-def _is_normal(part: Component) -> bool:
-    if isinstance(part, Regression):
-        return all(type(family) is Gaussian for family in part.families)
-    return isinstance(part, Multivariate | RandomEffects)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from frmpy.components import Predictor, Regression
+from frmpy.components import Component, Predictor
 from frmpy.data import Chunks, LocalSource, Moments, Rows, Source
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
@@ -188,8 +189,15 @@ def require_valid(
     """Refuse a gating covariate that varies in a group, or a response that cannot occur."""
     for key in {predictor.design for predictor in predictors if predictor.kind == "theta"}:
         observations.require_unit_level(key)
-    parts = [part for part in likelihood.components if isinstance(part, Regression)]
-    if responses and parts:
-        chunks = observations.source().chunks()
-        if found := chunks.total(lambda rows: [m for p in parts if (m := p.objection(rows))]):
-            raise InputError(found[0])
+    # A pass over the rows is dear with Dask, so it is spared where no component could object.
+    parts = [
+        part for part in likelihood.components if type(part).objection is not Component.objection
+    ]
+
+    def objections(rows: Rows, labels: pd.Index | None = None) -> list[str]:
+        return [message for part in parts if (message := part.objection(rows, labels))]
+
+    if responses and parts and (found := observations.source().chunks().total(objections)):
+        if observations.has_rows:  # only then can the rows be named
+            found = objections(observations.rows, observations.row_index[observations.positions])
+        raise InputError(found[0])

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from frmpy.components import Categorical, Items, Regression
+from frmpy.components import Categorical
 from frmpy.core.problem import Problem
 from frmpy.data import Rows, one_blas_thread
+from frmpy.data.roles import column_for
 from frmpy.latent.base import SAME_CLASS
 from frmpy.likelihood import Chunk, Derivatives, MixtureLikelihood
 from frmpy.linalg import Array
@@ -161,16 +162,20 @@ def _scores(
     copies = likelihood.redrawn(likelihood.to_state(point), copies, rng)
     # Rare answers matter as much as any, so some are replaced by ones that are all equally likely.
     rates = copies.per_row(rng.uniform(-1, 1, len(copies)))
-    for part in likelihood.components:
-        own = copies.responses[:, part.columns]
-        if isinstance(part, Regression) and part.to_identify:
-            trials = copies.extras.get("trials", np.ones(len(own))).astype(int)
-            chosen, even = rates[:, None] > 0, rng.binomial(trials, np.abs(rates))[:, None]
-        elif isinstance(part, Items):
-            chosen, even = rng.random(own.shape) < 0.3, rng.integers(part.sizes, size=own.shape)
+    for y in (y for part in likelihood.components if part.to_identify for y in part.responses):
+        drawn, trials = copies.responses[:, y.column], column_for(copies.extras, "trials", y.name)
+        trials = np.ones(len(drawn)) if trials is None else trials
+        if y.levels:
+            chosen, even = (
+                rng.random(len(drawn)) < 0.3,
+                rng.integers(len(y.levels), size=len(drawn)),
+            )
+        elif y.discrete and y.families:
+            even = rng.binomial(trials.astype(int), np.abs(rates))
+            chosen = (rates > 0) & np.any([f.supports(even, trials) for f in y.families], axis=0)
         else:
             continue
-        copies.responses[:, part.columns] = np.where(chosen & ~np.isnan(own), even, own)
+        drawn[:] = np.where(chosen & ~np.isnan(drawn), even, drawn)
     scores = Derivatives(likelihood, point).unit_scores(likelihood.prepare(copies))
     return np.nan_to_num(scores / np.maximum(np.linalg.norm(scores, axis=0), 1.0))
 

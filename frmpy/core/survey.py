@@ -22,7 +22,6 @@ from frmpy.core.information import Covariance
 from frmpy.core.sampling import Strata, read_design
 from frmpy.data import Chunks
 from frmpy.data.series import ONE_SERIES
-from frmpy.design import SeriesRecipe
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
@@ -118,7 +117,7 @@ class ErrorSettings:
             name = "HC0" if name == "nonrobust" else name
         if name != "cluster":
             return cls(name, use_t=bool(use_t))
-        if isinstance(recipe := observations.recipe, SeriesRecipe) and not recipe.has_groups:
+        if (chain := observations.recipe.chain) and not chain.has_groups:
             raise InputError(ONE_SERIES)
         groups, layers = keywords.get("groups"), keywords.get("strata")
         if groups is None and layers is None:

@@ -8,22 +8,24 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import softmax
 
-from frmpy.components import Component, Items, RandomEffects, Regression
+from frmpy.components import RandomEffects
 from frmpy.components.categorical import draw_categories
 from frmpy.core import Fit
-from frmpy.data import Rows, SeriesRows
+from frmpy.data import Rows
+from frmpy.data.roles import column_for
 from frmpy.exceptions import InputError
-from frmpy.inference.predictions import NewData, Target, expected_given_responses, find_target
-from frmpy.inference.wald import LINE, POSITIVE, UNIT, Bounds, critical_value, interval
-from frmpy.likelihood import MixtureLikelihood
+from frmpy.inference.predictions import NewData, find_target, unwrapped
+from frmpy.inference.wald import UNIT, critical_value, interval
 from frmpy.linalg import Array
 
-_MEANS = ("mean", "class_means", "class_scores")
 _NUMBERS_AT_A_TIME = 2_000_000
 # New observations are drawn for each row under this many parameter values, this often under each.
 _PARAMETER_DRAWS, _DRAWS_EACH = 200, 50
 # A share of a curve's error.
 _NEGLIGIBLE = 0.05
+
+# From rows to values (n, ...).
+OfRows = Callable[[Rows], Array]
 
 
 class Bands:
@@ -37,72 +39,56 @@ class Bands:
     """
 
     def __init__(self, fit: Fit, new: NewData, which: str) -> None:
-        self._fit, self.target = fit, find_target(fit, which)
-        mixes_classes = self.target.mixes_classes
-        self._observations = new.read(fit, responses=False, groups=False, classes=mixes_classes)
-        # This also refuses rows that are not in memory.
-        self._in_series = isinstance(self._observations.rows, SeriesRows) and mixes_classes
-        _, values, columns, of_gate = self.target
-        likelihood, covariance = fit.likelihood, fit.covariance
-        moved = likelihood.parameters_of(0) if of_gate else None
+        self._fit, self.target = fit, (target := find_target(fit, which))
+        self._observations, self._width = target.read(fit, new), len(target.columns)
+        rows = self._observations.rows  # refuses rows that are not in memory
+        # Whether a row's prediction depends on no other row, so that equal rows can share it.
+        in_series = rows.timeline is not None and target.mixes_classes
+        self._is_alone = not (in_series or target.needs_responses or "sets" in rows.extras)
         # Every piece of the rows is differentiated at the same points.
-        state_at = cache(lambda working: likelihood.to_state(np.frombuffer(working)))
+        self._state_at = cache(lambda working: fit.likelihood.to_state(np.frombuffer(working)))
+        self.predicted = self._observations.per_row(
+            partial(target.values, fit.state), target.columns
+        )
+        errors = _in_pieces(self._errors, self._cost)
+        self.errors = self._table(_once_each(errors) if self._is_alone else errors, self._width)
 
-        def errors(rows: Rows) -> Array:
-            jacobian = covariance.differentiate(
-                lambda working: values(state_at(working.tobytes()), rows), fit.working, moved
-            )
-            return covariance.errors(jacobian).reshape(len(rows), len(columns))
+    @property
+    def _cost(self) -> int:
+        """The numbers that a row's gradients take."""
+        return self._width * len(self._fit.working)
 
-        self.predicted = self._observations.per_row(partial(values, fit.state), columns)
-        cost = len(columns) * len(fit.working)
-        if self._in_series:  # a row's class probabilities depend on all the rows before it
-            found = self._observations.per_row(partial(_in_pieces, errors, cost), columns)
-            self.errors = found.to_numpy()
-        else:
-            self.errors = self._per_row(errors, len(columns), cost)
+    def _table(self, function: OfRows, width: int) -> Array:
+        return self._observations.per_row(function, range(width)).to_numpy()
 
-    def _per_row(self, function: Callable[[Rows], Array], width: int, cost: int) -> Array:
-        """Evaluate (n, width) once for each distinct row, which takes `cost` numbers."""
+    def _errors(self, rows: Rows) -> Array:
+        """Return the delta method's errors (n, c)."""
+        fit, target = self._fit, self.target
+        estimates, circular = target.values(fit.state, rows), target.circular
 
-        def on_distinct(rows: Rows) -> Array:
-            if self._in_series:  # so draws take those probabilities as known
-                prior = self._fit.likelihood.class_probabilities(self._fit.state, rows)
-                rows = replace(rows, extras={**rows.extras, "prior": prior.T.round(4)})
-            rows = rows.ungrouped()
-            inputs = np.column_stack([*rows.designs.values(), *rows.extras.values(), rows.weights])
-            _, first, back = np.unique(inputs, axis=0, return_index=True, return_inverse=True)
-            return _in_pieces(function, cost, rows.take(first, np.ones(len(first))))[back.ravel()]
+        def values(working: Array) -> Array:
+            state = self._state_at(working.tobytes())
+            return unwrapped(target.values(state, rows), estimates, circular)
 
-        return self._observations.per_row(on_distinct, range(width)).to_numpy()
+        moved = fit.likelihood.parameters_of(0) if target.of_gate else None
+        jacobian = fit.covariance.differentiate(values, fit.working, moved)
+        return fit.covariance.errors(jacobian).reshape(estimates.shape)
 
-    def _bounds(self) -> list[Bounds]:
-        """Return the range of each column, as a share of the trials for a binomial mean."""
-        likelihood, which = self._fit.likelihood, self.target.which
-        parts, K = likelihood.components, likelihood.K
-        if self.target.of_gate:
-            return [UNIT] * len(self.target.columns)
-        if which == "mean":
-            return [b for part in parts for b in _mean_bounds(part, slice(None))]
-        if which == "class_means":
-            return [b for k in range(K) for p in parts for b in _mean_bounds(p, slice(k, k + 1))]
-        if which == "class_scores":
-            return [b for k in range(K) for b in _score_bounds(parts, k)]
-        predictor = next(p for p in self._fit.problem.predictors if p.name == which)
-        if known := {"identity": LINE, "log": POSITIVE, "logit": UNIT}.get(predictor.link):
-            return [known]
-        part = next(part for part in parts if predictor.response in part.outcomes)
-        return _mean_bounds(part, slice(predictor.k - 1, predictor.k))
+    def _trials(self, rows: Rows) -> Array:
+        """Return the trials (n, c) that each mean counts successes in, and else 1."""
+        trials = np.ones((len(rows.responses), self._width))
+        for j, (response, _) in enumerate(self.target.means):
+            counts = column_for(rows.extras, "trials", response.name)
+            if counts is not None and any(family.uses_trials for family in response.families):
+                trials[:, j] = np.maximum(counts, 1.0)
+        return trials
 
     def mean_limits(self, alpha: float) -> Array:
         """Return limits (2, n, c) for the predictions, within their range."""
-        values, scale = self.predicted.to_numpy(), np.ones(1)
-        if "trials" in self._observations.roles and self.target.which in _MEANS:
-            trials = self._observations.per_row(lambda rows: rows.extras["trials"][:, None], [0])
-            scale = np.maximum(trials.to_numpy()[:, 0], 1.0)
+        values, trials = self.predicted.to_numpy(), self._table(self._trials, self._width)
         critical, limits = critical_value(alpha, self._fit.df_resid), np.empty((2, *values.shape))
-        for j, bounds in enumerate(self._bounds()):
-            unit = scale if bounds == UNIT else 1.0
+        for j, bounds in enumerate(self.target.bounds()):
+            unit = trials[:, j] if bounds == UNIT else 1.0
             shares, errors = values[:, j] / unit, self.errors[:, j] / unit
             limits[..., j] = unit * interval(shares, errors, bounds, critical)
         # A value that is exactly at a bound, such as the mean of a "zero" class, does not vary.
@@ -110,39 +96,68 @@ class Bands:
 
     def observation_limits(self, alpha: float) -> Array:
         """Return limits (2, n, c) for new responses, allowing for the parameters' uncertainty."""
-        fit, width, rng = self._fit, len(self.target.columns), np.random.default_rng(0)
-        _require_numeric(fit, self.target.which in ("mean", "class_means"))
-        states = _parameter_draws(fit, alpha, rng)[1]
+        is_numeric = [not response.levels for response, _ in self.target.means]
+        is_choice = "sets" in self._observations.roles
+        if not any(is_numeric) or is_choice or self.target.which == "class_scores":
+            raise InputError(
+                'obs=True needs a numeric response, and which="mean", "class_means", '
+                '"conditional" or "one_step".'
+            )
+        return self._simulated_limits(alpha)
 
+    def _simulated_limits(self, alpha: float) -> Array:
+        fit, target, rng = self._fit, self.target, np.random.default_rng(0)
+        states = _parameter_draws(fit, alpha, rng)[1]
         # Beside random effects an occasion's SD can be near zero, with a logarithm so poorly known
         # that normal draws of it would be thousands of times too large. So it keeps its estimate.
-        part, estimate = fit.components[0]
-        for at in part.sigma_formulas if isinstance(part, RandomEffects) else ():
+        for at in effects.sigma_formulas if (effects := _random_effects(fit)) else ():
             for state in states:
-                fit.likelihood.split_state(state)[1][:, at] = estimate[:, at]
+                fit.likelihood.split_state(state)[1][:, at] = fit.components[0][1][:, at]
+
+        def draw(state: Array, rows: Rows) -> Array:
+            if target.weights is None:
+                memberships = [np.full(len(rows), k) for k in range(fit.likelihood.K)]
+            else:
+                weights = target.weights(state, rows) if self._is_alone else rows.extras["known"].T
+                memberships = [draw_categories(weights, rng)]
+            return np.hstack([self._draw_outcomes(state, rows, k, rng) for k in memberships])
 
         def quantiles(rows: Rows) -> Array:
-            units = np.tile(np.arange(len(rows)), _DRAWS_EACH)
-            copies = rows.take(units, np.ones(len(units)))
-            return _quantiles([self._draw(s, copies, rng) for s in states], len(rows), alpha)
+            copies = _copies(rows, np.arange(len(rows)))
+            return self._quantiles([draw(state, copies) for state in states], len(rows), alpha)
 
-        both = self._per_row(quantiles, 2 * width, width * _PARAMETER_DRAWS * _DRAWS_EACH)
-        return np.array(np.hsplit(both, 2))
+        def limits(rows: Rows) -> Array:
+            if target.weights and not self._is_alone:  # the other rows' part is taken as known
+                known = target.weights(fit.state, rows).T.round(4)
+                rows = replace(rows, extras={**rows.extras, "known": known})
+            cost = self._width * _PARAMETER_DRAWS * _DRAWS_EACH
+            return _once_each(_in_pieces(quantiles, cost))(rows)
 
-    def _draw(self, state: Array, rows: Rows, rng: Generator) -> Array:
-        """Draw an observation (n, c) for each prediction."""
-        likelihood, n = self._fit.likelihood, len(rows)
-        if self.target.which != "mean":
-            memberships = [np.full(n, k) for k in range(likelihood.K)]
-        elif self._in_series:
-            memberships = [draw_categories(rows.extras["prior"].T, rng)]
-        else:
-            memberships = [draw_categories(likelihood.class_probabilities(state, rows), rng)]
-        return np.hstack([_draw_responses(likelihood, state, rows, k, rng) for k in memberships])
+        return self._paired(limits)
+
+    def _draw_outcomes(self, state: Array, rows: Rows, classes: Array, rng: Generator) -> Array:
+        """Draw the outcomes (n, c) of rows in given classes (n,); NaN for categorical items."""
+        likelihood = self._fit.likelihood
+        drawn = likelihood.draw_responses(state, rows, classes, rng)
+        drawn[:, [response.column for response in likelihood.responses if response.levels]] = np.nan
+        return drawn[:, [y.column for y in likelihood.responses for _ in y.outcomes]]
+
+    def _quantiles(self, draws: Sequence[Array], n: int, alpha: float) -> Array:
+        """Return the lower limits beside the upper (n, 2 c), from draws (m n, c) of n rows."""
+        pooled = np.reshape(draws, (-1, n, self._width))
+        if (circular := self.target.circular).any():
+            pooled = unwrapped(pooled, np.angle(np.exp(1j * pooled).sum(0)), circular)
+        return np.hstack(list(np.quantile(pooled, [alpha / 2, 1 - alpha / 2], 0, method="nearest")))
+
+    def _paired(self, quantiles: OfRows) -> Array:
+        """Return the limits (2, n, c) of `_quantiles`, with any arc about its prediction."""
+        limits = np.array(np.hsplit(self._table(quantiles, 2 * self._width), 2))
+        middle, circular = limits.mean(0), self.target.circular
+        return limits + (unwrapped(middle, self.predicted.to_numpy(), circular) - middle)
 
 
-class OwnCurves:
-    """A unit's own curve, given the responses that it has, with the attributes of `Bands`.
+class OwnCurves(Bands):
+    """A unit's own curve, given the responses that it has.
 
     Given the parameters, the curve at a row is a mixture over the unit's posteriors, with a normal
     distribution in each class for what the random effects add. Limits are quantiles of draws from
@@ -153,39 +168,30 @@ class OwnCurves:
     """
 
     def __init__(self, fit: Fit, new: NewData) -> None:
-        likelihood, self._fit = fit.likelihood, fit
-        values = partial(expected_given_responses, likelihood)
-        self.target = Target("conditional", values, likelihood.outcomes)
-        self._observations = new.read(fit, responses=True)
-        _ = self._observations.rows  # refuses rows that are not in memory
-        first = likelihood.components[0]
-        self._effects = first if isinstance(first, RandomEffects) else None
-        self._state_at = cache(lambda working: likelihood.to_state(np.frombuffer(working)))
-        self._width = len(likelihood.outcomes)
-        self.predicted = self._observations.per_row(partial(values, fit.state), likelihood.outcomes)
-        self.errors = self._per_row(self._errors, self._width)
+        self._effects = _random_effects(fit)
+        super().__init__(fit, new, "conditional")
 
-    def _per_row(self, function: Callable[[Rows], Array], width: int) -> Array:
-        """Evaluate (n, width) on pieces small enough for the gradients of `_moments`."""
-        cost = 3 * self._fit.likelihood.K * self._width * max(len(self._fit.working), 1)
-        in_pieces = partial(_in_pieces, function, cost)
-        return self._observations.per_row(in_pieces, range(width)).to_numpy()
-
-    def _moments(self, rows: Rows, obs: bool, working: Array) -> Array:
-        """Return the log-posterior, and the curve's mean and variance, as (3, K, n, c)."""
-        likelihood, state = self._fit.likelihood, self._state_at(working.tobytes())
-        means, K = likelihood.means(state, rows), likelihood.regular_classes
-        posterior = rows.per_row(likelihood.scorer(state)(rows)[0].T)
-        variances = np.zeros_like(means)
-        if self._effects:
-            regular = likelihood.split_state(state)[1][:K]
-            means[:K], variances[:K] = self._effects.conditional_moments(regular, rows)
-            variances[:K] += obs * self._effects.sigmas(regular, rows) ** 2
-        return np.array(np.broadcast_arrays(np.log(posterior)[..., None], means, variances))
+    @property
+    def _cost(self) -> int:
+        return 3 * self._fit.likelihood.K * super()._cost
 
     def _linearised(self, rows: Rows, obs: bool) -> tuple[Array, Array]:
-        """Return `_moments` at the estimates, and their gradients (3, K, n, c, P)."""
-        fit, moments = self._fit, partial(self._moments, rows, obs)
+        """Return the log-posterior, mean and variance (3, K, n, c), and gradients (..., P)."""
+        fit, likelihood, K = self._fit, self._fit.likelihood, self._fit.likelihood.regular_classes
+        centres, circular = self.target.values(fit.state, rows), self.target.circular
+
+        def moments(working: Array) -> Array:
+            state = self._state_at(working.tobytes())
+            means = unwrapped(likelihood.means(state, rows), centres, circular)
+            posterior = rows.per_row(likelihood.scorer(state)(rows)[0].T)
+            variances = np.zeros_like(means)
+            if self._effects:
+                piece = likelihood.split_state(state)[1]
+                means[:K], variances[:K] = self._effects.conditional_moments(piece, rows)
+                if obs:
+                    variances[:K] += self._effects.sigmas(piece, rows) ** 2
+            return np.array(np.broadcast_arrays(np.log(posterior)[..., None], means, variances))
+
         values, gradients = moments(fit.working), fit.covariance.differentiate(moments, fit.working)
         gradients[~np.isfinite(gradients)] = 0.0  # where a class is ruled out
         return values, gradients.reshape(*values.shape, len(fit.working))
@@ -194,7 +200,7 @@ class OwnCurves:
         """Return the root of the posterior variance plus the delta method's (n, c)."""
         (logs, means, variances), gradients = self._linearised(rows, False)
         posterior = np.exp(logs)
-        gaps = means - (posterior * means).sum(0)
+        gaps = means - self.target.values(self._fit.state, rows)
         jacobian = (posterior[..., None] * (gradients[1] + gaps[..., None] * gradients[0])).sum(0)
         covariance, spread = self._fit.covariance, (posterior * (variances + gaps**2)).sum(0)
         errors = np.sqrt(spread + np.abs((jacobian @ covariance.matrix * jacobian).sum(-1)))
@@ -205,64 +211,69 @@ class OwnCurves:
         return np.where(unknown & (drift > _NEGLIGIBLE * errors), np.nan, errors)
 
     def mean_limits(self, alpha: float) -> Array:
-        """Return limits (2, n, c) for the curve."""
-        return self._limits(alpha, False)
+        return self._simulated_limits(alpha, obs=False)
 
-    def observation_limits(self, alpha: float) -> Array:
-        """Return limits (2, n, c) for a new response of the same unit."""
-        _require_numeric(self._fit, True)
-        return self._limits(alpha, True)
+    def _simulated_limits(self, alpha: float, obs: bool = True) -> Array:
+        likelihood, rng = self._fit.likelihood, np.random.default_rng(0)
+        steps, states = _parameter_draws(self._fit, alpha, rng)
+        size = max(_NUMBERS_AT_A_TIME // (self._width * _PARAMETER_DRAWS * _DRAWS_EACH), 1)
 
-    def _limits(self, alpha: float, obs: bool) -> Array:
-        fit, rng = self._fit, np.random.default_rng(0)
-        steps, states = _parameter_draws(fit, alpha, rng)
-        size = max(_NUMBERS_AT_A_TIME // (self._width * len(steps) * _DRAWS_EACH), 1)
+        def draw(moments: Array, state: Array, copies: Rows) -> Array:
+            logs, means, variances = np.tile(moments, (_DRAWS_EACH, 1))
+            classes = draw_categories(softmax(logs[..., 0], axis=0), rng)
+            drawn = classes, np.arange(len(copies))
+            if not self._effects:
+                if obs:
+                    return self._draw_outcomes(state, copies, classes, rng)
+                return likelihood.means(state, copies)[drawn]
+            draws = rng.normal(means[drawn], np.sqrt(variances[drawn].clip(0)))
+            if obs and (noise := classes >= likelihood.regular_classes).any():
+                draws[noise] = self._draw_outcomes(state, copies, classes, rng)[noise]
+            return draws
 
         def quantiles(rows: Rows) -> Array:
             (values, gradients), limits, alone = self._linearised(rows, obs), [], rows.ungrouped()
             for at in np.array_split(np.arange(len(alone)), -(-len(alone) // size)):
                 moments = values[:, :, at, :, None] + gradients[:, :, at] @ steps.T
-                copies = alone.take(np.tile(at, _DRAWS_EACH), np.ones(len(at) * _DRAWS_EACH))
-                pairs = zip(np.moveaxis(moments, -1, 0), states, strict=True)
-                draws = [self._draw(drawn, state, copies, obs, rng) for drawn, state in pairs]
-                limits.append(_quantiles(draws, len(at), alpha))
+                pairs, copies = (
+                    zip(np.moveaxis(moments, -1, 0), states, strict=True),
+                    _copies(alone, at),
+                )
+                limits.append(
+                    self._quantiles([draw(*pair, copies) for pair in pairs], len(at), alpha)
+                )
             return np.vstack(limits)
 
-        both = np.array(np.hsplit(self._per_row(quantiles, 2 * self._width), 2))
-        return np.where(np.isnan(self.errors), np.nan, both)
-
-    def _draw(self, moments: Array, state: Array, copies: Rows, obs: bool, rng: Generator) -> Array:
-        """Draw a class and then a value (U, c), for rows that repeat those of `moments`."""
-        (logs, means, variances), likelihood = moments, self._fit.likelihood
-        classes = draw_categories(np.tile(softmax(logs[..., 0], axis=0), _DRAWS_EACH), rng)
-        if not self._effects:
-            if obs:
-                return _draw_responses(likelihood, state, copies, classes, rng)
-            return likelihood.means(state, copies)[classes, np.arange(len(copies))]
-        drawn = classes, np.arange(len(copies)) % means.shape[1]
-        draws = rng.normal(means[drawn], np.sqrt(variances.clip(0))[drawn])
-        if obs and (noise := classes >= likelihood.regular_classes).any():
-            draws[noise] = _draw_responses(likelihood, state, copies, classes, rng)[noise]
-        return draws
+        limits = self._paired(_in_pieces(quantiles, self._cost))
+        return np.where(np.isnan(self.errors), np.nan, limits)
 
 
-def _in_pieces(function: Callable[[Rows], Array], cost: int, rows: Rows) -> Array:
-    """Evaluate (n, c) a function that takes `cost` numbers a row, on a few rows at a time."""
-    return np.vstack([function(piece) for piece in rows.split(max(_NUMBERS_AT_A_TIME // cost, 1))])
+def _random_effects(fit: Fit) -> RandomEffects | None:
+    first = fit.likelihood.components[0]
+    return first if isinstance(first, RandomEffects) else None
 
 
-def _quantiles(draws: Sequence[Array], n: int, alpha: float) -> Array:
-    """Return the lower limits beside the upper (n, 2 c), from draws (m n, c) that repeat n rows."""
-    pooled = np.reshape(draws, (-1, n, draws[0].shape[1]))
-    return np.hstack(list(np.quantile(pooled, [alpha / 2, 1 - alpha / 2], 0, method="nearest")))
+def _in_pieces(function: OfRows, cost: int) -> OfRows:
+    """Return a function that takes `cost` numbers a row, as one that takes a few rows at a time."""
+    size = max(_NUMBERS_AT_A_TIME // max(cost, 1), 1)
+    return lambda rows: np.vstack([function(piece) for piece in rows.split(size)])
 
 
-def _require_numeric(fit: Fit, is_response: bool) -> None:
-    """Refuse limits for a new observation, unless a numeric response is being predicted."""
-    if not is_response or all(isinstance(part, Items) for part, _ in fit.components):
-        raise InputError(
-            'obs=True needs a numeric response, and which="mean", "class_means" or "conditional".'
-        )
+def _once_each(function: OfRows) -> OfRows:
+    """Return a function of single rows as one that is evaluated once for each different row."""
+
+    def on_distinct(rows: Rows) -> Array:
+        rows = rows.ungrouped()
+        inputs = np.column_stack([*rows.designs.values(), *rows.extras.values(), rows.weights])
+        _, first, back = np.unique(inputs, axis=0, return_index=True, return_inverse=True)
+        return function(rows.take(first, np.ones(len(first))))[back.ravel()]
+
+    return on_distinct
+
+
+def _copies(rows: Rows, at: Array) -> Rows:
+    """Repeat some single rows, for the draws under one value of the parameters."""
+    return rows.take(np.tile(at, _DRAWS_EACH), np.ones(len(at) * _DRAWS_EACH))
 
 
 def _parameter_draws(fit: Fit, alpha: float, rng: Generator) -> tuple[Array, list[Array]]:
@@ -275,34 +286,3 @@ def _parameter_draws(fit: Fit, alpha: float, rng: Generator) -> tuple[Array, lis
     steps = rng.multivariate_normal(0 * fit.working, matrix, pairs, "ignore", method="eigh")
     steps = np.vstack([steps, -steps])
     return steps, [fit.likelihood.to_state(fit.working + step) for step in steps]
-
-
-def _draw_responses(
-    likelihood: MixtureLikelihood, state: Array, rows: Rows, classes: Array, rng: Generator
-) -> Array:
-    """Draw the outcomes (n, c) of rows in given classes (n,); NaN for categorical items."""
-    drawn = likelihood.draw_responses(state, rows, classes, rng)
-    draws = [
-        np.full((len(rows), len(y.levels)), np.nan) if y.levels else drawn[:, [y.column]]
-        for y in likelihood.responses
-    ]
-    return np.hstack(draws)
-
-
-def _score_bounds(parts: Sequence[Component], k: int) -> list[Bounds]:
-    """Return the range of each response's mean in class k, with levels as their positions."""
-    bounds: dict[int, Bounds] = {}
-    for part in parts:
-        own = _mean_bounds(part, slice(k, k + 1))
-        if isinstance(part, Items):
-            own = [(0.0, size - 1.0) for size in part.sizes]
-        bounds |= dict(zip(part.columns, own, strict=True))
-    return [bounds[j] for j in sorted(bounds)]
-
-
-def _mean_bounds(part: Component, classes: slice) -> list[Bounds]:
-    """Return the range of each of a component's means, mixed over some classes."""
-    if isinstance(part, Regression):
-        lows, highs = zip(*(f.bounds for f in part.families[classes]), strict=True)
-        return [(min(lows), max(highs))]
-    return [UNIT if isinstance(part, Items) else LINE] * len(part.outcomes)

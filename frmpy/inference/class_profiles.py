@@ -3,30 +3,27 @@
 The errors are by the delta method, and take the covariates as fixed.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Items
 from frmpy.components.categorical import EDGE
-from frmpy.components.part import Quantities
 from frmpy.core import Fit
-from frmpy.data import INTERCEPT, Chunks, LocalSource, Rows
+from frmpy.data import Chunks, LocalSource, Rows
+from frmpy.data.roles import mean_roles
 from frmpy.exceptions import InputError, require_size
 from frmpy.inference.bands import Bands
-from frmpy.inference.predictions import NewData
-from frmpy.inference.quantities import tabulate
-from frmpy.inference.wald import LINE, UNIT, Bounds
-from frmpy.latent import Chain, Latent
+from frmpy.inference.predictions import NewData, circular_outcomes, unwrapped
+from frmpy.inference.quantities import mean_row, part_errors
 from frmpy.linalg import Array
-from frmpy.parameters import Parameter
 from frmpy.report.wording import rows_in_words
 
 _SIZE = "Class size"
 _MOST_ROWS = 200
+
+# From a part's state and some rows to an average over those.
+Average = Callable[[Array, Chunks[Rows]], Array]
 
 
 def class_profiles(fit: Fit, at: NewData) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -34,92 +31,77 @@ def class_profiles(fit: Fit, at: NewData) -> tuple[pd.DataFrame, pd.DataFrame]:
 
     With new data, each response has a row for each of their rows, in place of its average.
     """
-    likelihood, classification = fit.likelihood, fit.classification
-    shares, counts = classification.shares, classification.crossing.sum(0).round(8)
-    labels: list[tuple[str, Hashable]] = []
+    likelihood, counts = fit.likelihood, fit.classification.crossing.sum(0).round(8)
     is_averaged = at.data is None and not at.extras
-    errors = [_errors(fit, 0, partial(_shares, likelihood.latent), shares, UNIT), np.nan * counts]
-    for i, part in enumerate(likelihood.components, 1):
-        own = fit.class_means[:, len(labels) : len(labels) + len(part.outcomes)]
-        if isinstance(items := part, Items):
-            labels, bounds = labels + items.cells, UNIT
-        else:
-            labels, bounds = labels + [(name, "mean") for name in part.outcomes], LINE
-        errors.append(np.nan * own)
-        if is_averaged:
-            K = likelihood.regular_classes
-            errors[-1][:K] = _errors(fit, i, part.average_means, own[:K], bounds)
-    places = {name: j for j, name in enumerate(fit.observations.recipe.responses)}
-    order = [0, 1, *2 + np.argsort([places[name] for name, _ in labels], kind="stable")]
-    labels = [(_SIZE, "share"), (_SIZE, "count"), *labels]
-    tables = np.array([np.c_[shares, counts, fit.class_means], np.column_stack(errors)])
-    tables[:, likelihood.regular_classes :, 2:] = np.nan  # the noise has no means to estimate
-    columns: list[tuple[tuple[Hashable, ...], Array]] = [(labels[j], tables[..., j]) for j in order]
-    if not is_averaged:
-        places_at = _at_covariates(fit, at).items()
-        columns = [((*label, ""), own) for label, own in columns[:2]] + [
-            ((*labels[j], where), own[..., j - 2]) for j in order[2:] for where, own in places_at
+    places = {"": _averages(fit)} if is_averaged else _at_covariates(fit, at)
+    rows: dict[tuple[Hashable, ...], Array] = {
+        (_SIZE, "share", ""): _without_edge(_shares(fit)),
+        (_SIZE, "count", ""): np.array([counts, np.nan * counts]),
+    }
+    outcomes = [(y, level) for y in likelihood.responses for level in y.levels or ["mean"]]
+    for j, (y, level) in sorted(enumerate(outcomes), key=lambda entry: entry[1][0].column):
+        for where, figures in places.items():
+            figures[:, likelihood.regular_classes :] = np.nan  # the noise has no means to estimate
+            rows[y.name, level, where] = (
+                _without_edge(figures[..., j]) if y.levels else figures[..., j]
+            )
+    index = pd.MultiIndex.from_tuples([label[:2] if is_averaged else label for label in rows])
+    estimates, errors = np.stack(list(rows.values()), axis=1)
+    classes = fit.problem.classes
+    return pd.DataFrame(estimates, index, classes), pd.DataFrame(errors, index, classes)
+
+
+def _without_edge(figures: Array) -> Array:
+    """Return probabilities above their errors (2, K), with no error on the boundary."""
+    chances, errors = figures
+    return np.array([chances, np.where(np.minimum(chances, 1 - chances) > EDGE, errors, np.nan)])
+
+
+def _shares(fit: Fit) -> Array:
+    """Return the classes' shares above their errors (2, K)."""
+
+    def average(state: Array, chunks: Chunks[Rows]) -> Array:
+        latent = fit.likelihood.latent
+        totals = chunks.total(lambda rows: latent.probabilities(state, rows) @ rows.weights)
+        return totals / totals.sum()
+
+    return np.array([shares := fit.classification.shares, _errors(fit, 0, average, shares)])
+
+
+def _averages(fit: Fit) -> Array:
+    """Return the class means and their errors (2, K, outcomes)."""
+    figures, start = np.array([fit.class_means, np.nan * fit.class_means]), 0
+    for i, part in enumerate(fit.likelihood.components, 1):
+        means, errors = figures[
+            :, : len(part.initial), start : (start := start + len(part.outcomes))
         ]
-    index = pd.MultiIndex.from_tuples([label for label, _ in columns])
-    first, second = (
-        pd.DataFrame([own[i] for _, own in columns], index, fit.problem.classes) for i in (0, 1)
-    )
-    return first, second
+        errors[:] = _errors(fit, i, part.average_means, means, circular_outcomes(part.responses))
+    return figures
+
+
+def _errors(
+    fit: Fit, i: int, average: Average, values: Array, circular: Array | bool = False
+) -> Array:
+    """Return the errors of `values`, which are an average over rows of part i's state."""
+    # With no covariates, or an identity link, one row stands for all, even if they were removed.
+    chunks, state = LocalSource(mean_row(fit), 1).chunks(), fit.likelihood.split_state(fit.state)[i]
+    with np.errstate(all="ignore"):
+        at_mean = np.nan if i == 0 and fit.likelihood.latent.changes else average(state, chunks)
+    if not np.allclose(at_mean, values, rtol=1e-10, atol=0):
+        try:
+            chunks = fit.problem.source.chunks()
+        except InputError:  # the rows have been removed
+            return np.full(values.shape, np.nan)
+    return part_errors(fit, i, lambda at: unwrapped(average(at, chunks), values, circular))[1]
 
 
 def _at_covariates(fit: Fit, at: NewData) -> dict[str, Array]:
     """Return the class means and their errors (2, K, outcomes) by each new row's values."""
     table = at.read(fit, responses=False, groups=False, classes=False).table
     require_size("rows of newdata", len(table.covariates), _MOST_ROWS)
-    bands, likelihood = Bands(fit, at, "class_means"), fit.likelihood
-    both = np.array([bands.predicted, bands.errors], dtype=float)[:, table.kept]
-    both = both.reshape(2, len(table.kept), likelihood.K, -1)
-    is_item = [isinstance(p, Items) for p in likelihood.components for _ in p.outcomes]
-    both[1, is_item & (both[0] * (1 - both[0]) < EDGE)] = np.nan
-    both[:, :, likelihood.regular_classes :] = np.nan
-    known = {
-        role: x for role, x in table.extras.items() if role in ("trials", "exposure", "offset")
-    }
+    bands = Bands(fit, at, "class_means")
+    figures = np.array([bands.predicted, bands.errors], dtype=float)[:, table.kept]
+    figures = figures.reshape(2, len(table.kept), fit.likelihood.K, -1)
+    known = {role: table.extras[role] for role in mean_roles(table.extras)}
     rows = table.covariates.assign(**known).to_dict("records") or [{}]
-    return {label: both[:, i] for i, label in enumerate(rows_in_words(rows))}
-
-
-def _shares(gate: Latent, state: Array, chunks: Chunks[Rows]) -> Array:
-    totals = chunks.total(lambda rows: gate.probabilities(state, rows) @ rows.weights)
-    return totals / totals.sum()
-
-
-def _errors(
-    fit: Fit,
-    i: int,
-    average: Callable[[Array, Chunks[Rows]], Array],
-    values: Array,
-    bounds: Bounds,
-) -> Array:
-    """Return the errors of `values`, which are an average over rows of part i's state."""
-    # With no covariates, or an identity link, one row stands for all, even if they were removed.
-    chunks = LocalSource(_mean_row(fit), 1).chunks()
-    part, state = fit.likelihood.parts[i], fit.likelihood.split_state(fit.state)[i]
-    with np.errstate(all="ignore"):
-        at_mean = np.nan if isinstance(part, Chain) else average(state, chunks)
-    if not np.allclose(at_mean, values, rtol=1e-10, atol=0):
-        try:
-            chunks = fit.problem.source.chunks()
-        except InputError:  # the rows have been removed
-            return np.full(values.shape, np.nan)
-    names = [Parameter("", "", None)] * values.size
-    group = Quantities("", names, bounds, lambda state: average(state, chunks).ravel(), EDGE)
-    return tabulate(fit, i, group, 0.05)["error"].to_numpy().reshape(values.shape)
-
-
-def _mean_row(fit: Fit) -> Rows:
-    """Return one row with the mean of every design column, of the offset and of the trials."""
-    moments, described = fit.problem.sample.moments, fit.observations.recipe.designs
-    designs = {INTERCEPT: np.ones((1, 1))} | {
-        key: moments.root[:1, j : j + len(described[key].columns)]
-        for key, j in moments.first_column.items()
-        if key != INTERCEPT and key in described
-    }
-    known = {"offset": np.array([moments.offset]), "trials": np.array([moments.trials])}
-    extras = defaultdict(partial(np.ones, 1), known)
-    return Rows(np.full((1, len(moments.mean)), np.nan), designs, np.ones(1), extras)
+    return {label: figures[:, i] for i, label in enumerate(rows_in_words(rows))}

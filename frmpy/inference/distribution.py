@@ -2,7 +2,8 @@
 
 A row's distribution is the mixture, by its prior class probabilities, of the classes' `Marginal`
 distributions. It is given the row's covariates, and neither its other responses nor the other rows
-of its group.
+of its group. In a chain, the probabilities can instead be given the earlier rows of its series.
+An angle is measured round the turn that has the row's mean direction at its middle.
 
 A value stands for an interval of probability: a point for a density, a step for a count or a
 censoring limit, and all that remains for a censored time. A quantile residual is the normal
@@ -14,6 +15,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from itertools import count
 from numbers import Real
+from sys import float_info
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +30,13 @@ from frmpy.distributed import is_dask_frame
 from frmpy.exceptions import InputError, as_numbers, random_generator
 from frmpy.families.base import is_among
 from frmpy.families.marginal import Marginal
-from frmpy.inference.predictions import NewData, find_target
+from frmpy.inference.predictions import (
+    NewData,
+    directions,
+    is_circular,
+    prior_probabilities,
+    unwrapped,
+)
 from frmpy.linalg import Array
 from frmpy.report import list_names
 from frmpy.typing import Data, Labelled, RowValues, Seed
@@ -48,29 +56,54 @@ class RowMixtures(NamedTuple):
 
     @property
     def discrete(self) -> bool:
-        return all(own.family.discrete for own in self.classes)
+        return all(marginal.family.discrete for marginal in self.classes)
+
+    @property
+    def circular(self) -> bool:
+        return getattr(self.classes[0].family, "circular", False)
 
     @property
     def masses(self) -> list[float]:
         """The values that have a probability of their own, beside a density elsewhere."""
-        return sorted({value for own in self.classes for value in own.family.masses})
+        return sorted({value for marginal in self.classes for value in marginal.family.masses})
 
     def take(self, rows: Array) -> "RowMixtures":
-        return RowMixtures(self.weights[:, rows], [own.take(rows) for own in self.classes])
+        return RowMixtures(
+            self.weights[:, rows], [marginal.take(rows) for marginal in self.classes]
+        )
 
     def distinct(self) -> tuple["RowMixtures", Array | slice]:
         """Return the different distributions if they are few, and which one each row (n,) has."""
-        tables = [self.weights.T, *(x for own in self.classes for x in (*own.eta, own.trials))]
+        tables = [self.weights.T, *(x for _, eta, trials in self.classes for x in (*eta, trials))]
         patterns, examples = number_patterns(tables, 0.5)
         return (self.take(examples), patterns) if len(examples) else (self, slice(None))
 
     @np.errstate(all="ignore")
     def tail(self, y: Array, upper: bool = False) -> Array:
         """Return P(Y <= y) or, if `upper`, P(Y > y), for any y (n,); NaN where y is."""
-        finite = np.isfinite(y)
-        tails = [own.tail(np.where(finite, y, 0.0), upper) for own in self.classes]
-        mixed = np.einsum("kn,kn->n", self.weights, tails).clip(0, 1)
-        return np.where(finite, mixed, np.heaviside(-y if upper else y, 0))
+        finite, mixed = np.isfinite(y), self._arc if self.circular else self._mixed_tail
+        tail = mixed(np.where(finite, y, 0.0), upper).clip(0, 1)
+        return np.where(finite, tail, np.heaviside(-y if upper else y, 0))
+
+    def _mixed_tail(self, y: Array, upper: bool) -> Array:
+        tails = [marginal.tail(y, upper) for marginal in self.classes]
+        return np.einsum("kn,kn->n", self.weights, tails)
+
+    def _arc(self, y: Array, upper: bool) -> Array:
+        """Return the probability between the direction opposite the mean and y, either way."""
+
+        def from_minus_pi(angle: Array) -> Array:
+            turns = np.round(angle / (2 * np.pi))
+            return turns + self._mixed_tail(angle - 2 * np.pi * turns, upper=False)
+
+        lower = from_minus_pi(y) - from_minus_pi(directions(self.weights, self.classes) - np.pi)
+        return 1 - lower if upper else lower
+
+    def placed(self, y: Array) -> Array:
+        """Return values (n,) with angles in their turn, and rounded censoring limits put back."""
+        for mass in self.masses:
+            y = np.where(is_among(y, [mass]), mass, y)
+        return unwrapped(y, directions(self.weights, self.classes), True) if self.circular else y
 
     def tails(self, y: Array) -> Array:
         """Return both tails (2, n), each to full relative precision."""
@@ -159,8 +192,7 @@ class Response:
     def __init__(self, fit: Fit, name: str | None) -> None:
         recipe, self.column = fit.observations.recipe, response_position(fit, name)
         self.name = recipe.responses[self.column]
-        self._likelihood = fit.likelihood
-        self._state, self._prior = fit.state, find_target(fit, "prior").values
+        self._likelihood, self._state = fit.likelihood, fit.state
         response = fit.likelihood.response(self.column)
         self.levels = list(response.levels)
         if len(self.levels) > 2 and not response.ordered:
@@ -169,25 +201,19 @@ class Response:
                 'quantile residuals. Fit it as "ordinal", or see bivariate_residuals().'
             )
         self._event = response.event
-        # The extreme rows set the ends of a noise class, so they would have no tail beyond them.
-        has_noise = fit.likelihood.regular_classes < fit.likelihood.K
-        self._least_tail = 0.5 / fit.observations.n_rows if has_noise else np.finfo(float).tiny
+        self._least_tail = float_info.epsilon if is_circular(response) else float_info.min
+        if fit.likelihood.noise:  # the extreme rows set its ends, so they have no tail beyond them
+            self._least_tail = 0.5 / fit.observations.n_rows
 
     def mixture(self, rows: Rows) -> RowMixtures:
         """Return the fitted distribution in each row."""
         classes = self._likelihood.marginals(self._state, rows, self.column)
-        return RowMixtures(self._prior(self._state, rows).T, classes)
-
-    def observed(self, rows: Rows, mixture: RowMixtures) -> Array:
-        """Return the values (n,), with those that were rounded from a censoring limit put back."""
-        y = rows.responses[:, self.column]
-        for mass in mixture.masses:
-            y = np.where(is_among(y, [mass]), mass, y)
-        return y
+        return RowMixtures(prior_probabilities(self._likelihood, self._state, rows), classes)
 
     def intervals(self, rows: Rows) -> Array:
         """Return both tails at the start, then at the end, of each value's interval (n, 4)."""
-        y = self.observed(rows, mixture := self.mixture(rows))
+        mixture = self.mixture(rows)
+        y = mixture.placed(rows.responses[:, self.column])
         start = end = mixture.tails(y)
         if mixture.discrete or mixture.masses:
             start = mixture.tails(np.nextafter(y, -np.inf))
@@ -220,7 +246,8 @@ def cdf(
     A row's distribution mixes the classes by its prior probabilities. It is given the row's
     covariates alone: other responses, other rows of its group and random effects are
     integrated out. With ``event=`` it is the distribution of the uncensored time, so that
-    ``1 - cdf(y=5)`` is the probability of surviving past 5.
+    ``1 - cdf(y=5)`` is the probability of surviving past 5. For an angle it is the probability
+    of the arc that begins opposite the row's mean direction.
 
     Parameters
     ----------
@@ -240,9 +267,10 @@ def cdf(
     given = None if y is None else _read_value(outcome, y)
 
     def values(rows: Rows) -> Array:
-        mixture, n = outcome.mixture(rows), len(rows.responses)
-        at = outcome.observed(rows, mixture) if given is None else np.full(n, given)
-        return mixture.tail(at)[:, None]
+        mixture, at = outcome.mixture(rows), rows.responses[:, outcome.column]
+        return mixture.tail(mixture.placed(at if given is None else np.full(len(at), given)))[
+            :, None
+        ]
 
     observations = new.read(fit, responses=y is None, groups=False)
     return observations.per_row(values, [outcome.name])[outcome.name]
@@ -283,7 +311,8 @@ def quantile(
     Returns
     -------
     Series, or for a sequence a DataFrame with a column for each q
-        The quantiles of an ordinal response are its levels.
+        The quantiles of an ordinal response are its levels. Those of an angle lie within pi of the
+        row's mean direction.
     """
     outcome, moments = Response(fit, response), fit.problem.sample.moments
     given = as_numbers("q", q)
@@ -307,7 +336,7 @@ def quantile(
 def _as_levels(levels: Sequence[Hashable], positions: pd.DataFrame) -> pd.DataFrame:
     """Replace positions by their levels: as ordered categories, unless those are numbers."""
     codes = positions.fillna(-1).astype(int)
-    named = {q: pd.Categorical.from_codes(own, levels, ordered=True) for q, own in codes.items()}
+    named = {q: pd.Categorical.from_codes(codes[q], levels, ordered=True) for q in codes}
     frame = pd.DataFrame(named, positions.index)
     return frame.astype(float) if all(isinstance(level, Real) for level in levels) else frame
 

@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from frmpy import design
-from frmpy.components import Categorical
 from frmpy.core import Fit, Problem
 from frmpy.exceptions import InputError
 from frmpy.inference.small_classes import guarded, least_support, parameter_support
@@ -96,12 +95,14 @@ def _by_class(problem: Problem) -> dict[tuple[str, str], list[list[Parameter]]]:
     for predictor in (p for p in problem.predictors if not p.other):  # a move is no one class's
         found[predictor.kind, predictor.response].append(predictor.parameters)
     found["theta", ""].insert(problem.likelihood.latent.reference, [])  # its logit is zero
-    for part in problem.likelihood.components:
-        if isinstance(part, Categorical):
-            logits, classes = part.blocks[0].parameters, range(1, problem.likelihood.K + 1)
-            for item in dict.fromkeys(logit.response for logit in logits):
-                of_item = [logit for logit in logits if logit.response == item]
-                found["mu", item] = [[p for p in of_item if p.k in (k, None)] for k in classes]
+    # The logits of plain items have no predictors.
+    predicted, logits = set(found), defaultdict(list)
+    for p in problem.likelihood.parameters.entries:
+        if p.kind == "mu" and ("mu", p.response) not in predicted:
+            logits[p.response].append(p)
+    classes = range(1, problem.likelihood.regular_classes + 1)
+    for item, of_item in logits.items():
+        found["mu", item] = [[p for p in of_item if p.k in (k, None)] for k in classes]
     return found
 
 

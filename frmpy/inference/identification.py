@@ -11,10 +11,9 @@ from math import prod
 
 import numpy as np
 
-from frmpy.components import Categorical, Gaussian
+from frmpy.components import Gaussian
 from frmpy.core import Fit
 from frmpy.core.ridges import lies_on_ridge
-from frmpy.design import SeriesRecipe
 from frmpy.exceptions import InputError
 from frmpy.inference.priors import prior_note as prior_note
 from frmpy.inference.priors import with_prior_checked
@@ -30,11 +29,11 @@ def _listed(fit: Fit, chosen: Array) -> str:
 
 def identification_note(fit: Fit) -> str:
     """Say that the model is not identified, if it is not, and name the parameters at fault."""
-    (rank, at_fault), (items, *others) = fit.identification, fit.likelihood.components
+    rank, at_fault = fit.identification
     if not at_fault.any():
         return ""
     fixed = f"data like these can fix only {rank} combinations of them"
-    if isinstance(items, Categorical) and not others and rank == prod(items.sizes.tolist()) - 1:
+    if rank == prod(len(response.levels) for response in fit.likelihood.responses) - 1:
         fixed = f"the table of these items has only {rank} free cells"
     return (
         f"The model is not identified: it has {len(fit.working)} parameters, but {fixed}. Other "
@@ -123,8 +122,8 @@ def missing_errors_note(fit: Fit) -> str:
     """Name the parameters that have no standard error, and the cause."""
     if fit.problem.too_large_note or not (missing := undetermined_parameters(fit)).any():
         return ""
-    recipe, entries = fit.observations.recipe, fit.likelihood.parameters.entries
-    is_one_series = isinstance(recipe, SeriesRecipe) and not recipe.has_groups
+    chain, entries = fit.observations.recipe.chain, fit.likelihood.parameters.entries
+    is_one_series = chain is not None and not chain.has_groups
     if is_one_series and all(p.kind == "theta" for p in compress(entries, missing)):
         return ""  # it begins in one class, so its first probabilities always end at 0 and 1
     if names := fit.nearly_collinear:

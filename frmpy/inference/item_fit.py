@@ -20,7 +20,7 @@ from scipy.stats import chi2_contingency, poisson
 
 from frmpy.components import Categorical, Items, LogLinear
 from frmpy.core import Fit, NotForThisModelError
-from frmpy.data import LocalSource, Rows, SeriesRows
+from frmpy.data import LocalSource, Rows
 from frmpy.data.rows import number_patterns
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.bootstrap import Measure, bootstrap
@@ -51,8 +51,7 @@ class ItemTable:
 
     def __init__(self, fit: Fit, member: str) -> None:
         fit.component(Items, member, "lca with categorical items")
-        parts = [(part, state) for part, state in fit.components]
-        self.parts = [(part, state) for part, state in parts if isinstance(part, Items)]
+        self.parts = [(part, state) for part, state in fit.components if isinstance(part, Items)]
         self.columns = [j for part, _ in self.parts for j in part.columns]
         self.cells = [cell for part, _ in self.parts for cell in part.cells]
         self.sizes = np.concatenate([part.sizes for part, _ in self.parts])
@@ -61,16 +60,14 @@ class ItemTable:
 
 def probability_table(fit: Fit, alpha: float, member: str = "item_probs") -> pd.DataFrame:
     """Tabulate as `natural_table` does, by item, class and level, averaged over any covariates."""
-    _, tables, cells = ItemTable(fit, member), [], []
-    for i, part in enumerate(fit.likelihood.components, 1):
-        if isinstance(part, Items):
-            if part.constant:
-                group = part.quantities()[0]
-            else:
-                chunks = fit.problem.source.chunks()
-                group = part.reported(partial(part.average_means, chunks=chunks))
-            tables.append(tabulate(fit, i, group, alpha))
-            cells += [(item, k, level) for k in fit.problem.classes for item, level in part.cells]
+    tables, cells = [], []
+    for part, _ in ItemTable(fit, member).parts:
+        if part.constant:
+            group = part.quantities()[0]
+        else:
+            group = part.reported(partial(part.average_means, chunks=fit.problem.source.chunks()))
+        tables.append(tabulate(fit, fit.likelihood.parts.index(part), group, alpha))
+        cells += [(item, k, level) for k in fit.problem.classes for item, level in part.cells]
     responses = fit.observations.recipe.responses
     order = np.argsort([responses.index(item) for item, _, _ in cells], kind="stable")
     index = pd.MultiIndex.from_tuples([cells[i] for i in order], names=["item", "class", "level"])
@@ -175,7 +172,9 @@ def _selection_note(fit: Fit) -> str:
             pvalue = chi2_contingency(table[table.any(1)][:, table.any(0)]).pvalue
             if pvalue < _SELECTIVE / len(items.columns):
                 found.append(name)
-    return bool(found) * (
+    if not found:
+        return ""
+    return (
         "G2 and X2 count only the rows that answer every item, and those differ from the others on "
         f"{list_names(found)}, as under a skip pattern. So they do not measure the model's fit."
     )
@@ -217,7 +216,7 @@ def _with_pvalues(
 def table_statistics(fit: Fit, member: str = "goodness_of_fit") -> Array:
     """Return G2 and X2 (2,) over the rows that answer every item; NaN if there are none."""
     items, rows = ItemTable(fit, member), fit.problem.sample.rows
-    are_apart = rows.bounds is None and not isinstance(rows, SeriesRows)
+    are_apart = rows.bounds is None and rows.timeline is None
     if not are_apart or not all(part.constant for part, _ in items.parts):
         raise NotForThisModelError(
             f"{member} needs independent rows, and items that have no covariates; use "
@@ -261,8 +260,10 @@ def _pair_statistics(fit: Fit) -> Array:
     # margins[k, a, j] counts the members of class k who give answer a, and answer item j.
     observed, margins, modelled, missing = chunks.total(counts)
     expected = sum(
-        np.nan_to_num(own[:, item] * own[:, item].T / np.add.reduceat(own, starts)[item][:, item])
-        for own in margins
+        np.nan_to_num(
+            seen[:, item] * seen[:, item].T / np.add.reduceat(seen, starts)[item][:, item]
+        )
+        for seen in margins
     )
     # If all answer both items, the model's own margins apply. Ties or a prior make them differ.
     whole = missing[item] == 0

@@ -6,7 +6,6 @@ its transforms and interactions. The errors are by the delta method, with the ro
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ import pandas as pd
 from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError
-from frmpy.inference.predictions import Target, find_target
+from frmpy.inference.predictions import Target, find_target, unwrapped
 from frmpy.inference.small_classes import clear_shares, support_of_cases, withheld_notes
 from frmpy.inference.wald import Wald
 from frmpy.linalg import Array
@@ -45,8 +44,8 @@ class MarginalEffects(Wald):
         super().__init__(effects, covariance, fit.degrees_of_freedom, support_of_cases(cases))
         outcomes, terms = (effects.index.unique(level) for level in (0, 1))
         self.margeff, self.margeff_se = (
-            own.unstack(0).reindex(index=terms, columns=outcomes).fillna(fill)
-            for own, fill in ((effects, 0.0), (self.bse, np.nan))
+            figures.unstack(0).reindex(index=terms, columns=outcomes).fillna(fill)
+            for figures, fill in ((effects, 0.0), (self.bse, np.nan))
         )
         self._notes = notes + withheld_notes(self.table())
 
@@ -99,11 +98,11 @@ def get_margeff(
     labels, values, gradients, cases, stepped = [], [], [], [], []
     members = clear_shares(fit) * fit.observations.nobs
     for name in recipe.variables:
-        targets = [prior] * (name in gating) + [mean] * bool(len(mean.columns))
+        targets = [prior, mean] if name in gating else [mean]
         if not (changes := list(_changes(fit.observations, name, dummy))):
             stepped.append(name)
         for term, high, low, scale, rarity in changes:
-            for target in targets:
+            for target in (target for target in targets if len(target.columns)):
                 labels += [(outcome, term) for outcome in target.columns]
                 value, gradient = _effect(fit, target, high, low, scale)
                 values.append(value)
@@ -111,7 +110,7 @@ def get_margeff(
                 # An effect on a class's probability rests on its members at the rarer level.
                 fewest = np.minimum(members, members.sum() - members) * rarity
                 cases += list(fewest) if target.of_gate else [np.inf] * len(value)
-    notes = [f"Left out, since a term changes in steps: {list_names(stepped)}."] * bool(stepped)
+    notes = [f"Left out, since a term changes in steps: {list_names(stepped)}."] if stepped else []
     if not labels:
         raise InputError(" ".join(["No covariate has a marginal effect.", *notes]))
     index = pd.MultiIndex.from_tuples(labels, names=["outcome", "term"])
@@ -125,7 +124,7 @@ def get_margeff(
 
 def _effect(fit: Fit, target: Target, high: Rows, low: Rows, scale: Array) -> tuple[Array, Array]:
     """Average the change (c,) of a prediction times a scale (n,), and give its gradient (c, P)."""
-    weights = high.per_row(high.weights)
+    weights, circular = high.per_row(high.weights), target.circular
     if target.of_gate:  # each unit counts once
         weights = weights / high.per_row(high.unit_sums(np.ones(len(weights))))
     highs, lows = high.split(_ROWS_IN_CACHE), low.split(_ROWS_IN_CACHE)
@@ -133,8 +132,11 @@ def _effect(fit: Fit, target: Target, high: Rows, low: Rows, scale: Array) -> tu
     pieces = list(zip(highs, lows, np.split(weights * scale / weights.sum(), ends), strict=False))
 
     def average(working: Array) -> Array:
-        values = partial(target.values, fit.likelihood.to_state(working))
-        return np.sum([own @ (values(a) - values(b)) for a, b, own in pieces], axis=0)
+        state, total = fit.likelihood.to_state(working), np.zeros(len(target.columns))
+        for after, before, shares in pieces:
+            base = target.values(state, before)
+            total += shares @ (unwrapped(target.values(state, after), base, circular) - base)
+        return total
 
     moved = fit.likelihood.parameters_of(0) if target.of_gate else None
     return average(fit.working), fit.covariance.differentiate(average, fit.working, moved)
@@ -157,8 +159,8 @@ def _changes(
         if len(changed.kept) < len(frame):
             raise InputError(f"A term is undefined in some rows once {name!r} is changed.")
         # As an extra, the scale follows its rows when groups are brought together.
-        own = replace(table, designs=changed.designs, extras=table.extras | {"scale": scale})
-        return Observations(recipe, own).rows
+        extras = table.extras | {"scale": scale}
+        return Observations(recipe, replace(table, designs=changed.designs, extras=extras)).rows
 
     levels, ones = column.dropna().drop_duplicates(), np.ones(n)
     is_number = column.dtype.kind in "fiu"

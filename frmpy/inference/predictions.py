@@ -11,13 +11,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Ordinal, RandomEffects
+from frmpy.components import RandomEffects, Response
 from frmpy.core import Fit
 from frmpy.core.problem import require_valid
 from frmpy.data import Rows
 from frmpy.data.roles import BY_RESPONSE, by_role, keyword_of
 from frmpy.distributed import is_dask_frame, observe_new
 from frmpy.exceptions import InputError, random_generator, whole_number
+from frmpy.families.marginal import Marginal
+from frmpy.inference.wald import LINE, POSITIVE, UNIT, Bounds
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.observations import Observations
@@ -27,7 +29,12 @@ from frmpy.typing import Data, Labelled, RowValues, Seed
 MAX_DRAWN_VALUES = 10**9
 _ROLES = ("groups", "time", "sets", "labels", *BY_RESPONSE)
 _ALIASES = {"weights": "prior", "logpdf": "log_density", "loglike": "log_density"}
-_GIVEN_RESPONSES = ("conditional", "posterior", "log_density", "class_log_density")
+_WITHOUT_INTERVALS = ("posterior", "log_density", "class_log_density")
+_LINK_BOUNDS = {"identity": LINE, "log": POSITIVE, "logit": UNIT}
+_ALL_CLASSES = slice(None)
+
+# From a state (K, M) and rows to values for each row.
+OfState = Callable[[Array, Rows], Array]
 
 
 class NewData(NamedTuple):
@@ -41,11 +48,17 @@ class NewData(NamedTuple):
     transform: bool = True
 
     def read(
-        self, fit: Fit, responses: bool, groups: bool = True, classes: bool = True
+        self,
+        fit: Fit,
+        responses: bool,
+        groups: bool = True,
+        classes: bool = True,
+        drawn: bool = False,
     ) -> Observations:
         """Return the rows as observations; the flags say what the prediction needs of them.
 
         A prediction within the classes needs nothing of what gives `classes` their probabilities.
+        Responses that are to be `drawn` need not be there for their lags.
         """
         fitted, likelihood, predictors = fit.observations, fit.likelihood, fit.problem.predictors
         roles, extras = [r for r in fitted.roles if keyword_of(r) in _ROLES], by_role(self.extras)
@@ -55,7 +68,7 @@ class NewData(NamedTuple):
             raise InputError(f"Unexpected keyword {unknown[0]!r}: {allowed}.")
         if self.data is None:
             return fitted
-        data, recipe = self.data, fitted.recipe if classes else fitted.recipe.within_classes
+        data, recipe = self.data, fitted.recipe
         if recipe.layout is None and not self.transform:
             raise InputError("Each formula builds its own design, so transform must be True.")
         if recipe.layout is None and isinstance(data, pd.Series):
@@ -76,9 +89,10 @@ class NewData(NamedTuple):
             require_valid(likelihood, predictors, observations, responses)
 
         if is_dask_frame(data):
+            if recipe.chain:
+                raise InputError("Series need their data in memory; call .compute() on them.")
             return observe_new(data, fitted, responses, extras, check)
-        extras = {k: x for k, x in extras.items() if classes or k not in ("time", "begin")}
-        check(observations := Observations.of_new(recipe, data, responses, extras))
+        check(observations := Observations.of_new(recipe, data, responses, extras, classes, drawn))
         return observations.using(fitted.threads)
 
 
@@ -89,19 +103,48 @@ class Target(NamedTuple):
     ----------
     values : callable
         From a state (K, M) and rows to values (n, len(columns)).
+    means : sequence of (Response, slice)
+        If the columns are means: the response of each, and the classes that it is for.
+    weights : callable or None
+        Like `values`, it gives the class probabilities (K, n) that any mixture of means is by.
+    needs_responses : bool
+        Whether those probabilities are given some responses.
+    limits : (float, float)
+        The range of columns that are not means.
     of_gate : bool
         Whether they are class probabilities.
     """
 
     which: str
-    values: Callable[[Array, Rows], Array]
+    values: OfState
     columns: Sequence[Hashable]
+    means: Sequence[tuple[Response, slice]] = ()
+    weights: OfState | None = None
+    needs_responses: bool = False
+    limits: Bounds = UNIT
     of_gate: bool = False
 
     @property
     def mixes_classes(self) -> bool:
         """Whether it depends on the class probabilities."""
-        return self.of_gate or self.which == "mean"
+        return self.of_gate or self.weights is not None
+
+    @property
+    def circular(self) -> Array:
+        """Which columns (c,) are directions."""
+        return np.array([is_circular(response) for response, _ in self.means] or False)
+
+    def bounds(self) -> list[Bounds]:
+        """Return the range of each column, for one trial."""
+        as_positions = self.which == "class_scores"
+        return [
+            (0.0, len(y.levels) - 1.0) if y.levels and as_positions else y.bounds(classes)
+            for y, classes in self.means
+        ] or [self.limits] * len(self.columns)
+
+    def read(self, fit: Fit, new: NewData) -> Observations:
+        """Return as much of the rows as it needs."""
+        return new.read(fit, self.needs_responses, self.needs_responses, self.mixes_classes)
 
     def shaped(self, frame: pd.DataFrame) -> Labelled:
         """Make a Series of one column, unless the columns are classes."""
@@ -112,53 +155,134 @@ def _squeezed(frame: pd.DataFrame) -> Labelled:
     return frame[frame.columns[0]] if len(frame.columns) == 1 else frame
 
 
-def _mixture_mean(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
-    """Return the class means weighted by the prior probabilities (n, outcomes)."""
-    weights = rows.per_row(likelihood.class_probabilities(state, rows))
-    return np.einsum("kn,knd->nd", weights, likelihood.means(state, rows))
+def is_circular(response: Response) -> bool:
+    return any(getattr(family, "circular", False) for family in response.families)
+
+
+def circular_outcomes(responses: Sequence[Response]) -> Array:
+    """Say which of some responses' outcomes (c,) are angles."""
+    return np.array([is_circular(response) for response in responses for _ in response.outcomes])
+
+
+def unwrapped(values: Array, centres: Array, circular: Array | bool) -> Array:
+    """Add whole turns to the `circular` columns of values (..., c), to be nearest the centres."""
+    if not np.any(circular):
+        return values
+    return values + np.where(circular, 2 * np.pi * np.round((centres - values) / (2 * np.pi)), 0.0)
+
+
+def mixed_means(
+    likelihood: MixtureLikelihood,
+    state: Array,
+    rows: Rows,
+    weights: Array,
+    means: Array | None = None,
+) -> Array:
+    """Return the means (n, outcomes) of mixtures with class probabilities (K, n).
+
+    `means` (K, n, outcomes) can replace the classes' own. The mean of an angle is the direction of
+    E exp(iY), in which a diffuse class counts for less.
+    """
+    mixed = np.einsum(
+        "kn,knd->nd", weights, likelihood.means(state, rows) if means is None else means
+    )
+    for response in likelihood.responses:
+        if is_circular(response):
+            classes = likelihood.marginals(state, rows, response.column)
+            mixed[:, likelihood.outcomes.index(response.name)] = directions(weights, classes)
+    return mixed
+
+
+def directions(weights: Array, classes: Sequence[Marginal]) -> Array:
+    """Return the mean directions (n,) of mixtures of angles, with class probabilities (K, n)."""
+    resultants = [marginal.family.resultant(marginal.eta) for marginal in classes]  # type: ignore[union-attr]
+    return np.angle(np.einsum("kn,kn->n", weights, resultants))
+
+
+def prior_probabilities(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
+    """Return each row's class probabilities (K, n), given the covariates alone."""
+    return rows.per_row(likelihood.class_probabilities(state, rows))
+
+
+def _posterior_probabilities(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
+    return rows.per_row(likelihood.scorer(state)(rows)[0].T)
+
+
+def _own_curves(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
+    """Return the class means (K, n, outcomes), with each group's predicted random effects."""
+    # Any other conditional means would repeat the observed responses.
+    pairs = likelihood.with_states(state)
+    return likelihood.join_means(
+        [p.conditional_means(x, rows) if p.spans_groups else p.means(x, rows) for p, x in pairs]
+    )
 
 
 def _class_scores(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
     """Return each class's mean (n, K D) of each response, with levels as their positions from 0."""
-    scores = np.empty((len(rows.responses), len(state), rows.responses.shape[1]))
-    means = likelihood.join_means(
-        [p.positions(p.means(x, rows)) for p, x in likelihood.with_states(state)]
-    )
-    scores[..., [response.column for response in likelihood.responses]] = means.swapaxes(0, 1)
-    return scores.reshape(len(scores), scores.shape[1] * scores.shape[2])
+    scores = [part.positions(part.means(x, rows)) for part, x in likelihood.with_states(state)]
+    order = np.argsort([response.column for response in likelihood.responses])
+    return np.hstack(list(likelihood.join_means(scores)[..., order]))
 
 
 def find_target(fit: Fit, which: str) -> Target:
-    """Return what `which` names, among the predictions that need no responses."""
+    """Return what `which` names, among the predictions that have intervals."""
     likelihood, which = fit.likelihood, _ALIASES.get(which, which)
     classes, outcomes = fit.problem.classes, likelihood.outcomes
+    of_outcomes = [response for response in likelihood.responses for _ in response.outcomes]
+    each_class = [slice(k, k + 1) for k in range(likelihood.K)]
+    mixtures = {"mean": prior_probabilities, "conditional": _posterior_probabilities}
+    if which in mixtures:
+        weights = partial(mixtures[which], likelihood)
 
-    def prior(state: Array, rows: Rows) -> Array:
-        return rows.per_row(likelihood.class_probabilities(state, rows)).T
+        def mixed(state: Array, rows: Rows) -> Array:
+            curves = _own_curves(likelihood, state, rows) if which == "conditional" else None
+            return mixed_means(likelihood, state, rows, weights(state, rows), curves)
 
-    def dpar(state: Array, rows: Rows) -> Array:
-        pairs = list(zip(likelihood.parts, likelihood.split_state(state), strict=True))
-        pairs = pairs[:1] if kinds[which] == "theta" else pairs[1:]
-        return next(d[which] for p, own in pairs if which in (d := p.dpars(own, rows)))[:, None]
-
-    if which == "mean":
-        return Target(which, partial(_mixture_mean, likelihood), outcomes)
+        means = [(response, _ALL_CLASSES) for response in of_outcomes]
+        return Target(which, mixed, outcomes, means, weights, needs_responses=which != "mean")
     if which == "prior":
-        return Target(which, prior, classes, of_gate=True)
+        return Target(
+            which, lambda *at: prior_probabilities(likelihood, *at).T, classes, of_gate=True
+        )
     if which == "class_means":
         columns = classes if len(outcomes) == 1 else pd.MultiIndex.from_product([classes, outcomes])
-        return Target(which, lambda *at: np.hstack(list(likelihood.means(*at))), columns)
+        means = [(response, k) for k in each_class for response in of_outcomes]
+        return Target(which, lambda *at: np.hstack(list(likelihood.means(*at))), columns, means)
     if which == "class_scores":
-        columns = pd.MultiIndex.from_product([classes, fit.observations.recipe.responses])
-        return Target(which, partial(_class_scores, likelihood), columns)
-    if which in _GIVEN_RESPONSES:
+        responses = sorted(likelihood.responses, key=lambda response: response.column)
+        columns = pd.MultiIndex.from_product([classes, [response.name for response in responses]])
+        means = [(response, k) for k in each_class for response in responses]
+        return Target(which, partial(_class_scores, likelihood), columns, means)
+    if which in _WITHOUT_INTERVALS:
         raise InputError(f"which={which!r} has no intervals; predict() gives its values.")
-    K = likelihood.regular_classes
-    kinds = {p.name: p.kind for p in fit.problem.predictors if not p.other} | {f"theta{K}": "theta"}
-    if which not in kinds:
-        known = ["mean", "class_means", "class_scores", "prior", *_GIVEN_RESPONSES, *kinds]
-        raise InputError(f"which={which!r} is not known; use {list_names(known, 30)}.")
-    return Target(which, dpar, [which], of_gate=kinds[which] == "theta")
+    return _parameter_target(fit, which)
+
+
+def _parameter_target(fit: Fit, name: str) -> Target:
+    """Return a distributional parameter of one class, on its natural scale."""
+    likelihood = fit.likelihood
+    predictors = {
+        predictor.name: predictor for predictor in fit.problem.predictors if not predictor.other
+    }
+    reference = f"theta{likelihood.regular_classes}"  # which has no predictor
+    if name not in (names := [*predictors, reference]):
+        known = ["mean", "class_means", "class_scores", "prior", "conditional", *_WITHOUT_INTERVALS]
+        raise InputError(f"which={name!r} is not known; use {list_names([*known, *names], 30)}.")
+    of_gate = name == reference or predictors[name].kind == "theta"
+
+    def values(state: Array, rows: Rows) -> Array:
+        pairs = list(zip(likelihood.parts, likelihood.split_state(state), strict=True))
+        found = (part.dpars(piece, rows) for part, piece in (pairs[:1] if of_gate else pairs[1:]))
+        return next(dpars[name] for dpars in found if name in dpars)[:, None]
+
+    if of_gate:
+        return Target(name, values, [name], of_gate=True)
+    predictor = predictors[name]
+    limits = _LINK_BOUNDS.get(predictor.link, LINE)
+    if predictor.link not in _LINK_BOUNDS and predictor.kind == "mu":
+        response = next(y for y in likelihood.responses if y.name == predictor.response)
+        limits = response.bounds(slice(predictor.k - 1, predictor.k))
+    return Target(name, values, [name], limits=limits)
 
 
 def predict(
@@ -194,37 +318,30 @@ def predict(
     DataFrame, or Series if there is one column
     """
     new = NewData(exog if newdata is None else newdata, extras, transform)
-    which, state = _ALIASES.get(which, which), fit.state
+    which, likelihood, state = _ALIASES.get(which, which), fit.likelihood, fit.state
     if which == "posterior":
         return posteriors(fit, new)
-    if which == "conditional":
-        return given_responses(fit, new, fill=False)
     if which == "log_density":
-        score, observations = fit.likelihood.scorer(state), new.read(fit, responses=True)
+        score, observations = likelihood.scorer(state), new.read(fit, responses=True)
         return observations.per_unit(lambda rows: score(rows)[1][:, None], [which])[which]
     if which == "class_log_density":
-        return class_log_densities(fit, new)
+        logs = partial(likelihood.class_log_densities, likelihood.kernels(state[None]))
+        return new.read(fit, responses=True).per_unit(
+            lambda rows: logs(rows).T, fit.problem.classes
+        )
     target = find_target(fit, which)
-    observations = new.read(fit, responses=False, groups=False, classes=target.mixes_classes)
-    return target.shaped(observations.per_row(partial(target.values, state), target.columns))
-
-
-def class_log_densities(fit: Fit, new: NewData) -> pd.DataFrame:
-    """Return the log-density of each unit's responses in each class, whatever its known label."""
-    likelihood, kernels = fit.likelihood, fit.likelihood.kernels(fit.state[None])
-
-    def values(rows: Rows) -> Array:
-        return likelihood.class_log_densities(kernels, rows).T
-
-    return new.read(fit, responses=True).per_unit(values, fit.problem.classes)
+    return target.shaped(
+        target.read(fit, new).per_row(partial(target.values, state), target.columns)
+    )
 
 
 def residuals(fit: Fit) -> Labelled:
-    """Return the fitted rows' responses less their mixture means."""
-    likelihood, state = fit.likelihood, fit.state
+    """Return the fitted rows' responses less their mixture means; for angles, the shorter turn."""
+    likelihood, state, mean = fit.likelihood, fit.state, find_target(fit, "mean")
 
     def differences(rows: Rows) -> Array:
-        return likelihood.observed(rows) - _mixture_mean(likelihood, state, rows)
+        means = mean.values(state, rows)
+        return unwrapped(likelihood.observed(rows), means, mean.circular) - means
 
     return _squeezed(fit.observations.per_row(differences, likelihood.outcomes))
 
@@ -236,19 +353,18 @@ def posteriors(
 
     A chain has them, smoothed or `filtered`, for its missed visits too.
     """
-    observations, score = new.read(fit, responses=True), fit.likelihood.scorer(fit.state)
+    observations, likelihood, state = new.read(fit, responses=True), fit.likelihood, fit.state
     label = observations.per_member if by_row else observations.per_unit
-    chain = fit.likelihood if fit.likelihood.latent.changes else None
-    state = fit.state
+    kernels = likelihood.kernels(state[None])
 
     def values(rows: Rows) -> Array:
-        chances = chain.step_probabilities(state, rows, filtered).T if chain else score(rows)[0]
+        chances = likelihood.at_steps(kernels, likelihood.prepare(rows), smooth=not filtered).T
         if modal:
             return np.where(np.isnan(chances[:, :1]), np.nan, 1.0 + chances.argmax(1)[:, None])
         return chances
 
     columns = ["class"] if modal else fit.problem.classes
-    return observations.per_step(values, columns) if chain else label(values, columns)
+    return (observations.per_step if likelihood.latent.changes else label)(values, columns)
 
 
 def classify(
@@ -273,29 +389,22 @@ def named_classes(fit: Fit, classes: pd.Series, complete: bool) -> pd.Series:
     return classes.astype("int64" if complete else "Int64")
 
 
-def expected_given_responses(
-    likelihood: MixtureLikelihood, state: Array, rows: Rows, fill: bool = False
-) -> Array:
-    """Average the class means (n, outcomes) over the posteriors: all, or only to `fill` gaps."""
-    # A multivariate normal class's conditional means repeat the observed responses.
-    means = [
-        part.conditional_means(own, rows)
-        if fill or isinstance(part, RandomEffects)
-        else part.means(own, rows)
-        for part, own in zip(likelihood.components, likelihood.split_state(state)[1:], strict=True)
-    ]
-    posterior, observed = likelihood.scorer(state)(rows)[0], likelihood.observed(rows)
-    expected = np.einsum("kn,knd->nd", rows.per_row(posterior.T), likelihood.join_means(means))
-    return np.where(np.isnan(observed), expected, observed) if fill else expected
+def given_responses(fit: Fit, new: NewData, fill: bool = True) -> Labelled:
+    """Fill each missing response with its mean, given the row's observed ones."""
+    likelihood, state = fit.likelihood, fit.state
 
+    def filled(rows: Rows) -> Array:
+        weights, observed = (
+            _posterior_probabilities(likelihood, state, rows),
+            likelihood.observed(rows),
+        )
+        means = mixed_means(
+            likelihood, state, rows, weights, likelihood.conditional_means(state, rows)
+        )
+        return np.where(np.isnan(observed), means, observed)
 
-def given_responses(fit: Fit, new: NewData, fill: bool) -> Labelled:
-    """Label `expected_given_responses`, with any missed visits if it is to `fill` gaps."""
-    likelihood = fit.likelihood
-    expectation = partial(expected_given_responses, likelihood, fit.state, fill=fill)
-    observations = new.read(fit, responses=True)
-    observations = observations.with_missed_visits() if fill else observations
-    return _squeezed(observations.per_row(expectation, likelihood.outcomes))
+    observations = new.read(fit, responses=True).with_missed_visits()
+    return _squeezed(observations.per_row(filled, likelihood.outcomes))
 
 
 def ranef(
@@ -310,10 +419,10 @@ def ranef(
     score, names = fit.likelihood.scorer(fit.state), list(effects.effects)
 
     def predicted(rows: Rows) -> Array:
-        own = effects.predicted_effects(state, rows)
+        found = effects.predicted_effects(state, rows)
         if by_class:
-            return np.vstack(list(own)).T
-        return np.einsum("uk,kmu->um", score(rows)[0][:, : len(own)], own)
+            return np.vstack(list(found)).T
+        return np.einsum("uk,kmu->um", score(rows)[0][:, : len(found)], found)
 
     classes = fit.problem.classes[: len(state)]
     columns = pd.MultiIndex.from_product([classes, names]) if by_class else names
@@ -340,7 +449,7 @@ def simulate(
     classes : bool
         Add the drawn class, 1 to K or its name, as the column ``class``.
     """
-    observations = NewData(newdata, extras).read(fit, responses=False)
+    observations = NewData(newdata, extras).read(fit, responses=False, drawn=True)
     rows, recipe = observations.rows, observations.recipe
     nsim = whole_number("nsim", nsim, 1, max(MAX_DRAWN_VALUES // max(rows.responses.size, 1), 1))
     if classes and "class" in recipe.responses:
@@ -348,7 +457,9 @@ def simulate(
     added = {"class": fit.problem.class_values} if classes else {}
     generator, frames = random_generator(rng), []
     events = [role for role in fit.observations.roles if keyword_of(role) == "event"]
-    columns = [own if isinstance(own := recipe.extras.get(role), str) else role for role in events]
+    columns = [
+        name if isinstance(name := recipe.extras.get(role), str) else role for role in events
+    ]
     for _ in range(nsim):
         drawn, values = fit.likelihood.draw(fit.state, rows, generator)
         seen = fit.likelihood.censor(rows, values, generator)
@@ -359,8 +470,7 @@ def simulate(
     for name, levels in {**recipe.levels, **added}.items():
         codes = frame[name].fillna(-1).to_numpy(int)
         frame[name] = pd.api.extensions.take(pd.Series(levels).to_numpy(), codes, allow_fill=True)
-    for part in fit.likelihood.components:
-        for name in (recipe.responses[j] for j in part.columns if isinstance(part, Ordinal)):
-            if any(isinstance(level, str) for level in recipe.levels[name]):
-                frame[name] = pd.Categorical(frame[name], recipe.levels[name], ordered=True)
+    for y in fit.likelihood.responses:
+        if y.ordered and any(isinstance(level, str) for level in y.levels):
+            frame[y.name] = pd.Categorical(frame[y.name], y.levels, ordered=True)
     return frame

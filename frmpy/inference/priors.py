@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Regression
 from frmpy.core import Fit
 from frmpy.core.information import observed_covariance
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError
+from frmpy.inference.quantities import mean_row
 from frmpy.inference.wald import POSITIVE
 from frmpy.linalg import Array
 from frmpy.report import list_names
@@ -20,17 +20,12 @@ _SWAMPED, _ERRORS = 1.2, 2.5
 
 def _scales(fit: Fit, working: Array) -> pd.Series:
     """Return the classes' SDs at working parameters (P,), and sigmas at the mean covariates."""
-    likelihood, values = fit.likelihood, dict[str, float]()
-    states = likelihood.split_state(likelihood.to_state(working))
-    for part, state in zip(likelihood.parts, states, strict=True):
-        if isinstance(part, Regression):
-            logs = part.kernel(state).coefficients.get("sigma", np.empty((0, 1)))[:, 0]
-            of = f"({part.outcomes[0]})" if len(likelihood.components) > 1 else ""
-            classes = (k for k, f in enumerate(part.families) if "sigma" in f.links)
-            values |= {f"sigma{k + 1}{of}": np.exp(logs[k]) for k in classes}
-            continue
+    likelihood, row, values = fit.likelihood, mean_row(fit), dict[str, float]()
+    sigmas = {predictor.name for predictor in fit.problem.predictors if predictor.kind == "sigma"}
+    for part, state in likelihood.with_states(likelihood.to_state(working)):
+        values |= {name: x[0] for name, x in part.dpars(state, row).items() if name in sigmas}
         for group in part.quantities():
-            if group.bounds == POSITIVE:
+            if group.section == "spread" and group.bounds == POSITIVE:
                 values |= dict(zip(group.names, group.values(state), strict=True))
     return pd.Series(values, dtype=float)
 

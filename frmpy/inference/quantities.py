@@ -4,7 +4,9 @@ A component lists its `Quantities`, such as SDs and probabilities, as functions 
 gradients are central differences, and their intervals are symmetric on a log or logit scale.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import pandas as pd
 from frmpy.components.part import Quantities
 from frmpy.core import Fit
 from frmpy.core.information import blanked
+from frmpy.data import INTERCEPT, Rows
 from frmpy.exceptions import InputError
 from frmpy.inference.wald import UNIT, Bounds, critical_value, interval
 from frmpy.linalg import Array
@@ -76,6 +79,19 @@ def delta_method(fit: Fit, function: ParameterFunction) -> tuple[pd.Series, Arra
     return values(fit.working), fit.covariance.of(jacobian)
 
 
+def mean_row(fit: Fit) -> Rows:
+    """Return one row with the mean of every design column, of the offset and of the trials."""
+    moments, described = fit.problem.sample.moments, fit.observations.recipe.designs
+    designs = {INTERCEPT: np.ones((1, 1))} | {
+        key: moments.root[:1, j : j + len(described[key].columns)]
+        for key, j in moments.first_column.items()
+        if key != INTERCEPT and key in described
+    }
+    known = {"offset": np.array([moments.offset]), "trials": np.array([moments.trials])}
+    extras = defaultdict(partial(np.ones, 1), known)
+    return Rows(np.full((1, len(moments.mean)), np.nan), designs, np.ones(1), extras)
+
+
 def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
     """Tabulate some `SECTIONS` of `Quantities`: estimate, error, lower, upper, and boundary."""
     tables = [
@@ -89,17 +105,23 @@ def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
     return pd.concat(tables) if tables else empty.assign(boundary=False)
 
 
-def tabulate(fit: Fit, i: int, group: Quantities, alpha: float) -> pd.DataFrame:
-    """Return the rows of `natural_table` for some quantities of part i."""
+def part_errors(fit: Fit, i: int, function: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Return a function of part i's state at the estimate, and its errors in the same shape."""
     likelihood = fit.likelihood
 
-    def at(point: Array) -> Array:
-        return group.values(likelihood.parts[i].to_state(likelihood.split_local(point)[i]))
+    def at(working: Array) -> Array:
+        return function(likelihood.parts[i].to_state(likelihood.split_local(working)[i]))
 
-    values, errors = at(fit.working), fit.errors_of(at, likelihood.parameters_of(i))
+    values = at(fit.working)
+    return values, fit.errors_of(at, likelihood.parameters_of(i)).reshape(values.shape)
+
+
+def tabulate(fit: Fit, i: int, group: Quantities, alpha: float) -> pd.DataFrame:
+    """Return the rows of `natural_table` for some quantities of part i."""
+    values, errors = part_errors(fit, i, group.values)
     table = with_intervals(fit, values, errors, group.bounds, group.edge, alpha, group.has_limit)
     if group.section == "moves":
-        table.loc[fit.unknown_origins().repeat(likelihood.K)] = BLANK_ROW
+        table.loc[fit.unknown_origins().repeat(fit.likelihood.K)] = BLANK_ROW
     return table.set_axis(list(group.names))
 
 

@@ -11,7 +11,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy.core import Fit, Problem
 from frmpy.core.sampling import Strata
-from frmpy.data import Rows, SeriesRows, one_blas_thread
+from frmpy.data import Rows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError, random_generator, warn, whole_number
 from frmpy.linalg import Array
@@ -108,7 +108,7 @@ def _design_ranks(rows: Rows) -> list[int]:
         varying = changes[:, lengths > 0] / lengths[lengths > 0]
         return int(np.linalg.matrix_rank(varying, tol=1e-9)) if varying.size else 0
 
-    parts = (rows, rows.first, rows.moves) if isinstance(rows, SeriesRows) else (rows,)
+    parts = (rows, line.first, line.moves) if (line := rows.timeline) else (rows,)
     return [rank(design) for part in parts for design in part.designs.values()]
 
 
