@@ -1,4 +1,6 @@
-"""Parameters held by fixed=, and tied by the tuples of equal=."""
+"""Parameters held by fixed=, tied by the tuples of equal=, and bound by constraints=."""
+
+import io
 
 import numpy as np
 import pandas as pd
@@ -143,6 +145,69 @@ def test_every_parameter_can_be_fixed():
 
 
 @pytest.mark.parametrize(
+    "constraints",
+    [
+        "mu1_x = -3 * mu1_w, mu1_Intercept + mu1_z + mu1_x = 2",
+        [
+            "mu1_x + 3 * mu1_w",
+            "mu1_Intercept + mu1_z - 3 * mu1_w = 2",
+            "0.1 * mu1_x = -0.3 * mu1_w",
+        ],
+        ([[0, 1, 3, 0], [1, 1, 0, 1]], [0, 2]),
+    ],
+)
+def test_constraints_agree_with_a_constrained_glm_however_they_are_written(constraints):
+    formula = "count ~ x + w + z"
+    ours = fmf.mixture(formula, DATA, K=1, family="poisson", constraints=constraints).fit()
+    peer = smf.glm(formula, DATA, family=Poisson()).fit_constrained(
+        "x = -3 * w, Intercept + z + x = 2"
+    )
+    assert (ours.llf, ours.df_model) == (pytest.approx(peer.llf), 2)
+    assert ours.params.to_numpy() == pytest.approx(peer.params, abs=1e-6)
+    assert ours.bse.to_numpy() == pytest.approx(peer.bse, abs=1e-7)
+
+
+def test_fixed_values_and_ties_are_constraints():
+    ours, other = (
+        fmf.mixture("y1 ~ x + w", DATA, **keywords).fit()
+        for keywords in (
+            {"constraints": "mu1_x = mu2_x, mu1_w + mu2_w = 0, mu1_w = mu2_w"},
+            {"equal": [("mu1_x", "mu2_x")], "fixed": {"mu1_w": 0, "mu2_w": 0}},
+        )
+    )
+    pd.testing.assert_frame_equal(ours.fixef(), other.fixef(), atol=1e-5)
+    assert ours.params["mu1_w"] == ours.bse["mu2_w"] == 0
+
+
+def test_constraints_between_classes_are_maximised_tested_printed_and_saved():
+    free = fmf.mixture("y1 ~ x + w", DATA).fit()
+    equations = "mu2_w = -mu1_w, mu1_x + 2 * mu2_x = 1.5"
+    ours = fmf.mixture("y1 ~ x + w", DATA, constraints=equations).fit()
+    rows = pd.DataFrame([{"mu1_w": 1, "mu2_w": 1}, {"mu1_x": 1, "mu2_x": 2}])
+    rows = rows.reindex(columns=free.params.index).fillna(0)
+    peer = optimize.minimize(
+        lambda x: (-free.model.loglike(x), -free.model.score(x)),
+        free.params.to_numpy(),
+        jac=True,
+        constraints=optimize.LinearConstraint(rows, [0, 1.5], [0, 1.5]),
+        tol=1e-10,
+    )
+    assert ours.llf == pytest.approx(-peer.fun, abs=1e-5)
+    test = frmpy.compare(ours, free).iloc[1]
+    assert test["lr_df"] == 2
+    assert test["lr_stat"] == pytest.approx(free.wald_test(equations, scalar=True).statistic, 0.05)
+    printed = " ".join(str(ours.summary()).split())
+    assert "constraints: mu1_w + mu2_w = 0, mu1_x + 2 * mu2_x = 1.5" in printed
+    ours.save(file := io.BytesIO())
+    assert str(frmpy.load(file).summary()) == str(ours.summary())
+
+
+def test_a_grid_applies_an_equation_where_all_its_classes_exist():
+    grid = fmf.select("y1 ~ x", DATA, [1, 2, 3], constraints="mu1_x + mu2_x = 1, mu3_x = -mu1_x")
+    assert sorted(grid.table["df"]) == [3, 6, 9]
+
+
+@pytest.mark.parametrize(
     ("keywords", "message"),
     [
         ({"fixed": {"mu1_z": 0}}, "fixed= names 'mu1_z'.*mu1_x"),
@@ -151,6 +216,10 @@ def test_every_parameter_can_be_fixed():
         ({"equal": ["mu1_x", "mu2_x"]}, "in a tuple"),
         ({"fixed": {"mu1_x": np.nan}}, "finite number"),
         ({"fixed": ["mu1_x"]}, "values by name"),
+        ({"constraints": "mu1_z = 0"}, "constraints= .*mu1_x"),
+        ({"constraints": "mu1_x * mu2_x = 1"}, "constraints= must be linear"),
+        ({"constraints": "mu1_x + mu2_x = 1, 2 * mu1_x = -2 * mu2_x"}, "cannot hold"),
+        ({"constraints": "mu1_x = 1", "fixed": {"mu1_x": 0}}, "mu1_x = 1 cannot hold"),
         ({"fixed": {"mu1_x": 0, "mu2_x": 1}, "equal": [("mu1_x", "mu2_x")]}, "another value"),
     ],
 )
