@@ -178,7 +178,7 @@ def response_position(fit: Fit, response: str | None) -> int:
     return 0 if response is None else names.index(response)
 
 
-class Response:
+class FittedResponse:
     """One response of a fit. It holds no rows, so it can travel to the partitions of a Dask frame.
 
     Attributes
@@ -222,13 +222,16 @@ class Response:
         return np.maximum(np.vstack([start, end]).T, self._least_tail)
 
 
+Response = FittedResponse
+
+
 def residual_seed(rng: Seed) -> int:
     """Return a new seed, or data simulated from the caller's would share the residuals' draws."""
     return int(random_generator(rng).integers(2**62))
 
 
 def randomised_residuals(intervals: Array, rng: np.random.Generator) -> Array:
-    """Return the normal score (n,) of a uniform draw from each of `Response.intervals` (n, 4)."""
+    """Return the normal score (n,) of a uniform draw from each of some `intervals` (n, 4)."""
     start, end = intervals.T[:2], intervals.T[2:]
     return normal_scores(start + rng.random(len(intervals)) * (end - start))
 
@@ -263,7 +266,7 @@ def cdf(
     Series
         NaN where the response is missing.
     """
-    outcome, new = Response(fit, response), NewData(newdata, extras)
+    outcome, new = FittedResponse(fit, response), NewData(newdata, extras)
     given = None if y is None else _read_value(outcome, y)
 
     def values(rows: Rows) -> Array:
@@ -276,7 +279,7 @@ def cdf(
     return observations.per_row(values, [outcome.name])[outcome.name]
 
 
-def _read_value(response: Response, y: Hashable) -> float:
+def _read_value(response: FittedResponse, y: Hashable) -> float:
     """Return a number, or the position of a level."""
     if np.asarray(y).ndim:
         raise InputError("y must be one value. Give a value for each row as a column of newdata.")
@@ -314,7 +317,7 @@ def quantile(
         The quantiles of an ordinal response are its levels. Those of an angle lie within pi of the
         row's mean direction.
     """
-    outcome, moments = Response(fit, response), fit.problem.sample.moments
+    outcome, moments = FittedResponse(fit, response), fit.problem.sample.moments
     given = as_numbers("q", q)
     shares = list(dict.fromkeys(given.ravel().tolist()))
     if given.ndim > 1 or not shares or not all(0 < share < 1 for share in shares):
@@ -368,7 +371,7 @@ def quantile_residuals(
     Series
         One for each row, whatever its weight; NaN where the response is missing.
     """
-    outcome, seed = Response(fit, response), residual_seed(rng)
+    outcome, seed = FittedResponse(fit, response), residual_seed(rng)
 
     def draw(frame: pd.DataFrame, partition_info: Mapping[str, int] | None = None) -> pd.Series:
         # Responses that shared their draws would have correlated residuals.

@@ -2,9 +2,11 @@
 
 import pandas as pd
 
-from frmpy.inference.bands import Bands
+from frmpy.core import Fit
+from frmpy.inference.bands import Bands, OwnCurves
+from frmpy.inference.predictions import NewData
 from frmpy.linalg import Array
-from frmpy.typing import Labelled
+from frmpy.typing import Data, Labelled, RowValues
 
 
 class Prediction:
@@ -66,6 +68,30 @@ class Prediction:
 
 # Its released name among the results of `membership`.
 Intervals = Prediction
+
+
+def get_prediction(
+    fit: Fit,
+    newdata: Data | None = None,
+    which: str = "mean",
+    *,
+    exog: Data | None = None,
+    transform: bool = True,
+    **extras: RowValues,
+) -> Prediction:
+    """Predict as `predict` does, with delta-method errors and intervals that stay in range.
+
+    "conditional" is a unit's own curve, given the responses that it has in the same data. Its
+    errors and limits also allow for not knowing its class and its random effects. To predict at a
+    new time, add a row whose response is missing.
+
+    Returns
+    -------
+    Prediction
+        With ``predicted``, ``se``, ``limits``, ``conf_int`` and ``summary_frame``.
+    """
+    new = NewData(exog if newdata is None else newdata, extras, transform)
+    return Prediction(OwnCurves(fit, new) if which == "conditional" else Bands(fit, new, which))
 
 
 def side_by_side(names: str, *tables: Labelled) -> pd.DataFrame:

@@ -390,7 +390,15 @@ def named_classes(fit: Fit, classes: pd.Series, complete: bool) -> pd.Series:
 
 
 def given_responses(fit: Fit, new: NewData, fill: bool = True) -> Labelled:
-    """Fill each missing response with its mean, given the row's observed ones."""
+    return impute(fit, new.data, **new.extras)
+
+
+def impute(fit: Fit, newdata: Data | None = None, **extras: RowValues) -> Labelled:
+    """Fill each missing response with its mean, given the row's observed ones.
+
+    A categorical item gets a column for each level, holding its probability. See `mixture_probs`
+    for the arguments.
+    """
     likelihood, state = fit.likelihood, fit.state
 
     def filled(rows: Rows) -> Array:
@@ -403,7 +411,7 @@ def given_responses(fit: Fit, new: NewData, fill: bool = True) -> Labelled:
         )
         return np.where(np.isnan(observed), means, observed)
 
-    observations = new.read(fit, responses=True).with_missed_visits()
+    observations = NewData(newdata, extras).read(fit, responses=True).with_missed_visits()
     return _squeezed(observations.per_row(filled, likelihood.outcomes))
 
 
