@@ -112,22 +112,16 @@ def _plot_models(table: pd.DataFrame, chosen: str, varying: Sequence[str], ax: P
 
     lead = f"Best: {_joined(table, varying)[best]}," if varying else f"Best by {title}:"
     verdict = f"{text(lead, 50)} K = {table['K'][best]}"
-    gone = values.groupby(lines).min() > top
-    entries = [text(name, 28) + (_OFF if gone[name] else "") for name in handles]
-    marks, entries = [*handles.values(), ring], [*entries, "Best"]
-    options = {
-        "title": None if by_line == ["model"] else text(", ".join(by_line)),
-        "alignment": "left",
-        "ncols": -(-len(entries) // _LEGEND_ROWS),
-    }
-    if count > 1 and ax is None:
-        style.label_edges(axes, columns)
+    if count == 1:
+        axes[0].set_title(verdict, loc="left", size="medium")
+    elif ax is None:
         axes[0].figure.suptitle(verdict, size="medium")
-        axes[0].figure.legend(marks, entries, frameon=False, loc="outside right center", **options)
-    else:
-        if count == 1:
-            axes[0].set_title(verdict, loc="left", size="medium")
-        style.legend(axes, list(zip(marks, entries, strict=True)), False, **options)
+        style.label_edges(axes, columns)
+    gone = values.groupby(lines).min() > top
+    keys = [(line, text(name, 28) + (_OFF if gone[name] else "")) for name, line in handles.items()]
+    keys.append((ring, "Best"))
+    heading = None if by_line == ["model"] else text(", ".join(by_line))
+    style.legend(axes, keys, title=heading, alignment="left", ncols=-(-len(keys) // _LEGEND_ROWS))
     return style.returned(axes)
 
 

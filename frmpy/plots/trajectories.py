@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from frmpy.components import Multivariate, RandomEffects
+from frmpy.components import Multivariate
 from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.exceptions import InputError, as_numbers
@@ -212,7 +212,7 @@ def _guess_time(fit: Fit) -> str | None:
         codes = pd.factorize(observations.table.covariates[name])[0][observations.positions]
         if (rows.per_row(rows.per_unit(codes)) != codes).any():
             varying.append(name)
-    if isinstance(part := fit.likelihood.components[0], RandomEffects):
-        random = observations.recipe.designs[part.random_design].variables
-        varying = [name for name in varying if name in random] or varying
+    keys = filter(None, (part.random_design for part in fit.likelihood.components))
+    random = {name for key in keys for name in observations.recipe.designs[key].variables}
+    varying = [name for name in varying if name in random] or varying
     return varying[0] if len(varying) == 1 else None

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, wraps
 from inspect import Signature, signature
-from operator import attrgetter
-from typing import Concatenate, NoReturn, ParamSpec, TypeVar
+from operator import attrgetter, methodcaller
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ from frmpy.specification import Model
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Subject = TypeVar("Subject")
 
 
 class LikelihoodResults(GenericLikelihoodModelResults):
@@ -232,14 +233,17 @@ class LikelihoodResults(GenericLikelihoodModelResults):
 
 
 def method(
-    function: Callable[Concatenate[Fit, P], T],
-    fit_of: Callable[[LikelihoodResults], Fit] = attrgetter("fit"),
-) -> Callable[Concatenate[LikelihoodResults, P], T]:
-    """Offer a function of a `Fit` as a method of the same name, with its arguments and its docs."""
+    function: Callable[Concatenate[Subject, P], T],
+    subject_of: Callable[[Any], Subject] = attrgetter("fit"),
+) -> Callable[Concatenate[Any, P], T]:
+    """Offer a function as a method of the same name, with its arguments and its docs.
+
+    Its first argument is then taken from the object: by default, the object's `Fit`.
+    """
 
     @wraps(function)
-    def bound(self: LikelihoodResults, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return function(fit_of(self), *args, **kwargs)
+    def bound(self: object, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return function(subject_of(self), *args, **kwargs)
 
     # help() would show `fit` in place of `self`, and spell out every alias in the annotations.
     first, *rest = (p.replace(annotation=p.empty) for p in signature(function).parameters.values())
@@ -249,6 +253,6 @@ def method(
 
 def method_with_errors(
     function: Callable[Concatenate[Fit, P], T],
-) -> Callable[Concatenate[LikelihoodResults, P], T]:
+) -> Callable[Concatenate[Any, P], T]:
     """Do as `method` does, for an answer that has standard errors."""
-    return method(function, lambda self: self._with_errors())
+    return method(function, methodcaller("_with_errors"))

@@ -1,8 +1,7 @@
 """The tables of a paper that set the classes side by side: DataFrames that export as reports do."""
 
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import ClassVar, Concatenate, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,17 +12,8 @@ from frmpy.inference.predictions import NewData
 from frmpy.inference.transitions import labelled_first_shares, labelled_tables
 from frmpy.report import Report, checked_digits
 from frmpy.report.tables import PAIR, searchable
+from frmpy.results.base import method
 from frmpy.typing import Data, RowValues
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def _of_summary(
-    method: Callable[Concatenate[Report, P], T],
-) -> Callable[Concatenate["ClassTable", P], T]:
-    """Make a report's method that of a table."""
-    return wraps(method)(lambda table, *args, **kwargs: method(table.summary(), *args, **kwargs))
 
 
 class ClassTable(pd.DataFrame):
@@ -53,13 +43,13 @@ class ClassTable(pd.DataFrame):
         """Return the table as a report."""
         return Report.from_table(self, self.title, notes=self.notes, digits=self.digits)
 
-    as_text = _of_summary(Report.as_text)
-    as_markdown = _of_summary(Report.as_markdown)
-    as_html = _of_summary(Report.as_html)
-    as_latex = _of_summary(Report.as_latex)
-    as_csv = _of_summary(Report.as_csv)
-    to_docx = _of_summary(Report.to_docx)
-    to_excel = _of_summary(Report.to_excel)
+    as_text = method(Report.as_text, summary)
+    as_markdown = method(Report.as_markdown, summary)
+    as_html = method(Report.as_html, summary)
+    as_latex = method(Report.as_latex, summary)
+    as_csv = method(Report.as_csv, summary)
+    to_docx = method(Report.to_docx, summary)
+    to_excel = method(Report.to_excel, summary)
     __repr__ = as_text
     _repr_html_ = as_html
 
