@@ -88,7 +88,8 @@ def require_independent(root: Array, names: Sequence[str]) -> None:
         raise InputError(f"The design column {culprits[0]!r} is zero in every row; remove it.")
     if culprits:
         hint = ' For cr(), pass constraints="center".' if "cr(" in culprits[-1] else ""
-        hint += " For powers, centre the variable instead." * ("**" in culprits[-1])
+        if "**" in culprits[-1]:
+            hint += " For powers, centre the variable instead."
         raise InputError(
             f"The design columns {', '.join(map(repr, culprits))} are collinear: one is "
             f"constant or determined by the others. Remove one of them.{hint}"

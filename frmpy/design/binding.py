@@ -193,12 +193,14 @@ class _Binder(ast.NodeTransformer):
         return ast.Name(f"_inputs[{self.inputs.index(columns)}]")
 
     def _variable(self, name: str) -> ast.expr:
+        if name in HELPERS and self.namespace.get(name, HELPERS[name]) is HELPERS[name]:
+            return ast.Name(name)
         if name in self.namespace:
             value = self.namespace[name]
             is_editable = isinstance(value, list | dict | set | np.ndarray | pd.Series)
             self.variables[name] = copy.copy(value) if is_editable else value
             return ast.Name(f"_variables[{name!r}]")
-        if name in HELPERS or (hasattr(builtins, name) and name != self.label):
+        if hasattr(builtins, name) and name != self.label:
             return ast.Name(name)
         raise self._unknown(name)
 

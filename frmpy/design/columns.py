@@ -9,8 +9,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import islice
-from numbers import Real
+from functools import cached_property
+from itertools import compress, islice
 from typing import Any, Literal
 
 import numpy as np
@@ -89,19 +89,27 @@ class Column:
             return values
         return np.where(self.missing, np.nan, values)
 
+    @cached_property
+    def labels(self) -> tuple[Level, ...]:
+        """The categories of text or of a categorical, whether or not a row has them."""
+        if self.kind not in ("text", "category"):
+            return ()
+        return tuple(map(plain_level, self.values.categories.tolist()))
+
     def codes(self) -> tuple[np.ndarray, tuple[Level, ...]]:
         """Give each row's position (-1 if missing) among the levels that occur, and those."""
-        if isinstance(self.values, pd.Categorical):
-            codes, labels = self.values.codes, self.values.categories
+        if self.kind in ("text", "category"):
+            codes, labels = self.values.codes, self.labels
         else:
-            codes, labels = pd.factorize(self.values, sort=True)
+            codes, distinct = pd.factorize(self.values, sort=True)
+            labels = tuple(map(plain_level, distinct.tolist()))
         if self.missing.any():
             codes = np.where(self.missing, -1, codes)
-        used = np.zeros(len(labels) + 1, dtype=bool)
+        used = np.zeros(len(labels) + 1, dtype=bool)  # The last place takes the code -1.
         used[codes] = True
-        renumbered = np.append(np.cumsum(used[:-1]) - 1, -1)
-        levels = tuple(plain_level(label) for label in labels[used[:-1]].tolist())
-        return renumbered[codes], levels
+        renumbered = used.cumsum() - 1
+        renumbered[-1] = -1
+        return renumbered[codes], tuple(compress(labels, used))
 
     def codes_among(self, known: Sequence[Level]) -> np.ndarray:
         """Give each row's position (-1 if missing) among the `known` levels."""
@@ -120,12 +128,10 @@ class Column:
     @property
     def is_labelled_number(self) -> bool:
         """Whether these are numbers, some of which a Stata or SPSS file has replaced by labels."""
-        labels = self.values.categories if isinstance(self.values, pd.Categorical) else []
-        texts = [label for label in labels if isinstance(label, str)]
-        numbers = sum(isinstance(label, Real) for label in labels)
+        texts = [label for label in self.labels if isinstance(label, str)]
         # A few counts that end in "3+" are a factor.
         least = 11 if any(_NUMBER_WITH_UNIT.match(text) for text in texts) else 3
-        return self.kind == "category" and bool(texts) and numbers >= least
+        return self.kind == "category" and 0 < len(texts) <= len(self.labels) - least
 
     def hides_numbers(self, term: str) -> bool:
         """Say whether these are misread numbers, and not the levels that `term` takes them for."""
@@ -140,7 +146,7 @@ class Column:
     def describe_text(self) -> str:
         """Say that the column is text, quoting a value that keeps it from being numeric."""
         # The culprit, such as a line of units, may be in a row that was dropped.
-        levels = [plain_level(label) for label in self.values.categories.tolist()]
+        levels = self.labels
         texts = [level for level in levels if isinstance(level, str)]
         unreadable = pd.isna(pd.to_numeric(np.array(texts, dtype=object), errors="coerce"))
         message = f"{self.name!r} holds text, such as {texts[unreadable.argmax()]!r}, not numbers."
@@ -173,13 +179,7 @@ def read_column(name: str, series: pd.Series) -> Column:
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         return read_numbers(name, series.to_numpy())
-    if dtype.kind == "f":
-        return read_numbers(name, series.to_numpy(dtype=float, na_value=np.nan))
-    if dtype.kind in "iub":
-        return _read_nullable(name, series, is_flag=dtype.kind == "b")
-    if dtype.kind == "c":
-        raise InputError(f"{name!r} holds complex numbers.")
-    if isinstance(dtype, pd.ArrowDtype):
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind not in "fiub":
         return read_column(name, series.array.__arrow_array__().to_pandas())
     if isinstance(dtype, pd.CategoricalDtype):
         labels = dtype.categories
@@ -187,12 +187,16 @@ def read_column(name: str, series: pd.Series) -> Column:
         values = series.array if all(filled) else series.array.set_categories(labels[filled])
         return Column(name, "category", values, values.isna())
     content = pd.api.types.infer_dtype(series)
+    if content == "complex":
+        raise InputError(f"{name!r} holds complex numbers.")
     if content in _TIME_OBJECTS:
         return Column(name, "time", series.array, series.array.isna())
     if content == "boolean":
-        return _read_nullable(name, series, is_flag=True)
-    if content in _NUMERIC_OBJECTS:
-        return read_numbers(name, series.to_numpy(na_value=np.nan).astype(float))
+        return Column(name, "flag", series.to_numpy(bool, na_value=False), series.array.isna())
+    if dtype.kind in "iu":  # nullable, and not exact as floats
+        return Column(name, "number", series.to_numpy(np.int64, na_value=0), series.array.isna())
+    if dtype.kind == "f" or content in _NUMERIC_OBJECTS:
+        return read_numbers(name, series.array.to_numpy(float, na_value=np.nan))
     return _read_text(name, series)
 
 
@@ -204,14 +208,9 @@ def read_numbers(name: str, values: np.ndarray) -> Column:
     return Column(name, "flag" if values.dtype.kind == "b" else "number", values, missing)
 
 
-def _read_nullable(name: str, series: pd.Series, is_flag: bool) -> Column:
-    values = series.to_numpy(dtype=bool if is_flag else np.int64, na_value=False if is_flag else 0)
-    return replace(read_numbers(name, values), missing=series.array.isna())
-
-
 def _read_text(name: str, series: pd.Series) -> Column:
     try:
-        codes, uniques = pd.factorize(series)
+        codes, uniques = series.array.factorize()
     except TypeError:
         raise InputError(f"{name!r} holds lists or arrays; each cell must be one value.") from None
     labels = [plain_level(label) for label in uniques.tolist()]

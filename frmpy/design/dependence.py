@@ -47,8 +47,8 @@ def needed_inputs(code: str, variables: Mapping[str, object]) -> set[int]:
                 children = [(child, needed and child in node.args[:1]) for child, _ in children]
             elif used & (_FILLS | _OTHER_ROWS):
                 children = [(child, False) for child, _ in children]
-        for child, own in children:
-            yield from visit(child, own)
+        for child, is_needed in children:
+            yield from visit(child, is_needed)
 
     return set(visit(ast.parse(code), True)) - tested
 

@@ -302,7 +302,7 @@ def _name_reference(column: Column, raw: Column) -> Column:
     kind = next((x for x in (patsy.Treatment, patsy.Sum) if isinstance(contrast, x)), None)
     if kind is None or not isinstance(position, int) or column.declared_levels:
         return column
-    levels = list(map(plain_level, getattr(raw.values, "categories", ()))) or raw.codes()[1]
+    levels = raw.labels or raw.codes()[1]
     if position not in levels and not -len(levels) <= position < len(levels):
         return column
     level = position if position in levels else levels[position]

@@ -27,7 +27,7 @@ from frmpy.design.missing import MissingValues
 from frmpy.design.recipe import Recipe
 from frmpy.design.responses import learn_responses, missing_rows, one_for_each_column
 from frmpy.design.rows import WEIGHTS, KeptRows, is_event
-from frmpy.design.screening import Ranges, numeric_codes, screen, tally
+from frmpy.design.screening import Ranges, Tally, screen, tally
 from frmpy.design.syntax import hinting_at_quotes, response_codes, term_codes
 from frmpy.design.table import Missed, Table
 from frmpy.exceptions import FormulaError, InputError
@@ -356,7 +356,7 @@ def _fill_groups(rows: KeptRows, formulas: Formulas, sides: Collection[str]) -> 
 
 def tallies(
     formulas: Formulas, rows: KeptRows, visits: np.ndarray, whole: bool = True
-) -> dict[str, pd.Series]:
+) -> dict[str, Tally]:
     """Count the values that the model reads from each column that is to be screened."""
     source = rows.source
     used = np.sort(np.concatenate([rows.kept, visits]), kind="stable") if len(visits) else rows.kept
@@ -365,13 +365,14 @@ def tallies(
     columns = {name: source[name] for x in expressions for name in x.columns}
     columns |= {role: rows.extras[role] for role in rows.given}
 
-    def count(key: str, column: Column) -> pd.Series:
+    def count(key: str, column: Column) -> Tally:
         chosen = np.arange(len(source.index)) if key in everywhere else used
-        counts = tally(column.take(chosen), whole)
-        if rows.groups is None or column.kind != "number" or not numeric_codes(counts):
-            return counts
-        if _numbers_visits(column, rows) and counts.index.to_series().between(0, 9).all():
-            return counts.iloc[[0, -1]]  # Week 9 is a visit, however few came to it.
+        name, values, counts = counted = tally(column.take(chosen), whole)
+        if rows.groups is None or column.kind != "number" or not counted.suspects():
+            return counted
+        if 0 <= values[0] <= values[-1] <= 9 and _numbers_visits(column, rows):
+            # Week 9 is a visit, however few came to it.
+            return Tally(name, values[[0, -1]], counts[[0, -1]])
         # One person's age in ten rows is one odd value, and no heap of them.
         return tally(column.take(chosen[~_repeats_within_groups(column, rows.groups, chosen)]))
 

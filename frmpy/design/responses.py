@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from frmpy.design.columns import Column, Level, are_written_numbers, plain_level, show
+from frmpy.design.columns import Column, Level, are_written_numbers, show
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.matrices import Factor
@@ -127,7 +127,7 @@ def ordered_levels(column: Column) -> tuple[Level, ...]:
     is_ordered = column.kind == "category" and column.values.ordered
     if is_ordered and not column.declared_levels:
         # A level that nobody chose keeps its place between the others.
-        declared = tuple(map(plain_level, column.values.categories.tolist()))
+        declared = column.labels
         levels = declared[declared.index(levels[0]) : declared.index(levels[-1]) + 1]
     if len(levels) > _MOST_ORDERED_LEVELS:
         raise InputError(

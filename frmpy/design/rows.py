@@ -129,7 +129,7 @@ class KeptRows:
         if not levels:
             raise InputError(f"The labels {name!r} are missing in every row used.")
         # scikit-learn's semi-supervised estimators mark a row without a label by -1.
-        codes: list[Level] = [-1] * (-1 in levels and set(levels) != {-1, 1})
+        codes: list[Level] = [-1] if -1 in levels and set(levels) != {-1, 1} else []
         codes += [x for x in levels if str(x).strip().casefold() in UNKNOWN]
         if codes and self.source.declared.of(name) != ():
             raise InputError(
@@ -209,8 +209,7 @@ def _refuse_several_names(role: str, given: object, source: ColumnReader) -> Non
     if not isinstance(given, list | tuple) or len(given) in (0, len(source.index)):
         return
     if all(isinstance(name, str) and name in source for name in given):
-        advice = f" For their combinations, pass data.groupby({list(given)}).ngroup()."
-        raise InputError(
-            f"{role} takes one column's name, such as {role}={given[-1]!r}, not a list."
-            + advice * (role == "groups" and len(given) > 1)
-        )
+        message = f"{role} takes one column's name, such as {role}={given[-1]!r}, not a list."
+        if role == "groups" and len(given) > 1:
+            message += f" For their combinations, pass data.groupby({list(given)}).ngroup()."
+        raise InputError(message)

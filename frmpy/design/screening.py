@@ -9,6 +9,7 @@ The manual's page on data has the rules in one table.
 import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,27 @@ _EXPECTED_IN_GAP = 15
 _FAR_IF_NEGATIVE, _FAR_IF_REPEATED, _FAR = 10, 100, 5000
 
 
+class Tally(NamedTuple):
+    """Distinct values and their counts: numbers in ascending order, or text as it appears."""
+
+    name: str
+    values: Array
+    counts: Array
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the values are labels."""
+        return self.values.dtype.kind == "O"
+
+    def suspects(self, strays: bool = True) -> list[Level]:
+        """List the values that look like codes; `strays` adds rare words among written numbers."""
+        if self.is_text:
+            return _suspect_labels(self, strays)
+        values, counts = self.values.astype(float), self.counts
+        found = {*_codes_at_end(values, counts), *_codes_at_end(values[::-1], counts[::-1])}
+        return [plain_level(_as_written(value)) for value in sorted(found)]
+
+
 def screen_matrix(
     matrix: Array, names: Sequence[str], missing_values: object = None, new: bool = False
 ) -> Array:
@@ -73,10 +95,9 @@ def screen_matrix(
         if declared.of(name) == ():
             continue
         if is_code(low) or is_code(high):
-            distinct, counts = map(_ends, np.unique(values[~np.isnan(values)], return_counts=True))
-            suspects = _suspects(distinct, counts)
-            found[name] = [x for x in suspects if is_code(float(x)) and x not in _SATURATED]
-            others = [x for x in distinct.tolist() if x not in found[name]]
+            counted = tally(read_numbers(name, values))
+            found[name] = [x for x in counted.suspects() if is_code(x) and x not in _SATURATED]
+            others = [x for x in counted.values.tolist() if x not in found[name]]
             low, high = min(others, default=np.nan), max(others, default=np.nan)
         spans.append((max(low, -98), min(high, 998)))
     for name, suspects in found.items():
@@ -85,40 +106,44 @@ def screen_matrix(
     return matrix
 
 
-def tally(column: Column, whole: bool = True) -> pd.Series:
-    """Count numbers in ascending order, and text in order of appearance.
+def tally(column: Column, whole: bool = True) -> Tally:
+    """Count a column's values, and of numbers only those near the two ends.
 
     If the column is `whole`, and no partition, numbers that cannot hold a code are spared the sort
     and give only their range.
     """
-    if column.kind == "category" and (labels := column.values.categories).dtype.kind in "fi":
+    name = column.name
+    if column.kind == "category" and column.values.categories.dtype.kind in "fi":
         # A categorical's levels are declared, so only one that nobody would choose is in doubt.
         values = column.numbers()
-        chosen = [x for x in labels if -99 < x < 999 and is_code(x)]
-        column = read_numbers(column.name, values[~np.isin(values, chosen)])
-    if column.kind == "text" and len(labels := column.values.categories) <= _MOST_LABELS:
-        order = pd.unique(codes := column.values.codes)
-        order = order[order >= 0]
-        counts = np.bincount(codes[codes >= 0], minlength=len(labels))[order]
-        return pd.Series(counts, labels[order], name=column.name)
+        chosen = [x for x in column.values.categories if -99 < x < 999 and is_code(x)]
+        column = read_numbers(name, values[~np.isin(values, chosen)])
+    if column.kind == "text" and len(column.values.categories) <= _MOST_LABELS:
+        order = pd.unique(codes := column.values.codes[~column.missing])
+        return Tally(name, np.array(column.labels, dtype=object)[order], np.bincount(codes)[order])
     if column.kind != "number" or not len(values := np.ascontiguousarray(column.numbers())):
-        return pd.Series([], dtype=int, name=column.name)
+        return Tally(name, np.empty(0), np.empty(0, dtype=int))
     low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     if whole and not (is_code(low) or is_code(high)):
         sample = values[:: len(values) // 1000 + 1]
         inner = sample[(sample > low) & (sample < high)].astype(float)
-        spread = np.ptp(inner) if len(inner) else np.inf * (len(sample) == len(values))
-        if high - low <= _FAR_IF_NEGATIVE * spread:
-            return pd.Series(np.ones(2), np.array([low, high]), name=column.name)
+        is_two_valued = not len(inner) and len(sample) == len(values)
+        is_compact = len(inner) and high - low <= _FAR_IF_NEGATIVE * np.ptp(inner)
+        if is_compact or (is_two_valued and low <= high):
+            return Tally(name, np.array([low, high]), np.ones(2))
     distinct, counts = map(_ends, np.unique(values[np.isfinite(values)], return_counts=True))
-    return pd.Series(counts, distinct.astype(float), name=column.name)
+    return Tally(name, distinct.astype(float), counts)
 
 
-def add_tallies(parts: Sequence[pd.Series]) -> pd.Series:
+def add_tallies(parts: Sequence[Tally]) -> Tally:
     """Return the tally of a column from those of its partitions."""
-    filled = [part for part in parts if len(part)] or parts
-    total = pd.concat(filled).groupby(level=0, sort=False).sum()
-    return total.iloc[_ends(total.index.argsort())] if total.index.dtype.kind == "f" else total
+    filled = [part for part in parts if len(part.values)] or parts
+    values = np.concatenate([part.values for part in filled])
+    is_text = values.dtype.kind == "O"
+    counts = pd.Series(np.concatenate([part.counts for part in filled]))
+    total = counts.groupby(values, sort=not is_text).sum()
+    distinct = total.index.to_numpy(values.dtype), total.to_numpy()
+    return Tally(filled[0].name, *(distinct if is_text else map(_ends, distinct)))
 
 
 def _ends(values: Array) -> Array:
@@ -127,29 +152,26 @@ def _ends(values: Array) -> Array:
     return np.concatenate([values[:_END_VALUES], values[-_END_VALUES:]])
 
 
-def screen(
-    tallies: Mapping[str, pd.Series], handled: Collection[tuple[str, object]] = ()
-) -> Ranges:
+def screen(tallies: Mapping[str, Tally], handled: Collection[tuple[str, object]] = ()) -> Ranges:
     """Refuse the first column with a code, unless a term has `handled` that (column, code)."""
-    texts = {
-        name: counts for name, counts in tallies.items() if counts.index.dtype.kind not in "fi"
-    }
-    _refuse_header_rows(texts)
-    for name, counts in tallies.items():
-        found = text_codes(counts) if name in texts else numeric_codes(counts)
-        if codes := [code for code in found if (name, code) not in handled]:
-            among_numbers = name in texts and are_written_numbers(counts.index)
-            raise code_error(counts.name, codes, among_numbers)
-    numbers = {name: x.index for name, x in tallies.items() if name not in texts and len(x)}
-    return {name: [float(values[0]), float(values[-1])] for name, values in numbers.items()}
+    _refuse_header_rows([counted for counted in tallies.values() if counted.is_text])
+    ranges = {}
+    for key, counted in tallies.items():
+        if codes := [code for code in counted.suspects() if (key, code) not in handled]:
+            among_numbers = counted.is_text and are_written_numbers(counted.values.tolist())
+            raise code_error(counted.name, codes, among_numbers)
+        if len(counted.values) and not counted.is_text:
+            ranges[key] = counted.values[[0, -1]].tolist()
+    return ranges
 
 
 def code_error(name: str, codes: Sequence[Level], among_numbers: bool = False) -> InputError:
     """Return the refusal that names a column, its suspect values and how to declare them."""
+    found = f"text, such as {codes[0]!r}"
     if not isinstance(codes[0], str):
         found = f"{show(codes)}, far from its other values"
-    else:
-        found = f"text, such as {codes[0]!r}" + " among its numeric codes" * among_numbers
+    elif among_numbers:
+        found += " among its numeric codes"
     return InputError(
         f"{name!r} holds {found}. If that stands for missing, pass missing_values="
         f"{ {name: list(codes)} }, or replace it with NaN. If it is real, pass missing_values="
@@ -157,23 +179,30 @@ def code_error(name: str, codes: Sequence[Level], among_numbers: bool = False) -
     )
 
 
-def is_code(value: float) -> bool:
-    """Say whether a number is written as codes are, allowing for a trip through float32."""
-    return (value if value % 1 == 0 else float(f"{value:.7g}")) in _CODES
+def is_code(value: Level) -> bool:
+    """Say whether a number is written as codes are."""
+    return _as_written(float(value)) in _CODES
+
+
+def _as_written(value: float) -> float:
+    """Undo a fraction's trip through float32."""
+    return value if value % 1 == 0 else float(f"{value:.7g}")
 
 
 def numeric_codes(counts: pd.Series) -> list[Level]:
-    """List the suspect values at the two ends of a tally of numbers."""
-    return _suspects(counts.index.to_numpy(float), counts.to_numpy())
+    """List the suspect values at the two ends of counts by ascending number."""
+    return Tally("", counts.index.to_numpy(float), counts.to_numpy()).suspects()
 
 
-def _suspects(values: Array, rows: Array) -> list[Level]:
-    found = {*_codes_at_end(values, rows), *_codes_at_end(values[::-1], rows[::-1])}
-    return [plain_level(v if v % 1 == 0 else float(f"{v:.7g}")) for v in sorted(found)]
+def text_codes(counts: pd.Series, strays: bool) -> list[Level]:
+    """List the suspect labels of counts by label."""
+    return Tally("", counts.index.to_numpy(object), counts.to_numpy()).suspects(strays)
 
 
 def _codes_at_end(values: Array, counts: Array) -> Array:
     """Return the longest suspect run at the start of distinct values that go inwards."""
+    if len(values) < 3:
+        return values[:0]
     stop = len(values) - len(list(takewhile(lambda v: abs(v) > 9 and is_code(v), values[::-1])))
     for k in range(min(len(list(takewhile(is_code, values))), stop - 2), 0, -1):
         if _stand_apart(values[:k], counts[:k], values[k:stop], counts[k:stop]):
@@ -208,6 +237,9 @@ def _stand_apart(codes: Array, counts: Array, others: Array, other_counts: Array
         with_nine |= last >= 7 and is_rare and 4 <= len(others) == others[0] <= 5
         if not (only_negatives or with_nine) or (len(others) <= 20 and (balanced or bipolar)):
             return False
+    # One or two people of 97, where the others reach 90, are just the oldest.
+    if counts.max() <= 2 and gap <= min(last / 10, np.ptp(others) / 2):
+        return False
     # Among prices that end in 9, one more is no sign of a code, unless it is very far.
     are_prices = 2 * sum(f"{x:.7g}".endswith("9") for x in others) > len(others)
     if are_prices and last > 0 and gap < _FAR_IF_NEGATIVE * np.ptp(others):
@@ -224,17 +256,16 @@ def _stand_apart(codes: Array, counts: Array, others: Array, other_counts: Array
     return bool(gap >= least * step and is_unlikely)
 
 
-def text_codes(counts: pd.Series, strays: bool = True) -> list[Level]:
-    """List the suspect labels in a tally of text; `strays` adds rare words among numbers."""
-    labels = counts.index.to_numpy(object)
-    texts, rows = [str(label).strip().casefold() for label in labels], counts.to_numpy()
+def _suspect_labels(counted: Tally, strays: bool) -> list[Level]:
+    name, labels, rows = counted
+    texts = [str(label).strip().casefold() for label in labels]
     numbers = pd.to_numeric(np.array(texts, dtype=object), errors="coerce").astype(float)
     numeral, marks = np.isfinite(numbers), MARKS
     symbols = {text for text in texts if _SYMBOLS.fullmatch(text)}
     if symbols - marks:  # "-" beside "+", or "*" beside "**", is an answer.
         marks -= symbols
     if 2 * rows[numeral].sum() > rows.sum():
-        codes = numeric_codes(counts[numeral].groupby(numbers[numeral]).sum())
+        codes = add_tallies([Tally(name, numbers[numeral], rows[numeral])]).suspects()
         suspect, marks = np.isin(numbers, codes), marks | {"none"}
         if strays and rows[numeral].sum() >= 20 * rows[~numeral].sum():
             suspect |= (rows <= 2) & [bool(_WORD.match(text)) for text in texts]
@@ -243,16 +274,16 @@ def text_codes(counts: pd.Series, strays: bool = True) -> list[Level]:
         if set(texts) - {"none"} in ({"yes", "no"}, {"true", "false"}):
             marks |= {"none"}
     if strays and rows.sum() >= 40:  # The header again, from files that were joined.
-        suspect |= (rows <= 2) & (labels == counts.name)
+        suspect |= (rows <= 2) & (labels == name)
     return labels[suspect | np.array([text in marks for text in texts], dtype=bool)].tolist()
 
 
-def _refuse_header_rows(texts: Mapping[str, pd.Series]) -> None:
+def _refuse_header_rows(texts: Sequence[Tally]) -> None:
     """Refuse a first row whose labels, such as a survey's questions, occur nowhere else."""
     firsts = {
-        name: str(counts.index[0])
-        for name, counts in texts.items()
-        if len(counts) > 2 and counts.iloc[0] == 1 and counts.sum() >= 10 * len(counts)
+        name: str(labels[0])
+        for name, labels, counts in texts
+        if len(counts) > 2 and counts[0] == 1 and counts.sum() >= 10 * len(counts)
     }
     for name, label in firsts.items():
         if len(firsts) > 1 or label == name or label.endswith("?") or len(label.split()) > 4:
@@ -270,7 +301,7 @@ def screen_new(column: Column, low: float, high: float) -> None:
     coded = np.array([is_code(value) for value in outside.tolist()], dtype=bool)
     # A grid of predictions may run far past the fit's range, and through a code.
     others = np.r_[low, high, outside[~coded]]
-    apart = numeric_codes(tally(column)) if coded.any() else []
+    apart = tally(column).suspects() if coded.any() else []
     for value in outside[coded]:
         far = (abs(value) > 9 or value == -9) and np.abs(others - value).min() > high - low > 0
         negative = value < 0 and others.min() >= (0 if value <= -99 else 1)

@@ -11,10 +11,10 @@ with the same mean and variance, or with the same range. The usual code fits the
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -24,16 +24,14 @@ from frmpy.design.columns import Column
 from frmpy.design.expressions import Expression
 from frmpy.design.frames import ColumnReader
 from frmpy.design.learning import Formulas, Reading, handled_values, learn_parsed, tallies
-from frmpy.design.matrices import Factor
-from frmpy.design.responses import item_levels, observed_among
+from frmpy.design.responses import observed_among
 from frmpy.design.rows import KeptRows, no_rows_error
-from frmpy.design.screening import add_tallies, screen
+from frmpy.design.screening import Tally, add_tallies, screen
 from frmpy.design.transforms import MAX_COLUMNS
 from frmpy.distributed.partitions import Partitions
 from frmpy.exceptions import FormulaError
 from frmpy.linalg import Array
 
-Key = TypeVar("Key")
 # Two rows and their counts: unweighted, and with the frequency weights if those are whole.
 StandIns = tuple[tuple[Array, Array], tuple[Array, Array] | None]
 
@@ -55,100 +53,79 @@ def learn_recipe(
         The kept rows, their summed frequency weights, and those times the sampling weights.
     dropped : Counter
     """
-    outcomes, terms, expressions, _ = formulas
+    codes, expressions = list(formulas.expressions), list(formulas.expressions.values())
     # As in memory, transforms are fitted again once the undefined rows have been dropped.
     defined = complete.then(partial(_defined, _fit_transforms(expressions, complete)))
-    everything: dict[str | int, Expression] = dict([*expressions.items(), *enumerate(outcomes)])
-    fitted = _fit_transforms(everything, defined)
-    outcomes = [fitted.pop(j) for j in range(len(outcomes))]
-    formulas = Formulas(outcomes, terms, {code: fitted[code] for code in expressions})
+    fitted = _fit_transforms([*expressions, *formulas.outcomes], defined)
+    by_code = dict(zip(codes, fitted, strict=False))
+    formulas = Formulas(fitted[len(codes) :], formulas.terms, by_code)
 
     scan = partial(_scan_partition, formulas, options.categorical)
     examples, sizes, losses, tallied = zip(*defined.then(scan).values(), strict=True)
     dropped = sum(map(Counter, losses), Counter[str]())
-    if not (examples := tuple(frame for frame in examples if frame is not None)):
+    if not (filled := [frame for frame in examples if len(frame)]):
         raise no_rows_error(dropped)
     counted = {key: add_tallies([part[key] for part in tallied]) for key in tallied[0]}
     ranges = screen(counted, handled_values(formulas, options))
-    source = ColumnReader(pd.concat(examples))
+    source = ColumnReader(pd.concat(filled))
     recipe, _ = learn_parsed(source, formulas, options, ranges)
     for factor in recipe.all_factors:
         factor.expression.require_by_row()
     return recipe, np.transpose(sizes), dropped
 
 
-def _defined(expressions: Mapping[str, Expression], rows: KeptRows) -> KeptRows:
+def _defined(expressions: Sequence[Expression], rows: KeptRows) -> KeptRows:
     """Drop the rows in which a factor has no value."""
     if rows.kept.size:
-        rows.drop_undefined({k: x.apply(rows.source, rows.kept) for k, x in expressions.items()})
+        rows.drop_undefined({x.label: x.apply(rows.source, rows.kept) for x in expressions})
     return rows
 
 
 def _scan_partition(
     formulas: Formulas, categorical: Callable[[str], bool] | None, rows: KeptRows
-) -> tuple[pd.DataFrame | None, list[float], dict[str, int], dict[str, pd.Series]]:
-    """Return a partition's examples (None if it has no rows), sizes, dropped rows and tallies."""
+) -> tuple[pd.DataFrame, list[float], dict[str, int], dict[str, Tally]]:
+    """Return a partition's examples, sizes, dropped rows and tallies."""
     source, kept, frequency = rows.source, rows.kept, rows.weights("freq_weights")
-    sizes = [len(kept), frequency.sum(), frequency @ rows.weights("sampling_weights")]
-    census = sizes, rows.dropped, tallies(formulas, rows, kept[:0], whole=False)
-    if not kept.size:
-        return None, *census
     picks = [kept[:_FIRST_ROWS]]
-    for expression in formulas.expressions.values():
-        column = _evaluate(expression, source, kept)
-        expression.require_defined(column)
-        if column.kind != "number" and not _is_numerals(column, least=MAX_COLUMNS):
-            picks.append(kept[_one_for_each_level(column, partial(Factor.learn, expression))])
-    for expression in formulas.outcomes:
-        is_item = categorical is not None and categorical(expression.label)
-        if (observed := kept[observed_among(expression, source, kept)]).size:
-            column = _evaluate(expression, source, observed)
-            picks.append(observed[:_FIRST_ROWS])
-            if is_item and column.values.ndim == 1:
-                picks.append(observed[_one_for_each_level(column, item_levels)])
-            elif not is_item and not _is_numerals(column, least=0):
-                column.numbers()  # Text is best described here, where the culprit is.
+    for expression in (*formulas.expressions.values(), *formulas.outcomes):
+        is_response = any(expression is outcome for outcome in formulas.outcomes)
+        is_item = is_response and categorical is not None and categorical(expression.label)
+        chosen = kept[observed_among(expression, source, kept)] if is_response else kept
+        if chosen.size:
+            checked, column = expression.learn(source, chosen, None)
+            checked.require_by_row()
+            if not is_response:
+                expression.require_defined(column)
+            picks.append(chosen[:_FIRST_ROWS])
+            if column.values.ndim == 1 and (is_item or column.kind != "number"):
+                picks.append(chosen[_one_for_each_level(column)])
     if labels := rows.extras.get("labels"):
-        picks.append(kept[_one_for_each_level(labels.take(kept), item_levels)])
-    return source.frame.iloc[np.unique(np.concatenate(picks))], *census
+        picks.append(kept[_one_for_each_level(labels.take(kept))])
+    examples = source.frame.iloc[np.unique(np.concatenate(picks))]
+    sizes = [len(kept), frequency.sum(), frequency @ rows.weights("sampling_weights")]
+    return examples, sizes, rows.dropped, tallies(formulas, rows, kept[:0], whole=False)
 
 
-def _evaluate(expression: Expression, source: ColumnReader, rows: Array) -> Column:
-    checked, column = expression.learn(source, rows, None)
-    checked.require_by_row()
-    return column
+def _one_for_each_level(column: Column) -> Array:
+    """Return a position of each level, or of just enough to have the column refused.
 
-
-def _is_numerals(column: Column, least: int) -> bool:
-    """Say whether text has over `least` values, all readable as numbers.
-
-    Then the value that made the column text is in another partition, which will name it.
+    Then the labels that are no numbers go first, so that the refusal can name one.
     """
-    if column.kind != "text" or len(column.values.categories) <= least:
-        return False
-    return bool(pd.to_numeric(column.values.categories, errors="coerce").notna().all())
+    codes, levels = column.codes()
+    firsts = np.flatnonzero(~pd.Series(codes).duplicated() & (codes >= 0))
+    is_number = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").notna().to_numpy()
+    return firsts[is_number[codes[firsts]].argsort(kind="stable")[: MAX_COLUMNS + 1]]
 
 
-def _one_for_each_level(column: Column, refuse: Callable[[Column], object]) -> Array:
-    """Return a position of each level, unless `refuse` finds that no model can use them."""
-    if column.kind == "time" or len((coded := column.codes())[1]) > MAX_COLUMNS:
-        refuse(column)
-    return np.flatnonzero(~pd.Series(coded[0]).duplicated())
-
-
-def _fit_transforms(terms: Mapping[Key, Expression], rows: Partitions) -> dict[Key, Expression]:
+def _fit_transforms(expressions: Sequence[Expression], rows: Partitions) -> list[Expression]:
     """Fit every transform to the partitions' `KeptRows`, in one pass for each level of nesting."""
-    fitted = dict(terms)
-    waiting = {key: _transform_calls(expression) for key, expression in fitted.items()}
-    while calls := {key: queue.pop(0) for key, queue in waiting.items() if queue}:
-        arguments = {
-            key: (replace(fitted[key], code=ast.unparse(call.args[2])), _name(call))
-            for key, call in calls.items()
-        }
-        found = rows.then(partial(_stand_ins, arguments)).values()
-        for key, call in calls.items():
-            if pieces := [part[key] for part in found if key in part]:
-                fitted[key] = _fit_call(fitted[key], call, pieces)
+    fitted = list(expressions)
+    for calls in zip_longest(*map(_transform_calls, expressions)):
+        pending = {j: (fitted[j], call) for j, call in enumerate(calls) if call}
+        found = rows.then(partial(_stand_ins, pending)).values()
+        for j, (expression, call) in pending.items():
+            if pieces := [part[j] for part in found if j in part]:
+                fitted[j] = _fit_call(expression, call, pieces)
     return fitted
 
 
@@ -175,11 +152,12 @@ def _transform_calls(expression: Expression) -> list[ast.Call]:
 
 
 def _stand_ins(
-    arguments: Mapping[Key, tuple[Expression, str]], rows: KeptRows
-) -> dict[Key, StandIns]:
+    pending: Mapping[int, tuple[Expression, ast.Call]], rows: KeptRows
+) -> dict[int, StandIns]:
     """Reduce each argument twice: with the frequency weights, if they are whole, and without."""
     found, counts = {}, rows.counts()
-    for key, (argument, name) in arguments.items():
+    for j, (expression, call) in pending.items():
+        argument, name = replace(expression, code=ast.unparse(call.args[2])), _name(call)
         observed = observed_among(argument, rows.source, rows.kept)
         if not rows.kept[observed].size:
             continue
@@ -189,7 +167,7 @@ def _stand_ins(
         if finite.any():
             plain = _two_rows(x[finite], np.ones(finite.sum()), name)
             weights = None if counts is None else counts[observed][finite]
-            found[key] = plain, None if weights is None else _two_rows(x[finite], weights, name)
+            found[j] = plain, None if weights is None else _two_rows(x[finite], weights, name)
     return found
 
 

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING
 from uuid import uuid4
@@ -76,25 +76,14 @@ class DaskObservations(Observations):
         return self._source.collapsed() if collapse else self._source
 
     def per_row(self, function: Output, columns: Labels) -> "dd.DataFrame":
-        output = _Output(self._read, function, columns)
+        read, token = self._read, uuid4().hex
+
+        def output(frame: pd.DataFrame) -> pd.DataFrame:
+            return read(frame).per_row(function, columns)
+
+        vars(output)["__dask_tokenize__"] = lambda: token  # This spares Dask hashing a model.
         empty = pd.DataFrame(index=_header(self._data).index, columns=columns, dtype=float)
         return self._data.map_partitions(output, meta=empty)
-
-
-@dataclass(frozen=True, eq=False)
-class _Output:
-    """One partition's share of `per_row`, under a name that spares Dask hashing a model."""
-
-    read: Reader
-    function: Output
-    columns: Labels
-    token: str = field(default_factory=lambda: uuid4().hex)
-
-    def __call__(self, frame: pd.DataFrame) -> pd.DataFrame:
-        return self.read(frame).per_row(self.function, self.columns)
-
-    def __dask_tokenize__(self) -> str:
-        return self.token
 
 
 def observe(
@@ -162,15 +151,10 @@ def observe_new(
 
 
 def _require_within_partitions(extras: Mapping[str, object], grouped: bool) -> None:
-    if extras.get("sets") is not None:
+    if grouped or extras.get("sets") is not None:
         raise InputError(
-            "sets is not available for a Dask frame, because a set may span partitions. "
-            "Use a pandas frame."
-        )
-    if grouped:
-        raise InputError(
-            "groups is not available for a Dask frame, because a group may span partitions. "
-            "Use a pandas frame."
+            "groups and sets are not available for a Dask frame, because they may span "
+            "partitions. Use a pandas frame."
         )
     for role, given in extras.items():
         if given is not None and not frames.is_scalar(given):

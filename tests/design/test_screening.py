@@ -14,7 +14,7 @@ import frmpy
 import frmpy.formula.api as fmf
 from frmpy.design import screen_matrix
 from frmpy.design.columns import read_numbers
-from frmpy.design.screening import add_tallies, numeric_codes, tally
+from frmpy.design.screening import add_tallies, tally
 from frmpy.exceptions import InputError
 from tests.benchmarks.clean_data import data_sets, refusals
 
@@ -270,7 +270,7 @@ def test_a_feature_on_another_scale_does_not_excuse_a_code():
 def test_neither_partitions_nor_the_shortcut_change_the_verdict(name, code, rows, cuts):
     values = np.tile(spoiled(name, [code], rows)[name].to_numpy(), 5)
     parts = [tally(read_numbers(name, x), whole=False) for x in np.split(values, cuts)]
-    assert numeric_codes(add_tallies(parts)) == numeric_codes(tally(read_numbers(name, values)))
+    assert add_tallies(parts).suspects() == tally(read_numbers(name, values)).suspects()
 
 
 @pytest.mark.parametrize(
@@ -286,6 +286,16 @@ def test_neither_partitions_nor_the_shortcut_change_the_verdict(name, code, rows
 )
 def test_ordinary_covariates_are_kept(values):
     assert len(fit("y ~ v", CLEAN.assign(v=np.resize(values, N)))[1].kept) == N
+
+
+@pytest.mark.parametrize("oldest", [[96], [97, 99], [98, 98, 99]])
+def test_the_few_oldest_people_are_no_codes_but_a_heap_of_them_is(oldest):
+    ages = np.resize(np.arange(18, 91), 2000)
+    ages[: len(oldest)] = oldest
+    assert len(fit("~ age", {"age": ages})[1].kept) == 2000
+    ages[:5] = 99
+    with pytest.raises(InputError, match="'age' holds 99,"):
+        fit("~ age", {"age": ages})
 
 
 def test_a_code_among_prices_is_refused():
