@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, ndtr, ndtri
 
-from frmpy import components
+from frmpy.components import Response
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
-from frmpy.inference.distribution import Response, randomised_residuals, residual_seed
+from frmpy.inference.distribution import FittedResponse, randomised_residuals, residual_seed
 from frmpy.inference.predictions import find_target
 from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
@@ -63,7 +63,7 @@ def plot_diagnostics(
     """
     critical_value(alpha)  # checks it
     names = _measured(fit) if response is None else response
-    chosen = [Response(fit, name) for name in for_panels(fit, names, "response").values()]
+    chosen = [FittedResponse(fit, name) for name in for_panels(fit, names, "response").values()]
     described = [fit.likelihood.response(outcome.column) for outcome in chosen]
     columns, seed = 2 + any(response.discrete for response in described), residual_seed(rng)
     size = (0.3 + 3.2 * columns, 0.3 + 2.9 * len(chosen))
@@ -92,7 +92,7 @@ def _measured(fit: Fit) -> list[str]:
     return [name for name in fit.observations.recipe.responses if name in ordered]
 
 
-def _fitted_means(fit: Fit, responses: Sequence[components.Response]) -> list[Array]:
+def _fitted_means(fit: Fit, responses: Sequence[Response]) -> list[Array]:
     """Return each response's mean (n,) over the classes, with levels as their positions."""
     mean, rows = find_target(fit, "mean"), fit.observations.rows
     # The likelihood's chunks are short enough to hold every class's means of wide data.
@@ -101,7 +101,7 @@ def _fitted_means(fit: Fit, responses: Sequence[components.Response]) -> list[Ar
     return [means[x.outcomes].to_numpy() @ (range(len(x.levels)) or [1]) for x in responses]
 
 
-def _residuals(fit: Fit, response: Response, seed: int) -> tuple[Array, Array, Array, float]:
+def _residuals(fit: Fit, response: FittedResponse, seed: int) -> tuple[Array, Array, Array, float]:
     """Return the rows (m,) that get residuals, those, their weights and their effective number."""
     rows = fit.observations.rows
     seen = ~np.isnan(rows.responses[:, response.column])
@@ -173,7 +173,7 @@ def _draw_quantiles(ax: Axes, values: Array, weights: Array, n: float, alpha: fl
     ax.set(xlabel=style.literal(label), ylabel=_RESIDUAL)
 
 
-def _draw_rootogram(ax: Axes, fit: Fit, response: Response, fitted: Array) -> None:
+def _draw_rootogram(ax: Axes, fit: Fit, response: FittedResponse, fitted: Array) -> None:
     """Hang the roots of the observed frequencies from those of the expected ones."""
     rows = fit.observations.rows
     seen = np.flatnonzero(~np.isnan(rows.responses[:, response.column]))

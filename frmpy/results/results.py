@@ -17,13 +17,14 @@ from frmpy.core.labels import class_number
 from frmpy.inference import (
     distribution,
     hypotheses,
+    intervals,
     item_fit,
     margins,
     predictions,
     profile,
     quantities,
+    willingness,
 )
-from frmpy.inference.bands import Bands, OwnCurves
 from frmpy.inference.bootstrap import bootstrap
 from frmpy.inference.predictions import NewData
 from frmpy.inference.replicates import Replication
@@ -35,7 +36,6 @@ from frmpy.results import class_tables, relabelling, summary
 from frmpy.results.base import LikelihoodResults, method, method_with_errors
 from frmpy.results.bootstrap import Bootstrap
 from frmpy.results.delta import Delta
-from frmpy.results.intervals import Prediction
 from frmpy.typing import Data, Labelled, RowValues, Seed
 
 
@@ -317,30 +317,9 @@ class MixtureResults(LikelihoodResults):
 
     predict = method(predictions.predict)
 
-    def get_prediction(
-        self,
-        newdata: Data | None = None,
-        which: str = "mean",
-        *,
-        exog: Data | None = None,
-        transform: bool = True,
-        **extras: RowValues,
-    ) -> Prediction:
-        """Predict as `predict` does, with delta-method errors and intervals that stay in range.
+    get_prediction = method_with_errors(intervals.get_prediction)
 
-        "conditional" is a unit's own curve, given the responses that it has in the same data. Its
-        errors and limits also allow for not knowing its class and its random effects. To predict
-        at a new time, add a row whose response is missing.
-
-        Returns
-        -------
-        Prediction
-            With ``predicted``, ``se``, ``limits``, ``conf_int`` and ``summary_frame``.
-        """
-        new = NewData(exog if newdata is None else newdata, extras, transform)
-        fit = self._with_errors()
-        return Prediction(OwnCurves(fit, new) if which == "conditional" else Bands(fit, new, which))
-
+    willingness_to_pay = method_with_errors(willingness.willingness_to_pay)
     get_margeff = method_with_errors(margins.get_margeff)
 
     @property
@@ -368,13 +347,7 @@ class MixtureResults(LikelihoodResults):
             )
         return self.quantile_residuals()
 
-    def impute(self, newdata: Data | None = None, **extras: RowValues) -> Labelled:
-        """Fill each missing response with its mean, given the row's observed ones.
-
-        A categorical item gets a column for each level, holding its probability. See
-        `mixture_probs` for the arguments.
-        """
-        return predictions.given_responses(self.fit, NewData(newdata, extras), fill=True)
+    impute = method(predictions.impute)
 
     ranef = method(predictions.ranef)
 

@@ -30,8 +30,9 @@ from frmpy.results.summary_tables import SummaryTables, described_quantities
 from frmpy.specification import Specification
 
 _MOST_LINES = 120
-# The most entries of a list in the header or in a note, and the most links that are spelt out.
-_MOST_LISTED, _MOST_LINKS = 24, 12
+# The most entries of a list in the header or in a note, and the most that are spelt out of
+# links and of constraints.
+_MOST_LISTED, _MOST_LINKS, _MOST_EQUATIONS = 24, 12, 4
 
 
 def summary(
@@ -151,12 +152,13 @@ def _options(fit: Fit, specification: Specification) -> list[str]:
         invariant = [*by["invariant"], *sorted(kinds)] if by["within"] else ["all"]
         populations = [f"{by['column']} (invariant: {list_names(invariant or ['none'])})"]
     fixed = {**restrictions.values, **dict.fromkeys(options.get("ruled_out", ()), float("-inf"))}
+    equations = restrictions.written_constraints
     lists = {
         "dependent": [" with ".join(pair) for pair in options.get("dependent", ())],
         "by": populations,
         "equal": [*specification.equal, *map(" = ".join, restrictions.ties)],
         "fixed": [f"{name} = {value:g}" for name, value in fixed.items()],
-        "constraints": restrictions.written_constraints,
+        "constraints": [list_names(equations, _MOST_EQUATIONS)] if equations else [],
     }
     return [f"{name}: {list_names(given, _MOST_LISTED)}" for name, given in lists.items() if given]
 
