@@ -73,6 +73,7 @@ def simulated(n=360, seed=0):
     uneven = 8 * second + 2 * level + (1 + slope) * x + np.exp(0.3 * w) * own.normal(size=n)
     frame["uneven"], frame["patchy"] = uneven, np.where(own.random(n) < 0.2, np.nan, uneven)
     frame = frame.assign(**_changing(frame, np.random.default_rng([seed, 3])))
+    frame = frame.assign(**_of_other_fields(frame, second, np.random.default_rng([seed, 4])))
     return frame.assign(**_incompletely_seen(frame, second, mean, np.random.default_rng([seed, 2])))
 
 
@@ -83,6 +84,19 @@ def _changing(frame, rng):
     s1, s2 = 3 * second + 0.5 * frame["x"].to_numpy() + rng.normal(size=(2, n))
     items = {f"j{j}": 1 * (rng.random(n) < 0.15 + 0.7 * second) for j in (1, 2, 3)}
     return {"s1": s1, "s2": np.where(rng.random(n) < 0.15, np.nan, s2), **items}
+
+
+def _of_other_fields(frame, second, rng):
+    """Proportions and angles."""
+    mean = 1 / (1 + np.exp(1.2 - 2.4 * second - 0.3 * frame["x"]))
+    share = rng.beta(14 * mean, 14 * (1 - mean))
+    return {
+        "share": share,
+        "shots": 4 * frame["m"],
+        "hits": rng.binomial(4 * frame["m"], share),
+        # On so short an arc, a circular mean is nearly the plain one that tests of all cases take.
+        "turn": rng.vonmises(np.where(second, 0.2, -0.2), 100),
+    }
 
 
 def _incompletely_seen(frame, second, mean, rng):
@@ -157,6 +171,11 @@ BUILDERS = {
         "level ~ x", family="lognormal", censored=(1.25, None), sigma="~ w"
     ),
     "weibull": _mixture("life ~ x", family="weibull", event="died"),
+    "weibullph": _mixture("life ~ x", family="weibullph", event="died", equal=["x"]),
+    "beta": _mixture("share ~ x", family="beta", phi2="~ w"),
+    "betabinomial": _mixture("hits ~ x", family="betabinomial", trials="shots", equal=["phi"]),
+    "vonmises": _mixture("turn ~ 1", family="vonmises", kappa="~ w"),
+    "censored gamma": _mixture("level ~ x", family="gamma", censored=(1.25, None)),
     "zip": _mixture("visits ~ x", family="zip", zi="~ w", groups="g"),
     "zinb": _mixture("bouts ~ x", family="zinb", equal=["zi", "sigma"]),
     "ordinal": _mixture("grade ~ x", family="ordinal", groups="g", offset="w", equal=["x"]),

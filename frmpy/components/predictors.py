@@ -134,7 +134,7 @@ class Predictors:
         # Cells that share no parameter stay apart, so that the cost is linear in their number.
         linked: dict[Hashable, dict[int, Predictor]] = {}
         for k, c, p in cells:
-            shared = repeated and repeated.intersection(own.name for own in p.parameters)
+            shared = repeated and repeated.intersection(each.name for each in p.parameters)
             own_columns[k], occupied[k, c] = max(own_columns[k], len(p.columns) - len(shared)), 1
             forms[k].append((c, p.design, shared))
             if p.columns:
@@ -155,11 +155,11 @@ class Predictors:
         on_basis = {key: self.basis.loadings(key) for key in {p.design for *_, p in self.cells}}
         by_shape: dict[Hashable, list[tuple[list[int], list[int], Array]]] = {}
         for cells in linked:
-            own = [[place[parameter.name] for parameter in p.parameters] for p in cells.values()]
-            places, parts = own[0], [on_basis[p.design] for p in cells.values()]
+            used = [[place[parameter.name] for parameter in p.parameters] for p in cells.values()]
+            places, parts = used[0], [on_basis[p.design] for p in cells.values()]
             if len(cells) > 1:
-                places = sorted(set().union(*own))
-                pairs = zip(parts, own, strict=True)
+                places = sorted(set().union(*used))
+                pairs = zip(parts, used, strict=True)
                 parts = [np.vstack([x @ np.equal.outer(at, places) for x, at in pairs])]
             by_shape.setdefault(parts[0].shape, []).append((list(cells), places, parts[0]))
         loadings = []
@@ -213,6 +213,14 @@ def weighted_gram(weights: Array, x: Array) -> Array:
         return (x * weights[..., None, :]) @ x.T
     pairs = packing(len(x))
     return weighted_sums(weights, pairs.products(x)).take(pairs.positions, axis=-1)
+
+
+def weighted_products(weights: Array, x: Array, z: Array) -> Array:
+    """Do as `weighted_gram`, for the columns of x (r, U) with those of z (s, U): (..., r, s)."""
+    if weights[..., 0].size < len(z):
+        return (x * weights[..., None, :]) @ z.T
+    products = (x[:, None] * z).reshape(len(x) * len(z), -1)
+    return weighted_sums(weights, products).reshape(*weights.shape[:-1], len(x), len(z))
 
 
 def pooled_ratio(top: Array, bottom: Array, pooled: bool) -> Array:

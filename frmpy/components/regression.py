@@ -2,12 +2,13 @@
 
 This is the mixture of generalised linear models (Wedel and DeSarbo, 1995, Journal of
 Classification 12). There is no finite sufficient statistic, so the statistics are each
-parameter's gradient and information, and the M-step is one step of Fisher scoring.
+parameter's gradient and information, and the M-step is one step of Fisher scoring in each
+parameter. Where a family's parameters are `coupled`, it is one Newton step in them all.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +18,25 @@ from frmpy.compiled.layouts import NARROW
 from frmpy.components.base import Component, Diagnostics, Response, name_value
 from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.populations import Populations, has_spike
-from frmpy.components.predictors import Predictor, Predictors, apply, weighted_gram, weighted_sums
-from frmpy.data import Moments, Rows
+from frmpy.components.predictors import (
+    Predictor,
+    Predictors,
+    apply,
+    weighted_gram,
+    weighted_products,
+    weighted_sums,
+)
+from frmpy.data import Chunks, Moments, Rows
+from frmpy.data.roles import column_for, offset_for
 from frmpy.exceptions import InputError
 from frmpy.families import Family
-from frmpy.families.base import Etas, is_among
+from frmpy.families.base import is_among
 from frmpy.families.censored import Censored, draw_censoring_times
-from frmpy.families.inflated import ZeroInflated
+from frmpy.families.expansions import Etas, Triangle
 from frmpy.families.marginal import Marginal
-from frmpy.families.relinked import Relinked
-from frmpy.linalg import Array, diagonal
-from frmpy.parameters import Role, slices
+from frmpy.linalg import Array, diagonal, eigh, transposed
+from frmpy.parameters import ParameterMap, Role, slices
+from frmpy.report import list_names
 
 _LONGEST_STEP = {"mu": 3.0}
 _INTERIOR_RANGE = 4.0
@@ -45,7 +54,7 @@ class _Data(NamedTuple):
     rows: Rows
     x: dict[str, Array]  # each parameter's basis columns (r, n)
     responses: list[tuple[object, _Mask]]  # as each family prepared them
-    uncensored: Array | None  # (n,) ones and zeros, if there is censoring
+    uncensored: Array | None  # (n,) ones and zeros, if some values have a probability of their own
 
 
 class _Kernel(NamedTuple):
@@ -69,6 +78,7 @@ class _Stats(NamedTuple):
     uncensored: Array  # (S, K) those of the rows that are not censored
     gradients: tuple[Array, ...]  # (S, K, r) for each parameter
     information: tuple[Array, ...]  # (S, K, r, r) for each parameter
+    hessian: Array  # (S, K, M, M) if the parameters are coupled; otherwise empty
 
 
 class Regression(Component[_Data, _Kernel, _Stats]):
@@ -80,14 +90,6 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         For ``mu``, ``sigma`` and so on, the predictor of each class that has the parameter.
     families : sequence of Family
         One for each class; classes with equal families are computed together.
-    column : int
-    name : str
-
-    Attributes
-    ----------
-    is_censored : bool
-    event : str
-        The role of the column that says which values are censored, if there is one.
     """
 
     steps_to_fit = 4
@@ -104,22 +106,29 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         name: str,
         moments: Moments,
     ) -> None:
-        self.families = families
-        self.step_halvings = 12 * any(isinstance(family, Relinked) for family in families)
+        self.families, self._name = families, name
         self._sd = float(moments.sd[column])
         self._groups: list[tuple[Family, list[int] | slice]] = []
         for family in dict.fromkeys(families):
-            classes = [k for k, own in enumerate(families) if own == family]
+            classes = [k for k, other in enumerate(families) if other == family]
             self._groups.append((family, classes if len(classes) < len(families) else slice(None)))
         self._atoms = [family for family in families if family.discrete and not family.links]
-        masses = sorted({value for family in families for value in family.masses})
-        self._censored = next((f for f in families if isinstance(f, Censored)), None)
-        self.is_censored = self._censored is not None
-        self.event = self._censored.event if self._censored else ""
-        if len({family.discrete for family in families if family not in self._atoms}) > 1:
+        others = [family for family in families if family not in self._atoms]
+        if len({(family.discrete, family.circular) for family in others}) > 1:
             raise InputError(
-                "Discrete and continuous families cannot be mixed: their densities differ in kind."
+                "Discrete, continuous and circular families cannot be mixed: their densities "
+                "differ in kind."
             )
+        self._circular = any(family.circular for family in families)
+        self._coupled = any(family.coupled for family in families)
+        if self._coupled:
+            self.steps_to_fit = 8
+        if any(family.can_fail for family in families):
+            self.step_halvings = 12
+        censored = [family for family in families if isinstance(family, Censored)]
+        self.is_censored, self.event = bool(censored), censored[0].event if censored else ""
+        self._masses = sorted({value for family in others for value in family.masses})
+        masses = sorted({value for family in families for value in family.masses})
         discrete = all(family.discrete for family in families)
         self.responses = [Response(name, column, discrete, (), True, families, masses, self.event)]
         self.to_identify = _to_identify(families)
@@ -141,10 +150,11 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         self.designs = {p.design for table in tables for _, _, p in table.cells}
         self._slots = dict(zip(predictors, slices([t.basis.size for t in tables]), strict=True))
         self.initial = np.hstack([table.block.origin for table in tables])
+        self._units = np.hstack([table.unit.repeat(table.basis.size, 1) for table in tables])
         self.labels = [(f, *(t.labels[k] for t in tables)) for k, f in enumerate(families)]
         self.footprint = sum(t.basis.size**2 // 2 + 6 * len(families) for t in tables)
         self.rows_needed = np.sum([table.own_columns for table in tables], axis=0)
-        self._can_collapse = np.array([not f.discrete and "sigma" in f.links for f in families])
+        self._can_collapse = np.array([not f.discrete and f.spread in f.links for f in families])
         self._populations = Populations(self.predictors["sigma"]) if "sigma" in predictors else None
         if not self._can_collapse.any():  # probabilities are bounded, so no value traps a class
             self.remedy = ""
@@ -154,48 +164,59 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def objection(self, rows: Rows, labels: pd.Index | None = None) -> str:
         y, families = rows.responses[:, self.columns[0]], [family for family, _ in self._groups]
-        events = rows.extras[self.event][~np.isnan(y)] if self.event else np.ones(0)
-        if len(odd := events[(events != 0) & (events != 1)]):
-            found = "is missing" if np.isnan(odd[0]) else f"holds {odd[0]:g}"
+        events = self._events(rows)
+        if (odd := (events != 0) & (events != 1) & ~np.isnan(y)).any():
+            found = "is missing" if np.isnan(first := events[odd][0]) else f"holds {first:g}"
             return (
-                f"event must be 1 where {self.outcomes[0]!r} was observed and 0 where it was "
-                f"censored, but {found} in a row that has a time."
+                f"event must be 1 where {self._name!r} was observed and 0 where it was censored, "
+                f"but {found} in a row that has a time{name_rows(odd, labels)}."
             )
         possible = np.any([self._possible(family, rows) for family in families], axis=0)
-        if not len(odd := y[~possible & ~np.isnan(y)]):
+        if not (odd := ~possible & ~np.isnan(y)).any():
             return ""
         domains = "; ".join(f"{family.name} takes {family.domain}" for family in families)
-        return f"{self.outcomes[0]!r} holds {odd[0]:.10g}, outside its family's support: {domains}."
+        return (
+            f"{self._name!r} holds {y[odd][0]:.10g}, outside its family's support"
+            f"{name_rows(odd, labels)}: {domains}."
+        )
+
+    def _trials(self, rows: Rows) -> Array:
+        trials = column_for(rows.extras, "trials", self._name)
+        return np.ones(len(rows.responses)) if trials is None else trials
+
+    def _events(self, rows: Rows) -> Array:
+        return rows.extras.get(self.event, np.ones(len(rows.responses)))
 
     def _possible(self, family: Family, rows: Rows) -> Array:
         """Return whether the family can produce each row's response."""
-        y = rows.responses[:, self.columns[0]]
-        possible = family.supports(y, _trials(family, rows))
+        y, trials = rows.responses[:, self.columns[0]], self._trials(rows)
+        possible = family.supports(y, trials)
         # A density has no mass at a point, so it never holds a value that an atom can.
         for atom in () if family.discrete else self._atoms:
-            possible = possible & (
-                ~atom.supports(y, _trials(atom, rows)) | is_among(y, family.masses)
-            )
+            possible = possible & (~atom.supports(y, trials) | is_among(y, family.masses))
         return possible
 
-    def _uncensored(self, rows: Rows) -> Array | None:
-        """Return whether each row's response (n,) is known exactly; None without censoring."""
-        y, family = rows.responses[:, self.columns[0]], self._censored
-        return None if family is None else 1.0 * family.uncensored(y, _trials(family, rows))
+    def _uncensored(self, rows: Rows) -> Array:
+        """Say which responses (n,) are neither censored nor at any other mass."""
+        y = rows.responses[:, self.columns[0]]
+        return ~np.isnan(y) & ~is_among(y, self._masses) & (self._events(rows) == 1)
 
     def count_uncensored(self, rows: Rows) -> int:
-        """Count the responses that are known exactly, if `is_censored`."""
-        return int(np.count_nonzero(np.asarray(self._uncensored(rows))))
+        """Count the responses that are known exactly, and are at no mass."""
+        return int(self._uncensored(rows).sum())
 
     def prepare(self, rows: Rows, precompute: bool) -> _Data:
         y, responses = np.ascontiguousarray(rows.responses[:, self.columns[0]]), []
+        events = [self._events(rows)] if self.event else []
         for family, _ in self._groups:
             possible = self._possible(family, rows)
-            harmless = np.where(possible, y, 0.0 if family.discrete else 1.0)
+            harmless = np.where(possible, y, 0.0 if family.discrete else 0.5)
             mask = None if possible.all() else (possible, np.where(np.isnan(y), 0, -np.inf))
-            responses.append((family.prepare(harmless, _trials(family, rows)), mask))
+            responses.append((family.prepare(harmless, self._trials(rows), *events), mask))
         x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        return _Data(rows, x, responses, self._uncensored(rows))
+        return _Data(
+            rows, x, responses, 1.0 * self._uncensored(rows) if self._masses or events else None
+        )
 
     def kernel(self, state: Array) -> _Kernel:
         coefficients = {
@@ -206,7 +227,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def _etas(self, kernel: _Kernel, x: Mapping[str, Array], rows: Rows) -> dict[str, Array]:
         """Return each parameter's predictor (..., K, n or 1)."""
-        offset, coefficients = rows.extras.get("offset"), kernel.coefficients
+        offset, coefficients = offset_for(rows.extras, self._name), kernel.coefficients
         etas = {d: c if c.shape[-1] == 1 else apply(c, x[d]) for d, c in coefficients.items()}
         return etas if offset is None else etas | {"mu": etas["mu"] + offset}
 
@@ -219,32 +240,47 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         ]
 
     def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
-        groups, (S, K, _) = self._by_family(kernel, data), kernel.state.shape
+        groups, (S, K, M) = self._by_family(kernel, data), kernel.state.shape
         log_density = np.empty((S, K, data.x["mu"].shape[1]))
         scorings = []
         for family, classes, y, mask, eta in groups:
-            own, scoring = family.evaluate(y, eta)
+            logs, scoring = family.evaluate(y, eta)
             scorings.append(scoring)
-            log_density[:, classes] = own if mask is None else np.where(mask[0], own, mask[1])
+            log_density[:, classes] = logs if mask is None else np.where(mask[0], logs, mask[1])
 
         def accumulate(resp: Array) -> _Stats:
             rows = np.empty((S, K))
             gradients = {dpar: np.zeros((S, K, len(x))) for dpar, x in data.x.items()}
             information = {dpar: np.zeros((S, K, len(x), len(x))) for dpar, x in data.x.items()}
-            for (family, classes, _, mask, _), scoring in zip(groups, scorings, strict=True):
-                own = resp[:, classes] if mask is None else resp[:, classes] * mask[0]
-                rows[:, classes] = own.sum(-1)
+            hessian = np.zeros((S, K, M, M) if self._coupled else 0)
+            for (family, classes, y, mask, eta), scoring in zip(groups, scorings, strict=True):
+                weights = resp[:, classes] if mask is None else resp[:, classes] * mask[0]
+                rows[:, classes] = weights.sum(-1)
                 for dpar, first, second in zip(family.links, *scoring(), strict=True):
-                    gradients[dpar][:, classes] = weighted_sums(own * first, data.x[dpar])
-                    information[dpar][:, classes] = weighted_gram(own * second, data.x[dpar])
+                    gradients[dpar][:, classes] = weighted_sums(weights * first, data.x[dpar])
+                    information[dpar][:, classes] = weighted_gram(weights * second, data.x[dpar])
+                if self._coupled:
+                    hessian[:, classes] = self._hessian(
+                        family, family.hessian(y, eta), data, weights
+                    )
             for dpar, table in self.predictors.items():
                 gradients[dpar] *= table.unit
                 information[dpar] *= table.unit[..., None] ** 2
             uncensored = rows if data.uncensored is None else resp @ data.uncensored
             sums = tuple(gradients.values()), tuple(information.values())
-            return _Stats(rows, resp.sum(-1) - rows, uncensored, *sums)
+            return _Stats(rows, resp.sum(-1) - rows, uncensored, *sums, hessian)
 
         return log_density, accumulate
+
+    def _hessian(self, family: Family, by_eta: Triangle, data: _Data, weights: Array) -> Array:
+        """Sum the Hessian (..., M, M) by the predictors' coefficients, with weights (..., n)."""
+        total = np.zeros((*weights.shape[:-1], *2 * self.initial.shape[1:]))
+        columns = [(self._slots[dpar], data.x[dpar]) for dpar in family.links]
+        for (slot, x), row in zip(columns, by_eta, strict=True):
+            for (other, z), second in zip(columns, row, strict=False):
+                block = weighted_products(weights * second, x, z)
+                total[..., slot, other], total[..., other, slot] = block, transposed(block)
+        return total
 
     def _unasked(self, stats: _Stats) -> Array:
         """Mark the classes (S, K) that lack the response, as non-smokers lack a daily count.
@@ -256,6 +292,9 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def update(self, kernel: _Kernel, stats: _Stats, step: Array) -> Array:
         asked = ~self._unasked(stats)[..., None]
+        if self._coupled:
+            gradient = np.concatenate(stats.gradients, axis=-1) * asked
+            return kernel.state + step * self._joint_step(gradient, stats.hessian)
         moves = [
             table.block.newton_step(information, gradient * asked, _LONGEST_STEP.get(dpar, 1.0))
             for (dpar, table), gradient, information in zip(
@@ -264,6 +303,21 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         ]
         return kernel.state + step * np.concatenate(moves, axis=-1)
 
+    @cached_property
+    def _lift(self) -> Array:
+        """The derivative (K, M, p) of the state by the p free parameters."""
+        lift = ParameterMap(self.blocks, len(self.families)).lift
+        return (lift @ np.eye(lift.shape[1])).reshape(*self.initial.shape, -1)
+
+    def _joint_step(self, gradient: Array, hessian: Array) -> Array:
+        """Return Newton's step (S, K, M), turned uphill wherever the Hessian is not negative."""
+        lift, flat = self._lift * self._units[..., None], self._lift.reshape(self.initial.size, -1)
+        curvatures, axes = eigh((transposed(lift) @ hessian @ lift).sum(1))
+        curvatures = np.abs(curvatures) + 1e-12 * np.abs(curvatures).max(-1, keepdims=True)
+        slopes = (gradient.reshape(len(gradient), 1, -1) @ flat @ axes)[:, 0]
+        along = slopes / (curvatures + np.abs(slopes) / _LONGEST_STEP["mu"] + 1e-300)
+        return ((axes @ along[..., None])[..., 0] @ flat.T).reshape(gradient.shape)
+
     def gradient(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
         return np.concatenate(stats.gradients, axis=-1)[0]
 
@@ -271,38 +325,43 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         return np.hstack([diagonal(information[0]) for information in stats.information])
 
     def differentiate(self, kernel: _Kernel, data: _Data) -> UnitDerivatives:
-        q, n = self.initial.shape[1], len(data.rows.responses)
         terms = {term.family: term for term in self._by_family(kernel, data)}
 
-        @cache
-        def of_class(k: int) -> tuple[_FamilyTerms, list[tuple[slice, Array]]]:
-            """Return class k's own terms, and each parameter's slots and columns (r, n)."""
-            term = terms[self.families[k]]
-            place = k if isinstance(term.classes, slice) else term.classes.index(k)
-            tables = {dpar: self.predictors[dpar] for dpar in term.family.links}
-            columns = [(self._slots[d], data.x[d] * table.unit[k]) for d, table in tables.items()]
-            if term.mask is not None:
-                columns = [(slot, x * term.mask[0]) for slot, x in columns]
-            return term._replace(eta=[eta[0, place] for eta in term.eta]), columns
+        def of_class(k: int) -> tuple[Family, object, Etas, Array | float]:
+            """Return class k's family, response and predictors, and the rows that it can have."""
+            family, classes, y, mask, eta = terms[self.families[k]]
+            place = k if isinstance(classes, slice) else classes.index(k)
+            return family, y, [e[0, place] for e in eta], 1.0 if mask is None else mask[0]
 
         @cache
         def scores(k: int) -> Array:
-            (family, _, y, _, eta), columns = of_class(k)
-            by_row = np.zeros((q, n))
-            for (slot, x), first in zip(columns, family.gradient(y, eta), strict=True):
-                np.multiply(x, first, out=by_row[slot])
+            family, y, eta, possible = of_class(k)
+            by_row = np.zeros((self.initial.shape[1], len(data.rows)))
+            for dpar, first in zip(family.links, family.gradient(y, eta), strict=True):
+                first = first * (possible * self.predictors[dpar].unit[k])
+                np.multiply(data.x[dpar], first, out=by_row[self._slots[dpar]])
             return by_row
 
         def hessian(k: int, resp: Array) -> Array:
-            (family, _, y, _, eta), columns = of_class(k)
-            total = np.zeros((q, q))
-            for (slot, x), row in zip(columns, family.hessian(y, eta), strict=True):
-                for (other, z), second in zip(columns, row, strict=False):
-                    total[slot, other] = (x * (resp * second)) @ z.T
-                    total[other, slot] = total[slot, other].T
-            return total
+            family, y, eta, possible = of_class(k)
+            total = self._hessian(family, family.hessian(y, eta), data, resp * possible)
+            return total * np.outer(self._units[k], self._units[k])
 
         return UnitDerivatives(lambda k, units: scores(k).take(units, 1), hessian)
+
+    def to_local(self, state: Array) -> Array:
+        return self.aligned(state, self.initial - self.predictors["mu"].origin / self._units)
+
+    def aligned(self, local: Array, wanted: Array) -> Array:
+        if not self._circular:
+            return local
+        # A whole turn changes nothing, so a class with its own intercept may take any.
+        local = local.copy()
+        for k, _, mu in self.predictors["mu"].cells:
+            if "Intercept" in mu.columns and "Intercept" not in mu.shared:
+                turn = 2 * np.pi / self._units[k, 0]
+                local[k, 0] -= turn * np.round((local[k, 0] - wanted[k, 0]) / turn)
+        return local
 
     def contains(self, other: Component) -> bool:
         return isinstance(other, Regression) and list(other.families) == list(self.families)
@@ -312,9 +371,11 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def embed(self, kernel: _Kernel, data: _Data) -> Array:
         family, _, y, mask, eta = next(t for t in self._by_family(kernel, data) if t.family.links)
-        residuals = family.gradient(y, eta)[0][0, 0] * (1.0 if mask is None else mask[0])
-        # Classes that differ in a slope differ in the residual times that slope's column.
-        return data.x["mu"] * (residuals / (residuals.std() or 1.0))
+        scores = [first[0, 0] for first in family.gradient(y, eta)[: 1 + self._circular]]
+        # Classes that differ in a slope differ in the residual times that slope's column. An angle
+        # has two residuals: the sine and the cosine.
+        residuals = np.array(scores) * (1.0 if mask is None else mask[0])
+        return np.vstack(list(residuals[:, None] * data.x["mu"] / (residuals.std() or 1.0)))
 
     def to_interior(self, state: Array) -> Array:
         state = state.copy()
@@ -324,19 +385,30 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 state[intercepts] = state[intercepts].clip(-_INTERIOR_RANGE, _INTERIOR_RANGE)
         return state
 
+    def _variances(self, kernel: _Kernel) -> Array:
+        """Return each class's typical and least variances (2, S, K), as ratios to its first."""
+        log_sds = np.zeros((2, *kernel.state.shape[:2]))
+        for family, classes in self._groups:
+            if family.spread in family.links:
+                # The constant's coefficient is the predictor's mean; the others bound its swing.
+                spread = kernel.coefficients[family.spread][:, classes]
+                centre, swing = spread[..., 0], np.linalg.norm(spread[..., 1:], axis=-1)
+                least = np.minimum(family.log_sd(centre - swing), family.log_sd(centre + swing))
+                first = family.log_sd(self.predictors[family.spread].origin[classes, 0])
+                log_sds[:, :, classes] = family.log_sd(centre) - first, least - first
+        return np.exp(2 * log_sds)
+
     def diagnostics(self, kernel: _Kernel, stats: _Stats, counts: Array) -> Diagnostics:
         unasked = self._unasked(stats)
         rows = stats.rows + stats.missing * unasked
         if not self._can_collapse.any():
             return Diagnostics(rows)
-        # The constant's coefficient is the mean log(sigma), and the others bound its swing.
-        log_sigma = kernel.state[..., self._slots["sigma"]]
-        variance = np.exp(2 * log_sigma[..., 0])
-        lowest = variance * np.exp(-2 * np.linalg.norm(log_sigma[..., 1:], axis=-1))
+        variance, lowest = self._variances(kernel)
         narrowness = relative_variances(lowest, variance, stats.uncensored * self._can_collapse)
         # A censored row adds a probability, so only the others can lift the likelihood unboundedly.
-        at_risk = self._can_collapse & (stats.uncensored > _NO_ROWS if self.is_censored else True)
-        at_risk = at_risk & ~(unasked & (stats.rows < _NO_ROWS))
+        at_risk = self._can_collapse & ~(unasked & (stats.rows < _NO_ROWS))
+        if self._masses or self.event:
+            at_risk &= stats.uncensored > _NO_ROWS
         narrowness = np.where(at_risk, narrowness, 1.0)
         too_fine = at_risk & (variance * self._sd**2 < self._rounding)
         if self._populations:
@@ -344,7 +416,8 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             information = stats.information[list(self.predictors).index("sigma")]
             multiple = stats.uncensored * at_risk / np.maximum(information[..., 0, 0], _NO_ROWS)
             products = information * multiple[..., None, None]
-            sizes, variances = self._populations.variances(products, log_sigma[..., None, :])
+            log_sigma = kernel.state[..., None, self._slots["sigma"]]
+            sizes, variances = self._populations.variances(products, log_sigma)
             rounding = self._rounding[:, None, None] / self._sd**2
             too_fine |= has_spike(sizes, variances, variances, rounding)
         rows = np.where(narrowness < NARROW, stats.uncensored, rows)
@@ -355,14 +428,17 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         typical = [coefficients[dpar][k, :1] for dpar in self.families[k].links]
         if np.abs(state[k, self._slots["mu"]][1:]).max(initial=0) < 1e-3:
             value = self.families[k].mean(typical, np.ones(1)).item()
-            return f"rows with {name_value(self.outcomes[0], value, self._sd)}"
-        return f"rows where {self.outcomes[0]} fits a regression exactly"
+            return f"rows with {name_value(self._name, value, self._sd)}"
+        return f"rows where {self._name} fits a regression exactly"
 
-    def linear_predictors(self, state: Array, rows: Rows) -> dict[str, Array]:
-        """Return each parameter's predictor (K, n), with any offset."""
+    def _by_class(self, state: Array, rows: Rows) -> list[tuple[Family, Etas]]:
+        """Return each class's family, with its predictors (n,) and any offset."""
         x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        etas = self._etas(self.kernel(state), x, rows)
-        return {d: np.broadcast_to(e, (len(state), len(rows.responses))) for d, e in etas.items()}
+        etas, n = self._etas(self.kernel(state), x, rows), len(rows.responses)
+        return [
+            (family, [np.broadcast_to(etas[dpar][k], n) for dpar in family.links])
+            for k, family in enumerate(self.families)
+        ]
 
     def quantities(self) -> list[Quantities]:
         def natural(dpar: str, k: int, state: Array) -> Array:
@@ -387,24 +463,30 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         return np.exp(2 * self.kernel(state).coefficients["sigma"])[..., None]
 
     def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
-        etas = self.linear_predictors(state, rows)
+        etas = [dict(zip(f.links, eta, strict=True)) for f, eta in self._by_class(state, rows)]
         return {
-            predictor.name: self.families[k].natural(dpar, etas[dpar][k])
+            predictor.name: self.families[k].natural(dpar, etas[k][dpar])
             for dpar, table in self.predictors.items()
             for k, _, predictor in table.cells
         }
 
     def means(self, state: Array, rows: Rows) -> Array:
-        pairs = zip(self.families, self.marginals(state, rows, self.columns[0]), strict=True)
-        means = [family.mean(eta, trials) for family, (_, eta, trials) in pairs]
+        trials = self._trials(rows)
+        means = [family.mean(eta, trials) for family, eta in self._by_class(state, rows)]
         return np.array(np.broadcast_arrays(*means))[..., None]
 
+    def average_means(self, state: Array, chunks: Chunks[Rows]) -> Array:
+        if not self._circular:
+            return super().average_means(state, chunks)
+
+        def resultants(rows: Rows) -> Array:
+            by_row = [family.resultant(eta) for family, eta in self._by_class(state, rows)]
+            return np.array(by_row) @ rows.per_row(rows.weights)
+
+        return np.angle(chunks.total(resultants))[:, None]
+
     def marginals(self, state: Array, rows: Rows, column: int) -> list[Marginal]:
-        etas = self.linear_predictors(state, rows)
-        return [
-            Marginal(family, [etas[dpar][k] for dpar in family.links], _trials(family, rows))
-            for k, family in enumerate(self.families)
-        ]
+        return [Marginal(*pair, self._trials(rows)) for pair in self._by_class(state, rows)]
 
     def draw(self, state: Array, rows: Rows, classes: Array, rng: np.random.Generator) -> Array:
         marginals = self.marginals(state, rows, self.columns[0])
@@ -414,16 +496,16 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             means = family.mean(eta, trials)
             if not (np.abs(means) < (_LARGEST_COUNT if family.discrete else np.inf)).all():
                 raise InputError(
-                    f"Class {k + 1} has an impossible mean of {self.outcomes[0]!r} in some rows, "
+                    f"Class {k + 1} has an impossible mean of {self._name!r} in some rows, "
                     "whose covariates lie far outside those of the fit."
                 )
             draws[classes == k, 0] = family.draw(rng, eta, trials)
         return draws
 
     def censor(self, rows: Rows, drawn: Rows, rng: np.random.Generator) -> Rows:
-        if self._censored is None or not self.event:
+        if not self.event:
             return drawn
-        (j,), events = self.columns, _trials(self._censored, rows)
+        (j,), events = self.columns, self._events(rows)
         ends = draw_censoring_times(rows.responses[:, j], events, rows.per_row(rows.weights), rng)
         responses, observed = drawn.responses.copy("F"), drawn.responses[:, j] <= ends
         responses[:, j] = np.minimum(responses[:, j], ends)
@@ -437,16 +519,20 @@ def _to_identify(families: Sequence[Family]) -> str:
     unbounded = [f for f in families if not f.discrete or f.supports(huge, np.ones(1)).any()]
     if not unbounded:
         return "give each unit more trials or more responses"
-    if all(isinstance(family, ZeroInflated) for family in unbounded):
+    if all(family.discrete and "zi" in family.links for family in unbounded):
         return 'let the classes share their excess zeros, with equal=["zi"]'
     return ""
 
 
-def relative_variances(own: Array, typical: Array, rows: Array) -> Array:
+def relative_variances(least: Array, typical: Array, rows: Array) -> Array:
     """Divide variances (S, K) by the pooled `typical` ones; zero where all have collapsed."""
     pooled = (typical * rows).sum(1, keepdims=True) / rows.sum(1, keepdims=True)
-    return np.where(own > 1e-20, own / pooled, 0.0)
+    return np.where(least > 1e-20, least / pooled, 0.0)
 
 
-def _trials(family: Family, rows: Rows) -> Array:
-    return rows.extras.get(family.role, np.ones(len(rows.responses)))
+def name_rows(chosen: Array, labels: pd.Index | None) -> str:
+    """Name the rows that a mask (n,) picks, in parentheses, if their labels are known."""
+    if labels is None:
+        return ""
+    names = [repr(label) for label in labels[chosen].tolist()]
+    return f" ({'rows' if len(names) > 1 else 'row'} {list_names(names, 5)})"

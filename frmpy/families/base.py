@@ -8,7 +8,7 @@ numerical integration.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial, partialmethod
 from typing import Generic, NoReturn, TypeVar, cast
 
@@ -16,11 +16,11 @@ import numpy as np
 from scipy.special import expit
 
 from frmpy.exceptions import InputError
+from frmpy.families.expansions import Etas as Etas
+from frmpy.families.expansions import Expansion, Triangle, by_differences
 from frmpy.families.integration import Density, integrated, series, summed
 from frmpy.linalg import Array
 
-# One array for each distributional parameter, on its link scale, all broadcasting against y.
-Etas = Sequence[Array]
 # The response as `Family.prepare` returns it.
 Response = TypeVar("Response")
 # Computes `Family.scoring` when it is wanted.
@@ -32,14 +32,15 @@ _INVERSE_LINKS: Mapping[str, Callable[[Array], Array]] = {
     "logit": expit,
 }
 _STEP = 1e-3
-# The methods that go with one density: those that can be found from it, and those that cannot.
-_FROM_DENSITY = ("gradient", "hessian", "scoring", "evaluate", "cdf", "sf")
-_WITHOUT_DEFAULT = ("draw", "log_tail", "limited_mean")
+# The methods that go with one density, and can be found from it.
+_DERIVATIVES = ("gradient", "hessian", "scoring", "evaluate")
+_TAILS = ("cdf", "sf", "expand_tail", "partial_mean")
 # Without a formula for its cdf, a family is tested on this many rows, and summed up to this count.
 _TESTED_ROWS, _MOST_SUMMED = 32, 100_000
 
 # Past this value of log(nu) or -log(sigma), Student's t and the negative binomial differ from
 # their limits by less than the rounding error of their gamma functions, so they are held there.
+# So is the beta-binomial, past this log(phi).
 LIMIT = 14.0
 
 
@@ -55,10 +56,12 @@ class Family(ABC, Generic[Response]):
     ----------
     name : str
     links : mapping of str to str
-        Each parameter's link: "identity", "log" or "logit". The first parameter is ``mu``;
-        ``sigma``, if there is one, is the scale whose collapse to zero is screened for.
+        Each parameter's link: "identity", "log" or "logit". The first parameter is ``mu``.
         A fixed distribution has no links, and defines `mean`.
-    discrete : bool
+    spread : str
+        The parameter, if `links` has it, by which a class can collapse onto a point.
+    discrete, circular : bool
+        Whether the values are whole numbers, or angles.
     domain : str
         Describes `supports`, for error messages.
     uses_trials : bool
@@ -66,34 +69,37 @@ class Family(ABC, Generic[Response]):
         The parameters that turn the family into a simpler one as they go to infinity.
     masses : tuple of float
         The values that have a probability of their own, beside a density elsewhere.
-    role : str
-        The column that the methods get as `trials`, which is otherwise 1 in every row.
+    coupled : bool
+        Whether the parameters' estimates are so correlated that EM must move them together.
+    can_fail : bool
+        Whether some predictors give an impossible mean, and so a log-density of NaN.
     """
 
     name: str
     links: Mapping[str, str]
-    discrete = False
+    spread = "sigma"
+    discrete = circular = False
     domain = "real numbers"
     uses_trials = False
     has_limit: tuple[str, ...] = ()
     masses: tuple[float, ...] = ()
-    role = "trials"
+    coupled = can_fail = False
 
     def __init_subclass__(cls) -> None:
         """Replace whatever a class inherits that was worked out for another density."""
         super().__init_subclass__()
-        # A parent's `evaluate` would bypass the two methods that it stands for. So a family that
-        # derives one method from another calls that by its own class's name.
+        # A parent's `evaluate` would bypass the two methods that it stands for.
         if "scoring" in vars(cls) and "evaluate" not in vars(cls):
             cls.evaluate = Family.evaluate  # type: ignore[method-assign]
-        authors = [base for base in cls.__mro__ if "log_density" in vars(base)]
-        if len(authors) < 3:  # The last is `Family` itself, so no density has been replaced.
+        authors = [base for base in cls.__mro__ if {"log_density", "_evaluate"} & set(vars(base))]
+        # The last is `Family` itself, and an `Exact` family knows which formulas hold for it.
+        if len(authors) < 3 or "_evaluate" in vars(authors[0]):
             return
         newer = cls.__mro__[: cls.__mro__.index(authors[1])]
-        replacements = {name: getattr(Family, name) for name in _FROM_DENSITY}
+        replacements = {name: getattr(Family, name) for name in (*_DERIVATIVES, *_TAILS)}
         replacements["name"] = cls.__name__.lower()
         replacements["mean"] = partialmethod(_mean_from_density, parents_mean=cls.mean)
-        replacements |= {name: _undefined(name) for name in _WITHOUT_DEFAULT if hasattr(cls, name)}
+        replacements["draw"] = _refuse_to_draw
         for name, replacement in replacements.items():
             if not any(name in vars(base) for base in newer):
                 setattr(cls, name, replacement)
@@ -124,16 +130,24 @@ class Family(ABC, Generic[Response]):
         """Return the named parameter on its own scale."""
         return _INVERSE_LINKS[self.links[name]](eta)
 
+    def log_sd(self, eta: Array) -> Array:
+        """Return roughly the log-SD, up to a constant, from the predictor of `spread`."""
+        return eta
+
     def mean(self, eta: Etas, trials: Array) -> Array:
         """Return the expected response; by default ``mu``."""
         return self.natural("mu", eta[0])
 
+    def resultant(self, eta: Etas) -> Array:
+        """Return the expectation of exp(iY), if the family is `circular`."""
+        raise NotImplementedError(f"The family {self.name} has no mean resultant.")
+
     @np.errstate(all="ignore")
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         """Return P(Y <= y), for any finite y (n,) that has not been through `prepare`."""
-        if not self._is_integrable([own[:_TESTED_ROWS] for own in eta], trials[:_TESTED_ROWS]) or (
-            self.discrete and y.max(initial=0) > _MOST_SUMMED
-        ):
+        tested = [e[:_TESTED_ROWS] for e in eta], trials[:_TESTED_ROWS]
+        is_too_long = self.discrete and y.max(initial=0) > _MOST_SUMMED
+        if is_too_long or not self._adds_to_one(*tested, self.mean(*tested)):
             raise InputError(
                 f"The distribution function of the family {self.name} cannot be found from its "
                 "density. Give the family a method cdf(y, eta, trials), or supports(y, trials) if "
@@ -150,15 +164,42 @@ class Family(ABC, Generic[Response]):
         """Return P(Y > y); override it to resolve probabilities under 1e-16."""
         return np.maximum(1 - self.cdf(y, eta, trials), 1e-16)
 
+    def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
+        """Return the log of `sf` if `upper`, and else of `cdf`, with its derivatives."""
+        tail, rest = (self.sf, self.cdf) if upper else (self.cdf, self.sf)
+
+        def log_tail(at: Etas) -> Array:
+            arrays = np.broadcast_arrays(y, trials, *at)
+            values, tries, *flat = (array.ravel() for array in arrays)
+            logs = np.log(np.maximum(tail(values, flat, tries), 1e-300))
+            if (near := logs > -1e-3).any():  # Two tails near 1 differ by what they leave out.
+                logs[near] = np.log1p(-rest(values[near], [e[near] for e in flat], tries[near]))
+            return logs.reshape(arrays[0].shape)
+
+        return by_differences(log_tail, eta, [self._step(eta, i) for i in range(len(eta))])
+
+    @np.errstate(all="ignore")
+    def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        """Return the part of the mean that the values above y (n,) give, or else the others."""
+        mean = self.mean(eta, trials)
+
+        def terms(values: Array) -> Array:
+            return values * self._density(eta, trials, values)
+
+        if self.discrete:
+            return mean - summed(terms, y) if upper else summed(terms, y)
+        far_side = integrated(terms, y, y > mean, self.bounds)
+        return np.where((y > mean) == upper, far_side, mean - far_side)
+
     def _density(self, eta: Etas, trials: Array, y: Array) -> Array:
         """Return the density (n,) at any y, which is 0 outside the support."""
         possible = self.supports(y, trials)
         harmless = np.where(possible, y, 0.0 if self.discrete else 0.5)
         return np.where(possible, np.exp(self.log_density(self.prepare(harmless, trials), eta)), 0)
 
-    def _is_integrable(self, eta: Etas, trials: Array) -> bool:
+    def _adds_to_one(self, eta: Etas, trials: Array, centre: Array) -> bool:
         """Say whether the density adds up to 1, over the whole numbers from 0 if it is discrete."""
-        total = self._expectation(np.ones_like, eta, trials, self.mean(eta, trials))
+        total = self._expectation(np.ones_like, eta, trials, centre)
         return bool(np.all(np.abs(total - 1) < 1e-4))
 
     def _expectation(self, function: Density, eta: Etas, trials: Array, centre: Array) -> Array:
@@ -190,7 +231,7 @@ class Family(ABC, Generic[Response]):
         """Return the derivative of the log-density by each predictor."""
         return [self._difference(lambda e: self.log_density(y, e), eta, i) for i in range(len(eta))]
 
-    def hessian(self, y: Response, eta: Etas) -> Sequence[Etas]:
+    def hessian(self, y: Response, eta: Etas) -> Triangle:
         """Return the lower triangle of second derivatives, by rows."""
 
         def stacked(at: Etas) -> Array:
@@ -279,7 +320,7 @@ def _mean_from_density(
     if self.discrete:
         return self._expectation(np.asarray, eta, trials, centre)
     centre = np.where(centre > self.bounds[0], centre, 0.5)
-    if not (np.abs(self._expectation(np.ones_like, eta, trials, centre) - 1) < 1e-4).all():
+    if not self._adds_to_one(eta, trials, centre):
         raise InputError(
             f"The mean of the family {self.name} cannot be found from its density. Give the family "
             "a method mean(eta, trials), or supports(y, trials) if some values cannot occur."
@@ -288,31 +329,84 @@ def _mean_from_density(
     return centre + self._expectation(lambda y: y - centre, eta, trials, centre)
 
 
-def _undefined(method: str) -> Callable[..., NoReturn]:
-    """Return a method that asks for its own definition."""
+def _refuse_to_draw(self: object, *arguments: object, **keywords: object) -> NoReturn:
+    raise InputError(
+        f"The family {type(self).__name__} has its own log_density, so its parent's draw() does "
+        "not hold for it. Give it a method draw too."
+    )
 
-    def refuse(self: object, *arguments: object, **keywords: object) -> NoReturn:
-        raise InputError(
-            f"The family {type(self).__name__} has its own log_density, so its parent's {method}() "
-            f"does not hold for it. Give it a method {method} too."
-        )
 
-    return refuse
+class Exact(Family[Response]):
+    """A family with formulas, whose density, gradient and information share their work.
+
+    They come from a private method, so a subclass that changes one may still call its parent's.
+    """
+
+    @abstractmethod
+    def _evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
+        """Do as `Family.evaluate` does."""
+
+    def evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
+        return self._evaluate(y, eta)
+
+    def log_density(self, y: Response, eta: Etas) -> Array:
+        return self._evaluate(y, eta)[0]
+
+    def scoring(self, y: Response, eta: Etas) -> tuple[Etas, Etas]:
+        return self._evaluate(y, eta)[1]()
+
+    def gradient(self, y: Response, eta: Etas) -> Etas:
+        return self._evaluate(y, eta)[1]()[0]
 
 
 class Canonical(Family[Response]):
     """One parameter on its canonical link, where `scoring` gives the exact derivatives."""
 
     def gradient(self, y: Response, eta: Etas) -> Etas:
-        return self._exact_scoring(y, eta)[0]
+        return self.scoring(y, eta)[0]
 
-    def hessian(self, y: Response, eta: Etas) -> Sequence[Etas]:
-        return [[-self._exact_scoring(y, eta)[1][0]]]
+    def hessian(self, y: Response, eta: Etas) -> Triangle:
+        return [[-self.scoring(y, eta)[1][0]]]
 
-    def _exact_scoring(self, y: Response, eta: Etas) -> tuple[Etas, Etas]:
-        """Pass over the numerical `scoring` of a subclass, whose `gradient` may call ours."""
-        methods = (vars(base).get("scoring", Family.scoring) for base in type(self).__mro__)
-        return next(method for method in methods if method is not Family.scoring)(self, y, eta)
+
+class Wrapper(Exact[Response]):
+    """A family made from an `inner` one, which it is like unless it says otherwise."""
+
+    def __init__(self, inner: Family) -> None:
+        self.inner, self.name, self.links = inner, inner.name, inner.links
+        self.discrete, self.circular, self.domain = inner.discrete, inner.circular, inner.domain
+        self.uses_trials, self.has_limit = inner.uses_trials, inner.has_limit
+        self.masses, self.spread, self.coupled = inner.masses, inner.spread, inner.coupled
+        self.can_fail = inner.can_fail
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.inner.bounds
+
+    def natural(self, name: str, eta: Array) -> Array:
+        return self.inner.natural(name, eta)
+
+    def log_sd(self, eta: Array) -> Array:
+        return self.inner.log_sd(eta)
+
+    def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
+        return self.inner.start(mean, sd, trials)
+
+    def _identity(self) -> object:
+        return self.inner, super()._identity()
+
+
+def just_below(family: Family, limit: float) -> float:
+    """Return the y at which a family's `cdf` is P(Y < limit)."""
+    if family.discrete:
+        return np.ceil(limit) - 1
+    return np.nextafter(limit, -np.inf) if limit in family.masses else limit
+
+
+def in_words(low: float, high: float) -> str:
+    """Describe the range between two limits, of which one may be infinite."""
+    ends = [("from", low), ("up to", high)]
+    return " ".join(f"{word} {limit:.10g}" for word, limit in ends if np.isfinite(limit))
 
 
 def is_among(y: Array, values: Iterable[float]) -> Array:

@@ -1,18 +1,17 @@
-"""Censoring, as a wrapper around a family with a location and a scale.
+"""Censoring, as a wrapper around any family that has a distribution function.
 
 A censored row adds the log-probability of a tail in place of a log-density. Fixed limits give the
-model of Tobin (1958, Econometrica 26), and a column of events gives a survival model. A tail
-depends on the parameters only through z = (y - mu) / sigma, so one chain rule serves every family.
+model of Tobin (1958, Econometrica 26), and a column of events gives a survival model.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from frmpy.exceptions import InputError
-from frmpy.families.base import Etas, Family, Scoring, is_among
-from frmpy.families.continuous import LocationScale
+from frmpy.families.base import Family, Scoring, Wrapper, in_words, is_among, just_below
+from frmpy.families.expansions import Etas, Expansion, Triangle
 from frmpy.linalg import Array
 
 
@@ -20,123 +19,94 @@ class _Side(NamedTuple):
     """The m rows that are censored in one direction."""
 
     rows: Array  # (m,) their positions
-    limit: Array  # (m,) or (1,), as the inner family prepared it
+    limit: Array  # (m,) or (1,)
+    trials: Array  # (m,) or (1,)
     upper: bool
 
 
 class _Prepared(NamedTuple):
-    values: Array  # (n,) as the inner family prepared them
+    n: int
+    values: object  # as the inner family prepared them
     sides: list[_Side]
 
 
-class _Tail(NamedTuple):
-    """The log-probability of one side's rows, and its derivatives by z, all (..., m or 1)."""
-
-    rows: Array
-    z: Array
-    inverse_sigma: Array
-    log_probability: Array
-    slope: Array
-    curvature: Array
-
-
-class Censored(Family[_Prepared]):
+class Censored(Wrapper[_Prepared]):
     """A family whose values at a limit mean "this or beyond".
 
     Parameters
     ----------
-    inner : LocationScale
     low, high : float
         The limits, infinite where there are none.
     event : str, optional
-        In place of limits, the role of a column that is 0 where the value is only a lower bound.
-        Why a row was censored is then no part of the model, so `mean`, `cdf` and `draw` are those
-        of the uncensored time.
+        In place of limits, the role of a column that is 0 where the value is known only to be
+        larger. Why a row was censored is then no part of the model, so `mean`, `cdf` and `draw`
+        are those of the uncensored time.
     """
 
     def __init__(
-        self, inner: LocationScale, low: float = -np.inf, high: float = np.inf, event: str = ""
+        self, inner: Family, low: float = -np.inf, high: float = np.inf, event: str = ""
     ) -> None:
-        self.inner, self.low, self.high, self.event = inner, low, high, event
-        self.name, self.links, self.role = inner.name, inner.links, event
-        self.masses = tuple(limit for limit in (low, high) if np.isfinite(limit))
-        span = f" from {low:.10g}" * bool(low > -np.inf) + f" up to {high:.10g}" * (high < np.inf)
-        self.domain = inner.domain + f"{span}, with none beyond a censoring limit" * bool(span)
+        super().__init__(inner)
+        self.low, self.high, self.event = low, high, event
+        self.limits = tuple(limit for limit in (low, high) if np.isfinite(limit))
+        self.masses = (*(mass for mass in inner.masses if low < mass < high), *self.limits)
+        if self.limits:
+            self.domain += f"; here {in_words(low, high)}, with none beyond a censoring limit"
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return max(self.low, self.inner.bounds[0]), self.high
+        return max(self.low, self.inner.bounds[0]), min(self.high, self.inner.bounds[1])
 
     def supports(self, y: Array, trials: Array) -> Array:
-        inside = (y > self.low) & (y < self.high) & self.inner.supports(y, trials)
-        return inside | is_among(y, self.masses)
+        inside = (y > self.low) & (y < self.high) | is_among(y, self.limits)
+        return inside & self.inner.supports(y, trials)
 
-    def prepare(self, y: Array, trials: Array) -> _Prepared:
-        values = self.inner.prepare(y, trials)
-        if self.event:
-            sides = [_Side(rows := np.flatnonzero(trials == 0), values[rows], upper=True)]
-        else:
-            sides = []
-            for limit in self.masses:
-                rows, at = np.flatnonzero(is_among(y, [limit])), np.array([limit])
-                sides.append(_Side(rows, self.inner.prepare(at, trials), upper=limit == self.high))
-        return _Prepared(values, [side for side in sides if len(side.rows)])
+    def prepare(self, y: Array, trials: Array, events: Array | None = None) -> _Prepared:
+        def side(chosen: Array, limit: Array, upper: bool) -> _Side:
+            tries = trials[chosen] if self.uses_trials else np.ones(1)
+            return _Side(np.flatnonzero(chosen), limit, tries, upper)
 
-    def uncensored(self, y: Array, trials: Array) -> Array:
-        """Say which values (n,) are known exactly."""
-        return ~np.isnan(y) & (trials == 1 if self.event else ~is_among(y, self.masses))
+        sides = [] if events is None else [side(events == 0, y[events == 0], True)]
+        for limit in self.limits:
+            upper = limit == self.high
+            edge = just_below(self.inner, limit) if upper else limit
+            sides.append(side(is_among(y, [limit]), np.array([edge]), upper))
+        return _Prepared(len(y), self.inner.prepare(y, trials), [s for s in sides if len(s.rows)])
 
-    def _tails(self, y: _Prepared, eta: Etas) -> list[_Tail]:
-        def of_side(side: _Side) -> _Tail:
-            mu, log_sigma = (e if e.shape[-1] == 1 else e.take(side.rows, -1) for e in eta)
-            z = (side.limit - mu) * (inverse_sigma := np.exp(-log_sigma))
-            return _Tail(side.rows, z, inverse_sigma, *self.inner.log_tail(z, side.upper))
+    def _replacer(self, y: _Prepared, eta: Etas) -> Callable[..., list[Array]]:
+        """Return a function that writes parts of the tails' expansions into arrays (..., n)."""
+        shape, tails = np.broadcast_shapes((y.n,), *(e.shape for e in eta)), []
+        for rows, limit, trials, upper in y.sides:
+            at = [e if e.shape[-1] == 1 else e.take(rows, -1) for e in eta]
+            tails.append((rows, self.inner.expand_tail(limit, at, trials, upper)))
 
-        return [of_side(side) for side in y.sides]
+        def replaced(exact: Etas, parts: Callable[[Expansion], Etas]) -> list[Array]:
+            whole = [x if x.shape == shape else np.broadcast_to(x, shape).copy() for x in exact]
+            for rows, tail in tails:
+                for target, values in zip(whole, parts(tail), strict=True):
+                    target[..., rows] = values
+            return whole
 
-    @staticmethod
-    def _replaced(
-        exact: Etas, y: _Prepared, tails: list[_Tail], censored: Callable[[_Tail], Etas]
-    ) -> list[Array]:
-        """Return arrays (..., n) of the inner family, with the tails' values in their rows."""
-        shape = np.broadcast_shapes(y.values.shape, *(own.shape for own in exact))
-        whole = [x if x.shape == shape else np.broadcast_to(x, shape).copy() for x in exact]
-        for tail in tails:
-            for target, values in zip(whole, censored(tail), strict=True):
-                target[..., tail.rows] = values
-        return whole
+        return replaced
 
-    def evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
-        tails, (exact, inner_scoring) = self._tails(y, eta), self.inner.evaluate(y.values, eta)
-
-        def censored(t: _Tail) -> Etas:
-            # The information leaves out the term in the slope, and so stays positive.
-            return *_gradient(t), -t.curvature * t.inverse_sigma**2, -t.curvature * t.z**2
+    def _evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
+        replaced, (exact, inner_scoring) = (
+            self._replacer(y, eta),
+            self.inner.evaluate(y.values, eta),
+        )
 
         def scoring() -> tuple[Etas, Etas]:
             gradient, information = inner_scoring()
-            both = self._replaced([*gradient, *information], y, tails, censored)
-            return both[:2], both[2:]
+            return (
+                replaced(gradient, lambda tail: tail.gradient),
+                replaced(information, lambda tail: [np.abs(row[-1]) for row in tail.hessian]),
+            )
 
-        return self._replaced([exact], y, tails, lambda t: [t.log_probability])[0], scoring
+        return replaced([exact], lambda tail: [tail.value])[0], scoring
 
-    def log_density(self, y: _Prepared, eta: Etas) -> Array:
-        return Censored.evaluate(self, y, eta)[0]
-
-    def scoring(self, y: _Prepared, eta: Etas) -> tuple[Etas, Etas]:
-        return Censored.evaluate(self, y, eta)[1]()
-
-    def gradient(self, y: _Prepared, eta: Etas) -> Etas:
-        return self._replaced(self.inner.gradient(y.values, eta), y, self._tails(y, eta), _gradient)
-
-    def hessian(self, y: _Prepared, eta: Etas) -> Sequence[Etas]:
-        def censored(t: _Tail) -> Etas:
-            mixed = t.z * t.curvature + t.slope
-            return t.curvature * t.inverse_sigma**2, mixed * t.inverse_sigma, mixed * t.z
-
-        exact = [entry for row in self.inner.hessian(y.values, eta) for entry in row]
-        entries = self._replaced(exact, y, self._tails(y, eta), censored)
-        return [entries[:1], entries[1:]]
+    def hessian(self, y: _Prepared, eta: Etas) -> Triangle:
+        replaced, rows = self._replacer(y, eta), enumerate(self.inner.hessian(y.values, eta))
+        return [replaced(row, lambda tail, i=i: tail.hessian[i]) for i, row in rows]
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return np.where(y >= self.high, 1.0, (y >= self.low) * self.inner.cdf(y, eta, trials))
@@ -146,33 +116,41 @@ class Censored(Family[_Prepared]):
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         inner, low, high = self.inner, self.low, self.high
-        mean = inner.limited_mean(high, eta) if high < np.inf else inner.mean(eta, trials)
+        if high < np.inf:
+            at = np.full(trials.shape, high), eta, trials
+            mean = inner.partial_mean(*at, upper=False) + high * inner.sf(*at)
+        else:
+            mean = inner.mean(eta, trials)
         if low > -np.inf:
-            mean = mean - inner.limited_mean(low, eta) + low
+            at = np.full(trials.shape, low), eta, trials
+            mean = mean - inner.partial_mean(*at, upper=False) + low * inner.cdf(*at)
         return np.clip(mean, low, high)
-
-    def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
-        return self.inner.start(mean, sd, trials)
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return self.inner.draw(rng, eta, trials).clip(self.low, self.high)
 
     def __repr__(self) -> str:
-        return f"censored {self.name}"
+        return f"censored {self.inner!r}"
+
+
+def require_tails(keyword: str, name: str, family: Family) -> None:
+    """Refuse to censor or truncate a named response whose family has no tails to speak of."""
+    while isinstance(family, Wrapper):
+        family = family.inner
+    if family.circular or not family.links:
+        raise InputError(f"{keyword}= needs a family with tails, but {name!r} is {family.name}.")
+    # Quadrature is too rough to differentiate.
+    if type(family).cdf is Family.cdf and not family.discrete:
+        raise InputError(
+            f"{keyword}= needs the distribution function of the family {family.name}, for "
+            f"{name!r}. Give it a method cdf(y, eta, trials)."
+        )
 
 
 def with_events(name: str, family: Family, role: str) -> Censored:
     """Return the family of a named response, censored on the right where a role's column is 0."""
-    if not isinstance(family, LocationScale):
-        raise InputError(
-            'event= is for the families "weibull", "lognormal" and "gaussian" with their own '
-            f"links, but {name!r} is {family.name}."
-        )
+    require_tails("event", name, family)
     return Censored(family, event=role)
-
-
-def _gradient(tail: _Tail) -> Etas:
-    return -tail.slope * tail.inverse_sigma, -tail.slope * tail.z
 
 
 def censoring_hazard(times: Array, events: Array, weights: Array) -> tuple[Array, Array]:

@@ -1,7 +1,6 @@
 """Normal, lognormal, Weibull, Student and gamma distributions, with exact derivatives."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from types import MappingProxyType
 
 import numpy as np
@@ -17,46 +16,43 @@ from scipy.special import (
     stdtr,
 )
 
-from frmpy.families.base import LIMIT, Etas, Family, Scoring
+from frmpy.families.base import LIMIT, Exact, Scoring
+from frmpy.families.expansions import (
+    LOG_ROOT_2PI,
+    Etas,
+    Expansion,
+    Triangle,
+    composed,
+    extreme_tail,
+    normal_tail,
+)
 from frmpy.linalg import Array
 
-_LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
+
+def _standardised(y: Array, eta: Etas) -> Expansion:
+    """Return z = (y - mu) / sigma."""
+    inverse_sigma = np.exp(-eta[1])
+    z = (y - eta[0]) * inverse_sigma
+    return Expansion(z, [-inverse_sigma, -z], [[np.zeros(1)], [inverse_sigma, z]])
 
 
-class LocationScale(Family[Array]):
-    """A family that `Censored` can wrap: z = (y - mu) / sigma has a fixed distribution."""
-
-    links = MappingProxyType({"mu": "identity", "sigma": "log"})
-
-    @abstractmethod
-    def log_tail(self, z: Array, upper: bool) -> tuple[Array, Array, Array]:
-        """Return the log-probability above or below z, and its first two derivatives by z."""
-
-    def limited_mean(self, limit: float, eta: Etas) -> Array:
-        """Return the expectation of the smaller of the response and a limit."""
-        raise NotImplementedError(f"The family {self.name} takes no censoring limits.")
-
-
-class Gaussian(LocationScale):
+class Gaussian(Exact[Array]):
     """Normal, with mean ``mu`` and SD ``sigma``."""
 
     name = "gaussian"
+    links = MappingProxyType({"mu": "identity", "sigma": "log"})
 
-    def log_density(self, y: Array, eta: Etas) -> Array:
-        mu, log_sigma = eta
-        return np.square(y - mu) * (-0.5 * np.exp(-2 * log_sigma)) - (log_sigma + _LOG_ROOT_2PI)
+    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+        residual, precision = y - eta[0], np.exp(-2 * eta[1])
+        by_mu = residual * precision
+        square = by_mu * residual
+        log_density = -0.5 * square - (eta[1] + LOG_ROOT_2PI)
+        return log_density, lambda: ([by_mu, square - 1], [precision, np.array(2.0)])
 
-    def gradient(self, y: Array, eta: Etas) -> Etas:
-        residual = y - eta[0]
-        by_mu = residual * np.exp(-2 * eta[1])
-        return [by_mu, by_mu * residual - 1]
-
-    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
-        by_mu, by_sigma = self.gradient(y, eta)
-        return [[-np.exp(-2 * eta[1])], [-2 * by_mu, -2 * (by_sigma + 1)]]
-
-    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
-        return self.gradient(y, eta), [np.exp(-2 * eta[1]), np.array(2.0)]
+    def hessian(self, y: Array, eta: Etas) -> Triangle:
+        residual, precision = y - eta[0], np.exp(-2 * eta[1])
+        mixed = residual * (-2 * precision)
+        return [[-precision], [mixed, mixed * residual]]
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return ndtr((y - eta[0]) * np.exp(-eta[1]))
@@ -64,24 +60,22 @@ class Gaussian(LocationScale):
     def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return ndtr((eta[0] - y) * np.exp(-eta[1]))
 
+    def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
+        z = _standardised(self.prepare(y, trials), eta)
+        return composed(normal_tail(z.value, upper), z)
+
+    def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        z, sign = (y - eta[0]) * np.exp(-eta[1]), -1 if upper else 1
+        return eta[0] * ndtr(sign * z) - sign * np.exp(eta[1] - 0.5 * z * z - LOG_ROOT_2PI)
+
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return rng.normal(eta[0], np.exp(eta[1]))
 
-    def log_tail(self, z: Array, upper: bool) -> tuple[Array, Array, Array]:
-        log_probability = log_ndtr(-z if upper else z)
-        slope = np.exp(-0.5 * z * z - _LOG_ROOT_2PI - log_probability) * (-1 if upper else 1)
-        # Far out, rounding would take the curvature past its limit of -1.
-        return log_probability, slope, np.clip(-slope * (z + slope), -1.0, 0.0)
 
-    def limited_mean(self, limit: float, eta: Etas) -> Array:
-        z = (limit - eta[0]) / (sigma := np.exp(eta[1]))
-        return eta[0] * ndtr(z) + limit * ndtr(-z) - sigma * np.exp(-0.5 * z * z - _LOG_ROOT_2PI)
-
-
-class _Positive(Family[Array]):
+class _Positive(Exact[Array]):
     """For a positive response, whose logarithm is the `y` of the density and its derivatives."""
 
-    domain = "positive numbers"
+    domain = "positive numbers; for exact zeros add zi="
 
     def supports(self, y: Array, trials: Array) -> Array:
         return y > 0
@@ -100,12 +94,11 @@ class LogNormal(_Positive, Gaussian):
     """A response whose logarithm is normal, with mean ``mu`` and SD ``sigma``."""
 
     name = "lognormal"
-    # The Jacobian has no parameters, so the normal's derivatives and tails hold.
-    gradient, hessian, scoring = Gaussian.gradient, Gaussian.hessian, Gaussian.scoring
-    log_tail = Gaussian.log_tail
 
-    def log_density(self, y: Array, eta: Etas) -> Array:
-        return super().log_density(y, eta) - y
+    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+        # The Jacobian has no parameters, so the normal's derivatives hold.
+        log_density, scoring = super()._evaluate(y, eta)
+        return log_density - y, scoring
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return super().cdf(_log(y), eta, trials)
@@ -116,9 +109,10 @@ class LogNormal(_Positive, Gaussian):
     def mean(self, eta: Etas, trials: Array) -> Array:
         return np.exp(eta[0] + np.exp(2 * eta[1]) / 2)
 
-    def limited_mean(self, limit: float, eta: Etas) -> Array:
-        z = (np.log(limit) - eta[0]) / (sigma := np.exp(eta[1]))
-        return np.exp(eta[0] + sigma**2 / 2 + log_ndtr(z - sigma)) + limit * ndtr(-z)
+    def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        sigma = np.exp(eta[1])
+        z = (_log(y) - eta[0]) / sigma - sigma
+        return np.exp(eta[0] + sigma**2 / 2 + log_ndtr(-z if upper else z))
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         variance = np.log1p((sd / mean) ** 2)
@@ -128,12 +122,63 @@ class LogNormal(_Positive, Gaussian):
         return np.exp(super().draw(rng, eta, trials))
 
 
-class Weibull(_Positive, LocationScale):
+class _Weibull(_Positive):
+    """The Weibull distribution, whose log cumulative hazard z is linear in the log of the time."""
+
+    @abstractmethod
+    def _log_hazard(self, y: Array, eta: Etas) -> Expansion:
+        """Return z."""
+
+    @abstractmethod
+    def _of_log_time(self, eta: Etas) -> tuple[Array, Array]:
+        """Return the location and the scale of the log of the time."""
+
+    def _hazard(self, y: Array, eta: Etas) -> Array:
+        location, scale = self._of_log_time(eta)
+        return np.exp((_log(y) - location) / scale)
+
+    def hessian(self, y: Array, eta: Etas) -> Triangle:
+        # The log-density is z - exp(z), and a term that is linear in the predictors.
+        z = self._log_hazard(y, eta)
+        hazard = np.exp(z.value)
+        return composed((z.value - hazard, 1 - hazard, -hazard), z).hessian
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return -np.expm1(-self._hazard(y, eta))
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return np.exp(-self._hazard(y, eta))
+
+    def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
+        z = self._log_hazard(np.log(y), eta)
+        return composed(extreme_tail(z.value, upper), z)
+
+    def mean(self, eta: Etas, trials: Array) -> Array:
+        location, scale = self._of_log_time(eta)
+        return np.exp(location + gammaln(1 + scale))
+
+    def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        share = gammaincc if upper else gammainc
+        return self.mean(eta, trials) * share(1 + self._of_log_time(eta)[1], self._hazard(y, eta))
+
+    def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
+        location, scale = self._of_log_time(eta)
+        return np.exp(location - rng.gumbel(0.0, scale, len(trials)))
+
+
+class Weibull(_Weibull):
     """Weibull, with scale exp(``mu``) and shape 1 / ``sigma``: accelerated failure times."""
 
     name = "weibull"
+    links = MappingProxyType({"mu": "identity", "sigma": "log"})
 
-    def evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+    def _log_hazard(self, y: Array, eta: Etas) -> Expansion:
+        return _standardised(y, eta)
+
+    def _of_log_time(self, eta: Etas) -> tuple[Array, Array]:
+        return eta[0], np.exp(eta[1])
+
+    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
         z = (y - eta[0]) * (shape := np.exp(-eta[1]))
         hazard = np.exp(z)  # cumulative, up to y
 
@@ -144,44 +189,46 @@ class Weibull(_Positive, LocationScale):
 
         return z - hazard - (eta[1] + y), scoring
 
-    def log_density(self, y: Array, eta: Etas) -> Array:
-        return Weibull.evaluate(self, y, eta)[0]
-
-    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
-        return Weibull.evaluate(self, y, eta)[1]()
-
-    def gradient(self, y: Array, eta: Etas) -> Etas:
-        return Weibull.scoring(self, y, eta)[0]
-
-    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
-        z = (y - eta[0]) * (shape := np.exp(-eta[1]))
-        mixed = 1 - (hazard := np.exp(z)) * (1 + z)
-        return [[-hazard * shape**2], [mixed * shape, mixed * z]]
-
-    def log_tail(self, z: Array, upper: bool) -> tuple[Array, Array, Array]:
-        if not upper:
-            raise NotImplementedError("Weibull times are censored on the right only.")
-        log_survival = -np.exp(z)
-        return log_survival, log_survival, log_survival
-
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return -np.expm1(-np.exp((_log(y) - eta[0]) * np.exp(-eta[1])))
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return np.exp(-np.exp((_log(y) - eta[0]) * np.exp(-eta[1])))
-
-    def mean(self, eta: Etas, trials: Array) -> Array:
-        return np.exp(eta[0] + gammaln(1 + np.exp(eta[1])))
-
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         sigma = min(sd / abs(mean), 1.0)
         return [np.log(abs(mean)), np.log(sigma)], sigma
 
-    def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
-        return np.exp(eta[0] - rng.gumbel(0.0, np.exp(eta[1]), len(trials)))
+
+class WeibullPH(_Weibull):
+    """Weibull, with the cumulative hazard exp(``mu``) t^``shape``: proportional hazards."""
+
+    name, spread = "weibullph", "shape"
+    links = MappingProxyType({"mu": "identity", "shape": "log"})
+    # Unless the times are near 1, a change of shape is nearly undone by one of mu.
+    coupled = True
+
+    def log_sd(self, eta: Array) -> Array:
+        return -eta
+
+    def _log_hazard(self, y: Array, eta: Etas) -> Expansion:
+        rise, zero = np.exp(eta[1]) * y, np.zeros(1)
+        return Expansion(eta[0] + rise, [np.ones(1), rise], [[zero], [zero, rise]])
+
+    def _of_log_time(self, eta: Etas) -> tuple[Array, Array]:
+        scale = np.exp(-eta[1])
+        return -eta[0] * scale, scale
+
+    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+        z, (_, rise), _ = self._log_hazard(y, eta)
+        hazard = np.exp(z)
+
+        def scoring() -> tuple[Etas, Etas]:
+            by_mu = 1 - hazard
+            return [by_mu, by_mu * rise + 1], [hazard, hazard * rise * rise + 1]
+
+        return z - hazard + (eta[1] - y), scoring
+
+    def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
+        shape = max(abs(mean) / sd, 1.0)
+        return [-shape * np.log(abs(mean)), np.log(shape)], 1.0
 
 
-class StudentT(Family[Array]):
+class StudentT(Exact[Array]):
     """Student's t, with centre ``mu``, scale ``sigma`` and ``nu`` degrees of freedom."""
 
     name = "student"
@@ -193,20 +240,23 @@ class StudentT(Family[Array]):
         sigma = np.exp(eta[1])
         return (y - eta[0]) / sigma, sigma, np.exp(np.minimum(eta[2], LIMIT))
 
-    def log_density(self, y: Array, eta: Etas) -> Array:
-        z, _, nu = self._standardise(y, eta)
-        return -(nu + 1) / 2 * np.log1p(z * z / nu) - (
-            betaln(nu / 2, 0.5) + np.log(nu) / 2 + eta[1]
-        )
-
-    def gradient(self, y: Array, eta: Etas) -> Etas:
+    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
         z, sigma, nu = self._standardise(y, eta)
-        by_z = (nu + 1) * z / (nu + z * z)
-        by_sigma = by_z * z - 1
-        by_nu = nu * (digamma((nu + 1) / 2) - digamma(nu / 2) - np.log1p(z * z / nu)) + by_sigma
-        return [by_z / sigma, by_sigma, by_nu * (0.5 * (eta[2] < LIMIT))]
+        log_kernel = np.log1p(z * z / nu)
 
-    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
+        def scoring() -> tuple[Etas, Etas]:
+            by_z = (nu + 1) * z / (nu + z * z)
+            by_sigma = by_z * z - 1
+            by_nu = nu * (digamma((nu + 1) / 2) - digamma(nu / 2) - log_kernel) + by_sigma
+            by_nu = by_nu * (0.5 * (eta[2] < LIMIT))
+            efficiency = (nu + 1) / (nu + 3)
+            information = [efficiency / sigma**2, 2 * efficiency, by_nu * by_nu + 1 / nu]
+            return [by_z / sigma, by_sigma, by_nu], information
+
+        constant = betaln(nu / 2, 0.5) + np.log(nu) / 2 + eta[1]
+        return -(nu + 1) / 2 * log_kernel - constant, scoring
+
+    def hessian(self, y: Array, eta: Etas) -> Triangle:
         z, sigma, nu = self._standardise(y, eta)
         _, by_sigma, by_nu = self.gradient(y, eta)
         square, inside = z * z, eta[2] < LIMIT
@@ -214,17 +264,11 @@ class StudentT(Family[Array]):
         mixed = nu * z * (square - 1) / (nu + square) ** 2 * inside
         trigammas = polygamma(1, (nu + 1) / 2) - polygamma(1, nu / 2)
         rest = nu * square / (nu + square) - by_sigma + mixed * z
-        own = nu * nu * trigammas / 4 + rest / 2
         return [
             [common * (square - nu) / sigma**2],
             [-2 * common * nu * z / sigma, -2 * common * nu * square],
-            [mixed / sigma, mixed * z, (by_nu + own) * inside],
+            [mixed / sigma, mixed * z, (by_nu + nu * nu * trigammas / 4 + rest / 2) * inside],
         ]
-
-    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
-        gradient, nu = self.gradient(y, eta), np.exp(np.minimum(eta[2], LIMIT))
-        by_mu = (nu + 1) / (nu + 3) * np.exp(-2 * eta[1])
-        return gradient, [by_mu, 2 * (nu + 1) / (nu + 3), np.square(gradient[2]) + 1 / nu]
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         z, _, nu = self._standardise(y, eta)
@@ -246,31 +290,38 @@ class Gamma(_Positive):
     name = "gamma"
     links = MappingProxyType({"mu": "log", "sigma": "log"})
 
-    def log_density(self, y: Array, eta: Etas) -> Array:
-        shape, log_ratio = np.exp(-2 * eta[1]), y - eta[0]
-        constant = shape * (-2 * eta[1] - 1) - gammaln(shape)
-        return shape * (log_ratio - np.expm1(log_ratio)) + constant - y
-
-    def gradient(self, y: Array, eta: Etas) -> Etas:
+    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
         shape, log_ratio = np.exp(-2 * eta[1]), y - eta[0]
         excess = np.expm1(log_ratio)
-        return [shape * excess, -2 * shape * (log_ratio - excess - (2 * eta[1] + digamma(shape)))]
+        deviation = log_ratio - excess
 
-    def hessian(self, y: Array, eta: Etas) -> Sequence[Etas]:
+        def scoring() -> tuple[Etas, Etas]:
+            by_sigma = -2 * shape * (deviation - (2 * eta[1] + digamma(shape)))
+            # The information of log(sigma) falls from 4 to 2 as the shape grows.
+            return [shape * excess, by_sigma], [shape, 2 + 2 / (1 + 2 * shape)]
+
+        constant = shape * (-2 * eta[1] - 1) - gammaln(shape)
+        return shape * deviation + constant - y, scoring
+
+    def hessian(self, y: Array, eta: Etas) -> Triangle:
         shape, (by_mu, by_sigma) = np.exp(-2 * eta[1]), self.gradient(y, eta)
         information = 4 * shape * (shape * polygamma(1, shape) - 1)
         return [[-by_mu - shape], [-2 * by_mu, -2 * by_sigma - information]]
 
-    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
-        shape = np.exp(-2 * eta[1])
-        # The information of log(sigma) falls from 4 to 2 as the shape grows.
-        return self.gradient(y, eta), [shape, 2 + 2 / (1 + 2 * shape)]
+    @staticmethod
+    def _standard(y: Array, eta: Etas) -> tuple[Array, Array]:
+        """Return the shape, and y in units of the scale."""
+        return np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1])
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return gammainc(np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1]))
+        return gammainc(*self._standard(y, eta))
 
     def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return gammaincc(np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1]))
+        return gammaincc(*self._standard(y, eta))
+
+    def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        shape, scaled = self._standard(y, eta)
+        return np.exp(eta[0]) * (gammaincc if upper else gammainc)(shape + 1, scaled)
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         return [np.log(abs(mean)), np.log(min(sd / abs(mean), 1.0))], 1.0

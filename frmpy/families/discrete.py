@@ -1,6 +1,6 @@
 """Poisson, binomial and negative binomial distributions, with exact derivatives by predictors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 
 import numpy as np
@@ -16,14 +16,15 @@ from scipy.special import (
     polygamma,
 )
 
-from frmpy.families.base import LIMIT, Canonical, Etas, Family, Scoring
+from frmpy.families.base import LIMIT, Exact, Scoring
+from frmpy.families.expansions import Etas, Expansion, Triangle, log_complement
 from frmpy.linalg import Array
 
 # The counts (n,), then what the family computes from them once.
 PreparedCounts = tuple[Array, ...]
 
 
-class Counts(Family[PreparedCounts]):
+class Counts(Exact[PreparedCounts]):
     """A family on the whole numbers from 0."""
 
     discrete = True
@@ -32,8 +33,17 @@ class Counts(Family[PreparedCounts]):
     def supports(self, y: Array, trials: Array) -> Array:
         return (y >= 0) & (y == np.floor(y))
 
+    def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
+        if y.any():
+            return super().expand_tail(y, eta, trials, upper)
+        # The usual limit is 0, where the lower tail is one probability, with exact derivatives.
+        zero = self.prepare(y, trials)
+        log_density, scoring = self.evaluate(zero, eta)
+        at_zero = Expansion(log_density, scoring()[0], self.hessian(zero, eta))
+        return log_complement(at_zero) if upper else at_zero
 
-class Poisson(Counts, Canonical[PreparedCounts]):
+
+class Poisson(Counts):
     """Poisson, with mean ``mu``."""
 
     name = "poisson"
@@ -42,19 +52,15 @@ class Poisson(Counts, Canonical[PreparedCounts]):
     def prepare(self, y: Array, trials: Array) -> PreparedCounts:
         return y, gammaln(y + 1)
 
-    def evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
+    def _evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
         (count, log_factorial), mu = y, np.exp(eta[0])
         result = count * eta[0]
         result -= mu
         result -= log_factorial
         return result, lambda: ([count - mu], [mu])
 
-    def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
-        return Poisson.evaluate(self, y, eta)[0]
-
-    def scoring(self, y: PreparedCounts, eta: Etas) -> tuple[Etas, Etas]:
-        mu = np.exp(eta[0])
-        return [y[0] - mu], [mu]
+    def hessian(self, y: PreparedCounts, eta: Etas) -> Triangle:
+        return [[-np.exp(eta[0])]]
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return np.where(y < 0, 0.0, gammaincc(np.floor(y) + 1, np.exp(eta[0])))
@@ -66,7 +72,7 @@ class Poisson(Counts, Canonical[PreparedCounts]):
         return rng.poisson(np.exp(eta[0]))
 
 
-class Binomial(Counts, Canonical[PreparedCounts]):
+class Binomial(Counts):
     """The successes in `trials` tries, each with probability ``mu``."""
 
     name = "binomial"
@@ -80,15 +86,17 @@ class Binomial(Counts, Canonical[PreparedCounts]):
     def prepare(self, y: Array, trials: Array) -> PreparedCounts:
         return y, trials, gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
-    def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
+    def _evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
         count, trials, ways = y
-        softplus = np.maximum(eta[0], 0) + np.log1p(np.exp(-np.abs(eta[0])))
-        return count * eta[0] - trials * softplus + ways
+        odds = np.exp(-np.abs(eta[0]))  # of the rarer outcome
 
-    def scoring(self, y: PreparedCounts, eta: Etas) -> tuple[Etas, Etas]:
-        count, trials, _ = y
-        p = expit(eta[0])
-        return [count - trials * p], [trials * (p * expit(-eta[0]))]
+        def scoring() -> tuple[Etas, Etas]:
+            return [count - trials * expit(eta[0])], [trials * (odds / np.square(1 + odds))]
+
+        return count * eta[0] - trials * (np.maximum(eta[0], 0) + np.log1p(odds)) + ways, scoring
+
+    def hessian(self, y: PreparedCounts, eta: Etas) -> Triangle:
+        return [[-y[1] * (expit(eta[0]) * expit(-eta[0]))]]
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         inside = betainc(trials - np.floor(y), np.floor(y) + 1, expit(-eta[0]))
@@ -142,32 +150,31 @@ class NegativeBinomial(Counts):
             return function(counts, size)
         return function(distinct, size).take(inverse, axis=-1)
 
-    def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
-        mu, size, _ = self._parameters(eta)
+    def _evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
+        mu, size, inside = self._parameters(eta)
+        log_total = np.log1p(mu / size)
         ways = self._by_count(
             lambda c, s: -betaln(c + 1, s) - np.log(c + s) - c * np.log(s), y, size
         )
-        return ways + y[0] * eta[0] - (y[0] + size) * np.log1p(mu / size)
 
-    def gradient(self, y: PreparedCounts, eta: Etas) -> Etas:
-        mu, size, inside = self._parameters(eta)
-        by_mu = size * (y[0] - mu) / (size + mu)
-        digammas = self._by_count(lambda c, s: digamma(c + s) - digamma(s), y, size)
-        return [by_mu, (by_mu - size * (digammas - np.log1p(mu / size))) * inside][: len(eta)]
+        def scoring() -> tuple[Etas, Etas]:
+            share, by_mu = mu / (size + mu), size * (y[0] - mu) / (size + mu)
+            if self.sigma:
+                return [by_mu], [size * share]
+            digammas = self._by_count(lambda c, s: digamma(c + s) - digamma(s), y, size)
+            by_sigma = (by_mu - size * (digammas - log_total)) * inside
+            return [by_mu, by_sigma], [size * share, by_sigma * by_sigma + 0.1 * share]
 
-    def hessian(self, y: PreparedCounts, eta: Etas) -> Sequence[Etas]:
+        return ways + y[0] * eta[0] - (y[0] + size) * log_total, scoring
+
+    def hessian(self, y: PreparedCounts, eta: Etas) -> Triangle:
         mu, size, inside = self._parameters(eta)
         gradient, share = self.gradient(y, eta), mu / (size + mu)
         by_mu = -size * share * (size + y[0]) / (size + mu)
         mixed = -share * gradient[0] * inside
         trigammas = self._by_count(lambda c, s: polygamma(1, c + s) - polygamma(1, s), y, size)
-        own = mixed + gradient[0] - gradient[-1] + size * (size * trigammas + share)
-        return [[by_mu], [mixed, own * inside]][: len(eta)]
-
-    def scoring(self, y: PreparedCounts, eta: Etas) -> tuple[Etas, Etas]:
-        mu, size, _ = self._parameters(eta)
-        gradient, share = self.gradient(y, eta), mu / (size + mu)
-        return gradient, [size * share, np.square(gradient[-1]) + 0.1 * share][: len(eta)]
+        by_sigma = mixed + gradient[0] - gradient[-1] + size * (size * trigammas + share)
+        return [[by_mu], [mixed, by_sigma * inside]][: len(eta)]
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         mu, size, _ = self._parameters(eta)
@@ -192,8 +199,8 @@ class Zero(Counts):
     def supports(self, y: Array, trials: Array) -> Array:
         return y == 0
 
-    def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
-        return np.zeros(1)
+    def _evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
+        return np.zeros(1), lambda: ([], [])
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return 1.0 * (y >= 0)

@@ -1,18 +1,20 @@
-"""Zero inflation, as a wrapper around a family of counts (Lambert, 1992, Technometrics 34).
+"""A mass at zero, as a wrapper around any family (Lambert, 1992, Technometrics 34).
 
-Each row is a structural zero with probability ``zi``, and otherwise a count. Which of the two it
-is stays unknown, so the derivatives are those of a mixture of two classes: the count's own,
-weighted by the posterior probability that the row is a count.
+Each row is a structural zero with probability ``zi``, and otherwise comes from the inner family.
+Which of the two it is stays unknown, so the derivatives are those of a mixture of two classes: the
+inner family's own, weighted by the posterior probability that the row came from it. A family that
+never gives a zero leaves no doubt, and the model is then a hurdle.
 """
 
-from collections.abc import Sequence
 from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from frmpy.families.base import Etas, Family, Scoring
-from frmpy.families.discrete import Counts, NegativeBinomial, Poisson, PreparedCounts
+from frmpy.families.base import Family, Scoring, Wrapper
+from frmpy.families.discrete import Counts, NegativeBinomial, Poisson
+from frmpy.families.expansions import Etas, Triangle
 from frmpy.linalg import Array
 
 # Within this, the odds of a structural zero neither overflow nor vanish.
@@ -20,58 +22,73 @@ _LARGEST_LOGIT = 300.0
 _DAMPING = 0.1
 
 
-class ZeroInflated(Counts):
-    """Counts from the `inner` family, and zeros with probability ``zi``."""
+class _Prepared(NamedTuple):
+    values: object  # as the inner family prepared them
+    is_zero: Array  # (n,) ones and zeros
+    is_possible: Array | None  # (n,) under the inner family, unless every row is
 
-    inner: Family[PreparedCounts]
 
-    def prepare(self, y: Array, trials: Array) -> PreparedCounts:
-        return *self.inner.prepare(y, trials), (y == 0).astype(float)
+class ZeroInflated(Wrapper[_Prepared]):
+    """Values from the `inner` family, and zeros with probability ``zi``."""
+
+    def __init__(self, inner: Family) -> None:
+        super().__init__(inner)
+        self.links, self.has_limit = {**inner.links, "zi": "logit"}, (*inner.has_limit, "zi")
+        self.masses = () if inner.discrete else (0.0,)
+        self.domain = f"0 and {inner.domain}"
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return min(self.inner.bounds[0], 0.0), max(self.inner.bounds[1], 0.0)
+
+    def supports(self, y: Array, trials: Array) -> Array:
+        return (y == 0) | self.inner.supports(y, trials)
+
+    def prepare(self, y: Array, trials: Array) -> _Prepared:
+        is_possible = (y != 0) | (self.discrete & self.inner.supports(y, trials))
+        values = self.inner.prepare(np.where(is_possible, y, 0.0 if self.discrete else 0.5), trials)
+        return _Prepared(values, 1.0 * (y == 0), None if is_possible.all() else is_possible)
 
     @staticmethod
-    def _posterior(of_count: Array, is_zero: Array, logit: Array) -> tuple[Array, Array, Array]:
+    def _posterior(of_inner: Array, y: _Prepared, logit: Array) -> tuple[Array, Array, Array]:
         """Return the log-density, the posterior probability of no structural zero, and zi."""
         odds = np.clip(logit, -_LARGEST_LOGIT, _LARGEST_LOGIT)
         total = np.exp(odds, out=odds) + 1
-        # A positive count gets 1 / 1 here, however far its own density underflows.
-        at_zero = of_count * is_zero
-        log_density, count = of_count - at_zero, np.exp(at_zero, out=at_zero)
-        either = count + odds * is_zero
-        count /= either
+        # A value other than zero gets 1 / 1 here, however far its own density underflows.
+        at_zero = of_inner * y.is_zero
+        log_density, ordinary = of_inner - at_zero, np.exp(at_zero, out=at_zero)
+        if y.is_possible is not None:
+            ordinary = np.where(y.is_possible, ordinary, 0.0)
+        either = ordinary + odds * y.is_zero
+        ordinary /= either
         either /= total
         log_density += np.log(either, out=either)
-        return log_density, count, np.divide(odds, total, out=odds)
+        return log_density, ordinary, np.divide(odds, total, out=odds)
 
-    def evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
-        of_count, inner_scoring = self.inner.evaluate(y[:-1], eta[:-1])
-        log_density, is_count, zi = self._posterior(of_count, y[-1], eta[-1])
+    def _evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
+        of_inner, inner_scoring = self.inner.evaluate(y.values, eta[:-1])
+        log_density, ordinary, zi = self._posterior(of_inner, y, eta[-1])
 
         def scoring() -> tuple[Etas, Etas]:
-            gradient, information = ([is_count * x for x in own] for own in inner_scoring())
+            gradient, information = ([ordinary * x for x in part] for part in inner_scoring())
             # EM's information, zi (1 - zi), is far too large where zeros are common anyway.
-            by_zi = (rest := 1 - zi) - is_count
+            by_zi = (rest := 1 - zi) - ordinary
             return [*gradient, by_zi], [*information, by_zi * by_zi + _DAMPING * zi * rest]
 
         return log_density, scoring
 
-    def log_density(self, y: PreparedCounts, eta: Etas) -> Array:
-        return ZeroInflated.evaluate(self, y, eta)[0]
-
-    def scoring(self, y: PreparedCounts, eta: Etas) -> tuple[Etas, Etas]:
-        return ZeroInflated.evaluate(self, y, eta)[1]()
-
-    def gradient(self, y: PreparedCounts, eta: Etas) -> Etas:
-        return ZeroInflated.scoring(self, y, eta)[0]
-
-    def hessian(self, y: PreparedCounts, eta: Etas) -> Sequence[Etas]:
-        inner, at = self.inner, (y[:-1], eta[:-1])
-        _, is_count, zi = self._posterior(inner.log_density(*at), y[-1], eta[-1])
-        gradient, doubt = inner.gradient(*at), is_count * (1 - is_count)
+    def hessian(self, y: _Prepared, eta: Etas) -> Triangle:
+        of_inner, inner_scoring = self.inner.evaluate(y.values, eta[:-1])
+        _, ordinary, zi = self._posterior(of_inner, y, eta[-1])
+        gradient, doubt = inner_scoring()[0], ordinary * (1 - ordinary)
         rows = [
-            [is_count * second + doubt * gradient[i] * gradient[j] for j, second in enumerate(row)]
-            for i, row in enumerate(inner.hessian(*at))
+            [ordinary * second + doubt * gradient[i] * gradient[j] for j, second in enumerate(row)]
+            for i, row in enumerate(self.inner.hessian(y.values, eta[:-1]))
         ]
         return [*rows, [*(-doubt * first for first in gradient), doubt - zi * (1 - zi)]]
+
+    def natural(self, name: str, eta: Array) -> Array:
+        return expit(eta) if name == "zi" else self.inner.natural(name, eta)
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return expit(eta[-1]) * (y >= 0) + expit(-eta[-1]) * self.inner.cdf(y, eta[:-1], trials)
@@ -80,18 +97,38 @@ class ZeroInflated(Counts):
         return expit(eta[-1]) * (y < 0) + expit(-eta[-1]) * self.inner.sf(y, eta[:-1], trials)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
+        if self.circular:
+            return np.angle(self.resultant(eta))
         return expit(-eta[-1]) * self.inner.mean(eta[:-1], trials)
 
+    def resultant(self, eta: Etas) -> Array:
+        return expit(eta[-1]) + expit(-eta[-1]) * self.inner.resultant(eta[:-1])
+
+    def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return expit(-eta[-1]) * self.inner.partial_mean(y, eta[:-1], trials, upper)
+
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
+        # The zeros lower the mean, but the inner one must not pass the end of a bounded range.
         typical, unit = self.inner.start(mean / expit(1.0), sd, trials)
+        if self.inner.bounds[1] < np.inf:
+            typical, unit = self.inner.start(mean, sd, trials)
         return [*typical, -1.0], unit
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
-        counts = self.inner.draw(rng, eta[:-1], trials)
-        return counts * (rng.random(len(counts)) >= expit(eta[-1]))
+        values = self.inner.draw(rng, eta[:-1], trials)
+        return np.where(rng.random(len(values)) >= expit(eta[-1]), values, 0)
 
 
-class ZeroInflatedPoisson(ZeroInflated):
+class _InflatedCounts(ZeroInflated):
+    """One with a name of its own, which is all that a saved fit keeps of it."""
+
+    discrete, domain = True, Counts.domain
+
+    def __init__(self) -> None:
+        pass
+
+
+class ZeroInflatedPoisson(_InflatedCounts):
     """Poisson with mean ``mu``, or with probability ``zi`` a structural zero."""
 
     name, inner = "zip", Poisson()
@@ -99,9 +136,15 @@ class ZeroInflatedPoisson(ZeroInflated):
     has_limit = ("zi",)
 
 
-class ZeroInflatedNegativeBinomial(ZeroInflated):
+class ZeroInflatedNegativeBinomial(_InflatedCounts):
     """`NegativeBinomial`, or with probability ``zi`` a structural zero."""
 
     name, inner = "zinb", NegativeBinomial()
     links = MappingProxyType({"mu": "log", "sigma": "log", "zi": "logit"})
     has_limit = ("sigma", "zi")
+
+
+def inflated(family: Family) -> ZeroInflated:
+    """Give a family a mass at zero, as one of the named families if it is one."""
+    named = ZeroInflatedPoisson(), ZeroInflatedNegativeBinomial()
+    return next((each for each in named if each.inner == family), ZeroInflated(family))

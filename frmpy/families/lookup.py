@@ -8,17 +8,20 @@ from statsmodels.genmod import families as glm
 
 from frmpy.exceptions import InputError
 from frmpy.families.base import Family
-from frmpy.families.continuous import Gamma, Gaussian, LogNormal, StudentT, Weibull
+from frmpy.families.beta import Beta, BetaBinomial
+from frmpy.families.circular import VonMises
+from frmpy.families.continuous import Gamma, Gaussian, LogNormal, StudentT, Weibull, WeibullPH
 from frmpy.families.discrete import Binomial, NegativeBinomial, Poisson, Zero
 from frmpy.families.inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
-from frmpy.families.relinked import OWN_LINKS, Relinked
+from frmpy.families.relinked import LINKS, Relinked
 
 # A name, a statsmodels family, or a `Family` or its class.
 FamilyLike: TypeAlias = str | glm.Family | Family | type[Family]
 
 _BUILT_IN = (
-    *(Gaussian, StudentT, LogNormal, Gamma, Weibull),
-    *(Poisson, NegativeBinomial, Binomial, Zero, ZeroInflatedPoisson, ZeroInflatedNegativeBinomial),
+    *(Gaussian, StudentT, LogNormal, Gamma, Weibull, WeibullPH, Beta, VonMises),
+    *(Poisson, NegativeBinomial, Binomial, BetaBinomial, Zero),
+    *(ZeroInflatedPoisson, ZeroInflatedNegativeBinomial),
 )
 _BY_NAME: dict[str, Callable[[], Family]] = {family.name: family for family in _BUILT_IN}
 _ALIASES = {"normal": "gaussian", "t": "student", "studentt": "student", "bernoulli": "binomial"}
@@ -35,23 +38,24 @@ def find_family(family: object) -> Family:
         family.check()
         return family
     if isinstance(family, glm.Family):
-        own = find_family(type(family).__name__)
+        ours = find_family(type(family).__name__)
         if isinstance(family, glm.NegativeBinomial):
-            own = NegativeBinomial(sigma=float(family.alpha))
-        same_link = type(family.link) is OWN_LINKS[own.links["mu"]]
-        return own if same_link else Relinked(own, family.link)
+            ours = NegativeBinomial(sigma=float(family.alpha))
+        return ours if type(family.link) is LINKS[ours.links["mu"]] else Relinked(ours, family.link)
     name = "".join(filter(str.isalpha, str(family).lower()))
     if name == "ordinal":
         raise InputError(
             'family="ordinal" is for all the classes of mixture, or an indicator of lca. For a '
             'distal outcome, use "categorical".'
         )
+    if name == "choice":
+        raise InputError('family="choice" is for all the classes of mixture, with sets=.')
     if name in ("tobit", "cnorm", "censored", "censorednormal"):
         raise InputError(f'For family={family!r}, use "gaussian" with censored=(low, high).')
     if (name := _ALIASES.get(name, name)) not in _BY_NAME:
         raise InputError(
             f"family={family!r} is not known; use one of {', '.join(_BY_NAME)}, ordinal, "
-            "or subclass frmpy.families.Family."
+            "choice, or subclass frmpy.families.Family."
         )
     return _BY_NAME[name]()
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.families.base import Etas, Family
+from frmpy.families.base import Family
+from frmpy.families.expansions import Etas
 from frmpy.linalg import Array
 
 

@@ -1,38 +1,48 @@
 """A family with a statsmodels link in place of its own for ``mu``."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from statsmodels.genmod.families import links
 
-from frmpy.families.base import Etas, Family, Response
+from frmpy.families.base import Family, Response, Scoring, Wrapper
+from frmpy.families.expansions import LINK_TAILS, Curve, Etas, Expansion, Triangle
 from frmpy.linalg import Array
 
-OWN_LINKS = {"identity": links.Identity, "log": links.Log, "logit": links.Logit}
+LINKS = {"identity": links.Identity, "log": links.Log, "logit": links.Logit}
+LINKS |= {"probit": links.Probit, "cloglog": links.CLogLog, "loglog": links.LogLog}
+# Past this a probability has rounded to 0 or 1, under any of the links.
+_LARGEST_PREDICTOR = 30.0
 
 
-class Relinked(Family[Response]):
+class Relinked(Wrapper[Response]):
     """Map the predictor onto the inner family's own scale, and apply the chain rule."""
 
     def __init__(self, inner: Family[Response], link: links.Link) -> None:
-        self.inner, self.link, self._own = inner, link, OWN_LINKS[inner.links["mu"]]()
-        self.name, self.discrete, self.domain = inner.name, inner.discrete, inner.domain
-        self.uses_trials, self.has_limit = inner.uses_trials, inner.has_limit
+        super().__init__(inner)
+        self.link, self._inner_link = link, LINKS[inner.links["mu"]]()
         self.links = {**inner.links, "mu": type(link).__name__.lower()}
+        self._tail = LINK_TAILS.get(type(link)) if inner.links["mu"] == "logit" else None
+        self.can_fail = self._tail is None
 
     def _identity(self) -> object:
         return self.inner, type(self.link), repr(vars(self.link))
 
-    def _inner(self, eta: Etas) -> Etas:
-        mu = self.link.inverse(eta[0])
+    def _mapped(self, eta: Array) -> Curve:
+        """Return the inner family's predictor of ``mu``, as a function of ours."""
+        if self._tail:  # The log odds are a difference of log-probabilities, which never round.
+            eta = np.clip(eta, -_LARGEST_PREDICTOR, _LARGEST_PREDICTOR)
+            below, above = self._tail(eta, False), self._tail(eta, True)
+            return below[0] - above[0], below[1] - above[1], below[2] - above[2]
+        mu, rate, inner = self.link.inverse(eta), self.link.inverse_deriv(eta), self._inner_link
+        slope = inner.deriv(mu)
+        curvature = inner.deriv2(mu) * rate**2 + slope * self.link.inverse_deriv2(eta)
         # statsmodels' links clip an impossible mean, where we need the step to fail.
         if self.inner.links["mu"] != "identity":
             highest = 1.0 if self.inner.links["mu"] == "logit" else np.inf
             mu = np.where((mu >= 0) & (mu <= highest), mu, np.nan)
-        return [self._own(mu), *eta[1:]]
+        return inner(mu), slope * rate, curvature
 
-    def _slope(self, eta: Etas) -> Array:
-        return self._own.deriv(self.link.inverse(eta[0])) * self.link.inverse_deriv(eta[0])
+    def _inner(self, eta: Etas) -> Etas:
+        return [self._mapped(eta[0])[0], *eta[1:]]
 
     def supports(self, y: Array, trials: Array) -> Array:
         return self.inner.supports(y, trials)
@@ -40,8 +50,25 @@ class Relinked(Family[Response]):
     def prepare(self, y: Array, trials: Array) -> Response:
         return self.inner.prepare(y, trials)
 
-    def log_density(self, y: Response, eta: Etas) -> Array:
-        return self.inner.log_density(y, self._inner(eta))
+    def _evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
+        mu, slope, _ = self._mapped(eta[0])
+        log_density, inner_scoring = self.inner.evaluate(y, [mu, *eta[1:]])
+
+        def scoring() -> tuple[Etas, Etas]:
+            (by_mu, *rest), (information, *others) = inner_scoring()
+            return [by_mu * slope, *rest], [information * slope * slope, *others]
+
+        return log_density, scoring
+
+    def hessian(self, y: Response, eta: Etas) -> Triangle:
+        mapped = self._mapped(eta[0])
+        at = y, [mapped[0], *eta[1:]]
+        return _chained(mapped, self.inner.gradient(*at), self.inner.hessian(*at))[1]
+
+    def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
+        mapped = self._mapped(eta[0])
+        tail = self.inner.expand_tail(y, [mapped[0], *eta[1:]], trials, upper)
+        return Expansion(tail.value, *_chained(mapped, tail.gradient, tail.hessian))
 
     def natural(self, name: str, eta: Array) -> Array:
         return self.link.inverse(eta) if name == "mu" else self.inner.natural(name, eta)
@@ -55,28 +82,23 @@ class Relinked(Family[Response]):
     def mean(self, eta: Etas, trials: Array) -> Array:
         return self.inner.mean(self._inner(eta), trials)
 
+    def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return self.inner.partial_mean(y, self._inner(eta), trials, upper)
+
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         (centre, *rest), unit = self.inner.start(mean, sd, trials)
-        eta = self.link(self._own.inverse(np.array([centre])))
-        # A small unit keeps the steps short, since these links can leave the valid region.
-        return [eta.item(), *rest], 0.25 * unit / abs(self._slope([eta]).item())
-
-    def gradient(self, y: Response, eta: Etas) -> Etas:
-        by_mu, *rest = self.inner.gradient(y, self._inner(eta))
-        return [by_mu * self._slope(eta), *rest]
-
-    def scoring(self, y: Response, eta: Etas) -> tuple[Etas, Etas]:
-        (by_mu, *rest), (information, *others) = self.inner.scoring(y, self._inner(eta))
-        slope = self._slope(eta)
-        return [by_mu * slope, *rest], [information * slope * slope, *others]
-
-    def hessian(self, y: Response, eta: Etas) -> Sequence[Etas]:
-        inner, mu, slope = self._inner(eta), self.link.inverse(eta[0]), self._slope(eta)
-        curvature = self._own.deriv2(mu) * self.link.inverse_deriv(eta[0]) ** 2
-        curvature = curvature + self._own.deriv(mu) * self.link.inverse_deriv2(eta[0])
-        (by_mu,), *rest = self.inner.hessian(y, inner)
-        first = by_mu * slope * slope + self.inner.gradient(y, inner)[0] * curvature
-        return [[first], *([row[0] * slope, *row[1:]] for row in rest)]
+        eta = self.link(self._inner_link.inverse(np.array([centre])))
+        unit /= abs(self._mapped(eta)[1].item())
+        # A small unit keeps the steps short, where they can leave the valid region.
+        return [eta.item(), *rest], 0.25 * unit if self.can_fail else unit
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return self.inner.draw(rng, self._inner(eta), trials)
+
+
+def _chained(mapped: Curve, gradient: Etas, hessian: Triangle) -> tuple[Etas, Triangle]:
+    """Turn derivatives by the inner family's predictors into those by ours."""
+    (_, slope, curvature), ((second,), *rows) = mapped, hessian
+    first_row = [second * slope * slope + gradient[0] * curvature]
+    other_rows = ([row[0] * slope, *row[1:]] for row in rows)
+    return [gradient[0] * slope, *gradient[1:]], [first_row, *other_rows]

@@ -1,21 +1,31 @@
-"""The arguments ``censored=`` and ``event=``: reading them, and checking them against the data."""
+"""The arguments that wrap a family: reading them, and checking them against the data.
 
-from collections.abc import Iterable, Mapping, Sequence
+From the inside out, a family takes ``link=``, ``zi=``, ``truncated=``, and ``censored=`` or
+``event=``. That is the order in which a value arises, is selected, and is recorded.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Real
+from typing import TypeVar
 
 import numpy as np
 
-from frmpy.components import Regression
+from frmpy.components import Component
 from frmpy.data import Rows
-from frmpy.design.rows import event_role
+from frmpy.data.roles import role_of
 from frmpy.exceptions import InputError
-from frmpy.families import Family, Gaussian, Weibull
+from frmpy.families import Family, Weibull, WeibullPH
 from frmpy.families.base import is_among
-from frmpy.families.censored import Censored, with_events
+from frmpy.families.censored import Censored, require_tails, with_events
+from frmpy.families.inflated import ZeroInflated, inflated
+from frmpy.families.relinked import LINKS, Relinked
+from frmpy.families.truncated import Truncated, cuts_below
 from frmpy.observations import Observations
 from frmpy.specification import Options
 from frmpy.typing import RowValues
 
+T = TypeVar("T")
 Limits = tuple[float | None, float | None]
 # Each is for all the responses that it suits, or a mapping for those that it names.
 Censoring = Limits | Mapping[str, Limits] | None
@@ -24,30 +34,39 @@ Events = RowValues | Mapping[str, RowValues]
 _LEAST_HEAP = 10
 
 
-def read_censoring(censored: Censoring, event: Events) -> tuple[Options, dict[str, object]]:
-    """Return the options for ``censored=`` and ``event=``, and the events by their roles."""
-    options: Options = {}
-    if censored is not None:
-        pairs = censored.items() if isinstance(censored, Mapping) else [("", censored)]
-        options["censored"] = {name: _read_limits(limits) for name, limits in pairs}
+def read_censoring(censored: Censoring, event: Events) -> tuple[Options]:
+    """Return the options for ``censored=`` or ``event=``."""
+    return (
+        read_events(event) if censored is None else {"censored": read_limits("censored", censored)},
+    )
+
+
+def read_events(event: Events) -> Options:
+    """Return the option for ``event=``."""
     events = event if isinstance(event, Mapping) else {"": event}
-    if named := [name for name, given in events.items() if given is not None]:
-        options["events"] = named
-    return options, {event_role(name): events[name] for name in named}
+    named = [name for name, given in events.items() if given is not None]
+    return {"events": named} if named else {}
 
 
-def _read_limits(given: object) -> list[float | None]:
+def read_limits(keyword: str, given: object) -> dict[str, list[float | None]]:
+    """Return the limits of ``censored=`` or ``truncated=`` by response, with "" for all."""
+    pairs = given.items() if isinstance(given, Mapping) else [("", given)]
+    return {name: _read_pair(keyword, limits) for name, limits in pairs}
+
+
+def _read_pair(keyword: str, given: object) -> list[float | None]:
     pair = (
         list(given) if isinstance(given, tuple | list | np.ndarray) and np.iterable(given) else []
     )
     if len(pair) != 2 or not all(x is None or isinstance(x, Real) for x in pair):
+        advice = " For a column that says who is censored, use event=."
         raise InputError(
-            "censored must be (low, high), with None for no limit, or a dict of such pairs by "
-            f"response, not {given!r}. For a column that says who is censored, use event=."
+            f"{keyword} must be (low, high), with None for no limit, or a dict of such pairs by "
+            f"response, not {given!r}.{advice if keyword == 'censored' else ''}"
         )
     low, high = _bounds(pair)
     if not low < high or (np.isinf(low) and np.isinf(high)):
-        raise InputError(f"censored={given!r} needs a limit, and the lower one first.")
+        raise InputError(f"{keyword}={given!r} needs a limit, and the lower one first.")
     return [None if np.isinf(limit) else limit for limit in (low, high)]
 
 
@@ -60,79 +79,112 @@ def with_censoring(
     families: Mapping[str, Sequence[Family]], options: Options
 ) -> dict[str, list[Family]]:
     """Wrap the classes' families of each response as the options ask."""
-    limits, events = dict(options.get("censored", {})), list(options.get("events", ()))
-    timed = [name for name, own in families.items() if Weibull() in own]
-    if "" in limits:
-        scales = [n for n, own in families.items() if not all(f.discrete for f in own)]
-        chosen = [name for name in scales if name not in timed] or list(families)
-        limits = dict.fromkeys(chosen, limits[""])
-    roles = {name: event_role(name) for name in events}
-    if "" in roles:
-        if len(chosen := timed or list(families)) != 1:
-            raise InputError(
-                'event= is for one "weibull" response. Otherwise say whose events they are, as in '
-                'event={"time": "died"}.'
-            )
-        roles = {chosen[0]: roles[""]}
-    if "censored" in options and not limits:
-        raise InputError('censored= needs a "gaussian" or "lognormal" response.')
-    for keyword, names in (("censored", limits), ("event", roles)):
-        if unknown := [name for name in names if name not in families]:
+
+    def those(suits: Callable[[Family], bool]) -> list[str]:
+        return [name for name, classes in families.items() if any(map(suits, classes))]
+
+    def by_response(keyword: str, given: Mapping[str, T], suited: Sequence[str]) -> Mapping[str, T]:
+        """Give a value that names no response to those that it suits, or else to all."""
+        if "" in given and not families:
+            raise InputError(f'{keyword}= needs a family, such as "gaussian" or "lognormal".')
+        if unknown := [name for name in given if name and name not in families]:
             raise InputError(f"{keyword} names {unknown[0]!r}, which is no response with a family.")
-        if names and "noise" in options:
-            raise InputError(f"noise= cannot go with {keyword}=: a uniform class is not censored.")
-    return {
-        name: [_censored(name, family, limits.get(name), roles.get(name, "")) for family in own]
-        for name, own in families.items()
-    }
+        if given and "noise" in options:
+            raise InputError(f"noise= cannot go with {keyword}=, which a uniform class lacks.")
+        return dict.fromkeys(suited or families, given[""]) | {**given} if "" in given else given
 
-
-def _censored(
-    name: str, family: Family, limits: Sequence[float | None] | None, role: str
-) -> Family:
-    if limits and role:
-        raise InputError(f"{name!r} has both censored= and event=; give one.")
-    if role:
-        return with_events(name, family, role)
-    if not limits or not family.links:
-        return family
-    if not isinstance(family, Gaussian):
+    timed = those(lambda family: isinstance(family, Weibull | WeibullPH))
+    scales = [name for name in those(lambda family: not family.discrete) if name not in timed]
+    censored = by_response("censored", options.get("censored", {}), scales)
+    truncated = by_response("truncated", options.get("truncated", {}), [])
+    roles = {name: role_of("event", name) for name in options.get("events", ())}
+    if "" in roles and len(timed or families) != 1:
         raise InputError(
-            'censored= is for the families "gaussian" and "lognormal" with their own links, but '
-            f"{name!r} is {family.name}." + " Use event=." * isinstance(family, Weibull)
+            'event= is for one "weibull" response. Otherwise say whose events they are, as in '
+            'event={"time": "died"}.'
         )
-    if any(limit is not None and limit <= family.bounds[0] for limit in limits):
+    events, links = by_response("event", roles, timed), options.get("links", {})
+    # Where a family has ``zi`` already, a formula that names no response is for that alone.
+    named = dict.fromkeys(options.get("inflated", ()), True)
+    with_zeros = by_response("zi", named, already := those(lambda family: "zi" in family.links))
+
+    def wrapped(name: str, family: Family) -> Family:
+        if name in censored and name in events:
+            raise InputError(f"{name!r} has both censored= and event=; give one.")
+        if not family.links and name not in events:
+            return family
+        if name in links or ("" in links and family.links.get("mu") == "logit"):
+            family = _linked(name, family, links.get(name) or links[""])
+        is_inflated = name in with_zeros and name not in already
+        family = _selected(name, family, is_inflated, *_bounds(truncated.get(name, (None, None))))
+        if name in events:
+            return with_events(name, family, events[name])
+        return _censored(name, family, *_bounds(censored[name])) if name in censored else family
+
+    return {name: [wrapped(name, f) for f in classes] for name, classes in families.items()}
+
+
+def _linked(name: str, family: Family, link: str) -> Family:
+    if family.links.get("mu") != "logit":
         raise InputError(
-            f"A lognormal {name!r} is never 0 or less, so censoring limits must be positive. Set "
-            "the values under the limit of detection to that limit, and give it."
+            f"link= replaces the logit of a probability, but {name!r} is {family.name} with "
+            "another link. For that, pass a statsmodels family with the link that you want."
         )
-    return Censored(family, *_bounds(limits))
+    return family if link == "logit" else Relinked(family, LINKS[link]())
 
 
-def check_censoring(components: Iterable[object], observations: Observations) -> None:
+def _selected(name: str, family: Family, is_inflated: bool, low: float, high: float) -> Family:
+    """Add any mass at zero and any truncation. A mass outside the limits makes a hurdle."""
+    if np.isfinite([low, high]).any():
+        require_tails("truncated", name, family)
+    if not low <= 0 <= high and isinstance(family, ZeroInflated):
+        family, is_inflated = family.inner, True
+    if is_inflated and low <= 0 <= high:
+        family, is_inflated = inflated(family), False
+    if high < np.inf or cuts_below(family, low):
+        family = Truncated(family, low, high)
+    return inflated(family) if is_inflated else family
+
+
+def _censored(name: str, family: Family, low: float, high: float) -> Censored:
+    require_tails("censored", name, family)
+    censored = Censored(family, low, high)
+    limits, (least, most) = np.array(censored.limits), family.bounds
+    if family.discrete and ((limits % 1 != 0) | (limits < 0)).any():
+        raise InputError(f"{name!r} is a count, so censoring limits must be whole numbers from 0.")
+    if not family.discrete and ((limits <= least) | (limits >= most)).any():
+        inside = "positive" if (least, most) == (0, np.inf) else f"between {least:g} and {most:g}"
+        raise InputError(
+            f"For the {family.name} {name!r}, censoring limits must be {inside}. Set the values "
+            "beyond the limit of detection to that limit, and give it."
+        )
+    return censored
+
+
+def check_censoring(components: Iterable[Component], observations: Observations) -> None:
     """Refuse a response with no uncensored value, or a limit that misses a heap."""
-    parts = [own for own in components if isinstance(own, Regression) and own.is_censored]
-    if not parts:
-        return
-    chunks = observations.source().chunks()
-    tallies = chunks.total(lambda rows: tuple(_tally(part, rows) for part in parts))
-    for part, (uncensored, ends) in zip(parts, tallies, strict=True):
+    pairs = [(y, family) for part in components for y in part.responses for family in y.families]
+    censored = {y.name: (y, f) for y, f in pairs if isinstance(f, Censored)}
+    for y, family in censored.values():
+        chunks = observations.source().chunks()
+        uncensored, ends = chunks.total(partial(_tally, y.column, family))
         if not uncensored:
             raise InputError(
-                f"Every value of {part.outcomes[0]!r} is censored, so its distribution cannot be "
-                "estimated. Check the limits, or that the event is 1 where a time was observed."
+                f"Every value of {y.name!r} is censored, so its distribution cannot be estimated. "
+                "Check the limits, or that the event is 1 where a time was observed."
             )
-        for family in [own for own in part.families if isinstance(own, Censored)][:1]:
-            for limit in family.masses:
-                _refuse_missed_heap(part.outcomes[0], ends, limit, limit == family.high)
+        # A count's last value is often far commoner than the next, with no limit there.
+        for limit in () if family.discrete else family.limits:
+            _refuse_missed_heap(y.name, ends, limit, limit == family.high)
 
 
-def _tally(part: Regression, rows: Rows) -> tuple[int, dict[float, int]]:
+def _tally(column: int, family: Censored, rows: Rows) -> tuple[int, dict[float, int]]:
     """Count a response's uncensored rows, and those at each of the two values at either end."""
-    y = rows.responses[:, part.columns[0]]
+    y = rows.responses[:, column]
+    is_exact = rows.extras[family.event] == 1 if family.event else ~is_among(y, family.limits)
     values, counts = np.unique(y[~np.isnan(y)], return_counts=True)
     values, counts = (np.r_[x[:2], x[-2:]].tolist() for x in (values, counts))
-    return part.count_uncensored(rows), dict(zip(values, counts, strict=True))
+    return int(np.sum(is_exact & ~np.isnan(y))), dict(zip(values, counts, strict=True))
 
 
 def _refuse_missed_heap(name: str, counts: Mapping[float, int], limit: float, upper: bool) -> None:
@@ -148,10 +200,21 @@ def _refuse_missed_heap(name: str, counts: Mapping[float, int], limit: float, up
 
 
 def describe_censoring(options: Options) -> str:
-    """Return the limits as a summary's Family line ends with them."""
-    pairs = {
-        name: f"({', '.join('None' if x is None else f'{x:.10g}' for x in limits)})"
-        for name, limits in options.get("censored", {}).items()
+    """Return the arguments that wrap the families, as a summary's Family line ends with them."""
+
+    def pairs(limits: Mapping[str, Sequence[float | None]]) -> dict[str, str]:
+        return {
+            name: f"({', '.join('None' if x is None else f'{x:.10g}' for x in pair)})"
+            for name, pair in limits.items()
+        }
+
+    arguments = {
+        "link": {name: f'"{link}"' for name, link in options.get("links", {}).items()},
+        "truncated": pairs(options.get("truncated", {})),
+        "censored": pairs(options.get("censored", {})),
     }
-    listed = ", ".join(f"{name}: {pair}" for name, pair in pairs.items())
-    return f", censored = {pairs.get('', f'{{{listed}}}')}" * bool(pairs)
+    text = ""
+    for keyword, values in arguments.items():
+        if listed := ", ".join(f"{name}: {value}" for name, value in values.items()):
+            text += f", {keyword} = {values.get('', f'{{{listed}}}')}"
+    return text

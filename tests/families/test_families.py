@@ -14,6 +14,12 @@ from tests.cases import Logistic
 pytestmark = pytest.mark.filterwarnings("error")
 
 exp, TRIALS = np.exp, 7
+
+
+def shapes(mu, phi):
+    return exp(phi) * expit(mu), exp(phi) * expit(-mu)
+
+
 FAMILIES = {
     "gaussian": ("gaussian", lambda m, s: stats.norm(m, exp(s))),
     "student": ("student", lambda m, s, nu: stats.t(exp(nu), m, exp(s))),
@@ -23,9 +29,16 @@ FAMILIES = {
     "poisson": ("poisson", lambda m: stats.poisson(exp(m))),
     "negbinomial": ("negbinomial", lambda m, s: stats.nbinom(exp(-s), 1 / (1 + exp(m + s)))),
     "binomial": ("binomial", lambda m: stats.binom(TRIALS, expit(m))),
+    "weibullph": ("weibullph", lambda m, s: stats.weibull_min(exp(s), scale=exp(-m / exp(s)))),
+    "beta": ("beta", lambda m, s: stats.beta(*shapes(m, s))),
+    "betabinomial": ("betabinomial", lambda m, s: stats.betabinom(TRIALS, *shapes(m, s))),
     "own": (Logistic, lambda m, s: stats.logistic(m, exp(s))),
     "inverse link": (glm.Gamma(), lambda m, s: stats.gamma(exp(-2 * s), scale=exp(2 * s) / m)),
     "probit": (glm.Binomial(glm.links.Probit()), lambda m: stats.binom(TRIALS, stats.norm.cdf(m))),
+    "cloglog": (
+        glm.Binomial(glm.links.CLogLog()),
+        lambda m: stats.binom(TRIALS, -np.expm1(-exp(m))),
+    ),
     "log link": (glm.Gaussian(glm.links.Log()), lambda m, s: stats.norm(exp(m), exp(s))),
     "fixed alpha": (glm.NegativeBinomial(alpha=0.5), lambda m: stats.nbinom(2, 2 / (2 + exp(m)))),
 }
@@ -35,6 +48,8 @@ def case(name, n=40):
     """A family, predictors for n rows, scipy's distribution at them, and a draw from it."""
     rng, family = np.random.default_rng(0), find_family(FAMILIES[name][0])
     ranges = [(0.3, 2), (-1.5, 0), (0.7, 4)][: len(family.links)]
+    if "phi" in family.links:  # or draws round to 1
+        ranges[1] = (2, 4)
     eta = [rng.uniform(low, high, n) for low, high in ranges]
     oracle = FAMILIES[name][1](*eta)
     return family, eta, oracle, oracle.rvs(random_state=rng).astype(float)
@@ -244,7 +259,7 @@ def test_a_subclass_is_not_drawn_from_or_censored_as_its_parent():
     y = np.random.default_rng(1).laplace(size=50).clip(-1)
     with pytest.raises(InputError, match="Give it a method draw"):
         Mixture(y, K=1, family=Laplace).simulate([0, 0])
-    with pytest.raises(InputError, match="Give it a method log_tail"):
+    with pytest.raises(InputError, match="Give it a method cdf"):
         Mixture(y, K=1, family=Laplace, censored=(-1, None)).fit()
 
 

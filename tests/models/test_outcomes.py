@@ -134,7 +134,7 @@ def test_repeated_rows_of_groups_are_computed_once_with_the_same_sums(family):
     data = DATA.assign(y=DATA["inflated"].clip(upper=4), t=DATA["x"] > 0, e=1 + DATA["m"] % 2)
     model = fmf.mixture("y ~ t", data, family=family, groups="g", exposure="e", theta="~ z")
     (chunk,), params = model.problem.chunks.items, random_params(model, 2)
-    assert len(chunk.parts[1].distinct[1].rows) <= 5 * 2 * 2
+    assert len(chunk.grouping(1).distinct[1].rows) <= 5 * 2 * 2
     assert model.loglike(params) == pytest.approx(model.loglikeobs(params).sum())
     assert_allclose(model.score(params), model.score_obs(params).sum(0))
 
@@ -227,18 +227,17 @@ def test_only_likelihoods_with_the_same_masses_and_events_are_compared():
         ("scale", {"censored": {"y": (0, 1)}}, "censored names 'y'"),
         ("scale", {"censored": (-1, 9), "noise": True}, "noise= cannot go with censored="),
         ("scale", {"censored": (-1, 9), "groups": "g", "re_formula": "1"}, "cannot go with"),
-        ("count", {"censored": (0, None), "family": "poisson"}, "'count' is poisson"),
+        ("count", {"censored": (0.5, None), "family": "poisson"}, "must be whole numbers"),
         ("level", {"censored": (0, None), "family": "lognormal"}, "must be positive"),
         ("i1", {"censored": (0, 1)}, "Every value of 'i1' is censored"),
         ("life", {"event": "i4", "family": "weibull"}, "event must be 1 where.*holds 2"),
         ("life", {"event": "coin", "family": "weibull"}, "event must be 1.*'coin' holds text"),
         ("life", {"event": 0, "family": "weibull"}, "Every value of 'life' is censored"),
-        ("life", {"event": "died", "family": "gamma"}, "'life' is gamma"),
+        ("life", {"event": "died", "family": "vonmises"}, "'life' is vonmises"),
         ("life + y1", {"event": "died"}, "say whose events they are"),
         ("life + y1", {"event": {"life": "i3"}}, "is missing in a row that has a time"),
         ("y1 + y2", {"family": {"y1": "gaussian"}}, "lacks 'y2'"),
         ("y1", {"family": {"y1": "gaussian", "y": "zip"}}, "family names 'y'"),
-        ("y1 + y2", {"noise": True}, "takes one response"),
         ("cbind(wins, m)", {"family": "binomial"}, "use trials="),
     ],
 )

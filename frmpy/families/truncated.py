@@ -1,0 +1,146 @@
+"""Truncation, as a wrapper around any family that has a distribution function.
+
+Values outside two limits could not have been seen, so the density is divided by the probability of
+the range between them. That is a tail, or the difference of two.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from frmpy.families.base import Family, Scoring, Wrapper, in_words, is_among, just_below
+from frmpy.families.expansions import Etas, Expansion, Triangle, log_difference
+from frmpy.linalg import Array
+
+# A draw is found by bisection of asinh(y), between these bounds and to rounding error.
+_WIDEST, _BISECTIONS = 64.0, 72
+
+
+class _Prepared(NamedTuple):
+    values: object  # as the inner family prepared them
+    trials: Array  # (n,) or (1,)
+
+
+class Truncated(Wrapper[_Prepared]):
+    """The `inner` family, given that the value is from `low` to `high`; one may be infinite."""
+
+    def __init__(self, inner: Family, low: float, high: float) -> None:
+        super().__init__(inner)
+        self.low, self.high = low, high
+        self.domain += f"; here {in_words(low, high)}, as truncated= says"
+        # A shift of the hidden part can be nearly undone by a change of spread.
+        self.coupled = len(inner.links) > 1
+        # The range is (start, high]. A start that cuts nothing off would cost time and accuracy.
+        self._start = just_below(inner, low) if cuts_below(inner, low) else -np.inf
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        low, high = self.inner.bounds
+        return (low, high) if self.uses_trials else (max(self.low, low), min(self.high, high))
+
+    def supports(self, y: Array, trials: Array) -> Array:
+        inside = (y > self.low) & (y < self.high) | is_among(y, [self.low, self.high])
+        return inside & self.inner.supports(y, trials)
+
+    def prepare(self, y: Array, trials: Array) -> _Prepared:
+        return _Prepared(self.inner.prepare(y, trials), trials if self.uses_trials else np.ones(1))
+
+    def _log_range(self, eta: Etas, trials: Array) -> Expansion:
+        """Return the log-probability of the range under the inner family."""
+
+        def tail(limit: float, upper: bool) -> Expansion:
+            return self.inner.expand_tail(np.array([limit]), eta, trials, upper)
+
+        if self._start == -np.inf:
+            return tail(self.high, False)
+        above = tail(self._start, True)
+        if self.high == np.inf:
+            return above
+        between = log_difference(above, beyond := tail(self.high, True))
+        # Where rounding hides the difference, too small a divisor would make a false maximum.
+        return between._replace(value=np.where(beyond.value < above.value, between.value, 0.0))
+
+    def _evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
+        log_density, inner_scoring = self.inner.evaluate(y.values, eta)
+        seen = self._log_range(eta, y.trials)
+
+        def scoring() -> tuple[Etas, Etas]:
+            gradient, (of_mu, *information) = inner_scoring()
+            # Under a canonical link this is exact: the variance that truncation leaves.
+            of_mu = np.maximum(of_mu + seen.hessian[0][0], 0.01 * of_mu)
+            return _less(gradient, seen.gradient), [of_mu, *information]
+
+        return log_density - seen.value, scoring
+
+    def hessian(self, y: _Prepared, eta: Etas) -> Triangle:
+        seen = self._log_range(eta, y.trials)
+        return list(map(_less, self.inner.hessian(y.values, eta), seen.hessian))
+
+    def _probability(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return (self.inner.sf if upper else self.inner.cdf)(y, eta, trials)
+
+    def _between(
+        self, tail: Callable[..., Array], start: Array, end: Array, eta: Etas, trials: Array
+    ) -> Array:
+        """Return the part (n,) in (start, end] of the inner family's probability or mean."""
+        if np.isinf(start).all():
+            return tail(end, eta, trials, False)
+        if np.isinf(end).all():
+            return tail(start, eta, trials, True)
+        # The difference of the smaller tails keeps its digits.
+        below = tail(end, eta, trials, False) - tail(start, eta, trials, False)
+        above = tail(start, eta, trials, True) - tail(end, eta, trials, True)
+        return np.where(self.inner.cdf(start, eta, trials) < 0.5, below, above)
+
+    def _ends(self, trials: Array) -> tuple[Array, Array]:
+        return np.full(trials.shape, self._start), np.full(trials.shape, self.high)
+
+    def _given_range(
+        self, tail: Callable[..., Array], y: Array | None, eta: Etas, trials: Array, upper: bool
+    ) -> Array:
+        """Return a tail of the inner family's probability or mean, given the range; or all."""
+        ends = start, end = self._ends(trials)
+        if y is not None:
+            ends = (y.clip(start, end), end) if upper else (start, y.clip(start, end))
+        total = self._between(self._probability, start, end, eta, trials)
+        return self._between(tail, *ends, eta, trials) / np.maximum(total, np.finfo(float).tiny)
+
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return self._given_range(self._probability, y, eta, trials, upper=False)
+
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return self._given_range(self._probability, y, eta, trials, upper=True)
+
+    def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return self._given_range(self.inner.partial_mean, y, eta, trials, upper)
+
+    def mean(self, eta: Etas, trials: Array) -> Array:
+        mean = self._given_range(self.inner.partial_mean, None, eta, trials, False)
+        return mean.clip(self.low, self.high)
+
+    def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
+        y = self.inner.draw(rng, eta, trials).astype(float)
+        # Drawing again might take for ever, so those outside the range come from its quantiles.
+        outside = (y < self.low) | (y > self.high)
+        at, share = ([e[outside] for e in eta], trials[outside]), rng.random(outside.sum())
+        below, above = (np.arcsinh(end).clip(-_WIDEST, _WIDEST) for end in self._ends(at[1]))
+        for _ in range(_BISECTIONS):
+            middle = (below + above) / 2
+            is_short = self.cdf(np.sinh(middle), *at) < share
+            below, above = np.where(is_short, middle, below), np.where(is_short, above, middle)
+        found = np.where(below * above <= 0, 0.0, np.sinh(above))  # 0 may have a mass
+        y[outside] = np.clip(found.round() if self.discrete else found, self.low, self.high)
+        return y
+
+    def __repr__(self) -> str:
+        return f"truncated {self.inner!r}"
+
+
+def cuts_below(family: Family, low: float) -> bool:
+    """Say whether a family has any values under a limit."""
+    return low > (0 if family.discrete else family.bounds[0])
+
+
+def _less(first: Etas, second: Etas) -> Etas:
+    return [a - b for a, b in zip(first, second, strict=True)]
