@@ -80,7 +80,7 @@ class Restrictions:
             j = np.flatnonzero(sizes == sizes.max())[-1]
             pivots[j] = i
             row /= row[j]
-            others = np.setdiff1d(np.flatnonzero(table[:, j]), i)
+            others = [other for other in np.flatnonzero(table[:, j]) if other != i]
             left = table[others] - np.outer(table[others, j], row)
             table[others] = np.where(np.abs(left) > _ROUNDING * np.abs(table[others]), left, 0.0)
         solved = table[[pivots[j] for j in sorted(pivots)]]
@@ -135,9 +135,13 @@ class RestrictedMap(ParameterMap):
         self.whole, self.entries, self.names = whole, whole.entries, whole.names
         P, (bound, rows, values) = len(self.names), restrictions.solve(self.names)
         # Each bound parameter is computed from the free ones, so that it obeys to the last digit.
-        placed = sparse.eye(P, format="csc")[:, bound]
-        self._substitution = sparse.csr_array(sparse.eye(P) - placed @ sparse.csr_matrix(rows))
-        self._constants = placed @ values
+        (i, j), every = rows.nonzero(), np.arange(P)
+        entries = (
+            np.append(np.ones(P), -rows[i, j]),
+            (np.append(every, bound[i]), np.append(every, j)),
+        )
+        self._substitution = sparse.csr_array(entries)
+        self._constants = np.bincount(bound, values, P)
         # In these units the working parameters move the local coordinates equally far.
         self._unit = np.sqrt(whole.pull_diagonal(np.ones(whole.origin.shape)))
         normals = whole.working_derivatives(rows.T).T / self._unit

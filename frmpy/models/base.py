@@ -42,7 +42,13 @@ from frmpy.models.builder import likelihood_of
 from frmpy.models.censoring import check_censoring
 from frmpy.models.checks import objections
 from frmpy.models.grid import Formulas, Sizes, Structures, fit_grid
-from frmpy.models.keywords import MAX_PARAMETERS, Terms, keywords_for, unknown_keyword
+from frmpy.models.keywords import (
+    MAX_PARAMETERS,
+    Terms,
+    keywords_for,
+    read_structure,
+    unknown_keyword,
+)
 from frmpy.models.markov import model_moments
 from frmpy.models.options import keywords_of, read_constraints
 from frmpy.models.outcomes import has_indicators
@@ -89,11 +95,6 @@ class MixtureModel(GenericLikelihoodModel):
         """Return the summary's Family line."""
         raise NotImplementedError
 
-    @property
-    def _is_diagonal(self) -> bool:
-        """Whether the classes are multivariate, but have no correlations."""
-        return False
-
     def require_enough_rows(self) -> None:
         """Refuse data too few for the model."""
         K, n, needed = self.K, self.observations.n_rows, self.problem.likelihood.rows_needed
@@ -112,11 +113,8 @@ class MixtureModel(GenericLikelihoodModel):
         known: Moments | Sample | None = None,
     ) -> None:
         """Build the problem. Data whose moments are `known` have been checked already."""
-        self.observations, self.K, self.formula = (
-            observations,
-            specification.K,
-            specification.formula,
-        )
+        self.observations, self.K = observations, specification.K
+        self.formula = specification.formula
         _require_distinct_names(observations.recipe.classes, self.K)
         options, terms = specification.options, Terms(specification, observations)
         if known is None and "model" not in options:
@@ -131,11 +129,12 @@ class MixtureModel(GenericLikelihoodModel):
             options = options | read_constraints(given, likelihood.parameters.names)
             specification = replace(specification, options=options, unread_constraints=None)
         self.specification, self._outcomes = specification, terms.outcomes
-        asked = specification.restrictions
-        restrictions = asked.among(likelihood.parameters.names) if asked.names else asked
+        restrictions = specification.restrictions
+        if restrictions.names:  # Without any, a wide model's parameters need never be named.
+            if known is None:
+                restrictions.require_among(likelihood.parameters.names)
+            restrictions = restrictions.among(likelihood.parameters.names)
         baseline = self._baseline(restrictions, sample.moments)
-        if known is None and asked.names:
-            asked.require_among(likelihood.parameters.names)
         if known is None and baseline:
             ruled_out = dict.fromkeys(options.get("ruled_out", ()), 0.0)
             Restrictions(ruled_out).require_among(baseline.parameters.names)
@@ -346,7 +345,8 @@ class MixtureModel(GenericLikelihoodModel):
         except DegenerateFitError as error:
             raise self.explained(error) from None
         if self.K > 1 and not prior and start_params is None:
-            faults.refuse_false_responses(self.problem, totals=self._is_diagonal)
+            structure = self.specification.options.get("model", "VVV")
+            faults.refuse_false_responses(self.problem, totals=read_structure(structure).diagonal)
         fit = with_prior_checked(fit)
         found, results = objections(fit), results_of(self, replace(fit, errors=errors))
         if disp:

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from typing import cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from frmpy.components import FactorAnalysers, Gaussian
 from frmpy.covariance import STRUCTURES, Structure
 from frmpy.exceptions import InputError, require_size
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.models.base import MixtureModel
 from frmpy.models.reading import Arguments
-from frmpy.models.spread import is_student, structure_of, try_factors
+from frmpy.models.spread import is_student, on_log_sds, structure_of, try_factors
 from frmpy.specification import Options
 from frmpy.typing import Data
 
@@ -180,22 +179,22 @@ class MixtureMVN(MixtureModel):
         return len(self.observations.recipe.responses)
 
     @property
-    def _is_diagonal(self) -> bool:
-        return not self.factors and structure_of(self.specification, self.D).diagonal
+    def _classes(self) -> Any:
+        """The one component: factor analysers with `factors`, or else one with a structure."""
+        return self.problem.likelihood.components[0]
 
     def variant(self, name: str, K: int) -> MixtureMVN:
-        options, likelihood = self.specification.options, self.problem.likelihood
-        part = likelihood.components[0]
-        is_plain = type(part) is Gaussian and options.keys() == {"model"}
-        if K != self.K or name not in STRUCTURES or self.problem.baseline or not is_plain:
+        is_plain = self.specification.options.keys() == {"model"} and not self.problem.baseline
+        has_log_sds = on_log_sds(self.specification.keywords)
+        if K != self.K or name not in STRUCTURES or has_log_sds or not is_plain:
             return super().variant(name, K)
         # The gate and the means are most of the work of building, and no structure changes them.
         other: MixtureMVN = object.__new__(type(self))
         other.__dict__ = self.__dict__.copy()
         other.specification = replace(self.specification, options={"model": name})
-        part = copy(cast(Gaussian, part))
+        part = copy(self._classes)
         part.set_structure(structure_of(other.specification, self.D))
-        likelihood = MixtureLikelihood(likelihood.latent, [part])
+        likelihood = MixtureLikelihood(self.problem.likelihood.latent, [part])
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
         other._whole = replace(self.problem, likelihood=likelihood, label=other._label())
         other.problem = other._whole
@@ -209,11 +208,10 @@ class MixtureMVN(MixtureModel):
         return f"mixture_mvn(K = {self.K}, D = {self.D}, {form})"
 
     def require_enough_rows(self) -> None:
-        K, D, part = self.K, self.D, self.problem.likelihood.components[0]
-        n = self.observations.n_rows
+        K, D, n, part = self.K, self.D, self.observations.n_rows, self._classes
         if self.observations.has_group_classes and self.nobs < K:
             super().require_enough_rows()
-        if isinstance(part, FactorAnalysers):
+        if self.factors:
             if n < part.rows_in_all:
                 raise InputError(
                     f"Too few rows: factors={part.q} with K={K} needs at least "
@@ -221,7 +219,7 @@ class MixtureMVN(MixtureModel):
                     "covariates."
                 )
             return
-        structure = cast(Gaussian, part).structure
+        structure = part.structure
         for_means = np.sum(part.rows_needed) - K * structure.spare_rows(D)
 
         def needed(candidate: Structure) -> float:

@@ -42,7 +42,7 @@ def is_student(family: object) -> bool:
 def restrictions(keywords: Iterable[str], equal: Collection[str]) -> dict[str, list[str]]:
     """Return each argument that suits only some structures, as it is typed, with those."""
     found = {f'equal=["{name}"]': ["VVV"] for name in PARTLY_SHARED if name in equal}
-    return found | {f"{name}=": _WITH_LOG_SDS for name in _on_log_sds(keywords)}
+    return found | {f"{name}=": _WITH_LOG_SDS for name in on_log_sds(keywords)}
 
 
 def _keywords_of(specification: Specification) -> list[str]:
@@ -50,7 +50,7 @@ def _keywords_of(specification: Specification) -> list[str]:
     return [*specification.keywords, *(["invariant"] if specification.free_groups else [])]
 
 
-def _on_log_sds(keywords: Iterable[str]) -> list[str]:
+def on_log_sds(keywords: Iterable[str]) -> list[str]:
     return [name for name in keywords if name == "invariant" or is_dpar_keyword(name, ["sigma"])]
 
 
@@ -120,7 +120,7 @@ def multivariate_classes(
         tails = StudentTails(nu, D, moments)
     elif "nu" in specification.equal or any(is_dpar_keyword(name, ["nu"]) for name in keywords):
         raise InputError('nu is a parameter of t classes; add family="student".')
-    if not (given := _on_log_sds(keywords)):
+    if not (given := on_log_sds(keywords)):
         plain = means, structure, names, moments
         return Elliptical(*plain, tails) if bulk else Gaussian(*plain)
     if structure.shares == "covariances":
