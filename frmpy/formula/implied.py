@@ -4,8 +4,8 @@ The keywords decide if they can, and then the responses. Where either of two mod
 meant, the user is asked: no figure of the grid would show that the other was the right one.
 """
 
-import inspect
 from collections.abc import Sequence
+from inspect import signature
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ from frmpy.design.columns import Column
 from frmpy.exceptions import InputError
 from frmpy.models import LCA, Mixture, MixtureModel, MixtureMVN
 from frmpy.models.alternatives import Alternatives
-from frmpy.models.reading import COMMON_KEYWORDS
+from frmpy.models.options import KEYWORDS
 from frmpy.models.spread import is_student
 from frmpy.report import list_names
 
@@ -46,9 +46,10 @@ def implied_model(alternatives: Alternatives) -> Kind:
         raise InputError(f"No model takes all these arguments: {', and '.join(narrowing)}.")
     if len(able) == 1:
         return able[0]
+    responses = alternatives.responses()
     if MixtureMVN not in able:
-        return Mixture
-    if len(responses := alternatives.responses()) < 2:
+        return LCA if len(responses) > 1 and all(map(_is_item, responses)) else Mixture
+    if len(responses) < 2:
         has_family = "family" in alternatives.arguments and any(alternatives.values("family"))
         if not has_family and (coded := [column.name for column in responses if _is_coded(column)]):
             raise InputError(
@@ -66,12 +67,17 @@ def _takers(name: str, values: Sequence[object]) -> list[Kind]:
             list(map(is_student, values))
         except InputError:
             return [Mixture]
+    if name in KEYWORDS:
+        return [model for model in _KINDS.values() if model.kind in KEYWORDS[name].models]
     return [
         model
         for model in _KINDS.values()
-        if any(name in inspect.signature(call).parameters for call in (model, model.from_formula))
-        and name not in COMMON_KEYWORDS
+        if any(name in signature(call).parameters for call in (model.__init__, model.from_formula))
     ]
+
+
+def _is_item(column: Column) -> bool:
+    return column.kind != "number" or len(pd.unique(column.values)) == 2
 
 
 def _is_coded(column: Column) -> bool:
@@ -82,12 +88,8 @@ def _is_coded(column: Column) -> bool:
 
 def _by_responses(responses: Sequence[Column]) -> Kind:
     """Choose between profiles and latent classes, for several responses with no family."""
-    items, measured = [], []
-    for column in responses:
-        if column.kind != "number" or len(pd.unique(column.values)) == 2:
-            items.append(column.name)
-        elif not _is_coded(column):
-            measured.append(column.name)
+    items = [column.name for column in responses if _is_item(column)]
+    measured = [x.name for x in responses if not (_is_item(x) or _is_coded(x))]
     if items and measured:
         raise InputError(
             f"The responses mix categories ({list_names(items, 3)}) with measurements "

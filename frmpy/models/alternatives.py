@@ -21,11 +21,12 @@ from frmpy.design.learning import parse
 from frmpy.design.responses import observed_among
 from frmpy.exceptions import InputError
 from frmpy.models.keywords import is_dpar_keyword
+from frmpy.models.options import KEYWORDS
 from frmpy.selection.grid import Labels
 
 _ALWAYS_DICTS = ("fixed", "indicators", "direct", "cov_kwds")
-_BY_RESPONSE = ("family", "censored", "event")
-_DESIGNS = ("exog", "exog_re", "mu", "sigma", "nu", "zi", "theta")
+_BY_RESPONSE = ("family", *(name for name, keyword in KEYWORDS.items() if keyword.by_response))
+_DESIGNS = ("exog", "exog_re", "mu", "sigma", "nu", "zi", "phi", "kappa", "shape", "theta")
 _ROWS_OF_A_PARTITION = 1000
 
 
@@ -61,7 +62,7 @@ class Alternatives:
         if listed and all(isinstance(x, str) and "~" in x for x in listed):
             first = {formula: formula for formula in listed}
         given = list(first.values()) if isinstance(first, Mapping) else [first]
-        self.has_formula = not given or any(isinstance(own, str) for own in given)
+        self.has_formula = not given or any(isinstance(x, str) for x in given)
         if not self.has_formula and second is not None and "exog" in keywords:
             raise InputError("exog is given twice: as the second argument, and by name.")
         names = ("formula", "data") if self.has_formula else ("endog", "exog")
@@ -104,7 +105,7 @@ class Alternatives:
         """Yield the arguments of each combination of alternatives."""
         for labels in product(*self.dimensions.values()):
             pairs = zip(self.dimensions.items(), labels, strict=True)
-            yield labels, self.arguments | {name: own[label] for (name, own), label in pairs}
+            yield labels, self.arguments | {name: given[label] for (name, given), label in pairs}
 
     @cached_property
     def _left_side(self) -> tuple[ColumnReader, list[Expression]]:

@@ -217,9 +217,11 @@ def _read_criterion(
     for labels, other in others:
         names = " and ".join(f"({describe(dimensions, each)})" for each in (first, labels))
         if reason := difference(one, other, DATA):
+            is_by_rows = one.model.observations.dropped != other.model.observations.dropped
+            advice = _ROWS_ADVICE if is_by_rows else ""
             raise InputError(
                 f"The alternatives {names} cannot be ranked, since they have different {reason}."
-                + _ROWS_ADVICE * reason.startswith("rows")
+                + advice
             )
         if reason := difference(one, other, ARRANGEMENT) if any(designs) else "":
             by_design = False

@@ -1,5 +1,6 @@
 """The result of `select`: a table of models, and each one's fit."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import DegenerateFitError, InputError, whole_number
 from frmpy.inference.priors import prior_note
+from frmpy.linalg import Array
 from frmpy.plots import plot_criteria
 from frmpy.plots.style import Panels
 from frmpy.report import Report
@@ -33,6 +35,7 @@ _GLANCE = 15
 _FEW_UNITS = 5
 # With more parameters than this, a cell's Lo-Mendell-Rubin test could take longer than its fit.
 _MOST_TESTED = 500
+_LMR = ["vlmr_pvalue", "lmr_pvalue"]
 _GLOSS = (
     "Smallest is the smallest class's share. Agreed counts the independent starts that reached "
     "the maximum."
@@ -164,12 +167,14 @@ class Selection(Generic[Fitted]):
     def table(self) -> pd.DataFrame:
         """The figures of every cell. Its tests need the information, so they wait until now."""
         self._finish(self._cells)
-        names, table = ["vlmr_pvalue", "lmr_pvalue"], self._untested
-        tests = pd.DataFrame(np.nan, table.index, names)
+        table = self._untested
+        tests = pd.DataFrame(np.nan, table.index, _LMR)
         smaller: dict[Place, Fit] = {}
         for row, (place, cell) in enumerate(self._cells.items()):
-            fit = None if cell.results is None or cell.reason else cell.results.fit
-            if fit is None or len(fit.working) > _MOST_TESTED or not fit.observations.has_rows:
+            fit = self._with_rows.pop(place, cell.results and cell.results.fit)
+            if cell.reason or not (fit and fit.observations.has_rows):
+                continue
+            if len(fit.working) > _MOST_TESTED:
                 continue
             # The copy holds the prepared rows, so that they last no longer than its two tests.
             fit = replace(fit, problem=replace(fit.problem))
@@ -179,6 +184,11 @@ class Selection(Generic[Fitted]):
                     tests.iloc[row] = [test.pvalue, test.adjusted_pvalue]
             smaller = {place: fit}
         return pd.concat([table.drop(columns="reason"), tests, table["reason"]], axis=1)
+
+    @cached_property
+    def _with_rows(self) -> dict[Place, Fit]:
+        """The fits that were looked up before `table` was, since a user may remove their rows."""
+        return {}
 
     @property
     def _figures(self) -> pd.DataFrame:
@@ -195,7 +205,10 @@ class Selection(Generic[Fitted]):
         if len(found) != 1:
             raise KeyError(f"{key!r} is not one cell of the grid; use grid{[*[*self._cells][-1]]}.")
         self._finish(found)
-        return cast(Fitted, self._cells[found[0]].finished())
+        results = self._cells[found[0]].finished()
+        if "table" not in vars(self):
+            self._with_rows.setdefault(found[0], results.fit)
+        return cast(Fitted, results)
 
     def _finish(self, places: Container[Place]) -> None:
         """Build the results of some cells, and give their rows those very fits' figures."""
@@ -207,14 +220,19 @@ class Selection(Generic[Fitted]):
 
     def __getstate__(self) -> dict[str, object]:
         self._finish(self._cells)
-        return vars(self)
+        if any(self._cells[at].finished().fit is not fit for at, fit in self._with_rows.items()):
+            self.table  # noqa: B018  (whose tests need the rows that a pickle must not hold)
+        return vars(self) | {"_with_rows": {}}
 
     def best_by(self, criterion: str) -> Fitted:
         """Return the fit with the smallest value of one of the table's criteria."""
         if (ranked := self._ranked(check_criterion(criterion, self._by_design))).empty:
             reason = next(iter(self._cells.values())).reason
             raise DegenerateFitError(f"No cell of the grid could be fitted. The first: {reason}")
-        return self[list(self._cells)[ranked.index[0]]]
+        return self._first_of(ranked)
+
+    def _first_of(self, rows: pd.DataFrame) -> Fitted:
+        return self[list(self._cells)[rows.index[0]]]
 
     def _ranked(self, criterion: str) -> pd.DataFrame:
         """Return the rows that can win, best first; of equals, the simplest model comes first."""
@@ -249,22 +267,23 @@ class Selection(Generic[Fitted]):
             The decimals, as for every `frmpy.Report`.
         """
         shown = shown_criteria(criteria, self._by_design, CRITERIA)
-        tests = ["vlmr_pvalue", "lmr_pvalue"] * lmr + ["pvalue"] * ("pvalue" in self._figures)
-        names = ["K", "llf", "df", *["effective_df"] * self._by_design, *shown]
-        names += ["entropy", "smallest", "agreed", *tests]
-        table, ranked = self._rows(top, lmr), self._ranked(self.criterion)
+        table, ranked = self._rows(top, lmr)
+        tests = [name for name in (*_LMR, "pvalue") if name in table]
+        names = [name for name in ("K", "llf", "df", "effective_df") if name in table]
+        names += [*shown, "entropy", "smallest", "agreed", *tests]
         header = []
         if len(ranked):
             header.append((f"Best by {self.criterion.upper()}", self._list(ranked.head(1))))
         if top is not None:
             header.append(("Shown", f"the best {len(table)} of {len(self._figures)} models"))
         cells = as_cells(table, names, ranked, small_pvalues=True).rename(columns=_SHORT_TITLES)
-        notes = [
-            f"{legend(tests)} {_GLOSS}",
-            *[_DESIGN_NOTE] * self._by_design,
-            *self._cautions(ranked),
-            *self._failure_notes(),
-        ]
+        notes = [f"{legend(tests)} {_GLOSS}"]
+        if self._by_design:
+            notes.append(_DESIGN_NOTE)
+        notes += self._cautions(ranked)
+        for _, alike in self._set_aside(self._figures):
+            lead = " The first (the others are in .table):" if alike["reason"].nunique() > 1 else ""
+            notes.append(f"Set aside: {self._list(alike)}.{lead} {alike['reason'].iloc[0]}")
         body = _led_by(table[self._varying or ["model"]], cells)
         return Report(header, {"Model Selection": body}, notes, digits)
 
@@ -303,12 +322,12 @@ class Selection(Generic[Fitted]):
             It prints, and converts to Markdown, LaTeX, Word and the rest.
         """
         shown = shown_criteria(criteria, self._by_design)
-        shown += [self.criterion] * (criteria is None and self.criterion not in shown)
-        table = self._rows(top, lmr).assign(smallest_percent=lambda rows: 100 * rows["smallest"])
-        tests = ["lmr_pvalue"] * lmr + ["pvalue"] * ("pvalue" in table)
-        names = ["df", "llf", *shown, "entropy", "smallest_percent"]
-        names += [name for name in tests if table[name].notna().any()]
-        ranked = self._ranked(self.criterion)
+        if criteria is None and self.criterion not in shown:
+            shown.append(self.criterion)
+        table, ranked = self._rows(top, lmr)
+        table = table.assign(smallest_percent=100 * table["smallest"])
+        tests = table.filter(["lmr_pvalue", "pvalue"]).dropna(axis=1, how="all")
+        names = ["df", "llf", *shown, "entropy", "smallest_percent", *tests]
         labels = table[self._varying].assign(classes=table["K"])
         body = _led_by(labels, as_cells(table, names, ranked))
         cells = list(self._cells.values())
@@ -319,63 +338,54 @@ class Selection(Generic[Fitted]):
         notes = [size + legend(names)]
         if (is_failed := table["reason"] != "").any():
             body["Note"] = [_mark(cells[row]) for row in table.index]
-            marks = body["Note"].to_numpy()[is_failed]
-            for mark, alike in table[is_failed].groupby(marks, sort=False):
-                cause = alike["reason"].iloc[0].partition(". ")[0].rstrip(".")  # without the advice
-                notes.append(
-                    f"{mark.capitalize()} (cannot be chosen): {self._list(alike)}. {cause}."
-                )
+        for mark, alike in self._set_aside(table):
+            cause = alike["reason"].iloc[0].partition(". ")[0].rstrip(".")  # without the advice
+            notes.append(f"{mark.capitalize()} (cannot be chosen): {self._list(alike)}. {cause}.")
         results = [cells[row].results for row in table.index]
         replicated = [found and found.fit.record.replicated for found in results]
         if len(rare := table[~is_failed & (table["K"] > 1) & ~np.array(replicated, dtype=bool)]):
             notes.append(f"Few starts reached the maximum of {self._list(rare)}.")
         return Report([], {"Class Enumeration": body}, notes, digits)
 
-    def _rows(self, top: int | None, tests: bool) -> pd.DataFrame:
-        """Return the whole table or its best rows, with the `tests` if they are to be shown."""
-        table = self.table if tests else self._figures
-        if top is None:
-            return table
-        return table.loc[self._ranked(self.criterion).index[: whole_number("top", top, 1, 10**6)]]
+    def _rows(self, top: int | None, lmr: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Return all the rows or the `top` ones, with or without `lmr` tests; then `_ranked`."""
+        table = self.table if lmr else self._figures.drop(columns=_LMR, errors="ignore")
+        ranked = self._ranked(self.criterion)
+        if top is not None:
+            table = table.loc[ranked.index[: whole_number("top", top, 1, 10**6)]]
+        return table, ranked
 
     @property
     def _varying(self) -> list[str]:
         """The columns besides K that tell the cells apart."""
-        return [*self.dimensions, *["model"] * (self._figures["model"].nunique() > 1)]
+        has_models = self._figures["model"].nunique() > 1
+        return [*self.dimensions, "model"] if has_models else [*self.dimensions]
 
     def _list(self, rows: pd.DataFrame) -> str:
         """List rows of the table, as in "EEE, K = 3-5; VVV, K = 2, 4"."""
+        places, sizes = list(self._cells), defaultdict(list)
+        for *labels, model, K in (places[row] for row in rows.index):
+            name = f"{describe(self.dimensions, labels)}, {model}" if labels else model
+            sizes[name].append(K)
+        return "; ".join(f"{name}, K = {_ranges(np.array(Ks))}" for name, Ks in sizes.items())
 
-        def name(row: pd.Series) -> str:
-            labels = [describe(self.dimensions, row[list(self.dimensions)])] * bool(self.dimensions)
-            return ", ".join([*labels, row["model"]])
-
-        by_model = rows["K"].groupby(rows.apply(name, axis=1), sort=False)
-        return "; ".join(f"{model}, K = {_ranges(sizes)}" for model, sizes in by_model)
-
-    def _failure_notes(self) -> list[str]:
-        """Return a note for each kind of failure, with its cells and the first one's reason."""
-        failed = self._figures[self._figures["reason"] != ""]
-        cells = list(self._cells.values())
-        kinds = [_mark(cells[row]) for row in failed.index]
-        notes = []
-        for _, alike in failed.groupby(np.array(kinds), sort=False):
-            lead = " The first (the others are in .table):" * (alike["reason"].nunique() > 1)
-            notes.append(f"Set aside: {self._list(alike)}.{lead} {alike['reason'].iloc[0]}")
-        return notes
+    def _set_aside(self, rows: pd.DataFrame) -> Iterable[tuple[str, pd.DataFrame]]:
+        """Group the rows that cannot win by the kind of their reason."""
+        failed, cells = rows[rows["reason"] != ""], list(self._cells.values())
+        return failed.groupby(np.array([_mark(cells[row]) for row in failed.index]), sort=False)
 
     def _cautions(self, ranked: pd.DataFrame) -> list[str]:
         """Return the reasons not to take the winner at its word."""
         if ranked.empty or (winner := ranked.iloc[0])["K"] == 1:
             return []
-        sizes = self._figures["K"]
-        units = winner["smallest"] * self.best.fit.classification.prior.sum()
-        notes = [note] if (note := prior_note(self.best.fit)) else []
+        sizes, fit = self._figures["K"], self._first_of(ranked).fit
+        units = winner["smallest"] * fit.classification.prior.sum()
+        notes = [note] if (note := prior_note(fit)) else []
         if sizes.min() < winner["K"] == sizes.max():
             notes.append("The best model has the largest K tried, so a larger K may be better.")
         if units < _FEW_UNITS:
             notes.append(f"The best model's smallest class has only {units:.1f} units.")
-        if not self.best.fit.record.replicated:
+        if not fit.record.replicated:
             notes.append("The best model's maximum was not replicated; try another rng.")
         return notes
 
@@ -428,7 +438,7 @@ def _shares(cell: Cell) -> str:
     return " / ".join(f"{100 * share:.1f}" for share in shares)
 
 
-def _ranges(numbers: pd.Series) -> str:
+def _ranges(numbers: Array) -> str:
     """Write ascending whole numbers as "2, 4-7"."""
-    runs = numbers.groupby((numbers.diff() != 1).cumsum()).agg(["min", "max"]).to_numpy()
-    return ", ".join(f"{low}-{high}" if high > low else f"{low}" for low, high in runs)
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)

@@ -108,3 +108,14 @@ def test_the_table_for_a_paper_gives_the_figures_and_the_reason_of_a_model_at_a_
     assert report.tables[0]["Note"].tolist() == ["", "floor or ceiling"]
     assert report.tables[0]["Log-likelihood"].iloc[1] == f"{grid[2].llf:.2f}"
     assert "censored=" not in " ".join(report.notes)
+
+
+@pytest.mark.parametrize("is_pickled", [False, True])
+def test_removing_the_rows_of_the_winner_leaves_its_tests_in_the_table(is_pickled):
+    faithful = frmpy.datasets.load("faithful")
+    whole, grid = (fmf.select("waiting ~ 1", faithful, [1, 2, 3], n_jobs=1) for _ in range(2))
+    grid.best.remove_data()
+    grid = pickle.loads(pickle.dumps(grid)) if is_pickled else grid
+    assert grid.table["lmr_pvalue"].notna().tolist() == [False, True, True]
+    assert_frame_equal(grid.table, whole.table)
+    assert not grid.best.fit.observations.has_rows
