@@ -14,6 +14,7 @@ from frmpy.components.part import Data, Part, Stats
 from frmpy.data import Rows
 from frmpy.latent.scores import ClassScores, MissingInformation, Term
 from frmpy.linalg import Array
+from frmpy.parameters import LinearBlock
 
 # The squared distance, in SDs of a unit, under which two classes are one. The likelihood is so flat
 # there that a converged fit may leave them this far apart.
@@ -120,6 +121,16 @@ class Latent(Part[Data, Array, Stats]):
     def still_alike(self, state: Array, data: Iterable[Data], alike: Array) -> Array:
         """Of the classes with the same densities (K, K), keep those that it does not tell apart."""
         return alike
+
+    # For likelihood-ratio tests
+
+    def contains(self, other: "Latent") -> bool:
+        """Say whether another is a regular special case of this, leaving aside their predictors."""
+        return False
+
+    def logits_over_time(self, rows: Rows) -> list[tuple[Array, LinearBlock]]:
+        """Return each block whose design is not the rows' own, after its basis columns (r, m)."""
+        return []
 
     # Prediction, at a state (K, M)
 

@@ -162,6 +162,9 @@ class Gate(Latent[Array, LogitStats]):
             return stats.sums.sum() * spread[:, None, :, None]
         return stats.information[0]
 
+    def contains(self, other: Latent) -> bool:
+        return isinstance(other, Gate)
+
     def quantities(self) -> list[Quantities]:
         entries = [Parameter(f"theta{k + 1}", "theta", k + 1) for k in range(len(self.initial))]
         shares = Quantities("further", entries, (0, 1), lambda state: softmax(state[:, 0]))
