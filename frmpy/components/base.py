@@ -63,6 +63,11 @@ class Response(NamedTuple):
         """Whether it has a plain normal distribution in every class."""
         return {type(family) for family in self.families} == {Gaussian}
 
+    @property
+    def circular(self) -> bool:
+        """Whether it is an angle."""
+        return any(family.circular for family in self.families)
+
     def bounds(self, classes: slice = slice(None)) -> tuple[float, float]:
         """Return the range of its `outcomes`, in a mixture of some classes."""
         if self.levels:
