@@ -28,6 +28,11 @@ _LINES = 34  # a page of that class holds 37 at 12 points
 _LINE_HEIGHTS = {"normalsize": 1.0, "footnotesize": 0.83, "scriptsize": 0.67}
 # In a word of more characters than this, a line may end after any of its pieces.
 _LONG_WORD, _PIECE = 12, re.compile(r".{1,12}?[_:(\[/]+|.{1,12}")
+_CJK = "[\u3000-\u9fff\uac00-\ud7af]"
+_SCRIPTS = {
+    "[\u0400-\u052f]": r"Cyrillic needs \usepackage[T2A]{fontenc}",
+    _CJK: r"CJK text needs \usepackage{CJKutf8}, and that package's CJK environment around this",
+}
 
 
 def as_latex(layout: Layout) -> str:
@@ -37,14 +42,16 @@ def as_latex(layout: Layout) -> str:
         parts += map(_table, continued([page for panel in _panels(grid) for page in _pages(panel)]))
     if notes := "\n\n".join(map(_breakable, layout.notes)):
         parts.append("\n".join([r"\begin{flushleft}", notes, r"\end{flushleft}"]))
-    return "\n\n\\medskip\n".join(parts)
+    source = "\n\n\\medskip\n".join(parts)
+    needs = [need for script, need in _SCRIPTS.items() if re.search(script, source)]
+    return "".join(f"% Under pdflatex, {need}.\n" for need in needs) + source
 
 
 def _width(text: str) -> float:
     """Return the width of text: half an em for a digit, and more or less for some characters."""
     wide = len(re.findall("[A-Zmw%&@#=+<>\u0250-\uffff]", text))
     narrow = len(re.findall(r"[ijlft.,:;' \[\]()|-]", text))
-    return 0.52 * len(text) + 0.3 * wide - 0.17 * narrow
+    return 0.52 * len(text) + 0.3 * wide - 0.17 * narrow + 0.18 * len(re.findall(_CJK, text))
 
 
 def _limits(grid: Grid) -> tuple[Array, Array]:

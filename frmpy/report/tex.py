@@ -1,6 +1,6 @@
 """Plain text as TeX source, which pdflatex sets with no package.
 
-Letters of scripts other than Latin and Greek are left as they are, for a preamble that knows them.
+Scripts other than Latin and Greek are left as they are, for a preamble that knows them.
 """
 
 # ruff: noqa: RUF001
@@ -89,5 +89,7 @@ def _character(character: str) -> str:
         if script := re.match("<(super|sub)>", unicodedata.decomposition(character)):
             return rf"\text{script[1]}script{{{source}}}"
         return source
+    if kind[0] in "LM" or (kind[0] == "P" and unicodedata.east_asian_width(character) == "W"):
+        return character
     # Any other sign is spelt out, since it would stop the compilation.
-    return character if kind[0] in "LM" else f"{{[}}{name.lower() or '?'}]"
+    return f"{{[}}{name.lower() or '?'}]"

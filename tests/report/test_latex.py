@@ -105,3 +105,15 @@ def test_signs_and_greek_letters_become_their_commands():
     latex = Report.from_table(pd.Series({"Δχ² ≠ λ": 1})).as_latex()
     plain = re.sub(r"\\ensuremath\{(\\\w+)\}", r"\1", latex)
     assert r"\Delta\chi² \neq \lambda" in plain
+
+
+def test_other_scripts_stay_whole_and_a_comment_names_their_preamble():
+    def latex(label):
+        return Report.from_table(pd.Series({label: 1})).as_latex()
+
+    for label, package in [("Возраст, лет", "[T2A]{fontenc}"), ("年龄、性别。", "{CJKutf8}")]:
+        comment, _, table = latex(label).partition("\n")
+        assert comment.startswith("%")
+        assert package in comment
+        assert label in table
+    assert "%" not in latex("âge")
