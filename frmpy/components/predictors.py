@@ -46,6 +46,8 @@ class Predictor:
         Whether its coefficients are of interest, as against its one natural value.
     other : int
         As for `Parameter`.
+    intercept : bool
+        False where a constant has no effect, as in a choice. The design's then has no coefficient.
     """
 
     kind: str
@@ -59,6 +61,7 @@ class Predictor:
     explicit: bool = True
     link: str = "identity"
     other: int = 0
+    intercept: bool = True
 
     @property
     def name(self) -> str:
@@ -78,6 +81,7 @@ class Predictor:
                 f"{self.prefix(k)}_{column}", self.kind, k, self.response, term, column, self.other
             )
             for k, term, column in zip(owners, terms, self.columns, strict=True)
+            if self.intercept or column != "Intercept"
         ]
 
 
@@ -135,9 +139,9 @@ class Predictors:
         linked: dict[Hashable, dict[int, Predictor]] = {}
         for k, c, p in cells:
             shared = repeated and repeated.intersection(each.name for each in p.parameters)
-            own_columns[k], occupied[k, c] = max(own_columns[k], len(p.columns) - len(shared)), 1
+            own_columns[k], occupied[k, c] = max(own_columns[k], len(p.parameters) - len(shared)), 1
             forms[k].append((c, p.design, shared))
-            if p.columns:
+            if p.parameters:
                 linked.setdefault(c if shared else (k, c), {})[k * shape[1] + c] = p
         self.own_columns = np.array(own_columns, dtype=float)
         self.labels: list[Hashable] = [tuple(form) for form in forms]
@@ -147,12 +151,21 @@ class Predictors:
             [*coefficients.values()], loadings, offset.reshape(shape[0], -1), role
         )
 
+    def _on_basis(self, predictor: Predictor) -> Array:
+        """Return the loadings (r, p) of a predictor's coefficients."""
+        loadings = self.basis.loadings(predictor.design)
+        if predictor.intercept:
+            return loadings
+        loadings[0] = 0.0
+        return loadings[:, [column != "Intercept" for column in predictor.columns]]
+
     def _loadings(
         self, linked: Iterable[Mapping[int, Predictor]], names: list[str]
     ) -> list[Loadings]:
         """Return the loadings of sets of cells, each by its flat position, batched by shape."""
         r, place = self.basis.size, {name: i for i, name in enumerate(names)}
-        on_basis = {key: self.basis.loadings(key) for key in {p.design for *_, p in self.cells}}
+        by_design = {p.design: p for _, _, p in self.cells}
+        on_basis = {key: self._on_basis(p) for key, p in by_design.items()}
         by_shape: dict[Hashable, list[tuple[list[int], list[int], Array]]] = {}
         for cells in linked:
             used = [[place[parameter.name] for parameter in p.parameters] for p in cells.values()]

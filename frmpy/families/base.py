@@ -69,6 +69,8 @@ class Family(ABC, Generic[Response]):
         The parameters that turn the family into a simpler one as they go to infinity.
     masses : tuple of float
         The values that have a probability of their own, beside a density elsewhere.
+    truncation : (float, float)
+        The limits outside which no value could have been seen.
     coupled : bool
         Whether the parameters' estimates are so correlated that EM must move them together.
     can_fail : bool
@@ -83,6 +85,7 @@ class Family(ABC, Generic[Response]):
     uses_trials = False
     has_limit: tuple[str, ...] = ()
     masses: tuple[float, ...] = ()
+    truncation = (-np.inf, np.inf)
     coupled = can_fail = False
 
     def __init_subclass__(cls) -> None:
@@ -377,7 +380,7 @@ class Wrapper(Exact[Response]):
         self.discrete, self.circular, self.domain = inner.discrete, inner.circular, inner.domain
         self.uses_trials, self.has_limit = inner.uses_trials, inner.has_limit
         self.masses, self.spread, self.coupled = inner.masses, inner.spread, inner.coupled
-        self.can_fail = inner.can_fail
+        self.can_fail, self.truncation = inner.can_fail, inner.truncation
 
     @property
     def bounds(self) -> tuple[float, float]:

@@ -36,6 +36,8 @@ class ZeroInflated(Wrapper[_Prepared]):
         self.links, self.has_limit = {**inner.links, "zi": "logit"}, (*inner.has_limit, "zi")
         self.masses = () if inner.discrete else (0.0,)
         self.domain = f"0 and {inner.domain}"
+        if inner.discrete and inner.truncation[0] <= 1:  # a hurdle, which gives the zeros back
+            self.truncation = -np.inf, inner.truncation[1]
 
     @property
     def bounds(self) -> tuple[float, float]:

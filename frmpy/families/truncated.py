@@ -27,7 +27,7 @@ class Truncated(Wrapper[_Prepared]):
 
     def __init__(self, inner: Family, low: float, high: float) -> None:
         super().__init__(inner)
-        self.low, self.high = low, high
+        self.truncation = self.low, self.high = low, high
         self.domain += f"; here {in_words(low, high)}, as truncated= says"
         # A shift of the hidden part can be nearly undone by a change of spread.
         self.coupled = len(inner.links) > 1
