@@ -222,9 +222,6 @@ class FittedResponse:
         return np.maximum(np.vstack([start, end]).T, self._least_tail)
 
 
-Response = FittedResponse
-
-
 def residual_seed(rng: Seed) -> int:
     """Return a new seed, or data simulated from the caller's would share the residuals' draws."""
     return int(random_generator(rng).integers(2**62))

@@ -18,6 +18,7 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from frmpy import design
 from frmpy.core import Fit, Problem
 from frmpy.exceptions import InputError
+from frmpy.inference.predictions import is_circular, unwrapped
 from frmpy.inference.small_classes import guarded, least_support, parameter_support
 from frmpy.inference.wald import JointTest, Wald, joint_tests
 from frmpy.linalg import Array
@@ -39,8 +40,19 @@ def _departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None
     covariance = (
         contrast_covariance(fit, matrix) if cov_p is None else matrix @ np.asarray(cov_p) @ matrix.T
     )
-    gaps, support = pd.Series(matrix @ fit.params - constants.ravel()), parameter_support(fit)
-    return Wald(gaps, covariance, fit.degrees_of_freedom, least_support(matrix, support))
+    gaps = unwrapped(matrix @ fit.params - constants.ravel(), np.zeros(1), _are_angles(fit, matrix))
+    support = least_support(matrix, parameter_support(fit))
+    return Wald(pd.Series(gaps), covariance, fit.degrees_of_freedom, support)
+
+
+def _are_angles(fit: Fit, matrix: Array) -> Array:
+    """Say which contrasts (m, P) are of directions, so that whole turns make no difference."""
+    angles = {response.name for response in fit.likelihood.responses if is_circular(response)}
+    entries = fit.likelihood.parameters.entries
+    weights = matrix[
+        :, [p.kind == "mu" and p.response in angles and p.term in CONSTANTS for p in entries]
+    ]
+    return weights.any(1) & (weights % 1 == 0).all(1)
 
 
 def t_test(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None) -> ContrastResults:

@@ -92,8 +92,3 @@ def get_prediction(
     """
     new = NewData(exog if newdata is None else newdata, extras, transform)
     return Prediction(OwnCurves(fit, new) if which == "conditional" else Bands(fit, new, which))
-
-
-def side_by_side(names: str, *tables: Labelled) -> pd.DataFrame:
-    """Join tables of one shape, under outer labels that are separated by spaces."""
-    return pd.concat(tables, axis=1, keys=names.split())

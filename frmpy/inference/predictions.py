@@ -156,7 +156,7 @@ def _squeezed(frame: pd.DataFrame) -> Labelled:
 
 
 def is_circular(response: Response) -> bool:
-    return any(getattr(family, "circular", False) for family in response.families)
+    return any(family.circular for family in response.families)
 
 
 def circular_outcomes(responses: Sequence[Response]) -> Array:
@@ -387,10 +387,6 @@ def named_classes(fit: Fit, classes: pd.Series, complete: bool) -> pd.Series:
         mixed = len(set(map(type, values))) > 1
         return named.astype(pd.CategoricalDtype(values, ordered=True)) if mixed else named
     return classes.astype("int64" if complete else "Int64")
-
-
-def given_responses(fit: Fit, new: NewData, fill: bool = True) -> Labelled:
-    return impute(fit, new.data, **new.extras)
 
 
 def impute(fit: Fit, newdata: Data | None = None, **extras: RowValues) -> Labelled:
