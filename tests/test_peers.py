@@ -25,7 +25,6 @@ UNSAID = {
     "mplus/cases:dating_rilta_direct": "a random intercept of items",
     "mplus/cases:lsay_rilta": "a random intercept of items",
     "mplus/cases:lsay_step3_factor": "a factor with covariates",
-    "ordinal:hads_one_shift": "linear constraints",
     "ordinal:housing_probit": "the probit link",
     "quadrature": "random effects and factors in families other than the normal",
     "twolevel": "classes of groups",
@@ -121,10 +120,17 @@ def ordinal_regression(name, case, data):
     return regression(case | {"family": "ordinal"}, data)
 
 
-@cases("ordinal", "hads_item_shifts")
+@cases("ordinal", "hads_item_shifts hads_one_shift")
 def ordinal_items(name, case, data):
-    items = case["items"]
-    return fmf.lca(formula(items), data, case["K"], indicators=dict.fromkeys(items, "ordinal"))
+    items, K = case["items"], case["K"]
+    same_shifts = [
+        f"mu{k}_{item}_Intercept - mu1_{item}_Intercept"
+        f" = mu{k}_{items[0]}_Intercept - mu1_{items[0]}_Intercept"
+        for k in range(2, K + 1)
+        for item in items[1:]
+    ]
+    keywords = {} if case["shifts"] == "per item" else {"constraints": same_shifts}
+    return fmf.lca(formula(items), data, K, dict.fromkeys(items, "ordinal"), **keywords)
 
 
 @cases("student", "ais_vvv_per_class ais_eee_shared iris_vev_shared")

@@ -26,7 +26,7 @@ from frmpy.design.matrices import INTERCEPT_ONLY, Factor, design_of_columns, des
 from frmpy.design.missing import MissingValues
 from frmpy.design.recipe import Recipe
 from frmpy.design.responses import learn_responses, missing_rows, one_for_each_column
-from frmpy.design.rows import WEIGHTS, KeptRows, is_event
+from frmpy.design.rows import WEIGHTS, KeptRows
 from frmpy.design.screening import Ranges, Tally, screen, tally
 from frmpy.design.syntax import hinting_at_quotes, response_codes, term_codes
 from frmpy.design.table import Missed, Table
@@ -308,7 +308,7 @@ def complete_rows(
         for name, mask in gaps.items():
             rows.drop(f"missing {name}", mask, name)
         for role, column in rows.extras.items():
-            if is_event(role):
+            if keyword_of(role) == "event":
                 rows.drop("missing event", column.missing, column.name)
     rows.drop("missing every response", empty)
     return rows, visits, of_groups

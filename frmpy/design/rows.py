@@ -186,13 +186,14 @@ class KeptRows:
             return
         if role in WEIGHTS and self.groups is not None and not self.strict:
             column = fill_within_groups(column, self.groups)
-        if is_event(role) and any(isinstance(level, str) for level in column.codes()[1]):
+        is_event = keyword_of(role) == "event"
+        if is_event and any(isinstance(level, str) for level in column.codes()[1]):
             raise InputError(
                 f"event must be 1 where a time was observed and 0 where it was censored, but "
                 f"{column.name!r} holds text. Compare it with the label of the event first."
             )
         self.extras[role], values = column, column.numbers()
-        if not is_event(role):  # which is needed only where its response is there
+        if not is_event:  # which is needed only where its response is there
             self.drop(f"missing {role}", column.missing, column.name)
         if role in WEIGHTS:
             if (invalid := (values < 0) | np.isinf(values)).any():

@@ -71,6 +71,15 @@ def test_groups_are_numbered_among_the_kept_rows():
     assert list(table.group_labels) == ["c", "b"]
 
 
+def test_a_choice_set_is_dropped_whole_and_only_within_its_group():
+    data = {"y": [1, 0] * 4, "x": [1, nan, *range(6)], "task": [1, 1, 2, 2] * 2}
+    _, table = fit("y ~ x", data, extras={"sets": "task", "groups": [*"aaaabbbb"]})
+    assert table.dropped == {"missing x": 2}
+    assert list(pd.factorize(table.extras["sets"])[0]) == [0, 0, 1, 1, 2, 2]
+    _, table = fit("y ~ x", data, extras={"sets": "task"})
+    assert (list(table.kept), list(table.group_labels)) == ([2, 3, 6, 7], [2])
+
+
 def test_rows_of_zero_weight_leave_no_level(frame):
     recipe, table = fit("y1 ~ g", frame, extras={"freq_weights": frame.g != "a"})
     assert last(recipe.designs).columns == ("Intercept", "g[T.c]")
