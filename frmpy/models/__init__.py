@@ -1,7 +1,5 @@
 """The three models that users fit, on one `GenericLikelihoodModel` base, and opening their fits."""
 
-import inspect
-
 from frmpy import design, storage
 from frmpy.exceptions import InputError
 from frmpy.models.base import MixtureModel
@@ -39,11 +37,3 @@ def load(path: storage.Destination, eval_env: EvalEnv = 0) -> MixtureResults:
         if isinstance(error, InputError | MemoryError) or getattr(error, "filename", None):
             raise  # a file that cannot be opened is not a damaged one
         raise InputError(f"{path} is not a fit saved by frmpy, or is damaged: {error!r}") from error
-
-
-# Until `select` asks `KEYWORDS` which models take an argument.
-for _model in (Mixture, LCA):
-    _names = dict.fromkeys([*_model.arguments(), *inspect.signature(_model).parameters])
-    _model.__signature__ = inspect.Signature(
-        [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in _names]
-    )

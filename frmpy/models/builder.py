@@ -98,7 +98,7 @@ def _ordinal_item(y: Outcome, terms: Terms, moments: Moments) -> OrdinalItem:
             )
     inner = [y._replace(suffix=f"{y.suffix}[{level}]") for level in levels[1:-1]]
     gaps = terms.table("gap", inner, "log", equal=True)
-    return OrdinalItem(y.column, y.name, levels, locations, gaps)
+    return OrdinalItem(y.column, y.name, levels, locations, gaps, y.link)
 
 
 def _items(items: Sequence[Outcome], terms: Terms, moments: Moments) -> list[Component]:
@@ -109,7 +109,10 @@ def _items(items: Sequence[Outcome], terms: Terms, moments: Moments) -> list[Com
     pairs, by = options.get("dependent", ()), options.get("by")
     require_size("item parameters", K * sum(len(x) - 1 for x in levels.values()), MAX_PARAMETERS)
     if unknown := [name for pair in pairs for name in pair if name not in levels]:
-        raise InputError(f"dependent names {unknown[0]!r}, which is not a categorical item.")
+        raise InputError(
+            f"dependent names {unknown[0]!r}, which is not a categorical item, or has a link= or "
+            "an offset=."
+        )
     # Items with covariates, alone at first; each association then joins two sets.
     grouped = [name for name in levels if by and by["within"] and name not in by["invariant"]]
     regressed = [*options.get("direct", ()), *grouped, *(n for pair in pairs for n in pair)]

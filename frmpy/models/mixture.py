@@ -72,28 +72,32 @@ class Mixture(MixtureModel):
             The number of classes: by default 2, the number of different `labels`, or the length
             of a list of families.
         family : str, statsmodels family, Family, or a list or dict of them
-            "gaussian", "student", "lognormal", "gamma", "weibull", "poisson", "negbinomial",
-            "zip", "zinb", "binomial", "zero" (a point mass), "ordinal" or "categorical" (a
-            multinomial logit). A list gives each class its own, and a dict each response.
+            "gaussian", "student", "lognormal", "gamma", "weibull", "weibullph", "beta",
+            "vonmises", "poisson", "negbinomial", "zip", "zinb", "binomial", "betabinomial", "zero"
+            (a point mass), "ordinal" or "categorical" (a multinomial logit). A list gives each
+            class its own, and a dict each response.
         **keywords
-            A right side for any of ``mu<k>``, ``sigma<k>``, ``nu<k>``, ``zi<k>`` and ``theta<k>``,
-            or for all classes at once (``sigma="~ w"``); those below; and the other keywords of
+            A right side for any parameter of the families, such as ``mu<k>`` or ``sigma<k>``, for
+            ``theta<k>``, or for all classes at once (``sigma="~ w"``); those below; and the rest of
             `MixtureMVN.from_formula`. ``equal`` also takes "sigma", "zi", "re" for the
             covariance matrix of the random effects, and "variances" or "covariances" for only
             that part of it.
         re_formula : str, optional
             Random effects for each group, such as ``"~ time"``. Gaussian classes only. Each
             response has its own, and those of different responses are correlated.
+        zi : str, optional
+            Adds a mass at zero within each class, with this right side for its log odds. For a
+            continuous family that is a hurdle. ``zid2`` adds one to the second response alone.
         trials, offset, exposure : str, number or array_like, optional
             Each of these and of those below may also be a dict by response.
         link : {"logit", "probit", "cloglog"}, optional
-            For binomial and ordinal responses, and categorical ones that have two levels.
+            For probabilities, ordinal responses, and categorical ones that have two levels.
+        truncated : (low, high), optional
+            Values outside the limits could not have been seen. Either limit may be None.
         censored : (low, high), optional
-            For "gaussian" and "lognormal", a value at a limit means "this or beyond". Either
-            limit may be None.
+            A value at a limit means "this or beyond". Either limit may be None.
         event : str or array_like, optional
-            For "weibull", "lognormal" and "gaussian": 1 where the time was observed, and 0 where
-            it is only known to be longer.
+            1 where a time was observed, and 0 where it is only known to be longer.
         """
         return cls.from_parts(*_arguments(K, family, keywords).read_formula(formula, data))
 

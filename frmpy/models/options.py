@@ -17,7 +17,7 @@ from frmpy import design
 from frmpy.design.rows import WEIGHTS
 from frmpy.exceptions import InputError
 from frmpy.models import markov
-from frmpy.models.censoring import read_censoring
+from frmpy.models.censoring import read_events, read_limits
 from frmpy.models.keywords import as_list, read_equal
 from frmpy.report import list_names
 from frmpy.specification import Options
@@ -32,18 +32,18 @@ class Keyword(NamedTuple):
         The `kind` of each model that takes it.
     read : callable, optional
         Checks its value, and returns the options that are saved for it.
-    is_column : bool
-        Whether it has a value for each row.
     by_response : bool
         Whether it may be a dict by response.
+    is_column : bool
+        Whether it has a value for each row.
     needs_formula : bool
         Whether a model of arrays must go without it.
     """
 
     models: tuple[str, ...] = ("MixtureMVN", "Mixture", "LCA")
     read: Callable[[Any], Options] | None = None
-    is_column: bool = False
     by_response: bool = False
+    is_column: bool = False
     needs_formula: bool = False
 
 
@@ -124,8 +124,10 @@ KEYWORDS = {
     **dict.fromkeys([*markov.KEYWORDS, "noise", "missing", "missing_values"], Keyword()),
     **dict.fromkeys(["by", "invariant", "subset", "eval_env"], Keyword(needs_formula=True)),
     **dict.fromkeys(["trials", "offset", "exposure"], _OF_RESPONSES),
-    "event": _OF_RESPONSES._replace(read=lambda event: read_censoring(None, event)[0]),
-    "censored": Keyword(_FAMILIES, lambda pair: read_censoring(pair, None)[0], by_response=True),
+    "event": _OF_RESPONSES._replace(read=read_events),
+    "censored": Keyword(_FAMILIES, lambda x: {"censored": read_limits("censored", x)}, True),
+    "truncated": Keyword(_FAMILIES, lambda x: {"truncated": read_limits("truncated", x)}, True),
+    "link": Keyword(_FAMILIES, _read_links, by_response=True),
     "re_formula": Keyword(_MIXTURE, lambda x: {"random": design.right_side(x)}, needs_formula=True),
     "direct": Keyword(_LCA, _read_direct, by_response=True, needs_formula=True),
     "dependent": Keyword(_LCA, _read_dependent),

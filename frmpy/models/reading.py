@@ -29,8 +29,6 @@ from frmpy.models.outcomes import has_indicators, is_item, require_responses
 from frmpy.observations import Observations
 from frmpy.specification import MAX_CLASSES, Options, Specification
 
-COMMON_KEYWORDS = keywords_of("MixtureMVN")
-
 
 class Arguments:
     """What a model was given besides its data and main formula, sorted by purpose.
@@ -72,12 +70,16 @@ class Arguments:
             )
         columns = by_role({name: x for name, x in given.items() if KEYWORDS[name].is_column})
         time = {"time": self._times.pop("time", None)} if self._moves else {}
+        censored, truncated = options.get("censored", {}), options.get("truncated", {})
         self._reading = Reading(
             partial(is_item, options),
             columns | time,
             declared.get("missing", "fiml"),
             given.get("missing_values"),
-            limits=options.get("censored", {}),
+            limits={
+                name: [*censored.get(name, ()), *truncated.get(name, ())]
+                for name in (*censored, *truncated)
+            },
             ordinal=options.get("ordinal", ()),
         )
         stems = {"theta", "mu", "sigma", "nu", "zi"}
@@ -187,6 +189,10 @@ class Arguments:
         for name, value in given.items():
             if KEYWORDS[name].by_response and isinstance(value, Mapping):
                 require_responses(name, value, observations.recipe)
+        numbered = {f"zid{j}": name for j, name in enumerate(observations.recipe.responses, 1)}
+        inflated = [name for keyword, name in ({"zi": ""} | numbered).items() if keyword in keys]
+        if inflated and "families" in options:
+            options["inflated"] = inflated
         if classes:
             codes, chunks = np.c_[: len(classes)], observations.source().chunks()
             counts = chunks.total(lambda rows: (rows.known_classes == codes) @ rows.weights)

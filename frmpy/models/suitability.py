@@ -10,15 +10,27 @@ from frmpy.specification import Options
 
 
 def require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collection[str]) -> None:
-    """Refuse trials, offsets, noise or random effects that the outcomes cannot take."""
+    """Refuse trials, offsets, links, noise or random effects that the outcomes cannot take."""
     _require_binomial(outcomes, options, roles)
     _require_one_scale(outcomes, options, roles)
+    for name, link in options.get("links", {}).items():
+        if not any(_has_link(y, link) for y in outcomes if name in ("", y.name)):
+            raise InputError(
+                "link= is for probabilities, ordinal responses and items with two levels, and "
+                + (f"{name!r} is none of those." if name else "this model has none.")
+            )
     is_discrete = any(y.kind or any(f.discrete for f in y.families) for y in outcomes)
     if "noise" in options and is_discrete:
         described = describe_families(outcomes, options)
         raise InputError(f"noise= needs continuous classes, not {described}.")
     if options.get("random"):
-        _require_gaussian(outcomes, options, roles)
+        _require_gaussian(outcomes, roles)
+
+
+def _has_link(y: Outcome, link: str) -> bool:
+    if y.kind == "categorical":
+        return link == "logit"
+    return y.kind == "ordinal" or any(family.links.get("mu") == link for family in y.families)
 
 
 def _require_binomial(
@@ -69,21 +81,15 @@ def _require_one_scale(
         )
 
 
-def _require_gaussian(
-    outcomes: Sequence[Outcome], options: Options, roles: Collection[str]
-) -> None:
+def _require_gaussian(outcomes: Sequence[Outcome], roles: Collection[str]) -> None:
     """Refuse random effects that do not integrate out exactly."""
     if "groups" not in roles:
         raise InputError("re_formula needs groups=, to say whose effects they are.")
-    if {"censored", "events"} & set(options):
-        raise InputError(
-            "re_formula cannot go with censored= or event=: random effects integrate out "
-            "exactly only for uncensored Gaussian classes. Leave out one or the other."
-        )
     for y in outcomes:
         others = [family.name for family in y.families if type(family) is not Gaussian]
         if other := next(iter(others), y.kind):
             raise InputError(
-                "re_formula works only with Gaussian classes on the identity link, whose random "
-                f'effects integrate out exactly; the family here is "{other}", for {y.name!r}.'
+                "re_formula needs plain Gaussian classes, whose random effects integrate out "
+                "exactly, and so cannot go with another link, censored=, event=, truncated= or "
+                f'zi=. The family here is "{other}", for {y.name!r}.'
             )
