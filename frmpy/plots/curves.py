@@ -5,10 +5,12 @@ Curves and bands are predictions on a grid of one covariate, with the others hel
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
 from frmpy.core import Fit
+from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.plots import figure_data, samples, style
 from frmpy.plots.figure_data import Axis, Held, Scale, Slice
@@ -16,6 +18,7 @@ from frmpy.plots.style import UNIT_LIMITS, Axes, Panel, Panels, colour, marker, 
 
 # Across more categories than this, markers and intervals would hide the lines.
 _MOST_MARKED = 60
+_ANGLE_LIMIT = 1.04 * np.pi
 
 
 def offsets(K: int, joined: bool) -> Array:
@@ -23,20 +26,31 @@ def offsets(K: int, joined: bool) -> Array:
     return (np.arange(K) - (K - 1) / 2) * min(0.05 if joined else 0.2, 0.7 / K)
 
 
+def _turns(angles: Array) -> list[Array]:
+    """Repeat curves (3, K, m) a turn apart, so that one that leaves the top comes in below."""
+    values = np.nan_to_num(angles[0])
+    unbroken = np.unwrap(values)
+    most = int(np.abs(unbroken).max() / (2 * np.pi)) + 1
+    return [angles - values + unbroken + 2 * np.pi * turn for turn in range(-most, most + 1)]
+
+
 def draw(
     ax: Axes, fit: Fit, axis: Axis, scale: Scale, estimates: Array, joined: bool, only: int | None
 ) -> None:
     """Draw the values, lower limits and upper limits (3, K, m) of all classes, or `only` one.
 
-    The y axis gets the range of a probability, or the names of any levels.
+    The y axis gets the range of a probability, that of an angle, or the names of any levels.
     """
     ax.set_ylabel(text(scale.label, max(int(13 * style.inches(ax)[1]), 20)))
     if scale.is_probability:
         ax.set_ylim(UNIT_LIMITS)
+    elif scale.is_circular:
+        ax.set_ylim(-_ANGLE_LIMIT, _ANGLE_LIMIT)
+        style.angle_ticks(ax.yaxis)
     else:
         style.level_ticks(ax.yaxis, fit, scale.label)
-    K, m = estimates.shape[1:]
-    for k in range(K) if only is None else [only]:
+    (K, m), copies = estimates.shape[1:], _turns(estimates) if scale.is_circular else [estimates]
+    for estimates, k in product(copies, range(K) if only is None else [only]):
         look = dict(style.line(k), label=style.class_label(fit, k), marker=marker(k), zorder=3)
         if axis.categorical:
             x, thin = np.arange(m) + offsets(K, joined)[k] * (only is None), m > _MOST_MARKED
@@ -75,16 +89,24 @@ def plot_profiles(
     """Plot the `class_means` of the numeric responses, with intervals.
 
     With `standardize`, which is the default for several responses, each is measured from its
-    overall mean in its overall SDs.
+    overall mean in its overall SDs. Angles are plotted only by themselves, from -pi to pi.
     """
     columns, estimates = figure_data.mean_estimates(fit, alpha)
+    angles = [response.name for response in fit.likelihood.responses if response.circular]
+    names = [fit.observations.recipe.responses[j] for j in columns]
+    if responses is None:
+        responses = [name for name in names if name not in angles] or angles
     at = figure_data.chosen_responses(fit, responses, columns)
-    columns, estimates, ylabel = [columns[i] for i in at], estimates[..., at], "Mean"
-    if standardize or (standardize is None and len(at) > 1):
-        moments, ylabel = fit.problem.sample.moments, "Mean (SDs from the overall mean)"
+    columns, labels = [columns[i] for i in at], [names[i] for i in at]
+    estimates, scale = estimates[..., at], Scale("Mean")
+    if set(labels) & set(angles):
+        if standardize or set(labels) - set(angles):
+            raise InputError("Angles cannot be standardised, or plotted beside other responses.")
+        scale = Scale("Mean direction", is_circular=True)
+    elif standardize or (standardize is None and len(at) > 1):
+        moments, scale = fit.problem.sample.moments, Scale("Mean (SDs from the overall mean)")
         estimates = (estimates - moments.mean[columns]) / moments.sd[columns]
-    labels = [fit.observations.recipe.responses[j] for j in columns]
-    return draw_profiles(fit, labels, estimates, Scale(ylabel), ax)
+    return draw_profiles(fit, labels, estimates, scale, ax)
 
 
 def plot_probs(
@@ -126,6 +148,7 @@ def plot_means(
     """Plot the class means against a covariate, with bands: a panel for each response.
 
     A curve covers only the values at which its class has members, unless `at` gives the values.
+    A response whose levels have no order gets a panel for the probability of each.
 
     Parameters
     ----------
@@ -135,18 +158,18 @@ def plot_means(
     data : bool
         Show the rows too: those that have the held level of each other categorical covariate.
     """
-    chosen = list(figure_data.for_panels(fit, responses))
+    chosen = figure_data.outcomes_of(fit, responses)
     along, posterior = Slice(fit, "mu", "covariate", covariate, at), samples.posteriors(fit)
     axis, estimates = along.class_means(posterior, chosen, alpha)
     axes, thinning = style.panels(ax, len(chosen), *style.arrangement(len(chosen))), ""
     if data:
-        shown, thinning = samples.points(fit, chosen, along.matches())
+        shown, thinning = samples.points(fit, [x.response.column for x in chosen], along.matches())
         x, classes, K = along.places()[shown], posterior[:, shown].argmax(0), fit.likelihood.K
         if axis.categorical:
             jitter = np.random.default_rng(0).uniform(-0.7, 0.7, len(x)) * offsets(2, False)[1]
             x = x + offsets(K, False)[classes] + jitter * min(3.5 / K, 1)
-    for panel, j, curves in zip(axes, chosen, estimates, strict=True):
+    for panel, outcome, curves in zip(axes, chosen, estimates, strict=True):
         if data:
-            style.scatter(panel, np.c_[x, along.values(j)[shown]], classes, 0.55)
-        draw(panel, fit, axis, along.scale(j), curves, joined=False, only=None)
+            style.scatter(panel, np.c_[x, along.values(outcome)[shown]], classes, 0.55)
+        draw(panel, fit, axis, along.scale(outcome), curves, joined=False, only=None)
     return style.finished(axes, fit, along.note, thinning)

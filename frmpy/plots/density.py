@@ -13,6 +13,7 @@ from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.families.base import is_among
 from frmpy.families.censored import censoring_hazard
+from frmpy.families.circular import wrapped
 from frmpy.inference.distribution import response_position
 from frmpy.linalg import Array
 from frmpy.plots import style
@@ -45,6 +46,7 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
     atoms = [k for k, family in enumerate(outcome.families) if family.discrete and not discrete]
     limits = {x for family in outcome.families if not family.discrete for x in family.masses}
     values, weights = rows.responses[:, column], rows.weights / rows.weights.sum()
+    values = wrapped(values) if outcome.circular else values
     n = rows.weights.sum() / np.sum(weights * rows.extras.get("sampling_weights", 1.0))
     if outcome.event:
         values, weights = _kaplan_meier(values, rows.extras[outcome.event], weights)
@@ -53,7 +55,7 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
     between = ~is_among(values, () if discrete else outcome.masses)
     values, weights = values[between], weights[between]
     origin, step = (0.0, 1.0) if discrete else _lattice(values, weights)
-    ends = np.array([values.min(), values.max()])
+    ends = np.array([-np.pi, np.pi] if outcome.circular else [values.min(), values.max()])
     if step:  # the bars then end half-way between the values that occur
         ends = origin + step * (np.round((ends - origin) / step) + np.array([-0.5, 0.5]))
 
@@ -95,6 +97,8 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
             _draw_mass(ax, centre, width, share, fitted, f"{share:.0%}\nat {limit:.10g}")
     if discrete:
         ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
+    if outcome.circular:
+        style.angle_ticks(ax.xaxis)
     style.level_ticks(ax.xaxis, fit, outcome.name)
     ylabel = "Probability" if discrete else "Density"
     if width > 1 if discrete else averaged:

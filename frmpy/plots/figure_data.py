@@ -1,15 +1,18 @@
 """The numbers behind the plots: estimates along a covariate, and averages over the data."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from frmpy.components import Response
 from frmpy.core import Fit
 from frmpy.data.roles import column_for, keyword_of, mean_roles
 from frmpy.exceptions import InputError
+from frmpy.families.circular import wrapped
 from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData
 from frmpy.inference.wald import LINE, critical_value, interval
@@ -42,11 +45,19 @@ class Axis(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """The y axis: its label, whether it runs from 0 to 1, and whether data lie only at its ends."""
+    """The y axis. That of a probability runs from 0 to 1, and binary data lie only at its ends."""
 
     label: str
     is_probability: bool = False
     is_binary: bool = False
+    is_circular: bool = False
+
+
+class Outcome(NamedTuple):
+    """A response or, given the position of one of its levels, whether it has that level."""
+
+    response: Response
+    level: int | None
 
 
 def chosen_responses(
@@ -67,6 +78,19 @@ def for_panels(fit: Fit, responses: Responses, argument: str = "responses") -> d
     if len(chosen := chosen_responses(fit, responses, range(len(names)), argument)) > _MOST_PANELS:
         raise InputError(f"Choose at most {_MOST_PANELS} of {len(chosen)} with {argument}=.")
     return {j: names[j] for j in chosen}
+
+
+def outcomes_of(fit: Fit, responses: Responses, argument: str = "responses") -> list[Outcome]:
+    """Return what gets a panel of means. Levels with no order have no mean, so each gets one."""
+    outcomes = []
+    for response in map(fit.likelihood.response, for_panels(fit, responses, argument)):
+        if len(response.levels) == 2:
+            outcomes.append(Outcome(response, 1))
+        elif response.levels and not response.ordered:
+            outcomes += [Outcome(response, level) for level in range(len(response.levels))]
+        else:
+            outcomes.append(Outcome(response, None))
+    return outcomes
 
 
 def variables_of(fit: Fit, kind: str) -> list[str]:
@@ -191,22 +215,32 @@ class Slice:
         tables = np.array([bands.predicted, *bands.mean_limits(alpha)], dtype=float)
         return tables.swapaxes(1, 2).reshape(3, self._fit.likelihood.K, -1, len(grid))
 
-    def class_means(self, posterior: Array, columns: list[int], alpha: float) -> tuple[Axis, Array]:
-        """Return an axis, and some responses' means with their limits (J, 3, K, m) along it.
+    def class_means(
+        self, posterior: Array, outcomes: Sequence[Outcome], alpha: float
+    ) -> tuple[Axis, Array]:
+        """Return an axis, and some outcomes' means with their limits (J, 3, K, m) along it.
 
         They are NaN wherever a class has no rows with that response, unless the caller chose the
         axis. The noise class has no mean.
         """
-        axis, x = self.axis, self.places()
+        axis, x, likelihood = self.axis, self.places(), self._fit.likelihood
+        columns = [response.column for response, _ in outcomes]
         seen = ~np.isnan(self._fit.observations.rows.responses.T[columns])
-        covered = [[np.unique(x[inside & has]) for has in seen] for inside in members(posterior)]
+        classes = members(posterior)
+        covered = [[np.unique(x[inside & has]) for inside in classes] for has in seen]
         if not axis.categorical and not self._is_given:  # so that curves stop at their last row
             ends = [places[[0, -1]] for row in covered for places in row if len(places)]
             axis = axis._replace(values=np.unique(np.concatenate([axis.values, *ends])))
-        estimates = self.estimates("class_scores", axis, alpha)[:, :, columns]
+        predicted = cache(lambda which: self.estimates(which, axis, alpha))
+        estimates = [
+            predicted("class_scores")[:, :, response.column]
+            if level is None
+            else predicted("class_means")[:, :, likelihood.outcomes.index(response.outcomes[level])]
+            for response, level in outcomes
+        ]
         shown = np.array([[*map(axis.within, row)] for row in covered]) | self._is_given
-        shown[self._fit.likelihood.regular_classes :] = False
-        return axis, np.moveaxis(np.where(shown, estimates, np.nan), 2, 0)
+        shown[:, likelihood.regular_classes :] = False
+        return axis, np.where(shown[:, None], estimates, np.nan)
 
     def matches(self) -> Array:
         """Say which rows (n,) have the held level of every binary or non-numeric covariate."""
@@ -226,33 +260,33 @@ class Slice:
             x = pd.Series(pd.Index(self.axis.values).get_indexer(x)).where(lambda i: i >= 0)
         return x.to_numpy(float)
 
-    def values(self, column: int) -> Array:
-        """Return a response (n,) on the predictions' scale: for the held trials and exposure."""
-        observations = self._fit.observations
-        y, name = observations.rows.responses[:, column], observations.recipe.responses[column]
-        for keyword in ("exposure", "trials") if _has_trials(self._fit, column) else ("exposure",):
-            if (sizes := column_for(self._table.extras, keyword, name)) is not None:
-                sizes, held = sizes[observations.positions], column_for(self._extras, keyword, name)
-                y = y * held / np.where(sizes > 0, sizes, np.nan)
-        return y
+    def values(self, outcome: Outcome) -> Array:
+        """Return an outcome (n,) on the predictions' scale: for the held trials and exposure."""
+        (response, level), observations = outcome, self._fit.observations
+        y = observations.rows.responses[:, response.column]
+        if level is not None:
+            return np.where(np.isnan(y), np.nan, y == level)
+        for keyword in ("exposure", "trials") if _has_trials(response) else ("exposure",):
+            if (sizes := column_for(self._table.extras, keyword, response.name)) is not None:
+                held = column_for(self._extras, keyword, response.name)
+                y = y * held / np.where(sizes > 0, sizes, np.nan)[observations.positions]
+        return wrapped(y) if response.circular else y
 
-    def scale(self, column: int) -> Scale:
-        """Return how to label a response's axis."""
-        recipe = self._fit.observations.recipe
-        levels = recipe.levels.get(name := recipe.responses[column], ())
-        if len(levels) == 2:
-            return Scale(f"Probability of {name} = {levels[1]}", True, True)
+    def scale(self, outcome: Outcome) -> Scale:
+        """Return how to label an outcome's axis."""
+        (response, level), name = outcome, outcome.response.name
+        if level is not None:
+            return Scale(f"Probability of {name} = {response.levels[level]}", True, True)
         held, trials = (column_for(x, "trials", name) for x in (self._extras, self._table.extras))
-        if not _has_trials(self._fit, column) or held not in (None, 1):
-            return Scale(name)
+        if not _has_trials(response) or held not in (None, 1):
+            return Scale(name, is_circular=response.circular)
         if trials is None or np.max(trials) <= 1:
             return Scale(f"Probability of {name}", True, True)
         return Scale(f"Probability of {name} in a trial", True)
 
 
-def _has_trials(fit: Fit, column: int) -> bool:
-    """Say whether a response counts successes."""
-    return any(family.uses_trials for family in fit.likelihood.response(column).families)
+def _has_trials(response: Response) -> bool:
+    return any(family.uses_trials for family in response.families)
 
 
 def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:

@@ -263,6 +263,12 @@ def _shortened(label: str) -> str:
     return label if len(label) <= _LONGEST_TICK else f"{label[: _LONGEST_TICK - 13]}…{label[-12:]}"
 
 
+def angle_ticks(axis: matplotlib.axis.Axis) -> None:
+    """Mark the quarters of a turn from -pi to pi along an axis."""
+    labels = [x.replace("-", "\N{MINUS SIGN}") for x in ("-π", "-π/2", "0", "π/2", "π")]
+    axis.set_ticks(np.linspace(-np.pi, np.pi, 5), [*map(literal, labels)])
+
+
 def level_ticks(axis: matplotlib.axis.Axis, fit: Fit, response: str) -> None:
     """If a response has levels, name them at their positions along an axis."""
     levels = fit.observations.recipe.levels.get(response)

@@ -6,6 +6,7 @@ to a `Course` for every outcome, which one routine draws.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from frmpy.data import Rows
 from frmpy.exceptions import InputError, as_numbers
 from frmpy.linalg import Array
 from frmpy.plots import curves, figure_data, samples, style
-from frmpy.plots.figure_data import Axis, Held, Scale, Slice
+from frmpy.plots.figure_data import Axis, Held, Outcome, Scale, Slice
 from frmpy.plots.style import Axes, Panels, colour, marker
 
 # The most paths in a panel of all classes, and of one; and the most points on a path.
@@ -64,7 +65,7 @@ def plot_trajectories(
     """Plot each class's mean trajectory, with its band: a panel for each outcome.
 
     A curve covers only the times at which its class has members, unless `at` gives the times.
-    A binary outcome is shown as a probability, without the units' own paths.
+    A binary outcome is shown as a probability. It and an angle go without the units' own paths.
 
     Parameters
     ----------
@@ -87,7 +88,7 @@ def plot_trajectories(
     """
     rows, posterior, K = fit.observations.rows, samples.posteriors(fit), fit.likelihood.K
     if rows.bounds is not None:
-        chosen = list(figure_data.for_panels(fit, response, "response"))
+        chosen = figure_data.outcomes_of(fit, response, "response")
         along = Slice(fit, "mu", "time", _guess_time(fit) if time is None else str(time), at)
         courses, note = _long(fit, posterior, along, chosen, alpha), along.note
     else:
@@ -106,7 +107,8 @@ def plot_trajectories(
     axes = style.panels(ax, count, columns, size, sharex=True, sharey=sharey)
     classes = rows.unit_sums(posterior).argmax(0)
     for i, (panel, (course, k)) in enumerate(zip(axes, product(courses, shown), strict=True)):
-        if data and not course.scale.is_binary:  # paths between 0 and 1 would show nothing
+        # Paths between 0 and 1, or across the cut of a circle, would show nothing.
+        if data and not (course.scale.is_binary or course.scale.is_circular):
             _draw_paths(panel, course, rows, classes, k)
         curves.draw(panel, fit, course.axis, course.scale, course.estimates, joined=True, only=k)
         if observed:
@@ -153,7 +155,7 @@ def _draw_observed(ax: Axes, course: Course, only: int | None) -> None:
 
 
 def _long(
-    fit: Fit, posterior: Array, along: Slice, chosen: list[int], alpha: float
+    fit: Fit, posterior: Array, along: Slice, chosen: list[Outcome], alpha: float
 ) -> list[Course]:
     """Return the course of each chosen outcome of grouped rows."""
     axis, estimates = along.class_means(posterior, chosen, alpha)
@@ -161,21 +163,22 @@ def _long(
     comparable, bounds = along.matches() & ~np.isnan(x), np.asarray(rows.bounds)
     weights, members = posterior * rows.per_row(rows.weights), samples.members(posterior)
 
-    def course(j: int, fitted: Array) -> Course:
-        y = along.values(j)
+    def course(outcome: Outcome, fitted: Array) -> Course:
+        y = along.values(outcome)
         used = comparable & ~np.isnan(y)
-        observed = _observed_means(x[used], y[used], weights[:, used], members[:, used], axis)
+        average = partial(_observed_means, x[used], weights[:, used], members[:, used], axis)
+        observed, scale = average(y[used]), along.scale(outcome)
+        if scale.is_circular:
+            observed[1] = np.arctan2(average(np.sin(y[used]))[1], average(np.cos(y[used]))[1])
         observed[:, fit.likelihood.regular_classes :] = np.nan
         xy = np.array([x, y])
-        return Course(
-            axis, along.scale(j), fitted, observed, lambda u: xy[:, bounds[u] : bounds[u + 1]]
-        )
+        return Course(axis, scale, fitted, observed, lambda u: xy[:, bounds[u] : bounds[u + 1]])
 
     return list(map(course, chosen, estimates))
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _observed_means(x: Array, y: Array, weights: Array, members: Array, axis: Axis) -> Array:
+def _observed_means(x: Array, weights: Array, members: Array, axis: Axis, y: Array) -> Array:
     """Return `Course.observed` from times and values (n,), and weights and members (K, n)."""
     occasions, times = pd.factorize(x, sort=True)
     if len(times) > _MOST_OCCASIONS and not axis.categorical:
