@@ -3,7 +3,6 @@ import re
 import pytest
 
 from frmpy import datasets
-from frmpy.datasets.catalogue import CATALOGUE
 from frmpy.exceptions import InputError
 from tests import reference
 
@@ -31,10 +30,10 @@ def test_every_data_set_has_its_published_shape():
 
 @pytest.mark.parametrize("name", datasets.names())
 def test_the_description_covers_exactly_the_columns_and_gives_credit(name):
-    entry = CATALOGUE[name]
-    assert ", ".join(entry.columns) == ", ".join(datasets.load(name).columns)
-    assert all(part in datasets.describe(name) for part in [entry.credit, *entry.columns])
-    assert re.search(rf"came with {entry.package}, .*(GPL|Apache)", datasets.describe(name))
+    text = datasets.describe(name)
+    described = re.findall(r"^  (.+?): \w", text, re.MULTILINE)
+    assert ", ".join(described) == ", ".join(datasets.load(name).columns)
+    assert re.search(r"\nSource: \w.+\nTerms: This copy came with \w+, .*(GPL|Apache)", text)
 
 
 def test_empty_cells_are_missing_values():

@@ -1,18 +1,22 @@
-"""Small public data sets, for the manual's examples and for trying the package."""
+"""Small public data sets, for the manual's examples and for trying the package.
 
-from importlib.resources import as_file, files
+Each is a CSV file in ``data/``, beside a text file with its columns, source and terms.
+"""
+
+from pathlib import Path
 
 import pandas as pd
 
-from frmpy.datasets.catalogue import CATALOGUE, LICENCES, Entry
 from frmpy.exceptions import InputError
 
 __all__ = ["describe", "load", "names"]
 
+_FOLDER = Path(__file__).parent / "data"
+
 
 def names() -> list[str]:
     """Return the names of the bundled data sets, in alphabetical order."""
-    return sorted(CATALOGUE)
+    return sorted(path.stem for path in _FOLDER.glob("*.txt"))
 
 
 def load(name: str) -> pd.DataFrame:
@@ -34,8 +38,7 @@ def load(name: str) -> pd.DataFrame:
     >>> frmpy.datasets.load("faithful").shape
     (272, 2)
     """
-    with as_file(files(__name__) / "data" / f"{name}{_entry(name).suffix}") as path:
-        return pd.read_csv(path)
+    return pd.read_csv(_file(name, "csv*"))
 
 
 def describe(name: str) -> str:
@@ -51,15 +54,10 @@ def describe(name: str) -> str:
     str
         Text to print: the subject, the meaning of each column, the source and the terms.
     """
-    entry = _entry(name)
-    columns = "\n".join(f"  {column}: {meaning}" for column, meaning in entry.columns.items())
-    terms = f"This copy came with {entry.package}, which is under {LICENCES[entry.package]}."
-    return (
-        f"{name}: {entry.subject}\n\nColumns\n{columns}\n\nSource: {entry.credit}\nTerms: {terms}"
-    )
+    return _file(name, "txt").read_text(encoding="utf-8").rstrip()
 
 
-def _entry(name: str) -> Entry:
+def _file(name: str, suffix: str) -> Path:
     if name not in names():
         raise InputError(f"There is no data set {name!r}. Choose from: {', '.join(names())}.")
-    return CATALOGUE[name]
+    return next(_FOLDER.glob(f"{name}.{suffix}"))
