@@ -121,10 +121,6 @@ class Fit:
                 return part, state
         raise NotForThisModelError(f"{member} is only for {models}.")
 
-    def component_of(self, column: int) -> tuple[Component, Array]:
-        """Return the component that holds the response at this position, and its state."""
-        return next(pair for pair in self.components if column in pair[0].columns)
-
     def criterion(self, name: str, n: float | None = None) -> float:
         """Return one of `CRITERIA` or `DESIGN_CRITERIA` at a sample size; ICL has mclust's form."""
         df = self.effective_df if name in DESIGN_CRITERIA else self.likelihood.df

@@ -44,7 +44,8 @@ class Bands:
         rows = self._observations.rows  # refuses rows that are not in memory
         # Whether a row's prediction depends on no other row, so that equal rows can share it.
         in_series = rows.timeline is not None and target.mixes_classes
-        self._is_alone = not (in_series or target.needs_responses or "sets" in rows.extras)
+        self._is_choice = "sets" in rows.extras
+        self._is_alone = not (in_series or target.needs_responses or self._is_choice)
         # Every piece of the rows is differentiated at the same points.
         self._state_at = cache(lambda working: fit.likelihood.to_state(np.frombuffer(working)))
         self.predicted = self._observations.per_row(
@@ -87,7 +88,9 @@ class Bands:
         """Return limits (2, n, c) for the predictions, within their range."""
         values, trials = self.predicted.to_numpy(), self._table(self._trials, self._width)
         critical, limits = critical_value(alpha, self._fit.df_resid), np.empty((2, *values.shape))
-        for j, bounds in enumerate(self.target.bounds()):
+        for j, bounds in enumerate(
+            [UNIT] * self._width if self._is_choice else self.target.bounds()
+        ):
             unit = trials[:, j] if bounds == UNIT else 1.0
             shares, errors = values[:, j] / unit, self.errors[:, j] / unit
             limits[..., j] = unit * interval(shares, errors, bounds, critical)
@@ -97,8 +100,7 @@ class Bands:
     def observation_limits(self, alpha: float) -> Array:
         """Return limits (2, n, c) for new responses, allowing for the parameters' uncertainty."""
         is_numeric = [not response.levels for response, _ in self.target.means]
-        is_choice = "sets" in self._observations.roles
-        if not any(is_numeric) or is_choice or self.target.which == "class_scores":
+        if not any(is_numeric) or self._is_choice or self.target.which == "class_scores":
             raise InputError(
                 'obs=True needs a numeric response, and which="mean", "class_means", '
                 '"conditional" or "one_step".'

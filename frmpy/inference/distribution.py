@@ -33,7 +33,6 @@ from frmpy.families.marginal import Marginal
 from frmpy.inference.predictions import (
     NewData,
     directions,
-    is_circular,
     prior_probabilities,
     unwrapped,
 )
@@ -201,7 +200,7 @@ class FittedResponse:
                 'quantile residuals. Fit it as "ordinal", or see bivariate_residuals().'
             )
         self._event = response.event
-        self._least_tail = float_info.epsilon if is_circular(response) else float_info.min
+        self._least_tail = float_info.epsilon if response.circular else float_info.min
         if fit.likelihood.noise:  # the extreme rows set its ends, so they have no tail beyond them
             self._least_tail = 0.5 / fit.observations.n_rows
 
@@ -218,7 +217,8 @@ class FittedResponse:
         if mixture.discrete or mixture.masses:
             start = mixture.tails(np.nextafter(y, -np.inf))
         if self._event:
-            end = np.where(rows.extras[self._event] == 0, [[1.0], [0.0]], end)
+            censored = rows.extras[self._event] == 0
+            start, end = np.where(censored, end, start), np.where(censored, [[1.0], [0.0]], end)
         return np.maximum(np.vstack([start, end]).T, self._least_tail)
 
 

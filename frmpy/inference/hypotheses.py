@@ -18,7 +18,7 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from frmpy import design
 from frmpy.core import Fit, Problem
 from frmpy.exceptions import InputError
-from frmpy.inference.predictions import is_circular, unwrapped
+from frmpy.inference.predictions import unwrapped
 from frmpy.inference.small_classes import guarded, least_support, parameter_support
 from frmpy.inference.wald import JointTest, Wald, joint_tests
 from frmpy.linalg import Array
@@ -47,7 +47,7 @@ def _departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None
 
 def _are_angles(fit: Fit, matrix: Array) -> Array:
     """Say which contrasts (m, P) are of directions, so that whole turns make no difference."""
-    angles = {response.name for response in fit.likelihood.responses if is_circular(response)}
+    angles = {response.name for response in fit.likelihood.responses if response.circular}
     entries = fit.likelihood.parameters.entries
     weights = matrix[
         :, [p.kind == "mu" and p.response in angles and p.term in CONSTANTS for p in entries]

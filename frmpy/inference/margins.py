@@ -23,7 +23,6 @@ from frmpy.report import Report, estimates_table, list_names
 # In SDs: the step of a derivative, and the change of a design column that shows a jump within it.
 _STEP, _JUMP = 1e-5, 0.2
 _MOST_VALUES = 25
-_ROWS_IN_CACHE = 16_000
 
 
 class MarginalEffects(Wald):
@@ -95,14 +94,16 @@ def get_margeff(
     gates = [recipe.designs[p.design] for p in fit.problem.predictors if p.kind == "theta"]
     gating = {name for design in gates for name in design.variables}
     prior, mean = find_target(fit, "prior"), find_target(fit, "mean")
+    is_choice = "sets" in fit.observations.roles
+    means = [mean] if len(mean.columns) and not is_choice else []
     labels, values, gradients, cases, stepped = [], [], [], [], []
     members = clear_shares(fit) * fit.observations.nobs
     for name in recipe.variables:
-        targets = [prior, mean] if name in gating else [mean]
+        targets = [prior, *means] if name in gating else means
         if not (changes := list(_changes(fit.observations, name, dummy))):
             stepped.append(name)
         for term, high, low, scale, rarity in changes:
-            for target in (target for target in targets if len(target.columns)):
+            for target in targets:
                 labels += [(outcome, term) for outcome in target.columns]
                 value, gradient = _effect(fit, target, high, low, scale)
                 values.append(value)
@@ -111,6 +112,8 @@ def get_margeff(
                 fewest = np.minimum(members, members.sum() - members) * rarity
                 cases += list(fewest) if target.of_gate else [np.inf] * len(value)
     notes = [f"Left out, since a term changes in steps: {list_names(stepped)}."] if stepped else []
+    if is_choice:
+        notes.append("A change in all alternatives moves no choice. Change one, and use predict().")
     if not labels:
         raise InputError(" ".join(["No covariate has a marginal effect.", *notes]))
     index = pd.MultiIndex.from_tuples(labels, names=["outcome", "term"])
@@ -127,16 +130,12 @@ def _effect(fit: Fit, target: Target, high: Rows, low: Rows, scale: Array) -> tu
     weights, circular = high.per_row(high.weights), target.circular
     if target.of_gate:  # each unit counts once
         weights = weights / high.per_row(high.unit_sums(np.ones(len(weights))))
-    highs, lows = high.split(_ROWS_IN_CACHE), low.split(_ROWS_IN_CACHE)
-    ends = np.cumsum([len(rows.responses) for rows in highs])
-    pieces = list(zip(highs, lows, np.split(weights * scale / weights.sum(), ends), strict=False))
+    weights = weights * scale / weights.sum()
 
     def average(working: Array) -> Array:
-        state, total = fit.likelihood.to_state(working), np.zeros(len(target.columns))
-        for after, before, shares in pieces:
-            base = target.values(state, before)
-            total += shares @ (unwrapped(target.values(state, after), base, circular) - base)
-        return total
+        state = fit.likelihood.to_state(working)
+        before = target.values(state, low)
+        return weights @ (unwrapped(target.values(state, high), before, circular) - before)
 
     moved = fit.likelihood.parameters_of(0) if target.of_gate else None
     return average(fit.working), fit.covariance.differentiate(average, fit.working, moved)

@@ -132,7 +132,7 @@ class Target(NamedTuple):
     @property
     def circular(self) -> Array:
         """Which columns (c,) are directions."""
-        return np.array([is_circular(response) for response, _ in self.means] or False)
+        return np.array([response.circular for response, _ in self.means] or False)
 
     def bounds(self) -> list[Bounds]:
         """Return the range of each column, for one trial."""
@@ -155,13 +155,9 @@ def _squeezed(frame: pd.DataFrame) -> Labelled:
     return frame[frame.columns[0]] if len(frame.columns) == 1 else frame
 
 
-def is_circular(response: Response) -> bool:
-    return any(family.circular for family in response.families)
-
-
 def circular_outcomes(responses: Sequence[Response]) -> Array:
     """Say which of some responses' outcomes (c,) are angles."""
-    return np.array([is_circular(response) for response in responses for _ in response.outcomes])
+    return np.array([response.circular for response in responses for _ in response.outcomes])
 
 
 def unwrapped(values: Array, centres: Array, circular: Array | bool) -> Array:
@@ -187,7 +183,7 @@ def mixed_means(
         "kn,knd->nd", weights, likelihood.means(state, rows) if means is None else means
     )
     for response in likelihood.responses:
-        if is_circular(response):
+        if response.circular:
             classes = likelihood.marginals(state, rows, response.column)
             mixed[:, likelihood.outcomes.index(response.name)] = directions(weights, classes)
     return mixed
