@@ -52,6 +52,7 @@ class Options(TypedDict, total=False):
     # By response, where "" stands for all that they suit:
     ordinal: Sequence[str]
     categorical: Sequence[str]
+    choice: Sequence[str]
     components: Mapping[str, type[Component]]  # given in place of a family
     censored: Mapping[str, Sequence[float | None]]  # the lower and upper limit
     truncated: Mapping[str, Sequence[float | None]]

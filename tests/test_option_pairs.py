@@ -31,6 +31,8 @@ DATA = simulated(120).assign(
     copies=lambda d: 1 + d["g"] % 3,
     weight=lambda d: np.exp(d["z"] / 4),
     guess=lambda d: d.groupby("g")["y1"].transform("mean") > 1.5,
+    offer=lambda d: 100 * d["g"] + d["wave"] // 3,
+    pick=lambda d: d["y1"] == d.groupby("offer")["y1"].transform("max"),
     # A label that is wrong moves the fit, however clear the classes are.
     known=lambda d: d["known"].mask(d["g"].isin([1, 2, 3]), "high"),
 )
@@ -52,11 +54,16 @@ def means(model):
     return [name for name in model.param_names if not name.startswith(("theta", "sigma", "nu"))]
 
 
+def responses(model):
+    return model.observations.recipe.responses
+
+
 FAMILIES = (MIXTURE, LCA)
 OPTIONS = {
     "labels": Option({"labels": "known"}),
     "fixed": Option({"fixed": lambda model: {means(model)[0]: 0.25}}),
     "equal": Option({"equal": lambda model: [tuple(means(model)[1:3])]}),
+    "constraints": Option({"constraints": lambda model: "{} = 2 * {}".format(*means(model)[-2:])}),
     "by": Option({"by": "site"}),
     "invariant": Option({"by": "site", "invariant": False}),
     "groups": Option({"groups": "g"}),
@@ -78,13 +85,17 @@ OPTIONS = {
     "variances": Option({"equal": ["variances"]}, (MVN,)),
     "covariances": Option({"equal": ["covariances"]}, (MVN,)),
     "re_formula": Option({"groups": "g", "re_formula": "~ 1"}, (MIXTURE,), ("curve", "gaussian")),
-    "offset": Option({"offset": "w"}, (MIXTURE,)),
-    "exposure": Option({"exposure": "m"}, (MIXTURE,), ("count", "poisson")),
-    "trials": Option({"trials": "m"}, (MIXTURE,), ("wins", "binomial")),
-    "zi": Option({"zi": "~ w"}, (MIXTURE,), ("visits", "zip")),
+    "offset": Option({"offset": lambda model: {responses(model)[-1]: "w"}}, (MIXTURE,)),
+    "exposure": Option({"exposure": {"count": "m"}}, FAMILIES, ("count", "poisson")),
+    "trials": Option({"trials": {"wins": "m"}}, FAMILIES, ("wins", "binomial")),
+    "link": Option({"link": {"j1": "probit"}}, FAMILIES, ("j1", "binomial")),
+    "zi": Option({"zi": "~ w"}, FAMILIES, ("visits", "zip")),
+    "truncated": Option({"truncated": {"y3": (-1.5, None)}}, FAMILIES, ("y3", "gaussian")),
     "censored": Option({"censored": {"scale": (-0.75, 8.5)}}, FAMILIES, ("scale", "gaussian")),
     "event": Option({"event": "died"}, FAMILIES, ("life", "weibull")),
     "ordinal": Option({}, FAMILIES, ("grade", "ordinal")),
+    "categorical": Option({}, (MIXTURE,), ("i4", "categorical")),
+    "sets": Option({"sets": "offer"}, (MIXTURE,), ("pick", "choice")),
     "several": Option({}, (MIXTURE,), ("y2", "gaussian")),  # beside another outcome, or y1
     "direct": Option({"direct": {"i1": "~ w"}}, (LCA,)),
     "dependent": Option({"dependent": [("i1", "i3")]}, (LCA,)),
@@ -96,30 +107,32 @@ OPTIONS = {
 NAMES = {frmpy.MixtureMVN: MVN, frmpy.Mixture: MIXTURE, frmpy.LCA: LCA}
 # These need not change the fit: they only say where its search begins.
 STARTS = {"like", "start_classes"}
+DISCRETE = "exposure trials link zi ordinal categorical sets"
 # Of the pairs that some model has both of, those that it refuses.
 REFUSED = {
     "factors": "invariant sigma student model variances covariances",
     "model": "invariant sigma variances covariances",
     "covariances": "invariant sigma",
     # The starting classes here lack the noise class.
-    "noise": "exposure trials zi censored event ordinal several like start_classes",
-    "re_formula": "transition transition_shared t exposure trials zi censored event ordinal",
-    # These have outcomes with no sigma, and then with no log link.
-    "sigma": "exposure trials zi ordinal",
-    "exposure": "t trials censored event ordinal several",
+    "noise": f"{DISCRETE} censored event truncated like start_classes",
+    "re_formula": f"{DISCRETE} censored event truncated t transition transition_shared",
+    "sigma": DISCRETE,  # which have no sigma
+    "sets": "transition transition_shared t exposure trials link zi truncated censored event "
+    "ordinal categorical several",
+    "offset": "categorical",
     "like": "start_classes",
 }
 
 
 def build(model, outcomes, keywords):
-    responses = RESPONSES[model]
+    left = RESPONSES[model]
     if model == MIXTURE and outcomes:
-        responses = list(outcomes)
-        keywords = {"family": outcomes if len(outcomes) > 1 else outcomes[responses[0]]} | keywords
+        left = list(outcomes)
+        keywords = {"family": outcomes if len(outcomes) > 1 else outcomes[left[0]]} | keywords
     elif model == LCA:
-        responses, keywords = [*responses, *outcomes], {"indicators": outcomes} | keywords
+        left, keywords = [*left, *outcomes], {"indicators": outcomes} | keywords
     right = "1" if model == LCA else "x"
-    return getattr(fmf, model)(f"{' + '.join(responses)} ~ {right}", DATA, **keywords)
+    return getattr(fmf, model)(f"{' + '.join(left)} ~ {right}", DATA, **keywords)
 
 
 @cache
@@ -132,8 +145,8 @@ def fitted(model, *names):
     given = [pair for option in options for pair in option.keywords.items()]
     for name, value in sorted(given, key=lambda pair: callable(pair[1])):
         value = value(build(model, outcomes, keywords)) if callable(value) else value
-        own = settings if name in OF_FIT else keywords
-        own[name] = own.get(name, []) + value if isinstance(value, list) else value
+        target = settings if name in OF_FIT else keywords
+        target[name] = target.get(name, []) + value if isinstance(value, list) else value
     return build(model, outcomes, keywords).fit(**settings)
 
 
@@ -165,8 +178,8 @@ def test_a_pair_works_or_is_refused(model, first, second):
         return
     results = fitted(model, first, second)
     for name, other in orders:
-        own, others = OPTIONS[name], OPTIONS[other]
-        is_implied = not own.outcome and own.keywords.items() <= others.keywords.items()
+        option, others = OPTIONS[name], OPTIONS[other]
+        is_implied = not option.outcome and option.keywords.items() <= others.keywords.items()
         if name not in STARTS and not is_implied:
             assert figures(results) != pytest.approx(figures(fitted(model, other))), name
     assert str(results.summary())

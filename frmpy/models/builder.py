@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from frmpy.components import Categorical, Component, LogLinear, Ordinal, RandomEffects, Regression
+from frmpy.components.choice import Choice
 from frmpy.components.ordinal import OrdinalItem
 from frmpy.components.predictors import Predictor
 from frmpy.components.shared_effects import PartlySharedEffects
@@ -52,17 +53,20 @@ def _components(terms: Terms, moments: Moments) -> list[Component]:
         return [_random_effects(terms.outcomes, terms, moments)]
     components: list[Component] = []
     alike: dict[Hashable, list[OrdinalItem]] = {}
+    roles = terms.observations.roles
     for y in terms.outcomes:
         if y.kind == "ordinal":
             item = _ordinal_item(y, terms, moments)
             # Outside `lca`, each response's parameters are listed together.
-            is_alone = not has_indicators(terms.options) or role_of("offset", y.name) in terms.roles
+            is_alone = not has_indicators(terms.options) or role_of("offset", y.name) in roles
             alike.setdefault(y.name if is_alone else item.form, []).append(item)
+        elif y.kind == "choice":
+            components.append(_choice(y, terms, moments))
         elif y.kind != "categorical":
             build: Callable[..., Component] = y.component or _regression
             components.append(build(y, terms, moments.of_response(y.name)))
     for items in alike.values():
-        has_offset = not {"offset", role_of("offset", items[0].name)}.isdisjoint(terms.roles)
+        has_offset = not {"offset", role_of("offset", items[0].name)}.isdisjoint(roles)
         components.append(Ordinal(items, moments.of_response(items[0].name), has_offset))
     components += _items([y for y in terms.outcomes if y.kind == "categorical"], terms, moments)
     return sorted(components, key=lambda component: component.columns[0])
@@ -82,6 +86,14 @@ def _regression(y: Outcome, terms: Terms, moments: Moments) -> Regression:
         for dpar in dpars
     }
     return Regression(predictors, y.families, y.column, y.name, moments)
+
+
+def _choice(y: Outcome, terms: Terms, moments: Moments) -> Choice:
+    """Return the conditional logit of a response that marks the chosen row of each set."""
+    choice = Choice([mu for (mu,) in terms.table("mu", [y])], y.column, y.name, moments)
+    if terms.observations.has_rows:
+        choice.require_variation(terms.observations.rows)
+    return choice
 
 
 def _ordinal_item(y: Outcome, terms: Terms, moments: Moments) -> OrdinalItem:

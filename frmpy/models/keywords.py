@@ -105,7 +105,7 @@ class Terms:
 
     def __init__(self, specification: Specification, observations: Observations) -> None:
         self.specification, self.options = specification, specification.options
-        self.recipe, self.roles = observations.recipe, observations.roles
+        self.observations, self.recipe = observations, observations.recipe
         self.outcomes = outcomes_of(specification, observations)
         self.classes = range(1, specification.K + 1)
         self.predictors: list[Predictor] = []
@@ -159,7 +159,10 @@ class Terms:
         )
         explicit = (kind in ("mu", "assoc") and len(items) != 1) or bool(given) or key != INTERCEPT
         described = key, design.columns, tuple(terms.values()), response, suffix
-        self.predictors.append(Predictor(kind, k, *described, shared, explicit, link))
+        intercept = kind != "mu" or "choice" not in self.options
+        self.predictors.append(
+            Predictor(kind, k, *described, shared, explicit, link, intercept=intercept)
+        )
         return self.predictors[-1]
 
     def table(

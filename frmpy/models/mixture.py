@@ -74,8 +74,8 @@ class Mixture(MixtureModel):
         family : str, statsmodels family, Family, or a list or dict of them
             "gaussian", "student", "lognormal", "gamma", "weibull", "weibullph", "beta",
             "vonmises", "poisson", "negbinomial", "zip", "zinb", "binomial", "betabinomial", "zero"
-            (a point mass), "ordinal" or "categorical" (a multinomial logit). A list gives each
-            class its own, and a dict each response.
+            (a point mass), "ordinal", "categorical" (a multinomial logit) or "choice" (a
+            conditional logit). A list gives each class its own, and a dict each response.
         **keywords
             A right side for any parameter of the families, such as ``mu<k>`` or ``sigma<k>``, for
             ``theta<k>``, or for all classes at once (``sigma="~ w"``); those below; and the rest of
@@ -85,6 +85,9 @@ class Mixture(MixtureModel):
         re_formula : str, optional
             Random effects for each group, such as ``"~ time"``. Gaussian classes only. Each
             response has its own, and those of different responses are correlated.
+        sets : str or array_like, optional
+            For "choice", the rows that were offered together, of which the response marks one
+            by 1. Sets lie within any `groups`, and are the units without them.
         zi : str, optional
             Adds a mass at zero within each class, with this right side for its log odds. For a
             continuous family that is a hurdle. ``zid2`` adds one to the second response alone.

@@ -128,6 +128,7 @@ KEYWORDS = {
     "censored": Keyword(_FAMILIES, lambda x: {"censored": read_limits("censored", x)}, True),
     "truncated": Keyword(_FAMILIES, lambda x: {"truncated": read_limits("truncated", x)}, True),
     "link": Keyword(_FAMILIES, _read_links, by_response=True),
+    "sets": Keyword(_MIXTURE, is_column=True),
     "re_formula": Keyword(_MIXTURE, lambda x: {"random": design.right_side(x)}, needs_formula=True),
     "direct": Keyword(_LCA, _read_direct, by_response=True, needs_formula=True),
     "dependent": Keyword(_LCA, _read_dependent),

@@ -19,7 +19,7 @@ from frmpy.specification import Options, Specification
 
 OutcomeType: TypeAlias = FamilyLike | type[Component]
 # What ``family=`` can name that is no `Family`, but has a component of its own.
-_KINDS: Final = ("ordinal", "categorical")
+_KINDS: Final = ("ordinal", "categorical", "choice")
 
 
 class Outcome(NamedTuple):
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     families : sequence of Family
         One for each class; none for a response of a `kind`, or in multivariate classes.
     kind : str
-        "ordinal", "categorical", the name of a `component` that was given, or else "".
+        "ordinal", "categorical", "choice", the name of a `component` that was given, or else "".
     link : str
         Of an ordinal response.
     """

@@ -4,13 +4,20 @@ from collections.abc import Collection, Sequence
 
 from frmpy.data.roles import role_of
 from frmpy.exceptions import InputError
-from frmpy.families import Gaussian, LogNormal, Weibull
+from frmpy.families import Gaussian, LogNormal, Weibull, WeibullPH
 from frmpy.models.outcomes import Outcome, describe_families
 from frmpy.specification import Options
 
 
 def require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collection[str]) -> None:
     """Refuse trials, offsets, links, noise or random effects that the outcomes cannot take."""
+    if ("choice" in options) != ("sets" in roles):
+        raise InputError('family="choice" and sets= go together: a choice is from a set of rows.')
+    if "choice" in options and (len(outcomes) > 1 or "transitions" in options):
+        raise InputError(
+            'family="choice" has one response for each of its sets=, and not for each row, so it '
+            "cannot go with other responses or with transition=."
+        )
     _require_binomial(outcomes, options, roles)
     _require_one_scale(outcomes, options, roles)
     for name, link in options.get("links", {}).items():
@@ -19,10 +26,10 @@ def require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collect
                 "link= is for probabilities, ordinal responses and items with two levels, and "
                 + (f"{name!r} is none of those." if name else "this model has none.")
             )
-    is_discrete = any(y.kind or any(f.discrete for f in y.families) for y in outcomes)
-    if "noise" in options and is_discrete:
+    unsuited = [f for y in outcomes for f in y.families if f.discrete or f.circular]
+    if "noise" in options and (unsuited or any(y.kind for y in outcomes)):
         described = describe_families(outcomes, options)
-        raise InputError(f"noise= needs continuous classes, not {described}.")
+        raise InputError(f"noise= needs continuous classes on a line, not {described}.")
     if options.get("random"):
         _require_gaussian(outcomes, roles)
 
@@ -71,7 +78,7 @@ def _require_one_scale(
     scales = {y.name: y.link for y in outcomes if y.kind == "ordinal"}
     for name, family in zip(options["numeric"], options["families"], strict=True):
         # The mu of a lognormal or Weibull response has no link, but is a logarithm.
-        is_log = isinstance(family, LogNormal | Weibull)
+        is_log = isinstance(family, LogNormal | Weibull | WeibullPH)
         scales[name] = "log" if is_log else family.links.get("mu", "")
     if len(set(scales.values())) > 1:
         listed = ", ".join(f"{scale} for {name!r}" for name, scale in scales.items())
