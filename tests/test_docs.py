@@ -9,7 +9,9 @@ from textwrap import dedent
 
 import pytest
 
-from tests.test_option_pairs import OPTIONS, REFUSED
+import frmpy.formula.api as fmf
+from frmpy.models.options import KEYWORDS
+from tests.test_option_pairs import REFUSED
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.rst").read_text(encoding="utf-8")
@@ -33,24 +35,28 @@ def test_the_faithful_analysis(capsys):
 
 def options_in(cell):
     """Return the options that a cell of the table names, as test_option_pairs calls them."""
-    names = {"cov_type": "cluster", "several outcomes": "several"}
+    names = {"several outcomes": "several"}
     words = [word.strip('`"') for word in " ".join(cell.split()).split(", ")]
-    return [names.get(word, word) for word in words if word != "No restriction"]
+    return [names.get(word, word) for word in words]
 
 
 def test_the_table_of_options_shows_the_pairs_that_are_refused():
     page = (ROOT / "docs" / "limits.rst").read_text(encoding="utf-8")
     (table,) = re.findall(r"Cannot be combined with\n(.*?)\n\n", page, re.DOTALL)
     rows = [row.split("\n     - ") for row in table.split("   * - ")[1:]]
-    shown = {name: set(options_in(row[2])) for row in rows for name in options_in(row[0])}
-    # The table has one row for the t family, whichever model takes it.
-    same = {name: name for name in OPTIONS} | {"t": "student"}
-    refused = {name: set() for name in same.values()}
-    for name, others in REFUSED.items():
-        for other in others.split():
-            refused[same[name]].add(same[other])
-            refused[same[other]].add(same[name])
+    shown = {options_in(row[0])[0]: set(options_in(row[2])) for row in rows}
+    # The table has one name for the t family, whichever model takes it.
+    refused = {
+        name: {"student" if other == "t" else other for other in others.split()}
+        for name, others in REFUSED.items()
+    }
     assert shown == refused
+
+
+def test_every_keyword_of_a_model_is_documented():
+    docs = " ".join(call.__doc__ for call in (fmf.mixture_mvn, fmf.mixture, fmf.lca))
+    documented = ", ".join(re.findall(r"^ *([\w, ]+) : ", docs, re.MULTILINE)).split(", ")
+    assert set(KEYWORDS) <= set(documented)
 
 
 def test_the_readme_example_prints_what_the_readme_shows(capsys):

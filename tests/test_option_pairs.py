@@ -31,8 +31,9 @@ DATA = simulated(120).assign(
     copies=lambda d: 1 + d["g"] % 3,
     weight=lambda d: np.exp(d["z"] / 4),
     guess=lambda d: d.groupby("g")["y1"].transform("mean") > 1.5,
-    offer=lambda d: 100 * d["g"] + d["wave"] // 3,
-    pick=lambda d: d["y1"] == d.groupby("offer")["y1"].transform("max"),
+    offer=lambda d: 100 * d["g"] + d["wave"] // 2,
+    utility=lambda d: np.where(d["guess"], 3, -3) * d["x"] + 2 * np.sin(1e3 * d["w"]),
+    pick=lambda d: d["utility"] == d.groupby("offer")["utility"].transform("max"),
     # A label that is wrong moves the fit, however clear the classes are.
     known=lambda d: d["known"].mask(d["g"].isin([1, 2, 3]), "high"),
 )
@@ -90,7 +91,7 @@ OPTIONS = {
     "trials": Option({"trials": {"wins": "m"}}, FAMILIES, ("wins", "binomial")),
     "link": Option({"link": {"j1": "probit"}}, FAMILIES, ("j1", "binomial")),
     "zi": Option({"zi": "~ w"}, FAMILIES, ("visits", "zip")),
-    "truncated": Option({"truncated": {"y3": (-1.5, None)}}, FAMILIES, ("y3", "gaussian")),
+    "truncated": Option({"truncated": {"y4": (-9, None)}}, FAMILIES, ("y4", "gaussian")),
     "censored": Option({"censored": {"scale": (-0.75, 8.5)}}, FAMILIES, ("scale", "gaussian")),
     "event": Option({"event": "died"}, FAMILIES, ("life", "weibull")),
     "ordinal": Option({}, FAMILIES, ("grade", "ordinal")),
@@ -117,8 +118,8 @@ REFUSED = {
     "noise": f"{DISCRETE} censored event truncated like start_classes",
     "re_formula": f"{DISCRETE} censored event truncated t transition transition_shared",
     "sigma": DISCRETE,  # which have no sigma
-    "sets": "transition transition_shared t exposure trials link zi truncated censored event "
-    "ordinal categorical several",
+    "sets": "invariant transition transition_shared t exposure trials link zi truncated censored "
+    "event ordinal categorical several",
     "offset": "categorical",
     "like": "start_classes",
 }
@@ -132,6 +133,8 @@ def build(model, outcomes, keywords):
     elif model == LCA:
         left, keywords = [*left, *outcomes], {"indicators": outcomes} | keywords
     right = "1" if model == LCA else "x"
+    if "pick" in outcomes:  # A choice has no intercept, and ties need more parameters.
+        right += " + m"
     return getattr(fmf, model)(f"{' + '.join(left)} ~ {right}", DATA, **keywords)
 
 

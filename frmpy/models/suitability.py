@@ -13,10 +13,11 @@ def require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collect
     """Refuse trials, offsets, links, noise or random effects that the outcomes cannot take."""
     if ("choice" in options) != ("sets" in roles):
         raise InputError('family="choice" and sets= go together: a choice is from a set of rows.')
-    if "choice" in options and (len(outcomes) > 1 or "transitions" in options):
+    is_alone = len(outcomes) == 1 and not ("by" in options and options["by"]["within"])
+    if "choice" in options and ("transitions" in options or not is_alone):
         raise InputError(
-            'family="choice" has one response for each of its sets=, and not for each row, so it '
-            "cannot go with other responses or with transition=."
+            'family="choice" with sets= cannot go with other responses, transition= or invariant=. '
+            "For tastes that differ between groups, interact the attributes with them."
         )
     _require_binomial(outcomes, options, roles)
     _require_one_scale(outcomes, options, roles)
