@@ -161,7 +161,7 @@ def plot_means(
     chosen = figure_data.outcomes_of(fit, responses)
     along, posterior = Slice(fit, "mu", "covariate", covariate, at), samples.posteriors(fit)
     axis, estimates = along.class_means(posterior, chosen, alpha)
-    axes, thinning = style.panels(ax, len(chosen), *style.arrangement(len(chosen))), ""
+    axes, thinning = style.panels(ax, len(chosen)), ""
     if data:
         shown, thinning = samples.points(fit, [x.response.column for x in chosen], along.matches())
         x, classes, K = along.places()[shown], posterior[:, shown].argmax(0), fit.likelihood.K

@@ -78,10 +78,10 @@ def plot_pairs(
     labels = [f"{name} (adjusted)" if _is_adjusted(fit) else name for name in chosen.values()]
 
     side = len(labels) - 1
-    inches = float(np.clip(2.2 * side, 6, 15))
-    size = (7.2, 4.8) if side == 1 else (inches + 0.4, inches)
+    inches = float(np.clip(2.2 * side, 5, 15))
+    size = (inches + style.LEGEND_ROOM, inches)
     grid = np.reshape(style.panels(ax, side**2, side, size, sharex="col", sharey="row"), (side, -1))
-    width = 45 if side == 1 else int(10 * inches / side)
+    width = int(10 * inches / side)
     for (row, column), panel in np.ndenumerate(grid):
         if column > row:
             panel.set_axis_off()
@@ -89,23 +89,9 @@ def plot_pairs(
         pair = [column, row + 1]
         style.scatter(panel, points[:, pair], classes)
         _draw_ellipses(panel, fit, means[:, pair], covariances[:, pair][..., pair], radii)
-        panel.set_xlabel(text(labels[column], width) if row == side - 1 else "")
-        panel.set_ylabel(text(labels[row + 1], width) if column == 0 else "")
-    style.note(grid[0, 0], thinning)
-    if side == 1 or not _fits_in_corner(grid, fit):
-        style.grow(grid[0, 0], style.LEGEND_ROOM if side > 1 else 0)
-        style.legend(grid[0], style.class_keys(fit))
+        panel.set(xlabel=text(labels[column], width), ylabel=text(labels[row + 1], width))
+    style.finished(list(grid.flat), fit, thinning)
     return grid[0, 0] if side == 1 else grid
-
-
-def _fits_in_corner(grid: Array, fit: Fit) -> bool:
-    """Put the legend in the empty corner of a grid, unless it would reach the panels."""
-    corner, place = grid[0][-1], {"loc": "upper right", "borderaxespad": 0}
-    key = corner.legend(*zip(*style.class_keys(fit), strict=True), **style.LEGEND, **place)
-    key.set_in_layout(False)
-    if not (fits := np.ceil(style.inches(key) / style.inches(corner)).sum() <= len(grid)):
-        key.remove()
-    return bool(fits)
 
 
 def plot_projection(fit: Fit, *, alpha: float = 0.05, ax: Panel = None) -> Panel:

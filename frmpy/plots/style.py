@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Sequence
+from math import ceil
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -42,8 +43,9 @@ LEGEND = {"frameon": False, "fontsize": 9, "handlelength": 3}
 _OURS = "frmpy"
 # The inches that a figure's width allows for a legend, and the letters on one line of it.
 LEGEND_ROOM, _NAME_WIDTH = 1.6, 26
-_LONGEST_TICK, _CELLS = 44, 16
-_NAME_PART = re.compile(r"[^_]*_+|[^_]+")
+_LONGEST_TICK = 44
+# textwrap breaks words at hyphens, and a name is best broken at its underscores.
+_SWAP = str.maketrans("_-", "-_")
 
 
 def colour(k: int) -> str:
@@ -63,24 +65,12 @@ def line(k: int) -> dict[str, object]:
     return {"color": colour(k), "linestyle": (0, dashes) if dashes else "-"}
 
 
-def _wrapped(label: object, width: int, cut_words: bool = True) -> list[str]:
-    """Break a label into at most four lines, at spaces or else at the underscores of a name."""
-    lines = [""]
-    for word in str(label).split():
-        for i, part in enumerate([word] if len(word) <= width else _NAME_PART.findall(word)):
-            joined = lines[-1] + part if i else f"{lines[-1]} {part}".lstrip()
-            if len(joined) <= width:
-                lines[-1] = joined
-            else:
-                lines += textwrap.wrap(part, width, break_long_words=cut_words)
-    lines = list(filter(None, lines))
-    # Names in a series differ at their ends.
-    return lines if len(lines) <= 4 else [*lines[:2], lines[2] + "…", lines[-1]]
-
-
 def text(label: object, width: int = 40) -> str:
-    """Wrap a user's label, and make it `literal`."""
-    return literal("\n".join(_wrapped(label, width)))
+    """Wrap a user's label into at most four lines, and make it `literal`."""
+    lines = textwrap.wrap(str(label).translate(_SWAP), width)
+    if len(lines) > 4:  # names in a series differ at their ends
+        lines[2:] = lines[2] + "…", lines[-1]
+    return literal("\n".join(lines).translate(_SWAP))
 
 
 def literal(label: str) -> str:
@@ -109,23 +99,35 @@ def class_names(fit: Fit) -> list[str]:
 
 
 def panels(
-    ax: Panels, count: int, columns: int, size: tuple[float, float], **sharing: bool | str
+    ax: Panels,
+    count: int,
+    columns: int | None = None,
+    size: tuple[float, float] | None = None,
+    sharex: bool | str = False,
+    sharey: bool | str = False,
 ) -> list[Axes]:
-    """Return the caller's `count` axes, or else those of a new figure of `size` inches."""
+    """Return the caller's `count` axes, or else those of a new figure of `size` inches.
+
+    By default they fill rows of at most three evenly. A shared axis is labelled only at the edge.
+    """
     if ax is not None:
         if len(given := list(np.asarray(ax).flat)) != count:
             raise InputError(f"This plot needs {count} axes, but ax holds {len(given)}.")
         return given
-    figure, grid = require("matplotlib.pyplot", "plot").subplots(
-        -(-count // columns), columns, figsize=size, layout="constrained", squeeze=False, **sharing
-    )
+    rows = ceil(count / (columns or 3))
+    columns = columns or ceil(count / rows)
+    size = size or ((7.2, 4.2) if count == 1 else (1.8 + min(3 * columns, 14), 0.9 + 2.5 * rows))
+    figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
     figure.set_gid(_OURS)
-    for i, cell in enumerate(grid.flat):
+    axes = list(figure.subplots(rows, columns, sharex=sharex, sharey=sharey, squeeze=False).flat)
+    for i, cell in enumerate(axes):
         cell.spines[["top", "right"]].set_visible(False)
+        cell.xaxis.label.set_visible(not sharex or i + columns >= count)
+        cell.yaxis.label.set_visible(not sharey or i % columns == 0)
         if i >= count:
-            grid.flat[i - columns].xaxis.set_tick_params(labelbottom=True)
+            axes[i - columns].xaxis.set_tick_params(labelbottom=True)
             cell.remove()
-    return list(grid.flat[:count])
+    return axes[:count]
 
 
 def panel(ax: Panels, width: float = 7.2, height: float = 4.2) -> Axes:
@@ -133,25 +135,9 @@ def panel(ax: Panels, width: float = 7.2, height: float = 4.2) -> Axes:
     return panels(ax, 1, 1, (width, height))[0]
 
 
-def label_edges(axes: Sequence[Axes], columns: int, y: bool = True) -> None:
-    """Leave the x label only at the foot of each column, and any `y` label only on the left."""
-    for i, ax in enumerate(axes):
-        if i + columns < len(axes):
-            ax.set_xlabel("")
-        if y and i % columns:
-            ax.set_ylabel("")
-
-
 def returned(axes: Sequence[Axes]) -> Panels:
     """Return one panel as it is, and several as an array, as `pyplot.subplots` does."""
     return axes[0] if len(axes) == 1 else np.array(axes)
-
-
-def arrangement(count: int) -> tuple[int, tuple[float, float]]:
-    """Return the columns, and the size in inches, of a figure of `count` panels and a legend."""
-    columns = count if count <= 3 else int(np.ceil(np.sqrt(count)))
-    size = (1.8 + 3.0 * columns, 0.6 + 2.6 * -(-count // columns))
-    return columns, (7.2, 4.2) if count == 1 else size
 
 
 def _is_ours(ax: Axes) -> bool:
@@ -167,11 +153,6 @@ def grow(ax: Axes, width: float = 0.0, height: float = 0.0) -> None:
 def inches(artist: Artist) -> Array:
     """Return the width and height of something drawn."""
     return artist.get_window_extent().size / artist.figure.dpi
-
-
-def row_length(count: int) -> int:
-    """Return how many panels go in a row, to fill rows of at most four evenly."""
-    return -(-count // -(-count // 4))
 
 
 def legend(
@@ -221,46 +202,30 @@ def finished(axes: Sequence[Axes], fit: Fit, *remarks: str) -> Panels:
 
 
 def scatter(ax: Axes, points: Array, classes: Array, opacity: float = 1.0) -> None:
-    """Draw points (n, 2) by their classes (n,): smaller and fainter in a crowd, but not apart."""
-    crowding = float(np.clip(np.sqrt(200 / max(len(classes), 1)), 0.3, 1))
-    alpha = opacity * np.where(_is_isolated(points), 0.9, 0.25 + 0.45 * crowding)
+    """Draw points (n, 2) by their classes (n,): smaller and fainter in a crowd."""
+    room = float(np.clip(np.sqrt(200 / max(len(classes), 1)), 0.45, 1))
+    look = {"s": 16 * room, "alpha": opacity * (0.3 + 0.45 * room), "linewidths": 0}
     for k in np.unique(classes):
-        look = {"s": 16 * max(crowding, 0.45), "alpha": alpha[classes == k], "linewidths": 0}
         ax.scatter(*points[classes == k].T, color=colour(k), marker=marker(k), **look)
 
 
-def _is_isolated(points: Array) -> Array:
-    """Say which points (n, 2) share their cell of a coarse grid with at most one other."""
-    low, high = (ends.reduce(points, initial=np.nan) for ends in (np.fmin, np.fmax))
-    with np.errstate(all="ignore"):
-        cells = np.nan_to_num(_CELLS * (points - low) / (high - low)).astype(int) @ [_CELLS + 1, 1]
-    return np.bincount(cells)[cells] <= 2
-
-
 def category_ticks(ax: Axes, labels: Sequence[object]) -> None:
-    """Label the positions 0, 1, ... of the x axis: at a slant, or only some, if they would meet."""
+    """Label the positions 0, 1, ... of the x axis: turned, and only some, if they would meet."""
     ax.set_xlim(-0.5, len(labels) - 0.5)
     pitch = 0.85 * inches(ax)[0] / len(labels)  # the legend has yet to take its share
-    for size, letters_an_inch in [("medium", 12), ("small", 14.5)]:
-        room = max(int(letters_an_inch * pitch), 1)
-        lines = [row for label in labels for row in _wrapped(label, room, cut_words=False)]
-        if all(len(row) <= room and "…" not in row for row in lines):
-            ax.set_xticks(range(len(labels)), [text(label, room) for label in labels], size=size)
-            return
-    at = range(0, len(labels), int(np.ceil(0.19 / pitch)))
-    # A slant would reach under the neighbouring panel.
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    slant = slant if len(ax.figure.axes) == 1 else {"rotation": 90}
-    shown = [text(_shortened(str(labels[i])), _LONGEST_TICK) for i in at]
-    ax.set_xticks(at, shown, size="small", **slant)
-    ends_a_row = _is_ours(ax) and (ax.get_subplotspec().is_last_col() or ax is ax.figure.axes[-1])
-    if ends_a_row and (ticks := ax.get_xticklabels()):
-        grow(ax, inches(ticks[0])[0] - 0.8, max(inches(tick)[1] for tick in ticks) - 0.3)
-
-
-def _shortened(label: str) -> str:
-    """Cut the middle out of a label that is too long for one line."""
-    return label if len(label) <= _LONGEST_TICK else f"{label[: _LONGEST_TICK - 13]}…{label[-12:]}"
+    names, letters = [*map(str, labels)], int(13 * pitch)
+    pieces = [piece for name in names for piece in re.split("[ _]", name)]
+    if max(map(len, pieces)) <= letters and max(map(len, names)) <= 3 * letters:
+        ax.set_xticks(range(len(names)), [text(name, letters) for name in names])
+        return
+    at = range(0, len(names), ceil(0.19 / pitch))
+    # Cutting out the middle keeps the ends, at which names in a series differ.
+    shown = [x if len(x) <= _LONGEST_TICK else f"{x[:30]}…{x[-12:]}" for x in names[:: at.step]]
+    # A slant would reach under a neighbouring panel.
+    slant = {"rotation": 45, "ha": "right"} if len(ax.figure.axes) == 1 else {"rotation": 90}
+    ax.set_xticks(at, [*map(literal, shown)], size="small", **slant)
+    if _is_ours(ax) and ax is ax.figure.axes[-1]:
+        grow(ax, height=0.065 * max(map(len, shown)) * ax.get_gridspec().nrows)
 
 
 def angle_ticks(axis: matplotlib.axis.Axis) -> None:

@@ -99,12 +99,8 @@ def plot_trajectories(
 
     shown: Sequence[int | None] = range(K) if by_class else [None]
     count, names = len(courses) * len(shown), style.class_names(fit)
-    columns, size = style.arrangement(count)
-    if by_class:
-        columns = K if len(courses) > 1 else style.row_length(K)
-        size = (2.4 + 2.0 * max(columns, 2), 0.9 + 2.3 * -(-count // columns))
-    sharey = by_class and ("row" if len(courses) > 1 else True)
-    axes = style.panels(ax, count, columns, size, sharex=True, sharey=sharey)
+    columns, sharey = (K, "row") if by_class and len(courses) > 1 else (None, by_class)
+    axes = style.panels(ax, count, columns, sharex=True, sharey=sharey)
     classes = rows.unit_sums(posterior).argmax(0)
     for i, (panel, (course, k)) in enumerate(zip(axes, product(courses, shown), strict=True)):
         # Paths between 0 and 1, or across the cut of a circle, would show nothing.
@@ -115,8 +111,6 @@ def plot_trajectories(
             _draw_observed(panel, course, k)
         if k is not None and (i < K or ax is not None):
             panel.set_title(names[k], size=9)
-    if ax is None:
-        style.label_edges(axes, columns, y=by_class)
 
     keys = [] if by_class else style.class_keys(fit)
     if by_class or observed:
@@ -128,7 +122,7 @@ def plot_trajectories(
     elif note:  # the titles are taken
         keys.append(style.key(style.text(note, 18), linestyle=""))
     style.legend(axes, keys)
-    return np.reshape(axes, (-1, K)) if by_class and len(courses) > 1 else style.returned(axes)
+    return np.reshape(axes, (-1, K)) if columns else style.returned(axes)
 
 
 def _draw_paths(ax: Axes, course: Course, rows: Rows, classes: Array, only: int | None) -> None:

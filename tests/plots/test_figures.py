@@ -234,10 +234,10 @@ def test_refusals(case, call, message):
         call(fitted(case))
 
 
-def test_items_with_their_own_levels_get_a_key_each_and_whole_labels():
+def test_items_with_their_own_levels_list_them_and_label_the_bars_that_have_room():
     levels = {"a": ["Depends", "Good", "Waste of time"], "b": ["Mostly true", "Not true"]}
     probabilities = np.array([[0.02, 0.78, 0.2, 0.5, 0.5]] * 2)
-    ax = plot_stacked(levels, probabilities, ["one", "two"], None)[-1]
-    keys = [[label.get_text() for label in key.texts] for key in (*ax.artists, ax.get_legend())]
-    assert keys == list(levels.values())
+    ax = plot_stacked(levels, probabilities, ["one", "two"], None)[0]
+    ticks = [tick.get_text() for tick in ax.get_yticklabels()]
+    assert ticks == ["a\n(Depends | Good | Waste of time)", "b\n(Mostly true | Not true)"]
     assert [label.get_text() for label in ax.texts] == ["Good", *levels["b"]]

@@ -44,7 +44,7 @@ def test_nothing_overlaps_or_leaves_the_figure(kind, plot, options):
     for ax in axes:
         words = [ax.title, ax.xaxis.label, ax.yaxis.label]
         words += [tick for tick in ax.get_xticklabels() if "_" in tick.get_text()]
-        parts += [ax, *(own for own in words if own.get_text())]
+        parts += [ax, *(word for word in words if word.get_text() and word.get_visible())]
     boxes = [part.get_window_extent().padded(-1) for part in parts]
     assert not [pair for pair in combinations(boxes, 2) if pair[0].overlaps(pair[1])]
     assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
