@@ -25,7 +25,6 @@ UNSAID = {
     "mplus/cases:dating_rilta_direct": "a random intercept of items",
     "mplus/cases:lsay_rilta": "a random intercept of items",
     "mplus/cases:lsay_step3_factor": "a factor with covariates",
-    "ordinal:housing_probit": "the probit link",
     "quadrature": "random effects and factors in families other than the normal",
     "twolevel": "classes of groups",
 }
@@ -42,6 +41,7 @@ REPARAMETERISED = {
     "mplus/cases:lsay_science_gmm3": "covariance",
     "mplus/cases:paquid_cesd_gmm2": "covariance",
     "ordinal:housing_logit": "thresholds",
+    "ordinal:housing_probit": "thresholds",
 }
 FAMILIES = {"censored normal": "gaussian", "zero-inflated poisson": "zip"}
 MODELS = {}
@@ -114,10 +114,10 @@ def noise(name, case, data):
     return multivariate(case, data, noise=True)
 
 
-@cases("ordinal", "housing_logit")
+@cases("ordinal", "housing_logit housing_probit")
 def ordinal_regression(name, case, data):
     data["Sat"] = pd.Categorical(data["Sat"], case["levels"], ordered=True)
-    return regression(case | {"family": "ordinal"}, data)
+    return regression(case | {"family": "ordinal"}, data, link=case["link"])
 
 
 @cases("ordinal", "hads_item_shifts hads_one_shift")

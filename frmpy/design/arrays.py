@@ -5,12 +5,14 @@ Each column of each array becomes a variable, so that arrays are then read as fo
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from frmpy.design.frames import ColumnReader, aligned, as_pandas, common_index, is_scalar
+from frmpy.design.matrices import Design, design_of_columns
 from frmpy.design.missing import MissingValues
 from frmpy.exceptions import InputError
 
@@ -38,7 +40,7 @@ class Layout:
             source = ColumnReader(data)
         else:
             table = as_pandas("The new data", [data] if is_scalar(data) else data)
-            is_named = isinstance(table, pd.DataFrame) and _own_names(table) is not None
+            is_named = isinstance(table, pd.DataFrame) and _given_names(table) is not None
             source = ColumnReader(table) if is_named else self._source_of_arrays({bare_key: table})
         absent = [name for name in self.constants if name not in source]
         source.add({name: pd.Series(1.0, index=source.index) for name in absent})
@@ -58,7 +60,7 @@ class Layout:
         return pd.DataFrame([values]) if width > 1 and np.shape(values) == (width,) else values
 
     def _columns(self, key: str, table: pd.DataFrame) -> dict[str, pd.Series]:
-        variables, names = self.variables[key], _own_names(table)
+        variables, names = self.variables[key], _given_names(table)
         expected = [variable.removeprefix(f"{key}.") for variable in variables]
         if names is not None and set(expected) <= set(names):
             positions = [names.index(name) for name in expected]
@@ -71,28 +73,34 @@ class Layout:
         return {v: table.iloc[:, j] for v, j in zip(variables, positions, strict=True)}
 
 
-def read_arrays(arrays: Mapping[str, object]) -> tuple[ColumnReader, Layout, dict[str, list[str]]]:
-    """Gather "endog" and the designs in one source; also give each array's column names."""
+def read_arrays(arrays: Mapping[str, object]) -> tuple[ColumnReader, Layout, dict[str, Design]]:
+    """Gather "endog" and the designs in one source, and describe each design that is given."""
+    for key, x in arrays.items():
+        if is_scalar(x) and (x is not None or key == "endog"):
+            guess = f" Did you mean K={x}?" if key == "exog" and hasattr(x, "__index__") else ""
+            raise InputError(f"{key} must be a 1-D or 2-D array, not {x!r}.{guess}")
     source, tables = _on_common_rows(arrays)
-    variables: dict[str, list[str]] = {}
-    constants, names = [], {}
+    variables: dict[str, list[str]] = {key: [] for key in tables}
+    constants, designs = [], {}
     for key, table in tables.items():
         columns = [column for _, column in table.items()]
         ones = [
             key != "endog" and x.dtype.kind in "fiub" and x.dropna().eq(1).all() for x in columns
         ]
-        names[key] = _own_names(table) or _default_names(key, ones)
-        if len(set(names[key])) < len(columns):
-            raise InputError(f"{key} has two columns of the same name: {names[key]}.")
-        variables[key] = []
-        for name, column, is_ones in zip(names[key], columns, ones, strict=True):
+        names = _given_names(table) or _default_names(key, ones)
+        if len(set(names)) < len(columns):
+            raise InputError(f"{key} has two columns of the same name: {names}.")
+        for name, column in zip(names, columns, strict=True):
             # The x1 of one design need not be the x1 of another.
             is_taken = name in source and not source.series(name).equals(column)
             variables[key].append(f"{key}.{name}" if is_taken else name)
             source.add({variables[key][-1]: column})
-            if is_ones:
-                constants.append(variables[key][-1])
-    return source, Layout(variables, constants), names
+        constants += compress(variables[key], ones)
+        if key != "endog":
+            designs[key] = design_of_columns(key, names, variables[key])
+    if not variables["endog"]:
+        raise InputError("endog has no columns.")
+    return source, Layout(variables, constants), designs
 
 
 def _on_common_rows(arrays: Mapping[str, object]) -> tuple[ColumnReader, dict[str, pd.DataFrame]]:
@@ -103,7 +111,7 @@ def _on_common_rows(arrays: Mapping[str, object]) -> tuple[ColumnReader, dict[st
     return ColumnReader(pd.DataFrame(index=index)), tables
 
 
-def _own_names(table: pd.DataFrame) -> list[str] | None:
+def _given_names(table: pd.DataFrame) -> list[str] | None:
     labels = table.columns.tolist()
     return None if labels in (list(range(len(labels))), [""]) else list(map(str, labels))
 

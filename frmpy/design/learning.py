@@ -22,7 +22,7 @@ from frmpy.design.dependence import singled_out
 from frmpy.design.expressions import Expression, Lag
 from frmpy.design.frames import ColumnReader, is_scalar
 from frmpy.design.groups import Groups, describes_groups, fill_within_groups
-from frmpy.design.matrices import INTERCEPT_ONLY, Factor, design_of_columns, design_of_terms
+from frmpy.design.matrices import INTERCEPT_ONLY, Design, Factor, design_of_terms
 from frmpy.design.missing import MissingValues
 from frmpy.design.recipe import Recipe
 from frmpy.design.responses import learn_responses, missing_rows, one_for_each_column
@@ -88,13 +88,13 @@ class Formulas(NamedTuple):
     expressions : mapping of str to Expression
         By code.
     arrays : (Layout, mapping) or None
-        For a fit to arrays, their variables and the names of their columns.
+        For a fit to arrays, their variables and their designs.
     """
 
     outcomes: Sequence[Expression]
     terms: Mapping[str, Sequence[Sequence[str]]]
     expressions: Mapping[str, Expression]
-    arrays: tuple[Layout, Mapping[str, Sequence[str]]] | None = None
+    arrays: tuple[Layout, Mapping[str, Design]] | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -179,13 +179,13 @@ def learn_parsed(
     if ranges is None:
         formulas = Formulas(outcomes, terms, fitted)
         ranges = screen(tallies(formulas, rows, visits), handled_values(formulas, options))
-    layout, names = arrays or (None, {})
+    layout, described = arrays or (None, {})
     if layout is None:
         factors = {code: Factor.learn(fitted[code], columns[code]) for code in fitted}
         designs = {right: design_of_terms(right, terms[right], factors, columns) for right in terms}
     else:
         factors = {name: Factor(expression) for name, expression in fitted.items()}
-        designs = {key: design_of_columns(key, names[key], layout.variables[key]) for key in terms}
+        designs = {key: described[key] for key in terms}
     responses, observed = learn_responses(outcomes, rows, options.categorical, options.ordinal)
     # Column names and scalars describe new rows too, but weights and labels do not.
     extras = {
@@ -216,19 +216,11 @@ def learn_arrays(
         Each is used as it is, with no intercept added, and None is skipped. Columns are named by
         pandas, or else const and x1, x2, ...
     """
-    if endog is None or is_scalar(endog):
-        raise InputError(f"endog must be a 1-D or 2-D array, not {endog!r}.")
-    for key, x in designs.items():
-        if x is not None and is_scalar(x):
-            guess = f" Did you mean K={x}?" if key == "exog" and hasattr(x, "__index__") else ""
-            raise InputError(f"{key} must be a design with a row for each row, not {x!r}.{guess}")
-    source, layout, names = read_arrays({"endog": endog, **designs})
-    outcomes = [Expression.of_column(name) for name in names.pop("endog")]
-    if not outcomes:
-        raise InputError("endog has no columns.")
-    terms = {key: [[variable] for variable in layout.variables[key]] for key in names}
-    expressions = {v: Expression.of_column(v) for key in names for v in layout.variables[key]}
-    formulas = _not_circular(Formulas(outcomes, terms, expressions, (layout, names)))
+    source, layout, described = read_arrays({"endog": endog, **designs})
+    outcomes = [Expression.of_column(name) for name in layout.variables["endog"]]
+    terms = {key: [[name] for name in layout.variables[key]] for key in described}
+    expressions = {v: Expression.of_column(v) for key in described for v in layout.variables[key]}
+    formulas = _not_circular(Formulas(outcomes, terms, expressions, (layout, described)))
     return (learner or learn_parsed)(source, formulas, Reading(**options))
 
 
@@ -247,20 +239,16 @@ def _not_circular(formulas: Formulas) -> Formulas:
 def declare_codes(source: ColumnReader, options: Reading) -> None:
     """Have the source read the options' codes as missing."""
     source.declared = MissingValues.read(options.missing_values)
-    if source.declared is not options.missing_values:
-        roles = [role for role, given in options.extras.items() if given is not None]
-        source.declared.require_among([*source.names, *filter(None, source.index.names), *roles])
-        # A role's codes are those of the column that it names.
-        by_column = dict(source.declared.by_column)
-        for role, given in options.extras.items():
-            if isinstance(given, str) and role in by_column and role not in source:
-                by_column.setdefault(given, by_column[role])
-        source.declared = MissingValues(source.declared.everywhere, by_column)
-        for role in roles if source.declared.everywhere else ():
-            given, real = options.extras[role], REAL_VALUES.get(keyword_of(role))
-            if real and (isinstance(given, str) or not is_scalar(given)):
-                column = read_column(*KeptRows(source, {}).series(role, given))
-                source.declared = source.declared.sparing(column, real)
+    if source.declared is options.missing_values:
+        return
+    roles = {role: given for role, given in options.extras.items() if given is not None}
+    unnamed = [role for role, given in roles.items() if not isinstance(given, str)]
+    source.declared.require_among([*source.names, *filter(None, source.index.names), *unnamed])
+    for role, given in roles.items() if source.declared.everywhere else ():
+        real = REAL_VALUES.get(keyword_of(role))
+        if real and (isinstance(given, str) or not is_scalar(given)):
+            column = read_column(*KeptRows(source, {}).series(role, given))
+            source.declared = source.declared.sparing(column, real)
 
 
 def complete_rows(

@@ -46,18 +46,36 @@ def implied_model(alternatives: Alternatives) -> Kind:
         raise InputError(f"No model takes all these arguments: {', and '.join(narrowing)}.")
     if len(able) == 1:
         return able[0]
-    responses = alternatives.responses()
+    responses: dict[str, list[str]] = {"items": [], "codes": [], "measurements": []}
+    for column in alternatives.responses():
+        responses[_sort_of(column)].append(column.name)
+    items, codes, measurements = responses.values()
+    are_several = len(items) + len(codes) + len(measurements) > 1
     if MixtureMVN not in able:
-        return LCA if len(responses) > 1 and all(map(_is_item, responses)) else Mixture
-    if len(responses) < 2:
-        has_family = "family" in alternatives.arguments and any(alternatives.values("family"))
-        if not has_family and (coded := [column.name for column in responses if _is_coded(column)]):
+        return LCA if are_several and not (codes or measurements) else Mixture
+    if not are_several:
+        if codes and not any(alternatives.values("family")):
             raise InputError(
-                f"{coded[0]!r} holds a few whole numbers, which could be counts, ratings or "
+                f"{codes[0]!r} holds a few whole numbers, which could be counts, ratings or "
                 'measurements. Say which by family=, such as "poisson", "ordinal" or "gaussian".'
             )
         return Mixture
-    return _by_responses(responses) if LCA in able else MixtureMVN
+    if LCA not in able or (measurements and not items):
+        return MixtureMVN
+    if measurements:
+        raise InputError(
+            f"The responses mix categories ({list_names(items, 3)}) with measurements "
+            f"({list_names(measurements, 3)}). For latent classes of both, give each measurement a "
+            f"family, as in indicators={{{measurements[0]!r}: 'gaussian'}}. Or name the model by "
+            "kind=."
+        )
+    if not items:
+        raise InputError(
+            "The responses are whole numbers with few values, which could be categories or "
+            'measurements. Pass kind="lca" for latent classes of categorical items, '
+            'kind="mixture_mvn" for profiles of normal responses, or family="ordinal".'
+        )
+    return LCA
 
 
 def _takers(name: str, values: Sequence[object]) -> list[Kind]:
@@ -76,30 +94,8 @@ def _takers(name: str, values: Sequence[object]) -> list[Kind]:
     ]
 
 
-def _is_item(column: Column) -> bool:
-    return column.kind != "number" or len(pd.unique(column.values)) == 2
-
-
-def _is_coded(column: Column) -> bool:
-    """Say whether a column holds more than two whole numbers, but few."""
-    values = pd.unique(column.values)
-    return column.kind == "number" and 2 < len(values) <= _MOST_CODES and not (values % 1).any()
-
-
-def _by_responses(responses: Sequence[Column]) -> Kind:
-    """Choose between profiles and latent classes, for several responses with no family."""
-    items = [column.name for column in responses if _is_item(column)]
-    measured = [x.name for x in responses if not (_is_item(x) or _is_coded(x))]
-    if items and measured:
-        raise InputError(
-            f"The responses mix categories ({list_names(items, 3)}) with measurements "
-            f"({list_names(measured, 3)}). For latent classes of both, give each measurement a "
-            f"family, as in indicators={{{measured[0]!r}: 'gaussian'}}. Or name the model by kind=."
-        )
-    if not items and not measured:
-        raise InputError(
-            "The responses are whole numbers with few values, which could be categories or "
-            'measurements. Pass kind="lca" for latent classes of categorical items, '
-            'kind="mixture_mvn" for profiles of normal responses, or family="ordinal".'
-        )
-    return LCA if items else MixtureMVN
+def _sort_of(column: Column) -> str:
+    """Say whether a response is among the items, the measurements, or codes that may be either."""
+    if column.kind != "number" or len(values := pd.unique(column.values)) == 2:
+        return "items"
+    return "codes" if 2 < len(values) <= _MOST_CODES and not (values % 1).any() else "measurements"

@@ -16,7 +16,7 @@ from frmpy import design, distributed
 from frmpy.design.arrays import read_arrays
 from frmpy.design.columns import Column
 from frmpy.design.expressions import Expression
-from frmpy.design.frames import ColumnReader, is_scalar
+from frmpy.design.frames import ColumnReader
 from frmpy.design.learning import parse
 from frmpy.design.responses import observed_among
 from frmpy.exceptions import InputError
@@ -111,10 +111,10 @@ class Alternatives:
     def _left_side(self) -> tuple[ColumnReader, list[Expression]]:
         """The data and their responses, which all alternatives must share."""
         if not self.has_formula:
-            if (endog := self.arguments["endog"]) is None or is_scalar(endog):
-                raise InputError(f"select needs a formula or an array of responses, not {endog!r}.")
-            source, _, names = read_arrays({"endog": endog})
-            return source, [*map(Expression.of_column, names["endog"])]
+            if (endog := self.arguments["endog"]) is None:
+                raise InputError("select needs a formula or an array of responses, not None.")
+            source, layout, _ = read_arrays({"endog": endog})
+            return source, [*map(Expression.of_column, layout.variables["endog"])]
         data, formula = self.arguments["data"], self.values("formula")[0]
         if distributed.is_dask_frame(data):
             data = data.map_partitions(pd.DataFrame.head, _ROWS_OF_A_PARTITION).compute()
