@@ -81,7 +81,8 @@ def read_arrays(arrays: Mapping[str, object]) -> tuple[ColumnReader, Layout, dic
             raise InputError(f"{key} must be a 1-D or 2-D array, not {x!r}.{guess}")
     source, tables = _on_common_rows(arrays)
     variables: dict[str, list[str]] = {key: [] for key in tables}
-    constants, designs = [], {}
+    constants: list[str] = []
+    designs = {}
     for key, table in tables.items():
         columns = [column for _, column in table.items()]
         ones = [

@@ -28,7 +28,7 @@ from frmpy.design.responses import observed_among
 from frmpy.design.rows import KeptRows, no_rows_error
 from frmpy.design.screening import Tally, add_tallies, screen
 from frmpy.design.transforms import MAX_COLUMNS
-from frmpy.distributed.partitions import Partitions
+from frmpy.distributed.source import Partitions
 from frmpy.exceptions import FormulaError
 from frmpy.linalg import Array
 

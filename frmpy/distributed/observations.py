@@ -22,8 +22,7 @@ from frmpy.design.binding import has_rows
 from frmpy.design.learning import Reading, complete_rows, parse
 from frmpy.design.rows import KeptRows
 from frmpy.distributed.learning import learn_recipe
-from frmpy.distributed.partitions import Partitions
-from frmpy.distributed.source import DaskSource
+from frmpy.distributed.source import DaskSource, Partitions
 from frmpy.exceptions import FormulaError, InputError
 from frmpy.observations import Labels, Observations, Output
 
