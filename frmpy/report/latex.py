@@ -5,7 +5,7 @@ headings, and past that goes on in further panels, as a long one does. Widths ar
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import ceil
 
@@ -26,6 +26,7 @@ _GAP, _SMALL_GAP = 1.2, 0.7
 _LEAST_STUBS, _LEAST_TEXT = 13, 7
 _LINES = 34  # a page of that class holds 37 at 12 points
 _LINE_HEIGHTS = {"normalsize": 1.0, "footnotesize": 0.83, "scriptsize": 0.67}
+_RAGGED = {"l": r"\raggedright", "c": r"\centering", "r": r"\raggedleft"}
 # In a word of more characters than this, a line may end after any of its pieces.
 _LONG_WORD, _PIECE = 12, re.compile(r".{1,12}?[_:(\[/]+|.{1,12}")
 _CJK = "[\u3000-\u9fff\uac00-\ud7af]"
@@ -37,12 +38,11 @@ _SCRIPTS = {
 
 def as_latex(layout: Layout) -> str:
     """Write LaTeX with the rules of booktabs."""
-    parts = [_header(layout.header)] if layout.header else []
+    parts = [_prose(rf"\textbf{{{escaped(a)}:}} {_breakable(b)}" for a, b in layout.header)]
     for grid in layout.grids:
         parts += map(_table, continued([page for panel in _panels(grid) for page in _pages(panel)]))
-    if notes := "\n\n".join(map(_breakable, layout.notes)):
-        parts.append("\n".join([r"\begin{flushleft}", notes, r"\end{flushleft}"]))
-    source = "\n\n\\medskip\n".join(parts)
+    parts.append(_prose(map(_breakable, layout.notes)))
+    source = "\n\n\\medskip\n".join(filter(None, parts))
     needs = [need for script, need in _SCRIPTS.items() if re.search(script, source)]
     return "".join(f"% Under pdflatex, {need}.\n" for need in needs) + source
 
@@ -124,9 +124,10 @@ def _table(grid: Grid) -> str:
 
     def across(text: str, start: int, count: int, align: str, least: float = 0.0) -> str:
         room = max(widths[start : start + count].sum() + (count - 1) * _SMALL_GAP, least)
-        if _width(text) > room + 0.01:
-            return _wrapped(text, count, f"{room:.1f}em", align)
-        return rf"\multicolumn{{{count}}}{{{align}}}{{{escaped(text)}}}"
+        if _width(text) <= room + 0.01:
+            return rf"\multicolumn{{{count}}}{{{align}}}{{{escaped(text)}}}"
+        wrapped = f"{_RAGGED[align]} {_breakable(text)}"
+        return rf"\multicolumn{{{count}}}{{p{{{room:.1f}em}}}}{{{wrapped}}}"
 
     def cell(text: str, j: int) -> str:
         return escaped(text) if _width(text) <= widths[j] + 0.01 else across(text, j, 1, aligns[j])
@@ -142,30 +143,16 @@ def _table(grid: Grid) -> str:
         lines.append("".join(rf"\cmidrule(lr){{{j + 1}-{j + n}}}" for x, j, n in spans if x))
     lines += [row(map(cell, grid.names, columns)), r"\midrule"]
     lines += [*(row(map(cell, texts, columns)) for texts in grid.body), r"\bottomrule"]
-    table = _tabular("".join(aligns), lines)
+    start = rf"\noindent\begin{{tabular}}{{{''.join(aligns)}}}"
+    table = "\n".join([start, *lines, r"\end{tabular}"])
     if (size := _type(widths)) == "normalsize":
         return table
     return rf"{{\{size}\setlength{{\tabcolsep}}{{0.35em}}" + f"\n{table}}}"
 
 
-def _header(header: Sequence[tuple[str, str]]) -> str:
-    label = min(max(_width(label) for label, _ in header) + 0.3, _LEAST_STUBS)
-    rest = rf"\dimexpr\linewidth-{label + 2 * _GAP:.1f}em"
-    lines = [
-        rf"{_wrapped(f'{name}:', 1, f'{label:.1f}em', 'l')} & {_wrapped(text, 1, rest, 'l')} \\"
-        for name, text in header
-    ]
-    return _tabular("ll", lines)
-
-
-def _tabular(columns: str, lines: Sequence[str]) -> str:
-    return "\n".join([rf"\noindent\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"])
-
-
-def _wrapped(text: str, count: int, width: str, align: str) -> str:
-    """Return a cell over `count` columns, whose text breaks into lines."""
-    ragged = {"l": r"\raggedright", "c": r"\centering", "r": r"\raggedleft"}[align]
-    return rf"\multicolumn{{{count}}}{{p{{{width}}}}}{{{ragged} {_breakable(text)}}}"
+def _prose(paragraphs: Iterable[str]) -> str:
+    body = "\n\n".join(paragraphs)
+    return body and "\n".join([r"\begin{flushleft}", body, r"\end{flushleft}"])
 
 
 def _breakable(text: str) -> str:

@@ -96,9 +96,7 @@ def _read_names(names: object, K: int) -> list[Hashable]:
     if isinstance(names, str | Set) or not isinstance(names, Iterable):
         raise InputError(f'names must be a list such as ["low", "high"], or a dict, not {names!r}.')
     if len(labels := list(names)) != K:
-        raise InputError(
-            f"names needs one name for each of the {K} classes, and has {len(labels)}."
-        )
+        raise InputError(f"names needs one for each of the {K} classes, and has {len(labels)}.")
     return [*map(_text, labels)]
 
 
