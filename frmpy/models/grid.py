@@ -95,7 +95,7 @@ def fit_grid(
     cells = {key: cells[key] for key in keys}
     for labels, plan in plans.items():
         if any(key.labels == labels and key.K > 1 and not cells[key].reason for key in keys):
-            faults.refuse_false_responses(plan.problem, choosing=True)
+            faults.refuse_false_responses(plan.problem)
     replication = Replication(nrep, int(rng.integers(2**62)), n_jobs, progress)
     pvalues = _bootstrap_tests(cells, varied, replication) if nrep else None
     warn_of_winner(cells, criterion, dimensions)
