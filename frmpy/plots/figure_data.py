@@ -14,7 +14,7 @@ from frmpy.data.roles import column_for, keyword_of, mean_roles
 from frmpy.exceptions import InputError
 from frmpy.families.circular import wrapped
 from frmpy.inference.bands import Bands
-from frmpy.inference.predictions import NewData
+from frmpy.inference.predictions import NewData, unwrapped
 from frmpy.inference.wald import LINE, critical_value, interval
 from frmpy.linalg import Array
 from frmpy.plots.samples import members, thinned
@@ -292,19 +292,19 @@ def _has_trials(response: Response) -> bool:
 def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     """Return the numeric responses' positions, and their class means with limits (3, K, D)."""
     likelihood = fit.likelihood
-    parts = enumerate(likelihood.components, 1)
-    numeric = {i: part for i, part in parts if not part.responses[0].levels}
-    if not numeric:
+    if not (numeric := [y for y in likelihood.responses if not y.levels]):
         raise InputError("This model has no numeric response; use plot_items().")
+    at = [not y.levels for y in likelihood.responses for _ in y.outcomes]
     # The gradient of an average needs far fewer rows than the average itself.
     problem = fit.problem.with_rows(thinned(fit.observations.rows, UNITS_FOR_AVERAGES))
-    at = [likelihood.outcomes.index(name) for part in numeric.values() for name in part.outcomes]
+    values, circular = fit.class_means[:, at], np.array([y.circular for y in numeric])
 
     def averages(working: Array) -> Array:
-        return Fit(problem, working).class_means[:, at]
+        return unwrapped(Fit(problem, working).class_means[:, at], values, circular)
 
-    values, critical = fit.class_means[:, at], critical_value(alpha, fit.df_resid)
-    moved = np.unique(np.concatenate([likelihood.parameters_of(i) for i in numeric]))
-    errors = fit.errors_of(averages, moved)
-    limits = interval(values, errors.reshape(values.shape), LINE, critical)
-    return [j for part in numeric.values() for j in part.columns], np.array([values, *limits])
+    parts = enumerate(likelihood.components, 1)
+    moved = [i for i, part in parts if not all(y.levels for y in part.responses)]
+    errors = fit.errors_of(averages, np.unique(np.hstack([*map(likelihood.parameters_of, moved)])))
+    errors, critical = errors.reshape(values.shape), critical_value(alpha, fit.df_resid)
+    limits = interval(values, errors, LINE, critical)
+    return [y.column for y in numeric], np.array([values, *limits])
