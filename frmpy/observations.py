@@ -15,16 +15,19 @@ import pandas as pd
 
 from frmpy.data import LocalSource, Rows, Source
 from frmpy.data.roles import keyword_of, mean_roles
-from frmpy.data.series import SeriesRows, in_series, steps_of
-from frmpy.design import Recipe, SeriesRecipe, Table
+from frmpy.data.rows import Timeline, positions_among
+from frmpy.design import Recipe, Table
 from frmpy.design.frames import aligned
-from frmpy.design.groups import read_groups
+from frmpy.design.groups import first_of_each, read_groups
+from frmpy.design.recipe import ChainRecipe, Responses
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.parallel import CORES
 from frmpy.typing import State
 
 _ROWS_AT_A_TIME = 4096
+# The extra (n, D) that marks the responses whose designs hold a stand-in for a lag, if any do.
+LACKS_LAG = "lacks_lag"
 
 # From a chunk's rows to values for each of them, or for each of its units.
 Output = Callable[[Rows], Array]
@@ -82,16 +85,26 @@ class Observations:
         self._rows: Rows | None = None
         if table is None:
             return
-        self.dropped, self.roles = table.dropped, tuple(table.extras)
-        if table.series and "time" in table.series[1].extras:
+        self.dropped, self.roles, line = table.dropped, tuple(table.extras), table.timeline
+        if (
+            "time" in line.steps.extras
+            if line
+            else recipe.lags and recipe.lags.clock.unit != "rows"
+        ):
             self.roles += ("time",)
         rows = Rows(table.responses, table.designs, np.ones(len(table.kept)), _row_extras(table))
+        if (
+            recipe.lags
+            and table.past
+            and (lacking := recipe.lags.lacking(table.past, table.kept)).any()
+        ):
+            rows = replace(rows, extras={**rows.extras, LACKS_LAG: lacking})
         # Each group's rows are brought together, and those of a series into the order of time.
         groups, self._order = table.extras.get("groups"), None
-        keys = steps_of(table.series[1], table.kept) if table.series else groups
+        keys = _steps(table, line) if line else groups
         if keys is not None and (np.diff(keys) < 0).any():
             self._order = keys.argsort(kind="stable")
-            rows = rows.take(self._order, rows.weights)
+            rows, keys = rows.take(self._order, rows.weights), keys[self._order]
         if groups is not None:
             sizes = np.bincount(groups)
             rows = replace(rows, weights=np.ones(len(sizes)), bounds=np.append(0, sizes.cumsum()))
@@ -104,8 +117,8 @@ class Observations:
             mean = sampling_mean or sampling @ rows.weights / self.nobs
             extras["sampling_weights"] = extras["sampling_weights"] / mean
             rows.weights[:] *= rows.per_unit(extras["sampling_weights"])
-        if table.series:
-            rows = in_series(rows, table.kept, *table.series)
+        if line and keys is not None:
+            rows = _in_series(rows, line, keys)
         elif (known := rows.known_classes) is not None:
             given = np.where(np.isnan(extras["labels"]), rows.per_row(known), extras["labels"])
             self._same_in_group(rows, np.nan_to_num(given, nan=-1), "labels")
@@ -117,7 +130,7 @@ class Observations:
 
         A few long series inform the parameters as their rows do, and ln 2 would be no penalty.
         """
-        is_few = isinstance(self.recipe, SeriesRecipe) and self.nobs**2 < self.n_rows
+        is_few = self.recipe.chain and self.nobs**2 < self.n_rows
         return self.n_rows if is_few else self.nobs
 
     # The rows
@@ -139,6 +152,18 @@ class Observations:
             raise InputError(self._why_no_rows)
         return self._table
 
+    @property
+    def chain(self) -> ChainRecipe:
+        """The recipe's chain, for what only a model with ``transition=`` offers."""
+        assert self.recipe.chain
+        return self.recipe.chain
+
+    @property
+    def timeline(self) -> Timeline:
+        """Likewise, the steps of the rows."""
+        assert self.rows.timeline
+        return self.rows.timeline
+
     def source(self, collapse: bool = False) -> Source:
         """Return the rows for the likelihood; `collapse` allows identical ones to be merged."""
         return LocalSource(self.rows.collapsed() if collapse else self.rows, self.threads)
@@ -157,12 +182,11 @@ class Observations:
     @cached_property
     def missed_visits(self) -> float:
         """The number of steps of series that have no response, before one that has."""
-        if not isinstance(rows := self._rows, SeriesRows):
+        if self._rows is None or not (line := self._rows.timeline):
             return 0.0
-        last = np.flatnonzero(rows.steps.extras["seen"])[np.asarray(rows.grouped.bounds)[1:] - 1]
-        steps = last + 1 - np.asarray(rows.steps.bounds)[:-1]
-        frequencies = rows.first.weights / rows.first.extras.get("sampling_weights", 1.0)
-        return round(frequencies @ steps - self.n_rows, 6)
+        missed = line.last_seen + 1 - line.edges[:-1] - np.diff(line.bounds)
+        frequencies = line.first.weights / line.first.extras.get("sampling_weights", 1.0)
+        return round(frequencies @ missed, 6)
 
     @staticmethod
     def of_new(
@@ -173,11 +197,9 @@ class Observations:
         classes: bool = True,
         drawn: bool = False,
     ) -> "Observations":
-        """Read new data by a fit's recipe, with or without their responses."""
-        recipe = recipe if classes else recipe.within_classes
-        if not classes:
-            extras = {role: x for role, x in extras.items() if role not in ("time", "begin")}
-        table = recipe.apply(data, responses="require" if responses else "ignore", extras=extras)
+        """Read new data by a fit's recipe, with or without their responses; see `Recipe.apply`."""
+        use: Responses = "require" if responses else "draw" if drawn else "ignore"
+        table = recipe.apply(data, responses=use, extras=extras, classes=classes)
         return Observations(recipe, table, padded=True)
 
     def without_rows(self) -> "Observations":
@@ -186,7 +208,7 @@ class Observations:
 
     def require_unit_level(self, design: str) -> None:
         """Check that a gating design is the same in all the rows of each group."""
-        if self.has_rows and self.rows.bounds is not None:
+        if self.has_group_classes and self.has_rows:
             names = self.recipe.designs[design].columns
             for name, column in zip(names, self.rows.designs[design].T, strict=True):
                 self._same_in_group(self.rows, column, f"The gating covariate {name!r}")
@@ -251,7 +273,7 @@ class Observations:
     @property
     def has_group_classes(self) -> bool:
         """Whether all the rows of a group share a class."""
-        return "groups" in self.roles and not isinstance(self.recipe, SeriesRecipe)
+        return "groups" in self.roles and not self.recipe.chain
 
     def evaluate(self, function: Output, width: int) -> Array:
         """Join a function's values (n or U, width) on the chunks, in the order of `rows`."""
@@ -263,14 +285,14 @@ class Observations:
     def per_unit(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Label a function's values (U, len(columns)) by group, or else by row."""
         if not self.has_group_classes:
-            return self.per_row(function, columns)
+            return self.per_row(lambda rows: rows.per_row(function(rows).T).T, columns)
         values = self.evaluate(function, len(columns))
         return pd.DataFrame(values, GroupIndex(self.unit_index), columns)
 
     def per_member(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Do as `per_unit`, but repeat a group's values for all its rows, even the dropped ones."""
         if not self.has_group_classes or (groups := self.table.row_groups) is None:
-            return self.per_row(function, columns)
+            return self.per_unit(function, columns)
         members = np.flatnonzero(groups >= 0)
         return self._label(self.evaluate(function, len(columns))[groups[members]], members, columns)
 
@@ -290,8 +312,9 @@ class Observations:
 
     def per_step(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Label a function's values (m, len(columns)) at the steps of series that have a row."""
-        values = self.evaluate(function, len(columns))
-        rows = cast(SeriesRows, self.rows).steps.extras["row"]
+        values, rows = self.evaluate(function, len(columns)), self.timeline.steps.extras["row"]
+        if self.rows.bounds is not None:  # A step is a choice set.
+            return self.label_rows(values[self.rows.per_row(self.timeline.seen)], columns)
         return self._label(values[rows >= 0], rows[rows >= 0], columns)
 
     def _label(self, values: Array, positions: Array, columns: Labels) -> pd.DataFrame:
@@ -330,6 +353,31 @@ class Observations:
         bare.dropped, bare.missing_responses = state["dropped"], state["missing_responses"]
         bare.missed_visits = state["missed_visits"]
         return bare
+
+
+def where_lags_are_known(values: Array, rows: Rows, columns: Sequence[int]) -> Array:
+    """Blank predictions (n, c) where their responses, at these c positions, lack a lag."""
+    lacking = rows.extras.get(LACKS_LAG)
+    return values if lacking is None else np.where(lacking[:, columns], np.nan, values)
+
+
+def _steps(table: Table, line: Timeline) -> Array:
+    """Return the step (n,) of each kept row. That of a choice set is known by its first row."""
+    sets = table.extras.get("sets")
+    leaders = table.kept if sets is None else table.kept[first_of_each(sets)]
+    return positions_among(line.steps.extras["row"], leaders)
+
+
+def _in_series(rows: Rows, line: Timeline, steps: Array) -> Rows:
+    """Put rows, which have any groups as units, at their ascending steps (n,) of a timeline."""
+    first = line.first
+    # New rows that have groups and no times are each a series, and have no weights.
+    if rows.bounds is not None and len(rows) == len(first):
+        sampling = {k: rows.per_unit(x) for k, x in rows.extras.items() if k == "sampling_weights"}
+        first = replace(first, weights=rows.weights, extras=sampling)
+    line = replace(line.seen_at(steps), first=first, is_single=rows.bounds is None)
+    bounds = np.append(steps.searchsorted(line.seen), len(steps)) if "sets" in rows.extras else None
+    return replace(rows, bounds=bounds).on(line)
 
 
 def _count_missing(rows: Rows) -> Array:

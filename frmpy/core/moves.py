@@ -6,9 +6,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from frmpy.core.problem import Problem
+from frmpy.data import Rows
 from frmpy.latent import Chain
 from frmpy.latent.schedule import Schedule
-from frmpy.likelihood import Chunk
+from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
 # A class from which fewer moves than this are expected is one that nobody is in.
@@ -58,6 +59,13 @@ def tables_at(problem: Problem, working: Array, columns: Array) -> Array:
     return chain.transitions.tables(chain.split(state)[1], columns)
 
 
+def one_step_probabilities(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
+    """Return each row's class probabilities (K, n), given the earlier rows of its series."""
+    kernels, chunk = likelihood.kernels(state[None]), likelihood.prepare(rows)
+    logs = likelihood.log_densities(kernels, chunk)[0]
+    return rows.per_row(cast(Chain, likelihood.latent).one_step(kernels[0], chunk.parts[0], logs))
+
+
 def origins(probabilities: Array) -> Array:
     """Turn class probabilities (K, m) into those of the origin of the move into each step."""
     return np.roll(probabilities, 1, axis=-1)
@@ -78,7 +86,7 @@ def average_moves(problem: Problem) -> Callable[[Array], Array]:
 
     def averages(working: Array) -> Array:
         chain, state = chain_at(problem, working)
-        first = (chain.first.weights(chain.split(state)[0], x)[1] * series).sum(1) / series.sum()
+        first = chain.first_probabilities(state, x) @ series / series.sum()
         tables = tables_at(problem, working, z)
         if chain.transitions.constant:
             return np.vstack([first, tables[..., 0]])
@@ -100,7 +108,9 @@ def departures_of(problem: Problem, state: Array) -> Departures:
         schedule: Schedule = chunk.parts[0]
         smoothed = likelihood.at_steps(kernels, chunk, smooth=True)
         counts, x = schedule.sum_moves(origins(smoothed)), schedule.columns
-        return (counts[:, None] * x) @ x.T, [np.gcd.reduce(Chain.gaps(schedule))]
+        line = schedule.timeline
+        gaps = np.delete(np.diff(line.seen), line.bounds[1:-1] - 1)
+        return (counts[:, None] * x) @ x.T, [np.gcd.reduce(gaps)]
 
     products, strides = problem.chunks.total(sums)
     return Departures(products, int(np.gcd.reduce(strides)))

@@ -21,7 +21,7 @@ from scipy import linalg
 from frmpy.core.information import Covariance
 from frmpy.core.sampling import Strata, read_design
 from frmpy.data import Chunks
-from frmpy.data.series import ONE_SERIES
+from frmpy.data.rows import ONE_SERIES
 from frmpy.exceptions import InputError
 from frmpy.likelihood import Chunk
 from frmpy.linalg import Array

@@ -13,6 +13,6 @@ from frmpy.design.matrices import Design
 from frmpy.design.missing import MissingValues
 from frmpy.design.recipe import Recipe
 from frmpy.design.screening import screen_matrix
-from frmpy.design.series import SeriesRecipe, learn_series
+from frmpy.design.series import Series, learn_series
 from frmpy.design.syntax import linear_constraint, right_side, split_formula
 from frmpy.design.table import Table

@@ -16,6 +16,7 @@ from frmpy.design.columns import Column, plain_level, show
 from frmpy.design.frequencies import frequency_name, read_frequency
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
+from frmpy.typing import State
 
 # In steps: how far from its step a time may be. That allows a day in a week, or an hour in twelve.
 SLACK = 0.15
@@ -101,6 +102,14 @@ class Clock:
         if not isinstance(step, Real) or isinstance(step, bool) or not 0 < float(step) < np.inf:
             raise _step_error(step, column.name, "numbers, whose step is a number above 0")
         return replace(clock, step=float(step))
+
+    def to_state(self) -> State:
+        return vars(self) | {"levels": list(self.levels), "waves": list(self.waves)}
+
+    @classmethod
+    def from_state(cls, state: State) -> "Clock":
+        grid = state["step"], state["origin"], state["end"], tuple(state["waves"])
+        return cls(state["unit"], tuple(state["levels"]), *grid)
 
     def read(self, column: Column) -> Array:
         """Return the times (N,) in the clock's unit, and NaN where they are missing."""

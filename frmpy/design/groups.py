@@ -87,6 +87,12 @@ def _rounded_error(name: str, example: str) -> InputError:
     )
 
 
+def first_of_each(codes: Array) -> Array:
+    """Return the first position (n,) that has the same code as each."""
+    _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
 def fill_within_groups(column: Column, groups: Groups) -> Column:
     """Give each gap the first value that its group has."""
     if not column.missing.any():

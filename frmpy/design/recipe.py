@@ -7,24 +7,34 @@ of each column, so that a new row is read as a fitted one was, whatever rows com
 import pickle
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from frmpy.data.rows import Timeline
 from frmpy.design.arrays import Layout
+from frmpy.design.calendar import Calendar, read_time
+from frmpy.design.clock import Clock
 from frmpy.design.columns import Column, Level, read_numbers
+from frmpy.design.expressions import Lag
 from frmpy.design.frames import ColumnReader
-from frmpy.design.groups import fill_within_groups
+from frmpy.design.groups import Groups, fill_within_groups
+from frmpy.design.lags import Lags
 from frmpy.design.matrices import Design, Factor
 from frmpy.design.missing import MissingValues
 from frmpy.design.plain import decode, encode, store_variable
 from frmpy.design.responses import read_responses
 from frmpy.design.rows import KeptRows
 from frmpy.design.screening import Ranges, screen_new
+from frmpy.design.spacing import Visits, read_begin
 from frmpy.design.table import Table
+from frmpy.exceptions import InputError
+from frmpy.linalg import Array
 from frmpy.typing import State
+
+Responses = Literal["require", "ignore", "draw"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +59,8 @@ class Recipe:
         The raw columns that describe a whole group, so that any of its rows may give the value.
     classes : tuple
         The levels of the known labels, if there are any.
+    chain : ChainRecipe or None
+    lags : Lags or None
     """
 
     response_factors: tuple[Factor, ...]
@@ -60,6 +72,8 @@ class Recipe:
     ranges: Ranges
     of_groups: tuple[str, ...]
     classes: tuple[Level, ...]
+    chain: "ChainRecipe | None" = None
+    lags: Lags | None = None
 
     @property
     def responses(self) -> tuple[str, ...]:
@@ -89,28 +103,36 @@ class Recipe:
     @property
     def all_factors(self) -> list[Factor]:
         """Those of the responses, and of every design."""
-        return [*self.response_factors, *self.factors.values()]
+        parts = (self, self.chain.first, self.chain.later) if self.chain else (self,)
+        return [*self.response_factors, *(x for part in parts for x in part.factors.values())]
 
     @property
-    def within_classes(self) -> "Recipe":
-        """The recipe without what only a chain of classes needs."""
-        return self
+    def fed_lags(self) -> list[Lag]:
+        """The lags that depend on the responses, and so change when those are drawn."""
+        terms, responses = self.lags.terms if self.lags else (), set(self.response_variables)
+        return [lag for lag in terms if responses.intersection(lag.expression.columns)]
 
     @property
-    def chain(self) -> Any:
-        """What a chain of classes adds to the recipe, or None."""
-        return None
+    def feeds_moves(self) -> bool:
+        """Whether the moves of a chain use any of those."""
+        variables = self.chain.later.variables if self.chain else ()
+        return any(lag.name in variables for lag in self.fed_lags)
 
     def design_of(self, kind: str, key: str) -> Design:
-        """Return a design for a kind of parameter, since some kinds can have their own rows."""
+        """Return a design for a kind of parameter, since those of a chain have their own rows."""
+        if self.chain and kind == "theta":
+            return self.chain.first.designs[key]
+        if self.chain and kind in ("transition", "transition_to"):
+            return self.chain.later.designs[key]
         return self.designs[key]
 
     def apply(
         self,
         data: object,
         *,
-        responses: Literal["require", "ignore"],
+        responses: Responses,
         extras: Mapping[str, object] | None = None,
+        classes: bool = True,
     ) -> Table:
         """Build the arrays for new data, dropping the rows that lack a covariate or an extra.
 
@@ -119,12 +141,39 @@ class Recipe:
         data : anything that `as_frame` takes
             After `learn_arrays`, also a dict of arrays under the same keys, or one array: the
             responses if they are required, else "exog".
-        responses : {"require", "ignore"}
-            Read the responses, keeping the rows that have none, or leave them all NaN.
+        responses : {"require", "ignore", "draw"}
+            Read the responses, keeping the rows that have none, or leave them all NaN. Those that
+            are to be drawn need not be there for their lags either.
         extras : mapping, optional
-            As for `learn`; these replace the remembered ones.
+            As for `learn`; these replace the remembered ones. They may hold "time" and "begin".
+        classes : bool
+            Whether any chain of classes is wanted, with its series and its covariates.
         """
-        return self.complete(KeptRows(*self.open(data, responses, extras)), responses)
+        source, roles = self.open(data, responses, extras)
+        if not (timing := self.chain or self.lags):
+            return self.complete(KeptRows(source, roles), responses)
+        time, begin = roles.pop("time", None), read_begin(roles.pop("begin", None))
+        chain, lags, past = self.chain if classes else None, self.lags, None
+        if lags and all(lag.name in source for lag in lags.terms):
+            lags = None  # Their values are given, as they are for a curve against a lag.
+        groups = roles.pop("groups", None) if self.chain and not chain else roles.get("groups")
+        rows = KeptRows(source, roles)
+        if chain or lags:
+            series = rows if chain else KeptRows(source, {"groups": groups})
+            calendar = _calendar(series, time, timing.clock, timing.has_groups, begin, lags)
+        if lags:
+            drawn = [lag.expression.label for lag in self.fed_lags if responses == "draw"]
+            past = lags.past(source, calendar.rows, calendar.places, drawn)
+            lags.add_columns(source, past)
+            calendar.condition_on(lags, past)
+        if chain:
+            chain.exclude(calendar, rows)
+        table = self.complete(rows, responses)
+        if chain:
+            table.timeline = chain.timeline(calendar, table)
+        if lags and past:
+            table.set_past(lags, past)
+        return table
 
     def open(
         self, data: object, responses: str, extras: Mapping[str, object] | None
@@ -142,7 +191,7 @@ class Recipe:
         }
         return source, remembered | {r: x for r, x in (extras or {}).items() if x is not None}
 
-    def complete(self, rows: KeptRows, responses: Literal["require", "ignore"]) -> Table:
+    def complete(self, rows: KeptRows, responses: Responses) -> Table:
         """Drop the rows that lack a covariate, screen the others, and `read` them."""
         source = rows.source
         if rows.groups is not None:
@@ -156,7 +205,17 @@ class Recipe:
                 screen_new(column.take(rows.kept), *self.ranges[key])
         return self.read(rows, responses)
 
-    def read(self, rows: KeptRows, responses: Literal["require", "ignore"]) -> Table:
+    def at_steps(self, calendar: Calendar, steps: Array) -> Table:
+        """Apply the recipe of a first class, or of moves, at some of a calendar's steps (m,)."""
+        source = calendar.source
+        if not steps.any():  # then the data need not have its columns
+            source = ColumnReader(pd.DataFrame(columns=list(self.variables), dtype=float))
+        rows = KeptRows(source, {})
+        rows.kept = np.flatnonzero(steps)
+        calendar.require(steps, table := self.complete(rows, "ignore"))
+        return table
+
+    def read(self, rows: KeptRows, responses: Responses) -> Table:
         """Build the arrays for rows whose covariates are complete."""
         source, columns = rows.source, {}
         if rows.kept.size:
@@ -211,6 +270,8 @@ class Recipe:
             "ranges": encode(dict(self.ranges)),
             "of_groups": list(self.of_groups),
             "classes": list(self.classes),
+            "chain": self.chain and self.chain.to_state(),
+            "lags": self.lags and self.lags.to_state(),
         }
 
     @classmethod
@@ -235,21 +296,103 @@ class Recipe:
             decode(state["ranges"]),
             tuple(state["of_groups"]),
             tuple(state["classes"]),
+            ChainRecipe.from_state(chain, known) if (chain := state.get("chain")) else None,
+            Lags.from_state(lags, known) if (lags := state.get("lags")) else None,
         )
 
     def __reduce__(self) -> tuple[object, ...]:
         # Each variable without a plain state is pickled apart, so that one which cannot be
         # written or read back costs only the ability to apply its term.
-        pickled = {}
-        for factor in self.all_factors:
-            for name, value in factor.expression.variables.items():
+        pickled, lagged = {}, [lag.expression for lag in self.lags.terms] if self.lags else []
+        for expression in (*(factor.expression for factor in self.all_factors), *lagged):
+            for name, value in expression.variables.items():
                 if not store_variable(value):
                     with suppress(*_PICKLING_ERRORS):
                         pickled[name] = pickle.dumps(value)
-        return _unpickle, (self.to_state(), pickled, type(self))
+        return _unpickle, (self.to_state(), pickled)
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Recipe":
         return self
+
+
+class ChainRecipe(NamedTuple):
+    """What a chain of classes adds to a `Recipe`.
+
+    Attributes
+    ----------
+    first, later : Recipe
+        Of the first class, and of the moves.
+    has_groups : bool
+        Whether the fit had several series.
+    describes : mapping of str to str
+        As in `Calendar`.
+    is_stationary : bool
+        Whether the first class follows from the moves, whose designs it then needs at its own step.
+    """
+
+    first: Recipe
+    later: Recipe
+    clock: Clock
+    has_groups: bool
+    describes: Mapping[str, str]
+    is_stationary: bool
+
+    def exclude(self, calendar: Calendar, rows: KeptRows) -> None:
+        """Give the steps of new data their covariates, and drop the rows that lack them."""
+        moving = self.is_stationary or not calendar.is_first.all()
+        wanted = [name for name in self.later.variables if moving or name in rows.source]
+        for name in dict.fromkeys([*self.first.variables, *wanted]):
+            calendar.add(name, self.describes)
+        calendar.exclude(self.first.needed, self.later.needed if moving else [], self.is_stationary)
+        for name, mask in calendar.excluded.items():
+            rows.drop(f"missing {name}", mask)
+
+    def timeline(self, calendar: Calendar, table: Table) -> Timeline:
+        """Lay out the steps that the rows of new data need.
+
+        One fitted series began only once, which says nothing of where others begin. So these do in
+        the chain's long run.
+        """
+        needed, is_first = calendar.needed(table), calendar.is_first
+        first = self.first.at_steps(calendar, needed & is_first)
+        later = self.later.at_steps(calendar, needed & (~is_first | self.is_stationary))
+        return replace(calendar.timeline(table, first, later), in_long_run=not self.has_groups)
+
+    def to_state(self) -> State:
+        return self.clock.to_state() | {
+            "first": self.first.to_state(),
+            "later": self.later.to_state(),
+            "has_groups": self.has_groups,
+            "describes": dict(self.describes),
+            "stationary": self.is_stationary,
+        }
+
+    @classmethod
+    def from_state(cls, state: State, namespace: Mapping[str, object]) -> "ChainRecipe":
+        first, later = (Recipe.from_state(state[part], namespace) for part in ("first", "later"))
+        series = Clock.from_state(state), state["has_groups"], state["describes"]
+        return cls(first, later, *series, state.get("stationary", False))
+
+
+def _calendar(
+    rows: KeptRows,
+    time: object,
+    clock: Clock,
+    has_groups: bool,
+    begin: str | None,
+    lags: Lags | None,
+) -> Calendar:
+    """Return the steps of new data. Rows without the fit's groups or times are first visits."""
+    groups, times = rows.groups, read_time(rows, time) if clock.unit != "rows" else None
+    if (has_groups and groups is None) or (clock.unit != "rows" and times is None):
+        if lags:
+            raise InputError(
+                f"New data need the groups and times that the fit had, to find {lags.terms[0].name}"
+                " in their earlier rows. Or give every lag as a column, named as in the formula."
+            )
+        groups, times = Groups(np.arange(N := len(rows.source.index)), pd.RangeIndex(N)), None
+    clock = clock if times else Clock()
+    return Calendar(Visits(rows, groups, times, clock), clock, begin)
 
 
 _PICKLING_ERRORS = (pickle.PickleError, AttributeError, TypeError, ImportError, NotImplementedError)

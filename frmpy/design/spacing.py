@@ -12,8 +12,8 @@ import pandas as pd
 
 from frmpy.design.clock import SLACK, Clock, on_the_wall, time_index
 from frmpy.design.columns import Column
-from frmpy.design.frames import ColumnReader
-from frmpy.design.groups import Groups
+from frmpy.design.groups import Groups, first_of_each
+from frmpy.design.rows import KeptRows
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
@@ -50,6 +50,8 @@ class Visits:
     ----------
     rows : (n,) ndarray
         Their positions among the caller's N.
+    leaders : (N,) ndarray
+        The row that stands for each: itself, or the first of its choice set, which is one visit.
     series, times : (n,) ndarray
     is_first : (n,) boolean ndarray
     starts, ends : (U,) ndarray
@@ -57,14 +59,21 @@ class Visits:
     """
 
     def __init__(
-        self, source: ColumnReader, groups: Groups | None, time: Column | None, clock: Clock
+        self, kept: KeptRows, groups: Groups | None, time: Column | None, clock: Clock
     ) -> None:
-        self.groups = groups or Groups(np.zeros(len(source.index), dtype=int), pd.RangeIndex(1))
-        self.source, self.time, codes = source, time, self.groups.codes
+        self.source, self.time, every = kept.source, time, np.arange(len(kept.source.index))
+        self.groups = groups or Groups(np.zeros_like(every), pd.RangeIndex(1))
+        self.leaders = first_of_each(sets.values) if (sets := kept.extras.get("sets")) else every
+        codes = np.where(self.leaders == every, self.groups.codes, -1)
         if time is None:
             times = pd.Series(codes).groupby(codes).cumcount().to_numpy(float)
         else:
-            source.refuse_infinite(time.name, times := clock.read(time), np.arange(len(codes)))
+            self.source.refuse_infinite(time.name, times := clock.read(time), every)
+            if (differs := np.abs(times - times[self.leaders])[kept.kept] > 0).any():
+                raise InputError(
+                    f"time={time.name!r} must be the same in all the rows of a choice set, but "
+                    f"differs in {self.source.row_name(kept.kept[differs.argmax()])}."
+                )
         known = np.flatnonzero((codes >= 0) & ~np.isnan(times))
         self.rows = known[np.lexsort((times[known], codes[known]))]
         self.series, self.times = codes[self.rows], times[self.rows]
@@ -80,8 +89,8 @@ class Visits:
         """Return the clock of a fit, with its step and with any panel's first and last wave."""
         if not (self.times[self._later] > self.times[self._later - 1]).any():
             raise InputError(
-                "transition= needs a series with rows at two or more times, but every group has "
-                "one. Give a row for each person and wave, as pd.wide_to_long does."
+                "transition= or lag() needs a series with rows at two or more times, but every "
+                "group has one. Give a row for each person and wave, as pd.wide_to_long does."
             )
         # The order of levels is all that they say, so one that nobody has is a missed wave.
         if self.time and not has_step and clock.unit != "levels":

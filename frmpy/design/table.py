@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from frmpy.data import Rows
-from frmpy.data.series import timeline
+from frmpy.data.rows import Timeline
+from frmpy.design.lags import Lags, Past
 from frmpy.design.plain import decode_index, encode_index
 from frmpy.typing import State
 
@@ -45,8 +45,10 @@ class Table:
     row_groups : ndarray of int, (N,), or None
         The position in `group_labels` of every row, kept or not; -1 if its group is not there.
     missed : Missed or None
-    series : (Rows, Rows) or None
-        Where the class can change over time, the `first` and `steps` of `SeriesRows`, unweighted.
+    timeline : Timeline or None
+        The steps of a chain, without weights.
+    past : Past or None
+        What any lags were taken from.
     """
 
     index: pd.Index
@@ -59,7 +61,13 @@ class Table:
     dropped: dict[str, int]
     row_groups: np.ndarray | None = None
     missed: Missed | None = None
-    series: tuple[Rows, Rows] | None = None
+    timeline: Timeline | None = None
+    past: Past | None = None
+
+    def set_past(self, lags: Lags, past: Past) -> None:
+        """Keep what the lags were taken from, and leave out each response that lacks one."""
+        self.past = past
+        self.responses[lags.lacking(past, self.kept)] = np.nan
 
     def with_missed(self) -> "Table":
         """Append the missed visits, for predictions: the weights and covariates are left out."""
@@ -91,7 +99,8 @@ class Table:
             "dropped": list(self.dropped.items()),
             "row_groups": self.row_groups,
             "missed": missed and missed._asdict() | {"designs": list(missed.designs.items())},
-            "timeline": self.series and _series_state(*self.series),
+            "timeline": self.timeline and _timeline_state(self.timeline),
+            "past": self.past and self.past.to_state(),
         }
 
     @classmethod
@@ -102,9 +111,9 @@ class Table:
         values = map(decode_index, state["covariates"])
         columns = {x.name: pd.Series(x, dtype=x.dtype) for x in values}
         covariates = pd.DataFrame(columns, index=pd.RangeIndex(len(kept)))
-        if series := state["timeline"]:
-            designs = dict(series["first"]), dict(series["later"])
-            series = timeline(series["bounds"], series["rows"], series["times"], *designs)
+        if line := state["timeline"]:
+            designs = dict(line["first"]), dict(line["later"])
+            line = Timeline.of(line["bounds"], line["rows"], line["times"], *designs)
         return cls(
             index,
             kept,
@@ -116,15 +125,16 @@ class Table:
             dict(state["dropped"]),
             state["row_groups"],
             missed and Missed(missed["rows"], dict(missed["designs"]), dict(missed["extras"])),
-            series,
+            line,
+            Past.from_state(past) if (past := state.get("past")) else None,
         )
 
 
-def _series_state(first: Rows, steps: Rows) -> State:
+def _timeline_state(line: Timeline) -> State:
     return {
-        "rows": steps.extras["row"],
-        "bounds": steps.bounds,
-        "times": steps.extras.get("time"),
-        "first": list(first.designs.items()),
-        "later": list(steps.designs.items()),
+        "rows": line.steps.extras["row"],
+        "bounds": line.edges,
+        "times": line.steps.extras.get("time"),
+        "first": list(line.first.designs.items()),
+        "later": list(line.steps.designs.items()),
     }

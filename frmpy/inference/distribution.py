@@ -24,6 +24,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from frmpy.core import Fit, NotForThisModelError
+from frmpy.core.moves import one_step_probabilities
 from frmpy.data import Rows
 from frmpy.data.rows import number_patterns
 from frmpy.distributed import is_dask_frame
@@ -37,6 +38,7 @@ from frmpy.inference.predictions import (
     unwrapped,
 )
 from frmpy.linalg import Array
+from frmpy.observations import where_lags_are_known
 from frmpy.report import list_names
 from frmpy.typing import Data, Labelled, RowValues, Seed
 
@@ -204,14 +206,16 @@ class FittedResponse:
         if fit.likelihood.noise:  # the extreme rows set its ends, so they have no tail beyond them
             self._least_tail = 0.5 / fit.observations.n_rows
 
-    def mixture(self, rows: Rows) -> RowMixtures:
-        """Return the fitted distribution in each row."""
+    def mixture(self, rows: Rows, given_earlier: bool = False) -> RowMixtures:
+        """Return the fitted distribution in each row, perhaps given a chain's earlier rows."""
         classes = self._likelihood.marginals(self._state, rows, self.column)
-        return RowMixtures(prior_probabilities(self._likelihood, self._state, rows), classes)
+        probabilities = one_step_probabilities if given_earlier else prior_probabilities
+        weights = probabilities(self._likelihood, self._state, rows)
+        return RowMixtures(where_lags_are_known(weights.T, rows, [self.column]).T, classes)
 
     def intervals(self, rows: Rows) -> Array:
         """Return both tails at the start, then at the end, of each value's interval (n, 4)."""
-        mixture = self.mixture(rows)
+        mixture = self.mixture(rows, given_earlier=self._likelihood.latent.changes)
         y = mixture.placed(rows.responses[:, self.column])
         start = end = mixture.tails(y)
         if mixture.discrete or mixture.masses:
@@ -355,6 +359,9 @@ def quantile_residuals(
     from that range (Dunn and Smyth, 1996). The residuals of one group's rows are correlated,
     and they are normal only if dropping out does not depend on the responses. With a noise
     class, whose ends the extreme rows set, no tail counts as less than half a row.
+
+    With ``transition=``, each row's distribution is given the earlier rows of its series, so that
+    the residuals are also independent.
 
     Parameters
     ----------

@@ -13,16 +13,18 @@ import pandas as pd
 
 from frmpy.components import RandomEffects, Response
 from frmpy.core import Fit
+from frmpy.core.moves import one_step_probabilities
 from frmpy.core.problem import require_valid
 from frmpy.data import Rows
 from frmpy.data.roles import BY_RESPONSE, by_role, keyword_of
 from frmpy.distributed import is_dask_frame, observe_new
 from frmpy.exceptions import InputError, random_generator, whole_number
 from frmpy.families.marginal import Marginal
+from frmpy.inference.feedback import Feedback, starting_values
 from frmpy.inference.wald import LINE, POSITIVE, UNIT, Bounds
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
-from frmpy.observations import Observations
+from frmpy.observations import Observations, where_lags_are_known
 from frmpy.report import list_names
 from frmpy.typing import Data, Labelled, RowValues, Seed
 
@@ -89,7 +91,7 @@ class NewData(NamedTuple):
             require_valid(likelihood, predictors, observations, responses)
 
         if is_dask_frame(data):
-            if recipe.chain:
+            if recipe.chain or recipe.lags:
                 raise InputError("Series need their data in memory; call .compute() on them.")
             return observe_new(data, fitted, responses, extras, check)
         check(observations := Observations.of_new(recipe, data, responses, extras, classes, drawn))
@@ -222,11 +224,31 @@ def _class_scores(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Ar
 
 def find_target(fit: Fit, which: str) -> Target:
     """Return what `which` names, among the predictions that have intervals."""
+    target = _target(fit, which)
+    columns = [response.column for response, _ in target.means]
+    for predictor in fit.problem.predictors if not columns else ():
+        if predictor.name == which:
+            owners = (
+                y for y in fit.likelihood.responses if predictor.response in (y.name, *y.outcomes)
+            )
+            columns = [response.column for response in owners]
+
+    def values(state: Array, rows: Rows) -> Array:
+        return where_lags_are_known(target.values(state, rows), rows, columns)
+
+    return target._replace(values=values) if columns and fit.observations.recipe.lags else target
+
+
+def _target(fit: Fit, which: str) -> Target:
     likelihood, which = fit.likelihood, _ALIASES.get(which, which)
     classes, outcomes = fit.problem.classes, likelihood.outcomes
     of_outcomes = [response for response in likelihood.responses for _ in response.outcomes]
     each_class = [slice(k, k + 1) for k in range(likelihood.K)]
     mixtures = {"mean": prior_probabilities, "conditional": _posterior_probabilities}
+    if likelihood.latent.changes:
+        mixtures["one_step"] = one_step_probabilities
+    elif which == "one_step":
+        raise InputError('which="one_step" is for models with transition=.')
     if which in mixtures:
         weights = partial(mixtures[which], likelihood)
 
@@ -295,12 +317,13 @@ def predict(
     Parameters
     ----------
     newdata, **extras
-        See `mixture_probs`. Only "conditional", "posterior" and the log-densities need the
-        responses.
+        See `mixture_probs`. Only "conditional", "one_step", "posterior" and the log-densities
+        need the responses, apart from any that are lagged.
     which : str
         "mean" is the class means weighted by the prior class probabilities. "conditional"
         weights them by the unit's posteriors, and adds its predicted random effects; to fill
-        in missing responses, use `impute`. The others are "class_means", "prior",
+        in missing responses, use `impute`. With ``transition=``, "one_step" is each row's mean
+        given the earlier rows of its series. The others are "class_means", "prior",
         "posterior", "log_density", and any distributional parameter on its natural scale,
         such as "mu2d1", "sigma1" or "theta1". "class_scores" is as "class_means", but gives a
         response with levels one column: their mean position, from 0. "class_log_density" is
@@ -401,7 +424,8 @@ def impute(fit: Fit, newdata: Data | None = None, **extras: RowValues) -> Labell
         means = mixed_means(
             likelihood, state, rows, weights, likelihood.conditional_means(state, rows)
         )
-        return np.where(np.isnan(observed), means, observed)
+        columns = [y.column for y in likelihood.responses for _ in y.outcomes]
+        return np.where(np.isnan(observed), where_lags_are_known(means, rows, columns), observed)
 
     observations = NewData(newdata, extras).read(fit, responses=True).with_missed_visits()
     return _squeezed(observations.per_row(filled, likelihood.outcomes))
@@ -439,6 +463,9 @@ def simulate(
 ) -> pd.DataFrame:
     """Draw a class for each unit from its prior probabilities, and then its responses.
 
+    A lagged response is taken from the draws. In new data, the rows that begin each series keep
+    their own values, or else have one that is typical of the fit.
+
     Parameters
     ----------
     nsim : int
@@ -460,12 +487,17 @@ def simulate(
     columns = [
         name if isinstance(name := recipe.extras.get(role), str) else role for role in events
     ]
-    for _ in range(nsim):
-        drawn, values = fit.likelihood.draw(fit.state, rows, generator)
+    draws = (fit.likelihood.draw(fit.state, rows, generator) for _ in range(nsim))
+    feedback = Feedback.of(fit, observations)
+    for drawn, values in feedback.draws(nsim, generator) if feedback else draws:
         seen = fit.likelihood.censor(rows, values, generator)
         further = [seen.extras[role] for role in events] + [rows.per_row(drawn) for _ in added]
         values = np.column_stack([seen.responses, *further])
         frames.append(observations.label_rows(values, [*recipe.responses, *columns, *added]))
+        if feedback and newdata is not None:
+            starts = starting_values(observations)
+            responses = frames[-1].iloc[:, : starts.shape[1]]
+            frames[-1].iloc[:, : starts.shape[1]] = np.where(np.isnan(starts), responses, starts)
     frame = frames[0] if nsim == 1 else pd.concat(frames, keys=range(nsim), names=["sim"])
     for name, levels in {**recipe.levels, **added}.items():
         codes = frame[name].fillna(-1).to_numpy(int)

@@ -14,6 +14,7 @@ from frmpy.core.sampling import Strata
 from frmpy.data import Rows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
 from frmpy.exceptions import DegenerateFitError, InputError, random_generator, warn, whole_number
+from frmpy.inference.feedback import Feedback
 from frmpy.linalg import Array
 from frmpy.parallel import Progress, run_tasks
 from frmpy.typing import Seed
@@ -136,9 +137,14 @@ class Simulator:
             raise InputError("A parametric bootstrap cannot reproduce the fit's clusters.")
         self._likelihood, self._state = fit.likelihood, fit.state
         self._rows = one_by_one(fit.problem.sample.rows)
+        self._feedback = Feedback.of(fit, fit.observations, one_by_one)
 
     def __call__(self, rng: np.random.Generator) -> Rows:
-        return self._likelihood.redrawn(self._state, self._rows, rng)
+        if not self._feedback:
+            return self._likelihood.redrawn(self._state, self._rows, rng)
+        ((classes, responses),) = self._feedback.draws(1, rng)
+        drawn = self._likelihood.as_observed(self._rows, classes, responses, rng)
+        return self._feedback.rebuilt(drawn)
 
 
 Task = Callable[[np.random.Generator], Array]

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from functools import partial
 from math import prod
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,9 @@ import pandas as pd
 from frmpy.components.categorical import EDGE
 from frmpy.core import Fit
 from frmpy.core.moves import chain_at, origins, tables_at
-from frmpy.data import INTERCEPT, Basis, Rows
-from frmpy.design import Recipe, SeriesRecipe
+from frmpy.data import INTERCEPT, Basis
+from frmpy.data.rows import rows_of_designs
+from frmpy.design import Recipe
 from frmpy.exceptions import InputError, require_size
 from frmpy.inference.predictions import NewData, named_classes
 from frmpy.inference.quantities import BLANK_ROW, with_intervals
@@ -29,7 +29,7 @@ _TABLES_AT_A_TIME, _FEW_TABLES, _MOST_TABLES = 1000, 6, 100
 def move_columns(fit: Fit, data: Data) -> tuple[Array, pd.Index]:
     """Return the moves' basis columns (r, n) at the usable rows of new data, and their labels."""
     basis = chain_at(fit.problem, fit.working)[0].transitions.basis
-    return _columns(cast(SeriesRecipe, fit.observations.recipe).later, basis, data)
+    return _columns(fit.observations.chain.later, basis, data)
 
 
 def _columns(recipe: Recipe, basis: Basis, data: Data) -> tuple[Array, pd.Index]:
@@ -37,7 +37,7 @@ def _columns(recipe: Recipe, basis: Basis, data: Data) -> tuple[Array, pd.Index]
     if recipe.layout and len(keys) == 1 and isinstance(data, np.ndarray | list):
         data = {keys[0]: data}
     table = recipe.apply(data, responses="ignore")
-    rows = Rows(table.responses, table.designs, np.ones(len(table.kept)))
+    rows = rows_of_designs(table.designs, len(table.kept))
     return basis.project(rows), table.index[table.kept]
 
 
@@ -52,11 +52,11 @@ def move_table(fit: Fit, data: Data | None, alpha: float) -> pd.DataFrame:
         columns, labels = move_columns(fit, data)
         which, errors = fit.likelihood.parameters_of(0), np.empty(0)
 
-        def at(own: Array, working: Array) -> Array:
-            return np.moveaxis(tables_at(fit.problem, working, own), -1, 0)
+        def at(x: Array, working: Array) -> Array:
+            return np.moveaxis(tables_at(fit.problem, working, x), -1, 0)
 
-        for own in np.array_split(columns, len(labels) // _TABLES_AT_A_TIME + 1, axis=1):
-            errors = np.append(errors, fit.errors_of(partial(at, own), which))
+        for some in np.array_split(columns, len(labels) // _TABLES_AT_A_TIME + 1, axis=1):
+            errors = np.append(errors, fit.errors_of(partial(at, some), which))
         values, names = at(columns, fit.working), [labels.name or "row", *names]
         index = pd.MultiIndex.from_product([labels.to_flat_index(), classes, classes], names=names)
         unknown = fit.unknown_origins(columns).T
@@ -88,20 +88,22 @@ def labelled_first_shares(fit: Fit, data: Data | None, alpha: float) -> dict[str
 
     Where those do not give every covariate of the first class, this is the whole sample's average.
     """
-    recipe = cast(SeriesRecipe, fit.observations.recipe)
+    recipe = fit.observations.chain
     data = _few_levels(recipe.later) if data is None else data
-    gate, which = chain_at(fit.problem, fit.working)[0].first, fit.likelihood.parameters_of(0)
+    chain, which = chain_at(fit.problem, fit.working)[0], fit.likelihood.parameters_of(0)
+    of_first, basis = recipe.first, chain.first.basis
+    if chain.is_stationary:
+        of_first, basis = recipe.later, chain.transitions.basis
 
     def shares(x: Array, working: Array) -> Array:
-        chain, state = chain_at(fit.problem, working)
-        return gate.weights(chain.split(state)[0], x)[1][:, 0]
+        return chain.first_probabilities(chain_at(fit.problem, working)[1], x)[:, 0]
 
-    where = "" if gate.basis.size == 1 else "whole sample"
+    where = "" if basis.size == 1 else "whole sample"
     found = {where: (fit.average_moves[0], fit.average_move_errors[0])}
     if data is not None and where:
         with suppress(InputError):
-            values, names = _distinct(recipe.first, data)
-            columns = _columns(recipe.first, gate.basis, values)[0].T[..., None]
+            values, names = _distinct(of_first, data)
+            columns = _columns(of_first, basis, values)[0].T[..., None]
             found = {
                 name: (shares(x, fit.working), fit.errors_of(partial(shares, x), which))
                 for name, x in zip(names, columns, strict=True)
@@ -115,7 +117,7 @@ def labelled_tables(fit: Fit, data: Data | None, alpha: float) -> dict[str, pd.D
     By default there is one for every level of the moves' factors, if those are few, and otherwise
     the average.
     """
-    recipe = cast(SeriesRecipe, fit.observations.recipe).later
+    recipe = fit.observations.chain.later
     if data is None:
         # The levels may be those of an expression, and not of its column.
         with suppress(InputError):
@@ -136,7 +138,7 @@ def tables_by_wave(fit: Fit, waves: int) -> Array:
     def sums(chunk: Chunk) -> Array:
         schedule: Schedule = chunk.parts[0]
         before = origins(chain.unconditional(state[None], schedule)[0])
-        places = schedule.places
+        places = schedule.timeline.places
         weights = np.stack(
             [schedule.sum_moves(before * (places == t)) for t in range(1, waves)], -1
         )

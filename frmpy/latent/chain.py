@@ -19,12 +19,11 @@ from scipy.linalg import block_diag
 
 from frmpy.components.categorical import EDGE
 from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
-from frmpy.components.predictors import weighted_sums
-from frmpy.data import Rows, SeriesRows
-from frmpy.data.rows import MOST_TO_MERGE, number_patterns
+from frmpy.data import Rows
+from frmpy.data.rows import MOST_TO_MERGE, Timeline, number_patterns
 from frmpy.latent import recursions
 from frmpy.latent.base import SAME_CLASS, Latent
-from frmpy.latent.chain_scores import PathScores
+from frmpy.latent.chain_scores import PathScores, logit_scores
 from frmpy.latent.gate import Gate
 from frmpy.latent.logits import LogitStats, softmax_with_logs
 from frmpy.latent.recursions import LEAST_MOVE, ChainProbabilities
@@ -32,7 +31,7 @@ from frmpy.latent.schedule import Schedule
 from frmpy.latent.scores import ClassScores, MissingInformation, OuterProducts, Term
 from frmpy.latent.transitions import MOVE, Transitions
 from frmpy.linalg import Array
-from frmpy.parameters import Parameter
+from frmpy.parameters import LinearBlock, Parameter
 
 # Logits this far below the largest are off the boundary, and on it.
 _INTERIOR, _CERTAIN = 7.0, 35.0
@@ -52,6 +51,7 @@ class ChainStats(NamedTuple):
     first: LogitStats
     moves: LogitStats
     barred: Array  # (S,) the moves made although they are ruled out
+    begun: list[tuple[Array, Array]]  # each chunk's `first_columns`, and its first classes there
 
     @property
     def is_one_series(self) -> bool:
@@ -59,14 +59,14 @@ class ChainStats(NamedTuple):
         return bool(abs(np.fmax.reduce(self.first.sums[..., 0].sum(1), initial=0.0) - 1) < 1e-9)
 
 
-def _rows_around(schedule: Schedule) -> tuple[Array, Array, Array, Array]:
+def _rows_around(line: Timeline) -> tuple[Array, Array, Array, Array]:
     """Return the rows before and after the move into each step, and the steps since and until them.
 
     All are (m,). Up to a series' first row, that row stands for the one before as well.
     """
-    steps, seen = np.arange(len(schedule.steps.rows)), schedule.seen
+    steps, seen = np.arange(len(line.steps)), line.seen
     later = np.minimum(seen.searchsorted(steps), len(seen) - 1)
-    earlier = later - (later > schedule.bounds[schedule.series])
+    earlier = later - (later > line.bounds[line.series])
     since, until = np.maximum(steps - seen[earlier], 1), np.maximum(seen[later] - steps, 0)
     return earlier, later, since, until
 
@@ -80,7 +80,7 @@ def _classes_last(counts: Array) -> Array:
 class Chain(Latent[Schedule, ChainStats]):
     """The state holds each class's first logit, and then the logits of the moves from it."""
 
-    changes, terms = True, (None,)
+    changes, terms, is_stationary = True, (None,), False
 
     def __init__(self, first: Gate, transitions: Transitions) -> None:
         self.first, self.transitions, K = first, transitions, len(first.initial)
@@ -103,33 +103,33 @@ class Chain(Latent[Schedule, ChainStats]):
         return np.concatenate([first, moves.reshape(*first.shape[:-1], -1)], axis=-1)
 
     def prepare(self, rows: Rows, precompute: bool) -> Schedule:
-        return Schedule(cast(SeriesRows, rows), self.first.basis, self.transitions.basis)
+        return Schedule(rows, self.first.basis, self.transitions.basis)
+
+    def first_probabilities(self, state: Array, columns: Array) -> Array:
+        """Return those of the first class (..., K, U or 1), at a schedule's `first_columns`."""
+        return self.first.weights(self.split(state)[0], columns)[1]
 
     def along(self, state: Array, schedule: Schedule) -> ChainProbabilities:
         """Return the probabilities of states (S, K, M) along a chunk's series."""
-        first, moves = self.split(state)
-        initial = self.first.weights(first, schedule.first_columns)[1]
-        if schedule.is_stationary:
-            long_run = self.transitions.long_run(moves)
-            initial = np.broadcast_to(long_run[..., None], initial.shape)
+        initial, moves = (
+            self.first_probabilities(state, schedule.first_columns),
+            self.split(state)[1],
+        )
+        if schedule.timeline.in_long_run and not self.is_stationary:
+            initial = np.broadcast_to(self.transitions.long_run(moves)[..., None], initial.shape)
         tables = self.transitions.tables(moves, schedule.columns)
         initial, tables = np.maximum(initial, LEAST_MOVE), np.maximum(tables, LEAST_MOVE)
         return ChainProbabilities(schedule.steps, initial, tables)
 
     def unconditional(self, state: Array, schedule: Schedule) -> Array:
         """Return the class probabilities (S, K, m) when no response is known."""
-        flat = np.zeros((*state.shape[:2], len(schedule.seen)))
+        flat = np.zeros((*state.shape[:2], len(schedule.timeline.seen)))
         return recursions.infer(self.along(state, schedule), flat, smooth=False)[0]
-
-    @staticmethod
-    def gaps(schedule: Schedule) -> Array:
-        """Return the numbers of steps (n - U,) between the successive rows of each series."""
-        return np.delete(np.diff(schedule.seen), schedule.bounds[1:-1] - 1)
 
     # EM
 
     def expect(self, kernel: Array, data: Schedule) -> tuple[Array, Accumulator[ChainStats]]:
-        prior = self.unconditional(kernel, data).take(data.seen, axis=-1)
+        prior = self.unconditional(kernel, data).take(data.timeline.seen, axis=-1)
         return np.log(prior), partial(self.statistics, kernel, data)
 
     def statistics(self, kernel: Array, data: Schedule, resp: Array) -> ChainStats:
@@ -140,13 +140,13 @@ class Chain(Latent[Schedule, ChainStats]):
         If they alternate, each step makes the gap's move.
         """
         sizes, classes = resp.sum(-1, keepdims=True), range(len(self.initial))
-        earlier, later, since, until = _rows_around(data)
+        earlier, later, since, until = _rows_around(data.timeline)
         before, after, gaps = resp.take(earlier, -1), resp.take(later, -1), since + until
         before /= data.weights[earlier]
         after /= data.weights[later]
         weights = np.where((gaps == 1) & (earlier < later), 1.0, _BRIDGED_WEIGHT / gaps)
         counts = data.count_moves(before, after, weights / gaps)
-        if len(data.seen) < len(gaps):
+        if len(data.timeline.seen) < len(gaps):
             staying = data.sum_moves(before, until * weights / gaps)
             staying += data.sum_moves(after, (since - 1) * weights / gaps)
             staying[~_classes_last(counts.sum(-1))] = 0.0
@@ -181,16 +181,26 @@ class Chain(Latent[Schedule, ChainStats]):
 
     def posterior(self, kernel: Array, data: Schedule, logs: Array) -> tuple[Array, Array]:
         smoothed, log_density = recursions.infer(self.along(kernel, data), logs, smooth=True)
-        return smoothed.take(data.seen, axis=-1), log_density
+        return smoothed.take(data.timeline.seen, axis=-1), log_density
 
     def at_steps(self, kernel: Array, data: Schedule, logs: Array, smooth: bool) -> Array:
         return recursions.infer(self.along(kernel, data), logs, smooth)[0][0]
+
+    def one_step(self, kernel: Array, data: Schedule, logs: Array) -> Array:
+        """Return one start's class probabilities (K, n), given the earlier rows of each series."""
+        steps, (initial,), (tables,) = self.along(kernel, data)
+        before = np.roll(self.at_steps(kernel, data, logs, smooth=False), 1, axis=1)
+        ahead = np.einsum("jm,jkm->km", before, tables.take(steps.tables, -1))
+        ahead[:, steps.bounds[:-1]] = initial
+        return ahead[:, data.timeline.seen]
 
     def best_path(self, kernel: Array, data: Schedule, logs: Array) -> Array:
         return recursions.best_path(self.along(kernel, data), logs[0])
 
     def merged(self, data: Schedule, rows: Rows) -> tuple[Schedule, Rows] | None:
         """Merge equal rows. Few whole series are equal, but the answers at one visit often are."""
+        if rows.bounds is not None:
+            return None
         tables = [rows.responses, *rows.designs.values(), *rows.extras.values()]
         patterns, examples = number_patterns(tables, MOST_TO_MERGE)
         if not len(examples):
@@ -206,12 +216,12 @@ class Chain(Latent[Schedule, ChainStats]):
         if self.transitions.pinned:
             barred = self.transitions.barred(data.columns)
             made_anyway, counts = counts[:, barred].sum(1), counts * ~barred
-        of_first = self.first.summed(first, along.initial, data.first_columns)
-        if self.transitions.constant:
-            of_moves = LogitStats(weighted_sums(counts, data.columns))
-        else:
-            of_moves = LogitStats.of(counts, along.tables, data.columns)
-        return ChainStats(sizes, of_first, of_moves, made_anyway)
+        of_first = self._first_stats(data, along.initial, first)
+        of_moves = self.transitions.summed(counts, along.tables, data.columns)
+        return ChainStats(sizes, of_first, of_moves, made_anyway, [(data.first_columns, first)])
+
+    def _first_stats(self, data: Schedule, initial: Array, first: Array) -> LogitStats:
+        return self.first.summed(first, initial, data.first_columns)
 
     def update(self, kernel: Array, stats: ChainStats, step: Array) -> Array:
         first, moves = self.split(kernel)
@@ -269,10 +279,16 @@ class Chain(Latent[Schedule, ChainStats]):
     def to_scores(self, local: Array, kernel: Array, k: int, features: Array) -> Array:
         return np.zeros((local.shape[1], features.shape[1]))
 
+    def _first_scores(self, kernel: Array, data: Schedule, pull: Array) -> Array:
+        """Return the first class's scores (p, K, U or 1), given p effects (p, K, M) on a state."""
+        initial = self.first_probabilities(kernel[0], data.first_columns)
+        return logit_scores(self.split(pull)[0] @ data.first_columns, initial)
+
     def _paths(self, kernel: Array, data: Schedule, logs: Array, scores: ClassScores) -> PathScores:
         pull = sparse.csr_array(scores.maps.latent_pull).toarray()
-        pulls = self.split(pull.reshape(len(pull), *self.initial.shape))
-        return PathScores(self.along(kernel, data), data, logs, scores, *pulls)
+        pull = pull.reshape(len(pull), *self.initial.shape)
+        of_chain = self._first_scores(kernel, data, pull), self.split(pull)[1]
+        return PathScores(self.along(kernel, data), data, logs, scores, *of_chain)
 
     def unit_scores(self, kernel: Array, data: Schedule, logs: Array, scores: ClassScores) -> Array:
         return self._paths(kernel, data, logs, scores).means()
@@ -285,14 +301,16 @@ class Chain(Latent[Schedule, ChainStats]):
     # Search
 
     def outlyingness(self, kernel: Array, data: Schedule) -> Array:
-        return 1e-6 * np.log1p(data.places[data.seen])  # to tell apart rows that are equal
+        return 1e-6 * np.log1p(
+            data.timeline.places[data.timeline.seen]
+        )  # to tell apart rows that are equal
 
     def contexts(self, coordinates: Array, data: Schedule) -> list[Array]:
         """Return running means of the coordinates and of their sizes, where the series are long.
 
         A class that lasts can differ so little from the others that no single row shows it.
         """
-        widths = [width for width in _WINDOWS if 2 * width <= np.diff(data.bounds).max()]
+        widths = [width for width in _WINDOWS if 2 * width <= np.diff(data.timeline.bounds).max()]
         means = [data.running_means(x, w) for w in widths for x in (coordinates, abs(coordinates))]
         return [mean - mean.mean(1, keepdims=True) for mean in means]
 
@@ -314,13 +332,13 @@ class Chain(Latent[Schedule, ChainStats]):
             is_first_seen = schedule.sum_firsts(is_seen[steps.bounds[:-1]]) > 0
             first.append(schedule.first_columns[:, is_first_seen])
             moves.append(schedule.columns[:, np.flatnonzero(np.bincount(tables))])
-        designs = np.hstack(first), np.hstack(moves)
+        designs = map(np.hstack, [moves] if self.is_stationary else [first, moves])
         return all(np.linalg.matrix_rank(x @ x.T, tol=1e-6) == len(x) for x in designs)
 
     def most_telling(self, data: Schedule) -> Array:
         """Return a state (K, M) whose classes outlast the longest gap between rows."""
         state, K = self.initial.copy(), len(self.initial)
-        longest = np.diff(data.seen, prepend=0).max(initial=1)
+        longest = np.diff(data.timeline.seen, prepend=0).max(initial=1)
         self.split(state)[1][..., 0] = np.log(K * longest) * np.eye(K)
         return state
 
@@ -338,6 +356,23 @@ class Chain(Latent[Schedule, ChainStats]):
             alike = alike & (distances < SAME_CLASS)
         return alike
 
+    def contains(self, other: Latent) -> bool:
+        # A probability of zero is on the boundary, as the free first class of one series is.
+        return (
+            isinstance(other, Chain)
+            and other.transitions.ruled_out == self.transitions.ruled_out
+            and other.is_stationary == self.is_stationary
+        )
+
+    def logits_over_time(self, rows: Rows) -> list[tuple[Array, LinearBlock]]:
+        """Return the basis columns and the block of any first logits, and of the moves'."""
+        assert rows.timeline
+        of_moves = self.transitions.basis.project(rows.timeline.moves), self.transitions.block
+        if self.is_stationary:
+            return [of_moves]
+        (block,) = self.first.blocks
+        return [(self.first.basis.project(rows.timeline.first), cast(LinearBlock, block)), of_moves]
+
     # Reports and prediction
 
     def quantities(self) -> list[Quantities]:
@@ -354,8 +389,10 @@ class Chain(Latent[Schedule, ChainStats]):
 
     def probabilities(self, state: Array, rows: Rows) -> Array:
         schedule = self.prepare(rows, False)
-        return self.unconditional(state[None], schedule)[0][:, schedule.seen]
+        return self.unconditional(state[None], schedule)[0][:, schedule.timeline.seen]
 
     def draw_classes(self, state: Array, rows: Rows, rng: np.random.Generator) -> Array:
         schedule = self.prepare(rows, False)
-        return recursions.random_path(self.along(state[None], schedule), rng)[schedule.seen]
+        return recursions.random_path(self.along(state[None], schedule), rng)[
+            schedule.timeline.seen
+        ]

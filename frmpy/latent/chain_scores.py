@@ -44,7 +44,7 @@ def _scatter(vectors: Array) -> Array:
     return flat.T @ flat
 
 
-def _logit_scores(slopes: Array, probabilities: Array) -> Array:
+def logit_scores(slopes: Array, probabilities: Array) -> Array:
     """Differentiate log-probabilities (..., K, B), given their logits' derivatives."""
     return slopes - (slopes * probabilities).sum(-2, keepdims=True)
 
@@ -54,8 +54,10 @@ class PathScores:
 
     Parameters
     ----------
-    first_pull, move_pull : (p, K, r) and (p, K, K, r) ndarray
-        The effects of the chain's p parameters on the first class's logits, and on the moves'.
+    first_scores : (p, K, U or 1) ndarray
+        Those of each first class, by the chain's p parameters.
+    move_pull : (p, K, K, r) ndarray
+        Their effects on the moves' logits.
     """
 
     def __init__(
@@ -64,11 +66,11 @@ class PathScores:
         schedule: Schedule,
         logs: Array,
         scores: ClassScores,
-        first_pull: Array,
+        first_scores: Array,
         move_pull: Array,
     ) -> None:
         self._chain, self._schedule, self._logs, self._scores = chain, schedule, logs, scores
-        self._first_pull, self._move_pull = first_pull, move_pull
+        self._first_scores, self._move_pull = first_scores, move_pull
         (self._filtered,) = infer(chain, logs.copy(), smooth=False)[0]
 
     def _row_scores(self, rows: Array) -> Array:
@@ -81,16 +83,15 @@ class PathScores:
 
     def _stretches(self, resp: Array) -> Iterator[_Stretch]:
         """Run the recursion along the chunk, given the steps' responsibilities (K, m)."""
-        (steps, (initial,), (tables,)), maps = self._chain, self._scores.maps
+        (steps, _, (tables,)), maps = self._chain, self._scores.maps
         K, P, of_chain, starts = maps.K, maps.P, maps.latent_used, steps.bounds[:-1]
-        of_first = _logit_scores(self._first_pull @ self._schedule.first_columns, initial).T
-        of_first = np.broadcast_to(of_first, (len(starts), *of_first.shape[1:]))
+        of_first = np.broadcast_to(self._first_scores.T, (len(starts), K, len(of_chain)))
         sums, size = np.zeros((1, K, P)), max(_STRETCH_ROOM // max(K * P, 1), _SHORTEST_STRETCH)
         for low in range(0, len(steps.rows), size):
             at = np.arange(low, min(low + size, len(steps.rows)))
             codes = steps.tables[at] if tables.shape[-1] > 1 else [0]
             table, moves = tables.take(codes, -1), np.zeros((len(codes), K, K, P))
-            of_moves = _logit_scores(self._move_pull @ self._schedule.columns[:, codes], table)
+            of_moves = logit_scores(self._move_pull @ self._schedule.columns[:, codes], table)
             moves[..., of_chain] = of_moves.swapaxes(0, -1)
             origins = self._filtered.take(at - 1, -1)[:, None] * table
             origins /= origins.sum(0)
@@ -105,16 +106,16 @@ class PathScores:
 
     def means(self) -> Array:
         """Return each series' score (P, U) or, for a single one, each row's given the earlier."""
-        schedule, filtered = self._schedule, self._filtered
-        wanted = schedule.seen if schedule.is_single else schedule.last_seen
+        line, filtered = self._schedule.timeline, self._filtered
+        wanted = line.seen if line.is_single else line.last_seen
         totals = np.empty((self._scores.maps.P, len(wanted)))
         # The means do not depend on the smoothed probabilities, which only weigh the variances.
         for at, sums, _ in self._stretches(filtered):
             steps = wanted[here := _among(wanted, at)]
             totals[:, here] = np.einsum("bkp,kb->pb", sums[steps - at[0]], filtered[:, steps])
-        if not schedule.is_single:
+        if not line.is_single:
             return totals
-        scores, starts = np.diff(totals, prepend=0.0), schedule.bounds[:-1]
+        scores, starts = np.diff(totals, prepend=0.0), line.bounds[:-1]
         scores[:, starts] = totals[:, starts]
         return scores
 
@@ -122,7 +123,7 @@ class PathScores:
     def variance(self) -> Array:
         """Return the missing information (P, P)."""
         resp = infer(self._chain, self._logs, smooth=True)[0][0] * self._chain.steps.weights
-        total, last_seen = np.zeros((self._scores.maps.P,) * 2), self._schedule.last_seen
+        total, last_seen = np.zeros((self._scores.maps.P,) * 2), self._schedule.timeline.last_seen
         for at, sums, deviations in self._stretches(resp):
             last = last_seen[_among(last_seen, at)]
             ends = sums[last - at[0]]

@@ -10,7 +10,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from frmpy.components.predictors import LONGEST_STEP, MAX_COEFFICIENTS, Predictor, apply
+from frmpy.components.predictors import (
+    LONGEST_STEP,
+    MAX_COEFFICIENTS,
+    Predictor,
+    apply,
+    weighted_sums,
+)
 from frmpy.data import Basis, Moments
 from frmpy.exceptions import require_size
 from frmpy.latent.logits import LogitStats
@@ -22,6 +28,20 @@ MOVE, SHARED_MOVE = "transition", "transition_to"
 _SMALLEST_PROBABILITY = 1e-15
 # A class with a smaller share of the long run than this is one that the chain leaves for good.
 _TRANSIENT = 1e-7
+# With this chance of every move, a chain has just one stationary distribution.
+_LEAST_MIXING = 1e-13
+
+
+def stationary(tables: Array) -> tuple[Array, Array]:
+    """Return the stationary distributions d (..., K) of tables P, and the inverses of I - P + 11'.
+
+    They solve d (I - P + 11') = 1' (Zucchini, MacDonald and Langrock, 2016, "Hidden Markov Models
+    for Time Series", chapter 1).
+    """
+    K = tables.shape[-1]
+    inverse = np.linalg.inv((1 + K * _LEAST_MIXING) * np.eye(K) - tables + (1 - _LEAST_MIXING))
+    shares = np.maximum(inverse.sum(-2), _LEAST_MIXING)
+    return shares / shares.sum(-1, keepdims=True), inverse
 
 
 class Transitions:
@@ -105,14 +125,17 @@ class Transitions:
     def long_run(self, coefficients: Array) -> Array:
         """Return the first class probabilities (..., K) of chains that are met at a random time.
 
-        They are the stationary distribution d of the `average_table` P, which solves
-        d (I - P + 1) = 1 (Zucchini, MacDonald and Langrock, 2016, "Hidden Markov Models for Time
-        Series", chapter 1). If that rules a class out, as it does all but the last in a chain with
-        no way back, the classes are equally likely.
+        They are the `stationary` distribution of the `average_table`. If that rules a class out, as
+        it does all but the last in a chain with no way back, the classes are equally likely.
         """
-        K = self.shape[0]
-        shares = np.linalg.pinv(np.eye(K) - self.average_table(coefficients) + 1.0).sum(-2)
-        return np.where((shares > _TRANSIENT).all(-1, keepdims=True), shares, 1 / K)
+        shares = stationary(self.average_table(coefficients))[0]
+        return np.where((shares > _TRANSIENT).all(-1, keepdims=True), shares, 1 / self.shape[0])
+
+    def summed(self, counts: Array, tables: Array, x: Array) -> LogitStats:
+        """Sum the counts (S, K, K, G) of moves, given their tables at basis columns x (r, G)."""
+        if self.constant:
+            return LogitStats(weighted_sums(counts, x))
+        return LogitStats.of(counts, tables, x)
 
     def update(self, coefficients: Array, stats: LogitStats, step: Array) -> Array:
         """Return the M-step's coefficients (S, K, K, r): the moves' shares, or a Newton step."""

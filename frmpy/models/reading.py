@@ -4,6 +4,7 @@ The keywords are those of the table in `options`, and those that give a distribu
 formula or a design. The data are read once for all the formulas.
 """
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -55,7 +56,8 @@ class Arguments:
     ) -> None:
         self._K, self._options, self._student = K, options, student
         declared = {name: keywords[name] for name in keywords_of(kind) if name in keywords}
-        self._moves, self._times = markov.read_chain(dict(declared))
+        self._timing = markov.Timing(declared)
+        self._moves = self._timing.moves
         self._given = given = {name: x for name, x in declared.items() if x is not None}
         for name, value in given.items():
             if read := KEYWORDS[name].read:
@@ -69,11 +71,10 @@ class Arguments:
                 "together, so the likelihood would be a sum over every path of classes."
             )
         columns = by_role({name: x for name, x in given.items() if KEYWORDS[name].is_column})
-        time = {"time": self._times.pop("time", None)} if self._moves else {}
         censored, truncated = options.get("censored", {}), options.get("truncated", {})
         self._reading = Reading(
             partial(is_item, options),
-            columns | time,
+            columns,
             declared.get("missing", "fiml"),
             given.get("missing_values"),
             limits={
@@ -82,7 +83,7 @@ class Arguments:
             },
             ordinal=options.get("ordinal", ()),
         )
-        stems = {"theta", "mu", "sigma", "nu", "zi"}
+        self._stems = stems = {"theta", "mu", "sigma", "nu", "zi"}
         stems |= {dpar for family in options.get("families", ()) for dpar in family.links}
         rest = {name: x for name, x in keywords.items() if name not in declared}
         self._unknown = [name for name in rest if not is_dpar_keyword(name, stems)]
@@ -112,7 +113,7 @@ class Arguments:
         if not moves:
             by = read_by(column, invariant, gates, within)
         elif column is None and invariant is not True:
-            by = read_waves(self._reading.extras["time"], invariant, gates, within)
+            by = read_waves(self._timing.time, invariant, gates, within)
         elif by := read_by(column, invariant, [*gates, moves["transition"]], within):
             moves["transition"] = by["gates"][moves["transition"]]
         if by:
@@ -120,10 +121,11 @@ class Arguments:
             gates += [by["gates"][key] for key in (INTERCEPT, *gates)]
             within += by["within"].values()
         rights += [*within, *gates, *moves.values()]
-        options, learner = self._reading._replace(of_groups=gates), self._learner(moves, within)
+        options = self._reading._replace(of_groups=gates)
+        learner = self._learner(moves, within, {"mu": main} | keys)
         if distributed.is_dask_frame(data):
-            if moves:
-                raise InputError("transition= needs the data in memory; call .compute() on them.")
+            if self._timing.is_required:
+                raise InputError("time= or transition= needs the data in memory; call .compute().")
             observations = distributed.observe(data, subset, left, rights, namespace, options)
         else:
             whole = design.as_frame(data)
@@ -159,17 +161,35 @@ class Arguments:
         if moves and has_indicators(self._options):
             gates.append(main)
         options = self._reading._replace(of_groups=gates)
-        learner = self._learner(moves, [key for key in (*designs, *keys) if key not in gates])
+        learner = self._learner(moves, [key for key in (*designs, *keys) if key not in gates], keys)
         learned = design.learn_arrays(endog, {**designs, **arrays}, learner, **options._asdict())
         return self._specify(Observations(*learned), None, main, keys)
 
-    def _learner(self, moves: Mapping[str, str], within: Sequence[str]) -> Learner | None:
-        """Note the keys of the designs of any chain's moves, and return what reads its rows."""
-        if not moves:
-            return None
-        shared = moves.get("transition_shared")
-        self._options["transitions"] = {"own": moves["transition"], "shared": shared}
-        return partial(design.learn_series, within=within, later=[*moves.values()], **self._times)
+    def _learner(
+        self, moves: Mapping[str, str], within: Sequence[str], keys: Mapping[str, str]
+    ) -> Learner | None:
+        """Note the keys of the designs of any chain's moves, and return what reads series."""
+        if moves:
+            shared = moves.get("transition_shared")
+            self._options["transitions"] = {"own": moves["transition"], "shared": shared}
+        return self._timing.learner([*moves.values()], within, partial(self._sides_of, keys))
+
+    def _sides_of(self, keys: Mapping[str, str], column: int, name: str) -> list[str]:
+        """List the right sides that are for one response, given those of the keywords."""
+        options = self._options
+        if has_indicators(options):
+            associated = {item for pair in options.get("dependent", ()) for item in pair}
+            items = associated if name in associated else {name}
+            return [side for item, side in options.get("direct", {}).items() if item in items]
+        for_all, for_it = {}, {}
+        for keyword, side in keys.items():
+            stem = re.sub(r"d\d+$", "", keyword)
+            if stem == keyword or not is_dpar_keyword(stem, self._stems):
+                for_all[keyword] = side
+            elif keyword == f"{stem}d{column + 1}":
+                for_it[stem] = side
+        sides = [side for keyword, side in (for_all | for_it).items() if not _is_gate(keyword)]
+        return [*sides, options.get("random") or INTERCEPT]
 
     def _specify(
         self,

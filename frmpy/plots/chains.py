@@ -5,14 +5,11 @@ responses, and below them the probability of each class.
 """
 
 from collections.abc import Hashable
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from frmpy.core import Fit
-from frmpy.data import SeriesRows
-from frmpy.design import SeriesRecipe
 from frmpy.exceptions import InputError
 from frmpy.inference.transitions import tables_by_wave
 from frmpy.plots import style
@@ -32,12 +29,13 @@ _ON_A_BAR = {"rotation": 90, "color": "w", "size": 8, "ha": "center", "va": "cen
 
 def flows(fit: Fit, ax: Panel) -> Panel:
     """Draw the model's class shares at each wave, and the moves that lead from one to the next."""
-    recipe, observations = cast(SeriesRecipe, fit.observations.recipe), fit.observations
-    steps = cast(SeriesRows, observations.rows).steps if observations.has_rows else None
-    waves = int(np.diff(np.asarray(steps.bounds)).max()) if steps else 0
-    if recipe.has_groups and 1 < waves <= _MOST_WAVES:
+    observations, recipe, chain = fit.observations, fit.observations.recipe, fit.observations.chain
+    waves = int(np.diff(observations.timeline.edges).max()) if observations.has_rows else 0
+    if chain.has_groups and 1 < waves <= _MOST_WAVES:
         tables, shares = tables_by_wave(fit, waves), [fit.average_moves[0]]
-        ticks, name = recipe.clock.wave_labels(len(tables) + 1), recipe.extras.get("time", "Wave")
+        skipped = recipe.lags.skipped if recipe.lags else 0
+        ticks = chain.clock.wave_labels(skipped + len(tables) + 1)[skipped:]
+        name = recipe.extras.get("time", "Wave")
     else:
         tables, shares = fit.average_moves[None, 1:], [fit.classification.shares]
         ticks, name = ["t", "t + 1"], "Time"
@@ -87,18 +85,19 @@ def _percent(share: float) -> str:
 def series(fit: Fit, group: Hashable, responses: Responses, filtered: bool, ax: Panels) -> Panels:
     """Draw what `MarkovResults.plot_series` describes."""
     observations, likelihood = fit.observations, fit.likelihood
-    rows, labels = cast(SeriesRows, observations.rows), observations.table.group_labels
+    rows, labels = observations.rows, observations.table.group_labels
     if labels is not None:
         if group not in labels:
             raise InputError(f"group must name one of the series: {list_names(list(labels))}.")
         rows = rows.take_units(np.array([labels.get_loc(group)]), np.ones(1))
-    recipe = cast(SeriesRecipe, observations.recipe)
-    seen, x = rows.steps.extras["seen"], pd.RangeIndex(1, len(rows.steps.responses) + 1)
-    if "time" in rows.steps.extras:
-        x = recipe.clock.values(rows.steps.extras["time"])
+    line = rows.timeline
+    assert line
+    clock, seen, x = observations.chain.clock, line.seen, pd.RangeIndex(1, len(line.steps) + 1)
+    if "time" in line.steps.extras:
+        x = clock.values(line.steps.extras["time"])
         x = x.to_timestamp() if isinstance(x, pd.PeriodIndex) else x
         x = x.total_seconds() if isinstance(x, pd.TimedeltaIndex) else x
-    x = np.asarray(x.map(style.text) if recipe.clock.unit == "levels" else x)
+    x = np.asarray(x.map(style.text) if clock.unit == "levels" else x)
     shown, path = for_panels(fit, responses), likelihood.best_path(fit.state, rows)[seen]
     *tops, bottom = axes = style.panels(
         ax, len(shown) + 1, 1, (8.8, 2.0 + 1.7 * len(shown)), sharex=True
@@ -109,16 +108,15 @@ def series(fit: Fit, group: Hashable, responses: Responses, filtered: bool, ax: 
         y[seen] = rows.responses[:, j]
         top.plot(x, y, color=style.GREY if every == 1 else style.PALE, lw=0.6, zorder=0)
         for k in range(likelihood.K):
-            at = np.flatnonzero(seen)[::every][path[::every] == k]
+            at = seen[::every][path[::every] == k]
             top.plot(x[at], y[at], style.marker(k), color=style.colour(k), ms=3 + 2 * (len(x) < 50))
         top.set_ylabel(style.text(name, 20))
         style.level_ticks(top.yaxis, fit, name)
-    for k, own in enumerate(likelihood.step_probabilities(fit.state, rows, filtered)):
-        bottom.plot(x, own, label=style.class_label(fit, k), **style.line(k))
+    for k, chances in enumerate(likelihood.step_probabilities(fit.state, rows, filtered)):
+        bottom.plot(x, chances, label=style.class_label(fit, k), **style.line(k))
     kind = "Filtered" if filtered else "Smoothed"
     bottom.set(ylim=style.UNIT_LIMITS, ylabel=f"{kind}\nprobability")
-    bottom.set_xlabel(style.text(recipe.extras.get("time", "Step")))
+    bottom.set_xlabel(style.text(observations.recipe.extras.get("time", "Step")))
     if x.dtype.kind == "i":
         bottom.locator_params("x", integer=True, nbins=10, steps=None)
-    style.legend(axes, style.class_keys(fit), of_figure=ax is None)
-    return style.returned(axes)
+    return style.finished(axes, fit)

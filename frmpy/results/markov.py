@@ -1,26 +1,24 @@
 """`MarkovResults`: what a fit offers besides, when its classes change over time."""
 
 from collections.abc import Hashable, Sequence
-from itertools import compress
 from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 
 from frmpy.core import Fit, NotForThisModelError
-from frmpy.exceptions import IdentificationWarning, warn
 from frmpy.inference import transitions
 from frmpy.inference.forecast import forecast
 from frmpy.inference.predictions import NewData, posteriors
 from frmpy.inference.wald import ratios
-from frmpy.latent.transitions import MOVE
+from frmpy.latent.transitions import MOVE, stationary
 from frmpy.linalg import Array
 from frmpy.parameters import CONSTANTS
 from frmpy.plots.chains import flows, series
 from frmpy.plots.style import Panel, Panels
-from frmpy.report import as_estimates, list_names
+from frmpy.report import as_estimates
 from frmpy.results.class_tables import ClassTable, transition_table
-from frmpy.results.results import MixtureResults
+from frmpy.results.results import MixtureResults, method_with_errors
 from frmpy.specification import Model
 from frmpy.typing import Data, RowValues
 
@@ -60,6 +58,24 @@ class MarkovResults(MixtureResults):
         move, as in Mplus. The row of a class that nobody is in before a move is NaN.
         """
         return np.where(self.fit.unknown_origins()[:, None], np.nan, self.fit.average_moves[1:])
+
+    @property
+    def stationary_probs(self) -> Array:
+        """The shares of time (K,) that the classes have in the long run, at `transition_matrix`.
+
+        They are NaN if that depends on where the chain begins.
+        """
+        table = self.transition_matrix
+        changes = np.nan_to_num(table - np.eye(len(table)))
+        if np.isnan(table).any() or np.linalg.matrix_rank(changes, tol=1e-10) < len(table) - 1:
+            return np.full(len(table), np.nan)
+        return stationary(table)[0]
+
+    @property
+    def expected_durations(self) -> Array:
+        """The mean length (K,) of a spell in each class, in steps, at `transition_matrix`."""
+        with np.errstate(divide="ignore"):
+            return 1 / (1 - self.transition_matrix.diagonal())
 
     def transition_probs(self, newdata: Data | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Return the probability of each move, with its error and interval.
@@ -151,40 +167,7 @@ class MarkovResults(MixtureResults):
         """
         return transitions.best_path(self.fit, NewData(newdata, extras))
 
-    def forecast(
-        self,
-        steps: int = 1,
-        exog: Data | None = None,
-        *,
-        newdata: Data | None = None,
-        alpha: float = 0.05,
-        **extras: RowValues,
-    ) -> pd.DataFrame:
-        """Forecast the classes and the responses, for some steps after each series' last row.
-
-        Parameters
-        ----------
-        steps : int
-        exog : DataFrame or mapping, optional
-            The future covariates: a row for each step, or `steps` rows for each series, with the
-            column of groups. The time, and covariates that are the same throughout each series,
-            need not be given. Trials, an offset or an exposure that the fit had as an array go
-            in a column named for their keyword.
-        newdata, **extras
-            Other series to forecast, as for `mixture_probs`.
-
-        Returns
-        -------
-        DataFrame
-            Indexed by any group and by ``step``. It has any time, each class's probability,
-            and each response's mean or its levels' probabilities. Then come their limits, such as
-            ``y_lower`` and ``y_upper``. Those of a probability are confidence limits. Those of a
-            numeric response are for a new observation, and take the estimates as known.
-        """
-        if unknown := list(compress(self.fit.problem.classes, self.fit.unknown_origins())):
-            note = f"The data show no moves from {list_names(unknown)}, so a forecast that passes "
-            warn(f"{note}through there is arbitrary. Give them in fixed=.", IdentificationWarning)
-        return forecast(self._with_errors(), NewData(newdata, extras), steps, exog, alpha)
+    forecast = method_with_errors(forecast)
 
     def plot_transitions(self, *, ax: Panel = None) -> Panel:
         """Plot the model's class shares at each wave, and the flows between them.

@@ -194,7 +194,10 @@ def _chain_note(fit: Fit) -> str:
     """Say what a chain's figures count, and how its times were read."""
     if not (chain := fit.observations.recipe.chain):
         return ""
-    note = "The theta parameters give the class that a series begins in. Class sizes count rows."
+    note = "The theta parameters give the class that a series begins in."
+    if chain.is_stationary:
+        note = "Each series begins in the chain's stationary distribution."
+    note += " Class sizes count rows."
     by_series = chain.has_groups and fit.observations.sample_size == fit.observations.nobs
     note += f" BIC takes the number of {'series' if by_series else 'rows'} as n."
     if chain.clock.unit != "rows":

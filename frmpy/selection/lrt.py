@@ -19,6 +19,7 @@ from frmpy.estimation.multistart import nested_samples
 from frmpy.estimation.starts import Sampler
 from frmpy.estimation.sweeps import Member
 from frmpy.exceptions import InputError, random_generator
+from frmpy.inference.feedback import Feedback
 from frmpy.inference.replicates import (
     ReplicateError,
     Replicates,
@@ -50,6 +51,7 @@ class _Searcher:
     def __init__(self, fit: Fit, starts: int | None, is_null: bool) -> None:
         record, self.rows = fit.record, one_by_one(fit.problem.sample.rows)
         self._problem = fit.problem.with_rows(self.rows)
+        self._feedback = Feedback.of(fit, fit.observations, one_by_one)
         self._options = SearchOptions(
             record.requested_starts if starts is None else starts,
             record.allow_spurious,
@@ -65,6 +67,7 @@ class _Searcher:
         """Return the log-likelihood, and the search if a larger model can borrow from it."""
         labels = {role: values for role, values in drawn.extras.items() if role == "labels"}
         rows = replace(self.rows, responses=drawn.responses, extras={**self.rows.extras, **labels})
+        rows = self._feedback.rebuilt(rows) if self._feedback else rows
         problem, options = self._problem.with_rows(rows), self._options
         if options.starts:
             options = replace(options, starts=min(effort * options.starts, MAX_STARTS))

@@ -18,7 +18,7 @@ from frmpy.core.moves import Departures
 from frmpy.core.ridges import Identification
 from frmpy.core.sampling import Strata
 from frmpy.data import Moments
-from frmpy.design import SeriesRecipe
+from frmpy.design import Recipe
 from frmpy.exceptions import InputError
 from frmpy.families import family_from_state, family_state
 from frmpy.observations import Observations
@@ -95,7 +95,7 @@ def read_model(
     if "components" in options:
         options["components"] = {y: resolve_name(path) for y, path in options["components"].items()}
     asked = {"keywords": state["keywords"], "equal": tuple(state["equal"]), "options": options}
-    recipe = SeriesRecipe.from_state(state["recipe"], namespace)
+    recipe = Recipe.from_state(state["recipe"], namespace)
     observations = Observations.from_state(state["observations"], recipe)
     moments = _read(Moments, {"role_means": {}} | state["moments"])
     return observations, _read(Specification, state, **asked), moments

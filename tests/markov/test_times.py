@@ -72,7 +72,7 @@ def test_any_regular_times_are_the_same_waves(times):
     data = DATA[~MISSED]
     timed = model(data.assign(wave=times(data["wave"])))
     assert loglike(timed) == pytest.approx(loglike(model(data)))
-    clock, steps = timed.observations.recipe.clock, timed.observations.rows.steps.extras
+    clock, steps = timed.observations.chain.clock, timed.observations.timeline.steps.extras
     shown = clock.values(steps["time"][steps["row"] >= 0])
     if clock.unit not in ("levels", "days") and clock.levels != ("M",):
         assert list(shown) == list(times(data["wave"]))
@@ -209,7 +209,7 @@ def test_a_dask_frame_is_refused():
 def test_a_late_last_wave_is_no_code_however_few_came_to_it(waves, steps):
     data = DATA.assign(wave=DATA["wave"].map(dict(enumerate(waves, 1))))
     data = data[(data["wave"] < waves[-1]) | (data["id"] < 5)]
-    assert np.diff(model(data).observations.rows.steps.bounds).max() == steps
+    assert np.diff(model(data).observations.timeline.edges).max() == steps
     with pytest.raises(InputError, match="holds 9999"):
         model(data.replace({"wave": {waves[-1]: 9999}}))
 
