@@ -65,7 +65,9 @@ class SearchRecord(NamedTuple):
                 "keywords for single classes: those suit another class, which has taken them. So "
                 "the two models have no likelihood-ratio test."
             )
-        return (self.gain_by_reassigning > 0) * (
+        if not self.gain_by_reassigning > 0:
+            return ""
+        return (
             "The classes are those of the model without its keywords for single classes. Giving "
             "those keywords to other classes raises the log-likelihood by "
             f'{self.gain_by_reassigning:.2f}; fit(assign="best") does so.'

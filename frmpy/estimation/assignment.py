@@ -1,4 +1,4 @@
-"""Fits whose classes are those of a given partition, such as another fit's.
+"""Which class takes the formulas and restrictions that are written for single classes.
 
 A keyword such as ``mu2=`` names class 2 of the *baseline*, the same model without such keywords.
 The likelihood alone would hand each formula to whichever class gains most from it, so a maximum
@@ -6,109 +6,50 @@ counts only if its classes correspond to the baseline's by the units that they s
 that are ruled out are the exception: they describe the classes, and so say which is which.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from frmpy.core import Fit, Problem
-from frmpy.core.labels import exchangeable_sets, matching, overlap, similarity
-from frmpy.core.record import NEARLY_AS_HIGH, SAME_MAXIMUM
-from frmpy.data import LocalSource, Rows, Source
-from frmpy.estimation.em import MOST_REFITS, PADDING
+from frmpy.core.labels import exchangeable_sets, matching
+from frmpy.core.record import FROM_BASELINE, NEARLY_AS_HIGH, SAME_MAXIMUM
+from frmpy.estimation.climbing import climb
+from frmpy.estimation.crossing import uncrossed
+from frmpy.estimation.multistart import maximise
+from frmpy.estimation.options import SearchOptions
+from frmpy.estimation.partition import LEAST_SIMILARITY, Partition
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
+from frmpy.typing import Seed
 
-_MOST_UNITS, _MOST_ASSIGNMENTS, MOST_CLIMBS = 10_000, 120, 6
-# A class that keeps half of its units, or doubles, is this similar to what it was.
-LEAST_SIMILARITY = 0.5**0.5
-
-
-class Partition:
-    """Units with their class memberships, which `memberships` gives (K, U) for any of its rows."""
-
-    def __init__(self, source: Source, memberships: Callable[[Rows], Array]) -> None:
-        self._source, self._memberships = source, memberships
-
-    @classmethod
-    def of(cls, fit: Fit, source: Source | None = None) -> "Partition":
-        """Return a fit's posteriors, for its own units or for others with the same columns."""
-        score = fit.likelihood.scorer(fit.state)
-        return cls(source or fit.problem.source, lambda rows: score(rows)[0].T)
-
-    def states(self, likelihood: MixtureLikelihood, orders: Sequence[Sequence[int]]) -> Array:
-        """Return states (S, K, M), in each of which class k is fitted to class ``order[k]``."""
-        source, memberships = self._source, self._memberships
-        sizes = source.chunks().total(lambda rows: memberships(rows) @ rows.weights) + PADDING
-
-        def boosts(rows: Rows) -> Array:
-            """Draw as many units of a small class as of a large one."""
-            return 1 + sizes.mean() / sizes @ memberships(rows)
-
-        def keys(rows: Rows) -> Array:
-            order, boost = likelihood.sampling_keys(likelihood.prepare(rows))
-            return np.array([order, boost * boosts(rows)])
-
-        if isinstance(source, LocalSource) and source.n_units <= _MOST_UNITS:
-            rows, weights = source.rows, source.rows.weights
-        else:
-            rows = source.sample(_MOST_UNITS, source.chunks().transform(keys))
-            weights = rows.weights / boosts(rows)
-        resp = (memberships(rows) + PADDING / source.total_weight) * weights
-        chunk, states = likelihood.prepare(rows), []
-        for order in orders:
-            state = likelihood.initial[None]
-            # Scoring steps are short, and a close regression leaves sigma far from where it began.
-            for _ in range(MOST_REFITS):
-                previous, state = state, likelihood.fit_to(resp[None, list(order)], state, chunk)
-                if not np.abs(state - previous).max() > 0.1:
-                    break
-            states.append(state[0])
-        return np.array(states)
-
-    def start(self, likelihood: MixtureLikelihood, order: Sequence[int] | None = None) -> Array:
-        """Return working parameters (P,) fitted to the memberships."""
-        (state,) = self.states(likelihood, [range(likelihood.K) if order is None else order])
-        if not np.isfinite(state).all():
-            raise DegenerateFitError("A starting class has too few rows for its own parameters.")
-        return likelihood.to_working(state)
-
-    def similarity(self, fit: Fit) -> Array:
-        """Return the `similarity` (K, K) of our classes to the fit's."""
-        memberships, score = self._memberships, fit.likelihood.scorer(fit.state)
-        sums = self._source.chunks().total(
-            lambda rows: overlap(memberships(rows), score(rows)[0].T, rows.weights)
-        )
-        return similarity(*sums)
-
-    def matched_to_labels(self, likelihood: MixtureLikelihood) -> "Partition":
-        """Return the same classes, in the order that agrees best with the units' known labels."""
-        if not likelihood.labelled:
-            return self
-        # The labelled units may have no starting class, so a model of those classes places them.
-        score = likelihood.scorer(likelihood.to_state(self.start(likelihood)))
-        K, known = likelihood.regular_classes, len(likelihood.labelled)
-
-        def shared_units(rows: Rows) -> Array:
-            members = rows.known_classes == np.c_[:K]
-            return (members * rows.weights) @ score(without_labels(rows))[0][:, :K]
-
-        first = matching(self._source.chunks().total(shared_units), [list(range(K))])[:known]
-        order = [*first, *(k for k in range(likelihood.K) if k not in first)]
-        memberships = self._memberships
-        return Partition(self._source, lambda rows: memberships(rows)[order])
-
-    def numbered(self, fit: Fit) -> Fit:
-        """Return the fit with our numbers for its classes, as far as they can trade places."""
-        return fit.reordered(matching(self.similarity(fit), exchangeable_sets(fit.likelihood)))
+_MOST_ASSIGNMENTS = 120
 
 
-def without_labels(rows: Rows) -> Rows:
-    """Return the rows with no class known."""
-    return replace(rows, extras={role: x for role, x in rows.extras.items() if role != "labels"})
+def from_baseline(problem: Problem, options: SearchOptions, rng: Seed) -> Fit:
+    """Fit a problem's baseline, and then the problem itself with the same classes."""
+    assert problem.baseline
+    plain = replace(problem, likelihood=problem.baseline, prepared=None)
+    plain_options = SearchOptions(options.starts, options.allow_spurious, tick=options.tick)
+    try:
+        baseline = maximise(plain.with_settings(problem.prior, plain.threads), plain_options, rng)
+    except DegenerateFitError:
+        if not problem.likelihood.restrictions.names:
+            return maximise(problem, options, rng)  # only the formulas can say which class is which
+        # The restrictions may be what keeps the classes regular, so a prior stands in for them.
+        baseline = maximise(plain.with_settings(1.0, plain.threads), plain_options, rng)
+    fit = _assigned(problem, baseline, options, rng)
+    if len(fit.record.starts["kind"]) > 1:
+        return fit
+    # A single climb rests on the baseline's search, so that is the one to report.
+    fit = uncrossed(fit, options)
+    last = {**fit.record.starts, "kind": [FROM_BASELINE]}
+    starts = {key: [*column, *last[key]] for key, column in baseline.record.starts.items()}
+    return replace(fit, record=fit.record._replace(starts=starts))
 
 
 def _assignments(likelihood: MixtureLikelihood, sets: Sequence[Sequence[int]]) -> list[list[int]]:
@@ -140,43 +81,13 @@ def _rules_out_moves(likelihood: MixtureLikelihood, baseline: MixtureLikelihood)
     return not moves <= set(likelihood.parameters.names)
 
 
-def best_climb(problem: Problem, states: Sequence[Array], climb: Callable[[Array], Fit]) -> Fit:
-    """Impose the restrictions on states (K, M), and climb from those that suffer least by it."""
-    starts = [problem.likelihood.to_working(state) for state in states]
-    loglikes = np.array([problem.loglike(start) for start in starts])
-    # Starts with one log-likelihood differ only by swapping classes that are tied to each other.
-    fits, distinct = [], np.unique(-loglikes.round(4), return_index=True)[1]
-    for i in distinct[np.isfinite(loglikes[distinct])][:MOST_CLIMBS]:
-        with suppress(DegenerateFitError):
-            fits.append(climb(starts[i]))
-    if not fits:
-        raise DegenerateFitError(
-            "No start reached a regular maximum under fixed= and the tuples of equal=: a class "
-            "collapses, or fits no rows. Check the values, which are on the scale of params."
-        )
-    return max(fits, key=lambda fit: fit.record.merit)
-
-
-def search_assignments(
-    problem: Problem,
-    baseline: Fit,
-    keep_classes: bool,
-    explore: Callable[[Sequence[Array]], Fit],
-    climb: Callable[[Array], Fit],
-) -> Fit:
-    """Return the best fit over all assignments or, to `keep_classes`, over the baseline's own.
-
-    Parameters
-    ----------
-    explore : callable
-        Searches the problem freely, and from given states (K, M).
-    climb : callable
-        Takes working parameters (P,) to the nearest maximum.
-    """
+def _assigned(problem: Problem, baseline: Fit, options: SearchOptions, rng: Seed) -> Fit:
+    """Return the best fit with the baseline's assignment or, if the options allow, with any."""
     likelihood, partition = problem.likelihood, Partition.of(baseline)
     sets = exchangeable_sets(baseline.likelihood)
     states = partition.states(likelihood, _assignments(likelihood, sets))
-    hints, best = [state for state in states if np.isfinite(state).all()], None
+    hints = [*options.hints, *(state for state in states if np.isfinite(state).all())]
+    search_freely, best = partial(maximise, problem, replace(options, hints=hints), rng), None
 
     def has_swapped(alike: Array) -> bool:
         return [likelihood.labels[k] for k in matching(alike, sets)] != likelihood.labels
@@ -190,21 +101,21 @@ def search_assignments(
         return replace(fit, record=fit.record._replace(gain_by_reassigning=gain, swapped=swapped))
 
     # Free groups alone name no class.
-    if not keep_classes or (problem.free_groups and exchangeable_sets(likelihood) == sets):
-        return explore(hints)
+    if options.assign == "best" or (problem.free_groups and exchangeable_sets(likelihood) == sets):
+        return search_freely()
     if _is_confirmatory(likelihood):
-        return with_identity(explore(hints))
+        return with_identity(search_freely())
     with suppress(DegenerateFitError):
-        best = explore(hints)
+        best = search_freely()
     if best and corresponds(best):
         return partition.numbered(best)
     fits = []
     with suppress(DegenerateFitError):
-        fits.append(climb(partition.start(likelihood)))
+        fits.append(climb(problem, partition.start(likelihood), options))
     with suppress(DegenerateFitError):
         if best:  # it may have found a better partition, which the right formulas can take over
             order = matching(partition.similarity(best), sets)
-            fits.append(climb(Partition.of(best).start(likelihood, order)))
+            fits.append(climb(problem, Partition.of(best).start(likelihood, order), options))
     if best and _rules_out_moves(likelihood, baseline.likelihood):
         # They say which class is which, unless the baseline's numbers suit them about as well.
         highest = max((fit.record.objective for fit in fits if corresponds(fit)), default=-np.inf)

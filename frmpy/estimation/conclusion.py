@@ -10,67 +10,29 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from frmpy.compiled.layouts import CONVERGED, DEGENERATE, REGULAR, STEADY_GAIN, Stopping
-from frmpy.core.information import TOLERANCE
+from frmpy.compiled.layouts import DEGENERATE, STEADY_GAIN
+from frmpy.core import Fit, Problem
 from frmpy.core.labels import overlap, similarity
 from frmpy.core.record import INDEPENDENT
 from frmpy.estimation.anderson import anderson
 from frmpy.estimation.em import Runs
 from frmpy.estimation.options import SearchOptions
 from frmpy.estimation.polish import NotFiniteError, Optimum, polish
-from frmpy.estimation.pool import SAME_UNITS, Candidate, Pool, Start
+from frmpy.estimation.pool import MOST_FINISHED, SAME_UNITS, Candidate, Pool, final_stopping
 from frmpy.estimation.screening import diagnose, narrowest, screen
 from frmpy.exceptions import DegenerateFitError
-from frmpy.likelihood import Chunk, MixtureLikelihood
+from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
 
-_MOST_CYCLES = 120
-MOST_FINISHED, _ENDLESS = 3, 1000
+_ENDLESS = 1000
 _ALL_BUT_COLLAPSED = 1e-6  # in narrowness
 
 
 class Solution(NamedTuple):
-    """The best maximum found, its verdict, and the record of every start."""
+    """A maximum, and the verdict on it."""
 
     optimum: Optimum
     verdict: int
-    starts: list[Start]
-
-
-def _tight(likelihood: MixtureLikelihood, total_weight: float) -> Stopping:
-    """Return the rule that ends EM where a finished fit's gradient would be small enough."""
-    # The gain sums over parameters, of which the tolerance bounds the largest.
-    tolerance = TOLERANCE**2 * total_weight * max(len(likelihood.parameters) / 20, 1)
-    return Stopping(float(tolerance), _MOST_CYCLES, 0.0, REGULAR)
-
-
-def settle(pool: Pool, total_weight: float, first: Start) -> None:
-    """Take to its maximum each candidate of a closed form that could be best, which costs little.
-
-    The one that holds the search's `first` start goes on even when three others have.
-    """
-    likelihood, stopping, done = pool.likelihood, _tight(pool.likelihood, total_weight), 0
-    best = max((c.objective for c in pool.candidates if c.is_settled), default=-np.inf)
-    for candidate in [c for c in pool.candidates if pool.accepts(c.verdict)]:
-        is_hopeful = candidate.objective + candidate.prospect > best and not candidate.is_settled
-        is_hopeful &= candidate in pool.candidates  # it may have been joined with another
-        if not (is_hopeful and (done < MOST_FINISHED or first in candidate.starts)):
-            continue
-        runs = Runs.at(likelihood.to_interior(candidate.state[None]))
-        pool.em.advance(runs, stopping)
-        (phase, verdict, objective, *_), state = runs.gauges[0].item(), runs.states()[0]
-        pool.candidates.remove(candidate)
-        pool.record(candidate.starts, objective, verdict, True)
-        if verdict == DEGENERATE:
-            pool.collapsed.append(state)
-            continue
-        is_settled, sizes = phase == CONVERGED, sorted(runs.sizes[0].tolist())
-        prospect = 0.0 if is_settled else candidate.prospect
-        pool.keep(
-            Candidate(state, candidate.starts, objective, verdict, sizes, prospect, is_settled)
-        )
-        if pool.accepts(verdict):
-            best, done = max(best, objective), done + 1
 
 
 def has_twins(pool: Pool, state: Array) -> bool:
@@ -86,36 +48,35 @@ def has_twins(pool: Pool, state: Array) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Conclusion:
-    """The last stage of one search.
+    """The last stage of one search, whose pool is on all the problem's data."""
 
-    Attributes
-    ----------
-    pool : Pool
-        On all the data, whose units' weights sum to `total_weight`.
-    options : SearchOptions
-        They say how a candidate is finished.
-    record : list of Start
-        Every start of the search.
-    """
-
+    problem: Problem
     pool: Pool
-    total_weight: float
     options: SearchOptions
-    record: list[Start]
 
-    def best_of(self, candidates: Sequence[Candidate], most: int = 1) -> Solution | None:
-        """Return the best maximum that ranked candidates lead to; None if they all collapse.
+    def fit(self, solution: Solution | None) -> Fit:
+        """Return the fit at a solution, or say why there is none."""
+        optimum, verdict = solution or self._give_up()
+        problem = self.problem
+        record = self.pool.ledger.record(optimum.objective, verdict, self.options)._replace(
+            llf=problem.loglike(optimum.working) if problem.prior else optimum.objective,
+            converged=optimum.converged,
+            gradient=optimum.gradient,
+            iterations=optimum.iterations,
+            method=optimum.method,
+        )
+        return Fit(problem, optimum.working, record)
 
-        Once `most` have been finished, no others are; but if `most` is above 1, the one that
-        holds the search's first start always is.
-        """
+    def best_of(self, candidates: Sequence[Candidate], only_one: bool = False) -> Solution | None:
+        """Return the best maximum that ranked candidates lead to; None if they all collapse."""
         accepted: list[Solution] = []
         spurious = stationary = None
         for candidate in candidates:
-            best = max((solution.optimum.objective for solution in accepted), default=-np.inf)
-            hopeful = candidate.objective + candidate.prospect > best
-            hopeful &= len(accepted) < most or (most > 1 and self.record[0] in candidate.starts)
-            if (accepted or spurious) and not (hopeful and self.pool.accepts(candidate.verdict)):
+            if accepted and only_one:
+                break
+            highest = max((found.optimum.objective for found in accepted), default=-np.inf)
+            is_hopeful = self.pool.is_hopeful(candidate, highest, len(accepted) < MOST_FINISHED)
+            if (accepted or spurious) and not is_hopeful:
                 continue
             if solution := self._maximum_above(candidate):
                 if self._is_only_stationary(solution):
@@ -135,7 +96,8 @@ class Conclusion:
         Two equal classes are a stationary point of every mixture, and a climb that never ends is
         on a slow way to a collapse.
         """
-        verdicts = [start.verdict for start in self.record if start.kind in INDEPENDENT]
+        starts = zip(self.pool.ledger.kinds, self.pool.ledger.ends, strict=True)
+        verdicts = [verdict for kind, (_, verdict, _) in starts if kind in INDEPENDENT]
         if 4 * sum(not self.pool.accepts(verdict) for verdict in verdicts) <= len(verdicts):
             return False
         if not solution.optimum.converged and solution.optimum.iterations > _ENDLESS:
@@ -147,7 +109,7 @@ class Conclusion:
         likelihood, data = self.pool.likelihood, self.pool.data
         if candidate.is_settled:
             return self._finished(candidate.starts, candidate.state)
-        stopping = _tight(likelihood, self.total_weight)
+        stopping = final_stopping(likelihood, self.problem.source.total_weight)
         em, state = self.pool.em, likelihood.to_interior(candidate.state[None])[0]
         # Near a maximum, Anderson's steps need fewer of the passes that are costly in NumPy.
         if candidate.objective > -np.inf and not em.form:
@@ -163,20 +125,20 @@ class Conclusion:
         end = self._drop if runs.gauges["verdict"][0] == DEGENERATE else self._finished
         return end(candidate.starts, runs.states()[0])
 
-    def _finished(self, starts: list[Start], state: Array) -> Solution | None:
+    def _finished(self, starts: list[int], state: Array) -> Solution | None:
         """Do `maximum_near` for a state (K, M), which EM may have left singular to rounding."""
         try:
             return self.maximum_near(starts, self.pool.likelihood.to_working(state))
         except (np.linalg.LinAlgError, NotFiniteError):
             return self._drop(starts, state)
 
-    def _drop(self, starts: list[Start], state: Array) -> Solution | None:
+    def _drop(self, starts: list[int], state: Array) -> Solution | None:
         """Record that these starts collapse from a state (K, M), and so give no solution."""
         self.pool.record(starts, np.nan, DEGENERATE, True)
         self.pool.collapsed.append(state)
         return None
 
-    def maximum_near(self, starts: list[Start], working: Array) -> Solution | None:
+    def maximum_near(self, starts: list[int], working: Array) -> Solution | None:
         """Return the maximum near working parameters (P,), unless it is degenerate."""
         likelihood = self.pool.likelihood
         optimum = polish(likelihood, self.pool.data, working, self.options)
@@ -186,9 +148,9 @@ class Conclusion:
         if verdict == DEGENERATE or has_stalled:
             return self._drop(starts, likelihood.to_state(optimum.working))
         self.pool.record(starts, optimum.objective, verdict, True)
-        return Solution(optimum, verdict, self.record)
+        return Solution(optimum, verdict)
 
-    def give_up(self) -> NoReturn:
+    def _give_up(self) -> NoReturn:
         """Raise an error that says what the starts collapsed onto."""
         likelihood = self.pool.likelihood
         findings = []

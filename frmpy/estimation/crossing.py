@@ -9,7 +9,6 @@ So a *crossed* maximum is reported only if it beats the ordered one by the test 
 Econometrica 57) for models that are not nested.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
@@ -22,37 +21,31 @@ from frmpy.core.labels import exchangeable_sets, matching, standard_order
 from frmpy.core.record import SAME_MAXIMUM
 from frmpy.data import Rows
 from frmpy.data.moments import ROUNDING
-from frmpy.estimation.assignment import LEAST_SIMILARITY, MOST_CLIMBS, Partition
+from frmpy.estimation.climbing import MOST_CLIMBS, climb
 from frmpy.estimation.levels import Factor, columns_at, factors_of
+from frmpy.estimation.options import SearchOptions
+from frmpy.estimation.partition import LEAST_SIMILARITY, Partition
 from frmpy.exceptions import DegenerateFitError
 from frmpy.linalg import Array
 from frmpy.report import list_names
-
-Climb = Callable[[Array], Fit]
 
 _CRITICAL_Z = 1.645
 # A start this far below a maximum, in log-likelihood for each unit and in all, is not its equal.
 _HOPELESS_PER_UNIT, _HOPELESS = 0.01, 10.0
 
 
-def uncrossed(best: Fit, climb: Climb) -> Fit:
-    """Return the fit to report for the best one found, with the factors that cannot order it.
-
-    Parameters
-    ----------
-    climb : callable
-        Takes working parameters (P,) to the nearest maximum.
-    """
+def uncrossed(best: Fit, options: SearchOptions) -> Fit:
+    """Return the fit to report for the best one found, with the factors that cannot order it."""
     if best.likelihood.regular_classes < 2 or best.record.crossable:
         return best
     fit, undecided = best, list[str]()
     for factor in factors_of(best.problem):
         orders, sizes = _orders(fit, factor)
         if np.ptp(orders, axis=0).any():
-            if ordered := _ordered(fit, factor, orders, sizes.sum(1), climb):
+            if ordered := _ordered(fit, factor, orders, sizes.sum(1), options):
                 fit = ordered.reordered(standard_order(ordered.problem, ordered.state).tolist())
                 undecided += factor.terms
-        elif _can_cross(fit, factor, sizes, climb):
+        elif _can_cross(fit, factor, sizes, options):
             undecided += factor.terms
     if not undecided:
         return best
@@ -119,7 +112,9 @@ def _orders(fit: Fit, factor: Factor) -> tuple[Array, Array]:
     return orders, sizes
 
 
-def _ordered(fit: Fit, factor: Factor, orders: Array, weights: Array, climb: Climb) -> Fit | None:
+def _ordered(
+    fit: Fit, factor: Factor, orders: Array, weights: Array, options: SearchOptions
+) -> Fit | None:
     """Return a fit with the levels' classes in order, in those levels that do not object."""
     distinct, which = np.unique(orders, axis=0, return_inverse=True)
     anchors = distinct[np.argsort(-np.bincount(which.ravel(), weights))]
@@ -129,7 +124,7 @@ def _ordered(fit: Fit, factor: Factor, orders: Array, weights: Array, climb: Cli
     for anchor in anchors[: 1 if is_symmetric else MOST_CLIMBS]:
         trades = orders[:, anchor.argsort()]
         while (moved := (trades != np.arange(len(anchor))).any(1)).any():
-            if not (rival := _traded(fit, factor, trades, climb)):
+            if not (rival := _traded(fit, factor, trades, options)):
                 break
             gains, variances = _evidence(fit, rival, factor)
             objecting = moved & _is_clear(fit, factor, gains, variances, 1)
@@ -141,7 +136,7 @@ def _ordered(fit: Fit, factor: Factor, orders: Array, weights: Array, climb: Cli
     return max(fits, key=lambda rival: rival.record.objective, default=None)
 
 
-def _can_cross(fit: Fit, factor: Factor, sizes: Array, climb: Climb) -> bool:
+def _can_cross(fit: Fit, factor: Factor, sizes: Array, options: SearchOptions) -> bool:
     """Say whether the data hardly mind the cheapest trade of two classes within one level."""
     L, K = sizes.shape
     totals = np.log(sizes.sum(0))
@@ -155,14 +150,14 @@ def _can_cross(fit: Fit, factor: Factor, sizes: Array, climb: Climb) -> bool:
     trades = np.tile(np.arange(K), (L, 1))
     trades[level, [j, k]] = k, j
     least = fit.record.llf - _HOPELESS - _HOPELESS_PER_UNIT * sizes.sum()
-    if not (rival := _traded(fit, factor, trades, climb, least)):
+    if not (rival := _traded(fit, factor, trades, options, least)):
         return False
     gains, variances = _evidence(fit, rival, factor)
     return bool(gains.sum() <= SAME_MAXIMUM + _CRITICAL_Z * np.sqrt(variances.sum()))
 
 
 def _traded(
-    fit: Fit, factor: Factor, trades: Array, climb: Climb, least: float = -np.inf
+    fit: Fit, factor: Factor, trades: Array, options: SearchOptions, least: float = -np.inf
 ) -> Fit | None:
     """Return the maximum at which level l's class ``trades[l, k]`` is class k, if it is sound.
 
@@ -178,7 +173,7 @@ def _traded(
     partition = Partition(source, memberships)
     with suppress(DegenerateFitError):
         if fit.problem.loglike(start := partition.start(likelihood)) >= least:
-            rival = climb(start)
+            rival = climb(fit.problem, start, options)
             is_sound = rival.record.converged >= fit.record.converged and (
                 rival.record.spurious <= (fit.record.spurious or fit.record.allow_spurious)
             )

@@ -103,13 +103,14 @@ class EM:
         self.form = likelihood.closed_form(chunk) if chunk and fits else None
 
     @cached_property
-    def _total(self) -> float:
+    def total_weight(self) -> float:
+        """That of the units, if they are in one chunk."""
         return float(self._chunks[0].weights.sum())
 
     def fit(self, memberships: Array, near: Array, padding: Array | float = PADDING) -> Array:
         """Return the states (S, K, M) for memberships (S, K, U), from states (S or 1, K, M)."""
         likelihood, (chunk,) = self.likelihood, self._chunks
-        resp = (memberships + np.reshape(padding, (-1, 1, 1)) / self._total) * chunk.weights
+        resp = (memberships + np.reshape(padding, (-1, 1, 1)) / self.total_weight) * chunk.weights
         previous = np.broadcast_to(near, (len(resp), *near.shape[1:]))
         state, far = likelihood.fit_to(resp, previous, chunk), np.arange(len(resp))
         if all(part.steps_to_fit == 1 for part in likelihood.parts):
@@ -130,7 +131,9 @@ class EM:
             return Runs.at(self.fit(*draws), bar)
         runs = Runs.at(draws.near, bar, len(draws.memberships))
         runs.gauges["phase"] = UNFITTED
-        self._compiled(*runs.arrays, draws.memberships, draws.paddings / self._total, stopping)
+        self._compiled(
+            *runs.arrays, draws.memberships, draws.paddings / self.total_weight, stopping
+        )
         if UNFITTED in (phases := runs.gauges["phase"]):
             left = phases == UNFITTED
             near = runs.states(NEXT)[left]

@@ -6,116 +6,168 @@ a rarer maximum is often higher. Moves are needless when a third of the starts a
 is *secure*, in that each of its classes adds far more to the likelihood than any new class would.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from frmpy.compiled.layouts import DEGENERATE
+from frmpy.compiled.layouts import BIRTH, COPY, DEGENERATE, SPLIT
+from frmpy.core import Problem
 from frmpy.core.record import INDEPENDENT, NEARLY_AS_HIGH
+from frmpy.data import LocalSource
+from frmpy.estimation.effort import Effort, plan_effort
 from frmpy.estimation.em import Draws
-from frmpy.estimation.pool import Candidate, Pool, Start
-from frmpy.estimation.starts import Sampler
-from frmpy.linalg import Array
+from frmpy.estimation.pool import Candidate, Ledger, Pool
+from frmpy.estimation.starts import MOVES, Parent, Sampler
 
 _FIRST_ROUND, _STEPS_IN_ROUND = 12, 18
 # In log-likelihood: a secure class adds this much, beyond what its parameters would by chance.
 _LEAST_WORTH = 20.0
+# The kinds of move in turn, by the parent's K less the model's.
+_FROM = {-1: (SPLIT, BIRTH, BIRTH), 0: MOVES, 1: (COPY,)}
 
 
-def enter(record: list[Start], kind: str, states: Sequence[Array] | Array) -> list[Candidate]:
-    """Return a candidate for each state (K, M), and add its start to the record."""
-    candidates = [Candidate(state, [Start(kind)]) for state in states]
-    record += [candidate.starts[0] for candidate in candidates]
-    return candidates
+def first_effort(problem: Problem, sampler: Sampler) -> Effort:
+    """Return the effort of a search that begins on a sampler's rows."""
+    source, rows = problem.source, sampler.rows
+    is_all = isinstance(source, LocalSource) and rows is source.rows
+    return plan_effort(problem.likelihood, len(rows.responses), True, is_all, bool(sampler.em.form))
 
 
-@dataclass(eq=False)
-class Exploration:
-    """The search on the rows of one sampler, which are also the pool's.
+class Exploration(Pool):
+    """A pool that draws its own starts, on the rows of one sampler.
 
-    Attributes
-    ----------
-    record : list of Start
-        Every start of the whole search, to which new ones are added.
-    tick : callable
-        Called after each round.
+    A fit's search is `begin`. A grid is searched by `move`, and `skim` is the short search for work
+    that is done many times.
     """
 
-    sampler: Sampler
-    pool: Pool
-    rng: np.random.Generator
-    record: list[Start]
-    tick: Callable[[], object] = bool
-    _assessed: tuple[float, float] = field(default=(-np.inf, 0.0), init=False)
+    def __init__(
+        self,
+        sampler: Sampler,
+        rng: np.random.Generator,
+        effort: Effort,
+        allow_spurious: bool = False,
+        ledger: Ledger | None = None,
+    ) -> None:
+        super().__init__(sampler.em, effort, allow_spurious, ledger)
+        self.sampler, self.rng = sampler, rng
+        self._assessed = -np.inf, 0.0
 
-    def add(self, kind: str, draws: Draws) -> None:
-        """Start runs of one kind."""
-        starts = [Start(kind) for _ in draws.paddings]
-        self.record += starts
-        self.pool.launch(draws, starts)
+    @classmethod
+    def brief(
+        cls, problem: Problem, sampler: Sampler, rng: np.random.Generator, allow_spurious: bool
+    ) -> "Exploration":
+        """Return an exploration whose runs only look for higher maxima."""
+        return cls(sampler, rng, first_effort(problem, sampler).brief, allow_spurious)
 
-    def begin(self, starts: int | None) -> None:
+    def scatter(self, count: int) -> None:
+        """Start this many runs at random, or the only one there is for one class."""
+        if self.likelihood.K > 1:
+            self.add("random", self.sampler.random(count, self.rng))
+        else:
+            self.add("k-means", self.sampler.kmeans())
+
+    def move(self, counts: Mapping["Exploration", int]) -> None:
+        """Run so many moves from the maxima of each exploration of the same rows.
+
+        That is this one, or the same model's with one class fewer or more.
+        """
+        kinds: list[int] = []
+        parents: list[Parent] = []
+        for lender, count in counts.items() if self.likelihood.K > 1 else ():
+            cycle = _FROM[lender.likelihood.K - self.likelihood.K]
+            drawn = lender.parents(count, self.rng)
+            kinds += (cycle * count)[: len(drawn)]
+            parents += drawn
+        if kinds:
+            self.add("warm", self.sampler.planned(kinds, parents, self.rng))
+        self.advance()
+
+    def parents(self, count: int, rng: np.random.Generator) -> list[Parent]:
+        """Draw from the three best maxima, the very best most often."""
+        # Where there is no maximum yet, moving the class that collapsed can lead somewhere.
+        if not (best := self.candidates[:3] or [Candidate(state, []) for state in self.collapsed]):
+            return []
+        drawn = [best[int(len(best) * luck**2)] for luck in rng.random(count).tolist()]
+        if not all(candidate.parent for candidate in drawn):
+            # Three posteriors cost little more than one.
+            new = [candidate for candidate in best if not candidate.parent]
+            made = self.sampler.parents(np.array([candidate.state for candidate in new]))
+            for candidate, parent in zip(new, made, strict=True):
+                candidate.parent = parent
+        return [candidate.parent for candidate in drawn if candidate.parent]
+
+    def skim(
+        self, rounds: int, counts: Mapping["Exploration", int], enough: float = np.inf
+    ) -> None:
+        """Make rounds of `move`, until `enough` runs have reached the best maximum."""
+        for _ in range(rounds):
+            self.move(counts)
+            if self.best and len(self.best.starts) >= enough:
+                return
+
+    def begin(self, starts: int | None, tick: Callable[[], object] = bool) -> None:
         """Run this many independent starts and no moves; by default `explore` as well.
 
-        Whole rounds are drawn, so that fewer starts are always the beginning of more.
+        Whole rounds are drawn, so that fewer starts are always the beginning of more. `tick` is
+        called after each.
         """
-        count = min(starts or _FIRST_ROUND, _FIRST_ROUND // 2 if self.pool.is_sample else 1)
-        self.add("k-means", self.sampler.kmeans(count))
+        sampler, has_choice = self.sampler, self.likelihood.K > 1
+        count = min(starts or _FIRST_ROUND, _FIRST_ROUND // 2 if self.is_sample else 1)
+        self.add("k-means", sampler.kmeans(count))
         missing, size = (starts or _FIRST_ROUND) - count, _FIRST_ROUND - count
-        while missing > 0 and self.pool.likelihood.K > 1:
-            self.add("random", Draws(*(x[:missing] for x in self.sampler.random(size, self.rng))))
-            missing, size = missing - size, self.pool.effort.batch
+        while missing > 0 and has_choice:
+            self.add("random", Draws(*(x[:missing] for x in sampler.random(size, self.rng))))
+            missing, size = missing - size, self.effort.batch
             if missing > 0 or not starts:
-                self.pool.advance(_STEPS_IN_ROUND)
-                self.tick()
-        if not starts and self.pool.likelihood.K > 1:
-            self.explore()
-        self.pool.advance()
+                self.advance(_STEPS_IN_ROUND)
+                tick()
+        if not starts and has_choice:
+            self.explore(tick)
+        self.advance()
         # k-means gives a class to a few far rows, and that first start has one more try.
-        if self.record[0].verdict == DEGENERATE and self.pool.likelihood.K > 1:
-            self.pool.launch(self.sampler.even(), self.record[:1])
-            self.pool.advance()
+        if self.ledger.ends[0][1] == DEGENERATE and has_choice:
+            self._launch(sampler.even(), [0])
+            self.advance()
 
-    def explore(self) -> None:
+    def explore(self, tick: Callable[[], object] = bool) -> None:
         """Add rounds of starts and moves, until the best maximum is clear or has stood."""
-        pool, sampler, effort, began = self.pool, self.sampler, self.pool.effort, len(self.record)
+        sampler, effort, began = self.sampler, self.effort, len(self.ledger)
         best, improved, contexts = -np.inf, 0.0, None
 
         def spent() -> float:
             """Count the runs so far, at a discount for those that collapsed onto tied values."""
-            runs = len(self.record) - began
-            useful = 1 - pool.lost_to_ties / max(runs, _FIRST_ROUND) if pool.best else 1.0
+            runs = len(self.ledger) - began
+            useful = 1 - self.lost_to_ties / max(runs, _FIRST_ROUND) if self.best else 1.0
             return runs * max(useful, 0.25)
 
         def is_done() -> bool:
             nonlocal best, improved
-            if not pool.best:
+            if not self.best:
                 return spent() >= effort.patience
-            if pool.best.objective > best + effort.improvement:
-                best, improved = pool.best.objective, spent()
+            if self.best.objective > best + effort.improvement:
+                best, improved = self.best.objective, spent()
             agreed, tried = self._agreement()
-            near = [c for c in pool.candidates if c.objective > best - NEARLY_AS_HIGH]
+            near = [c for c in self.candidates if c.objective > best - NEARLY_AS_HIGH]
             rivals = max(sum(c.prospect < effort.tolerance for c in near), 1)
             # Starts that agree on a sample say little about a class that it nearly hides.
-            haste = min(1 + 1.5 * agreed / rivals**2, 1.5 if pool.is_sample else np.inf)
+            haste = min(1 + 1.5 * agreed / rivals**2, 1.5 if self.is_sample else np.inf)
             if (spent() - improved) * haste >= effort.patience:
                 return True
             # On all the rows no later stage can mend a miss, so the first round needs two thirds.
-            thirds = 2 if tried <= _FIRST_ROUND and not pool.is_sample else 1
+            thirds = 2 if tried <= _FIRST_ROUND and not self.is_sample else 1
             # On a sample, a class of the tails can seem secure and stand in for a small one.
-            least = 5 * _LEAST_WORTH if pool.is_sample else 0.0
+            least = 5 * _LEAST_WORTH if self.is_sample else 0.0
             return agreed >= max(thirds * tried / 3, 5) and self.worth() > least
 
         while spent() < effort.budget:
             if is_done():
-                pool.advance()  # a run that is still under way may yet overtake
+                self.advance()  # a run that is still under way may yet overtake
                 if is_done():
                     break
             # Where nothing is regular yet, moving the class that collapsed can lead somewhere.
-            parents = pool.best_states(effort.finalists) or [c.state for c in pool.candidates]
-            parents, starts = parents or pool.collapsed, effort.batch // 4
-            if pool.is_sample and self.worth() > 0:  # k-means suits classes that stand out
+            parents = self.best_states(effort.finalists) or [c.state for c in self.candidates]
+            parents, starts = parents or self.collapsed, effort.batch // 4
+            if self.is_sample and self.worth() > 0:  # k-means suits classes that stand out
                 self.add("k-means", sampler.kmeans(starts, self.rng))
             else:
                 self.add("random", sampler.random(starts, self.rng))
@@ -125,31 +177,30 @@ class Exploration:
             if parents:
                 tables = sampler.parents(np.array(parents))
                 self.add("move", sampler.moves(tables, effort.batch - starts, self.rng))
-            pool.advance(_STEPS_IN_ROUND)
-            self.tick()
-        pool.advance()
+            self.advance(_STEPS_IN_ROUND)
+            tick()
+        self.advance()
 
     def _agreement(self) -> tuple[int, int]:
         """Count the independent starts that have reached the best objective, and all of them."""
-        pool = self.pool
-        least = pool.best.objective - pool.effort.tolerance / 2 if pool.best else np.inf
-        equal = [c for c in pool.candidates if c.objective > least and pool.accepts(c.verdict)]
-        agreed = sum(start.kind in INDEPENDENT for candidate in equal for start in candidate.starts)
-        return agreed, sum(start.kind in INDEPENDENT for start in self.record)
+        least, kinds = self.objective - self.effort.tolerance / 2, self.ledger.kinds
+        equal = [c for c in self.candidates if c.objective > least and self.accepts(c.verdict)]
+        agreed = sum(kinds[start] in INDEPENDENT for c in equal for start in c.starts)
+        return agreed, sum(map(kinds.count, INDEPENDENT))
 
     def worth(self) -> float:
         """Return the least that a class adds to the best maximum, if that is secure; else 0.
 
         A class adds what is lost when it is merged with its nearest neighbour.
         """
-        if not (best := self.pool.best):
+        if not (best := self.best):
             return 0.0
-        if best.objective > self._assessed[0] + self.pool.effort.tolerance:
+        if best.objective > self._assessed[0] + self.effort.tolerance:
             sampler = self.sampler
             states = np.vstack([[best.state], sampler.merged(best.state)])
             log_density = sampler.posterior(states)[1]
             loglikes = np.nan_to_num(log_density @ sampler.rows.weights, nan=-np.inf)
-            worth, likelihood = loglikes[0] - loglikes[1:].max(), self.pool.likelihood
+            worth, likelihood = loglikes[0] - loglikes[1:].max(), self.likelihood
             # A class that fits only noise adds about one for each of its parameters.
             secure = worth > _LEAST_WORTH + len(likelihood.parameters) / likelihood.K
             if secure:

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 
 from frmpy.core.information import TOLERANCE
-from frmpy.estimation.assignment import Partition
 from frmpy.estimation.effort import MAX_STARTS
-from frmpy.estimation.exploration import Exploration
+from frmpy.estimation.partition import Partition
 from frmpy.exceptions import InputError, whole_number
 from frmpy.linalg import Array
 
@@ -53,9 +52,8 @@ class SearchOptions:
         Directions from `start`, each about one standard error long. They shorten the climb to a
         nearby maximum, and if m < P they confine it.
     hints : sequence of (K, M) ndarray
-        The warm starts of `Multistart.run`.
-    explored : Exploration, optional
-        A search that has been made already, and only needs to be concluded.
+        Valid states. They are added to the search that would be made without them, and do not
+        alter it. The result is no lower than any.
     callback : callable, optional
         Called with the working parameters after each of scipy's iterations.
     tick : callable
@@ -73,7 +71,6 @@ class SearchOptions:
     em: bool = True
     axes: Array | None = None
     hints: Sequence[Array] = ()
-    explored: Exploration | None = None
     callback: Callable[[Array], object] | None = None
     tick: Callable[[], object] = bool
 

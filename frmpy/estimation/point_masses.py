@@ -12,7 +12,7 @@ unchanged prices and top codes. So a heap is refused only if all of these hold:
 4. A class that is fitted to its rows collapses, so the model cannot hold it.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ import numpy as np
 
 from frmpy.compiled.layouts import NARROW, ROWS_PER_DIMENSION
 from frmpy.components import Component
-from frmpy.data import LocalChunks, Rows
+from frmpy.data import Rows
 from frmpy.design.columns import plain_level
 from frmpy.estimation.starts import Sampler
 from frmpy.exceptions import PointMassError
@@ -36,7 +36,10 @@ _SMALL = 0.05
 _FITS = 3
 
 
-class _Heap(NamedTuple):
+class Heap(NamedTuple):
+    """A value of a response that is far too common."""
+
+    component: int
     name: str
     column: int
     value: float
@@ -44,51 +47,45 @@ class _Heap(NamedTuple):
     has_neighbours: bool
 
 
-def refuse_point_masses(likelihood: MixtureLikelihood, rows: Rows, state: Array | None) -> None:
-    """Raise PointMassError if a point mass in these rows accounts for a class of the model.
+def refuse_point_masses(sampler: Sampler, heaps: Sequence[Heap], state: Array | None) -> None:
+    """Raise PointMassError if one of the `heaps_of` a sampler's rows accounts for a class.
 
     Parameters
     ----------
     state : (K, M) ndarray or None
         The best regular maximum, if there is one.
     """
-    if likelihood.K == 1 or likelihood.pseudo_weight:
+    likelihood, rows = sampler.likelihood, sampler.rows
+    if likelihood.K == 1 or not heaps:
         return
-    heaps = [(part, heap) for part in likelihood.components for heap in _heaps(part, rows)]
-    if not heaps:
-        return
-    sampler = Sampler(likelihood, rows)
     states = sampler.fit(*sampler.kmeans()) if state is None else state[None]
     posterior = sampler.posterior(states)[0][0]
-    for part, heap in heaps:
-        if state is not None and (
-            _is_minor(heap, posterior * rows.weights)
-            or _stands_without(heap, likelihood, sampler, state)
-        ):
+    for heap in heaps:
+        if state is not None and _is_minor(heap, posterior * rows.weights):
             continue
-        if _collapses(heap, likelihood, part, sampler, posterior):
-            ends = [
-                *likelihood.response(heap.column).masses,
-                *(x.value for _, x in heaps if x.column == heap.column),
-            ]
+        if _collapses(heap, sampler, posterior):
+            if state is not None and _stands_without(heap, sampler, state):
+                continue
+            ends = [other.value for other in heaps if other.column == heap.column]
+            ends += likelihood.response(heap.column).masses
+            remedy = likelihood.components[heap.component].remedy
             share = np.average(heap.members, weights=rows.weights)
             raise PointMassError(
                 f"No start reached a regular maximum with K={likelihood.regular_classes} that "
                 "describes the data: a class collapses onto rows with "
                 f"{heap.name} = {heap.value + 0.0:.12g}. They are {100 * share:.2g}% of the data, "
-                f"and have no variance. {part.remedy}.{_censoring_advice(heap, ends, rows)}"
+                f"and have no variance. {remedy}.{_censoring_advice(heap, ends, rows)}"
             )
 
 
-def has_heaps(likelihood: MixtureLikelihood, rows: Rows) -> bool:
-    """Say whether `refuse_point_masses` has anything to look into."""
-    return any(next(_heaps(part, rows), None) for part in likelihood.components)
+def heaps_of(likelihood: MixtureLikelihood, rows: Rows) -> list[Heap]:
+    """Return the heaps in those responses whose classes can collapse."""
+    parts = () if likelihood.pseudo_weight else enumerate(likelihood.components)
+    return [heap for i, part in parts if part.remedy for heap in _heaps(i, part, rows)]
 
 
-def _heaps(part: Component, rows: Rows) -> Iterator[_Heap]:
+def _heaps(component: int, part: Component, rows: Rows) -> Iterator[Heap]:
     """Yield each lowest, highest, commonest or zero value of a response that is far too common."""
-    if not part.remedy:  # its classes cannot collapse
-        return
     repeats = rows.per_row(rows.weights) / rows.extras.get("sampling_weights", 1.0)
     fewest = ROWS_PER_DIMENSION * (len(part.columns) + 1)
     # One sort clears the columns in which no value has enough rows, which is nearly all of them.
@@ -105,9 +102,8 @@ def _heaps(part: Component, rows: Rows) -> Iterator[_Heap]:
         # The neighbours lie within half an SD, or within two steps of a rating.
         window = max(0.5 * column[seen].std(), 2.5 * float(np.median(np.diff(values))))
         usual = np.isin(values, [0.0, values[0], values[-1], values[counts.argmax()]])
-        for at in np.flatnonzero(
-            usual & (counts >= fewest) & ~is_among(values, part.responses[i].masses)
-        ):
+        usual &= ~is_among(values, part.responses[i].masses)
+        for at in np.flatnonzero(usual & (counts >= fewest)):
             near = (np.abs(values - values[at]) <= window) & (values != values[at])
             if counts[at] < _EXCESS * counts[near].max(initial=0):
                 continue
@@ -115,12 +111,11 @@ def _heaps(part: Component, rows: Rows) -> Iterator[_Heap]:
             if rows.bounds is not None:
                 members = rows.unit_sums(1.0 * (seen & ~members)) == 0
             if members.any():
-                yield _Heap(
-                    part.outcomes[i], part.columns[i], float(values[at]), members, near.any()
-                )
+                place = component, part.outcomes[i], part.columns[i]
+                yield Heap(*place, float(values[at]), members, near.any())
 
 
-def _is_minor(heap: _Heap, resp: Array) -> bool:
+def _is_minor(heap: Heap, resp: Array) -> bool:
     """Say whether a heap is outweighed by every class (K, U), or is small and has a class."""
     inside, outside = resp @ heap.members, resp @ ~heap.members
     # Far from all other values, even a few rows stretch the class that must reach them.
@@ -130,31 +125,28 @@ def _is_minor(heap: _Heap, resp: Array) -> bool:
     return bool(inside.sum() < _SMALL * resp.sum() and ((inside > outside) & (outside > 2)).any())
 
 
-def _stands_without(
-    heap: _Heap, likelihood: MixtureLikelihood, whole: Sampler, state: Array
-) -> bool:
+def _stands_without(heap: Heap, whole: Sampler, state: Array) -> bool:
     """Say whether the other rows, or else the other responses, need every class of a state."""
-    rows = whole.rows
+    likelihood, rows = whole.likelihood, whole.rows
 
-    def beats(fewer: Array, judges: Rows) -> bool:
+    def beats(fewer: Array, judges: Sampler) -> bool:
         """Say whether the state beats each of some mergers (m, K, M) by the BIC's penalty."""
-        data = LocalChunks([likelihood.prepare(judges, False)])
-        ours, *theirs = (likelihood.log_likelihood(x, data) for x in (state, *fewer))
-        penalty = len(likelihood.parameters) / likelihood.K / 2 * np.log(judges.weights.sum())
+        weights = judges.rows.weights
+        ours, *theirs = judges.posterior(np.vstack([[state], fewer]))[1] @ weights
+        penalty = len(likelihood.parameters) / likelihood.K / 2 * np.log(weights.sum())
         return bool(ours > np.fmax.reduce(theirs) + penalty)
 
-    others = rows.subset(np.flatnonzero(~heap.members))
-    if beats(Sampler(likelihood, others).merged(state), others):
+    others = Sampler(likelihood, rows.subset(np.flatnonzero(~heap.members)))
+    if beats(others.merged(state), others):
         return True
     responses = rows.responses.copy("F")
     responses[:, heap.column] = np.nan
-    return beats(whole.merged(state), replace(rows, responses=responses))
+    return beats(whole.merged(state), Sampler(likelihood, replace(rows, responses=responses)))
 
 
-def _collapses(
-    heap: _Heap, likelihood: MixtureLikelihood, part: Component, sampler: Sampler, posterior: Array
-) -> bool:
+def _collapses(heap: Heap, sampler: Sampler, posterior: Array) -> bool:
     """Say whether some class of a posterior (K, U) collapses when it is given a heap alone."""
+    likelihood = sampler.likelihood
     chosen = np.eye(likelihood.K)[..., None]
     others = (np.nan_to_num(posterior) + 1e-3) * (1 - chosen)
     memberships = np.where(heap.members, chosen, others / others.sum(1, keepdims=True))
@@ -162,11 +154,11 @@ def _collapses(
     for _ in range(_FITS):
         states = sampler.fit(memberships, states, padding=1e-6)
     found = likelihood.diagnostics(likelihood.expect(states, sampler.data))
-    rows, narrowness, _ = found[likelihood.components.index(part)]
+    rows, narrowness, _ = found[heap.component]
     return bool((np.broadcast_to(narrowness, rows.shape) < NARROW).diagonal().any())
 
 
-def _censoring_advice(heap: _Heap, heaped: Collection[float], rows: Rows) -> str:
+def _censoring_advice(heap: Heap, heaped: Collection[float], rows: Rows) -> str:
     """If a heap ends its scale, give the call that censors each end that is among the `heaped`."""
     column = rows.responses[:, heap.column]
     ends = float(np.nanmin(column)), float(np.nanmax(column))

@@ -4,7 +4,7 @@ New runs can join those that are under way. Short runs followed by long ones are
 Biernacki, Celeux and Govaert (2003).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -19,40 +19,27 @@ from frmpy.compiled.layouts import (
     STOPPED,
     Stopping,
 )
+from frmpy.core import SearchRecord
+from frmpy.core.information import TOLERANCE
 from frmpy.core.labels import overlap, similarity
+from frmpy.core.record import SAME_MAXIMUM
 from frmpy.estimation.effort import Effort
 from frmpy.estimation.em import EM, Draws, Runs
-from frmpy.likelihood import Chunk
+from frmpy.estimation.options import SearchOptions
+from frmpy.estimation.starts import Parent
+from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
 # The most that a pool keeps of the spurious maxima, and of the runs that collapsed.
 _MOST_OTHERS = 3
 # Two classes hold the same units if Bhattacharyya's coefficient of their posteriors is above this.
 SAME_UNITS = 0.999
-
-
-@dataclass(eq=False, slots=True)
-class Start:
-    """The record of one start.
-
-    Attributes
-    ----------
-    kind : str
-    objective : float
-        Its last value on all the data; NaN if it collapsed or ran only on a sample.
-    finished : bool
-        False if it was stopped early.
-    """
-
-    kind: str
-    objective: float = np.nan
-    verdict: int = REGULAR
-    finished: bool = False
+MOST_FINISHED, _MOST_CYCLES = 3, 120
 
 
 @dataclass(eq=False, slots=True)
 class Candidate:
-    """A state (K, M) at or near a maximum, and the starts that led to it.
+    """A state (K, M) at or near a maximum, and the numbers of the starts that led to it.
 
     Attributes
     ----------
@@ -62,25 +49,82 @@ class Candidate:
         What further EM might add to the objective.
     is_settled : bool
         Whether EM has converged to the tolerance of a finished fit.
+    parent : Parent or None
+        What moves need of it, once one has been made.
     """
 
     state: Array
-    starts: list[Start]
+    starts: list[int]
     objective: float = -np.inf
     verdict: int = REGULAR
     sizes: Sequence[float] = ()
     prospect: float = np.inf
     is_settled: bool = False
+    parent: Parent | None = None
+
+
+class Ledger:
+    """Every start of one search, by its number.
+
+    Attributes
+    ----------
+    kinds : list of str
+    ends : list of tuple
+        Each one's last objective on all the data, or NaN if it collapsed or ran only on a sample;
+        its verdict; and whether it converged. A grid has so many starts that an object for each
+        would keep the garbage collector busy for a tenth of the time.
+    """
+
+    def __init__(self) -> None:
+        self.kinds: list[str] = []
+        self.ends: list[tuple[float, int, bool]] = []
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def enter(self, kind: str, count: int) -> range:
+        """Add some starts, and return their numbers."""
+        self.kinds += [kind] * count
+        self.ends += [(np.nan, REGULAR, False)] * count
+        return range(len(self.kinds) - count, len(self.kinds))
+
+    def candidates(self, kind: str, states: Sequence[Array]) -> list[Candidate]:
+        """Add a start at each state (K, M), and return it as a candidate."""
+        return [Candidate(state, [*self.enter(kind, 1)]) for state in states]
+
+    def record(self, objective: float, verdict: int, options: SearchOptions) -> SearchRecord:
+        """Return the record of a search that reached this objective, apart from its last climb."""
+        statuses: list[float | str] = []
+        for height, its_verdict, converged in self.ends:
+            if its_verdict == DEGENERATE:
+                statuses.append("degenerate")
+            elif abs(height - objective) < SAME_MAXIMUM and its_verdict == verdict:
+                statuses.append("best")
+            elif its_verdict == SPURIOUS:
+                statuses.append("spurious")
+            else:
+                statuses.append("local maximum" if converged else "stopped early")
+        heights = [float(height) for height, _, _ in self.ends]
+        return SearchRecord(
+            llf=objective,
+            objective=objective,
+            spurious=verdict == SPURIOUS,
+            allow_spurious=options.allow_spurious,
+            requested_starts=options.starts,
+            assign=options.assign,
+            starts={"llf": heights, "status": statuses, "kind": list(self.kinds)},
+        )
+
+
+def final_stopping(likelihood: MixtureLikelihood, total_weight: float) -> Stopping:
+    """Return the rule that ends EM where a finished fit's gradient would be small enough."""
+    # The gain sums over parameters, of which the tolerance bounds the largest.
+    tolerance = TOLERANCE**2 * total_weight * max(len(likelihood.parameters) / 20, 1)
+    return Stopping(float(tolerance), _MOST_CYCLES, 0.0, REGULAR)
 
 
 class Pool:
     """The runs on one sample, or on all the data.
-
-    Parameters
-    ----------
-    em : EM
-    is_sample, allow_spurious : bool
-    effort : Effort
 
     Attributes
     ----------
@@ -88,13 +132,18 @@ class Pool:
         The best few runs that have left, best first, with spurious ones after regular ones.
     collapsed : list of (K, M) ndarray
         The last valid states of a few runs that degenerated.
+    ledger : Ledger
+        That of the whole search, which the pools on its other rows share.
     lost_to_ties : int
         The runs that degenerated although no class was small.
     """
 
-    def __init__(self, em: EM, is_sample: bool, allow_spurious: bool, effort: Effort) -> None:
+    def __init__(
+        self, em: EM, effort: Effort, allow_spurious: bool = False, ledger: Ledger | None = None
+    ) -> None:
         self.em, self.likelihood, self.data = em, em.likelihood, em.data
-        self.is_sample, self.effort = is_sample, effort
+        self.effort, self.is_sample = effort, effort.is_sample
+        self.ledger = Ledger() if ledger is None else ledger
         self.candidates: list[Candidate] = []
         self.collapsed: list[Array] = []
         self.lost_to_ties = 0
@@ -105,30 +154,36 @@ class Pool:
         columns = max((len(part.columns) for part in self.likelihood.components), default=0)
         self._ample = ROWS_PER_DIMENSION * (columns + 1) / 2
         self._runs: Runs | None = None
-        self._starts: list[list[Start]] = []
+        self._starts: list[list[int]] = []
         # The objective that a run must be able to reach, and the least that is worth listing.
         self._bar = self._least = -np.inf
 
-    def launch(self, draws: Draws, starts: Sequence[Start]) -> None:
-        """Start a run from each draw."""
+    def add(self, kind: str, draws: Draws) -> None:
+        """Start a run of one kind from each draw."""
+        self._launch(draws, self.ledger.enter(kind, len(draws.paddings)))
+
+    def _launch(self, draws: Draws, starts: Iterable[int]) -> None:
         self._join(self.em.launch(draws, self._bar, self._stopping), [[one] for one in starts])
 
-    def add(self, candidates: Sequence[Candidate]) -> None:
-        """Start a run from each candidate."""
-        if candidates:
-            runs = Runs.at(np.array([candidate.state for candidate in candidates]), self._bar)
-            self._join(runs, [list(candidate.starts) for candidate in candidates])
-
-    def _join(self, runs: Runs, starts: list[list[Start]]) -> None:
-        self._runs = self._runs + runs if self._runs else runs
-        self._starts += starts
-        self._retire(self._runs)
+    def borrow(self, states: Sequence[Array]) -> None:
+        """Take a warm start from each state (K, M) to its end."""
+        self._run_on(self.ledger.candidates("warm", states))
 
     def resume(self, candidates: Sequence[Candidate]) -> None:
         """Run on the candidates of other rows, from off any boundary that EM could not leave."""
         inside = self.likelihood.to_interior
-        self.add([Candidate(inside(c.state[None])[0], c.starts) for c in candidates])
+        self._run_on([Candidate(inside(c.state[None])[0], list(c.starts)) for c in candidates])
+
+    def _run_on(self, candidates: Sequence[Candidate]) -> None:
+        if candidates:
+            runs = Runs.at(np.array([candidate.state for candidate in candidates]), self._bar)
+            self._join(runs, [candidate.starts for candidate in candidates])
         self.advance()
+
+    def _join(self, runs: Runs, starts: list[list[int]]) -> None:
+        self._runs = self._runs + runs if self._runs else runs
+        self._starts += starts
+        self._retire(self._runs)
 
     def advance(self, steps: int | None = None) -> None:
         """Take this many steps, or by default go on until every run has ended."""
@@ -139,24 +194,24 @@ class Pool:
     def _retire(self, runs: Runs) -> None:
         """Turn the runs that have ended into candidates."""
         states, staying = runs.states(), []
-        listed = zip(runs.gauges.tolist(), self._starts, strict=True)
-        for i, ((phase, verdict, objective, prospect, is_steady, *_), starts) in enumerate(listed):
+        listed = zip(runs.gauges.tolist(), np.sort(runs.sizes).tolist(), self._starts, strict=True)
+        for i, (gauges, sizes, starts) in enumerate(listed):
+            phase, verdict, objective, prospect, is_steady = gauges[:5]
             if phase < STOPPED:
                 staying.append(i)
                 continue
             self.record(starts, objective, verdict, phase == CONVERGED)
             if verdict == DEGENERATE:
                 self.collapsed = [*self.collapsed[-_MOST_OTHERS:], states[i].copy()]
-                self.lost_to_ties += min(runs.sizes[i].tolist()) >= self._ample
+                self.lost_to_ties += sizes[0] >= self._ample
             elif objective > self._least or verdict != REGULAR:
                 self._bar = max(self._bar, objective) if is_steady else self._bar
-                sizes = sorted(runs.sizes[i].tolist())
-                self.keep(Candidate(states[i], starts, objective, verdict, sizes, prospect))
+                self._keep(Candidate(states[i], starts, objective, verdict, sizes, prospect))
         if len(staying) < len(runs):
             self._runs = runs[np.array(staying)] if staying else None
             self._starts = [self._starts[i] for i in staying]
 
-    def keep(self, new: Candidate) -> None:
+    def _keep(self, new: Candidate) -> None:
         """List a candidate in its place, or join it with one at the same maximum."""
         candidates, tolerance, most = self.candidates, self.effort.tolerance, self.effort.finalists
         for old in candidates:
@@ -181,11 +236,11 @@ class Pool:
                 return False
         return new.verdict == old.verdict
 
-    def record(self, starts: list[Start], objective: float, verdict: int, finished: bool) -> None:
-        """Note where these starts have got to."""
-        known = np.nan if self.is_sample or verdict == DEGENERATE else objective
+    def record(self, starts: list[int], objective: float, verdict: int, converged: bool) -> None:
+        """Note in the ledger where these starts have got to."""
+        end = np.nan if self.is_sample or verdict == DEGENERATE else objective, verdict, converged
         for start in starts:
-            start.objective, start.verdict, start.finished = known, verdict, finished
+            self.ledger.ends[start] = end
 
     def accepts(self, verdict: int) -> bool:
         """Say whether a verdict is regular, or spurious where that is allowed."""
@@ -195,6 +250,45 @@ class Pool:
     def best(self) -> Candidate | None:
         """The best candidate that the pool accepts."""
         return next((c for c in self.candidates if self.accepts(c.verdict)), None)
+
+    @property
+    def objective(self) -> float:
+        """That of the best candidate."""
+        return best.objective if (best := self.best) else -np.inf
+
+    def is_hopeful(self, candidate: Candidate, highest: float, has_room: bool) -> bool:
+        """Say whether to finish a candidate too, given the highest of those finished so far.
+
+        One that holds the search's first start needs no room, so that more starts never end lower.
+        """
+        could_win = candidate.objective + candidate.prospect > highest
+        return could_win and self.accepts(candidate.verdict) and (has_room or 0 in candidate.starts)
+
+    def settle(self) -> None:
+        """Take each hopeful candidate to its maximum, if a closed form makes that cheap."""
+        if self.is_sample or not self.em.form:
+            return
+        stopping, done = final_stopping(self.likelihood, self.em.total_weight), 0
+        highest = max((c.objective for c in self.candidates if c.is_settled), default=-np.inf)
+        for candidate in [c for c in self.candidates if not c.is_settled]:
+            is_listed = candidate in self.candidates  # it may have been joined with another
+            if not (is_listed and self.is_hopeful(candidate, highest, done < MOST_FINISHED)):
+                continue
+            runs = Runs.at(self.likelihood.to_interior(candidate.state[None]))
+            self.em.advance(runs, stopping)
+            (phase, verdict, objective, *_), state = runs.gauges[0].item(), runs.states()[0]
+            self.candidates.remove(candidate)
+            self.record(candidate.starts, objective, verdict, True)
+            if verdict == DEGENERATE:
+                self.collapsed.append(state)
+                continue
+            is_settled, sizes = phase == CONVERGED, sorted(runs.sizes[0].tolist())
+            prospect = 0.0 if is_settled else candidate.prospect
+            self._keep(
+                Candidate(state, candidate.starts, objective, verdict, sizes, prospect, is_settled)
+            )
+            if self.accepts(verdict):
+                highest, done = max(highest, objective), done + 1
 
     def best_states(self, count: int) -> list[Array]:
         """Return the best few accepted states, counting the best run that is under way."""

@@ -37,8 +37,8 @@ class Parent(NamedTuple):
     ----------
     table : (classes + 1, U) ndarray
         Its posteriors, and then how far each unit's log-density is below the highest.
-    state : (K, M) ndarray or None
-        A state near it, if there is one of the shape that the moves need.
+    state : (classes, M) ndarray or None
+        A state near it.
     """
 
     table: Array
@@ -63,7 +63,7 @@ class Sampler:
     def __init__(
         self, likelihood: MixtureLikelihood, rows: Rows, chunk: Chunk | None = None
     ) -> None:
-        self._likelihood, self._K, self.rows = likelihood, likelihood.K, rows
+        self.likelihood, self._K, self.rows = likelihood, likelihood.K, rows
         precompute = likelihood.can_precompute(len(rows.responses))
         self._chunk = chunk or likelihood.prepare(rows, precompute)
         self.data = LocalChunks([self._chunk])
@@ -71,8 +71,8 @@ class Sampler:
         self.fit = self.em.fit
 
     def sibling(self, likelihood: MixtureLikelihood) -> "Sampler":
-        """Return the sampler of the same model with another K, sharing what a closed form can."""
-        if not self.em.form or self._chunk.evidence is not None or self._K == 1:
+        """Return the sampler of the same model with a smaller K, sharing what a closed form can."""
+        if not self.em.form or self._chunk.evidence is not None:
             return Sampler(likelihood, self.rows)
         other = Sampler(likelihood, self.rows, self._chunk)
         other._points, other._regions = self._points, self._regions
@@ -82,24 +82,24 @@ class Sampler:
     def pooled(self) -> Array:
         """The fit (1, K, M) in which every class has an equal share of every unit."""
         even = np.full((1, self._K, len(self.rows)), 1 / self._K)
-        return self.fit(even, self._likelihood.initial[None], padding=0.0)
+        return self.fit(even, self.likelihood.initial[None], padding=0.0)
 
     @cached_property
     def _anywhere(self) -> Array:
         """A state (1, K, M) to fit memberships from; a closed form needs no good one."""
-        return self._likelihood.initial[None] if self.em.form else self.pooled
+        return self.likelihood.initial[None] if self.em.form else self.pooled
 
     @cached_property
     def _views(self) -> list[Array]:
         """The units' own coordinates (d, U), and then those of any `contexts`."""
-        likelihood = self._likelihood
+        likelihood = self.likelihood
         coordinates = likelihood.embed(self.pooled, self._chunk)
         coordinates[~np.isfinite(coordinates)] = 0.0
         return [coordinates, *likelihood.latent.contexts(coordinates, self._chunk.parts[0])]
 
     @cached_property
     def _keys(self) -> Array:
-        return self._likelihood.sampling_keys(self._chunk)[0]
+        return self.likelihood.sampling_keys(self._chunk)[0]
 
     @cached_property
     def _points(self) -> Points:
@@ -108,17 +108,17 @@ class Sampler:
     @cached_property
     def _dense(self) -> Points:
         """The points that starts divide among the regular classes; any noise class has the rest."""
-        noisy = self._likelihood.regular_classes < self._K
+        noisy = self.likelihood.regular_classes < self._K
         return self._points.without_clutter() if noisy else self._points
 
     @cached_property
     def _fewest(self) -> float:
         """The units that make a class."""
-        return 1 + max(float(np.max(part.rows_needed)) for part in self._likelihood.parts)
+        return 1 + max(float(np.max(part.rows_needed)) for part in self.likelihood.parts)
 
     def posterior(self, states: Array) -> tuple[Array, Array]:
         """Return the posteriors (S, K, U) and log-densities (S, U) at states (S, K, M)."""
-        return self._likelihood.posterior(self._likelihood.kernels(states), self._chunk)
+        return self.likelihood.posterior(self.likelihood.kernels(states), self._chunk)
 
     def parents(self, states: Array) -> list[Parent]:
         """Return a parent for each state (S, K, M)."""
@@ -136,22 +136,22 @@ class Sampler:
         if self._K == 1:
             return Draws(np.ones((1, 1, len(self.rows))), self._anywhere, np.zeros(1))
         tries, rng = (count, rng) if rng else (_KMEANS_TRIES, np.random.default_rng(0))
-        return self._start(self._dense.kmeans(self._likelihood.regular_classes, tries, rng)[:count])
+        return self._start(self._dense.kmeans(self.likelihood.regular_classes, tries, rng)[:count])
 
     def even(self) -> Draws:
         """Return a start whose classes are of one size, which no outlier can take for itself."""
-        return self._start(self._dense.slices(self._likelihood.regular_classes)[None])
+        return self._start(self._dense.slices(self.likelihood.regular_classes)[None])
 
     def from_contexts(self, rng: np.random.Generator) -> list[Draws]:
         """Return the starts from k-means on each context, if the units have any."""
-        K, views = self._likelihood.regular_classes, self._views[1:]
+        K, views = self.likelihood.regular_classes, self._views[1:]
         found = [Points(view, self.rows.weights, self._keys).kmeans(K, 1, rng) for view in views]
         return [self._start(np.vstack(found))] if found else []
 
     def random(self, count: int, rng: np.random.Generator) -> Draws:
         """Return varied starts."""
         kinds = [_RANDOM[int(luck * len(_RANDOM))] for luck in rng.random(count).tolist()]
-        K = self._likelihood.regular_classes
+        K = self.likelihood.regular_classes
         draws = self._start(self._propose(self._dense, kinds, [], [], K, K, rng))
         return draws._replace(paddings=np.where(np.equal(kinds, TIGHT), _LIGHT_PADDING, PADDING))
 
@@ -201,12 +201,16 @@ class Sampler:
     ) -> Draws:
         """Return a move of each kind from its parent, which may have one class fewer or more."""
         distinct = {id(parent): parent for parent in parents}
-        which = [[*distinct].index(id(parent)) for parent in parents]
-        sizes = self._K, self._likelihood.regular_classes
+        places = {key: place for place, key in enumerate(distinct)}
+        which = [places[id(parent)] for parent in parents]
+        sizes = self._K, self.likelihood.regular_classes
         memberships = self._propose(self._points, kinds, which, [*distinct.values()], *sizes, rng)
         near = self._anywhere
         if not self.em.form:
-            near = np.array([near[0] if state is None else state for _, state in parents])
+            fits = [state is not None and len(state) == self._K for _, state in parents]
+            near = np.array(
+                [p.state if ok else near[0] for p, ok in zip(parents, fits, strict=True)]
+            )
         paddings = np.where(rng.random(len(kinds)) < 0.5, PADDING, _LIGHT_PADDING)
         return Draws(memberships, near, paddings)
 
@@ -217,7 +221,7 @@ class Sampler:
 
         Each is fitted with the mixture held fixed, so one state tries K of them.
         """
-        likelihood, weights, U = self._likelihood, self.rows.weights, len(log_density)
+        likelihood, weights, U = self.likelihood, self.rows.weights, len(log_density)
         count, total = -(-count // self._K) * self._K, weights.sum()
         whole = Parent(np.array([np.ones(U), log_density.max() - log_density]))
         born = self._propose(self._points, [BIRTH] * count, [0] * count, [whole], 2, 2, rng)
@@ -236,7 +240,7 @@ class Sampler:
     def merged(self, state: Array) -> Array:
         """Return states (m, K, M) in each of which two neighbouring classes are made one."""
         posterior = self.posterior(state[None])[0][0]
-        K = max(self._likelihood.regular_classes, 2)  # noise, only if there is no other neighbour
+        K = max(self.likelihood.regular_classes, 2)  # noise, only if there is no other neighbour
         alike = similarity(*overlap(posterior[:K], posterior[:K], self.rows.weights))
         nearest = np.nan_to_num(alike - 2 * np.eye(K)).argmax(1).tolist()
         pairs = np.array(sorted({(min(pair), max(pair)) for pair in enumerate(nearest)}))
@@ -249,6 +253,8 @@ class Sampler:
         """Sets of units (R, U): each level of a factor, and the upper half of each covariate."""
         regions: list[Array] = []
         for design in self.rows.first_rows().designs.values():
+            if (design == design[0]).all():
+                continue
             binary = ((design == 0) | (design == 1)).all(0) & (design != design[0]).any(0)
             regions += [*(design[:, binary].T == 1), design[:, binary].sum(1) == 0]
             regions += list((design > np.median(design, axis=0)).T[~binary])

@@ -12,7 +12,7 @@ import pandas as pd
 from frmpy.core import Fit, Problem
 from frmpy.data import LocalSource
 from frmpy.design.rows import WEIGHTS
-from frmpy.estimation.assignment import Partition, without_labels
+from frmpy.estimation.partition import Partition, without_labels
 from frmpy.exceptions import InputError, as_numbers
 from frmpy.inference.predictions import NewData, posteriors
 from frmpy.linalg import Array

@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from frmpy.core import Fit
 from frmpy.exceptions import DegenerateFitError, InputError, PointMassError, warn
+from frmpy.inference.priors import with_prior_checked
 from frmpy.models.checks import objections
 from frmpy.results.markov import results_of
 from frmpy.selection.cells import GridSearch, Outcome, Plan, is_nested
@@ -42,9 +45,12 @@ class Ranking:
                 # A sample can hide a small class, and only a model's own search looks for it.
                 if (more := winner._replace(K=winner.K + 1)) in cells and search.is_sampled(more):
                     rivals.add(more)
-                # Models that are set aside no longer show that fewer classes have no chance.
+                # A structure that could have won with more classes may yet win with fewer.
                 most = min((key.K for key in set_aside), default=0) - 1
-                rivals |= {key for key in cells if most == key.K}
+                for key, cell in set_aside.items():
+                    value = cell.results.fit.criterion(self._criterion) if cell.results else np.inf
+                    if value <= least + _DECISIVE and (fewer := key._replace(K=most)) in cells:
+                        rivals.add(fewer)
             if not (rivals := rivals - search.searched):
                 return cells
             search.deepen(rivals)
@@ -76,6 +82,7 @@ class Ranking:
             finished = lambda: results_of(model, replace(finish(), errors=plan.errors))  # noqa: E731
             return Cell(Unfinished(fit, finished), model.df_model)
         try:
+            fit = with_prior_checked(fit)
             found = [(note, verdict) for note, _, verdict in objections(fit) if verdict]
         except InputError as refusal:
             return Cell(None, model.df_model, str(refusal), Verdict.NOT_FITTED)

@@ -15,7 +15,7 @@ from scipy import special
 from frmpy.core import Fit
 from frmpy.core.labels import in_chart_of
 from frmpy.core.survey import DegreesOfFreedom
-from frmpy.estimation.assignment import LEAST_SIMILARITY, Partition
+from frmpy.estimation.partition import LEAST_SIMILARITY, Partition
 from frmpy.exceptions import InputError
 from frmpy.inference.quantities import labelled_params, public_covariance
 from frmpy.inference.small_classes import guarded, parameter_support, withheld_notes

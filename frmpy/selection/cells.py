@@ -16,14 +16,19 @@ from typing import ClassVar, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from frmpy.core import ErrorSettings, Fit, Problem
+from frmpy.core.classification import classification_of
+from frmpy.core.fit import Sums
 from frmpy.core.information import TOLERANCE
 from frmpy.covariance import STRUCTURES
 from frmpy.data import LocalSource, Rows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
-from frmpy.estimation.effort import sample_sizes
-from frmpy.estimation.multistart import nested_samples
-from frmpy.estimation.point_masses import has_heaps
-from frmpy.estimation.sweeps import Member, glance, series_of, sweep
+from frmpy.estimation.conclusion import has_twins
+from frmpy.estimation.effort import nested_samples, sample_sizes
+from frmpy.estimation.exploration import Exploration, first_effort
+from frmpy.estimation.multistart import conclude
+from frmpy.estimation.point_masses import Heap, heaps_of, refuse_point_masses
+from frmpy.estimation.pool import Candidate
+from frmpy.estimation.sweeps import glance, series_of, sweep
 from frmpy.exceptions import DegenerateFitError, InputError
 from frmpy.observations import Observations
 from frmpy.parallel import Progress, in_threads
@@ -67,6 +72,7 @@ class Plan(NamedTuple):
         """Whether a table's figures can be had without finishing the fit."""
         is_default = (options := self.options).tol == TOLERANCE and not options.method
         is_default &= options.maxiter is None
+        is_default &= not (self.prior or self.problem.likelihood.labelled)
         return is_default and not self.errors.survey_design(self.model.observations)
 
 
@@ -116,9 +122,10 @@ class GridSearch:
         self.plans, self._rng, self._threads, self._bar = plans, deepcopy(rng), threads, bar
         self.outcomes: dict[Key, Outcome] = {}
         self.searched: set[Key] = set()
-        self._members: dict[Key, Member] = {}
+        self._members: dict[Key, Exploration] = {}
         self._concluded: dict[Key, float] = {}
-        self._may_wait: dict[Labels, bool] = {}
+        self._lent: set[tuple[Candidate, Key]] = set()
+        self._heaps: dict[Labels, list[Heap]] = {}
         if not all(isinstance(plan.problem.source, LocalSource) for plan in plans.values()):
             self._threads = 1  # rows held on a cluster are spread out already
         # A class that a formula names must be the baseline's, which no neighbour knows of.
@@ -127,8 +134,11 @@ class GridSearch:
         asked = [key for key, plan in plans.items() if plan.options.starts]
         plain = {*plans} if len(plans) <= _SMALL_GRID else {*alone, *asked}
         self._search_alone(plain)
-        swept = [(keys[-1] in plain, [self._members[key] for key in keys]) for keys in series]
-        self._each(lambda pair: glance(pair[1]) if pair[0] else sweep(pair[1]), swept[::-1])
+
+        def search_series(keys: Sequence[Key]) -> None:
+            (glance if keys[-1] in plain else sweep)([self._members[key] for key in keys])
+
+        self._each(search_series, series[::-1])
         self._conclude()
 
     def deepen(self, keys: Collection[Key]) -> None:
@@ -159,9 +169,7 @@ class GridSearch:
             if largest.labels not in rows:
                 problem = replace(self.plans[largest].problem)  # which keeps no prepared rows
                 rows[largest.labels] = nested_samples(problem)[0]
-                is_plain = not (problem.prior or problem.likelihood.labelled)
-                is_plain &= not has_heaps(problem.likelihood, rows[largest.labels])
-                self._may_wait[largest.labels] = is_plain
+                self._heaps[largest.labels] = heaps_of(problem.likelihood, rows[largest.labels])
         for run in series:
             generator = np.random.default_rng(rng.integers(2**63))
             problems = [self.plans[key].problem for key in run]
@@ -173,12 +181,20 @@ class GridSearch:
 
     def _search_alone(self, keys: Collection[Key]) -> None:
         def one(key: Key) -> None:
-            member, options = self._members.get(key), self.plans[key].options
-            if member and not (member.pool.is_sample or self.is_sampled(key)):
+            member, plan, rng = self._members.get(key), self.plans[key], deepcopy(self._rng)
+            options = plan.options
+            if member and not (member.is_sample or self.is_sampled(key)):
+                # This is the very search of a single fit, and then the maxima known before it.
+                effort = first_effort(plan.problem, member.sampler)
+                alone = Exploration(member.sampler, rng, effort, options.allow_spurious)
+                alone.begin(options.starts)
+                alone.borrow(member.best_states(2))
+                alone.rng, self._members[key] = member.rng, alone
                 self._concluded.pop(key, None)
-                return member.search_alone(options.starts, deepcopy(self._rng))
-            hints = member.pool.best_states(1) if member else []
-            self.outcomes[key] = outcome = self._searched(key, replace(options, hints=hints))
+                return
+            options = replace(options, hints=member.best_states(1) if member else [])
+            estimate = partial(search, options=options, rng=rng)
+            self.outcomes[key] = outcome = _attempt(lambda: Outcome(_fit(plan.problem, estimate)))
             if member and outcome.fit:
                 member.borrow([outcome.fit.state])
             if member:
@@ -186,19 +202,6 @@ class GridSearch:
 
         self._each(one, [key for key in reversed([*self.plans]) if key in keys])
         self.searched.update(keys)
-
-    def _searched(self, key: Key, options: SearchOptions) -> Outcome:
-        try:
-            return Outcome(self._fit(key, options))
-        except (DegenerateFitError, InputError) as error:
-            return Outcome(None, error.with_traceback(None))
-
-    def _fit(self, key: Key, options: SearchOptions) -> Fit:
-        # The copy holds the prepared rows, so that they last no longer than the search.
-        problem = self.plans[key].problem
-        fit = search(replace(problem), options, deepcopy(self._rng))
-        fit.classification, fit.identification  # noqa: B018  (kept, while those rows are at hand)
-        return replace(fit, problem=problem)
 
     def _conclude(self) -> None:
         """Lend each cell the maxima of those nested in it, and bring the outcomes up to date."""
@@ -208,10 +211,7 @@ class GridSearch:
 
         def lend(keys: Sequence[Key]) -> None:
             for i, key in enumerate(keys):
-                member = self._members[key]
-                least = -np.inf if self.plans[key].options.starts else member.objective - _BEHIND
-                lenders = [self._members[inner] for inner in keys[:i] if is_nested(inner, key)]
-                member.borrow_from([lender for lender in lenders if lender.objective > least])
+                self._lend(key, [inner for inner in keys[:i] if is_nested(inner, key)])
 
         self._each(lend, [*by_size.values()][::-1])
         changed = [
@@ -221,17 +221,58 @@ class GridSearch:
         ]
         self._each(self._conclude_one, changed[::-1])
 
+    def _lend(self, key: Key, nested: Sequence[Key]) -> None:
+        """Run a cell from the two best maxima of cells with simpler covariances, if new."""
+        member, states = self._members[key], []
+        least = -np.inf if self.plans[key].options.starts else member.objective - _BEHIND
+        lenders = sorted((self._members[inner] for inner in nested), key=lambda m: -m.objective)
+        for lender in lenders[:2]:
+            if (best := lender.best) and best.objective > least and (best, key) not in self._lent:
+                self._lent.add((best, key))
+                states.append(member.likelihood.from_nested(lender.likelihood, best.state))
+        member.borrow(states)
+
     def _conclude_one(self, key: Key) -> None:
-        member, plan = self._members[key], self.plans[key]
-        options = replace(plan.options, explored=member.exploration)
-        may_wait = plan.may_wait and self._may_wait[key.labels]
-        if may_wait and (outline := member.outline(plan.problem, options)):
-            self.outcomes[key] = Outcome(outline, finish=partial(self._fit, key, options))
-        else:
-            outcome = self._searched(key, options)
-            earlier = self.outcomes.get(key) if member.pool.is_sample else None
-            self.outcomes[key] = max([outcome, earlier or outcome], key=_merit)
+        member = self._members[key]
+        outcome = _attempt(partial(_outcome, self.plans[key], member, self._heaps[key.labels]))
+        earlier = self.outcomes.get(key) if member.is_sample else None
+        self.outcomes[key] = max([outcome, earlier or outcome], key=_merit)
         self._concluded[key] = member.objective
+
+
+def _attempt(work: Callable[[], Outcome]) -> Outcome:
+    try:
+        return work()
+    except (DegenerateFitError, InputError) as error:
+        return Outcome(None, error.with_traceback(None))
+
+
+def _fit(problem: Problem, estimate: Callable[[Problem], Fit]) -> Fit:
+    # The copy holds the prepared rows, so that they last no longer than the search.
+    with np.errstate(all="ignore"), one_blas_thread():
+        fit = estimate(replace(problem))
+    fit.classification, fit.identification  # noqa: B018  (kept, while those rows are at hand)
+    return replace(fit, problem=problem)
+
+
+def _outcome(plan: Plan, explored: Exploration, heaps: Sequence[Heap]) -> Outcome:
+    """Return a cell's fit or, if finishing it would change none of a table's figures, an outline.
+
+    That is so when normal classes with no covariates have settled on a sound maximum.
+    """
+    problem, form = plan.problem, explored.em.form
+    finish = partial(_fit, problem, partial(conclude, options=plan.options, explored=explored))
+    if not (plan.may_wait and form and form.normals and form.normals.slopes.shape[2] == 1):
+        return Outcome(finish())
+    explored.settle()
+    if not ((best := explored.best) and best.is_settled) or has_twins(explored, best.state):
+        return Outcome(finish())
+    refuse_point_masses(explored.sampler, heaps, best.state)
+    record = explored.ledger.record(best.objective, best.verdict, plan.options)
+    classification = classification_of(replace(problem, prepared=explored.data), best.state)
+    sums = Sums(classification=classification)
+    outline = Fit(problem, np.empty(0), record._replace(converged=True), sums=sums)
+    return Outcome(outline, finish=finish)
 
 
 def _merit(outcome: Outcome) -> tuple[bool, float]:

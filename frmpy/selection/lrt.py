@@ -9,15 +9,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from frmpy.compiled.layouts import BIRTH, SPLIT
 from frmpy.core import Fit
 from frmpy.data import Rows, one_blas_thread
 from frmpy.estimation import SearchOptions
-from frmpy.estimation.conclusion import settle
-from frmpy.estimation.effort import MAX_STARTS, sample_sizes
-from frmpy.estimation.multistart import nested_samples
+from frmpy.estimation.effort import MAX_STARTS, nested_samples, sample_sizes
+from frmpy.estimation.exploration import Exploration
 from frmpy.estimation.starts import Sampler
-from frmpy.estimation.sweeps import Member
 from frmpy.exceptions import InputError, random_generator
 from frmpy.inference.feedback import Feedback
 from frmpy.inference.replicates import (
@@ -40,9 +37,9 @@ _NO_GAIN = 1e-3
 _SAME_MAXIMUM, _REAL_CLASS = 0.05, 5.0
 # A needless class creeps along a ridge for hundreds of passes, where a real one takes about ten.
 _MANY_UNITS, _BRIEF_ITERATIONS = 50_000, 5
-# A round's moves, by the parent's K less its own. Problems of little work get up to four times
-# these. With fewer, more than 1 in 20 replicates of a latent class model miss their maximum.
-_ROUND, _ROUND_WORK = {-1: (SPLIT, BIRTH, BIRTH) * 3, 0: (SPLIT, BIRTH) * 2}, 250_000
+# A round's moves, from the null's maxima and from the model's own. Problems of little work get up
+# to four times these. With fewer, over 1 in 20 replicates of a latent class model miss the maximum.
+_FROM_NULL, _FROM_ITSELF, _ROUND_WORK = 9, 4, 250_000
 
 
 class _Searcher:
@@ -62,8 +59,8 @@ class _Searcher:
         self._accept_spurious = record.allow_spurious or record.spurious
 
     def maximum(
-        self, drawn: Rows, effort: int, rng: np.random.Generator, null: Member | None = None
-    ) -> tuple[float, Member | None]:
+        self, drawn: Rows, effort: int, rng: np.random.Generator, null: Exploration | None = None
+    ) -> tuple[float, Exploration | None]:
         """Return the log-likelihood, and the search if a larger model can borrow from it."""
         labels = {role: values for role, values in drawn.extras.items() if role == "labels"}
         rows = replace(self.rows, responses=drawn.responses, extras={**self.rows.extras, **labels})
@@ -76,45 +73,43 @@ class _Searcher:
         if problem.baseline or sample_sizes(likelihood, problem.source):
             return search_replicate(problem, options, rng, self._accept_spurious).record.llf, None
         (rows,) = nested_samples(problem)
-        member = Member(problem, Sampler(likelihood, rows), options.allow_spurious, rng)
+        found = Exploration.brief(problem, Sampler(likelihood, rows), rng, options.allow_spurious)
         adds_a_class = null and null.likelihood.K + 1 == likelihood.K == likelihood.regular_classes
-        if null and adds_a_class and len(null.exploration.sampler.rows) == len(rows):
-            member.neighbours[-1] = null
-        _explore(member, options, effort)
-        if (pool := member.pool).em.form:
-            settle(pool, problem.source.total_weight, member.exploration.record[0])
-        if not (pool.best or (pool.candidates and self._accept_spurious)):
-            raise ReplicateError("spurious" if pool.candidates else "degenerate")
-        return likelihood.log_likelihood(pool.candidates[0].state, pool.data), member
+        can_lend = null and adds_a_class and len(null.sampler.rows) == len(rows)
+        _explore(found, null if can_lend else None, options, effort)
+        found.settle()
+        if not (found.best or (found.candidates and self._accept_spurious)):
+            raise ReplicateError("spurious" if found.candidates else "degenerate")
+        return likelihood.log_likelihood(found.candidates[0].state, found.data), found
 
 
-def _explore(member: Member, options: SearchOptions, effort: int) -> None:
+def _explore(
+    search: Exploration, null: Exploration | None, options: SearchOptions, effort: int
+) -> None:
     """Make rounds of moves until several agree, or a plain fit's search if nothing is lent."""
-    exploration, pool, likelihood = member.exploration, member.pool, member.likelihood
-    work = likelihood.work * len(exploration.sampler.rows.responses)
+    likelihood = search.likelihood
+    work = likelihood.work * len(search.sampler.rows.responses)
     size = effort * int(np.clip(_ROUND_WORK / work, 1, 4))
-    if options.starts or not (options.hints or -1 in member.neighbours):
-        exploration.begin(options.starts)
-        member.borrow(options.hints)
-        return member.visit({-1: _ROUND[-1] * effort})
+    if options.starts or not (options.hints or null):
+        search.begin(options.starts)
+        search.borrow(options.hints)
+        return search.move({null: _FROM_NULL * effort} if null else {})
     if not options.hints:
-        exploration.add("random", exploration.sampler.random(4 * size, exploration.rng))
-    member.borrow(options.hints)
-    for _ in range(1 if options.hints else 4):
-        member.visit({offset: moves * size for offset, moves in _ROUND.items()})
-        if pool.best and len(pool.best.starts) >= 3 * size:
-            break
+        search.scatter(4 * size)
+    search.borrow(options.hints)
+    moves = ({null: _FROM_NULL * size} if null else {}) | {search: _FROM_ITSELF * size}
+    search.skim(1 if options.hints else 4, moves, enough=3 * size)
     # Where a class can shrink onto a few rows, the best maximum is one of very many.
-    if pool.collapsed and likelihood.K > 1 and any(part.remedy for part in likelihood.components):
-        exploration.explore()
+    if search.collapsed and likelihood.K > 1 and any(part.remedy for part in likelihood.components):
+        search.explore()
 
 
 def _maxima(
     null: _Searcher, alternative: _Searcher, effort: int, drawn: Rows, rng: np.random.Generator
 ) -> tuple[float, float]:
-    smaller, member = null.maximum(drawn, effort, rng)
+    smaller, found = null.maximum(drawn, effort, rng)
     try:
-        return smaller, alternative.maximum(drawn, effort, rng, member)[0]
+        return smaller, alternative.maximum(drawn, effort, rng, found)[0]
     except ReplicateError:  # with no regular maximum, the larger model has gained nothing
         return smaller, smaller
 

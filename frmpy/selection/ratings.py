@@ -23,12 +23,12 @@ from frmpy.components.predictors import Predictors, pooled_ratio
 from frmpy.core import Fit, Problem
 from frmpy.data import Rows, one_blas_thread
 from frmpy.data.rows import Distinct, number_patterns
-from frmpy.estimation.effort import Effort
+from frmpy.estimation.effort import Effort, nested_samples
 from frmpy.estimation.em import EM
-from frmpy.estimation.multistart import nested_samples
-from frmpy.estimation.pool import Pool, Start
+from frmpy.estimation.exploration import Exploration
+from frmpy.estimation.pool import Pool
 from frmpy.estimation.starts import Parent, Sampler
-from frmpy.estimation.sweeps import Member, series_of
+from frmpy.estimation.sweeps import series_of
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.report import list_names
@@ -211,11 +211,12 @@ def _classes_as_ratings(fits: Sequence[Fit], ends: Array, criterion: str) -> int
     rows, source = nested_samples(problems[-1])[0], problems[-1].source
     best, limit = np.inf, 0
     maxima: dict[tuple[int, bool], Parent] = {}
-    for fit, normal in zip(fits, series_of(problems, rows, False, rng), strict=True):
+    series = {normal.likelihood.K: normal for normal in series_of(problems, rows, False, rng)}
+    for fit, normal in zip(fits, series.values(), strict=True):
         likelihood, K = fit.likelihood, fit.likelihood.K
         # ICL's charge for overlap belongs to no parameter.
         penalty = fit.criterion(criterion.replace("icl", "bic")) + 2 * fit.record.llf
-        normal_classes, within = _normal_classes(normal)
+        normal_classes, within = _normal_classes(normal, series.get(K - 1))
         for equal_sds in (True, False)[:K]:
             ratings = Ratings(fit.problem, within, ends, equal_sds)
             rated = MixtureLikelihood(likelihood.latent, [ratings])
@@ -224,14 +225,14 @@ def _classes_as_ratings(fits: Sequence[Fit], ends: Array, criterion: str) -> int
                 kinds += _FROM_FEWER
                 parents += [fewer] * len(_FROM_FEWER)
             sampler = Sampler(rated, rows)
-            pool = Pool(sampler.em, False, False, _ROUGH)
-            pool.launch(sampler.planned(kinds, parents, rng), [Start("warm") for _ in kinds])
+            pool = Pool(sampler.em, _ROUGH)
+            pool.add("warm", sampler.planned(kinds, parents, rng))
             pool.advance()
             if pool.best:
                 maxima[K, equal_sds] = Parent(sampler.parents(pool.best.state[None])[0].table)
-            if normal.pool.is_sample:
+            if normal.is_sample:
                 finalists = pool.contenders(2)
-                pool = Pool(EM(rated, rated.prepare_all(source)), False, False, _ROUGH)
+                pool = Pool(EM(rated, rated.prepare_all(source)), _ROUGH, ledger=pool.ledger)
                 pool.resume(finalists)
             if pool.best:
                 value = penalty * rated.df / likelihood.df - 2 * pool.best.objective
@@ -242,11 +243,12 @@ def _classes_as_ratings(fits: Sequence[Fit], ends: Array, criterion: str) -> int
     return limit
 
 
-def _normal_classes(member: Member) -> tuple[Parent, Array]:
+def _normal_classes(member: Exploration, fewer: Exploration | None) -> tuple[Parent, Array]:
     """Search a normal model briefly; return its classes, and the pooled covariance (D, D)."""
-    member.visit({-1: _FROM_FEWER * 3})
-    sampler, part = member.exploration.sampler, member.likelihood.components[0]
-    state = member.pool.best.state if member.pool.best else sampler.pooled[0]
+    member.scatter(4)
+    member.move({fewer: 3 * len(_FROM_FEWER)} if fewer else {})
+    sampler, part = member.sampler, member.likelihood.components[0]
+    state = member.best.state if member.best else sampler.pooled[0]
     table = sampler.parents(state[None])[0].table
     if not isinstance(part, Multivariate):
         return Parent(table), np.eye(1)

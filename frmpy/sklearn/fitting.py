@@ -12,7 +12,6 @@ from functools import lru_cache
 from typing import NamedTuple, cast
 
 import numpy as np
-from numpy.random import Generator
 from scipy.special import softmax
 from sklearn.cluster import k_means
 
@@ -24,11 +23,11 @@ from frmpy.data import INTERCEPT, Chunks, LocalSource, Rows, moments_of
 from frmpy.estimation import SearchOptions, search
 from frmpy.estimation.effort import sample_sizes
 from frmpy.estimation.em import EM, PADDING, Draws, Runs, only_chunk
-from frmpy.estimation.point_masses import refuse_point_masses
+from frmpy.estimation.exploration import Exploration
+from frmpy.estimation.point_masses import heaps_of, refuse_point_masses
 from frmpy.estimation.points import Points
 from frmpy.estimation.screening import screen
 from frmpy.estimation.starts import Sampler
-from frmpy.estimation.sweeps import Member
 from frmpy.exceptions import DegenerateFitError
 from frmpy.latent import Gate
 from frmpy.likelihood import Chunk, MixtureLikelihood
@@ -227,37 +226,29 @@ class Maximiser:
                 return self.iterate(fit.state, ridge, _STEPS, _TOLERANCE, -np.inf)
             heights = [fit.record.llf / self.moments.rows]
             return Path(fit.state, ridge, heights, fit.record.converged, fit.record.spurious)
-        for state in self._candidates(problem, starts, rng):
+        sampler = Sampler(problem.likelihood, self.rows, only_chunk(problem.chunks))
+        for state in self._candidates(Exploration.brief(problem, sampler, rng, False), starts):
             with suppress(DegenerateFitError):
                 path = self._climb(state, ridge)
                 if self.heaped.any() and not ridge.any():
-                    refuse_point_masses(problem.likelihood, self.rows, path.state)
+                    refuse_point_masses(
+                        sampler, heaps_of(problem.likelihood, self.rows), path.state
+                    )
                 return path
         raise DegenerateFitError(COLLAPSE)
 
-    def _candidates(self, problem: Problem, starts: int | None, rng: Generator) -> list[Array]:
+    def _candidates(self, search: Exploration, starts: int | None) -> list[Array]:
         """Explore all the rows from some starts, and by default with a few rounds of moves."""
-        sampler = Sampler(problem.likelihood, self.rows, only_chunk(problem.chunks))
-        exploration = Member(problem, sampler, False, rng).exploration
-        pool, add = exploration.pool, exploration.add
-        batch = min(max(_ROUND_WORK // (problem.likelihood.work * len(self.rows)), 4), 24)
-        starts = starts if self.K > 1 else 1
-        add("k-means", self._partitions(self.rows, starts or _KMEANS_TRIES, self.moments.sd))
+        batch = min(max(_ROUND_WORK // (search.likelihood.work * len(self.rows)), 4), 24)
+        starts, n = starts if self.K > 1 else 1, self.moments.rows
+        search.add("k-means", self._partitions(self.rows, starts or _KMEANS_TRIES, self.moments.sd))
         if starts != 1:
-            add("random", sampler.random(starts or batch, rng))
-        pool.advance()
-
-        def ranked() -> list[Array]:
-            """List the states. A narrow class that gains over 1 for every row is no accident."""
-            n = self.moments.rows
-            best = sorted(pool.candidates, key=lambda c: c.objective - n * (c.verdict == SPURIOUS))
-            return [candidate.state for candidate in reversed(best)]
-
-        for _ in range(0 if starts else _ROUNDS):
-            parents = sampler.parents(np.array(ranked()[:3] or pool.collapsed))
-            add("move", sampler.moves(parents, batch, rng))
-            pool.advance()
-        return ranked()
+            search.scatter(starts or batch)
+        search.advance()
+        search.skim(0 if starts else _ROUNDS, {search: batch})
+        # A narrow class that gains over 1 for every row is no accident.
+        best = sorted(search.candidates, key=lambda c: c.objective - n * (c.verdict == SPURIOUS))
+        return [candidate.state for candidate in reversed(best)]
 
     def _climb(self, state: Array, ridge: Array) -> Path:
         """Return the maximum above a state (K, M), by accelerated EM."""

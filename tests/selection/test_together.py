@@ -51,8 +51,8 @@ def test_a_printed_figure_is_that_of_the_fit_that_is_looked_up_later():
 
 
 def test_a_fit_is_finished_only_when_it_is_asked_for(monkeypatch):
-    finished, search = [], cells.search
-    monkeypatch.setattr(cells, "search", lambda *given: finished.append(1) or search(*given))
+    finished, conclude = [], cells.conclude
+    monkeypatch.setattr(cells, "conclude", lambda *a, **k: finished.append(1) or conclude(*a, **k))
     grid = frmpy.MixtureMVN.select(IRIS, K=range(1, 4), n_jobs=1)
     assert "Best by BIC: VEV, K = 2" in str(grid)
     assert len(finished) == 1
