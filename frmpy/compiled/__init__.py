@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         closed_form,
         covariances,
         gaps,
+        intervals,
         items,
         matrices,
         normal,

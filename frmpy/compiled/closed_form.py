@@ -171,9 +171,11 @@ def run(
                     constants[k] = coefficients[k, 0] = 0.0
                     copy(roots[0, k], coefficients[k, 1:])
             if normals is not None:
-                sharing, log_volume, ridge, rounding, slopes, matrices, pivots, spare = normals
+                sharing, log_volume, ridge, rounding, slopes, matrices, pivots, spare = normals[:-1]
                 covariance, precision, scatter = matrices[:1], matrices[1:2], matrices[2:3]
                 _unpack(state, slopes, covariance[0])
+                for k in range(K if normals.has_log_sd else 0):
+                    covariance[0, k, 0, 0] = np.exp(2 * covariance[0, k, 0, 0])
                 invert(covariance[0], precision[0], pivots[0], constants)
                 normal.exponent(slopes, precision[0], coefficients)
                 is_too_narrow, c = False, matrices.shape[3]
@@ -246,6 +248,8 @@ def run(
                 if incomplete is not None:
                     add_blocks(gaps, blocks, gap_weights, scatter[0])
                 covariances.estimate(sharing, scatter, counts[:1], covariance, matrices[3:], spare)
+                for k in range(K if normals.has_log_sd else 0):
+                    scatter[0, k, 0, 0] = np.log(scatter[0, k, 0, 0]) / 2
                 _pack(slopes, scatter[0], image[0])
                 if run.phase == CLOSING and len(rounding):
                     kernel = covariance, precision, pivots, counts[:1]

@@ -24,6 +24,8 @@ class NormalClasses(NamedTuple):
         The variance that each one's rounding would give; empty if no class can be too narrow.
     matrices : (4, K, D, c) ndarray
         The covariances, precisions, scatters and axes.
+    has_log_sd : bool
+        Whether the state holds the log of one response's SD, in place of its variance.
     """
 
     sharing: Sharing
@@ -34,6 +36,7 @@ class NormalClasses(NamedTuple):
     matrices: Floats
     pivots: Floats
     spare: CovarianceRoom
+    has_log_sd: bool = False
 
     @classmethod
     def of(

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from frmpy.compiled.layouts import NARROW
+from frmpy.compiled.forms import ClosedForm, NormalClasses
+from frmpy.compiled.layouts import NARROW, padded
 from frmpy.components.base import Component, Diagnostics, Response, name_value
 from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.populations import Populations, has_spike
@@ -26,6 +27,7 @@ from frmpy.components.predictors import (
     weighted_products,
     weighted_sums,
 )
+from frmpy.covariance import Structure
 from frmpy.data import Chunks, Moments, Rows
 from frmpy.data.roles import column_for, offset_for
 from frmpy.exceptions import InputError
@@ -34,7 +36,7 @@ from frmpy.families.base import is_among
 from frmpy.families.censored import Censored, draw_censoring_times
 from frmpy.families.expansions import Etas, Triangle
 from frmpy.families.marginal import Marginal
-from frmpy.linalg import Array, diagonal, eigh, transposed
+from frmpy.linalg import Array, diagonal, eigh, packing, transposed
 from frmpy.parameters import ParameterMap, Role, slices
 from frmpy.report import list_names
 
@@ -317,6 +319,25 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         slopes = (gradient.reshape(len(gradient), 1, -1) @ flat @ axes)[:, 0]
         along = slopes / (curvatures + np.abs(slopes) / _LONGEST_STEP["mu"] + 1e-300)
         return ((axes @ along[..., None])[..., 0] @ flat.T).reshape(gradient.shape)
+
+    def closed_form(self, data: _Data) -> ClosedForm | None:
+        """Return plain normal regressions, with equal or free SDs, as one response's classes."""
+        y, K = data.rows.responses[:, self.columns[0]], len(self.families)
+        if not self.responses[0].is_normal or np.isnan(y).any():
+            return None
+        mu, sigma = self.predictors["mu"], self.predictors["sigma"]
+        if not mu.block.unconstrained or sigma.basis.size > 1:
+            return None
+        if not (volume := {1: "E", K: "V"}.get(len(sigma.block.parameters))):
+            return None
+        if (offset := offset_for(data.rows.extras, self._name)) is not None:
+            y = y - offset
+        z = np.vstack([data.x["mu"], (y - mu.origin[0]) / self._sd])
+        sharing, rounding = Structure(volume, "I", "I").sharing(np.ones(1)), self._rounding[:1]
+        log_volume, r = float(np.log(2 * np.pi * self._sd**2)), mu.basis.size
+        normals = NormalClasses.of(K, r, sharing, log_volume, np.zeros(1), rounding / self._sd**2)
+        features, needed = packing(r + 1, r + 1).products(padded(z)), np.full(K, self.rows_needed)
+        return ClosedForm(features, needed, 1, normals._replace(has_log_sd=True))
 
     def gradient(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
         return np.concatenate(stats.gradients, axis=-1)[0]
