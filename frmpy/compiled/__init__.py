@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         chains,
         closed_form,
         covariances,
+        gamma,
         gaps,
         intervals,
         items,

@@ -9,18 +9,27 @@ from abc import abstractmethod
 from types import MappingProxyType
 
 import numpy as np
-from scipy.special import betainc, digamma, expit, gammaln, logit, zeta
+from scipy.special import betainc, logit
 
+from frmpy import compiled
+from frmpy.compiled.layouts import dense
 from frmpy.families.base import LIMIT, Exact, Scoring
 from frmpy.families.discrete import Binomial
-from frmpy.families.expansions import Etas, Triangle
+from frmpy.families.expansions import Curve, Etas, Expansion, Triangle
 from frmpy.families.integration import summed
 from frmpy.linalg import Array
 
 # What G needs of the rows (n,) beside a, b and phi, and then the constant.
 _Prepared = tuple[Array, ...]
-# The log of the gamma function, and its first two derivatives.
-_LOG_GAMMA = (gammaln, digamma, lambda x: zeta(2, x))
+# Within this, neither shape vanishes or overflows.
+_LARGEST_LOGIT = 300.0
+
+
+def _log_gamma(x: Array) -> Array:
+    """Return the log of the gamma function, and its first two derivatives (3, ...)."""
+    found = np.empty((3, x.size))
+    compiled.gamma.log_gamma(dense(x).ravel(), *found)
+    return found.reshape(3, *x.shape)
 
 
 class _BetaShapes(Exact[_Prepared]):
@@ -28,39 +37,40 @@ class _BetaShapes(Exact[_Prepared]):
     _largest_log_phi = np.inf
 
     @abstractmethod
-    def _term(self, order: int, shape: Array, values: Array) -> Array:
-        """Return G, or its first or second derivative."""
-
-    @abstractmethod
-    def _information(self, y: _Prepared, shapes: Etas, by_phi: Array) -> Etas:
-        """Return that of `Family.scoring`, without the cost of trigamma functions."""
+    def _term(self, shape: Array, values: Array) -> Curve:
+        """Return G, with its derivatives."""
 
     def _shapes(self, eta: Etas) -> tuple[Array, Array, Array]:
         """Return a, b and phi."""
+        odds = np.exp(np.clip(eta[0], -_LARGEST_LOGIT, _LARGEST_LOGIT))
         phi = np.exp(np.minimum(eta[1], self._largest_log_phi))
-        return phi * expit(eta[0]), phi * expit(-eta[0]), phi
+        b = phi / (1 + odds)
+        return odds * b, b, phi
 
-    def _terms(self, order: int, y: _Prepared, shapes: Etas) -> list[Array]:
-        return [self._term(order, shape, values) for shape, values in zip(shapes, y, strict=False)]
+    def _expand(self, y: _Prepared, eta: Etas) -> Expansion:
+        """Return the log-density's expansion, without the Hessian's terms in the gradient."""
+        a, b, phi = shapes = self._shapes(eta)
+        of_a, of_b, of_phi = map(self._term, shapes, y)
+        slope, inside = a * b / phi, eta[1] < self._largest_log_phi
+        by_phi = (a * of_a[1] + b * of_b[1] - phi * of_phi[1]) * inside
+        bend_a, bend_b = a * of_a[2], b * of_b[2]
+        second_row = [slope * (bend_a - bend_b), a * bend_a + b * bend_b - phi**2 * of_phi[2]]
+        return Expansion(
+            of_a[0] + of_b[0] + (y[-1] - of_phi[0]),
+            [slope * (of_a[1] - of_b[1]), by_phi],
+            [[slope**2 * (of_a[2] + of_b[2])], second_row],
+        )
 
     def _evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
-        a, b, phi = shapes = self._shapes(eta)
-
-        def scoring() -> tuple[Etas, Etas]:
-            of_a, of_b, of_phi = self._terms(1, y, shapes)
-            by_phi = (a * of_a + b * of_b - phi * of_phi) * (eta[1] < self._largest_log_phi)
-            return [a * b / phi * (of_a - of_b), by_phi], self._information(y, shapes, by_phi)
-
-        of_a, of_b, of_phi = self._terms(0, y, shapes)
-        return of_a + of_b - of_phi + y[-1], scoring
+        log_density, gradient, rows = self._expand(y, eta)
+        # The terms in the gradient have no expectation, so this is near Fisher's information.
+        return log_density, lambda: (gradient, [np.abs(row[-1]) for row in rows])
 
     def hessian(self, y: _Prepared, eta: Etas) -> Triangle:
-        a, b, phi = shapes = self._shapes(eta)
-        (by_mu, by_phi), (of_a, of_b, of_phi) = self.gradient(y, eta), self._terms(2, y, shapes)
-        slope, inside = a * b / phi, eta[1] < self._largest_log_phi
-        mixed = by_mu + slope * (a * of_a - b * of_b)
-        last = by_phi + a * a * of_a + b * b * of_b - phi * phi * of_phi
-        return [[by_mu * (b - a) / phi + slope**2 * (of_a + of_b)], [mixed * inside, last * inside]]
+        _, (by_mu, by_phi), ((first,), (mixed, last)) = self._expand(y, eta)
+        inside = eta[1] < self._largest_log_phi
+        second_row = [(mixed + by_mu) * inside, (last + by_phi) * inside]
+        return [[first - by_mu * np.tanh(eta[0] / 2)], second_row]
 
 
 class Beta(_BetaShapes):
@@ -82,16 +92,10 @@ class Beta(_BetaShapes):
         logs = np.log(y), np.log1p(-y)
         return *logs, np.zeros(1), -np.add(*logs)
 
-    def _term(self, order: int, shape: Array, values: Array) -> Array:
+    def _term(self, shape: Array, values: Array) -> Curve:
         # G(a) = a log(y) - log Gamma(a)
-        linear = shape * values if order == 0 else values if order == 1 else 0.0
-        return linear - _LOG_GAMMA[order](shape)
-
-    def _information(self, y: _Prepared, shapes: Etas, by_phi: Array) -> Etas:
-        a, b, phi = shapes
-        # Each is the shape squared times its trigamma function, to within 2%.
-        of_a, of_b, of_phi = (shape + 0.5 + 0.25 / (0.5 + shape) for shape in shapes)
-        return [(b * b * of_a + a * a * of_b) / phi**2, of_a + of_b - of_phi]
+        value, slope, curvature = _log_gamma(shape)
+        return shape * values - value, values - slope, -curvature
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return betainc(*self._shapes(eta)[:2], y.clip(0, 1))
@@ -116,14 +120,10 @@ class BetaBinomial(_BetaShapes, Binomial):
     def prepare(self, y: Array, trials: Array) -> _Prepared:
         return y, trials - y, *super().prepare(y, trials)[1:]
 
-    def _term(self, order: int, shape: Array, values: Array) -> Array:
+    def _term(self, shape: Array, values: Array) -> Curve:
         # G(a) = log Gamma(a + y) - log Gamma(a)
-        return _LOG_GAMMA[order](shape + values) - _LOG_GAMMA[order](shape)
-
-    def _information(self, y: _Prepared, shapes: Etas, by_phi: Array) -> Etas:
-        (a, b, phi), trials = shapes, y[2]
-        share = trials / (trials + phi)
-        return [a * b * ((phi + 1) / phi**2 * share), by_phi * by_phi + 0.1 * share]
+        value, slope, curvature = map(np.subtract, _log_gamma(shape + values), _log_gamma(shape))
+        return value, slope, curvature
 
     def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return summed(lambda count: self._density(eta, trials, count), np.minimum(y, trials))

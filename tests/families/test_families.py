@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import expit, i0e
+from scipy.special import digamma, expit, gammaln, i0e, polygamma
 from statsmodels.genmod import families as glm
 
-from frmpy import InputError, Mixture
+from frmpy import InputError, Mixture, compiled
 from frmpy.families import Family, Gaussian, Poisson, family_from_state, family_state, find_family
 from tests.cases import Logistic
 
@@ -88,6 +88,12 @@ def test_draws_follow_the_distribution(name):
 def test_a_family_survives_its_plain_state(name):
     family = find_family(FAMILIES[name][0])
     assert family_from_state(family_state(family)) == family
+
+
+def test_the_compiled_gamma_functions_equal_scipy():
+    x, found = np.geomspace(1e-12, 1e12, 500), np.empty((3, 500))
+    compiled.gamma.log_gamma(x, *found)
+    assert_allclose(found, [gammaln(x), digamma(x), polygamma(1, x)], rtol=1e-13, atol=2e-14)
 
 
 def test_the_limits_are_the_simpler_families():
