@@ -2,6 +2,7 @@
 
 from frmpy.components.base import Component, Response
 from frmpy.components.categorical import Categorical, Items
+from frmpy.components.choice import Choice
 from frmpy.components.elliptical import Elliptical
 from frmpy.components.factors import FactorAnalysers
 from frmpy.components.gaussian import Gaussian
