@@ -126,7 +126,7 @@ class Specification:
         name, model = ("mixture_mvn", "MixtureMVN") if is_mvn else ("mixture", "Mixture")
         call = f"{name}({self.formula!r}, {self.data_name}" if self.formula else f"{model}(endog"
         keyword = 'family="student"'
-        if "factors" in self.options or self.options.get("random"):
+        if {"factors", "student"} & {*self.options} or self.options.get("random"):
             return f"refit with noise=True, as in {call}, ..., noise=True)"
         return f"refit with {keyword} or noise=True, as in {call}, K={self.K}, {keyword})"
 

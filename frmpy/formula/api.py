@@ -75,19 +75,21 @@ def select(
     Notes
     -----
     **Which model.** An argument that only one model takes decides: `model` or `factors` means
-    `mixture_mvn`; `indicators`, `direct` or `dependent` means `lca`; and `re_formula`, `offset` or
-    a family other than "gaussian" and "student" means `mixture`. Otherwise one response, `censored`
-    or `event` means `mixture`. Several responses mean `mixture_mvn` if they are measurements or
-    have a family, and `lca` if they are categories: text, categoricals, or numbers with two values.
+    `mixture_mvn`; `indicators`, `direct` or `dependent` means `lca`; and `re_formula`, `sets` or a
+    family other than "gaussian" and "student" means `mixture`. Otherwise one response means
+    `mixture`. Several mean `lca` if they are categories: text, categoricals, or numbers with two
+    values. If they are measurements or have a family they mean `mixture_mvn`, or `mixture` beside a
+    keyword that `mixture_mvn` lacks, such as `censored` or `offset`.
     Whole numbers with 3 to 10 values, such as ratings, could be either. They go with the other
     responses, and if there are no others you must give `kind`. A mix of categories and
     measurements needs `indicators`.
 
     **Arguments that are dicts already.** A dict that the model itself could take keeps its meaning.
     So `fixed`, `indicators`, `direct` and `cov_kwds` have alternatives only as a dict of dicts,
-    such as ``fixed={"free": None, "flat": {"mu1_x": 0}}``. That form serves `family`, `censored`,
-    `event` and `missing_values` too, and so does a dict of two or more entries in which no key
-    names a response (for `missing_values`, a column). A dict of vectors is one design matrix.
+    such as ``fixed={"free": None, "flat": {"mu1_x": 0}}``. That form serves `missing_values`
+    too, and `family` and every other keyword that may be a dict by response. So does a dict of two
+    or more entries in which no key names a response (for `missing_values`, a column). A dict of
+    vectors is one design matrix.
 
     Examples
     --------

@@ -61,15 +61,10 @@ def outlier_hint(problem: Problem, specification: Specification) -> str:
     columns = [j for part in problem.likelihood.components if part.remedy for j in part.columns]
     if not columns or not (far := far_value(problem, columns)):
         return ""
-    advice = "Check that value. For heavy tails, try a log"
-    options = specification.options
-    if "model" in options and not {"student", "factors"} & options.keys():
-        advice += f", or {specification.robust_advice}"
-    elif "model" not in options and not options.get("random"):
-        advice += ' or the "student" family'
     return (
         f"{problem.observations.recipe.responses[far.column]!r} holds {far.value:.10g}, far from "
-        f"its other values, and a class shrinks onto it. {advice}."
+        "its other values, and a class shrinks onto it. Check that value. For heavy tails, try a "
+        f"log, or {specification.robust_advice}."
     )
 
 
@@ -144,7 +139,7 @@ def _remoteness(values: Array) -> Array:
     return ratios.max(1, initial=1.0) ** 2
 
 
-def refuse_false_responses(problem: Problem, totals: bool = False, choosing: bool = True) -> None:
+def refuse_false_responses(problem: Problem, totals: bool = False) -> None:
     """Refuse a continuous response that has two values, or that is a total of other columns.
 
     Neither has a normal distribution in any class, so classes would be spent on its two values, or

@@ -60,7 +60,7 @@ def require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collect
         for y in (y for y in unsuited if is_for_all or role_of(keyword, y.name) in given):
             family = y.kind or " or ".join(dict.fromkeys(family.name for family in y.families))
             raise InputError(
-                f'{keyword}= needs {need.text}. The family is "{family}", for {y.name!r}.'
+                f'{keyword}= needs {need.text}; the family here is "{family}", for {y.name!r}.'
                 + (
                     _NAME_THEM.format(keyword)
                     if keyword in OF_MEANS and is_for_all and has_taker

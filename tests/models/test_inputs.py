@@ -171,7 +171,6 @@ def test_mixture_mvn_names_the_cause(formula, keywords, cause):
 @pytest.mark.parametrize(
     ("formula", "keywords", "cause"),
     [
-        ("y1 + y2 ~ 1", {"noise": True}, "one response"),
         ("y1 ~ 1", {"family": "cauchy"}, "'cauchy'.*gaussian"),
         ("y1 ~ 1", {"family": glm.InverseGaussian()}, "InverseGaussian"),
         ("y1 ~ 1", {"family": "gamma"}, "'y1' holds -.*positive"),
