@@ -17,7 +17,7 @@ from frmpy.families.circular import wrapped
 from frmpy.inference.distribution import response_position
 from frmpy.linalg import Array
 from frmpy.plots import style
-from frmpy.plots.figure_data import UNITS_FOR_AVERAGES
+from frmpy.plots.figure_data import UNITS_FOR_AVERAGES, refuse_choices
 from frmpy.plots.samples import each_alone, thinned
 from frmpy.plots.style import Axes, Panel, colour, marker, text
 
@@ -40,6 +40,7 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
     response : str, optional
         Needed only if there are several. For `mixture_mvn`, its marginal densities are shown.
     """
+    refuse_choices(fit)
     outcome = fit.likelihood.response(column := response_position(fit, response))
     discrete, rows = outcome.discrete, _rows_with_shares(fit, column)
     # A class that is a point mass has no density beside the others, so only the legend shows it.
@@ -94,7 +95,7 @@ def plot_density(fit: Fit, response: str | None = None, *, ax: Panel = None) -> 
         fitted = _class_densities(fit, rows, column, np.array([limit]))[:, 0]
         if max(share, fitted.sum()) > _LEAST_MASS:
             centre = limit + width / 2 * (-1 if limit < values.min() else 1)
-            _draw_mass(ax, centre, width, share, fitted, f"{share:.0%}\nat {limit:.10g}")
+            _draw_mass(ax, centre, width, share, fitted, f"{100 * share:.2g}%\nat {limit:.10g}")
     if discrete:
         ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
     if outcome.circular:

@@ -82,6 +82,7 @@ def for_panels(fit: Fit, responses: Responses, argument: str = "responses") -> d
 
 def outcomes_of(fit: Fit, responses: Responses, argument: str = "responses") -> list[Outcome]:
     """Return what gets a panel of means. Levels with no order have no mean, so each gets one."""
+    refuse_choices(fit)
     outcomes = []
     for response in map(fit.likelihood.response, for_panels(fit, responses, argument)):
         if len(response.levels) == 2:
@@ -91,6 +92,15 @@ def outcomes_of(fit: Fit, responses: Responses, argument: str = "responses") -> 
         else:
             outcomes.append(Outcome(response, None))
     return outcomes
+
+
+def refuse_choices(fit: Fit) -> None:
+    """Refuse to plot a response by itself, if its distribution depends on the rest of its set."""
+    if "sets" in fit.observations.roles:
+        raise InputError(
+            "A choice has no means or density to plot, since they depend on the whole set. See "
+            "fixef(), willingness_to_pay() or predict()."
+        )
 
 
 def variables_of(fit: Fit, kind: str) -> list[str]:
@@ -291,6 +301,7 @@ def _has_trials(response: Response) -> bool:
 
 def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     """Return the numeric responses' positions, and their class means with limits (3, K, D)."""
+    refuse_choices(fit)
     likelihood = fit.likelihood
     if not (numeric := [y for y in likelihood.responses if not y.levels]):
         raise InputError("This model has no numeric response; use plot_items().")

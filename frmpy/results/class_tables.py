@@ -88,6 +88,8 @@ def profile_table(
     """
     estimates, errors = class_profiles(fit, NewData(newdata, extras))
     observations = fit.observations
+    if newdata is None and "sets" in observations.roles:  # every class makes one choice a set
+        estimates, errors = estimates[:2], errors[:2]
     units = "groups" if "groups" in observations.roles else "observations"
     counted = f"{observations.nobs:.10g} {units}"
     if units == "groups" and not observations.has_group_classes:
