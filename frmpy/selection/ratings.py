@@ -13,10 +13,9 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtr
 
-from frmpy import families
-from frmpy.compiled.layouts import BIRTH, COPY, SPLIT
+from frmpy import compiled, families
+from frmpy.compiled.layouts import BIRTH, COPY, SPLIT, dense
 from frmpy.components import Component, Multivariate, Regression
 from frmpy.components.part import Accumulator
 from frmpy.components.predictors import Predictors, pooled_ratio
@@ -36,8 +35,8 @@ from frmpy.selection.grid import Cell, Key, Verdict
 
 # An end of a scale is a heap when it holds this share of the rows, and this many.
 _HEAP_SHARE, _HEAP_ROWS = 0.03, 10
-# In SDs: the step of a finely measured response, and a stand-in for infinity.
-_FINE_STEP, _FAR = 1e-3, 30.0
+# In SDs, the step of a finely measured response.
+_FINE_STEP = 1e-3
 # A rough maximum will do, since criteria this close leave the grid its classes.
 _ROUGH, _TIE = Effort(cycles=10, horizon=1.0, tolerance=0.5), 2.0
 # A class's least SD, as a share of the pooled one. A narrower class merely fits a common answer.
@@ -97,7 +96,7 @@ class Ratings(Component[_Table, Array, Sequence[Array]]):
         limits = (limits - offset[:, None] - moments.mean) / moments.sd
         x = np.dstack([x[at], earlier[at, np.c_[:D]]])
         squares = (x[..., None] * x[..., None, :]).reshape(D, m, -1)
-        return _Table(limits[:, at, np.c_[:D]], x, squares, Distinct(rows, counts, counts.T))
+        return _Table(dense(limits[:, at, np.c_[:D]]), x, squares, Distinct(rows, counts, counts.T))
 
     def kernel(self, state: Array) -> Array:
         """Return the state as (D, S K, r + 2), so that each response takes one product."""
@@ -105,20 +104,17 @@ class Ratings(Component[_Table, Array, Sequence[Array]]):
 
     def expect(self, kernel: Array, data: _Table) -> tuple[Array, Accumulator[Sequence[Array]]]:
         (D, SK, _), K = kernel.shape, len(self.initial)
-        z = data.limits[:, :, None] - kernel[..., :-1] @ data.x.swapaxes(1, 2)
-        z = (z * np.exp(-kernel[..., -1:])).clip(-_FAR, _FAR)
-        # The difference of two probabilities keeps its digits only in the lower tail.
-        lower, upper = ndtr(z * np.where(z[0] > 0, -1.0, 1.0))
-        probability = np.abs(upper - lower) + 1e-200
+        means, log_sds = kernel[..., :-1] @ data.x.swapaxes(1, 2), dense(kernel[..., -1].T)
+        found = np.empty((3, SK, D, means.shape[-1]))
+        compiled.intervals.evaluate(data.limits, dense(means), log_sds, found)
+        logs, z, squares = found
 
         def accumulate(resp: Array) -> Sequence[Array]:
-            weights = data.units.per_row(resp).reshape(SK, D, -1).swapaxes(0, 1)
-            hazard = np.exp(-z * z / 2) * (weights / probability / np.sqrt(2 * np.pi))
-            squares = (weights + z[0] * hazard[0] - z[1] * hazard[1]).sum(-1)
-            return weights @ data.squares, (hazard[0] - hazard[1]) @ data.x, squares
+            weights = data.units.per_row(resp).reshape(z.shape)
+            xx, xz = weights.swapaxes(0, 1) @ data.squares, (weights * z).swapaxes(0, 1) @ data.x
+            return xx, xz, np.einsum("bdm,bdm->db", weights, squares)
 
-        logs = np.log(probability).swapaxes(0, 1).reshape(SK // K, K, -1)
-        return data.units.unit_sums(logs), accumulate
+        return data.units.unit_sums(logs.reshape(SK // K, K, -1)), accumulate
 
     def update(self, kernel: Array, stats: Sequence[Array], step: Array) -> Array:
         K, D = len(self.initial), len(kernel)

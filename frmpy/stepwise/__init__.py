@@ -1,6 +1,6 @@
 """Relating fitted classes to covariates and outcomes, without the bias of assigned classes.
 
-The *first step* is the fit. The *last step* is a small mixture of the usual components,
+The *first step* is the fit. The *last step* is a small mixture of the usual components (`last`),
 which sees the first only through weights or fixed log-densities (`methods`). Its errors come from
 the estimating equations of all the steps, stacked (`variance`).
 """

@@ -9,22 +9,21 @@ import pandas as pd
 
 from frmpy import design
 from frmpy.core import Fit, Problem, Sample
-from frmpy.core.labels import class_number
 from frmpy.data import INTERCEPT
-from frmpy.exceptions import InputError, TooManyLevelsError
+from frmpy.exceptions import InputError
 from frmpy.families import FamilyLike
 from frmpy.inference.small_classes import support_of_cases
 from frmpy.inference.wald import UNIT, Wald, critical_value, interval, ratios
 from frmpy.linalg import Array
 from frmpy.report import Report, as_estimates, estimates_table, list_names
-from frmpy.stepwise.equality import equality_tests
+from frmpy.stepwise.equality import EqualityTests
 from frmpy.stepwise.first import FirstStep
-from frmpy.stepwise.matching import match
+from frmpy.stepwise.last import LastStep
 from frmpy.stepwise.methods import Method, choose_method
-from frmpy.stepwise.outcomes import Outcome
+from frmpy.stepwise.outcomes import Outcome, read_outcome
 from frmpy.stepwise.results import StepwiseResults, format_tests
-from frmpy.stepwise.variables import read_variables
-from frmpy.stepwise.variance import stacked_covariance
+from frmpy.stepwise.variables import Columns
+from frmpy.stepwise.variance import influences
 from frmpy.typing import Codes, Data, EvalEnv
 
 Value = TypeVar("Value")
@@ -52,41 +51,39 @@ class DistalResults(StepwiseResults):
         if outcome.adjusted:
             self._heading.append(("Covariates", f"{right} ({outcome.link} link)"))
             self._means_title = f"Adjusted {self._means_title}"
-        likelihood, working, rows = method.likelihood, method.working, method.variables.rows
-        plain_means = not (method.is_likelihood or outcome.adjusted)
-        covariance, parameters = stacked_covariance(method, plain_means), likelihood.parameters
+        first, variables, rows = method.first, outcome.variables, outcome.variables.rows
+        # A likelihood must let the covariates predict the class too, or it would confound the two.
+        gate = right if method.is_likelihood else INTERCEPT
+        last = LastStep(first, variables, gate, outcome.components)
+        equations = method.solve(last)
         # Without covariates one row stands for all.
         averaged = rows if outcome.adjusted else rows.take(np.zeros(1, dtype=int), np.ones(1))
-        last_step = Fit(Problem(likelihood, Sample(averaged, method.variables.moments)), working)
+        fit = Fit(Problem(last.likelihood, Sample(averaged, variables.moments)), last.working)
+        self.K, self.classes = first.K, first.fit.problem.classes
+        tests = EqualityTests(method, outcome, fit, {"all classes": range(self.K), **self._pairs()})
+        of_estimates, of_tests = influences(first, equations, tests.equations)
+        are_plain_means = not (method.is_likelihood or outcome.adjusted)
+        covariance = of_estimates.covariance(last.bread, variables.nobs, are_plain_means)
 
-        def reported(point: Array) -> Array:
-            public = dict(zip(parameters.names, parameters.to_public(point), strict=True))
-            slopes = [public[name] for name in outcome.slopes.values()]
-            hazards = outcome.log_hazard_ratios(public) if outcome.has_hazards else np.empty(0)
-            return np.hstack([Fit(last_step.problem, point).class_means.ravel(), slopes, hazards])
+        def reported(working: Array) -> Array:
+            return outcome.reported(Fit(fit.problem, working))
 
-        cells = [f"[{level}]" for level in outcome.levels] or [""]
-        names = [f"{label}{cell}" for label in method.first.fit.problem.classes for cell in cells]
-        if both := set(names) & set(outcome.slopes):
-            raise InputError(f"{min(both)!r} names both a class and a covariate. Rename one.")
-        self._count, self._slopes = len(names), list(outcome.slopes)
-        terms = [*names[:-1], *self._slopes] if outcome.has_hazards else []
-        names += [*self._slopes, *(f"log_hr[{term}]" for term in terms)]
-        estimates = pd.Series(reported(working), names)
-        moved = np.setdiff1d(np.arange(len(working)), likelihood.parameters_of(0))
-        jacobian = covariance.differentiate(reported, working, moved)
-        shares = likelihood.class_probabilities(last_step.state, averaged)
-        self._shares = shares @ averaged.weights / averaged.weights.sum()
+        estimates = pd.Series(reported(fit.working), outcome.names(self.classes))
+        moved = np.setdiff1d(np.arange(len(fit.working)), fit.likelihood.parameters_of(0))
+        jacobian = covariance.differentiate(reported, fit.working, moved)
+        super().__init__(method, variables, estimates, jacobian, covariance)
+        shares = fit.likelihood.class_probabilities(fit.state, averaged)
+        self._shares = np.average(shares, 1, averaged.weights)
         self._variance = float(np.cov(rows.responses[:, 0], aweights=rows.weights, ddof=0))
-        self._hazards = np.eye(len(names))[len(names) - len(terms) :]
-        super().__init__(method, estimates, jacobian, covariance)
+        self._count, self._slopes = self.K * max(len(self._levels), 1), list(outcome.slopes)
+        picks = np.eye(len(estimates))
+        self._hazards = picks[self._count + len(self._slopes) :]
         # These rows (K, len(params)) pick what is compared between classes, for a numeric outcome.
-        self._compared = np.eye(self.K, len(estimates))
+        self._compared = picks[: self.K]
         if outcome.has_hazards:  # mean times are extrapolated, and too skewed to be compared
             self._compared = np.insert(self._hazards[: self.K - 1], self.K - 1, 0.0, axis=0)
         self._support, self._notes = outcome.support, [*outcome.notes, *self._notes]
-        hypotheses = {"all classes": tuple(range(self.K)), **self._pairs()}
-        self._equality = equality_tests(method, outcome, last_step, hypotheses, self._degrees)
+        self._equality = tests.table(of_tests.variance(), self._degrees)
         self._notes.append("The omnibus and pairwise tests are score tests.")
         if len(untested := self._equality.index[self._equality["pvalue"].isna()]):
             self._notes.append(
@@ -181,22 +178,20 @@ class DistalResults(StepwiseResults):
                 f"odds_ratios needs a binary or categorical outcome, and not {self.family!r}. "
                 "See effect_sizes()."
             )
-        base = self.K if reference is None else class_number(reference, self.classes)
-        p = self.class_means.to_numpy()
+        (base, others), p = self._reference(reference), self.class_means.to_numpy()
         steps = self._jacobian[: self._count].reshape(*p.shape, -1)
         if not self._levels:
             p, steps = np.hstack([1 - p, p]), np.hstack([-steps, steps])
         # A log odds ratio is far from normal if a cell of its table expects few cases.
         cases = np.outer(self._shares, self._shares @ p) * self.nobs
-        cases = np.delete(np.minimum(cases, cases[base - 1]), base - 1, axis=0)
+        cases = np.delete(np.minimum(cases, cases[base]), base, axis=0)
         support = support_of_cases(np.minimum(cases[:, 1:], cases[:, :1]).ravel())
         p = np.where(p > 1e-8, p, np.nan)
 
         def contrasted(logs: Array) -> Array:
             odds = logs[:, 1:] - logs[:, :1]
-            return np.concatenate(np.delete(odds - odds[base - 1], base - 1, axis=0))
+            return np.concatenate(np.delete(odds - odds[base], base, axis=0))
 
-        others = [label for k, label in enumerate(self.classes, 1) if k != base]
         index = pd.Index(others, name="class")
         if self._levels:
             index = pd.MultiIndex.from_product([index, self._levels[1:]], names=["class", "level"])
@@ -215,15 +210,14 @@ class DistalResults(StepwiseResults):
         reference : optional
             A class's name or, if none has that name, its number from 1. By default the last.
         """
-        base = self.K if reference is None else class_number(reference, self.classes)
-        table = self._hazard_table(alpha, base)
+        table = self._hazard_table(alpha, reference)
         return as_estimates(table, alpha).assign(pvalue=table["p"])
 
-    def _hazard_table(self, alpha: float, reference: int) -> pd.DataFrame:
+    def _hazard_table(self, alpha: float, reference: Hashable = None) -> pd.DataFrame:
         if not len(self._hazards):
             raise InputError(f'hazard_ratios needs family="weibull", and not {self.family!r}.')
-        others = [label for k, label in enumerate(self.classes, 1) if k != reference]
-        classes = np.delete(self._compared - self._compared[reference - 1], reference - 1, axis=0)
+        base, others = self._reference(reference)
+        classes = np.delete(self._compared - self._compared[base], base, axis=0)
         rows = np.vstack([classes, self._hazards[self.K - 1 :]])
         return ratios(self._contrasts(rows, pd.Index([*others, *self._slopes])), alpha)
 
@@ -263,7 +257,7 @@ class DistalResults(StepwiseResults):
     def _sections(self, alpha: float) -> dict[str, pd.DataFrame]:
         table, df = self.table(alpha), self.df_resid
         slopes = table.iloc[self._count :][: len(self._slopes)]
-        hazards = self._hazard_table(alpha, self.K) if len(self._hazards) else table[:0]
+        hazards = self._hazard_table(alpha) if len(self._hazards) else table[:0]
         return {
             self._means_title: estimates_table(table.iloc[: self._count, :4], alpha),
             "Covariate Effects": estimates_table(slopes, alpha, df),
@@ -279,13 +273,8 @@ class DistalOutcomes(Mapping[str, DistalResults]):
     The tables are those of `DistalResults`, stacked under an outer index level, ``outcome``.
     """
 
-    def __init__(self, names: Sequence[str], analyse: Callable[[str], DistalResults]) -> None:
-        if not (names and all(isinstance(x, str) for x in names) and len({*names}) == len(names)):
-            raise InputError(
-                "outcome must be one column's name or an expression, or a list of different ones. "
-                "Pass other data as data=."
-            )
-        self._results = {name: analyse(name) for name in names}
+    def __init__(self, results: Mapping[str, DistalResults]) -> None:
+        self._results = results
 
     def __getitem__(self, name: str) -> DistalResults:
         return self._results[name]
@@ -351,7 +340,7 @@ class DistalOutcomes(Mapping[str, DistalResults]):
         return f"<DistalOutcomes of {', '.join(self)}>"
 
 
-def by_outcome(
+def _by_outcome(
     keyword: str, given: Value | Mapping[str, Value], names: Sequence[str]
 ) -> Callable[[str], Value | None]:
     """Return each outcome's value of an argument that may be a mapping by outcome."""
@@ -360,60 +349,6 @@ def by_outcome(
     if odd := [name for name in given if name not in names]:
         raise InputError(f"{keyword} names {odd[0]!r}, which is not among the outcomes.")
     return given.get
-
-
-@np.errstate(all="ignore")
-def _one_outcome(
-    fit: Fit,
-    outcome: str,
-    method: str,
-    family: FamilyLike | None,
-    event: str | None,
-    covariates: str | None,
-    assignment: str,
-    data: Data | None,
-    missing_values: Codes,
-    namespace: Mapping[str, object],
-) -> DistalResults:
-    """Do `distal` for one outcome."""
-    first = FirstStep(fit)
-    source, _ = matched = match(first.observations, data, missing_values)
-    if not isinstance(outcome, str) or ("~" in outcome and outcome not in source):
-        raise InputError(
-            "outcome must be one column's name or an expression; pass other data as data=, and "
-            'any covariates as covariates="~ age + sex".'
-        )
-    if not isinstance(covariates, str | None):
-        raise InputError(f'covariates must be text such as "~ age + sex", not {covariates!r}.')
-    right = INTERCEPT if covariates is None else design.right_side(covariates)
-    left, categorical = outcome, family == "categorical"
-    if outcome in source:
-        left = f"Q({outcome!r})"
-        is_label = source[outcome].kind in ("text", "category")
-        categorical |= family is None and is_label and not source[outcome].is_labelled_number
-    elif family is None:
-        categorical = outcome.lstrip().startswith("C(")
-    if event is not None:
-        if categorical or not isinstance(event, str):
-            raise InputError("event must name a column, and the outcome must be a numeric time.")
-        left += f" + Q({event!r})" if event in source else f" + I({event})"
-        family = family or "weibull"
-    try:
-        variables = read_variables(first.observations, matched, left, right, namespace, categorical)
-    except TooManyLevelsError:
-        raise InputError(
-            f"The outcome {outcome!r} has too many distinct values to be categorical. If they are "
-            'numbers, pass family="gaussian" to compare their means; otherwise merge levels.'
-        ) from None
-    if len(variables.recipe.responses) != 1 + (event is not None):
-        raise InputError(f"outcome={outcome!r} must name exactly one outcome; list several.")
-    kind, note = choose_method(first, variables, method)
-    model = Outcome(first.K, variables, right, family, kind.is_likelihood)
-    # A likelihood must let the covariates predict the class too, or it would confound the two.
-    gate = right if kind.is_likelihood else INTERCEPT
-    last_step = kind(first, model.variables, gate, model.components, assignment, note)
-    last_step.solve()
-    return DistalResults(last_step, model, right)
 
 
 def distal(
@@ -458,11 +393,23 @@ def distal(
         `effect_sizes`, `odds_ratios` and `summary`.
     """
     namespace = design.capture(eval_env, reference=2)  # the caller of the results' method
-    outcomes = list(outcome) if isinstance(outcome, list | tuple | pd.Index) else [outcome]
-    families = by_outcome("family", family, outcomes)
-    events = by_outcome("event", event, outcomes)
-    rest = covariates, assignment, data, missing_values, namespace
-    found = DistalOutcomes(
-        outcomes, lambda y: _one_outcome(fit, y, method, families(y), events(y), *rest)
-    )
-    return found[outcome] if isinstance(outcome, str) else found
+    names = list(outcome) if isinstance(outcome, list | tuple | pd.Index) else [outcome]
+    if not (names and all(isinstance(x, str) for x in names) and len({*names}) == len(names)):
+        raise InputError(
+            "outcome must be one column's name or an expression, or a list of different ones. "
+            "Pass other data as data=."
+        )
+    if not isinstance(covariates, str | None):
+        raise InputError(f'covariates must be text such as "~ age + sex", not {covariates!r}.')
+    family_of, event_of = _by_outcome("family", family, names), _by_outcome("event", event, names)
+    right = INTERCEPT if covariates is None else design.right_side(covariates)
+    results = {}
+    with np.errstate(all="ignore"):
+        first = FirstStep(fit)
+        columns = Columns(first.observations, data, missing_values, namespace)
+        for name in names:
+            variables = read_outcome(columns, name, family_of(name), event_of(name), right)
+            chosen = choose_method(first, variables, method, assignment)
+            model = Outcome(first.K, variables, right, family_of(name), chosen.is_likelihood)
+            results[name] = DistalResults(chosen, model, right)
+    return results[outcome] if isinstance(outcome, str) else DistalOutcomes(results)

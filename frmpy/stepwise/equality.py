@@ -23,9 +23,8 @@ from frmpy.core.survey import DegreesOfFreedom
 from frmpy.inference.wald import JointTest
 from frmpy.linalg import Array
 from frmpy.parameters import slices
-from frmpy.stepwise.methods import Method, Naive
+from frmpy.stepwise.methods import Method
 from frmpy.stepwise.outcomes import Outcome
-from frmpy.stepwise.variance import variance_of_sums
 
 # Cochran's rule: the mean of 25 g^2 values of skewness g is nearly normal.
 _UNITS_PER_SQUARED_SKEWNESS = 25
@@ -49,10 +48,10 @@ class _Null:
     """
 
     def __init__(
-        self, method: Naive, outcome: Outcome, observed: Array, expected: Array, alike: list[int]
+        self, method: Method, outcome: Outcome, observed: Array, expected: Array, alike: list[int]
     ) -> None:
-        self._method, self._classes, weights = method, alike, method.variables.rows.weights
-        self._weights, self._sampling = weights, method.first.sampling[method.variables.units]
+        self._method, self._classes, weights = method, alike, outcome.variables.rows.weights
+        self._weights, self._sampling = weights, method.first.sampling[method.used]
         posterior, tested = method.posterior[alike], method.class_weights[alike]
         self._members = posterior.sum(0) * weights / self._sampling
         # One level is implied by the others, and one that these classes lack says nothing.
@@ -74,8 +73,8 @@ class _Null:
     def terms(self, at: Array) -> Array:
         """Return what some units would add (K, J L, len(at)) to the sums, in each class."""
         picks = np.eye(self._method.first.K)[:, self._classes, None, None]
-        shares = picks[:, 1:] - picks.sum(1, keepdims=True) * self._projections[..., at]
-        return (shares * self._residuals[:, at]).reshape(len(picks), self.size, len(at))
+        shares = picks[:, 1:] - picks.sum(1, keepdims=True) * self._projections.take(at, -1)
+        return (shares * self._residuals.take(at, 1)).reshape(len(picks), self.size, len(at))
 
     def statistic(self, by_design: Array) -> float:
         """Return the chi-square, given the sums' variance (J L, J L); NaN if it has none."""
@@ -104,10 +103,12 @@ class _Null:
         r, J, L = self._residuals, len(contrasts), len(self._residuals)
         weights, sampling = self._weights, self._sampling
         fractions = self._members / self._members.sum()
-        skewness = np.abs(r**3 @ fractions / (r**2 @ fractions) ** 1.5).max()
+        skewness = np.abs((r**2 * r) @ fractions / (r**2 @ fractions) ** 1.5).max()
         kurtosis = _squared_distances(r, fractions) ** 2 @ fractions - L * (L + 2)
         # The squared leverages sum to about 1 over the size of the smallest class.
-        squares = _squared_distances(contrasts, weights * sampling) ** 2 @ (weights * sampling**3)
+        squares = _squared_distances(contrasts, weights * sampling) ** 2 @ (
+            weights * sampling**2 * sampling
+        )
         needed = _UNITS_PER_SQUARED_SKEWNESS * skewness**2
         share = needed / (1 / squares + needed)
         imbalance = squares - J * (J + 2) / self._members.sum()
@@ -142,23 +143,24 @@ def _squared_distances(values: Array, weights: Array) -> Array:
     return np.square(_power((values * weights) @ values.T, -0.5) @ values).sum(0)
 
 
-def equality_tests(
-    solved: Method,
-    outcome: Outcome,
-    last_step: Fit,
-    hypotheses: Mapping[str, Sequence[int]],
-    degrees: DegreesOfFreedom,
-) -> pd.DataFrame:
-    """Test that each set of classes, from 0, is alike; the table is that of `joint_tests`."""
-    method, values = solved.weighting(), outcome.observed_and_expected(last_step)
-    nulls = [_Null(method, outcome, *values, list(alike)) for alike in hypotheses.values()]
-    # One pass over the first step serves all the hypotheses.
-    method.terms = lambda at: np.concatenate([null.terms(at) for null in nulls], axis=1)
-    method.size = sum(null.size for null in nulls)
-    variance, places = variance_of_sums(method), slices([null.size for null in nulls])
-    rows = [
-        JointTest.of(null.statistic(variance[at, at]), null.size, degrees)
-        for null, at in zip(nulls, places, strict=True)
-    ]
-    table = pd.DataFrame(rows, list(hypotheses), JointTest._fields)
-    return table.drop(columns=["F", "df_denom"]) if degrees.resid is None else table
+class EqualityTests:
+    """The tests that each set of classes, from 0, is alike. `equations` has all their sums."""
+
+    def __init__(
+        self, method: Method, outcome: Outcome, fit: Fit, hypotheses: Mapping[str, Sequence[int]]
+    ) -> None:
+        values, self._names = outcome.observed_and_expected(fit), list(hypotheses)
+        self._nulls = [_Null(method, outcome, *values, [*alike]) for alike in hypotheses.values()]
+        self.equations = method.weighted(
+            lambda at: np.concatenate([null.terms(at) for null in self._nulls], axis=1)
+        )
+
+    def table(self, variance: Array, degrees: DegreesOfFreedom) -> pd.DataFrame:
+        """Return the table of `joint_tests`, given the variance of the `equations`."""
+        places = slices([null.size for null in self._nulls])
+        rows = [
+            JointTest.of(null.statistic(variance[at, at]), null.size, degrees)
+            for null, at in zip(self._nulls, places, strict=True)
+        ]
+        table = pd.DataFrame(rows, self._names, JointTest._fields)
+        return table.drop(columns=["F", "df_denom"]) if degrees.resid is None else table

@@ -1,12 +1,16 @@
 """The fitted classes as the later steps see them: posteriors, assignments and their errors."""
 
+from collections.abc import Iterable
+from functools import cached_property
+
 import numpy as np
 from scipy.special import fdtrc
 
 from frmpy.core import Fit
-from frmpy.data import Rows
+from frmpy.data import LocalChunks, Rows
 from frmpy.exceptions import InputError
 from frmpy.latent.posterior import normalise
+from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
 
 # Bounds on the error matrix's smallest singular value, whose inverse magnifies sampling error.
@@ -18,6 +22,8 @@ _LEVEL_TO_CALIBRATE = 0.05
 _UNITS_A_COEFFICIENT = 10
 # This length gives the similarity of corresponding classes to about 0.02.
 _SIGNATURE = 512
+# Several numbers are held for each class, equation and unit, and should stay in the cache.
+_MOST_IN_BLOCK = 4096
 
 
 class FirstStep:
@@ -39,10 +45,11 @@ class FirstStep:
     def __init__(self, fit: Fit) -> None:
         likelihood, observations = fit.likelihood, fit.observations
         self.fit, self.likelihood, self.observations = fit, likelihood, observations
-        self.K, self.rows, self.threads = likelihood.K, observations.rows, fit.problem.threads
+        self.rows, self.threads = observations.rows, fit.problem.threads
+        self.K, self.U = likelihood.K, len(self.rows)
         if self.K == 1:
             raise InputError("The fit has K=1, so there are no classes to compare.")
-        self._designs = sorted({p.design for p in fit.problem.predictors if p.kind != "theta"})
+        self._designs = {p.design for p in fit.problem.predictors if p.kind != "theta"}
         designs = [observations.recipe.designs[key] for key in self._designs]
         self.measurement_covariates = {name for design in designs for name in design.variables}
         kernels = likelihood.kernels(fit.state[None])
@@ -60,75 +67,86 @@ class FirstStep:
         ones = np.ones(len(self.rows.responses))
         self.sampling = self.rows.per_unit(self.rows.extras.get("sampling_weights", ones))
 
+    def blocks(self, order: Array | None = None) -> LocalChunks[Array]:
+        """Return the positions of all the units, or of some (u,) in that order, a few at a time."""
+        order = np.arange(self.U) if order is None else order
+        count = -(-len(self.rows.responses) // min(self.likelihood.chunk_rows, _MOST_IN_BLOCK))
+        return LocalChunks(np.array_split(order, min(count, len(order))), self.threads)
+
+    def chunk(self, units: Array) -> Chunk:
+        """Return some units, prepared for the fit's likelihood."""
+        return self.likelihood.prepare(self.rows.subset(units))
+
     def confounds(self, units: Array, values: Array) -> bool:
         """Say whether errors of assignment vary with the `measurement_covariates` as values do.
 
-        The corrections are biased by the covariance of those errors with the values (u, m) of
+        The corrections are biased by the covariance of those errors with the values (m, u) of
         some units (u,). Its part that runs through the covariates is estimated by regressing both
         on them, and the values on the posteriors too.
         """
         if not self.measurement_covariates:
             return False
-        rows, posterior = self.rows, self.posterior[:, units]
-        root = np.sqrt(rows.weights[units])[:, None]
+        root, posterior = np.sqrt(self.rows.weights[units]), self.posterior.take(units, 1)
 
-        def standardised(columns: Array, *after: Array) -> Array:
-            """Return what is left of the columns (u, m) that vary, with a length of 1."""
-            known = _span(np.hstack([np.ones_like(root), *after]) * root)
-            lengths = np.linalg.norm(columns := columns * root, axis=0)
-            columns -= known @ (known.T @ columns)
-            left = np.linalg.norm(columns, axis=0)
-            return columns[:, left > 1e-8 * lengths] / left[left > 1e-8 * lengths]
+        def standardised(vectors: Array, *after: Array) -> Array:
+            """Return what is left of the vectors (m, u) that vary, with a length of 1."""
+            known = _span(np.vstack([np.ones_like(root), *after]) * root)
+            lengths = np.linalg.norm(vectors := vectors * root, axis=1)
+            vectors -= vectors @ known.T @ known
+            left = np.linalg.norm(vectors, axis=1)
+            return vectors[left > 1e-8 * lengths] / left[left > 1e-8 * lengths, None]
 
-        x = np.hstack([rows.designs[key] for key in self._designs])
-        if not (x := standardised(rows.unit_means(x.T).T[units])).size:
+        if not (x := standardised(self._covariates(self._designs, units))).size:
             return False
         assigned = self.assigned(modal=True, blind=True)
         errors = posterior * (assigned[:, units] - self.error_matrix(assigned).diagonal()[:, None])
         x = _span(x)
-        ours, theirs = x.T @ standardised(errors.T), x.T @ standardised(values, posterior.T)
+        ours, theirs = standardised(errors) @ x.T, standardised(values, posterior) @ x.T
         # The bias is in standard errors. Either regression alone would give it this much noise.
-        bias = np.linalg.norm(root) * np.abs(ours.T @ theirs)
-        noise = np.hypot.outer(np.linalg.norm(ours, axis=0), np.linalg.norm(theirs, axis=0))
+        bias = np.linalg.norm(root) * np.abs(ours @ theirs.T)
+        noise = np.hypot.outer(np.linalg.norm(ours, axis=1), np.linalg.norm(theirs, axis=1))
         return bool((bias > np.maximum(_NOTICEABLE_BIAS, _SIGNIFICANT * noise)).any())
 
-    def covariate_basis(self, units: Array) -> Array:
-        """Return orthogonal columns (u, B) that span a constant and all the fit's covariates.
+    def _covariates(self, designs: Iterable[str], units: Array) -> Array:
+        """Return some designs' columns (m, u). A group has its rows' average."""
+        columns = np.vstack([self.rows.designs[key].T for key in sorted(designs)])
+        return self.rows.unit_means(columns).take(units, 1)
 
-        They span the squares too, if there are enough units (u,). A group has its rows' average.
+    def covariate_basis(self, units: Array) -> Array:
+        """Return orthogonal vectors (B, u) that span a constant and all the fit's covariates.
+
+        They span the squares too, if there are enough units (u,).
         """
-        rows, keys = self.rows, sorted({p.design for p in self.fit.problem.predictors})
-        x = rows.unit_means(np.vstack([rows.designs[key].T for key in keys])).take(units, 1)
-        x = x[x.std(1) > 1e-12 * np.abs(x).max(1)].T
-        x, ones = (x - x.mean(0)) / x.std(0), np.ones((len(x), 1))
-        basis, n = _span(np.vstack([ones.T, x.T, x.T**2]).T), rows.weights[units].sum()
-        if n < _UNITS_A_COEFFICIENT * self.K * basis.shape[1]:
-            basis = _span(np.hstack([ones, x]))
-        return basis * np.sqrt(len(x))
+        x = self._covariates({p.design for p in self.fit.problem.predictors}, units)
+        x = x[x.std(1) > 1e-12 * np.abs(x).max(1)]
+        x, ones = (x - x.mean(1)[:, None]) / x.std(1)[:, None], np.ones(len(units))
+        basis = _span(np.vstack([ones, x, x**2]))
+        if self.rows.weights[units].sum() < _UNITS_A_COEFFICIENT * self.K * len(basis):
+            basis = _span(np.vstack([ones, x]))
+        return basis * np.sqrt(len(units))
 
     def explains(self, units: Array, values: Array, given: Array) -> bool:
-        """Say whether values (u, m) follow the `covariate_basis` within any class.
+        """Say whether values (m, u) follow the `covariate_basis` within any class.
 
-        This is the F test of the basis times the posteriors, after the columns `given` (u, c).
+        This is the F test of the basis times the posteriors, after the vectors `given` (c, u).
         """
-        weights, posterior = self.rows.weights[units], self.posterior.take(units, 1).T
-        root = np.sqrt(weights)[:, None]
-        values = (values - weights @ values / weights.sum()) * root
+        weights, posterior = self.rows.weights[units], self.posterior.take(units, 1)
+        values = (values - (values @ weights / weights.sum())[:, None]) * np.sqrt(weights)
 
-        def left_by(columns: Array) -> tuple[Array, int]:
-            columns = np.asfortranarray(columns)
-            columns = columns / np.maximum(np.abs(columns).max(0), 1e-300)
-            span = _span(by_class(posterior, columns) * root)
-            return np.square(values - span @ (span.T @ values)).sum(0), span.shape[1]
+        def left_by(vectors: Array) -> tuple[Array, int]:
+            vectors = vectors / np.maximum(np.abs(vectors).max(1, keepdims=True), 1e-300)
+            span = _span(by_class(posterior, vectors) * np.sqrt(weights))
+            return np.square(values - values @ span.T @ span).sum(1), len(span)
 
-        (before, p), (after, P) = map(left_by, (given, np.c_[given, self.covariate_basis(units)]))
+        (before, p), (after, P) = map(left_by, (given, np.r_[given, self.covariate_basis(units)]))
         if p >= P or (df := weights.sum() - P) <= 0:
             return False
         pvalues = fdtrc(P - p, df, (before / after - 1) * df / (P - p))
         return bool((pvalues < _LEVEL_TO_CALIBRATE / len(pvalues)).any())
 
+    @cached_property
     def signatures(self) -> Array:
-        """Return rows (K, d) whose inner products with another fit's are `Partition.similarity`.
+        """Rows (K, d) whose inner products with another fit's are `Partition.similarity`.
 
         They are count sketches of the posteriors' roots, which hold no unit's own value.
         """
@@ -154,17 +172,16 @@ class FirstStep:
         return (self.posterior * self.rows.weights) @ assigned.T / self.counts[:, None]
 
 
-def _span(columns: Array) -> Array:
-    """Return orthonormal columns with the span of long ones, far sooner than an SVD would."""
-    values, vectors = np.linalg.eigh(columns.T @ columns)
+def _span(vectors: Array) -> Array:
+    """Return orthonormal rows with the span of long ones, far sooner than an SVD would."""
+    values, axes = np.linalg.eigh(vectors @ vectors.T)
     kept = values > 1e-12 * values[-1]
-    return ((vectors[:, kept] / np.sqrt(values[kept])).T @ columns.T).T  # each column contiguous
+    return (axes[:, kept] / np.sqrt(values[kept])).T @ vectors
 
 
-def by_class(posterior: Array, columns: Array) -> Array:
-    """Multiply columns (u, B) by each class's posteriors (u, K), giving (u, K B)."""
-    rows = np.ascontiguousarray(posterior.T)[:, None] * np.ascontiguousarray(columns.T)
-    return rows.reshape(-1, len(columns)).T
+def by_class(shares: Array, basis: Array) -> Array:
+    """Multiply each class's shares (..., K, u) by a basis (B, u), giving (..., K B, u)."""
+    return (shares[..., None, :] * basis).reshape(*shares.shape[:-2], -1, basis.shape[1])
 
 
 def check_error_matrix(errors: Array) -> list[str]:

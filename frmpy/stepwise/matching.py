@@ -4,65 +4,20 @@ Rows are paired by index, or by the groups' identifier. Whatever both sides hold
 pairing: the fit's own variables must agree, and no other column may look reordered.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from frmpy import design
 from frmpy.design.columns import spellings
 from frmpy.design.frames import ColumnReader
 from frmpy.design.responses import read_responses
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.observations import Observations
-from frmpy.typing import Codes, Data
 
 
-def match(
-    observations: Observations, data: Data | None, missing_values: Codes
-) -> tuple[ColumnReader, Array]:
-    """Return the columns of `data`, then the fitted frame's others, and the rows that it lacks.
-
-    Both are on the N rows that the fit was given.
-    """
-    fitted, table = observations.frame, observations.table
-    absent = np.zeros(len(table.index), dtype=bool)
-    codes = design.MissingValues.read(missing_values)
-    declared = observations.recipe.declared.extended(codes)
-    if data is None:
-        if fitted is None:
-            raise InputError(
-                "A loaded fit, or a fit to arrays, holds no other columns. Pass them as data=, "
-                "with the index of the fitted rows."
-            )
-        codes.require_among((source := ColumnReader(fitted, declared)).names)
-        return source, absent
-    data = data.to_frame() if isinstance(data, pd.Series) else data
-    frame = design.as_frame(data)
-    parts = data.values() if isinstance(data, Mapping) else [data]
-    if not any(isinstance(part, pd.Series | pd.DataFrame) for part in parts):
-        if len(frame) != len(table.index):
-            raise InputError(
-                f"data has no index and {len(frame)} rows, but the fit had {len(table.index)}."
-            )
-        frame = frame.set_axis(table.index)
-    positions = np.full(len(table.index), -1)
-    positions[table.kept] = found = _pair(observations, frame)
-    absent[table.kept] = found < 0
-    if not frame.index.equals(table.index):
-        # A group's value may stand in a row that the fit dropped, such as a missed visit.
-        if table.row_groups is not None and frame.index.is_unique and table.index.is_unique:
-            by_label = frame.index.get_indexer(table.index)
-            positions = by_label if np.array_equal(by_label[table.kept], found) else positions
-        frame = frame.reset_index(drop=True).reindex(positions).set_axis(table.index)
-    if fitted is not None:
-        frame = pd.concat([frame, fitted.loc[:, ~fitted.columns.isin(frame.columns)]], axis=1)
-    codes.require_among((source := ColumnReader(frame, declared)).names)
-    return source, absent
-
-
-def _pair(observations: Observations, frame: pd.DataFrame) -> Array:
+def pair(observations: Observations, frame: pd.DataFrame) -> Array:
     """Return the position in `frame` of each fitted row (n,), or -1."""
     table, labels = observations.table, observations.row_index
     key = None if table.group_labels is None else table.group_labels.name
@@ -136,8 +91,8 @@ def _refuse_reordered(observations: Observations, frame: pd.DataFrame, found: Ar
     fitted = pd.DataFrame(index=table.index) if observations.frame is None else observations.frame
     ours, theirs = _with_index(fitted), _with_index(frame)
     for name in [name for name in ours if name in theirs]:
-        pair = ours[name].to_numpy()[table.kept[paired]], theirs[name].to_numpy()[found[paired]]
-        one, other = (pd.Series(x[~(pd.isna(pair[0]) | pd.isna(pair[1]))]) for x in pair)
+        both = ours[name].to_numpy()[table.kept[paired]], theirs[name].to_numpy()[found[paired]]
+        one, other = (pd.Series(x[~(pd.isna(both[0]) | pd.isna(both[1]))]) for x in both)
         if one.equals(other):
             continue
         # One file may hold an identifier as text, and the other as a number.

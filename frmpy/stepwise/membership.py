@@ -20,11 +20,11 @@ from frmpy.inference.wald import Wald, joint_tests, ratios
 from frmpy.linalg import Array
 from frmpy.report import as_estimates, estimates_table
 from frmpy.stepwise.first import FirstStep
-from frmpy.stepwise.matching import match
+from frmpy.stepwise.last import LastStep
 from frmpy.stepwise.methods import Method, choose_method
 from frmpy.stepwise.results import StepwiseResults, format_tests
-from frmpy.stepwise.variables import read_variables
-from frmpy.stepwise.variance import stacked_covariance
+from frmpy.stepwise.variables import Columns
+from frmpy.stepwise.variance import influences
 from frmpy.typing import Codes, Data, EvalEnv
 
 # Log-odds with this error have an interval from never to always. Fewer units may be outliers.
@@ -34,28 +34,31 @@ _VAGUE_ERROR, _VAGUE_UNITS = 5.0, 3
 class MembershipResults(StepwiseResults):
     """`params` holds ``theta<k>_<column>``: effects on class k's log-odds against `reference`."""
 
-    def __init__(self, method: Method, right: str, reference: int) -> None:
+    def __init__(self, method: Method, last: LastStep, right: str, reference: int) -> None:
+        (influence,) = influences(first := method.first, method.solve(last))
         self.formula, self.reference = f"class ~ {right}", reference
-        self._against = str(method.first.fit.problem.classes[reference - 1])
+        self._against = str(first.fit.problem.classes[reference - 1])
         self._heading = [("Formula", self.formula), ("Reference", self._against)]
-        K, parameters = method.first.K, method.likelihood.parameters
-        described = method.variables.recipe.designs[right]
+        K, parameters, variables = first.K, last.likelihood.parameters, last.variables
+        described = variables.recipe.designs[right]
         self._columns, self._terms = described.columns, dict(described.terms)
         others = [k for k in range(K) if k != reference - 1]
         against = self._rebasing(K, reference, range(K))  # the gate's own reference is last
         names = [f"theta{k + 1}_{column}" for k in others for column in self._columns]
-        estimates = pd.Series(against @ parameters.to_public(method.working), names)
+        estimates = pd.Series(against @ parameters.to_public(last.working), names)
         jacobian = against @ parameters.public_steps(np.eye(len(names)))
-        super().__init__(method, estimates, jacobian, stacked_covariance(method))
+        covariance = influence.covariance(last.bread, variables.nobs)
+        super().__init__(method, variables, estimates, jacobian, covariance)
+        self.logit_slopes = [*estimates.index[np.tile(self._columns, K - 1) != "Intercept"]]
         # The last step is itself a fit, of a gate alone, and predicts as any fit does.
-        sample = Sample(method.variables.observations(), method.variables.moments)
-        problem = Problem(method.likelihood, sample, method.logits, names=self.names)
+        sample = Sample(variables.observations(), variables.moments)
+        problem = Problem(last.likelihood, sample, last.logits, names=self.names)
         errors = ErrorSettings(use_t=self.df_resid is not None, design_df=self._degrees.design)
-        sums = Sums(self._covariance, method.first.fit.classification)
-        self._fit = Fit(problem, method.working, errors=errors, sums=sums)
+        sums = Sums(covariance, first.fit.classification)
+        self._fit = Fit(problem, last.working, errors=errors, sums=sums)
         support = clear_shares(self._fit) * self.nobs / len(self._columns)
         self.support = support[others].clip(max=support[reference - 1]).repeat(len(self._columns))
-        self._check_separation(method.variables.rows.designs[right], others)
+        self._check_separation(variables.rows.designs[right], others)
         self._warn_of_problems()
 
     def _check_separation(self, x: Array, others: list[int]) -> None:
@@ -180,11 +183,8 @@ def membership(
     reference = first.K if reference is None else class_number(reference, first.fit.problem.classes)
     with np.errstate(all="ignore"):
         right = design.right_side(formula)
-        matched = match(first.observations, data, missing_values)
-        variables = read_variables(first.observations, matched, "", right, namespace)
+        variables = Columns(first.observations, data, missing_values, namespace).read("", right)
         if not variables.recipe.designs[right].columns:
             raise InputError(f"The formula {formula!r} has no terms.")
-        kind, note = choose_method(first, variables, method)
-        last_step = kind(first, variables, right, [], assignment, note)
-        last_step.solve()
-        return MembershipResults(last_step, right, reference)
+        chosen = choose_method(first, variables, method, assignment)
+        return MembershipResults(chosen, LastStep(first, variables, right, []), right, reference)

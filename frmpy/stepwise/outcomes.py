@@ -4,7 +4,7 @@ The likelihood methods model its whole distribution. The weighting methods model
 least squares or a quasi-likelihood, which stay defined when some weights are negative.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -13,13 +13,45 @@ import numpy as np
 from frmpy.components import Categorical, Component, LogLinear, Predictor, Regression
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT, LocalSource, moments_of
-from frmpy.design.rows import event_role
-from frmpy.exceptions import InputError
-from frmpy.families import Family, FamilyLike, LogNormal, Poisson, Weibull, find_family
-from frmpy.families.base import Canonical, Etas
+from frmpy.exceptions import InputError, TooManyLevelsError
+from frmpy.families import Family, FamilyLike, LogNormal, Poisson, Weibull, WeibullPH, find_family
+from frmpy.families.base import Exact, Scoring
 from frmpy.families.censored import with_events
+from frmpy.families.expansions import Etas, Triangle
 from frmpy.linalg import Array
-from frmpy.stepwise.variables import Variables
+from frmpy.stepwise.variables import Columns, Variables
+
+
+def read_outcome(
+    columns: Columns, name: str, family: FamilyLike | None, event: str | None, right: str
+) -> Variables:
+    """Read an outcome, with any event as a second response, and the covariates."""
+    left, categorical, source = name, family == "categorical", columns.source
+    if name in source:
+        left = f"Q({name!r})"
+        is_label = source[name].kind in ("text", "category")
+        categorical |= family is None and is_label and not source[name].is_labelled_number
+    elif "~" in name:
+        raise InputError(
+            "outcome must be one column's name or an expression; pass other data as data=, and "
+            'any covariates as covariates="~ age + sex".'
+        )
+    elif family is None:
+        categorical = name.lstrip().startswith("C(")
+    if event is not None:
+        if categorical or not isinstance(event, str):
+            raise InputError("event must name a column, and the outcome must be a numeric time.")
+        left += f" + Q({event!r})" if event in source else f" + I({event})"
+    try:
+        variables = columns.read(left, right, categorical)
+    except TooManyLevelsError:
+        raise InputError(
+            f"The outcome {name!r} has too many distinct values to be categorical. If they are "
+            'numbers, pass family="gaussian" to compare their means; otherwise merge levels.'
+        ) from None
+    if len(variables.recipe.responses) != 1 + (event is not None):
+        raise InputError(f"outcome={name!r} must name exactly one outcome; list several.")
+    return variables
 
 
 class Outcome:
@@ -62,8 +94,9 @@ class Outcome:
         self.name, *events = variables.recipe.responses
         self._values = variables.rows.responses[:, 0]
         if events:
-            rows = replace(variables.rows, extras={event_role(): variables.rows.responses[:, 1]})
+            rows = replace(variables.rows, extras={"event": variables.rows.responses[:, 1]})
             self.variables = variables._replace(rows=rows)
+            family = family or "weibull"
         self.has_hazards = False
         self.levels = variables.recipe.levels.get(self.name, ())
         if variables.moments.constant[0]:
@@ -91,13 +124,28 @@ class Outcome:
         self.slopes |= {f"{p.column}{cell}": p.name for p in predictor.parameters[1:]}
         return predictor
 
-    def log_hazard_ratios(self, params: Mapping[str, float]) -> Array:
-        """Return those of the classes against the last, then of the covariates: -slope / sigma."""
-        predictors = [self._predictor("mu", k) for k in range(self._K)]
-        predictors.append(self._predictor("sigma", 0))
-        *others, last, log_sigma = (params[p.parameters[0].name] for p in predictors)
-        effects = [*np.subtract(others, last), *(params[name] for name in self.slopes.values())]
-        return -np.array(effects) / np.exp(log_sigma)
+    def names(self, classes: Sequence[Hashable]) -> list[str]:
+        """Name what is `reported`."""
+        cells = [f"[{level}]" for level in self.levels] or [""]
+        means = [f"{label}{cell}" for label in classes for cell in cells]
+        if both := set(means) & set(self.slopes):
+            raise InputError(f"{min(both)!r} names both a class and a covariate. Rename one.")
+        hazards = [*means[:-1], *self.slopes] if self.has_hazards else []
+        return [*means, *self.slopes, *(f"log_hr[{term}]" for term in hazards)]
+
+    def reported(self, fit: Fit) -> Array:
+        """Return a last step's class means and slopes, and then any log hazard ratios.
+
+        Those are -slope / sigma, for the classes against the last and then for the covariates.
+        """
+        params = dict(zip(fit.likelihood.parameters.names, fit.params, strict=True))
+        slopes, hazards = [params[name] for name in self.slopes.values()], np.empty(0)
+        if self.has_hazards:
+            predictors = [self._predictor("mu", k) for k in range(self._K)]
+            predictors.append(self._predictor("sigma", 0))
+            *others, last, log_sigma = (params[p.parameters[0].name] for p in predictors)
+            hazards = -np.r_[np.subtract(others, last), slopes] / np.exp(log_sigma)
+        return np.r_[fit.class_means.ravel(), slopes, hazards]
 
     def observed_and_expected(self, fit: Fit) -> tuple[Array, Array]:
         """Return the outcome (L, u) and each class's expectation of it (K, L, u), at a last step.
@@ -110,7 +158,7 @@ class Outcome:
             ((part, state),) = fit.components
             surviving = [time.tail(y, upper=True) for time in part.marginals(state, rows, 0)]
             hazards = -np.log(np.maximum(surviving, np.finfo(float).tiny))
-            return rows.extras.get(event_role(), np.ones(len(y)))[None], hazards[:, None]
+            return rows.extras.get("event", np.ones(len(y)))[None], hazards[:, None]
         observed = 1.0 * (y == np.c_[: len(self.levels)]) if self.levels else y[None]
         return observed, fit.likelihood.means(fit.state, rows).swapaxes(1, 2)
 
@@ -134,8 +182,10 @@ class Outcome:
         usual = "negbinomial" if whole and is_overdispersed else "gaussian"
         usual = "binomial" if ((y == 0) | (y == 1)).all() else usual
         family = find_family(usual if given is None else given)
-        if not family.links:
+        if not family.links or family.circular:
             raise InputError(f"family={family.name!r} has no mean to compare between classes.")
+        if isinstance(family, WeibullPH):
+            raise InputError('For a distal outcome use family="weibull", which has hazard_ratios.')
         self.family, self.has_hazards = family.name, isinstance(family, Weibull)
         if given is None and is_whole_number and 3 <= (count := len(np.unique(y))) <= 6:
             self.notes.append(
@@ -143,16 +193,17 @@ class Outcome:
                 f'{family.name}). If they are codes of categories, pass family="categorical".'
             )
         self.link = "log" if isinstance(family, LogNormal | Weibull) else family.links["mu"]
-        self.bounds = (0.0 if y.min() >= 0 else -np.inf, 1.0 if family.uses_trials else np.inf)
-        if event_role() in rows.extras:
-            family = with_events(self.name, family, event_role())
+        self.bounds = (0.0 if y.min() >= 0 else -np.inf, family.bounds[1])
+        if "event" in rows.extras:
+            family = with_events(self.name, family, "event")
+            family.coupled = True  # as mu and sigma are, when most times are censored
         component = self._regression(family)
         if objection := component.objection(rows):
             raise InputError(objection)
-        if component.is_censored and not component.count_uncensored(rows):
+        if component.event and not component.count_uncensored(rows):
             raise InputError(f"Every value of {self.name!r} is censored: its event is never 1.")
         # Neither a hazard nor the mean of a censored time can be had without the distribution.
-        if whole or component.is_censored or self.has_hazards:
+        if whole or component.event or self.has_hazards:
             return component
         # Without covariates the link makes no difference, and on the outcome's own scale a mean
         # that is out of range can be shown.
@@ -178,7 +229,7 @@ class Outcome:
         return [self._regression(LeastSquares(sds[j]), j, cell) for j, cell in enumerate(cells)]
 
 
-class LeastSquares(Canonical[Array]):
+class LeastSquares(Exact[Array]):
     """A linear mean alone. Under negative weights an estimated variance could be negative."""
 
     name = "least squares"
@@ -187,11 +238,12 @@ class LeastSquares(Canonical[Array]):
     def __init__(self, sd: float) -> None:
         self.sd = sd
 
-    def log_density(self, y: Array, eta: Etas) -> Array:
-        return -0.5 * np.square((y - eta[0]) / self.sd)
+    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+        z = (y - eta[0]) / self.sd
+        return -0.5 * z * z, lambda: ([z / self.sd], [np.array(self.sd**-2)])
 
-    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
-        return [(y - eta[0]) / self.sd**2], [np.array(self.sd**-2)]
+    def hessian(self, y: Array, eta: Etas) -> Triangle:
+        return [[np.array(-(self.sd**-2))]]
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return rng.normal(eta[0], self.sd)

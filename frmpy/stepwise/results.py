@@ -1,19 +1,21 @@
 """What the results of both stepwise analyses share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from frmpy.core.information import Covariance
+from frmpy.core.labels import class_number
 from frmpy.exceptions import warn
 from frmpy.inference.small_classes import least_support, withheld_notes
 from frmpy.inference.wald import Wald
 from frmpy.linalg import Array
 from frmpy.report import Count, Number, PValue, Report, imputation_notes, list_names
 from frmpy.report.tables import estimates_table
-from frmpy.stepwise.methods import Method, ThreeStep, TwoStep
+from frmpy.stepwise.methods import Method
+from frmpy.stepwise.variables import Variables
 
 _CORRECTED = ", and include the uncertainty of the fitted classes."
 _NAIVE = (
@@ -52,29 +54,37 @@ class StepwiseResults(Wald, ABC):
         The formula or the outcome.
     signatures : (K, d) ndarray
         What `frmpy.pool` recognises the classes by.
+    logit_slopes : sequence of str
+        Those of `params` that are effects on the log odds of a class.
     """
 
+    logit_slopes: Sequence[str] = ()
     _heading: list[tuple[str, str]]  # the summary's lines about the model
 
     def __init__(
-        self, method: Method, estimates: pd.Series, jacobian: Array, covariance: Covariance
+        self,
+        method: Method,
+        variables: Variables,
+        estimates: pd.Series,
+        jacobian: Array,
+        covariance: Covariance,
     ) -> None:
         first, labels = method.first, method.first.fit.problem.classes
-        errors = first.fit.errors.among(method.variables.units)
+        errors = first.fit.errors.among(variables.units)
         super().__init__(estimates, covariance.of(jacobian), errors.degrees_of_freedom())
         self.K, self.method, self._title = first.K, method.name, method.title
         self.classes, self.names = labels, first.fit.problem.names
-        self.subject, self.signatures = self._heading[0][1], first.signatures()
-        self.assignment = None if isinstance(method, TwoStep) else method.assignment
-        self.nobs, self.dropped = method.variables.nobs, dict(method.variables.dropped)
+        self.subject, self.signatures = self._heading[0][1], first.signatures
+        self.assignment, self.nobs = method.assignment, variables.nobs
+        self.dropped = dict(variables.dropped)
         self._jacobian, self._covariance = jacobian, covariance
         self._units = "groups" if "groups" in first.observations.roles else "observations"
         self.error_source = errors.source if errors.n_clusters else "the sandwich estimator"
         scope = _NAIVE if self.method == "naive" else _CORRECTED
         self._notes = [f"Standard errors are from {self.error_source}{scope}"]
-        self._notes += imputation_notes(self.dropped, method.variables.recipe.variables)
+        self._notes += imputation_notes(self.dropped, variables.recipe.variables)
         self.error_matrix = None
-        if isinstance(method, ThreeStep):
+        if method.errors is not None:
             self.error_matrix = pd.DataFrame(method.errors, labels, labels)
             if not first.likelihood.latent.constant:
                 self._notes.append(
@@ -101,6 +111,11 @@ class StepwiseResults(Wald, ABC):
             )
         for problem in self.problems:
             warn(problem, StepwiseWarning)
+
+    def _reference(self, given: Hashable) -> tuple[int, list[Hashable]]:
+        """Return a class's position, by default the last, and the labels of the others."""
+        base = (self.K if given is None else class_number(given, self.classes)) - 1
+        return base, [label for k, label in enumerate(self.classes) if k != base]
 
     def _contrasts(self, matrix: Array, index: pd.Index | None = None) -> Wald:
         """Return a matrix (m, len(params)) times `params`."""
