@@ -11,12 +11,9 @@ from math import prod
 
 import numpy as np
 
-from frmpy.components import Gaussian
 from frmpy.core import Fit
 from frmpy.core.ridges import lies_on_ridge
 from frmpy.exceptions import InputError
-from frmpy.inference.priors import prior_note as prior_note
-from frmpy.inference.priors import with_prior_checked
 from frmpy.inference.quantities import SECTIONS, natural_table, undetermined_parameters
 from frmpy.inference.transitions import labelled_tables, move_table
 from frmpy.linalg import Array
@@ -106,49 +103,42 @@ def unseen_moves_notes(fit: Fit) -> list[str]:
     return notes
 
 
-def boundaries(fit: Fit) -> tuple[list[str], bool]:
-    """Name the quantities on a boundary, and say whether they explain every missing error."""
-    names: list[str] = []
+def _only_boundaries(fit: Fit) -> bool:
+    """Say whether estimates on a boundary are enough to explain every missing error."""
+    count = len(moves_on_boundary(fit))
     for section in SECTIONS:
         table = natural_table(fit, 0.05, section).query("boundary")
         # An item's probability of 1 only repeats that its other levels have 0.
-        names += list(table.index[(table["estimate"] < 0.5) | (section != "items")])
-    names += moves_on_boundary(fit)
-    explained = fit.covariance.flat.shape[1] + fit.covariance.unseen.shape[1] <= len(names)
-    return names, explained and not fit.arbitrary.any()
+        count += ((table["estimate"] < 0.5) | (section != "items")).sum()
+    return fit.covariance.flat.shape[1] + fit.covariance.unseen.shape[1] <= count
 
 
 def missing_errors_note(fit: Fit) -> str:
-    """Name the parameters that have no standard error, and the cause."""
-    if fit.problem.too_large_note or not (missing := undetermined_parameters(fit)).any():
+    """Name the parameters that have no standard error, unless another note accounts for them."""
+    if fit.problem.too_large_note or fit.arbitrary.any():
         return ""
-    chain, entries = fit.observations.recipe.chain, fit.likelihood.parameters.entries
-    is_one_series = chain is not None and not chain.has_groups
-    if is_one_series and all(p.kind == "theta" for p in compress(entries, missing)):
-        return ""  # it begins in one class, so its first probabilities always end at 0 and 1
     if names := fit.nearly_collinear:
         return (
             f"There are no standard errors: within a class, {list_names(names)} are so nearly "
             "collinear that rounding spoils the information matrix. Replace one of them by its "
             "difference from what the others predict."
         )
-    on_boundary, explained = boundaries(fit)
-    if explained:
-        cause = (
-            f"Estimates lie on the boundary of their range: {list_names(on_boundary)}. So these "
-            "parameters have"
-        )
-    elif fit.covariance.flat.shape[1] > len(on_boundary) or fit.arbitrary.any():
-        cause = (
-            "These parameters are infinite, as where a probability is 0 or 1, or the data do not "
-            "determine them. They have"
-        )
-    else:
-        unit = "cluster" if fit.errors.n_clusters else "unit"
-        cause = f"These parameters are infinite or rest on a single {unit}, and have"
+    chain, missing = fit.observations.recipe.chain, undetermined_parameters(fit)
+    kinds = {p.kind for p in compress(fit.likelihood.parameters.entries, missing)}
+    # One series begins in one class, so its first probabilities always end at 0 and 1.
+    if (
+        not kinds
+        or (chain and not chain.has_groups and kinds == {"theta"})
+        or _only_boundaries(fit)
+    ):
+        return ""
+    unit = "cluster" if fit.errors.n_clusters else "unit"
     rest = "are valid" if fit.record.converged else "hold only at a maximum, which this is not"
     others = "" if missing.all() else f" The other errors {rest}."
-    return f"{cause} no standard error: {_listed(fit, missing)}.{others}"
+    return (
+        "These parameters are infinite, as where a probability is 0 or 1, or they rest on a single "
+        f"{unit} or on none. They have no standard error: {_listed(fit, missing)}.{others}"
+    )
 
 
 def errors_warning(fit: Fit) -> str:
@@ -157,25 +147,26 @@ def errors_warning(fit: Fit) -> str:
         return note
     if not (note := missing_errors_note(fit)) or fit.nearly_collinear or not fit.record.converged:
         return note
-    if boundaries(fit)[1]:
-        return ""
     with suppress(InputError):  # the rows may have been removed
         return _few_units_warning(fit) or _spread_warning(fit) or _ridge_warning(fit)
     return ""
 
 
 def _spread_warning(fit: Fit) -> str:
-    """Name the SDs and correlations of normal classes that lose their errors off any boundary."""
-    if not any(isinstance(part, Gaussian) for part in fit.likelihood.components):
+    """Name the SDs and correlations of responses that lose their errors off any boundary."""
+    if all(part.response_covariances(state) is None for part, state in fit.components):
         return ""
+    groups = [group for part in fit.likelihood.components for group in part.quantities()]
     table = natural_table(fit, 0.05, "spread")
-    names = list(table.index[table["error"].isna() & ~table["boundary"]])
+    kinds = ["sd", "cor"]
+    cause, advice = "rounding spoils the information matrix", "Give the responses like scales"
     if any(fit.observations.missing_responses):
-        names = [name for name in names if name.startswith("cor")]
-        cause = "too few rows of the class have both responses"
+        kinds, cause = ["cor"], "too few rows of the class have both responses"
         advice = 'Use a structure with no correlations, such as model="VVI"'
-    else:
-        cause, advice = "rounding spoils the information matrix", "Give the responses like scales"
+    lost = set(table.index[table["error"].isna() & ~table["boundary"]])
+    names = [
+        p.name for group in groups for p in group.entries if p.kind in kinds and p.name in lost
+    ]
     return f"{list_names(names)} have no standard error: {cause}. {advice}." if names else ""
 
 
@@ -203,7 +194,3 @@ def _few_units_warning(fit: Fit) -> str:
         f"Too few {units} inform these parameters for errors from {fit.errors.source}: "
         f"{_listed(fit, lost)}. {advice}, or collect more {units}."
     )
-
-
-def unpenalised_estimate(fit: Fit) -> Array | None:
-    return with_prior_checked(fit).sums.unpenalised

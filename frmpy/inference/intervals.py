@@ -66,10 +66,6 @@ class Prediction:
         return repr(self.summary_frame())
 
 
-# Its released name among the results of `membership`.
-Intervals = Prediction
-
-
 def get_prediction(
     fit: Fit,
     newdata: Data | None = None,

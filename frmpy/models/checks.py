@@ -4,7 +4,8 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy.core import Fit
 from frmpy.exceptions import IdentificationWarning, SpuriousFitWarning
-from frmpy.inference.identification import identification_note, prior_note, unpenalised_estimate
+from frmpy.inference.identification import identification_note
+from frmpy.inference.priors import prior_note
 from frmpy.models.faults import refuse_zero_label
 from frmpy.models.markov import refuse_barred_moves
 from frmpy.selection.grid import Verdict
@@ -17,7 +18,7 @@ def objections(fit: Fit) -> list[Objection]:
     """Return what the user must be told of a fit; raise InputError if it may not be reported."""
     refuse_barred_moves(fit)
     refuse_zero_label(fit)
-    fit.sums.unpenalised, record = unpenalised_estimate(fit), fit.record
+    record = fit.record
     spurious_note = "" if record.allow_spurious else record.spurious_note
     found: list[Objection] = [
         (identification_note(fit), IdentificationWarning, Verdict.NOT_IDENTIFIED),

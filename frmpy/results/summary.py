@@ -13,7 +13,6 @@ from frmpy.components.predictors import Predictor
 from frmpy.core import Fit
 from frmpy.data import INTERCEPT
 from frmpy.inference.identification import (
-    boundaries,
     coincidence_note,
     identification_note,
     missing_errors_note,
@@ -226,8 +225,6 @@ def _crossing_note(fit: Fit) -> str:
 
 def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
     boundary = f"On the boundary, with no standard error: {list_names(on_boundary)}."
-    # Missing errors that another note accounts for need no second mention.
-    missing = "" if fit.arbitrary.any() else missing_errors_note(fit)
     notes = [
         f"Entropy: {fit.classification.relative_entropy:.3f}" if fit.likelihood.K > 1 else "",
         fit.record.replication_note if fit.likelihood.K > 1 else "",
@@ -240,7 +237,7 @@ def _notes(fit: Fit, on_boundary: list[str]) -> list[str]:
         identification_note(fit),
         coincidence_note(fit),
         boundary if on_boundary else "",
-        missing if missing and not boundaries(fit)[1] else "",
+        missing_errors_note(fit),
         _chain_note(fit),
         *unseen_moves_notes(fit),
         *_response_notes(fit),

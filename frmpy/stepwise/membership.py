@@ -11,10 +11,8 @@ from frmpy.core.fit import Sums
 from frmpy.core.labels import class_number
 from frmpy.exceptions import InputError
 from frmpy.inference import predictions
-from frmpy.inference.bands import Bands
-from frmpy.inference.intervals import Intervals
+from frmpy.inference.intervals import Prediction, get_prediction
 from frmpy.inference.margins import MarginalEffects, get_margeff
-from frmpy.inference.predictions import NewData
 from frmpy.inference.small_classes import clear_shares
 from frmpy.inference.wald import Wald, joint_tests, ratios
 from frmpy.linalg import Array
@@ -89,9 +87,9 @@ class MembershipResults(StepwiseResults):
         """Return the class probabilities at the covariates of each row; NaN if it lacks one."""
         return predictions.predict(self._fit, newdata, "prior")
 
-    def get_prediction(self, newdata: Data | None = None) -> Intervals:
+    def get_prediction(self, newdata: Data | None = None) -> Prediction:
         """Predict as `predict` does, with errors and with intervals between 0 and 1."""
-        return Intervals(Bands(self._fit, NewData(newdata), "prior"))
+        return get_prediction(self._fit, newdata, "prior")
 
     def get_margeff(
         self, at: str = "overall", method: str = "dydx", *, dummy: bool = False
