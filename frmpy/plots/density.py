@@ -18,7 +18,7 @@ from frmpy.inference.distribution import response_position
 from frmpy.linalg import Array
 from frmpy.plots import style
 from frmpy.plots.figure_data import UNITS_FOR_AVERAGES, refuse_choices
-from frmpy.plots.samples import each_alone, thinned
+from frmpy.plots.samples import each_alone, posteriors, thinned
 from frmpy.plots.style import Axes, Panel, colour, marker, text
 
 _FEWEST_BARS, _MOST_BARS = 8, 80
@@ -131,10 +131,10 @@ def _draw_mass(ax: Axes, x: float, width: float, share: float, fitted: Array, la
 def _rows_with_shares(fit: Fit, column: int) -> Rows:
     """Return the rows that have a response, with each class's share of each as an extra (n, K)."""
     rows = fit.observations.rows
-    if rows.bounds is None:
+    if rows.bounds is None and not fit.likelihood.latent.changes:
         shares = fit.likelihood.class_probabilities(fit.state, rows)
-    else:  # a group's length and times can depend on its class, as when one class drops out early
-        shares = rows.per_row(fit.likelihood.scorer(fit.state)(rows)[0].T)
+    else:  # a row's times and lags can depend on its class, as when one class drops out early
+        shares = posteriors(fit)
     shares = np.broadcast_to(shares.T, (len(rows.responses), len(shares)))
     rows = replace(rows, extras={**rows.extras, "shares": shares}).ungrouped()
     seen = np.flatnonzero(~np.isnan(rows.responses[:, column]))

@@ -96,7 +96,9 @@ def _measured(fit: Fit) -> list[str]:
 
 def _fitted_means(fit: Fit, responses: Sequence[Response]) -> list[Array]:
     """Return each response's mean (n,) over the classes, with levels as their positions."""
-    mean, rows = find_target(fit, "mean"), fit.observations.rows
+    # A chain's residuals are given the earlier rows, so its means must be too.
+    mean = find_target(fit, "one_step" if fit.likelihood.latent.changes else "mean")
+    rows = fit.observations.rows
     # The likelihood's chunks are short enough to hold every class's means of wide data.
     pieces = [mean.values(fit.state, chunk) for chunk in rows.split(fit.likelihood.chunk_rows)]
     means = pd.DataFrame(np.vstack(pieces), columns=mean.columns)

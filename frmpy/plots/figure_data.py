@@ -221,7 +221,8 @@ class Slice:
                     f"{key!r} is a function of {axis.name!r} in the data, so at must either hold "
                     f"it too, or give only observed values of {axis.name!r}."
                 )
-        bands = Bands(self._fit, NewData(grid, self._extras), which)
+        sets = {"sets": np.arange(len(grid))} if "sets" in self._fit.observations.roles else {}
+        bands = Bands(self._fit, NewData(grid, self._extras | sets), which)
         tables = np.array([bands.predicted, *bands.mean_limits(alpha)], dtype=float)
         return tables.swapaxes(1, 2).reshape(3, self._fit.likelihood.K, -1, len(grid))
 

@@ -155,9 +155,7 @@ def inches(artist: Artist) -> Array:
     return artist.get_window_extent().size / artist.figure.dpi
 
 
-def legend(
-    axes: Sequence[Axes], keys: Sequence[Key], of_figure: bool = False, **options: object
-) -> None:
+def legend(axes: Sequence[Axes], keys: Sequence[Key], **options: object) -> None:
     """Put a legend beside the axes, where it hides nothing, unless a neighbour needs that room.
 
     That of several panels in a figure of our own belongs to the figure.

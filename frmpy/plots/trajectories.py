@@ -70,9 +70,9 @@ def plot_trajectories(
     Parameters
     ----------
     time : str or sequence of float, optional
-        With ``groups``, the column of times: by default the one covariate of ``re_formula``,
-        or the one that varies within groups. For `mixture_mvn` without groups, whose responses
-        are then the occasions, the time of each.
+        With ``groups``, the column of times: by default the one covariate of ``re_formula``, the
+        model's ``time``, or the one that varies within groups. For `mixture_mvn` without groups,
+        whose responses are then the occasions, the time of each.
     response : str or list of str, optional
         With ``groups``, the outcomes to plot; by default all.
     at : mapping, optional
@@ -203,7 +203,7 @@ def _wide(fit: Fit, posterior: Array, time: str | Sequence[float] | None, alpha:
 
 
 def _guess_time(fit: Fit) -> str | None:
-    """Return the one covariate that varies within groups, or the one of those that is random."""
+    """Return the one covariate that varies within groups, or else the random one, or the time."""
     observations, rows, varying = fit.observations, fit.observations.rows, []
     for name in figure_data.variables_of(fit, "mu"):
         codes = pd.factorize(observations.table.covariates[name])[0][observations.positions]
@@ -211,5 +211,6 @@ def _guess_time(fit: Fit) -> str | None:
             varying.append(name)
     keys = filter(None, (part.random_design for part in fit.likelihood.components))
     random = {name for key in keys for name in observations.recipe.designs[key].variables}
-    varying = [name for name in varying if name in random] or varying
+    likely = random or [observations.recipe.extras.get("time")]
+    varying = [name for name in varying if name in likely] or varying
     return varying[0] if len(varying) == 1 else None
