@@ -172,7 +172,7 @@ class Exploration(Pool):
             else:
                 self.add("random", sampler.random(starts, self.rng))
             if contexts is None:
-                for draws in (contexts := sampler.from_contexts(self.rng)):
+                for draws in (contexts := sampler.from_views(starts, self.rng)):
                     self.add("move", draws)
             if parents:
                 tables = sampler.parents(np.array(parents))

@@ -142,9 +142,14 @@ class Sampler:
         """Return a start whose classes are of one size, which no outlier can take for itself."""
         return self._start(self._dense.slices(self.likelihood.regular_classes)[None])
 
-    def from_contexts(self, rng: np.random.Generator) -> list[Draws]:
-        """Return the starts from k-means on each context, if the units have any."""
-        K, views = self.likelihood.regular_classes, self._views[1:]
+    def from_views(self, most: int, rng: np.random.Generator) -> list[Draws]:
+        """Return starts from k-means on each context, and on at `most` some single coordinates.
+
+        Classes that cut one response into levels are seldom reached from any other start.
+        """
+        K, (coordinates, *views) = self.likelihood.regular_classes, self._views
+        if len(coordinates) > 1 and not all(y.discrete for y in self.likelihood.responses):
+            views += list(rng.permutation(self._points.plain)[:most, None])
         found = [Points(view, self.rows.weights, self._keys).kmeans(K, 1, rng) for view in views]
         return [self._start(np.vstack(found))] if found else []
 
