@@ -35,7 +35,7 @@ def willingness_to_pay(fit: Fit, price: str, alpha: float = 0.05) -> pd.DataFram
     if "sets" not in fit.observations.roles:
         raise NotForThisModelError('willingness_to_pay is only for family="choice".')
     utilities = [predictor for predictor in fit.problem.predictors if predictor.kind == "mu"]
-    columns = list(dict.fromkeys(column for utility in utilities for column in utility.columns))
+    columns = list(dict.fromkeys(p.column for utility in utilities for p in utility.parameters))
     if price not in columns:
         raise InputError(f"price must be one of {list_names(columns, 30)}, not {price!r}.")
     names, critical = np.array(fit.likelihood.parameters.names), critical_value(alpha, fit.df_resid)
