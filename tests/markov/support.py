@@ -29,6 +29,16 @@ def panel(people=150, waves=4, seed=0, moves=MOVES):
     return pd.DataFrame(frame | {"truth": truth + 1})
 
 
+def autoregression(n, seed=0):
+    """Return one series whose constant, slope on its last value and SD switch with its class."""
+    constants, slopes, sds, to_second = (0.0, 3.0), (0.7, -0.3), (0.5, 1.0), (0.1, 0.8)
+    rng, y, k = np.random.default_rng(seed), np.zeros(n), 0
+    for t in range(1, n):
+        k = int(rng.random() < to_second[k])
+        y[t] = constants[k] + slopes[k] * y[t - 1] + sds[k] * rng.normal()
+    return pd.DataFrame({"t": np.arange(n), "y": y})
+
+
 def all_paths(params, K, y, x):
     """Return every path (K^T, T) of one series, and the log joint density (K^T, T) up to each step.
 

@@ -12,13 +12,11 @@ import frmpy
 import frmpy.formula.api as fmf
 from frmpy.exceptions import InputError
 from frmpy.inference.replicates import Simulator
-from tests.markov.support import panel
+from tests.markov.support import autoregression, panel
 
 DATA = panel(60, 5)
 PANEL = {"groups": "id", "time": "wave"}
 CHAIN = PANEL | {"transition": "~ 1"}
-MOVES = np.array([[0.9, 0.1], [0.2, 0.8]])
-CONSTANTS, SLOPES, SDS = np.array([[0.0, 3.0], [0.7, -0.3], [0.5, 1.0]])
 
 
 def shifted(data, name, steps=1):
@@ -28,14 +26,6 @@ def shifted(data, name, steps=1):
 
 def loglike(model):
     return model.loglike(np.random.default_rng(0).normal(0, 0.3, len(model.param_names)))
-
-
-def autoregression(n, seed=0):
-    rng, y, k = np.random.default_rng(seed), np.zeros(n), 0
-    for t in range(1, n):
-        k = int(rng.random() < MOVES[k, 1])
-        y[t] = CONSTANTS[k] + SLOPES[k] * y[t - 1] + SDS[k] * rng.normal()
-    return pd.DataFrame({"t": np.arange(n), "y": y})
 
 
 @pytest.fixture(scope="module")
