@@ -170,7 +170,8 @@ class Calendar:
 
         of_rows = positions_among(self.rows, self._leaders[table.kept])
         for name in self.source.names:
-            table.covariates[name] = self.source.series(name).array[of_rows]
+            if name not in table.covariates:
+                table.covariates[name] = self.source.series(name).array[of_rows]
         edges, times = np.append(starts, len(at)), self._times[at] if self._time else None
         return Timeline.of(
             edges, self.rows[at], times, designs(first, at[starts]), designs(later, at)

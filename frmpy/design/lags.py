@@ -106,7 +106,7 @@ class Lags(NamedTuple):
         stand_in = self.stand_ins[label]
         if not values.eq(stand_in).any():  # so it may not be of their type, or a category of theirs
             values = values.astype(object)
-        return values.mask(values.isna(), stand_in)
+        return values.mask(values.isna(), stand_in).infer_objects()
 
     def add_columns(self, source: ColumnReader, past: Past) -> None:
         """Give a source each lag as a column, whose codes for missing have been read already."""

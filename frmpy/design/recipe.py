@@ -112,12 +112,6 @@ class Recipe:
         terms, responses = self.lags.terms if self.lags else (), set(self.response_variables)
         return [lag for lag in terms if responses.intersection(lag.expression.columns)]
 
-    @property
-    def feeds_moves(self) -> bool:
-        """Whether the moves of a chain use any of those."""
-        variables = self.chain.later.variables if self.chain else ()
-        return any(lag.name in variables for lag in self.fed_lags)
-
     def design_of(self, kind: str, key: str) -> Design:
         """Return a design for a kind of parameter, since those of a chain have their own rows."""
         if self.chain and kind == "theta":

@@ -9,14 +9,15 @@ Once a lag reaches past the data, it is itself a forecast. Whatever depends on i
 over simulated paths.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import compress
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 
+from frmpy.components import Response
 from frmpy.components.categorical import EDGE, draw_categories
 from frmpy.core import Fit
 from frmpy.core.moves import tables_at
@@ -24,6 +25,7 @@ from frmpy.data import Rows
 from frmpy.data.roles import mean_roles
 from frmpy.data.rows import positions_among
 from frmpy.design.clock import SLACK
+from frmpy.design.expressions import Lag
 from frmpy.design.frames import ColumnReader
 from frmpy.exceptions import (
     IdentificationWarning,
@@ -35,7 +37,7 @@ from frmpy.exceptions import (
 )
 from frmpy.inference.distribution import RowMixtures
 from frmpy.inference.feedback import ROWS_AT_A_TIME, Feedback
-from frmpy.inference.predictions import NewData, circular_outcomes, mixed_means, unwrapped
+from frmpy.inference.predictions import NewData, mixed_means, unwrapped
 from frmpy.inference.quantities import with_intervals
 from frmpy.inference.transitions import move_columns
 from frmpy.inference.wald import UNIT
@@ -95,57 +97,20 @@ def forecast(
     if (times := line.steps.extras.get("time")) is not None:
         times = clock.moved(times[line.edges[1:] - 1, None], np.arange(1, steps + 1)).ravel()
     future, roles = _future(fit, history, steps, times, exog)
-    unknown_lags = _add_lags(history, future, steps)
-    rows = NewData(future, roles).read(fit, responses=False, groups=False, classes=False).rows
-    columns = move_columns(fit, future)[0]
-    if min(len(rows), columns.shape[1]) < n:
-        raise InputError("exog must have a value of every covariate at every step.")
-    pieces, start = [], 0
-    for part in history.rows.split(max(_ROWS_AT_A_TIME * len(history.rows) // n, 1)):
-        at = start + np.arange(steps * len(part.timeline.first if part.timeline else part))
-        pieces.append(_exact(fit, part, rows.subset(at), columns[:, at], alpha))
-        start += len(at)
-    values, names = np.concatenate(pieces, axis=1), [*fit.problem.classes, *fit.likelihood.outcomes]
-    if recipe.lags:
+    lacks_lag = _add_lags(history, future, steps)
+    ahead = _Forecast(fit, history.rows, future, roles, steps, alpha)
+    if steps > min((lag.steps for lag in recipe.fed_lags), default=steps):
         paths = np.clip(ROWS_AT_A_TIME // n, _FEWEST_PATHS, _MOST_PATHS) if nsim is None else nsim
-        paths = whole_number("nsim", paths, 1, _MOST_ROWS)
-        _simulate(fit, values, rows, future, steps, alpha, paths, random_generator(rng))
-        values[:, unknown_lags[:, None] & _depends_on(fit, [x.name for x in recipe.lags.terms])] = (
-            np.nan
-        )
-    table = _tabulate(fit, values, names)
-    table.index = pd.RangeIndex(1, steps + 1, name="step").take(np.arange(n) % steps)
+        ahead.simulate(whole_number("nsim", paths, 1, _MOST_ROWS), random_generator(rng))
+    if recipe.lags:
+        ahead.values[:, np.outer(lacks_lag, ahead.depends_on(recipe.lags.terms))] = np.nan
+    table = ahead.table().set_axis(pd.Index(np.arange(n) % steps + 1, name="step"))
     if (labels := history.table.group_labels) is not None:
         table.index = pd.MultiIndex.from_arrays([labels.to_flat_index().repeat(steps), table.index])
     if times is not None and not np.isnan(times).all():  # ranks do not say when the next time is
         name = recipe.extras.get("time", "time")
         table.insert(0, name, clock.values(times), allow_duplicates=True)
     return table
-
-
-def _tabulate(fit: Fit, values: Array, names: list[Hashable]) -> pd.DataFrame:
-    """Label estimates and limits (3, n, c), with the probabilities first."""
-    order = np.argsort(~_are_probabilities(fit), kind="stable")
-    values, names = values[..., order], [names[i] for i in order]
-    limits = np.moveaxis(values[1:], 0, -1).reshape(values.shape[1], -1)
-    ends = [f"{name}_{end}" for name in names for end in ("lower", "upper")]
-    return pd.DataFrame(np.hstack([values[0], limits]), columns=[*names, *ends])
-
-
-def _are_probabilities(fit: Fit) -> Array:
-    """Say which of the c classes and outcomes are probabilities."""
-    of_items = [bool(y.levels) for y in fit.likelihood.responses for _ in y.outcomes]
-    return np.append(np.ones(fit.likelihood.K, dtype=bool), of_items)
-
-
-def _depends_on(fit: Fit, lags: list[str]) -> Array:
-    """Say which of the c classes and outcomes depend on some lags, given their names."""
-    recipe, names = fit.observations.recipe, set(lags)
-    assert recipe.lags
-    by_moves = not names.isdisjoint(fit.observations.chain.later.variables)
-    uses = [not names.isdisjoint(needed) for needed in recipe.lags.needed]
-    of_outcomes = [uses[y.column] for y in fit.likelihood.responses for _ in y.outcomes]
-    return np.append(np.zeros(fit.likelihood.K, dtype=bool), of_outcomes) | by_moves
 
 
 def _future(
@@ -188,29 +153,27 @@ def _add_lags(history: Observations, future: pd.DataFrame, steps: int) -> Array:
     Those lags, and any that are still to be drawn, have stand-ins.
     """
     recipe, line, past = history.recipe, history.timeline, history.table.past
-    ahead, unknown = np.arange(len(future)) % steps + 1, np.zeros(len(future), dtype=bool)
-    if not recipe.lags:
-        return unknown
-    if not past:
+    unknown = np.zeros((len(line.first), steps), dtype=bool)
+    if recipe.lags and not past:
         raise InputError("A forecast finds its own lags, so leave their columns out of newdata.")
-    last = positions_among(past.rows, line.steps.extras["row"][line.last_seen])
-    last = (last + line.edges[1:] - 1 - line.last_seen).repeat(steps)
-    for lag in recipe.lags.terms:
-        label, back = lag.expression.label, lag.steps - ahead
-        is_past = back >= 0
-        values = past.values[label].reindex(
-            np.where(is_past & (past.places[last] >= back), last - back, -1)
-        )
-        values = values.astype(object).set_axis(future.index)
-        if lag not in recipe.fed_lags and lag.steps < steps:
-            known = lag.expression.apply(
-                ColumnReader(future, recipe.declared), future.index.to_numpy()
+    if recipe.lags and past:
+        last = positions_among(past.rows, line.steps.extras["row"][line.last_seen])
+        last += line.edges[1:] - 1 - line.last_seen
+        for lag in recipe.lags.terms:
+            name, lagged, k = lag
+            back, ahead = (
+                np.c_[:k][::-1],
+                np.full(unknown.shape, recipe.lags.stand_ins[lagged.label]),
             )
-            values = values.where(is_past, known.series().shift(lag.steps))
-            is_past[:] = True
-        unknown |= values.isna().to_numpy() & is_past
-        future[lag.name] = recipe.lags.filled(label, values).infer_objects()
-    return np.logical_or.accumulate(unknown.reshape(-1, steps), axis=1).ravel()
+            if lag not in recipe.fed_lags and k < steps:
+                given = lagged.apply(ColumnReader(future, recipe.declared), np.arange(len(future)))
+                ahead = given.series().to_numpy().reshape(unknown.shape)
+            at = np.where(past.places[last] >= back, last - back, -1).T
+            known = past.values[lagged.label].reindex(at.ravel()).to_numpy(object).reshape(at.shape)
+            values = np.hstack([known, ahead])[:, :steps]
+            unknown |= pd.isna(values)
+            future[name] = recipe.lags.filled(lagged.label, pd.Series(values.ravel()))
+    return np.logical_or.accumulate(unknown, axis=1).ravel()
 
 
 def _rows_of(given: ColumnReader, history: Observations, steps: int, times: Array | None) -> Array:
@@ -247,73 +210,121 @@ def _is_of_series(observations: Observations, name: str) -> bool:
     return bool(values.nunique().max() == 1 < values.size().max())
 
 
-def _exact(fit: Fit, series: Rows, rows: Rows, columns: Array, alpha: float) -> Array:
-    """Return the estimates and limits (3, n, c) at rows that follow the series, given any lags.
+class _Forecast:
+    """The c classes and outcomes in the n rows that follow some series, `steps` for each.
 
-    The moves into those rows have the basis columns (r, n).
+    Attributes
+    ----------
+    values : (3, n, c) ndarray
+        The estimates and their limits. They are exact for the lags in `future`, until `simulate`.
     """
-    assert series.timeline
-    likelihood, K, last = fit.likelihood, fit.likelihood.K, series.timeline.edges[1:] - 1
-    chunk, is_probability = likelihood.prepare(series), _are_probabilities(fit)
 
-    def estimates(working: Array) -> Array:
-        state = likelihood.to_state(working)
-        ahead = [likelihood.at_steps(likelihood.kernels(state[None]), chunk, smooth=False)[:, last]]
-        tables = tables_at(fit.problem, working, columns).reshape(K, K, len(last), -1)
-        for table in np.moveaxis(tables, -1, 0):
-            ahead.append(np.einsum("ju,jku->ku", ahead[-1], table))
-        classes = np.stack(ahead[1:], axis=-1).reshape(K, -1)
-        return np.hstack([classes.T, mixed_means(likelihood, state, rows, classes)])
-
-    values = np.tile(estimates(fit.working), (3, 1, 1))
-    errors = fit.errors_of(lambda x: estimates(x)[:, is_probability], np.arange(len(fit.working)))
-    table = with_intervals(fit, values[0][:, is_probability].ravel(), errors, UNIT, EDGE, alpha)
-    values[1:, :, is_probability] = table[["lower", "upper"]].to_numpy().T.reshape(2, len(rows), -1)
-    moments = fit.problem.sample.moments
-    for y in likelihood.responses:
-        if not y.levels:
-            mixture = RowMixtures(
-                values[0, :, :K].T, likelihood.marginals(fit.state, rows, y.column)
+    def __init__(
+        self,
+        fit: Fit,
+        history: Rows,
+        future: pd.DataFrame,
+        roles: Mapping[str, RowValues],
+        steps: int,
+        alpha: float,
+    ) -> None:
+        self._fit, self._future, self._steps, self._alpha = fit, future, steps, alpha
+        self._rows = NewData(future, roles).read(fit, False, groups=False, classes=False).rows
+        self._columns = move_columns(fit, future)[0]
+        if min(len(self._rows), self._columns.shape[1]) < len(future):
+            raise InputError("exog must have a value of every covariate at every step.")
+        self._is_probability = self._by_column(True, lambda response: bool(response.levels))
+        self.values, start = np.empty((3, len(future), len(self._is_probability))), 0
+        for part in history.split(max(_ROWS_AT_A_TIME * len(history) // len(future), 1)):
+            assert part.timeline
+            at = start + np.arange(steps * len(part.timeline.first))
+            self.values[:, at], start = (
+                self._exact(part, part.timeline.edges[1:] - 1, at),
+                at[-1] + 1,
             )
-            quantile = partial(
-                mixture.quantile, centre=moments.mean[y.column], scale=moments.sd[y.column]
-            )
-            at = K + likelihood.outcomes.index(y.name)
-            values[1:, :, at] = quantile(alpha / 2), quantile(1 - alpha / 2)
-    return values
 
+    def _by_column(self, of_classes: bool, of_response: Callable[[Response], bool]) -> Array:
+        likelihood = self._fit.likelihood
+        of_outcomes = [of_response(y) for y in likelihood.responses for _ in y.outcomes]
+        return np.append(np.full(likelihood.K, of_classes), of_outcomes)
 
-def _simulate(
-    fit: Fit,
-    values: Array,
-    rows: Rows,
-    future: pd.DataFrame,
-    steps: int,
-    alpha: float,
-    paths: int,
-    rng: np.random.Generator,
-) -> None:
-    """Replace those of the `_exact` values (3, n, c) that rest on a lag which is not yet known."""
-    likelihood, K, fed = fit.likelihood, fit.likelihood.K, fit.observations.recipe.fed_lags
-    if (exact_steps := min((lag.steps for lag in fed), default=steps)) >= steps:
-        return
-    depends, is_probability = _depends_on(fit, [lag.name for lag in fed]), _are_probabilities(fit)
-    circular = np.append(np.zeros(K, dtype=bool), circular_outcomes(likelihood.responses))
-    size = steps * max(ROWS_AT_A_TIME // (paths * steps), 1)
-    for at in np.split(np.arange(len(rows)), range(size, len(rows), size)):
-        series, places = np.divmod(at, steps)
-        some, classes = rows.subset(at), np.zeros((paths, len(at)), dtype=int)
-        first = np.tile(values[0, at[places == 0], :K].T, paths)
-        classes[:, places == 0] = draw_categories(first, rng).reshape(paths, -1)
-        drawn = Feedback(fit, some, future.iloc[at], series, places, places > 0).along(classes, rng)
-        outcomes = likelihood.observed(replace(some, responses=drawn.reshape(classes.size, -1)))
-        draws = np.dstack([np.eye(K)[classes], outcomes.reshape(*classes.shape, -1)])
-        means = draws.mean(0)
-        means[:, circular] = np.angle(np.exp(1j * draws[..., circular]).mean(0))
-        limits, numeric = np.full((2, *means.shape), np.nan), ~is_probability
-        around = unwrapped(draws, means, circular)[..., numeric]
-        limits[..., numeric] = np.quantile(
-            around, [alpha / 2, 1 - alpha / 2], 0, method="inverted_cdf"
+    def depends_on(self, lags: Sequence[Lag]) -> Array:
+        """Say which of the columns (c,) depend on any of some lags."""
+        observations, names = self._fit.observations, {lag.name for lag in lags}
+        needed = observations.recipe.lags.needed if observations.recipe.lags else ()
+        directly = self._by_column(False, lambda y: not names.isdisjoint(needed[y.column]))
+        return directly | (not names.isdisjoint(observations.chain.later.variables))
+
+    def _exact(self, series: Rows, last: Array, at: Array) -> Array:
+        """Return the `values` at the rows that follow some series, which end at the steps `last`."""
+        fit, likelihood, K = self._fit, self._fit.likelihood, self._fit.likelihood.K
+        chunk, rows, chosen = (
+            likelihood.prepare(series),
+            self._rows.subset(at),
+            self._is_probability,
         )
-        chosen = np.outer(places >= exact_steps, depends)
-        values[:, at] = np.where(chosen, [means, *limits], values[:, at])
+
+        def estimates(working: Array) -> Array:
+            state = likelihood.to_state(working)
+            ahead = [likelihood.at_steps(likelihood.kernels(state[None]), chunk, False)[:, last]]
+            tables = tables_at(fit.problem, working, self._columns[:, at])
+            for table in np.moveaxis(tables.reshape(K, K, len(last), -1), -1, 0):
+                ahead.append(np.einsum("ju,jku->ku", ahead[-1], table))
+            classes = np.stack(ahead[1:], axis=-1).reshape(K, -1)
+            return np.hstack([classes.T, mixed_means(likelihood, state, rows, classes)])
+
+        means, lower, upper = values = np.tile(estimates(fit.working), (3, 1, 1))
+        errors = fit.errors_of(lambda x: estimates(x)[:, chosen], np.arange(len(fit.working)))
+        table = with_intervals(fit, means[:, chosen].ravel(), errors, UNIT, EDGE, self._alpha)
+        values[1:, :, chosen] = table[["lower", "upper"]].to_numpy().T.reshape(2, len(at), -1)
+        moments = fit.problem.sample.moments
+        for y in likelihood.responses:
+            if not y.levels:
+                mixture = RowMixtures(means.T[:K], likelihood.marginals(fit.state, rows, y.column))
+                j, size = (
+                    K + likelihood.outcomes.index(y.name),
+                    (moments.mean[y.column], moments.sd[y.column]),
+                )
+                lower[:, j] = mixture.quantile(self._alpha / 2, *size)
+                upper[:, j] = mixture.quantile(1 - self._alpha / 2, *size)
+        return values
+
+    def simulate(self, paths: int, rng: np.random.Generator) -> None:
+        """Replace the `values` that rest on a lag which is itself a forecast."""
+        fit, K, n = self._fit, self._fit.likelihood.K, len(self._rows)
+        fed, circular = (
+            fit.observations.recipe.fed_lags,
+            self._by_column(False, attrgetter("circular")),
+        )
+        size = self._steps * max(ROWS_AT_A_TIME // (paths * self._steps), 1)
+        for at in np.split(np.arange(n), range(size, n, size)):
+            series, places = np.divmod(at, self._steps)
+            rows, future = self._rows.subset(at), self._future.iloc[at]
+            # The first step's classes have their exact probabilities; the moves replace the others.
+            classes = draw_categories(np.tile(self.values[0, at, :K].T, paths), rng).reshape(
+                paths, -1
+            )
+            drawn = Feedback(fit, rows, future, series, places, places > 0).along(classes, rng)
+            rows = replace(rows, responses=drawn.reshape(classes.size, -1))
+            outcomes = fit.likelihood.observed(rows).reshape(paths, len(at), -1)
+            draws = np.dstack([np.eye(K)[classes], outcomes])
+            means = draws.mean(0)
+            means[:, circular] = np.angle(np.exp(1j * draws[..., circular]).mean(0))
+            shares = [self._alpha / 2, 1 - self._alpha / 2]
+            limits = np.quantile(
+                unwrapped(draws, means, circular), shares, 0, method="inverted_cdf"
+            )
+            limits[..., self._is_probability] = np.nan
+            is_drawn = np.outer(places >= min(lag.steps for lag in fed), self.depends_on(fed))
+            self.values[:, at] = np.where(is_drawn, [means, *limits], self.values[:, at])
+
+    def table(self) -> pd.DataFrame:
+        """Label the estimates, with the probabilities first, and then their limits."""
+        order = np.argsort(~self._is_probability, kind="stable")
+        names = np.array([*self._fit.problem.classes, *self._fit.likelihood.outcomes], object)[
+            order
+        ]
+        means, *limits = self.values[..., order]
+        ends = [f"{name}_{end}" for name in names for end in ("lower", "upper")]
+        values = np.hstack([means, np.dstack(limits).reshape(len(means), -1)])
+        return pd.DataFrame(values, columns=[*names, *ends])

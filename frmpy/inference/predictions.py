@@ -20,7 +20,7 @@ from frmpy.data.roles import BY_RESPONSE, by_role, keyword_of
 from frmpy.distributed import is_dask_frame, observe_new
 from frmpy.exceptions import InputError, random_generator, whole_number
 from frmpy.families.marginal import Marginal
-from frmpy.inference.feedback import Feedback, starting_values
+from frmpy.inference.feedback import Feedback, add_starting_values
 from frmpy.inference.wald import LINE, POSITIVE, UNIT, Bounds
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
@@ -494,14 +494,12 @@ def simulate(
         further = [seen.extras[role] for role in events] + [rows.per_row(drawn) for _ in added]
         values = np.column_stack([seen.responses, *further])
         frames.append(observations.label_rows(values, [*recipe.responses, *columns, *added]))
-        if feedback and newdata is not None:
-            starts = starting_values(observations)
-            responses = frames[-1].iloc[:, : starts.shape[1]]
-            frames[-1].iloc[:, : starts.shape[1]] = np.where(np.isnan(starts), responses, starts)
     frame = frames[0] if nsim == 1 else pd.concat(frames, keys=range(nsim), names=["sim"])
     for name, levels in {**recipe.levels, **added}.items():
         codes = frame[name].fillna(-1).to_numpy(int)
         frame[name] = pd.api.extensions.take(pd.Series(levels).to_numpy(), codes, allow_fill=True)
+    if newdata is not None:
+        add_starting_values(frame, observations)
     for y in fit.likelihood.responses:
         if y.ordered and any(isinstance(level, str) for level in y.levels):
             frame[y.name] = pd.Categorical(frame[y.name], y.levels, ordered=True)

@@ -100,7 +100,7 @@ def test_simulations_of_any_length_feed_on_their_own_draws(switching):
     ("formula", "keywords"),
     [
         ("y ~ lag(y) * x", CHAIN | {"freq_weights": "weight", "transition": "~ lag(y)"}),
-        ("y ~ lag(y, 2)", PANEL | {"sigma": "~ lag(abs(y))"}),
+        ("y ~ lag(y, 2)", PANEL | {"sigma": "~ abs(lag(y))"}),
         ("y ~ lag(y)", PANEL | {"re_formula": "~ 1"}),
         ("grade ~ lag(grade)", CHAIN | {"family": "ordinal"}),
     ],
