@@ -13,7 +13,7 @@ import pandas as pd
 
 from frmpy.design.columns import Column, Level, refuse_split_levels, spellings
 from frmpy.design.missing import MissingValues, among
-from frmpy.design.screening import MARKS, UNKNOWN, code_error, is_code, numeric_codes, text_codes
+from frmpy.design.screening import MARKS, UNKNOWN, Tally, code_error, is_code
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 
@@ -51,7 +51,7 @@ def read_groups(name: str, series: pd.Series, declared: MissingValues) -> Groups
         largest = spelled[sizes.argmax()]
         is_odd = listed or distinct & MARKS or "\0-" in text
         if loose and (is_odd or (largest.isdecimal() and is_code(float(largest)))):
-            suspects = text_codes(sizes[~lost], strays=False)
+            suspects = Tally(name, values[~lost], sizes.to_numpy()[~lost]).suspects(strays=False)
         if loose and distinct & UNKNOWN:
             suspects += values[np.isin(spelled, list(UNKNOWN))].tolist()
         if len(distinct) < len(spelled):
@@ -61,7 +61,9 @@ def read_groups(name: str, series: pd.Series, declared: MissingValues) -> Groups
         if values.dtype.kind == "f" and not size < 2.0 ** (np.finfo(values.dtype).nmant + 1):
             raise _rounded_error(name, f"{size:.0f}")
         if is_code(values.min()) or is_code(values.max()):
-            suspects = [x for x in numeric_codes(sizes.sort_index()) if is_code(float(x))]
+            order = values.argsort()
+            tally = Tally(name, values[order], sizes.to_numpy()[order])
+            suspects = [x for x in tally.suspects() if is_code(x)]
         # Far below the other identifiers, zero is a blank that was filled in.
         if values.min() == 0 and len(values) > 10 and values[values > 0].min() > 100:
             suspects.append(0)

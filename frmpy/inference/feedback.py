@@ -87,8 +87,8 @@ class Feedback:
         recipe, table, rows = observations.recipe, observations.table, observations.rows
         if not (table.past and recipe.fed_lags):
             return None
-        at = repeated(replace(rows, extras={**rows.extras, "at": observations.positions}))
-        at, rows = at.extras["at"], repeated(rows)
+        numbered = replace(rows, extras={**rows.extras, "position": observations.positions})
+        at, rows = repeated(numbered).extras["position"], repeated(rows)
         places = table.past.places[positions_among(table.past.rows, table.kept[at])]
         units, has_move = rows.by_units(), np.zeros(len(at), dtype=bool)
         series = 0 * at if units.bounds is None else units.per_row(np.arange(len(units)))

@@ -256,7 +256,7 @@ class _Forecast:
         return directly | (not names.isdisjoint(observations.chain.later.variables))
 
     def _exact(self, series: Rows, last: Array, at: Array) -> Array:
-        """Return the `values` at the rows that follow some series, which end at the steps `last`."""
+        """Return the `values` at the rows that follow series which end at the steps `last`."""
         fit, likelihood, K = self._fit, self._fit.likelihood, self._fit.likelihood.K
         chunk, rows, chosen = (
             likelihood.prepare(series),

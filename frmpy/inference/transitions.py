@@ -20,8 +20,9 @@ from frmpy.inference.wald import UNIT
 from frmpy.latent.schedule import Schedule
 from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
+from frmpy.report import as_estimates
 from frmpy.report.wording import rows_in_words
-from frmpy.typing import Data
+from frmpy.typing import Data, RowValues
 
 _TABLES_AT_A_TIME, _FEW_TABLES, _MOST_TABLES = 1000, 6, 100
 
@@ -63,6 +64,26 @@ def move_table(fit: Fit, data: Data | None, alpha: float) -> pd.DataFrame:
     table = with_intervals(fit, values.ravel(), errors.ravel(), UNIT, EDGE, alpha)
     table.loc[unknown.repeat(len(classes))] = BLANK_ROW
     return table.set_axis(index)
+
+
+def transition_probs(fit: Fit, newdata: Data | None = None, alpha: float = 0.05) -> pd.DataFrame:
+    """Return the probability of each move, with its error and interval.
+
+    Parameters
+    ----------
+    newdata : DataFrame or mapping, optional
+        Values of the covariates of the moves, such as ``{"wave": [2, 3]}``. Each row gives a
+        table. By default, the `transition_matrix`.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by ``from`` and ``to``, after any row of `newdata`, with the columns of `fixef`
+        and ``boundary``. A probability on the boundary has no error or interval, and a
+        move from a class that nobody is in has no estimate either.
+    """
+    table = move_table(fit, newdata, alpha)
+    return as_estimates(table, alpha).assign(boundary=table["boundary"])
 
 
 def _few_levels(recipe: Recipe) -> pd.DataFrame | None:
@@ -149,10 +170,13 @@ def tables_by_wave(fit: Fit, waves: int) -> Array:
     return totals / totals.sum(2, keepdims=True)
 
 
-def best_path(fit: Fit, new: NewData) -> pd.Series:
-    """Return each row's class on its series' most likely path, missed visits included."""
-    likelihood = fit.likelihood
-    numbers = new.read(fit, responses=True).per_step(
-        lambda rows: 1.0 + likelihood.best_path(fit.state, rows)[:, None], ["class"]
+def viterbi(fit: Fit, newdata: Data | None = None, **extras: RowValues) -> pd.Series:
+    """Return each row's class on the most likely path through its series.
+
+    `classify` gets most rows right, but may join them by moves that are very unlikely.
+    """
+    observations = NewData(newdata, extras).read(fit, responses=True)
+    numbers = observations.per_step(
+        lambda rows: 1.0 + fit.likelihood.best_path(fit.state, rows)[:, None], ["class"]
     )["class"]
     return named_classes(fit, numbers, complete=not numbers.hasnans)

@@ -9,13 +9,12 @@ ones, so that these add up to the series' log-likelihood. The components see not
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import block_diag
 
 from frmpy.components.categorical import EDGE
 from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
@@ -261,17 +260,12 @@ class Chain(Latent[Schedule, ChainStats]):
         table = self.transitions.average_table(self.split(kernel)[1])[..., None]
         return LogitStats.of(stats.moves.sums[..., :1], table, self.transitions.average)
 
-    @cached_property
-    def _slots(self) -> Array:
-        """The local positions of the first logits, and then of each origin's, all flattened."""
-        positions = np.arange(self.initial.size).reshape(self.initial.shape)
-        return np.concatenate(self.split(positions), axis=None).argsort()
-
     def normaliser_hessian(self, stats: ChainStats, kernel: Array) -> Array:
-        first = self.first.normaliser_hessian(stats.first, self.split(kernel)[0])
-        moves = self._of_moves(kernel, stats).information[0]
-        blocks = [x.reshape(len(x) * x.shape[1], -1) for x in (first, *moves)]
-        return block_diag(*blocks)[np.ix_(self._slots, self._slots)].reshape(self.initial.shape * 2)
+        total, r = np.zeros(self.initial.shape * 2), self.first.basis.size
+        total[:, :r, :, :r] = self.first.normaliser_hessian(stats.first, self.split(kernel)[0])
+        for j, information in enumerate(self._of_moves(kernel, stats).information[0]):
+            total[j, r:, j, r:] = information.reshape(self.initial.shape[1] - r, -1)
+        return total
 
     def differentiate(self, kernel: Array, data: Schedule) -> UnitDerivatives:
         return UnitDerivatives(lambda k, units: np.empty((0, len(units))), common=True)

@@ -1,8 +1,4 @@
-"""The plots of classes that change over time.
-
-`flows` has a column of class shares at each wave, joined by ribbons. `series` has one series'
-responses, and below them the probability of each class.
-"""
+"""The plots of classes that change over time."""
 
 from collections.abc import Hashable
 
@@ -11,6 +7,7 @@ import pandas as pd
 
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
+from frmpy.families.circular import wrapped
 from frmpy.inference.transitions import tables_by_wave
 from frmpy.plots import style
 from frmpy.plots.figure_data import Responses, for_panels
@@ -27,8 +24,11 @@ _LABELLED = 0.028
 _ON_A_BAR = {"rotation": 90, "color": "w", "size": 8, "ha": "center", "va": "center", "zorder": 4}
 
 
-def flows(fit: Fit, ax: Panel) -> Panel:
-    """Draw the model's class shares at each wave, and the moves that lead from one to the next."""
+def plot_transitions(fit: Fit, *, ax: Panel = None) -> Panel:
+    """Plot the model's class shares at each wave, and the flows between them.
+
+    A single series, or a panel of more than ten waves, is shown as one average step.
+    """
     observations, recipe, chain = fit.observations, fit.observations.recipe, fit.observations.chain
     waves = int(np.diff(observations.timeline.edges).max()) if observations.has_rows else 0
     if chain.has_groups and 1 < waves <= _MOST_WAVES:
@@ -82,8 +82,26 @@ def _percent(share: float) -> str:
     return style.literal(f"{share:.0%}")
 
 
-def series(fit: Fit, group: Hashable, responses: Responses, filtered: bool, ax: Panels) -> Panels:
-    """Draw what `MarkovResults.plot_series` describes."""
+def plot_series(
+    fit: Fit,
+    group: Hashable = None,
+    responses: Responses = None,
+    *,
+    filtered: bool = False,
+    ax: Panels = None,
+) -> Panels:
+    """Plot one series' responses over time, above its class probabilities.
+
+    Rows are marked by their class on the `viterbi` path. There is a panel for each response and one
+    more, and `ax` holds as many.
+
+    Parameters
+    ----------
+    group : optional
+        Which series, if there are several.
+    filtered : bool
+        As for `mixture_probs`.
+    """
     observations, likelihood = fit.observations, fit.likelihood
     rows, labels = observations.rows, observations.table.group_labels
     if labels is not None:
@@ -106,6 +124,9 @@ def series(fit: Fit, group: Hashable, responses: Responses, filtered: bool, ax: 
     for top, (j, name) in zip(tops, shown.items(), strict=True):
         y = np.full(len(x), np.nan)
         y[seen] = rows.responses[:, j]
+        if likelihood.response(j).circular:
+            y = wrapped(y)
+            style.angle_ticks(top.yaxis)
         top.plot(x, y, color=style.GREY if every == 1 else style.PALE, lw=0.6, zorder=0)
         for k in range(likelihood.K):
             at = seen[::every][path[::every] == k]

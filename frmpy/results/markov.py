@@ -1,6 +1,5 @@
 """`MarkovResults`: what a fit offers besides, when its classes change over time."""
 
-from collections.abc import Hashable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -14,11 +13,10 @@ from frmpy.inference.wald import ratios
 from frmpy.latent.transitions import MOVE, stationary
 from frmpy.linalg import Array
 from frmpy.parameters import CONSTANTS
-from frmpy.plots.chains import flows, series
-from frmpy.plots.style import Panel, Panels
+from frmpy.plots import chains
 from frmpy.report import as_estimates
 from frmpy.results.class_tables import ClassTable, transition_table
-from frmpy.results.results import MixtureResults, method_with_errors
+from frmpy.results.results import MixtureResults, method, method_with_errors
 from frmpy.specification import Model
 from frmpy.typing import Data, RowValues
 
@@ -77,24 +75,7 @@ class MarkovResults(MixtureResults):
         with np.errstate(divide="ignore"):
             return 1 / (1 - self.transition_matrix.diagonal())
 
-    def transition_probs(self, newdata: Data | None = None, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the probability of each move, with its error and interval.
-
-        Parameters
-        ----------
-        newdata : DataFrame or mapping, optional
-            Values of the covariates of the moves, such as ``{"wave": [2, 3]}``. Each row gives a
-            table. By default, the `transition_matrix`.
-
-        Returns
-        -------
-        DataFrame
-            Indexed by ``from`` and ``to``, after any row of `newdata`, with the columns of `fixef`
-            and ``boundary``. A probability on the boundary has no error or interval, and a
-            move from a class that nobody is in has no estimate either.
-        """
-        table = transitions.move_table(self._with_errors(), newdata, alpha)
-        return as_estimates(table, alpha).assign(boundary=table["boundary"])
+    transition_probs = method_with_errors(transitions.transition_probs)
 
     def transition_table(
         self, newdata: Data | None = None, *, digits: int | None = None
@@ -160,43 +141,10 @@ class MarkovResults(MixtureResults):
         """
         return posteriors(self.fit, NewData(newdata, extras), filtered=filtered)
 
-    def viterbi(self, newdata: Data | None = None, **extras: RowValues) -> pd.Series:
-        """Return each row's class on the most likely path through its series.
-
-        `classify` gets most rows right, but may join them by moves that are very unlikely.
-        """
-        return transitions.best_path(self.fit, NewData(newdata, extras))
-
+    viterbi = method(transitions.viterbi)
     forecast = method_with_errors(forecast)
-
-    def plot_transitions(self, *, ax: Panel = None) -> Panel:
-        """Plot the model's class shares at each wave, and the flows between them.
-
-        A single series, or a panel of more than ten waves, is shown as one average step.
-        """
-        return flows(self.fit, ax)
-
-    def plot_series(
-        self,
-        group: Hashable = None,
-        responses: str | Sequence[str] | None = None,
-        *,
-        filtered: bool = False,
-        ax: Panels = None,
-    ) -> Panels:
-        """Plot one series' responses over time, above its class probabilities.
-
-        Rows are marked by their class on the `viterbi` path. There is a panel for each response
-        and one more, and `ax` holds as many.
-
-        Parameters
-        ----------
-        group : optional
-            Which series, if there are several.
-        filtered : bool
-            As for `mixture_probs`.
-        """
-        return series(self.fit, group, responses, filtered, ax)
+    plot_transitions = method(chains.plot_transitions)
+    plot_series = method(chains.plot_series)
 
     def membership(self, *args: object, **keywords: object) -> NoReturn:
         """Refuse: a stepwise analysis needs independent units that each have one class."""
