@@ -27,7 +27,9 @@ _NAMES = {
     offsets.Micro: "us U",
     offsets.Nano: "ns N",
 }
-_INSTALLED = {x: kind().name.split("-")[0] for kind, names in _NAMES.items() for x in names.split()}
+_INSTALLED = {
+    name: kind().rule_code.split("-")[0] for kind, names in _NAMES.items() for name in names.split()
+}
 _LETTERS = re.compile("[A-Za-z]+")
 
 
