@@ -242,8 +242,13 @@ def declare_codes(source: ColumnReader, options: Reading) -> None:
     if source.declared is options.missing_values:
         return
     roles = {role: given for role, given in options.extras.items() if given is not None}
-    unnamed = [role for role, given in roles.items() if not isinstance(given, str)]
-    source.declared.require_among([*source.names, *filter(None, source.index.names), *unnamed])
+    source.declared.require_among([*source.names, *filter(None, source.index.names), *roles])
+    # A role's codes are those of the column that it names.
+    by_column = dict(source.declared.by_column)
+    for role, given in roles.items():
+        if isinstance(given, str) and role in by_column and role not in source:
+            by_column.setdefault(given, by_column[role])
+    source.declared = MissingValues(source.declared.everywhere, by_column)
     for role, given in roles.items() if source.declared.everywhere else ():
         real = REAL_VALUES.get(keyword_of(role))
         if real and (isinstance(given, str) or not is_scalar(given)):

@@ -189,16 +189,6 @@ def _as_written(value: float) -> float:
     return value if value % 1 == 0 else float(f"{value:.7g}")
 
 
-def numeric_codes(counts: pd.Series) -> list[Level]:
-    """List the suspect values at the two ends of counts by ascending number."""
-    return Tally("", counts.index.to_numpy(float), counts.to_numpy()).suspects()
-
-
-def text_codes(counts: pd.Series, strays: bool) -> list[Level]:
-    """List the suspect labels of counts by label."""
-    return Tally("", counts.index.to_numpy(object), counts.to_numpy()).suspects(strays)
-
-
 def _codes_at_end(values: Array, counts: Array) -> Array:
     """Return the longest suspect run at the start of distinct values that go inwards."""
     if len(values) < 3:
