@@ -20,13 +20,10 @@ from frmpy.design.syntax import unescape
 from frmpy.design.transforms import TRANSFORMS
 from frmpy.exceptions import FormulaError, InputError, UnknownNameError
 
-_R_SPELLINGS = {
-    "factor": "C(x)",
-    "poly": "x + I(x**2), or bs(x, df=4)",
-    "s": "bs(x, df=4), or cr(x, df=4, constraints='center')",
-    "ns": "cr(x, df=4, constraints='center')",
-    "ifelse": "np.where(condition, a, b)",
-}
+_FUNCTIONS = (
+    "Write C(x) for a factor, np.where(condition, a, b) for a choice, and I(x**2), bs(x, df=4) or "
+    "cr(x, df=4, constraints='center') for a curve."
+)
 
 
 def capture(eval_env: object = 0, reference: int = 0) -> Mapping[str, object]:
@@ -206,10 +203,9 @@ class _Binder(ast.NodeTransformer):
 
     def _unknown(self, name: str) -> FormulaError:
         advice = self.source.suggestion(name)
-        if f"{name}(" in self.label and name in _R_SPELLINGS:
-            advice = f"Write {_R_SPELLINGS[name]}."
-        elif f"{name}(" in self.label and hasattr(np, name):
-            advice = f"Write np.{name}."
+        if f"{name}(" in self.label:
+            # np.poly is not R's poly().
+            advice = f"Write np.{name}." if hasattr(np, name) and name != "poly" else _FUNCTIONS
         return UnknownNameError(
             f"{name!r} is neither a column of the data nor a variable. {advice}"
         )
