@@ -45,7 +45,7 @@ class Bands:
         # Whether a row's prediction depends on no other row, so that equal rows can share it.
         in_series = rows.timeline is not None and target.mixes_classes
         self._is_choice = "sets" in rows.extras
-        self._is_alone = not (in_series or target.needs_responses or self._is_choice)
+        self._is_alone = not (in_series or which == "conditional" or self._is_choice)
         # Every piece of the rows is differentiated at the same points.
         self._state_at = cache(lambda working: fit.likelihood.to_state(np.frombuffer(working)))
         self.predicted = self._observations.per_row(
@@ -154,8 +154,9 @@ class Bands:
     def _paired(self, quantiles: OfRows) -> Array:
         """Return the limits (2, n, c) of `_quantiles`, with any arc about its prediction."""
         limits = np.array(np.hsplit(self._table(quantiles, 2 * self._width), 2))
-        middle, circular = limits.mean(0), self.target.circular
-        return limits + (unwrapped(middle, self.predicted.to_numpy(), circular) - middle)
+        middle, predicted = limits.mean(0), self.predicted.to_numpy()
+        limits += unwrapped(middle, predicted, self.target.circular) - middle
+        return np.where(np.isnan(predicted), np.nan, limits)
 
 
 class OwnCurves(Bands):

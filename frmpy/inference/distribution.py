@@ -201,10 +201,9 @@ class FittedResponse:
                 f"The levels of {self.name!r} have no order, so it has no cdf, quantiles or "
                 'quantile residuals. Fit it as "ordinal", or see bivariate_residuals().'
             )
-        self._event = response.event
+        self._event, self._ends = response.event, np.array(response.bounds())
         self._least_tail = float_info.epsilon if response.circular else float_info.min
-        if fit.likelihood.noise:  # the extreme rows set its ends, so they have no tail beyond them
-            self._least_tail = 0.5 / fit.observations.n_rows
+        self._half_row = 0.5 / fit.observations.n_rows
 
     def mixture(self, rows: Rows, given_earlier: bool = False) -> RowMixtures:
         """Return the fitted distribution in each row, perhaps given a chain's earlier rows."""
@@ -223,7 +222,11 @@ class FittedResponse:
         if self._event:
             censored = rows.extras[self._event] == 0
             start, end = np.where(censored, end, start), np.where(censored, [[1.0], [0.0]], end)
-        return np.maximum(np.vstack([start, end]).T, self._least_tail)
+        # Rounding puts rows on a truncation limit, and the extreme rows set a noise class's ends.
+        at_end = np.isin(y, self._ends) & (start == end).all(0) | bool(self._likelihood.noise)
+        return np.maximum(
+            np.vstack([start, end]), np.where(at_end, self._half_row, self._least_tail)
+        ).T
 
 
 def residual_seed(rng: Seed) -> int:
@@ -357,8 +360,8 @@ def quantile_residuals(
 
     A count, a level or a censored value covers a range of the cdf, and its residual is drawn
     from that range (Dunn and Smyth, 1996). The residuals of one group's rows are correlated,
-    and they are normal only if dropping out does not depend on the responses. With a noise
-    class, whose ends the extreme rows set, no tail counts as less than half a row.
+    and they are normal only if dropping out does not depend on the responses. On a truncation
+    limit, or with a noise class, no tail counts as less than half a row.
 
     With ``transition=``, each row's distribution is given the earlier rows of its series, so that
     the residuals are also independent.

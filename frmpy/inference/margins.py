@@ -130,12 +130,13 @@ def _effect(fit: Fit, target: Target, high: Rows, low: Rows, scale: Array) -> tu
     weights, circular = high.per_row(high.weights), target.circular
     if target.of_gate:  # each unit counts once
         weights = weights / high.per_row(high.unit_sums(np.ones(len(weights))))
-    weights = weights * scale / weights.sum()
+    known = ~np.isnan(target.values(fit.state, low))  # a response may lack its lag in some rows
 
     def average(working: Array) -> Array:
         state = fit.likelihood.to_state(working)
         before = target.values(state, low)
-        return weights @ (unwrapped(target.values(state, high), before, circular) - before)
+        changes = unwrapped(target.values(state, high), before, circular) - before
+        return (weights * scale) @ np.where(known, changes, 0.0) / (weights @ known)
 
     moved = fit.likelihood.parameters_of(0) if target.of_gate else None
     return average(fit.working), fit.covariance.differentiate(average, fit.working, moved)

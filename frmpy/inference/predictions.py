@@ -31,6 +31,7 @@ from frmpy.typing import Data, Labelled, RowValues, Seed
 MAX_DRAWN_VALUES = 10**9
 _ROLES = ("groups", "time", "sets", "labels", *BY_RESPONSE)
 _ALIASES = {"weights": "prior", "logpdf": "log_density", "loglike": "log_density"}
+_GIVEN_RESPONSES = ("conditional", "one_step")
 _WITHOUT_INTERVALS = ("posterior", "log_density", "class_log_density")
 _LINK_BOUNDS = {"identity": LINE, "log": POSITIVE, "logit": UNIT}
 _ALL_CLASSES = slice(None)
@@ -103,14 +104,12 @@ class Target(NamedTuple):
 
     Attributes
     ----------
-    values : callable
+    function : callable
         From a state (K, M) and rows to values (n, len(columns)).
     means : sequence of (Response, slice)
         If the columns are means: the response of each, and the classes that it is for.
     weights : callable or None
-        Like `values`, it gives the class probabilities (K, n) that any mixture of means is by.
-    needs_responses : bool
-        Whether those probabilities are given some responses.
+        Like `function`, it gives the class probabilities (K, n) that any mixture of means is by.
     limits : (float, float)
         The range of columns that are not means.
     of_gate : bool
@@ -118,13 +117,17 @@ class Target(NamedTuple):
     """
 
     which: str
-    values: OfState
+    function: OfState
     columns: Sequence[Hashable]
     means: Sequence[tuple[Response, slice]] = ()
     weights: OfState | None = None
-    needs_responses: bool = False
     limits: Bounds = UNIT
     of_gate: bool = False
+
+    def values(self, state: Array, rows: Rows) -> Array:
+        """Return the predictions (n, len(columns)); NaN for a mean whose response lacks its lag."""
+        values, columns = self.function(state, rows), [y.column for y, _ in self.means]
+        return where_lags_are_known(values, rows, columns) if columns else values
 
     @property
     def mixes_classes(self) -> bool:
@@ -146,7 +149,8 @@ class Target(NamedTuple):
 
     def read(self, fit: Fit, new: NewData) -> Observations:
         """Return as much of the rows as it needs."""
-        return new.read(fit, self.needs_responses, self.needs_responses, self.mixes_classes)
+        given = self.which in _GIVEN_RESPONSES
+        return new.read(fit, responses=given, groups=given, classes=self.mixes_classes)
 
     def shaped(self, frame: pd.DataFrame) -> Labelled:
         """Make a Series of one column, unless the columns are classes."""
@@ -224,22 +228,6 @@ def _class_scores(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Ar
 
 def find_target(fit: Fit, which: str) -> Target:
     """Return what `which` names, among the predictions that have intervals."""
-    target = _target(fit, which)
-    columns = [response.column for response, _ in target.means]
-    for predictor in fit.problem.predictors if not columns else ():
-        if predictor.name == which:
-            owners = (
-                y for y in fit.likelihood.responses if predictor.response in (y.name, *y.outcomes)
-            )
-            columns = [response.column for response in owners]
-
-    def values(state: Array, rows: Rows) -> Array:
-        return where_lags_are_known(target.values(state, rows), rows, columns)
-
-    return target._replace(values=values) if columns and fit.observations.recipe.lags else target
-
-
-def _target(fit: Fit, which: str) -> Target:
     likelihood, which = fit.likelihood, _ALIASES.get(which, which)
     classes, outcomes = fit.problem.classes, likelihood.outcomes
     of_outcomes = [response for response in likelihood.responses for _ in response.outcomes]
@@ -257,7 +245,7 @@ def _target(fit: Fit, which: str) -> Target:
             return mixed_means(likelihood, state, rows, weights(state, rows), curves)
 
         means = [(response, _ALL_CLASSES) for response in of_outcomes]
-        return Target(which, mixed, outcomes, means, weights, needs_responses=which != "mean")
+        return Target(which, mixed, outcomes, means, weights)
     if which == "prior":
         return Target(
             which, lambda *at: prior_probabilities(likelihood, *at).T, classes, of_gate=True
@@ -284,22 +272,33 @@ def _parameter_target(fit: Fit, name: str) -> Target:
     }
     reference = f"theta{likelihood.regular_classes}"  # which has no predictor
     if name not in (names := [*predictors, reference]):
-        known = ["mean", "class_means", "class_scores", "prior", "conditional", *_WITHOUT_INTERVALS]
+        known = [
+            "mean",
+            "class_means",
+            "class_scores",
+            "prior",
+            *_GIVEN_RESPONSES,
+            *_WITHOUT_INTERVALS,
+        ]
         raise InputError(f"which={name!r} is not known; use {list_names([*known, *names], 30)}.")
-    of_gate = name == reference or predictors[name].kind == "theta"
+    if name == reference or (predictor := predictors[name]).kind == "theta":
+        k = likelihood.regular_classes if name == reference else predictor.k
+        return Target(
+            name,
+            lambda *at: prior_probabilities(likelihood, *at)[k - 1 : k].T,
+            [name],
+            of_gate=True,
+        )
+    owners = [y for y in likelihood.responses if predictor.response in (y.name, *y.outcomes)]
 
     def values(state: Array, rows: Rows) -> Array:
-        pairs = list(zip(likelihood.parts, likelihood.split_state(state), strict=True))
-        found = (part.dpars(piece, rows) for part, piece in (pairs[:1] if of_gate else pairs[1:]))
-        return next(dpars[name] for dpars in found if name in dpars)[:, None]
+        found = (part.dpars(piece, rows) for part, piece in likelihood.with_states(state))
+        column = next(dpars[name] for dpars in found if name in dpars)[:, None]
+        return where_lags_are_known(column, rows, [owners[0].column]) if owners else column
 
-    if of_gate:
-        return Target(name, values, [name], of_gate=True)
-    predictor = predictors[name]
     limits = _LINK_BOUNDS.get(predictor.link, LINE)
     if predictor.link not in _LINK_BOUNDS and predictor.kind == "mu":
-        response = next(y for y in likelihood.responses if y.name == predictor.response)
-        limits = response.bounds(slice(predictor.k - 1, predictor.k))
+        limits = owners[0].bounds(slice(predictor.k - 1, predictor.k))
     return Target(name, values, [name], limits=limits)
 
 

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import expit, roots_legendre
+from scipy.special import expit, ndtri, roots_legendre
 
+import frmpy
 import frmpy.formula.api as fmf
+from tests.cases import simulated
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -96,3 +98,21 @@ def test_errors_are_by_the_delta_method_and_limits_stay_in_range(name):
     means = results.delta_method(lambda p: results.model.predict(p, which="class_means").mean())
     profile = results.profile_table().loc[response, "mean"]
     assert_allclose(profile, np.c_[means.params, means.bse].ravel(), rtol=1e-4)
+
+
+def test_rows_on_a_truncation_limit_have_moderate_residuals():
+    faithful = frmpy.datasets.load("faithful").query("50 <= waiting <= 85")
+    results = fmf.mixture("waiting ~ 1", faithful, K=1, truncated=(50, 85)).fit()
+    assert results.resid_quantile.abs().max() == pytest.approx(-ndtri(0.5 / len(faithful)))
+
+
+def test_a_response_that_lacks_its_lag_has_no_limits_and_no_part_in_the_effects():
+    data = simulated().assign(person=lambda frame: np.arange(len(frame)) // 4)
+    data["wave"] = data.groupby("person").cumcount()
+    keywords = {"mud2": "~ x + lag(y2)", "groups": "person", "time": "wave"}
+    results = fmf.mixture("y1 + y2 ~ x", data, K=1, **keywords).fit()
+    slopes = results.params[["mu1d2_x", "mu1d2_lag(y2)"]]
+    assert_allclose(results.get_margeff().margeff["y2"], slopes, rtol=1e-6)
+    lower = results.get_prediction(data.iloc[:2]).limits(obs=True)[0]
+    assert lower.isna().to_numpy().tolist() == [[False, True], [False, False]]
+    assert results.predict(data.iloc[:2], "mu1d2").isna().tolist() == [True, False]
