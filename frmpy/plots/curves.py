@@ -91,22 +91,20 @@ def plot_profiles(
     With `standardize`, which is the default for several responses, each is measured from its
     overall mean in its overall SDs. Angles are plotted only by themselves, from -pi to pi.
     """
-    columns, estimates = figure_data.mean_estimates(fit, alpha)
-    angles = [response.name for response in fit.likelihood.responses if response.circular]
-    names = [fit.observations.recipe.responses[j] for j in columns]
+    numeric, estimates = figure_data.mean_estimates(fit, alpha)
     if responses is None:
-        responses = [name for name in names if name not in angles] or angles
-    at = figure_data.chosen_responses(fit, responses, columns)
-    columns, labels = [columns[i] for i in at], [names[i] for i in at]
-    estimates, scale = estimates[..., at], Scale("Mean")
-    if set(labels) & set(angles):
-        if standardize or set(labels) - set(angles):
+        responses = [y.name for y in numeric if not y.circular] or None
+    at = figure_data.chosen_responses([y.name for y in numeric], responses, "responses")
+    shown, estimates, scale = [numeric[i] for i in at], estimates[..., at], Scale("Mean")
+    if any(y.circular for y in shown):
+        if standardize or not all(y.circular for y in shown):
             raise InputError("Angles cannot be standardised, or plotted beside other responses.")
         scale = Scale("Mean direction", is_circular=True)
-    elif standardize or (standardize is None and len(at) > 1):
-        moments, scale = fit.problem.sample.moments, Scale("Mean (SDs from the overall mean)")
+    elif standardize or (standardize is None and len(shown) > 1):
+        moments, columns = fit.problem.sample.moments, [y.column for y in shown]
         estimates = (estimates - moments.mean[columns]) / moments.sd[columns]
-    return draw_profiles(fit, labels, estimates, scale, ax)
+        scale = Scale("Mean (SDs from the overall mean)")
+    return draw_profiles(fit, [y.name for y in shown], estimates, scale, ax)
 
 
 def plot_probs(

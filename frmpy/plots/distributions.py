@@ -146,7 +146,6 @@ def plot_uncertainty(fit: Fit, *, ax: Panel = None) -> Panel:
         heights, look = np.r_[doubt[members], 0], {"color": colour(k), "lw": 0}
         ax.fill_between(edges, heights, step="post", label=style.class_label(fit, k), **look)
         ax.axvspan(start, edges[-1], alpha=0.1, **look)
-        ax.axvline(edges[-1], color="white", lw=1)
         middle, start = (start + edges[-1]) / 2, edges[-1]
         above = {"transform": ax.get_xaxis_transform(), "clip_on": False}
         ax.plot(middle, 1.025, marker=marker(k), color=colour(k), **above)

@@ -60,11 +60,8 @@ class Outcome(NamedTuple):
     level: int | None
 
 
-def chosen_responses(
-    fit: Fit, responses: Responses, among: Sequence[int], argument: str = "responses"
-) -> list[int]:
-    """Return where the named responses, by default all, are in `among`."""
-    names = [fit.observations.recipe.responses[j] for j in among]
+def chosen_responses(names: Sequence[str], responses: Responses, argument: str) -> list[int]:
+    """Return where the responses that an argument names, by default all, are among `names`."""
     asked = names if responses is None else np.atleast_1d(responses).tolist()
     if not asked or len(set(asked) & set(names)) < len(asked):
         known = list_names(names, 30)
@@ -75,7 +72,7 @@ def chosen_responses(
 def for_panels(fit: Fit, responses: Responses, argument: str = "responses") -> dict[int, str]:
     """Return the responses that get panels, by position."""
     names = fit.observations.recipe.responses
-    if len(chosen := chosen_responses(fit, responses, range(len(names)), argument)) > _MOST_PANELS:
+    if len(chosen := chosen_responses(names, responses, argument)) > _MOST_PANELS:
         raise InputError(f"Choose at most {_MOST_PANELS} of {len(chosen)} with {argument}=.")
     return {j: names[j] for j in chosen}
 
@@ -300,8 +297,8 @@ def _has_trials(response: Response) -> bool:
     return any(family.uses_trials for family in response.families)
 
 
-def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
-    """Return the numeric responses' positions, and their class means with limits (3, K, D)."""
+def mean_estimates(fit: Fit, alpha: float) -> tuple[list[Response], Array]:
+    """Return the numeric responses, and their class means with limits (3, K, D)."""
     refuse_choices(fit)
     likelihood = fit.likelihood
     if not (numeric := [y for y in likelihood.responses if not y.levels]):
@@ -319,4 +316,4 @@ def mean_estimates(fit: Fit, alpha: float) -> tuple[list[int], Array]:
     errors = fit.errors_of(averages, np.unique(np.hstack([*map(likelihood.parameters_of, moved)])))
     errors, critical = errors.reshape(values.shape), critical_value(alpha, fit.df_resid)
     limits = interval(values, errors, LINE, critical)
-    return [y.column for y in numeric], np.array([values, *limits])
+    return numeric, np.array([values, *limits])

@@ -21,6 +21,7 @@ from frmpy.inference.quantities import labelled_params, public_covariance
 from frmpy.inference.small_classes import guarded, parameter_support, withheld_notes
 from frmpy.inference.wald import Wald, critical_value, ratios
 from frmpy.linalg import Array
+from frmpy.parameters import CONSTANTS
 from frmpy.report import Count, Number, Report, as_estimates, class_key, estimates_table, list_names
 from frmpy.selection.comparable import IMPUTED_FITS, IMPUTED_STEPS, Results, difference, fits_of
 from frmpy.stepwise.results import StepwiseResults
@@ -46,7 +47,12 @@ class Pooled(Wald):
     """
 
     def __init__(
-        self, parts: Sequence[Wald], complete_df: float, source: str, names: Sequence[Hashable]
+        self,
+        parts: Sequence[Wald],
+        complete_df: float,
+        source: str,
+        names: Sequence[Hashable],
+        logit_slopes: Sequence[str],
     ) -> None:
         self.m, self.estimates = len(parts), pd.DataFrame([part.params for part in parts])
         within = np.mean([part.cov_params() for part in parts], axis=0)
@@ -56,7 +62,7 @@ class Pooled(Wald):
         observed = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - share)
         self.df = 1 / (share**2 / (self.m - 1) + 1 / observed)
         self.frac_miss_info = share + (1 - share) * 2 / (self.df + 3)
-        self._source, self._names = source, names
+        self._source, self._names, self._logit_slopes = source, names, list(logit_slopes)
         degrees, support = DegreesOfFreedom(self.df.min()), [part.support for part in parts]
         super().__init__(self.estimates.mean(), within + between, degrees, np.min(support, 0))
 
@@ -73,7 +79,7 @@ class Pooled(Wald):
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the exponentials of the class logits' slopes, with intervals and p-values."""
-        table = ratios(self, alpha).filter(regex=r"^theta\d*_(?!Intercept$)", axis=0)
+        table = ratios(self, alpha).loc[self._logit_slopes]
         if table.empty:
             raise InputError("odds_ratios needs slopes of the class logits, and these have none.")
         return as_estimates(table, alpha).assign(pvalue=table["p"])
@@ -144,7 +150,9 @@ def _pool_fits(fits: Sequence[Fit]) -> Pooled:
         estimates, covariance = labelled_params(fit, fit.working), public_covariance(fit)
         parts.append(Wald(estimates, covariance, fit.degrees_of_freedom, parameter_support(fit)))
     complete_df = first.errors.design_df or max(first.problem.sample.nobs - len(first.working), 1)
-    return Pooled(parts, complete_df, first.errors.source, first.problem.names)
+    logits = [p for p in first.likelihood.parameters.entries if p.kind == "theta"]
+    slopes = [p.name for p in logits if p.column not in CONSTANTS]
+    return Pooled(parts, complete_df, first.errors.source, first.problem.names, slopes)
 
 
 def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:
@@ -155,7 +163,7 @@ def _pool_stepwise(steps: Sequence[StepwiseResults]) -> Pooled:
         for number, step in enumerate(steps, 1)
     ]
     complete_df = first.df_resid or max(first.nobs - len(first.params), 1)
-    return Pooled(parts, complete_df, first.error_source, first.names)
+    return Pooled(parts, complete_df, first.error_source, first.names, first.logit_slopes)
 
 
 def _require_alike(analyses: Sequence[T], aspects: Sequence[Callable[[T, T], str]]) -> None:
