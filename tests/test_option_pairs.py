@@ -72,6 +72,10 @@ OPTIONS = {
     "transition_shared": Option(
         {"groups": "g", "time": "wave", "transition": "~ 1", "transition_shared": "~ w"}
     ),
+    "initial": Option(
+        {"groups": "g", "time": "wave", "transition": "~ 1", "initial": "stationary"}
+    ),
+    "lag": Option({"groups": "g", "time": "wave", "mu1": "~ x + lag(w)"}, (MVN, MIXTURE)),
     "freq_weights": Option({"freq_weights": "copies"}),
     "sampling_weights": Option({"sampling_weights": "weight"}),
     "missing_values": Option({"missing_values": {"x": [DATA["x"][5]], "i2": [2]}}),
@@ -116,11 +120,12 @@ REFUSED = {
     "covariances": "invariant sigma",
     # The starting classes here lack the noise class.
     "noise": f"{DISCRETE} censored event truncated like start_classes",
-    "re_formula": f"{DISCRETE} censored event truncated t transition transition_shared",
+    "re_formula": f"{DISCRETE} censored event truncated t transition transition_shared initial",
     "sigma": DISCRETE,  # which have no sigma
-    "sets": "invariant transition transition_shared t exposure trials link zi truncated censored "
-    "event ordinal categorical several",
+    "sets": "invariant transition transition_shared initial t exposure trials link zi truncated "
+    "censored event ordinal categorical several lag",
     "offset": "categorical",
+    "initial": "theta",
     "like": "start_classes",
 }
 

@@ -4,7 +4,8 @@ The groups' factor is added to every mixing logit. For a response that is not *i
 also crossed with every term of every parameter within the classes.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,14 +20,24 @@ _FEWEST_IN_A_GROUP = 5  # on average
 
 
 def read_by(
-    by: object, invariant: object, gates: Sequence[str], within: Sequence[str]
+    given: Mapping[str, Any], gates: Sequence[str], within: Sequence[str], move: str | None
 ) -> ByGroup | None:
-    """Return what each right side, of the `gates` and `within` the classes, becomes."""
+    """Return what the `given` keywords make of each right side.
+
+    Those are of the `gates`, `within` the classes, and of a chain's `move`. Without ``by=``, a
+    chain's groups are its waves, whose class shares follow from the moves and gain no terms.
+    """
+    by, invariant = given.get("by"), given.get("invariant", True)
     invariant = bool(invariant) if isinstance(invariant, np.bool_) else invariant
-    if by is None:
-        if invariant is not True:
-            raise InputError("invariant= needs by=, to name the column of groups, or transition=.")
-        return None
+    if are_waves := by is None:
+        if invariant is True:
+            return None
+        if not (move and isinstance(by := given.get("time"), str)):
+            raise InputError(
+                "invariant= needs by=, to name the column of groups, or transition= with time= to "
+                "name the column of waves."
+            )
+    grouped = [] if are_waves else [INTERCEPT, *gates, *([move] if move else [])]
     if not isinstance(by, str):
         raise InputError(f"by must be the name of one column, not {type(by).__name__}.")
     if not isinstance(invariant, bool | str | Collection):
@@ -34,7 +45,7 @@ def read_by(
             f"invariant must be True, False or a list of responses, not {invariant!r}."
         )
     factor = f"C({by})" if by.isidentifier() else f"C(Q({by!r}))"
-    for right in [*gates, *(() if invariant is True else within)]:
+    for right in [*grouped, *(() if invariant is True else within)]:
         if {(by,), (factor,)} & {*term_codes(right, ())}:
             raise InputError(f"by={by!r} adds that column itself, so take it out of {right!r}.")
 
@@ -49,20 +60,10 @@ def read_by(
     return ByGroup(
         column=by,
         factor=factor,
-        gates={right: added(right) for right in (INTERCEPT, *gates)},
+        gates={x: x for x in (INTERCEPT, *gates)} | {x: added(x) for x in grouped},
         within={right: crossed(right) for right in (INTERCEPT, *within) if names is not True},
         invariant=[] if isinstance(names, bool) else [str(name) for name in names],
     )
-
-
-def read_waves(
-    time: object, invariant: object, gates: Sequence[str], within: Sequence[str]
-) -> ByGroup | None:
-    """Do as `read_by` does for the waves of a chain, whose class shares follow from its moves."""
-    if not isinstance(time, str):
-        raise InputError("With transition=, invariant= needs time= to name the column of waves.")
-    waves = read_by(time, invariant, (), within)
-    return waves and waves | {"gates": {right: right for right in (INTERCEPT, *gates)}}
 
 
 def require_groups(by: ByGroup, observations: Observations) -> None:

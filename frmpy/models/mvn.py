@@ -124,8 +124,9 @@ class MixtureMVN(MixtureModel):
             Terms whose effect on arriving in a class, ``transition_to<k>``, is the same from
             every origin.
         time : str or array_like, optional
-            With `transition`, each row's place on a regular grid: numbers, dates or an ordered
-            categorical. An absent time is a missed visit. By default the rows are in order.
+            With `transition` or a ``lag()`` in any formula, each row's place on a regular grid:
+            numbers, dates or an ordered categorical. An absent time is a missed visit. By default
+            the rows are in order.
         step : float or str, optional
             What one step is: a number, a pandas frequency such as "B" or "12h", or "rank", which
             makes each distinct time the next step. By default it is the shortest gap. Times that
@@ -133,6 +134,9 @@ class MixtureMVN(MixtureModel):
         begin : {"together", "own"}, optional
             Whether all series begin at the earliest time, so that late entrants have missed their
             first visits, or each at its own first row. It is asked for unless the times show which.
+        initial : {"estimated", "stationary"}, optional
+            With "stationary" the first class has the chain's stationary distribution, as in
+            statsmodels, so there is no ``theta``.
         by : str, optional
             A column of observed groups, each with its own class shares and any moves.
         invariant : bool or list of str

@@ -29,8 +29,8 @@ def partition_like(problem: Problem, other: Fit) -> Partition:
         table, roles = ours.table, set(theirs.roles) - {*WEIGHTS, "labels"}
         extras = {role: values for role, values in table.extras.items() if role in roles}
         new, kept = NewData(ours.frame.iloc[table.kept], extras), np.arange(len(table.kept))
-        if theirs.recipe.chain is not None and roles <= set(theirs.recipe.extras):
-            new, kept = NewData(ours.frame), table.kept  # a chain passes through every row
+        if (theirs.recipe.chain or theirs.recipe.lags) and roles <= set(theirs.recipe.extras):
+            new, kept = NewData(ours.frame), table.kept  # chains and lags need every row
         try:
             found = posteriors(other, new, by_row=True).iloc[kept]
         except InputError as error:

@@ -6,7 +6,7 @@ formula or a design. The data are read once for all the formulas.
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -24,7 +24,7 @@ from frmpy.likelihood.noise import noise_box
 from frmpy.models import markov
 from frmpy.models.faults import refuse_copied_responses
 from frmpy.models.keywords import is_dpar_keyword, read_equal
-from frmpy.models.multigroup import read_by, read_waves, require_groups
+from frmpy.models.multigroup import read_by, require_groups
 from frmpy.models.options import KEYWORDS, keywords_of
 from frmpy.models.outcomes import has_indicators, is_item, require_responses
 from frmpy.observations import Observations
@@ -55,38 +55,16 @@ class Arguments:
         student: bool = False,
     ) -> None:
         self._K, self._options, self._student = K, options, student
-        declared = {name: keywords[name] for name in keywords_of(kind) if name in keywords}
-        self._timing = markov.Timing(declared)
-        self._moves = self._timing.moves
-        self._given = given = {name: x for name, x in declared.items() if x is not None}
-        for name, value in given.items():
+        self._declared = {name: keywords[name] for name in keywords_of(kind) if name in keywords}
+        self._given = {name: x for name, x in self._declared.items() if x is not None}
+        self._timing = markov.Timing(self._declared)
+        for name, value in self._given.items():
             if read := KEYWORDS[name].read:
                 options |= read(value)
-        is_number = isinstance(noise := given.get("noise"), Real) and 0 < float(noise) < np.inf
-        if not (is_number or isinstance(noise, bool | np.bool_ | None)):
-            raise InputError(f"noise must be True, False or a volume above 0, not {noise!r}.")
-        if self._moves and options.get("random"):
-            raise InputError(
-                "transition= cannot be combined with re_formula: random effects tie a group's rows "
-                "together, so the likelihood would be a sum over every path of classes."
-            )
-        columns = by_role({name: x for name, x in given.items() if KEYWORDS[name].is_column})
-        censored, truncated = options.get("censored", {}), options.get("truncated", {})
-        self._reading = Reading(
-            partial(is_item, options),
-            columns,
-            declared.get("missing", "fiml"),
-            given.get("missing_values"),
-            limits={
-                name: [*censored.get(name, ()), *truncated.get(name, ())]
-                for name in (*censored, *truncated)
-            },
-            ordinal=options.get("ordinal", ()),
-        )
-        self._stems = stems = {"theta", "mu", "sigma", "nu", "zi"}
-        stems |= {dpar for family in options.get("families", ()) for dpar in family.links}
-        rest = {name: x for name, x in keywords.items() if name not in declared}
-        self._unknown = [name for name in rest if not is_dpar_keyword(name, stems)]
+        self._stems = {"theta", "mu", "sigma", "nu", "zi"}
+        self._stems |= {dpar for family in options.get("families", ()) for dpar in family.links}
+        rest = {name: x for name, x in keywords.items() if name not in self._declared}
+        self._unknown = [name for name in rest if not is_dpar_keyword(name, self._stems)]
         self._dpars = {n: x for n, x in rest.items() if n not in self._unknown and x is not None}
 
     def read_formula(self, formula: str, data: object) -> tuple[Observations, Specification]:
@@ -103,26 +81,8 @@ class Arguments:
         if not left:
             raise FormulaError(f"The formula {formula!r} needs responses on its left: 'y ~ x'.")
         keys = {name: design.right_side(text) for name, text in self._dpars.items()}
-        moves = {name: design.right_side(text) for name, text in self._moves.items()}
-        gates = [key for name, key in keys.items() if _is_gate(name)]
-        direct, random = self._options.get("direct", {}).values(), self._options.get("random")
-        within = [*(key for name, key in keys.items() if not _is_gate(name)), *direct]
-        (gates if has_indicators(self._options) else within).append(main)
-        rights = [main, *keys.values(), *direct, *([random] if random else [])]
-        column, invariant = self._given.get("by"), self._given.get("invariant", True)
-        if not moves:
-            by = read_by(column, invariant, gates, within)
-        elif column is None and invariant is not True:
-            by = read_waves(self._timing.time, invariant, gates, within)
-        elif by := read_by(column, invariant, [*gates, moves["transition"]], within):
-            moves["transition"] = by["gates"][moves["transition"]]
-        if by:
-            self._options["by"] = by
-            gates += [by["gates"][key] for key in (INTERCEPT, *gates)]
-            within += by["within"].values()
-        rights += [*within, *gates, *moves.values()]
-        options = self._reading._replace(of_groups=gates)
-        learner = self._learner(moves, within, {"mu": main} | keys)
+        moves = {name: design.right_side(text) for name, text in self._timing.moves.items()}
+        rights, options, learner = self._plan(main, keys, moves)
         if distributed.is_dask_frame(data):
             if self._timing.is_required:
                 raise InputError("time= or transition= needs the data in memory; call .compute().")
@@ -146,7 +106,7 @@ class Arguments:
         for name, value in self._given.items():
             if KEYWORDS[name].needs_formula and not (name == "invariant" and value is True):
                 raise InputError(f"{name}= needs a formula, so use from_formula.")
-        arrays, moves = self._dpars | self._moves, {name: name for name in self._moves}
+        arrays, moves = self._dpars | self._timing.moves, {x: x for x in self._timing.moves}
         # Only "~ 1" is a formula here.
         if isinstance(x := arrays.get("transition"), str) and design.right_side(x) == INTERCEPT:
             del arrays["transition"]
@@ -157,30 +117,50 @@ class Arguments:
             )
         main = INTERCEPT if designs["exog"] is None else "exog"
         keys = {name: name for name in self._dpars}
-        gates = [key for key in keys if _is_gate(key)]
-        if moves and has_indicators(self._options):
-            gates.append(main)
-        options = self._reading._replace(of_groups=gates)
-        learner = self._learner(moves, [key for key in (*designs, *keys) if key not in gates], keys)
+        _, options, learner = self._plan(main, keys, moves)
         learned = design.learn_arrays(endog, {**designs, **arrays}, learner, **options._asdict())
         return self._specify(Observations(*learned), None, main, keys)
 
-    def _learner(
-        self, moves: Mapping[str, str], within: Sequence[str], keys: Mapping[str, str]
-    ) -> Learner | None:
-        """Note the keys of the designs of any chain's moves, and return what reads series."""
+    def _plan(
+        self, main: str, keys: Mapping[str, str], moves: dict[str, str]
+    ) -> tuple[list[str], Reading, Learner | None]:
+        """Return the keys of all the designs, how to read the rows, and what reads any series.
+
+        The arguments are the keys of the main design, and of those that keywords give.
+        """
+        options, given = self._options, self._given
+        sides = keys if has_indicators(options) else {"mu": main, **keys}
+        direct, random = options.get("direct", {}).values(), options.get("random")
+        gates = [key for name, key in keys.items() if _is_gate(name)]
+        within = [*(key for name, key in keys.items() if not _is_gate(name)), *direct]
+        (gates if has_indicators(options) else within).append(main)
+        rights = [main, *keys.values(), *direct, *([random] if random else [])]
+        if by := read_by(given, gates, within, moves.get("transition")):
+            options["by"] = by
+            gates += [by["gates"][key] for key in (INTERCEPT, *gates)]
+            within += by["within"].values()
         if moves:
+            if "by" in given:
+                moves["transition"] = options["by"]["gates"][moves["transition"]]
             shared = moves.get("transition_shared")
-            self._options["transitions"] = {"own": moves["transition"], "shared": shared}
-        return self._timing.learner([*moves.values()], within, partial(self._sides_of, keys))
+            options["transitions"] = {"own": moves["transition"], "shared": shared}
+        limits = dict(options.get("censored", {}))
+        for name, pair in options.get("truncated", {}).items():
+            limits[name] = [*limits.get(name, ()), *pair]
+        reading = Reading(
+            partial(is_item, options),
+            by_role({name: x for name, x in given.items() if KEYWORDS[name].is_column}),
+            self._declared.get("missing", "fiml"),
+            given.get("missing_values"),
+            of_groups=gates,
+            limits=limits,
+            ordinal=options.get("ordinal", ()),
+        )
+        learner = self._timing.learner([*moves.values()], within, partial(self._sides_of, sides))
+        return [*rights, *within, *gates, *moves.values()], reading, learner
 
     def _sides_of(self, keys: Mapping[str, str], column: int, name: str) -> list[str]:
         """List the right sides that are for one response, given those of the keywords."""
-        options = self._options
-        if has_indicators(options):
-            associated = {item for pair in options.get("dependent", ()) for item in pair}
-            items = associated if name in associated else {name}
-            return [side for item, side in options.get("direct", {}).items() if item in items]
         for_all, for_it = {}, {}
         for keyword, side in keys.items():
             stem = re.sub(r"d\d+$", "", keyword)
@@ -189,7 +169,10 @@ class Arguments:
             elif keyword == f"{stem}d{column + 1}":
                 for_it[stem] = side
         sides = [side for keyword, side in (for_all | for_it).items() if not _is_gate(keyword)]
-        return [*sides, options.get("random") or INTERCEPT]
+        associated = {item for pair in self._options.get("dependent", ()) for item in pair}
+        items = associated if name in associated else {name}
+        sides += [side for item, side in self._options.get("direct", {}).items() if item in items]
+        return [*sides, self._options.get("random") or INTERCEPT]
 
     def _specify(
         self,
@@ -219,20 +202,22 @@ class Arguments:
             options["labelled"] = (counts / observations.source().total_weight).tolist()
         if by := options.get("by"):
             require_groups(by, observations)
-        if noise := given.get("noise"):
+        is_flag = isinstance(noise := given.get("noise", False), bool | np.bool_)
+        if not (is_flag or (isinstance(noise, Real) and 0 < float(noise) < np.inf)):
+            raise InputError(f"noise must be True, False or a volume above 0, not {noise!r}.")
+        if noise:
             if "noise" in classes:
                 raise InputError('With noise=, no label may be "noise". Leave those rows blank.')
-            volume = None if isinstance(noise, bool | np.bool_) else float(noise)
+            volume = None if is_flag else float(noise)
             options["noise"] = noise_box(observations.source().chunks(), volume)
         if self._student:
             chunks = observations.source().chunks()
             mean, sd = bulk_moments(chunks, moments_of(chunks))
             options["student"] = {"mean": mean.tolist(), "sd": sd.tolist()}
-        equal, constraints = read_equal(given.get("equal"))[0], given.get("constraints")
-        specification = Specification(
-            K, formula, main, keys, equal, options, data_name, constraints
+        equal, unread = read_equal(given.get("equal"))[0], given.get("constraints")
+        return observations, Specification(
+            K, formula, main, keys, equal, options, data_name, unread
         )
-        return observations, specification
 
 
 def _is_gate(keyword: str) -> bool:

@@ -67,8 +67,11 @@ def require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collect
                     else ""
                 )
             )
-    if "re_formula" in given and "groups" not in given:
-        raise InputError("re_formula needs groups=, to say whose effects they are.")
+    if "re_formula" in given and ("groups" not in given or "transitions" in given):
+        raise InputError(
+            "re_formula needs groups=, to say whose effects they are, and cannot be combined with "
+            "transition=, since the likelihood would be a sum over every path of classes."
+        )
     if "choice" in given:
         is_free = "by" in options and options["by"]["within"]
         if "sets" not in given or "transitions" in given or is_free or len(outcomes) > 1:
