@@ -86,19 +86,11 @@ class Observations:
         if table is None:
             return
         self.dropped, self.roles, line = table.dropped, tuple(table.extras), table.timeline
-        if (
-            "time" in line.steps.extras
-            if line
-            else recipe.lags and recipe.lags.clock.unit != "rows"
-        ):
+        has_times = recipe.lags and recipe.lags.clock.unit != "rows"
+        if "time" in line.steps.extras if line else has_times:
             self.roles += ("time",)
-        rows = Rows(table.responses, table.designs, np.ones(len(table.kept)), _row_extras(table))
-        if (
-            recipe.lags
-            and table.past
-            and (lacking := recipe.lags.lacking(table.past, table.kept)).any()
-        ):
-            rows = replace(rows, extras={**rows.extras, LACKS_LAG: lacking})
+        extras = _row_extras(table, recipe)
+        rows = Rows(table.responses, table.designs, np.ones(len(table.kept)), extras)
         # Each group's rows are brought together, and those of a series into the order of time.
         groups, self._order = table.extras.get("groups"), None
         keys = _steps(table, line) if line else groups
@@ -385,8 +377,8 @@ def _count_missing(rows: Rows) -> Array:
     return frequencies @ np.isnan(rows.responses)
 
 
-def _row_extras(table: Table) -> dict[str, Array]:
-    """Check the trials, and fold each exposure into its offset."""
+def _row_extras(table: Table, recipe: Recipe) -> dict[str, Array]:
+    """Check the trials, fold each exposure into its offset, and mark where lags are lacking."""
     extras = {role: values for role, values in table.extras.items() if role != "groups"}
     for role in mean_roles(extras):
         values = extras[role]
@@ -399,6 +391,9 @@ def _row_extras(table: Table) -> dict[str, Array]:
             keyword_of(role) == "trials" and (wrong := values[(values < 0) | (values % 1 > 0)]).size
         ):
             raise InputError(f"{role} must be whole numbers from 0, but holds {wrong[0]:g}.")
+    if recipe.lags and table.past:
+        lacking = recipe.lags.lacking(table.past, table.kept)
+        extras |= {LACKS_LAG: lacking} if lacking.any() else {}
     return extras
 
 

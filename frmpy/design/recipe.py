@@ -160,6 +160,8 @@ class Recipe:
             past = lags.past(source, calendar.rows, calendar.places, drawn)
             lags.add_columns(source, past)
             calendar.condition_on(lags, past)
+            if not chain:  # which passes through such rows
+                rows.drop("missing lag", lags.lacking(past, np.arange(len(source.index))).all(1))
         if chain:
             chain.exclude(calendar, rows)
         table = self.complete(rows, responses)
@@ -186,18 +188,26 @@ class Recipe:
         return source, remembered | {r: x for r, x in (extras or {}).items() if x is not None}
 
     def complete(self, rows: KeptRows, responses: Responses) -> Table:
-        """Drop the rows that lack a covariate, screen the others, and `read` them."""
+        """Drop the rows that lack a covariate, screen the others, and build their arrays."""
         source = rows.source
         if rows.groups is not None:
             for name in self.of_groups:
                 source[name] = fill_within_groups(source[name], rows.groups)
         rows.drop_incomplete(self.needed)
         read = [*self.factors.values(), *(self.response_factors if responses == "require" else ())]
-        columns = {name: source[name] for factor in read for name in factor.expression.columns}
-        for key, column in (columns | {role: rows.extras[role] for role in rows.given}).items():
+        raw = {name: source[name] for factor in read for name in factor.expression.columns}
+        for key, column in (raw | {role: rows.extras[role] for role in rows.given}).items():
             if key in self.ranges and column.kind == "number":
                 screen_new(column.take(rows.kept), *self.ranges[key])
-        return self.read(rows, responses)
+        columns = {}
+        if rows.kept.size:
+            columns = {k: f.expression.apply(source, rows.kept) for k, f in self.factors.items()}
+        columns = rows.drop_undefined(columns)
+        if responses == "require":
+            observed = read_responses(self.response_factors, source, rows.kept)
+        else:
+            observed = np.full((len(rows.kept), len(self.response_factors)), np.nan, order="F")
+        return self.tabulate(rows, observed, columns)
 
     def at_steps(self, calendar: Calendar, steps: Array) -> Table:
         """Apply the recipe of a first class, or of moves, at some of a calendar's steps (m,)."""
@@ -208,18 +218,6 @@ class Recipe:
         rows.kept = np.flatnonzero(steps)
         calendar.require(steps, table := self.complete(rows, "ignore"))
         return table
-
-    def read(self, rows: KeptRows, responses: Responses) -> Table:
-        """Build the arrays for rows whose covariates are complete."""
-        source, columns = rows.source, {}
-        if rows.kept.size:
-            columns = {k: f.expression.apply(source, rows.kept) for k, f in self.factors.items()}
-        columns = rows.drop_undefined(columns)
-        if responses == "require":
-            observed = read_responses(self.response_factors, source, rows.kept)
-        else:
-            observed = np.full((len(rows.kept), len(self.response_factors)), np.nan, order="F")
-        return self.tabulate(rows, observed, columns)
 
     def tabulate(
         self, rows: KeptRows, responses: np.ndarray, columns: Mapping[str, Column]

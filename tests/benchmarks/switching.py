@@ -66,7 +66,7 @@ def speed(name, lags, K):
     }
 
 
-def coverage(series=1000, length=300, steps=8):
+def coverage(series=3000, length=300, steps=8):
     """Fit each of many simulated series, and see if its next values lie in the 95% intervals."""
     covered = []
     for seed in range(series):

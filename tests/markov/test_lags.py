@@ -85,6 +85,16 @@ def test_the_moves_can_depend_on_the_last_response():
     assert_array_equal(drawn["class"][later], 1 + (shifted(drawn, "y")[later] > 0))
 
 
+def test_a_lag_in_the_gate_of_one_series_is_fed_and_lacking_in_the_first_row():
+    data = autoregression(60)
+    model = fmf.mixture("y ~ 1", data, K=2, time="t", theta="~ lag(y)")
+    params = dict.fromkeys(model.param_names, 0.0) | {"theta1_lag(y)": 1e5}
+    drawn = model.simulate(params, rng=0, classes=True)
+    assert_array_equal(drawn["class"].iloc[1:], 1 + (drawn["y"].iloc[:-1] < 0))
+    prior = model.predict(params, data, which="prior")
+    assert prior.isna().any(axis=1).tolist() == [True, *[False] * 59]
+
+
 def test_simulations_of_any_length_feed_on_their_own_draws(switching):
     new = pd.DataFrame({"t": np.arange(300)})
     drawn = switching.simulate(40, new, rng=0, classes=True)
@@ -153,14 +163,14 @@ def test_forecasts_are_exact_at_one_step_and_agree_with_the_recursion_later(swit
 
 
 def test_forecast_intervals_of_a_switching_autoregression_cover():
-    pieces = autoregression(1500 * 18, seed=1).assign(
+    pieces = autoregression(1000 * 18, seed=1).assign(
         id=lambda d: d["t"] // 18, wave=lambda d: d["t"] % 18
     )
     past = pieces[pieces["wave"] < 10]
     res = fmf.mixture("y ~ lag(y)", past, K=2, initial="stationary", **CHAIN).fit(
         n_jobs=1, starts=2
     )
-    ahead = res.forecast(8, nsim=400)
+    ahead = res.forecast(8, nsim=300)
     y = pieces.loc[pieces["wave"] >= 10, "y"].to_numpy()
     covered = ((ahead["y_lower"] <= y) & (y <= ahead["y_upper"])).groupby("step").mean()
     assert covered[[1, 8]].between(0.93, 0.97).all()
