@@ -90,6 +90,8 @@ def forecast(
     if unknown := list(compress(fit.problem.classes, fit.unknown_origins())):
         note = f"The data show no moves from {list_names(unknown)}, so a forecast that passes "
         warn(f"{note}through there is arbitrary. Give them in fixed=.", IdentificationWarning)
+    if "sets" in fit.observations.roles:
+        raise InputError("A forecast has no choice sets. Give the future ones to predict().")
     steps = whole_number("steps", steps, 1, _MOST_STEPS)
     history = NewData(newdata, extras).read(fit, responses=True)
     line, clock, recipe = history.timeline, history.chain.clock, history.recipe

@@ -116,7 +116,9 @@ def plot_series(
         x = x.to_timestamp() if isinstance(x, pd.PeriodIndex) else x
         x = x.total_seconds() if isinstance(x, pd.TimedeltaIndex) else x
     x = np.asarray(x.map(style.text) if clock.unit == "levels" else x)
-    shown, path = for_panels(fit, responses), likelihood.best_path(fit.state, rows)[seen]
+    # A choice set has no one value to draw.
+    shown = for_panels(fit, responses) if rows.bounds is None else {}
+    path = likelihood.best_path(fit.state, rows)[seen]
     *tops, bottom = axes = style.panels(
         ax, len(shown) + 1, 1, (8.8, 2.0 + 1.7 * len(shown)), sharex=True
     )
