@@ -161,7 +161,8 @@ class Recipe:
             lags.add_columns(source, past)
             calendar.condition_on(lags, past)
             if not chain:  # which passes through such rows
-                rows.drop("missing lag", lags.lacking(past, np.arange(len(source.index))).all(1))
+                lacking = lags.lacking(past, np.arange(len(source.index)))
+                rows.drop("missing lag", np.all(lacking, axis=1))
         if chain:
             chain.exclude(calendar, rows)
         table = self.complete(rows, responses)
@@ -188,7 +189,7 @@ class Recipe:
         return source, remembered | {r: x for r, x in (extras or {}).items() if x is not None}
 
     def complete(self, rows: KeptRows, responses: Responses) -> Table:
-        """Drop the rows that lack a covariate, screen the others, and build their arrays."""
+        """Drop the rows that lack a covariate, screen the others, and `read` them."""
         source = rows.source
         if rows.groups is not None:
             for name in self.of_groups:
@@ -199,7 +200,11 @@ class Recipe:
         for key, column in (raw | {role: rows.extras[role] for role in rows.given}).items():
             if key in self.ranges and column.kind == "number":
                 screen_new(column.take(rows.kept), *self.ranges[key])
-        columns = {}
+        return self.read(rows, responses)
+
+    def read(self, rows: KeptRows, responses: Responses) -> Table:
+        """Build the arrays for rows whose covariates are complete."""
+        source, columns = rows.source, {}
         if rows.kept.size:
             columns = {k: f.expression.apply(source, rows.kept) for k, f in self.factors.items()}
         columns = rows.drop_undefined(columns)
