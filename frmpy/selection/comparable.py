@@ -12,9 +12,10 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
+from frmpy.components.base import Response
 from frmpy.core import ErrorSettings, Fit, Problem
 from frmpy.data import Rows
-from frmpy.design.rows import is_event
+from frmpy.data.roles import keyword_of
 from frmpy.exceptions import InputError
 from frmpy.observations import Observations
 from frmpy.report import list_names
@@ -30,10 +31,10 @@ class Results(Protocol):
 
 def fits_of(*results: Results) -> list[Fit]:
     """Return the fit of each, refusing anything but the results of a fit."""
-    for own in results:
-        if not isinstance(getattr(own, "fit", None), Fit):
-            raise InputError(f"Expected the results of fit(), not a {type(own).__name__}.")
-    return [own.fit for own in results]
+    for given in results:
+        if not isinstance(getattr(given, "fit", None), Fit):
+            raise InputError(f"Expected the results of fit(), not a {type(given).__name__}.")
+    return [given.fit for given in results]
 
 
 class Analysis(Protocol):
@@ -61,24 +62,25 @@ def _responses(first: Analysis, second: Analysis) -> str:
         return f"responses: only one has {list_names(sorted(odd))}"
     if odd := set(one.levels) ^ set(other.levels):
         return f"responses: only one treats {list_names(sorted(odd))} as categorical"
-    measures = _measures(first.problem), _measures(second.problem)
-    for name in one.responses:
-        if measures[0][name] != measures[1][name]:
+    theirs = {response.name: _measure(response) for response in second.problem.likelihood.responses}
+    for response in first.problem.likelihood.responses:
+        if (ours := _measure(response)) != theirs[response.name]:
             return (
-                f"kinds of response: one gives {name!r} {measures[0][name]} and the other "
-                f"{measures[1][name]}, so their likelihoods cannot be compared"
+                f"kinds of response: one gives {response.name!r} {ours} and the other "
+                f"{theirs[response.name]}, so their likelihoods cannot be compared"
             )
     return ""
 
 
 def _units(first: Analysis, second: Analysis) -> str:
     one, other = first.problem.observations, second.problem.observations
-    for role in ("sampling_weights", "groups", "labels"):
+    for role in ("sampling_weights", "groups", "labels", "sets"):
         if (role in one.roles) != (role in other.roles):
             return f"{role.removeprefix('sampling_')}: only one has {role}="
     if not np.isclose(one.n_rows, other.n_rows, rtol=1e-12):
         what = "rows or freq_weights" if "freq_weights" in one.roles + other.roles else "rows"
-        return f"{what}: {one.n_rows:.10g} against {other.n_rows:.10g}"
+        cause = " (rows with no lag are left out)" if one.recipe.lags or other.recipe.lags else ""
+        return f"{what}: {one.n_rows:.10g} against {other.n_rows:.10g}{cause}"
     if not np.isclose(one.nobs, other.nobs, rtol=1e-12):
         return f"groups: {one.nobs:.10g} against {other.nobs:.10g}"
     return ""
@@ -132,33 +134,32 @@ def _survey_design(first: Analysis, second: Analysis) -> str:
     alike = (one.n_clusters, one.n_strata) == (other.n_clusters, other.n_strata)
     # Only the counts outlive the rows.
     if alike and one.clusters is not None and other.clusters is not None:
-        arrays = [(own.clusters, *(own.strata or ())) for own in (one, other)]
+        arrays = [(errors.clusters, *(errors.strata or ())) for errors in (one, other)]
         alike = all(map(np.array_equal, *arrays))
     return "" if alike else "survey designs; give both the same clusters and strata"
 
 
-def _measures(problem: Problem) -> dict[str, str]:
-    """Say, for each response, what its likelihood is."""
-    found: dict[str, str] = {}
-    for response in problem.likelihood.responses:
-        measure = "a continuous density"
-        if response.discrete:
-            measure = "a discrete probability"
-        elif response.masses:
-            values = " and ".join(f"{value + 0.0:.10g}" for value in response.masses)
-            measure = f"a hurdle or censoring (a probability at {values} beside a density)"
-        elif response.event:
-            measure += " that is censored by events"
-        found[response.name] = measure
-    return found
+def _measure(response: Response) -> str:
+    """Say what a response's likelihood is."""
+    measure = "a continuous density"
+    if response.discrete:
+        measure = "a discrete probability"
+    elif response.masses:
+        values = " and ".join(f"{value + 0.0:.10g}" for value in response.masses)
+        measure = f"a hurdle or censoring (a probability at {values} beside a density)"
+    elif response.event:
+        measure += " that is censored by events"
+    for low, high in sorted({x.truncation for x in response.families} - {(-np.inf, np.inf)}):
+        measure += f", truncated to ({low:.10g}, {high:.10g})"
+    return measure
 
 
 def _row_difference(one: Observations, other: Observations, columns: list[int]) -> str:
     def tally(rows: Rows, chosen: list[int]) -> pd.Series:
         """Return the total weight of each distinct unit, by a hash of its responses."""
         rows = rows.by_units()
-        events = sum(np.nan_to_num(x) for role, x in rows.extras.items() if is_event(role))
-        values = pd.DataFrame(rows.responses[:, chosen]).assign(events=events)
+        events = [x for role, x in rows.extras.items() if keyword_of(role) == "event"]
+        values = pd.DataFrame(rows.responses[:, chosen]).assign(events=np.nansum(events, 0))
         keys = pd.util.hash_pandas_object(values, index=False).to_numpy()
         keys = keys if rows.bounds is None else np.add.reduceat(keys, rows.bounds[:-1])
         return pd.Series(rows.weights).groupby(keys).sum()
@@ -172,7 +173,7 @@ def _row_difference(one: Observations, other: Observations, columns: list[int]) 
         x, y = one.table.responses[:, j], other.table.responses[:, columns[j]]
         if not np.array_equal(x, y, equal_nan=True):
             return f"values of the response {name!r}"
-    grouping = "groups or events" if any(map(is_event, one.roles)) else "groups"
+    grouping = "groups or events" if "event" in map(keyword_of, one.roles) else "groups"
     return "weights" if a.index.equals(b.index) else grouping
 
 

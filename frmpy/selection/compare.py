@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, softmax
 
-from frmpy.components import Items
 from frmpy.core import Fit
 from frmpy.core.fit import CRITERIA, DESIGN_CRITERIA
 from frmpy.exceptions import InputError, warn
 from frmpy.inference.quantities import undetermined_parameters
 from frmpy.inference.small_classes import TOO_FEW, guarded, parameter_support
-from frmpy.latent import Chain
 from frmpy.linalg import Array
 from frmpy.report import Report
 from frmpy.selection.comparable import ARRANGEMENT, LIKELIHOOD, Results, difference, fits_of
@@ -38,13 +36,14 @@ class Comparison(pd.DataFrame):
             The decimals, as for every `frmpy.Report`.
         """
         names = ["K", "df", "llf", *shown_criteria(criteria, "dbic" in self), "entropy"]
-        tests = ["lr_stat", "lr_df", "lr_pvalue"] * bool(self["lr_df"].notna().any())
+        tests = ["lr_stat", "lr_df", "lr_pvalue"] if self["lr_df"].notna().any() else []
         cells = as_cells(self, names + tests, self)
         notes = [legend(names + tests)]
         if tests:
             nulls = self["lr_null"].map(str).where(self["lr_df"].notna(), ABSENT)
             cells.insert(len(names), "Against", nulls)
-            notes += ["LR has Satorra and Bentler's scaling."] * ("lr_scale" in self)
+        if tests and "lr_scale" in self:
+            notes.append("LR has Satorra and Bentler's scaling.")
         cells.index = pd.Index([str(label) for label in self.index], name="Model")
         notes += self.attrs.get("untested", [])
         return Report([], {"Model Comparison": cells}, notes, digits)
@@ -187,12 +186,9 @@ def _obstacle(small: Fit, large: Fit, tested: Array) -> str:
     # A small probability is often estimated as zero though the null model puts it inside its range,
     # and the ratio stays finite, unlike a Wald statistic. Other boundaries change its distribution.
     likelihood, steps = large.likelihood, np.eye(len(large.working))
-    logits = [
-        j
-        for i, part in enumerate(likelihood.parts)
-        if isinstance(part, Chain | Items)
-        for j in likelihood.parameters_of(i)
-    ]
+    has_logits = [likelihood.latent.changes]
+    has_logits += [all(x.levels for x in part.responses) for part in likelihood.components]
+    logits = [j for i, has in enumerate(has_logits) if has for j in likelihood.parameters_of(i)]
     is_logit = likelihood.parameters.public_steps(steps[:, logits]).any(1)
     if undetermined_parameters(large)[tested & ~is_logit].any():
         return "a tested parameter is on a boundary"

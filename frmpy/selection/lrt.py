@@ -11,6 +11,7 @@ import pandas as pd
 
 from frmpy.core import Fit
 from frmpy.data import Rows, one_blas_thread
+from frmpy.data.roles import keyword_of
 from frmpy.estimation import SearchOptions
 from frmpy.estimation.effort import MAX_STARTS, nested_samples, sample_sizes
 from frmpy.estimation.exploration import Exploration
@@ -40,6 +41,8 @@ _MANY_UNITS, _BRIEF_ITERATIONS = 50_000, 5
 # A round's moves, from the null's maxima and from the model's own. Problems of little work get up
 # to four times these. With fewer, over 1 in 20 replicates of a latent class model miss the maximum.
 _FROM_NULL, _FROM_ITSELF, _ROUND_WORK = 9, 4, 250_000
+# The columns that a replicate draws beside its responses.
+_DRAWN = ("labels", "event")
 
 
 class _Searcher:
@@ -62,8 +65,8 @@ class _Searcher:
         self, drawn: Rows, effort: int, rng: np.random.Generator, null: Exploration | None = None
     ) -> tuple[float, Exploration | None]:
         """Return the log-likelihood, and the search if a larger model can borrow from it."""
-        labels = {role: values for role, values in drawn.extras.items() if role == "labels"}
-        rows = replace(self.rows, responses=drawn.responses, extras={**self.rows.extras, **labels})
+        seen = {role: x for role, x in drawn.extras.items() if keyword_of(role) in _DRAWN}
+        rows = replace(self.rows, responses=drawn.responses, extras={**self.rows.extras, **seen})
         rows = self._feedback.rebuilt(rows) if self._feedback else rows
         problem, options = self._problem.with_rows(rows), self._options
         if options.starts:

@@ -14,13 +14,14 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from scipy import sparse
 
-from frmpy import compiled, families
+from frmpy import compiled
 from frmpy.compiled.layouts import BIRTH, COPY, SPLIT, dense
-from frmpy.components import Component, Multivariate, Regression
+from frmpy.components import Component
 from frmpy.components.part import Accumulator
 from frmpy.components.predictors import Predictors, pooled_ratio
 from frmpy.core import Fit, Problem
 from frmpy.data import Rows, one_blas_thread
+from frmpy.data.roles import offset_for
 from frmpy.data.rows import Distinct, number_patterns
 from frmpy.estimation.effort import Effort, nested_samples
 from frmpy.estimation.em import EM
@@ -28,6 +29,7 @@ from frmpy.estimation.exploration import Exploration
 from frmpy.estimation.pool import Pool
 from frmpy.estimation.starts import Parent, Sampler
 from frmpy.estimation.sweeps import series_of
+from frmpy.families import Gaussian, StudentT
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
 from frmpy.report import list_names
@@ -80,7 +82,8 @@ class Ratings(Component[_Table, Array, Sequence[Array]]):
 
     def prepare(self, rows: Rows, precompute: bool) -> _Table:
         moments, y, (n, D) = self._moments, rows.responses, rows.responses.shape
-        x, offset = self._means.basis.project(rows).T, rows.extras.get("offset", np.zeros(n))
+        x, offset = self._means.basis.project(rows).T, offset_for(rows.extras, self.outcomes[0])
+        offset = np.zeros(n) if offset is None else offset
         # Rounding keeps the table short. To quarters, it would lose enough to buy a class.
         earlier = (16 * np.nan_to_num(y - moments.mean) @ self._slopes.T).round() / 16
         found = [number_patterns([x, offset, y[:, j], earlier[:, j]]) for j in range(D)]
@@ -182,8 +185,10 @@ def without_scale_classes(cells: dict[Key, Cell], criterion: str) -> dict[Key, C
 def _heaped_ends(problem: Problem) -> Array:
     """Return the ends (2, D) of each normal response that has a heap at one; else infinities."""
     (part, *others), unbounded = problem.likelihood.components, np.c_[[-np.inf, np.inf]]
-    is_normal = isinstance(part, Regression) and set(part.families) == {families.Gaussian()}
-    if others or not (is_normal or isinstance(part, Multivariate)):
+    families = {type(family) for family in part.responses[0].families}
+    is_normal = families == {Gaussian} or (families == {StudentT} and len(part.responses) > 1)
+    has_means = any(predictor.kind == "mu" for predictor in problem.predictors)
+    if others or part.spans_groups or not (is_normal and has_means):
         return unbounded
     chunks, moments = problem.source.chunks(), problem.sample.moments
     ranges = chunks.map(lambda rows: [f.reduce(rows.responses) for f in (np.fmin, np.fmax)])
@@ -246,7 +251,7 @@ def _normal_classes(member: Exploration, fewer: Exploration | None) -> tuple[Par
     sampler, part = member.sampler, member.likelihood.components[0]
     state = member.best.state if member.best else sampler.pooled[0]
     table = sampler.parents(state[None])[0].table
-    if not isinstance(part, Multivariate):
-        return Parent(table), np.eye(1)
-    covariances = part.covariances(member.likelihood.split_state(state)[1])
+    covariances = part.response_covariances(member.likelihood.split_state(state)[1])
+    if covariances is None or np.isnan(covariances).any():
+        return Parent(table), np.eye(len(part.responses))
     return Parent(table), np.average(covariances, 0, table[:-1] @ sampler.rows.weights)
