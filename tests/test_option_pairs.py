@@ -31,7 +31,8 @@ DATA = simulated(120).assign(
     copies=lambda d: 1 + d["g"] % 3,
     weight=lambda d: np.exp(d["z"] / 4),
     guess=lambda d: d.groupby("g")["y1"].transform("mean") > 1.5,
-    offer=lambda d: 100 * d["g"] + d["wave"] // 2,
+    round=lambda d: d["wave"] // 2,
+    offer=lambda d: 100 * d["g"] + d["round"],
     utility=lambda d: np.where(d["guess"], 3, -3) * d["x"] + 2 * np.sin(1e3 * d["w"]),
     pick=lambda d: d["utility"] == d.groupby("offer")["utility"].transform("max"),
     # A label that is wrong moves the fit, however clear the classes are.
@@ -122,8 +123,8 @@ REFUSED = {
     "noise": f"{DISCRETE} censored event truncated like start_classes",
     "re_formula": f"{DISCRETE} censored event truncated t transition transition_shared initial",
     "sigma": DISCRETE,  # which have no sigma
-    "sets": "invariant transition transition_shared initial t exposure trials link zi truncated "
-    "censored event ordinal categorical several lag",
+    "sets": "invariant t exposure trials link zi truncated censored event ordinal categorical "
+    "several lag",
     "offset": "categorical",
     "initial": "theta",
     "like": "start_classes",
@@ -140,6 +141,7 @@ def build(model, outcomes, keywords):
     right = "1" if model == LCA else "x"
     if "pick" in outcomes:  # A choice has no intercept, and ties need more parameters.
         right += " + m"
+        keywords |= {"time": "round"} if "time" in keywords else {}
     return getattr(fmf, model)(f"{' + '.join(left)} ~ {right}", DATA, **keywords)
 
 
