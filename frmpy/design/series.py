@@ -81,8 +81,8 @@ def learn_series(
 
     The options' `of_groups` are the right sides of the gate.
     """
-    declare_codes(source, options._replace(extras={**options.extras, "time": series.time}))
-    extras = dict(options.extras)
+    extras, lags = options.extras, None
+    declare_codes(source, options._replace(extras={**extras, "time": series.time}))
     order = {"groups": extras.get("groups"), "time": series.time}
     named = {role: x for role, x in order.items() if isinstance(x, str)}
     if extras.get("sets") is not None and (formulas.lags or extras.get("groups") is None):
@@ -97,7 +97,6 @@ def learn_series(
     visits = Visits(rows, rows.groups, time, clock)
     clock = visits.learn(clock, series.step is not None, begin)
     calendar, has_groups = Calendar(visits, clock, begin), len(visits.starts) > 1
-    options, lags = options._replace(extras=extras), None
     if formulas.lags:
         lags = Lags(formulas.lags, *_needs(formulas, options, series), clock, has_groups)
         past = lags.past(source, calendar.rows, calendar.places)
@@ -110,7 +109,7 @@ def learn_series(
         options = options._replace(conditioned=is_idle | calendar.excluded["lag"])
     options = options._replace(missing_values=source.declared)
     if series.later:
-        extras["groups"] = rows.groups if has_groups else None
+        options = options._replace(extras={**extras, "groups": rows.groups if has_groups else None})
         recipe, table = _learn_chain(source, formulas, options, series, calendar)
     else:
         recipe, table = learn_parsed(source, formulas, options)
