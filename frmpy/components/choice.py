@@ -209,8 +209,7 @@ class Choice(Component[_Data, Array, _Stats]):
 
     def ranks(self, state: Array, chunks: Chunks[Rows]) -> Array:
         # Every class has the same mean probability, so the first coefficient decides.
-        loadings = self._table.basis.loadings(self._table.cells[0][2].design)[1:]
-        return np.linalg.lstsq(loadings[:, loadings.any(0)], state[:, 1:].T, rcond=None)[0].T
+        return self._table.public(self._table.cells[0][2], state.T).T
 
     def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
         means = self.means(state, rows)

@@ -188,6 +188,10 @@ class Predictors:
         owners = [(p, p.parameters[0].k, k) for k, _, p in self.cells if not p.explicit]
         return {Parameter(p.prefix(owner), p.kind, owner, p.response): k for p, owner, k in owners}
 
+    def public(self, predictor: Predictor, coefficients: Array) -> Array:
+        """Turn coefficients (r, ...) on the basis into a predictor's `parameters` (p, ...)."""
+        return np.linalg.lstsq(self._on_basis(predictor), coefficients, rcond=None)[0]
+
     def coefficients(self, local: Array) -> Array:
         """Turn local coordinates (..., K, C, r) into coefficients of the predictors themselves."""
         coefficients = local * self.unit[..., None]

@@ -34,6 +34,7 @@ from frmpy.exceptions import InputError
 from frmpy.families import Family
 from frmpy.families.base import is_among
 from frmpy.families.censored import Censored, draw_censoring_times
+from frmpy.families.circular import wrapped
 from frmpy.families.expansions import Etas, Triangle
 from frmpy.families.marginal import Marginal
 from frmpy.linalg import Array, diagonal, eigh, packing, transposed
@@ -148,6 +149,9 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             self.predictors[dpar] = Predictors([[p] for p in row], moments, role, origin, unit)
 
         tables = list(self.predictors.values())
+        # The classes of angles that can turn by themselves, with their predictors.
+        means = self.predictors["mu"].cells if self._circular else []
+        self._turning = {k: p for k, _, p in means if "Intercept" in set(p.columns) - p.shared}
         self.blocks = [table.block for table in tables]
         self.designs = {p.design for table in tables for _, _, p in table.cells}
         self._slots = dict(zip(predictors, slices([t.basis.size for t in tables]), strict=True))
@@ -303,7 +307,24 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 self.predictors.items(), stats.gradients, stats.information, strict=True
             )
         ]
-        return kernel.state + step * np.concatenate(moves, axis=-1)
+        state = kernel.state + step * np.concatenate(moves, axis=-1)
+        return self._faced(state, kernel, stats) if self._turning else state
+
+    def _faced(self, state: Array, kernel: _Kernel, stats: _Stats) -> Array:
+        """Turn round, in place of a step, each class that points away from its angles.
+
+        That raises the likelihood, whereas a step from there would wind the slopes into a spiral.
+        """
+        unit = self._units[:, 0]
+        # The sum of kappa cos(y - mu) is its excess over its expectation, and that expectation.
+        cosines = stats.gradients[1][..., 0] + stats.information[0][..., 0, 0] / unit**2
+        is_away = (
+            (cosines < 0) & np.isin(range(len(unit)), [*self._turning]) & ~self._unasked(stats)
+        )
+        # The classes may share other parameters, so the whole start waits.
+        turned = kernel.state.copy()
+        turned[..., 0] += is_away * np.pi / unit
+        return np.where(is_away.any(1)[:, None, None], turned, state)
 
     @cached_property
     def _lift(self) -> Array:
@@ -371,17 +392,18 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         return UnitDerivatives(lambda k, units: scores(k).take(units, 1), hessian)
 
     def to_local(self, state: Array) -> Array:
-        return self.aligned(state, self.initial - self.predictors["mu"].origin / self._units)
+        # An angle's intercept is reported from -pi to pi.
+        return self._turned(state, self.kernel(state).coefficients["mu"])
 
     def aligned(self, local: Array, wanted: Array) -> Array:
-        if not self._circular:
-            return local
-        # A whole turn changes nothing, so a class with its own intercept may take any.
-        local = local.copy()
-        for k, _, mu in self.predictors["mu"].cells:
-            if "Intercept" in mu.columns and "Intercept" not in mu.shared:
-                turn = 2 * np.pi / self._units[k, 0]
-                local[k, 0] -= turn * np.round((local[k, 0] - wanted[k, 0]) / turn)
+        return self._turned(local, ((local - wanted) * self._units)[:, self._slots["mu"]])
+
+    def _turned(self, local: Array, coefficients: Array) -> Array:
+        """Take from an angle's mu the whole turns in the intercepts of some coefficients (K, r)."""
+        local, table = local.copy(), self.predictors["mu"]
+        for k, mu in self._turning.items():
+            intercept = table.public(mu, coefficients[k])[mu.columns.index("Intercept")]
+            local[k, 0] += (wrapped(intercept) - intercept) / self._units[k, 0]
         return local
 
     def contains(self, other: Component) -> bool:

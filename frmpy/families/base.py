@@ -415,7 +415,7 @@ def in_words(low: float, high: float) -> str:
 def is_among(y: Array, values: Iterable[float]) -> Array:
     """Say which of y (n,) are one of the values, allowing for rounding and for float32 storage."""
     found = np.zeros(y.shape, dtype=bool)
-    for value in values:
+    for value in filter(np.isfinite, values):
         found |= np.abs(y - value) <= 1e-14 * abs(value)
         found |= abs(value) < 1e38 and y == float(np.float32(value))
     return found

@@ -23,25 +23,13 @@ from frmpy.families.relinked import LINKS, Relinked
 from frmpy.families.truncated import Truncated, cuts_below
 from frmpy.observations import Observations
 from frmpy.specification import Options
-from frmpy.typing import RowValues
 
 T = TypeVar("T")
-Limits = tuple[float | None, float | None]
-# Each is for all the responses that it suits, or a mapping for those that it names.
-Censoring = Limits | Mapping[str, Limits] | None
-Events = RowValues | Mapping[str, RowValues]
 # A heap is at least this many rows at an extreme, and over twice as many as at the next value.
 _LEAST_HEAP = 10
 
 
-def read_censoring(censored: Censoring, event: Events) -> tuple[Options]:
-    """Return the options for ``censored=`` or ``event=``."""
-    return (
-        read_events(event) if censored is None else {"censored": read_limits("censored", censored)},
-    )
-
-
-def read_events(event: Events) -> Options:
+def read_events(event: object) -> Options:
     """Return the option for ``event=``."""
     events = event if isinstance(event, Mapping) else {"": event}
     named = [name for name, given in events.items() if given is not None]
