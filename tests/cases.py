@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from statsmodels.genmod import families as glm
 
 import frmpy.formula.api as fmf
@@ -87,11 +88,18 @@ def _changing(frame, rng):
 
 
 def _of_other_fields(frame, second, rng):
-    """Proportions and angles."""
+    """Proportions, angles, truncated values, and choices from sets of up to three rows."""
     mean = 1 / (1 + np.exp(1.2 - 2.4 * second - 0.3 * frame["x"]))
     share = rng.beta(14 * mean, 14 * (1 - mean))
+    task = frame.index // 3  # within groups
+    utility = np.where(second, 2.0, -1.0) * frame["x"] + frame["w"] + rng.gumbel(size=len(frame))
+    centre = 4 * second + 0.3 * frame["x"]
     return {
+        "task": task,
+        "pick": 1 * (utility == utility.groupby([frame["g"], task]).transform("max")),
+        "inside": stats.truncnorm.rvs(-1.5 - centre, 5.5 - centre, centre, random_state=rng),
         "share": share,
+        "spells": frame["positive"] * (rng.random(len(frame)) < 0.8 - 0.2 * second),
         "shots": 4 * frame["m"],
         "hits": rng.binomial(4 * frame["m"], share),
         # On so short an arc, a circular mean is nearly the plain one that tests of all cases take.
@@ -176,6 +184,16 @@ BUILDERS = {
     "betabinomial": _mixture("hits ~ x", family="betabinomial", trials="shots", equal=["phi"]),
     "vonmises": _mixture("turn ~ 1", family="vonmises", kappa="~ w"),
     "censored gamma": _mixture("level ~ x", family="gamma", censored=(1.25, None)),
+    "truncated": _mixture("inside ~ x", truncated=(-1.5, 5.5), equal=["sigma"]),
+    "count hurdle": _mixture(
+        "visits ~ x", family="poisson", truncated=(1, None), zi="~ w", equal=["zi"]
+    ),
+    "gamma hurdle": _mixture("spells ~ x", family="gamma", zi="~ 1", groups="g"),
+    "cloglog levels": _mixture("grade ~ x", family="ordinal", link="cloglog", groups="g"),
+    "probit items": _lca(
+        "i1 + i3 + mood + grade ~ 1", indicators={"grade": "ordinal"}, link="probit"
+    ),
+    "choice": _mixture("pick ~ x + w", family="choice", sets="task", groups="g", equal=["w"]),
     "zip": _mixture("visits ~ x", family="zip", zi="~ w", groups="g"),
     "zinb": _mixture("bouts ~ x", family="zinb", equal=["zi", "sigma"]),
     "ordinal": _mixture("grade ~ x", family="ordinal", groups="g", offset="w", equal=["x"]),

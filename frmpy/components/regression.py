@@ -42,6 +42,7 @@ from frmpy.parameters import ParameterMap, Role, slices
 from frmpy.report import list_names
 
 _LONGEST_STEP = {"mu": 3.0}
+_NEAR = 0.3
 _INTERIOR_RANGE = 4.0
 _NO_ROWS = 1e-3
 # A class with under this share of its rows observed is one that the question was not put to.
@@ -79,6 +80,7 @@ class _Stats(NamedTuple):
     rows: Array  # (S, K)
     missing: Array  # (S, K) further rows, which lack the response
     uncensored: Array  # (S, K) those of the rows that are not censored
+    entropy: Array  # (S, K) minus the sum of their log-densities, if the classes are truncated
     gradients: tuple[Array, ...]  # (S, K, r) for each parameter
     information: tuple[Array, ...]  # (S, K, r, r) for each parameter
     hessian: Array  # (S, K, M, M) if the parameters are coupled; otherwise empty
@@ -124,6 +126,9 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             )
         self._circular = any(family.circular for family in families)
         self._coupled = any(family.coupled for family in families)
+        is_truncated = any(np.isfinite(family.truncation).any() for family in families)
+        self._truncated = is_truncated and not others[0].discrete
+        self._needs_hessian = self._coupled or (len(predictors) > 1 and is_truncated)
         if self._coupled:
             self.steps_to_fit = 8
         if any(family.can_fail for family in families):
@@ -165,8 +170,8 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         if not self._can_collapse.any():  # probabilities are bounded, so no value traps a class
             self.remedy = ""
         # Only in these families is sigma in the response's units.
-        in_units = np.array([f.name in ("gaussian", "student") for f in families])
-        self._rounding = moments.rounding_variance[column] * in_units
+        self._in_units = np.array([f.name in ("gaussian", "student") for f in families])
+        self._rounding = moments.rounding_variance[column] * self._in_units
 
     def objection(self, rows: Rows, labels: pd.Index | None = None) -> str:
         y, families = rows.responses[:, self.columns[0]], [family for family, _ in self._groups]
@@ -253,19 +258,20 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             logs, scoring = family.evaluate(y, eta)
             scorings.append(scoring)
             log_density[:, classes] = logs if mask is None else np.where(mask[0], logs, mask[1])
+        surprise = self._surprise(log_density, data.rows) if self._truncated else 0.0
 
         def accumulate(resp: Array) -> _Stats:
             rows = np.empty((S, K))
             gradients = {dpar: np.zeros((S, K, len(x))) for dpar, x in data.x.items()}
             information = {dpar: np.zeros((S, K, len(x), len(x))) for dpar, x in data.x.items()}
-            hessian = np.zeros((S, K, M, M) if self._coupled else 0)
+            hessian = np.zeros((S, K, M, M) if self._needs_hessian else 0)
             for (family, classes, y, mask, eta), scoring in zip(groups, scorings, strict=True):
                 weights = resp[:, classes] if mask is None else resp[:, classes] * mask[0]
                 rows[:, classes] = weights.sum(-1)
                 for dpar, first, second in zip(family.links, *scoring(), strict=True):
                     gradients[dpar][:, classes] = weighted_sums(weights * first, data.x[dpar])
                     information[dpar][:, classes] = weighted_gram(weights * second, data.x[dpar])
-                if self._coupled:
+                if self._needs_hessian:
                     hessian[:, classes] = self._hessian(
                         family, family.hessian(y, eta), data, weights
                     )
@@ -274,9 +280,17 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 information[dpar] *= table.unit[..., None] ** 2
             uncensored = rows if data.uncensored is None else resp @ data.uncensored
             sums = tuple(gradients.values()), tuple(information.values())
-            return _Stats(rows, resp.sum(-1) - rows, uncensored, *sums, hessian)
+            entropy = (resp * surprise).sum(-1) if self._truncated else np.zeros(0)
+            return _Stats(rows, resp.sum(-1) - rows, uncensored, entropy, *sums, hessian)
 
         return log_density, accumulate
+
+    def _surprise(self, log_density: Array, rows: Rows) -> Array:
+        """Return minus the uncensored log-densities (S, K, n): of log(y) if sigma is relative."""
+        y, exact = rows.responses[:, self.columns[0]], self._uncensored(rows)
+        if not self._in_units.any():
+            log_density = log_density + np.log(np.where(y > 0, y, 1.0))
+        return np.where(exact & np.isfinite(log_density), -log_density, 0.0)
 
     def _hessian(self, family: Family, by_eta: Triangle, data: _Data, weights: Array) -> Array:
         """Sum the Hessian (..., M, M) by the predictors' coefficients, with weights (..., n)."""
@@ -298,16 +312,19 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def update(self, kernel: _Kernel, stats: _Stats, step: Array) -> Array:
         asked = ~self._unasked(stats)[..., None]
-        if self._coupled:
-            gradient = np.concatenate(stats.gradients, axis=-1) * asked
-            return kernel.state + step * self._joint_step(gradient, stats.hessian)
         moves = [
             table.block.newton_step(information, gradient * asked, _LONGEST_STEP.get(dpar, 1.0))
             for (dpar, table), gradient, information in zip(
                 self.predictors.items(), stats.gradients, stats.information, strict=True
             )
         ]
-        state = kernel.state + step * np.concatenate(moves, axis=-1)
+        move = np.concatenate(moves, axis=-1)
+        if self._needs_hessian:
+            joint = self._joint_step(np.concatenate(stats.gradients, -1) * asked, stats.hessian)
+            # From afar, Newton's steps would take a truncated class off towards a flat density.
+            is_near = np.abs(joint).max((1, 2), keepdims=True) < _NEAR
+            move = np.where(is_near | self._coupled, joint, move)
+        state = kernel.state + step * move
         return self._faced(state, kernel, stats) if self._turning else state
 
     def _faced(self, state: Array, kernel: _Kernel, stats: _Stats) -> Array:
@@ -318,13 +335,12 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         unit = self._units[:, 0]
         # The sum of kappa cos(y - mu) is its excess over its expectation, and that expectation.
         cosines = stats.gradients[1][..., 0] + stats.information[0][..., 0, 0] / unit**2
-        is_away = (
-            (cosines < 0) & np.isin(range(len(unit)), [*self._turning]) & ~self._unasked(stats)
-        )
+        is_away = np.zeros(cosines.shape, dtype=bool)
+        is_away[:, [*self._turning]] = ((cosines < 0) & ~self._unasked(stats))[:, [*self._turning]]
         # The classes may share other parameters, so the whole start waits.
         turned = kernel.state.copy()
         turned[..., 0] += is_away * np.pi / unit
-        return np.where(is_away.any(1)[:, None, None], turned, state)
+        return np.where(np.any(is_away[..., None], (1, 2), keepdims=True), turned, state)
 
     @cached_property
     def _lift(self) -> Array:
@@ -428,8 +444,14 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 state[intercepts] = state[intercepts].clip(-_INTERIOR_RANGE, _INTERIOR_RANGE)
         return state
 
-    def _variances(self, kernel: _Kernel) -> Array:
+    def _variances(self, kernel: _Kernel, stats: _Stats) -> Array:
         """Return each class's typical and least variances (2, S, K), as ratios to its first."""
+        if self._truncated:
+            # A class can shrink onto a limit by moving beyond it, whatever its spread. So take
+            # the variance of the normal distribution with the same entropy.
+            entropy = stats.entropy / np.maximum(stats.uncensored, _NO_ROWS)
+            unit = self._sd**2 if self._in_units.any() else 1.0
+            return np.array([np.exp(2 * entropy - 1) / (2 * np.pi * unit)] * 2)
         log_sds = np.zeros((2, *kernel.state.shape[:2]))
         for family, classes in self._groups:
             if family.spread in family.links:
@@ -446,7 +468,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         rows = stats.rows + stats.missing * unasked
         if not self._can_collapse.any():
             return Diagnostics(rows)
-        variance, lowest = self._variances(kernel)
+        variance, lowest = self._variances(kernel, stats)
         narrowness = relative_variances(lowest, variance, stats.uncensored * self._can_collapse)
         # A censored row adds a probability, so only the others can lift the likelihood unboundedly.
         at_risk = self._can_collapse & ~(unasked & (stats.rows < _NO_ROWS))
@@ -562,7 +584,7 @@ def _to_identify(families: Sequence[Family]) -> str:
     unbounded = [f for f in families if not f.discrete or f.supports(huge, np.ones(1)).any()]
     if not unbounded:
         return "give each unit more trials or more responses"
-    if all(family.discrete and "zi" in family.links for family in unbounded):
+    if all("zi" in family.links for family in unbounded):
         return 'let the classes share their excess zeros, with equal=["zi"]'
     return ""
 

@@ -13,6 +13,8 @@ from frmpy.families.base import Family, Scoring, Wrapper, in_words, is_among, ju
 from frmpy.families.expansions import Etas, Expansion, Triangle, log_difference
 from frmpy.linalg import Array
 
+# Further out, a log-density and the log of its divisor would cancel to rounding error.
+_LEAST_LOG = -1e7
 # A draw is found by bisection of asinh(y), between these bounds and to rounding error.
 _WIDEST, _BISECTIONS = 64.0, 72
 
@@ -29,8 +31,6 @@ class Truncated(Wrapper[_Prepared]):
         super().__init__(inner)
         self.truncation = self.low, self.high = low, high
         self.domain += f"; here {in_words(low, high)}, as truncated= says"
-        # A shift of the hidden part can be nearly undone by a change of spread.
-        self.coupled = len(inner.links) > 1
         # The range is (start, high]. A start that cuts nothing off would cost time and accuracy.
         self._start = just_below(inner, low) if cuts_below(inner, low) else -np.inf
 
@@ -59,19 +59,23 @@ class Truncated(Wrapper[_Prepared]):
             return above
         between = log_difference(above, beyond := tail(self.high, True))
         # Where rounding hides the difference, too small a divisor would make a false maximum.
-        return between._replace(value=np.where(beyond.value < above.value, between.value, 0.0))
+        is_resolved = beyond.value < above.value * (1 + 1e-7)
+        return between._replace(value=np.where(is_resolved, between.value, 0.0))
 
     def _evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
         log_density, inner_scoring = self.inner.evaluate(y.values, eta)
         seen = self._log_range(eta, y.trials)
 
         def scoring() -> tuple[Etas, Etas]:
-            gradient, (of_mu, *information) = inner_scoring()
-            # Under a canonical link this is exact: the variance that truncation leaves.
-            of_mu = np.maximum(of_mu + seen.hessian[0][0], 0.01 * of_mu)
-            return _less(gradient, seen.gradient), [of_mu, *information]
+            gradient, information = inner_scoring()
+            # With several parameters, the larger information of the inner family is safer.
+            if len(eta) == 1:
+                information = [
+                    np.maximum(information[0] + seen.hessian[0][0], information[0] / 100)
+                ]
+            return _less(gradient, seen.gradient), information
 
-        return log_density - seen.value, scoring
+        return log_density - np.maximum(seen.value, _LEAST_LOG), scoring
 
     def hessian(self, y: _Prepared, eta: Etas) -> Triangle:
         seen = self._log_range(eta, y.trials)

@@ -20,7 +20,6 @@ from tests.cases import simulated
 from tests.families.test_families import FAMILIES, TRIALS, case
 
 DATA = simulated()
-WRAPPED = [name for name in FAMILIES if name not in ("own", "cloglog", "fixed alpha")]
 # The shares of the unwrapped distribution below the limits of truncation and of censoring, and zi.
 WAYS = {
     "truncated below": ((0.3, None), None, False),
@@ -33,6 +32,14 @@ WAYS = {
     "truncated, censored": ((0.1, None), (None, 0.8), False),
 }
 ZI = 0.25
+# Every family has both its tails tried, and one of each kind has every wrapper.
+CASES = [
+    (name, way)
+    for name in FAMILIES
+    if name not in ("own", "cloglog")
+    for way in WAYS
+    if way in ("truncated", "censored") or name in ("gaussian", "gamma", "poisson")
+]
 
 
 def wrapped(name, way):
@@ -51,8 +58,7 @@ def wrapped(name, way):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("name", WRAPPED)
+@pytest.mark.parametrize(("name", "way"), CASES)
 def test_a_wrapped_family_is_what_its_definition_says(name, way):
     family, eta, ((low, high), (floor, ceiling)), oracle = wrapped(name, way)
     zi, step, n = ZI * WAYS[way][2], int(family.discrete), 400
@@ -108,6 +114,13 @@ def test_a_class_far_from_its_range_gains_nothing_by_rounding(name, shift):
     with np.errstate(all="ignore"):
         density = np.exp(family.log_density(family.prepare(y, 1 + 0 * y), eta))
     assert (density.sum() if family.discrete else integrate.trapezoid(density, y)) < 1.001
+
+
+@pytest.mark.parametrize(("family", "limits"), [("gaussian", (50, 85)), ("weibull", (55, None))])
+def test_a_truncated_class_neither_runs_off_nor_shrinks_onto_a_limit(family, limits):
+    waits = frmpy.datasets.load("faithful").query(f"{limits[0]} <= waiting <= {limits[1] or 99}")
+    results = fmf.mixture("waiting ~ 1", waits, 2, family, truncated=limits).fit(starts=20)
+    assert_allclose(results.class_means["waiting"], [58, 79], atol=2.5)
 
 
 def assert_same_fit(ours, theirs, order=slice(None)):

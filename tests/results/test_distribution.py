@@ -44,7 +44,7 @@ def test_residuals_of_the_models_own_draws_are_standard_normal(name):
     assert stats.kstest(independent, "norm").pvalue > 1e-3
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "choice"])  # one 1 in a set
 def test_a_quantile_is_the_least_value_whose_cdf_reaches_q(name):
     results, new = fitted(name), DATA[:30]
     response = last_ordered(results)

@@ -146,7 +146,7 @@ def test_impossible_requests_are_named(name, call, cause):
         call(fitted(name))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "choice"])  # it cuts the sets
 def test_draws_average_the_fitted_means_and_can_be_read_back(name):
     results = fitted(name)
     # A fit's own survival times would be censored, and so fall short of their mean.

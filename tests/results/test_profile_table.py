@@ -22,7 +22,7 @@ def figures(results):
     return [table.xs(name, axis=1, level=1) for name in ("Estimate", "Est.Error")]
 
 
-@pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.parametrize("name", [name for name in BUILDERS if name != "choice"])  # no means
 def test_every_model_has_its_sizes_and_means(name):
     results = fitted(name)
     (estimates, errors), K = figures(results), results.K

@@ -56,7 +56,7 @@ def test_effects_run_through_transforms_interactions_and_groups():
 @pytest.mark.parametrize("name", cases.UNCHANGING)
 def test_the_effects_on_the_classes_cancel_in_every_model(name):
     results = cases.fitted(name)
-    if not results.fit.observations.recipe.variables:
+    if name == "choice" or not results.fit.observations.recipe.variables:
         with pytest.raises(frmpy.InputError, match="No covariate"):
             results.get_margeff()
         return
