@@ -75,7 +75,8 @@ def _kind_of(options: Options, name: str) -> str:
     for kind in _KINDS:
         if kind in options and {"", name} & {*options[kind]}:
             return kind
-    return "categorical" if has_indicators(options) and name not in options["named"] else ""
+    modelled = [*options.get("numeric", ()), *options.get("components", ())]
+    return "categorical" if has_indicators(options) and name not in modelled else ""
 
 
 def is_item(options: Options, name: str) -> bool:

@@ -104,3 +104,11 @@ def test_a_grid_finds_the_classes_and_a_slope_is_tested():
 def test_what_has_no_meaning_is_refused(keywords, message):
     with pytest.raises(InputError, match=message):
         fmf.mixture("mode ~ x", DATA, **keywords)
+
+
+def test_an_earlier_fit_that_named_an_item_categorical_still_opens():
+    model = fmf.lca("mode ~ 1", DATA, indicators={"mode": "categorical"}, groups="person")
+    state, opened = model.__getstate__(), frmpy.LCA.__new__(frmpy.LCA)
+    del state["options"]["categorical"]
+    opened.__setstate__(state)
+    assert opened.param_names == model.param_names
