@@ -23,9 +23,8 @@ from frmpy.core import Fit, NotForThisModelError
 from frmpy.data import LocalSource, Rows
 from frmpy.data.rows import number_patterns
 from frmpy.exceptions import InputError, warn
-from frmpy.inference.bootstrap import Measure, bootstrap
 from frmpy.inference.quantities import tabulate
-from frmpy.inference.replicates import Replication, monte_carlo_pvalue
+from frmpy.inference.replicates import Measure, Replication, bootstrap, monte_carlo_pvalue
 from frmpy.linalg import Array
 from frmpy.parameters import slices
 from frmpy.report import list_names

@@ -1,8 +1,9 @@
-"""New data sets like the one that was fitted, and running one task on many of them."""
+"""The bootstrap: new data sets like the one that was fitted, and a fit to each of them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy.core import Fit, Problem
+from frmpy.core.labels import aligned
 from frmpy.core.sampling import Strata
 from frmpy.data import Rows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
+from frmpy.estimation.em import EM
 from frmpy.exceptions import DegenerateFitError, InputError, random_generator, warn, whole_number
 from frmpy.inference.feedback import Feedback
 from frmpy.linalg import Array
@@ -25,6 +28,10 @@ _MOST_SIMULATED_VALUES = 200_000_000
 _BATCHES = 50
 # Past this share of failures, the replicates that remain may not be typical.
 _FAILURES_TO_WARN = 0.1
+
+# The values (m,) to keep of a replicate's fit.
+Measure = Callable[[Fit], Array]
+_WORKING: Measure = attrgetter("working")
 
 
 class ReplicateError(Exception):
@@ -220,6 +227,46 @@ def search_replicate(
     if fit.record.spurious and not accept_spurious:
         raise ReplicateError("spurious")
     return fit
+
+
+def bootstrap(fit: Fit, method: str, plan: Replication, measure: Measure = _WORKING) -> Replicates:
+    """Return a measure of each "parametric" or "nonparametric" replicate's fit.
+
+    Each is refitted from the estimate, and takes its class labels.
+    """
+    sample, clusters = fit.problem.sample, fit.errors.clusters
+    draw: Resampler | Simulator
+    if method == "parametric":
+        draw = Simulator(fit)
+    elif method != "nonparametric":
+        raise InputError(f'method must be "nonparametric" or "parametric", not {method!r}.')
+    elif sample.merge and clusters is None:
+        draw = Resampler(sample.rows.collapsed(by_weight=True), None)
+    else:
+        draw = Resampler(sample.rows, clusters, fit.errors.strata)
+    # On a boundary, the standard errors say nothing about the shape of the likelihood.
+    unknown = fit.problem.too_large_note or fit.inverse_information.flat.size
+    # Compiled EM reaches the maximum of small data sooner than any ascent along axes.
+    is_compiled = EM(fit.likelihood, fit.problem.chunks).form
+    axes = None if unknown or is_compiled else fit.inverse_information.axes()
+    lenient = fit.record.allow_spurious or fit.record.spurious
+    options = SearchOptions(allow_spurious=lenient, start=fit.working, axes=axes)
+    problem = fit.problem.with_rows(sample.rows)
+    return plan.run(partial(_refit, problem, draw, options, measure))
+
+
+def _refit(
+    problem: Problem,
+    draw: Callable[[np.random.Generator], Rows],
+    options: SearchOptions,
+    measure: Measure,
+    rng: np.random.Generator,
+) -> Array:
+    problem = problem.with_rows(draw(rng))
+    fit = search_replicate(problem, options, rng, options.allow_spurious)
+    if not fit.record.converged:
+        raise ReplicateError("not converged")
+    return measure(Fit(problem, aligned(problem, fit.working, np.asarray(options.start))))
 
 
 def monte_carlo_pvalue(observed: Array, simulated: Array) -> Array:

@@ -141,7 +141,3 @@ class Latent(Part[Data, Array, Stats]):
     def draw_classes(self, state: Array, rows: Rows, rng: np.random.Generator) -> Array:
         """Draw each unit's class (U,)."""
         return draw_categories(self.probabilities(state, rows), rng)
-
-    def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
-        by_class = rows.per_row(self.probabilities(state, rows))
-        return {f"theta{k}": shares for k, shares in enumerate(by_class, 1)}

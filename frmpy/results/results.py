@@ -25,9 +25,8 @@ from frmpy.inference import (
     quantities,
     willingness,
 )
-from frmpy.inference.bootstrap import bootstrap
 from frmpy.inference.predictions import NewData
-from frmpy.inference.replicates import Replication
+from frmpy.inference.replicates import Replication, bootstrap
 from frmpy.inference.wald import ratios
 from frmpy.linalg import Array
 from frmpy.plots import curves, density, diagnostics, distributions, items, trajectories
