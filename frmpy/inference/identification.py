@@ -14,7 +14,7 @@ import numpy as np
 from frmpy.core import Fit
 from frmpy.core.ridges import lies_on_ridge
 from frmpy.exceptions import InputError
-from frmpy.inference.quantities import SECTIONS, natural_table, undetermined_parameters
+from frmpy.inference.quantities import natural_table, undetermined_parameters
 from frmpy.inference.transitions import labelled_tables, move_table
 from frmpy.linalg import Array
 from frmpy.report import list_names
@@ -105,11 +105,9 @@ def unseen_moves_notes(fit: Fit) -> list[str]:
 
 def _only_boundaries(fit: Fit) -> bool:
     """Say whether estimates on a boundary are enough to explain every missing error."""
-    count = len(moves_on_boundary(fit))
-    for section in SECTIONS:
-        table = natural_table(fit, 0.05, section).query("boundary")
-        # An item's probability of 1 only repeats that its other levels have 0.
-        count += ((table["estimate"] < 0.5) | (section != "items")).sum()
+    # An item's probability of 1 only repeats that its other levels have 0.
+    table = natural_table(fit, 0.05).query("boundary and (estimate < 0.5 or section != 'items')")
+    count = len(table) + len(moves_on_boundary(fit))
     return fit.covariance.flat.shape[1] + fit.covariance.unseen.shape[1] <= count
 
 
@@ -156,17 +154,15 @@ def _spread_warning(fit: Fit) -> str:
     """Name the SDs and correlations of responses that lose their errors off any boundary."""
     if all(part.response_covariances(state) is None for part, state in fit.components):
         return ""
-    groups = [group for part in fit.likelihood.components for group in part.quantities()]
-    table = natural_table(fit, 0.05, "spread")
     kinds = ["sd", "cor"]
     cause, advice = "rounding spoils the information matrix", "Give the responses like scales"
     if any(fit.observations.missing_responses):
         kinds, cause = ["cor"], "too few rows of the class have both responses"
         advice = 'Use a structure with no correlations, such as model="VVI"'
-    lost = set(table.index[table["error"].isna() & ~table["boundary"]])
-    names = [
-        p.name for group in groups for p in group.entries if p.kind in kinds and p.name in lost
-    ]
+    table = natural_table(fit, 0.05, "spread")
+    names = list(
+        table.index[table["error"].isna() & ~table["boundary"] & table["kind"].isin(kinds)]
+    )
     return f"{list_names(names)} have no standard error: {cause}. {advice}." if names else ""
 
 

@@ -19,8 +19,7 @@ from frmpy.exceptions import InputError
 from frmpy.inference.wald import UNIT, Bounds, critical_value, interval
 from frmpy.linalg import Array
 
-SECTIONS = ("further", "spread", "items")
-# A row of `natural_table` that has no figures.
+# A row of `with_intervals` that has no figures.
 BLANK_ROW = [np.nan] * 4 + [False]
 # A user's function of the labelled parameters: a number, an array, a Series or a dict.
 ParameterFunction = Callable[[pd.Series], object]
@@ -93,16 +92,26 @@ def mean_row(fit: Fit) -> Rows:
 
 
 def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
-    """Tabulate some `SECTIONS` of `Quantities`: estimate, error, lower, upper, and boundary."""
+    """Tabulate some sections of `Quantities`, by default all.
+
+    Each row has the columns of `with_intervals`, and its section, title, kind and entry.
+    """
     tables = [
-        tabulate(fit, i, group, alpha)
-        for section in sections
+        tabulate(fit, i, group, alpha).assign(
+            section=section,
+            title=group.title or "Other Quantities",
+            kind=[entry.kind for entry in group.entries],
+            entry=pd.Series(list(group.entries), group.names, object),
+        )
+        for section in sections or ("further", "spread", "items")
         for i, part in enumerate(fit.likelihood.parts)
         for group in part.quantities()
-        if group.section == section and len(group.names)
+        if group.section == section and len(group.entries)
     ]
     empty = pd.DataFrame(columns=["estimate", "error", "lower", "upper"], dtype=float)
-    return pd.concat(tables) if tables else empty.assign(boundary=False)
+    return pd.concat(
+        tables or [empty.assign(boundary=False, section="", title="", kind="", entry="")]
+    )
 
 
 def part_errors(fit: Fit, i: int, function: Callable[[Array], Array]) -> tuple[Array, Array]:
@@ -117,7 +126,7 @@ def part_errors(fit: Fit, i: int, function: Callable[[Array], Array]) -> tuple[A
 
 
 def tabulate(fit: Fit, i: int, group: Quantities, alpha: float) -> pd.DataFrame:
-    """Return the rows of `natural_table` for some quantities of part i."""
+    """Return the rows of `with_intervals` for some quantities of part i."""
     values, errors = part_errors(fit, i, group.values)
     table = with_intervals(fit, values, errors, group.bounds, group.edge, alpha, group.has_limit)
     if group.section == "moves":
@@ -135,7 +144,7 @@ def with_intervals(
     alpha: float,
     has_limit: bool = False,
 ) -> pd.DataFrame:
-    """Return the columns of `natural_table` for values and errors (m,); see `Quantities`."""
+    """Tabulate estimate, error, lower, upper and boundary for values (m,); see `Quantities`."""
     gap = np.minimum(values - bounds[0], bounds[1] - values)
     if has_limit:
         gap = np.minimum(gap, 1 / values)

@@ -20,12 +20,12 @@ from frmpy.inference.identification import (
     unseen_moves_notes,
 )
 from frmpy.inference.priors import prior_note
-from frmpy.inference.quantities import coefficient_table
+from frmpy.inference.quantities import coefficient_table, natural_table
 from frmpy.inference.small_classes import withheld_notes
 from frmpy.observations import Observations
 from frmpy.report import Report, class_key, imputation_notes, list_names
 from frmpy.results.base import LikelihoodResults
-from frmpy.results.summary_tables import SummaryTables, described_quantities
+from frmpy.results.summary_tables import SummaryTables
 from frmpy.specification import Specification
 
 _MOST_LINES = 120
@@ -72,7 +72,7 @@ def summary(
         estimates = self.params.to_frame("estimate").assign(error=np.nan)
     else:
         estimates = self._tests.table(alpha)
-    natural = described_quantities(fit, alpha)
+    natural = natural_table(fit, alpha)
     lines = [("Title", title), ("Response", yname), *_header(fit, specification)]
     header = [(label, text) for label, text in lines if text]
     notes = _notes(fit, list(natural.index[natural["boundary"]]) + moves_on_boundary(fit))

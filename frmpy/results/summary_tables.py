@@ -12,7 +12,7 @@ import pandas as pd
 
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
-from frmpy.inference.quantities import SECTIONS, coefficient_table, natural_table
+from frmpy.inference.quantities import coefficient_table, natural_table
 from frmpy.inference.transitions import labelled_tables
 from frmpy.latent.transitions import MOVE
 from frmpy.linalg import Array
@@ -27,28 +27,13 @@ _GLIMPSE, _HOPELESS = 5, 500
 _NATURAL = "natural_params()"
 
 
-def described_quantities(fit: Fit, alpha: float) -> pd.DataFrame:
-    """Return the `natural_table` of all `SECTIONS`, with each row's section, title and entry."""
-    groups = [group for part in fit.likelihood.parts for group in part.quantities()]
-    rows = [
-        (section, group.title or "Other Quantities", entry.kind, entry)
-        for section in SECTIONS
-        for group in groups
-        if group.section == section
-        for entry in group.entries
-    ]
-    table = natural_table(fit, alpha, *SECTIONS)
-    described = pd.DataFrame(rows, table.index, ["section", "title", "kind", "entry"])
-    return pd.concat([table, described], axis=1)
-
-
 class SummaryTables:
     """Collects the tables, as `Report` takes them.
 
     Parameters
     ----------
     natural : DataFrame
-        The `described_quantities`.
+        The whole `natural_table`.
     lines : int or None
         The room for all the tables. None prints every estimate in a row of its own.
 
