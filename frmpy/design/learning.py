@@ -328,7 +328,7 @@ def _fill_groups(rows: KeptRows, formulas: Formulas, sides: Collection[str]) -> 
     if groups is None:
         return ()
     are_visits = "sets" not in rows.extras
-    is_given_once = 1 < len(groups.labels) == len(rows.kept) <= len(source.index) / 2
+    is_given_once = 1 < len(groups.labels) == np.sum(groups.codes >= 0) <= len(source.index) / 2
     if is_given_once and are_visits and "~" not in sides:
         raise InputError(
             f"{groups.labels.name or 'groups'!r} is given once for each group, and is missing in "
