@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from statsmodels.tools.numdiff import approx_hess3
 
 import frmpy.formula.api as fmf
@@ -110,3 +110,25 @@ def test_a_long_series_with_far_classes_equals_the_recursion_on_the_log_scale():
     for row in logs[1:]:
         forward = logsumexp(forward[:, None] + moves, axis=0) + row
     assert model.loglike(params) == pytest.approx(logsumexp(forward), rel=1e-12)
+
+
+def test_each_choice_set_is_one_step_of_a_chain():
+    rng = np.random.default_rng(0)
+    tasks = panel(12, 4)[["id", "wave"]].drop(index=6)
+    data = tasks.loc[tasks.index.repeat(rng.integers(2, 5, len(tasks)))]
+    data = data.assign(x=rng.normal(size=len(data)), y=1 * ~data.index.duplicated())
+    keywords = {"sets": "wave", "groups": "id", "time": "wave", "transition": "~ 1"}
+    shuffled = data.sample(frac=1, random_state=0)
+    model = fmf.mixture("y ~ x", shuffled, K=2, family="choice", **keywords)
+    params = dict(zip(model.param_names, rng.normal(size=5), strict=True))
+    leaving = [params["transition1to2_Intercept"], params["transition2to1_Intercept"]]
+    table, loglike = softmax(np.fliplr(np.diag(leaving)), axis=1), 0.0
+    for _, person in data.groupby("id"):
+        forward = softmax([params["theta1_Intercept"], 0])
+        for wave in range(1, 5):
+            task = person[person["wave"] == wave]
+            if len(task):
+                forward *= [softmax(params[f"mu{k}_x"] * task["x"].to_numpy())[0] for k in (1, 2)]
+            forward = forward @ table
+        loglike += np.log(forward.sum())
+    assert model.loglike(params) == pytest.approx(loglike)

@@ -179,10 +179,10 @@ def test_arrays_give_the_fit_of_a_formula():
         (DATA.assign(wave=DATA["wave"] + DATA["x"] / 9), {"step": "rank"}, "their own times"),
         (DATA, {"transition": "~ x", "transition_shared": "~ x"}, "collinear"),
         (DATA, {"transition_shared": "~ 1"}, "no terms"),
-        (DATA, {"re_formula": "~ 1"}, "transition= cannot be combined with re_formula"),
+        (DATA, {"re_formula": "~ 1"}, "cannot be combined with transition="),
         (DATA, {"freq_weights": "wave"}, "constant within a group"),
         (DATA, {"groups": None, "time": None, "freq_weights": "wave"}, "need groups="),
-        (DATA, {"time": None, "invariant": False}, "needs time="),
+        (DATA, {"time": None, "invariant": False}, "transition= with time="),
         (DATA, {"fixed": {"mu1_Intercept": -np.inf}}, "finite"),
     ],
 )
