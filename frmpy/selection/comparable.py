@@ -17,7 +17,6 @@ from frmpy.core import ErrorSettings, Fit, Problem
 from frmpy.data import Rows
 from frmpy.data.roles import keyword_of
 from frmpy.exceptions import InputError
-from frmpy.observations import Observations
 from frmpy.report import list_names
 
 T = TypeVar("T")
@@ -96,47 +95,55 @@ def _sample_size(first: Analysis, second: Analysis) -> str:
     )
 
 
-def _labels(first: Analysis, second: Analysis) -> str:
-    one, other = first.problem, second.problem
-    alike = one.observations.recipe.classes == other.observations.recipe.classes
-    alike = alike and np.allclose(one.likelihood.labelled, other.likelihood.labelled)
-    return "" if alike else "labels"
-
-
 def _values(first: Analysis, second: Analysis) -> str:
     one, other = first.problem.observations, second.problem.observations
+    labelled = first.problem.likelihood.labelled, second.problem.likelihood.labelled
+    if one.recipe.classes != other.recipe.classes or not np.allclose(*labelled):
+        return "labels"
     names = list(one.recipe.responses)
     columns = [list(other.recipe.responses).index(name) for name in names]
-    if one.has_rows and other.has_rows:
-        return "" if one is other else _row_difference(one, other, columns)
-    # Without the rows, only the responses' weighted moments are left to go by.
-    a, b = first.problem.sample.moments, second.problem.sample.moments
-    gaps = np.abs(a.mean - b.mean[columns]) + np.abs(a.sd - b.sd[columns])
-    if (differs := gaps > 1e-9 * a.sd + 1e-13 * np.abs(a.mean)).any():
-        return f"rows, weights or values of {names[differs.argmax()]!r}"
-    return ""
+    if not (one.has_rows and other.has_rows):  # only the responses' moments are left to go by
+        a, b = first.problem.sample.moments, second.problem.sample.moments
+        gaps = np.abs(a.mean - b.mean[columns]) + np.abs(a.sd - b.sd[columns])
+        differs = gaps > 1e-9 * a.sd + 1e-13 * np.abs(a.mean)
+        return f"rows, weights or values of {names[differs.argmax()]!r}" if differs.any() else ""
+    if one is other:
+        return ""
+    ours, theirs = _tally(one.rows, list(range(len(names)))), _tally(other.rows, columns)
+    if ours.index.equals(theirs.index):
+        return "" if np.allclose(ours, theirs, rtol=1e-9, atol=0) else "weights"
+    if len(odd := one.row_index.symmetric_difference(other.row_index, sort=False)):
+        return f"rows: only one has those labelled {list_names(list(odd), 3)}"
+    for name, x, j in zip(names, one.table.responses.T, columns, strict=True):
+        if not np.array_equal(x, other.table.responses[:, j], equal_nan=True):
+            return f"values of the response {name!r}"
+    return "groups or events" if "event" in map(keyword_of, one.roles) else "groups"
 
 
-def _order(first: Analysis, second: Analysis) -> str:
+def _tally(rows: Rows, columns: list[int]) -> pd.Series:
+    """Return the total weight of each distinct unit, by a hash of its responses and events."""
+    rows = rows.by_units()
+    events = [x for role, x in rows.extras.items() if keyword_of(role) == "event"]
+    values = pd.DataFrame(rows.responses[:, columns]).assign(events=np.nansum(events, 0))
+    keys = rows.unit_sums(pd.util.hash_pandas_object(values, index=False).to_numpy())
+    return pd.Series(rows.weights).groupby(keys).sum()
+
+
+def _arrangement(first: Analysis, second: Analysis) -> str:
     one, other = first.problem.observations, second.problem.observations
     if list(one.recipe.responses) != list(other.recipe.responses):
         return "orders of the responses; list them in the same order"
-    if one is other or not (one.has_rows and other.has_rows):
-        return ""
-    a, b = one.rows, other.rows
-    alike = np.array_equal(a.responses, b.responses, equal_nan=True)
-    alike = alike and np.allclose(a.per_row(a.weights), b.per_row(b.weights))
-    return "" if alike else "orders of the rows; put them in the same order"
-
-
-def _survey_design(first: Analysis, second: Analysis) -> str:
-    one, other = first.errors, second.errors
-    alike = (one.n_clusters, one.n_strata) == (other.n_clusters, other.n_strata)
-    # Only the counts outlive the rows.
-    if alike and one.clusters is not None and other.clusters is not None:
-        arrays = [(errors.clusters, *(errors.strata or ())) for errors in (one, other)]
-        alike = all(map(np.array_equal, *arrays))
-    return "" if alike else "survey designs; give both the same clusters and strata"
+    if one is not other and one.has_rows and other.has_rows:
+        a, b = one.rows, other.rows
+        is_alike = np.array_equal(a.responses, b.responses, equal_nan=True)
+        if not (is_alike and np.allclose(a.per_row(a.weights), b.per_row(b.weights))):
+            return "orders of the rows; put them in the same order"
+    ours, theirs = first.errors, second.errors
+    is_alike = (ours.n_clusters, ours.n_strata) == (theirs.n_clusters, theirs.n_strata)
+    if is_alike and ours.clusters is not None and theirs.clusters is not None:  # they may be gone
+        arrays = [(errors.clusters, *(errors.strata or ())) for errors in (ours, theirs)]
+        is_alike = all(map(np.array_equal, *arrays))
+    return "" if is_alike else "survey designs; give both the same clusters and strata"
 
 
 def _measure(response: Response) -> str:
@@ -154,34 +161,11 @@ def _measure(response: Response) -> str:
     return measure
 
 
-def _row_difference(one: Observations, other: Observations, columns: list[int]) -> str:
-    def tally(rows: Rows, chosen: list[int]) -> pd.Series:
-        """Return the total weight of each distinct unit, by a hash of its responses."""
-        rows = rows.by_units()
-        events = [x for role, x in rows.extras.items() if keyword_of(role) == "event"]
-        values = pd.DataFrame(rows.responses[:, chosen]).assign(events=np.nansum(events, 0))
-        keys = pd.util.hash_pandas_object(values, index=False).to_numpy()
-        keys = keys if rows.bounds is None else np.add.reduceat(keys, rows.bounds[:-1])
-        return pd.Series(rows.weights).groupby(keys).sum()
-
-    a, b = tally(one.rows, list(range(len(columns)))), tally(other.rows, columns)
-    if a.index.equals(b.index) and np.allclose(a, b, rtol=1e-9, atol=0):
-        return ""
-    if len(odd := one.row_index.symmetric_difference(other.row_index, sort=False)):
-        return f"rows: only one has those labelled {list_names(list(odd), 3)}"
-    for j, name in enumerate(one.recipe.responses):
-        x, y = one.table.responses[:, j], other.table.responses[:, columns[j]]
-        if not np.array_equal(x, y, equal_nan=True):
-            return f"values of the response {name!r}"
-    grouping = "groups or events" if "event" in map(keyword_of, one.roles) else "groups"
-    return "weights" if a.index.equals(b.index) else grouping
-
-
 # What fits must share for their likelihoods to be compared, and for their own criteria to be; then
 # what a test that pairs their units needs besides.
-LIKELIHOOD = (_responses, _units, _labels, _values)
+LIKELIHOOD = (_responses, _units, _values)
 DATA = (*LIKELIHOOD, _sample_size)
-ARRANGEMENT = (_order, _survey_design)
+ARRANGEMENT = (_arrangement,)
 # What fits to imputed data must share to be pooled, and likewise their stepwise analyses.
 IMPUTED_FITS = (
     _aspect("models", attrgetter("problem.label", "likelihood.restrictions")),

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from frmpy.core import Fit
-from frmpy.data import LocalChunks, Rows
+from frmpy.data import LocalChunks
 from frmpy.exceptions import InputError
 from frmpy.latent.posterior import normalise
 from frmpy.likelihood import Chunk
@@ -54,15 +54,13 @@ class FirstStep:
         self.measurement_covariates = {name for design in designs for name in design.variables}
         kernels = likelihood.kernels(fit.state[None])
 
-        def evaluate(rows: Rows) -> Array:
-            chunk = likelihood.prepare(rows)
-            logs = likelihood.log_densities(kernels, chunk)[0]
+        def evaluate(units: Array) -> Array:
+            logs = likelihood.log_densities(kernels, chunk := self.chunk(units))[0]
             measured = logs[0] - logs[0].max(0)
             (posterior,), _ = likelihood.latent.posterior(kernels[0], chunk.parts[0], logs)
             return np.array([posterior, measured])
 
-        chunks = observations.source().chunks(likelihood.chunk_rows)
-        self.posterior, self.log_density = np.concatenate(list(chunks.map(evaluate)), axis=-1)
+        self.posterior, self.log_density = np.dstack(list(self.blocks().map(evaluate)))
         self.counts = self.posterior @ self.rows.weights
         ones = np.ones(len(self.rows.responses))
         self.sampling = self.rows.per_unit(self.rows.extras.get("sampling_weights", ones))

@@ -252,3 +252,9 @@ def test_summaries_show_the_tests_and_survive_pickling():
     assert list(plain().membership("~ 1").summary().sections) == ["Log-Odds of Membership"]
     distal = pickle.loads(pickle.dumps(plain().distal("y")))
     assert list(distal.summary().sections) == ["Class Means", "Omnibus Test", "Pairwise Tests"]
+
+
+@pytest.mark.parametrize(("family", "advice"), [("vonmises", "no mean"), ("weibullph", "weibull")])
+def test_a_family_whose_means_would_mislead_is_refused(family, advice):
+    with pytest.raises(InputError, match=advice):
+        plain().distal("np.exp(y / 10)", family=family)
