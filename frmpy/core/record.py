@@ -103,16 +103,15 @@ class SearchRecord(NamedTuple):
         """Whether there is no reason to think that another seed might well find a higher maximum.
 
         Without a quorum, moves must have been tried. On real data, the maxima that are then beaten
-        are mostly those that no independent start came near, or that lie among many others.
+        are mostly those that few starts reached, where many runs end irregular or at other maxima.
         """
         if self._has_quorum:
             return True
-        if not (self._has_moved and len(maxima := self._maxima())):
+        if not self._has_moved or self.requested_starts:
             return False
-        pairs = zip(self.starts["kind"], self.starts["llf"], strict=True)
-        gaps = maxima[0] - np.array([llf for kind, llf in pairs if kind in INDEPENDENT], float)
-        is_thorough = self.requested_starts is None and len(maxima) <= 10 + 2 * self.agreed
-        return is_thorough and bool((np.abs(gaps) < NEARLY_AS_HIGH).any())
+        statuses = self.starts["status"]
+        irregular = (statuses.count("spurious") + statuses.count("degenerate")) / len(statuses)
+        return self.agreed + 1 >= max(10 * irregular, len(self._maxima()) / 10)
 
     @property
     def replication_note(self) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from frmpy.compiled.layouts import BIRTH, COPY, DEGENERATE, SPLIT
+from frmpy.compiled.layouts import BIRTH, COPY, DEGENERATE, REGULAR, SPLIT
 from frmpy.core import Problem
 from frmpy.core.record import INDEPENDENT, NEARLY_AS_HIGH
 from frmpy.data import LocalSource
@@ -151,6 +151,9 @@ class Exploration(Pool):
             rivals = max(sum(c.prospect < effort.tolerance for c in near), 1)
             # Starts that agree on a sample say little about a class that it nearly hides.
             haste = min(1 + 1.5 * agreed / rivals**2, 1.5 if self.is_sample else np.inf)
+            # Nor does it where classes can shrink onto a few rows, in any of very many ways.
+            if 20 * sum(verdict > REGULAR for _, verdict, _ in self.ledger.ends) > len(self.ledger):
+                haste = 1.0
             if (spent() - improved) * haste >= effort.patience:
                 return True
             # On all the rows no later stage can mend a miss, so the first round needs two thirds.
