@@ -157,7 +157,7 @@ def run(
     short_loops()
     coefficients, sums, resp, units, counts, narrowness, too_fine, image, objective, codes = room
     K, M = len(sums), image.size // len(sums)
-    constants, which, verdict = counts[1], codes[0], codes[1]
+    constants, complete, which, verdict = counts[1], counts[2:], codes[0], codes[1]
     for s in range(len(gauges)):
         run, state, which[0] = gauges[s], trails[s, NEXT], s
         while run.phase < STOPPED:
@@ -227,6 +227,8 @@ def run(
             else:
                 objective[0] = _posteriors(resp, weights, evidence, pseudo_weight, units)
             multiply(resp[0], features.T, sums)
+            for k in range(K):
+                complete[0, k] = sums[k, 0]
             if incomplete is not None:
                 for k in range(K):
                     for u in range(len(positions)):
@@ -261,8 +263,6 @@ def run(
                 continue
             verdict[0], found = REGULAR, counts[:1]
             if run.phase == CLOSING:
-                has_prior = pseudo_weight > 0
-                screen(
-                    found, found, narrowness, too_fine, rows_needed, responses, has_prior, verdict
-                )
+                judged = found, found, complete, narrowness, too_fine
+                screen(*judged, rows_needed, responses, pseudo_weight > 0, verdict)
             take_step(gauges, trails, sizes, which, objective, image, verdict, found, stopping)

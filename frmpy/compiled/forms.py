@@ -123,7 +123,7 @@ class ClosedForm(NamedTuple):
             np.empty((K, F)),  # sums
             np.empty((1, K, U)),  # resp
             np.empty((2, U)),  # units
-            np.empty((2, K)),  # counts
+            np.empty((3, K)),  # counts
             np.ones((1, K)),  # narrowness
             np.zeros((1, K), bool),  # too_fine
             np.empty((1, K * M)),  # image

@@ -36,7 +36,8 @@ from frmpy.compiled.layouts import (
     Stopping,
 )
 
-_COLLAPSED = 1e-8
+# In narrowness. With gaps, rounding stalls a collapse onto the complete rows before the first.
+_COLLAPSED, _STALLED = 1e-8, 1e-6
 # Effective rows are fractions, so a class may fall this far short of the rows that it needs.
 _SLACK = 0.5
 _SHORTEST_STEP = 1e-3
@@ -46,6 +47,7 @@ _SHORTEST_STEP = 1e-3
 def screen(
     units: Floats,
     rows: Floats,
+    complete: Floats,
     narrowness: Floats,
     too_fine: Flags,
     rows_needed: Floats,
@@ -53,16 +55,20 @@ def screen(
     has_prior: bool,
     verdicts: Integers,
 ) -> None:
-    """Worsen the verdicts (S,) by one component's `Diagnostics` and the classes' units (S, K)."""
+    """Worsen the verdicts (S,) by one component's `Diagnostics` (S, K).
+
+    `units` and `complete` are the classes' units, and their rows that have every response.
+    """
     short_loops()
     S, K = rows.shape
     for s in range(S):
         for k in range(K):
             verdict, spare = REGULAR, rows[s, k] - rows_needed[k]
             is_few = rows[s, k] < ROWS_PER_DIMENSION * (responses + 1)
+            least = _STALLED if complete[s, k] < rows_needed[k] - _SLACK else _COLLAPSED
             if has_prior:  # which itself keeps classes from shrinking
                 verdict = DEGENERATE if narrowness[s, k] == 0 else REGULAR
-            elif narrowness[s, k] < _COLLAPSED or spare < -_SLACK:
+            elif narrowness[s, k] < least or spare < -_SLACK:
                 verdict = DEGENERATE
             elif K > 1 and (too_fine[s, k] or spare < _SLACK):
                 verdict = SPURIOUS  # with no row to spare, a class merely repeats its rows

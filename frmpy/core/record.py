@@ -111,7 +111,7 @@ class SearchRecord(NamedTuple):
             return False
         statuses = self.starts["status"]
         irregular = (statuses.count("spurious") + statuses.count("degenerate")) / len(statuses)
-        return self.agreed + 1 >= max(10 * irregular, len(self._maxima()) / 10)
+        return self.agreed + 1 >= max(8 * irregular, len(self._maxima()) / 10)
 
     @property
     def replication_note(self) -> str:

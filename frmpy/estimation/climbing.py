@@ -11,9 +11,9 @@ from frmpy.estimation.conclusion import Conclusion
 from frmpy.estimation.effort import Effort
 from frmpy.estimation.em import EM
 from frmpy.estimation.options import SearchOptions
+from frmpy.estimation.polish import ascend
 from frmpy.estimation.pool import Pool
 from frmpy.estimation.screening import screen
-from frmpy.estimation.surface import ascend
 from frmpy.exceptions import DegenerateFitError
 from frmpy.linalg import Array
 

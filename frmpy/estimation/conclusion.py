@@ -19,13 +19,12 @@ from frmpy.estimation.em import Runs
 from frmpy.estimation.options import SearchOptions
 from frmpy.estimation.polish import NotFiniteError, Optimum, polish
 from frmpy.estimation.pool import MOST_FINISHED, SAME_UNITS, Candidate, Pool, final_stopping
-from frmpy.estimation.screening import diagnose, narrowest, screen
+from frmpy.estimation.screening import diagnose, screen
 from frmpy.exceptions import DegenerateFitError
 from frmpy.likelihood import Chunk
 from frmpy.linalg import Array
 
 _ENDLESS = 1000
-_ALL_BUT_COLLAPSED = 1e-6  # in narrowness
 
 
 class Solution(NamedTuple):
@@ -142,10 +141,8 @@ class Conclusion:
         """Return the maximum near working parameters (P,), unless it is degenerate."""
         likelihood = self.pool.likelihood
         optimum = polish(likelihood, self.pool.data, working, self.options)
-        verdict = int(screen(likelihood, found := optimum.expectation)[0])
-        # With gaps, rounding can stall a class that is collapsing onto its few complete rows.
-        has_stalled = not optimum.converged and narrowest(likelihood, found)[0] < _ALL_BUT_COLLAPSED
-        if verdict == DEGENERATE or has_stalled:
+        verdict = int(screen(likelihood, optimum.expectation)[0])
+        if verdict == DEGENERATE:
             return self._drop(starts, likelihood.to_state(optimum.working))
         self.pool.record(starts, optimum.objective, verdict, True)
         return Solution(optimum, verdict)
@@ -153,18 +150,21 @@ class Conclusion:
     def _give_up(self) -> NoReturn:
         """Raise an error that says what the starts collapsed onto."""
         likelihood = self.pool.likelihood
-        findings = []
+        finding = ""
         for last_valid in self.pool.collapsed:
             # A sudden collapse shows only in the steps after the last valid state.
             state = last_valid[None]
             for _ in range(6):
                 expectation = likelihood.expect(state, self.pool.data)
-                findings.append(diagnose(likelihood, state[0], expectation))
+                finding = diagnose(likelihood, state[0], expectation) or finding
                 if not np.isfinite(state := likelihood.update(expectation)).all():
                     break
-            if "collapses" in findings[-1]:
+            if finding:
                 break
-        finding = max(reversed(findings), key=lambda text: "collapses" in text)
+        finding = finding or (
+            "a class keeps too few rows for its own parameters. "
+            "Try fewer classes, a simpler model, or fit(prior=1)"
+        )
         raise DegenerateFitError(
             f"No start reached a regular maximum with K={likelihood.regular_classes}: {finding}."
         )

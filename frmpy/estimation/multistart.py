@@ -86,11 +86,6 @@ class _Multistart:
         pool = self._scale_up(explored, [], starts=1)[0] if explored.is_sample else explored
         conclusion = Conclusion(self.problem, pool, self.options)
         solution = conclusion.best_of(pool.candidates, only_one=explored.is_sample)
-        if pool.best and not solution and self.options.starts != 1 and not explored.is_sample:
-            # Slow collapses led the search, and so may have cut short the runs to regular maxima.
-            fewer = replace(self.options, starts=(self.options.starts or 24) // 2, hints=())
-            if (again := _Multistart(self.problem, fewer, self._rng, Ledger()).run())[0]:
-                return again
         return solution, conclusion, explored.sampler
 
     def fit(self, solution: Solution | None, conclusion: Conclusion, scanned: Sampler) -> Fit:

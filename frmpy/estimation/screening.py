@@ -19,31 +19,24 @@ def screen(likelihood: MixtureLikelihood, expectation: Expectation) -> Array:
     verdicts, has_prior = np.zeros(len(counts), np.int64), likelihood.pseudo_weight > 0
     K, parts = likelihood.regular_classes, likelihood.components
     # These pass a noise class, which cannot collapse.
-    rows, narrowness = np.full((2, *counts.shape), np.inf)
+    rows, complete, narrowness = np.full((3, *counts.shape), np.inf)
+    complete[:] = expectation.complete
     too_fine, needed = np.zeros(counts.shape, bool), np.zeros(counts.shape[1])
     for part, found in zip(parts, likelihood.diagnostics(expectation), strict=True):
         rows[:, :K], narrowness[:, :K], too_fine[:, :K], needed[:K] = *found, part.rows_needed
         limits = needed, len(part.columns), bool(has_prior)
-        compiled.runs.screen(counts, rows, narrowness, too_fine, *limits, verdicts)
+        compiled.runs.screen(counts, rows, complete, narrowness, too_fine, *limits, verdicts)
     return verdicts
 
 
-def narrowest(likelihood: MixtureLikelihood, expectation: Expectation) -> tuple[float, int, int]:
-    """Return the least narrowness in the E-step of one state, with its component and class."""
+def diagnose(likelihood: MixtureLikelihood, state: Array, expectation: Expectation) -> str:
+    """Say what a class of a state (K, M) collapses onto, given its E-step; "" if none is narrow."""
     findings = []
     for i, found in enumerate(likelihood.diagnostics(expectation)):
         narrowness = np.nan_to_num(np.broadcast_to(found.narrowness, found.rows.shape)[0], nan=1.0)
         findings.append((narrowness.min(), i, int(narrowness.argmin())))
-    return min(findings)
-
-
-def diagnose(likelihood: MixtureLikelihood, state: Array, expectation: Expectation) -> str:
-    """Say what is wrong with a state (K, M) that is not regular, given its E-step."""
-    narrowness, i, k = narrowest(likelihood, expectation)
-    if narrowness < NARROW:
-        part, piece = likelihood.with_states(state)[i]
-        return f"a class collapses onto {part.describe_collapse(piece, k)}. {part.remedy}"
-    return (
-        "a class keeps too few rows for its own parameters. "
-        "Try fewer classes, a simpler model, or fit(prior=1)"
-    )
+    least, i, k = min(findings)
+    if not least < NARROW:
+        return ""
+    part, piece = likelihood.with_states(state)[i]
+    return f"a class collapses onto {part.describe_collapse(piece, k)}. {part.remedy}"

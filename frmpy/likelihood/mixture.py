@@ -56,6 +56,8 @@ class Chunk(NamedTuple):
         The rows in each group.
     noise : (U,) ndarray or float
         The log-densities of any noise class.
+    complete : (U,) ndarray or None
+        Each unit's rows that have every response, if some have gaps and a class can collapse.
     """
 
     weights: Array
@@ -67,6 +69,7 @@ class Chunk(NamedTuple):
     groupings: tuple[Grouping, ...] = ()
     sizes: Array | None = None
     noise: Array | float = 0.0
+    complete: Array | None = None
 
     @property
     def unit_weights(self) -> Array:
@@ -89,12 +92,15 @@ class Expectation(NamedTuple):
         Those of the latent structure, then of each component.
     rows : (S, K) ndarray, optional
         Each class's expected rows, if they are not its `counts` of units.
+    complete : (S, K) ndarray or float
+        Those of them that have every response.
     """
 
     objective: Array
     kernels: Sequence[Any]
     stats: Sequence[Any]
     rows: Array | None = None
+    complete: Array | float = np.inf
 
     @property
     def counts(self) -> Array:
@@ -150,6 +156,12 @@ class MixtureLikelihood(MixtureDistribution):
         sampling = units.extras.get("sampling_weights")
         if (known := rows.known_classes) is not None:
             evidence = np.where(np.isnan(known) | (known == np.c_[: self.K]), 0.0, -np.inf)
+        complete = None
+        if (
+            any(part.remedy for part in self.components)
+            and (gaps := np.isnan(rows.responses)).any()
+        ):
+            complete = rows.unit_sums(np.where(gaps.any(1), 0.0, 1.0))
         return Chunk(
             rows.weights,
             None if sampling is None else units.per_unit(sampling),
@@ -159,6 +171,7 @@ class MixtureLikelihood(MixtureDistribution):
             groupings=(Grouping(), *(grouping for _, grouping in pairs)),
             sizes=None if rows.bounds is None else np.diff(rows.bounds).astype(float),
             noise=self.noise.log_density(rows) if self.noise else 0.0,
+            complete=complete,
         )
 
     @cached_property
@@ -238,16 +251,17 @@ class MixtureLikelihood(MixtureDistribution):
         """Take an E-step from a state (S, K, M)."""
         kernels = self.kernels(state)
 
-        def sums(chunk: Chunk) -> tuple[Array, tuple[Any, ...], Array]:
+        def sums(chunk: Chunk) -> tuple[Array, tuple[Any, ...], Array, Array]:
             chunk = chunk.merged or chunk
             logs, accumulate, log_prior = self.log_densities(kernels, chunk)
             given = chunk.parts[0], logs, chunk.weights, self.pseudo_weight
             objective, resp, stats = self.latent.infer(kernels[0], *given)
             rows = stats.sums[..., 0] if chunk.sizes is None else resp @ chunk.sizes
-            return objective + log_prior, (stats, *accumulate(resp)), rows
+            complete = rows if chunk.complete is None else resp @ chunk.complete
+            return objective + log_prior, (stats, *accumulate(resp)), rows, complete
 
-        objective, stats, rows = data.total(sums)
-        return Expectation(objective, kernels, stats, rows)
+        objective, stats, rows, complete = data.total(sums)
+        return Expectation(objective, kernels, stats, rows, complete)
 
     def expect_at(self, working: Array, data: Chunks[Chunk]) -> Expectation:
         """Take an E-step from working parameters (P,)."""
@@ -268,7 +282,7 @@ class MixtureLikelihood(MixtureDistribution):
 
     def diagnostics(self, expectation: Expectation) -> list[Diagnostics]:
         """Return each component's measures of the regular classes."""
-        _, kernels, stats, rows = expectation
+        _, kernels, stats, rows, _ = expectation
         rows = (expectation.counts if rows is None else rows)[:, : self.regular_classes]
         triples = zip(self.components, kernels[1:], stats[1:], strict=True)
         return [part.diagnostics(kernel, sums, rows) for part, kernel, sums in triples]

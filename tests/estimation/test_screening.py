@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy import Mixture, MixtureMVN, SpuriousFitWarning
 from frmpy.exceptions import DegenerateFitError
@@ -83,3 +84,14 @@ def test_a_class_that_collapses_onto_its_few_complete_rows_is_no_maximum(seed):
     results = MixtureMVN(y, K=2).fit()
     assert results.converged
     assert np.linalg.eigvalsh(results.class_covariances).min() > 1e-6
+
+
+def test_a_truly_narrow_class_with_gaps_survives_an_unfinished_climb():
+    rng = np.random.default_rng(0)
+    y = np.vstack([rng.normal(size=(300, 3)), 5 + 5e-4 * rng.normal(size=(100, 3))])
+    y[rng.random(y.shape) < 0.1] = np.nan
+    model = MixtureMVN(y, K=2)
+    start = model.fit().params
+    with pytest.warns(ConvergenceWarning):
+        results = model.fit(start, maxiter=0, tol=1e-15)
+    assert results.class_shares.min() == pytest.approx(0.25, abs=0.01)

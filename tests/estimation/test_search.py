@@ -170,9 +170,9 @@ def test_the_starts_are_truthful(K, starts):
 
 
 def record_of(agreed, tried, lower, moves):
-    """Other starts end at the `lower` heights in turn, and all the moves at the best, of 0."""
+    """Other starts end at the `lower` heights in turn, or collapse at NaN; moves end at 0."""
     heights = [0.0] * agreed + list(np.resize(lower, tried - agreed)) + [0.0] * moves
-    statuses = ["local maximum" if height else "best" for height in heights]
+    statuses = ["best" if x == 0 else "local maximum" if x < 0 else "degenerate" for x in heights]
     kinds = ["random"] * tried + ["move"] * moves
     return SearchRecord(starts={"kind": kinds, "status": statuses, "llf": heights})
 
@@ -187,8 +187,9 @@ def record_of(agreed, tried, lower, moves):
         (9, 60, [-9], 0, "Not replicated: "),
         (1, 60, [-9], 90, "1 of"),
         (0, 60, [-1, -9], 90, "0 of"),
-        (0, 60, [-3, -9], 90, "Not replicated: "),  # no start came near
-        (1, 60, -np.arange(1.0, 20), 90, "Not replicated: "),  # the likelihood is rugged
+        (0, 60, [np.nan, -9], 90, "Not replicated: "),  # many runs collapse
+        (2, 60, [np.nan, -9], 90, "2 of"),
+        (1, 60, -np.arange(1.0, 25), 90, "Not replicated: "),  # there are many maxima
     ],
 )
 def test_the_verdict_always_counts_independent_starts_and_doubts_with_cause(
