@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from frmpy.core import Fit
 from frmpy.exceptions import DegenerateFitError, InputError, PointMassError, warn
 from frmpy.inference.priors import with_prior_checked
@@ -46,11 +44,14 @@ class Ranking:
                 if (more := winner._replace(K=winner.K + 1)) in cells and search.is_sampled(more):
                     rivals.add(more)
                 # A structure that could have won with more classes may yet win with fewer.
+                # It goes first, since it may leave the others no chance.
                 most = min((key.K for key in set_aside), default=0) - 1
-                for key, cell in set_aside.items():
-                    value = cell.results.fit.criterion(self._criterion) if cell.results else np.inf
-                    if value <= least + _DECISIVE and (fewer := key._replace(K=most)) in cells:
-                        rivals.add(fewer)
+                hopeful = {
+                    key._replace(K=most)
+                    for key, cell in set_aside.items()
+                    if cell.results and cell.results.fit.criterion(self._criterion) <= least
+                }
+                rivals = (hopeful & cells.keys()) - search.searched or rivals
             if not (rivals := rivals - search.searched):
                 return cells
             search.deepen(rivals)

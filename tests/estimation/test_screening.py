@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from frmpy import Mixture, MixtureMVN, SpuriousFitWarning
 from frmpy.exceptions import DegenerateFitError
@@ -92,6 +91,7 @@ def test_a_truly_narrow_class_with_gaps_survives_an_unfinished_climb():
     y[rng.random(y.shape) < 0.1] = np.nan
     model = MixtureMVN(y, K=2)
     start = model.fit().params
-    with pytest.warns(ConvergenceWarning):
-        results = model.fit(start, maxiter=0, tol=1e-15)
-    assert results.class_shares.min() == pytest.approx(0.25, abs=0.01)
+    start["theta1_Intercept"] += 0.5
+    results = model.fit(start, maxiter=0)
+    assert not results.converged
+    assert np.linalg.eigvalsh(results.class_covariances).min() < 1e-6
