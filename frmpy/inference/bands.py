@@ -222,13 +222,13 @@ class OwnCurves(Bands):
         size = max(_NUMBERS_AT_A_TIME // (self._width * _PARAMETER_DRAWS * _DRAWS_EACH), 1)
 
         def draw(moments: Array, state: Array, copies: Rows) -> Array:
-            logs, means, variances = np.tile(moments, (_DRAWS_EACH, 1))
-            classes = draw_categories(softmax(logs[..., 0], axis=0), rng)
-            drawn = classes, np.arange(len(copies))
+            logs, means, variances = moments
+            classes = draw_categories(np.tile(softmax(logs[..., 0], axis=0), _DRAWS_EACH), rng)
             if not self._effects:
                 if obs:
                     return self._draw_outcomes(state, copies, classes, rng)
-                return likelihood.means(state, copies)[drawn]
+                return likelihood.means(state, copies)[classes, np.arange(len(copies))]
+            drawn = classes, np.arange(len(copies)) % means.shape[1]
             draws = rng.normal(means[drawn], np.sqrt(variances[drawn].clip(0)))
             if obs and (noise := classes >= likelihood.regular_classes).any():
                 draws[noise] = self._draw_outcomes(state, copies, classes, rng)[noise]

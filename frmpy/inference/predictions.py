@@ -24,7 +24,7 @@ from frmpy.inference.feedback import Feedback, add_starting_values
 from frmpy.inference.wald import LINE, POSITIVE, UNIT, Bounds
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.linalg import Array
-from frmpy.observations import Observations, where_lags_are_known
+from frmpy.observations import LACKS_LAG, Observations, where_lags_are_known
 from frmpy.report import list_names
 from frmpy.typing import Data, Labelled, RowValues, Seed
 
@@ -126,8 +126,10 @@ class Target(NamedTuple):
 
     def values(self, state: Array, rows: Rows) -> Array:
         """Return the predictions (n, len(columns)); NaN for a mean whose response lacks its lag."""
-        values, columns = self.function(state, rows), [y.column for y, _ in self.means]
-        return where_lags_are_known(values, rows, columns) if columns else values
+        values = self.function(state, rows)
+        if LACKS_LAG in rows.extras and self.means:
+            return where_lags_are_known(values, rows, [y.column for y, _ in self.means])
+        return values
 
     @property
     def mixes_classes(self) -> bool:
@@ -179,16 +181,18 @@ def mixed_means(
     rows: Rows,
     weights: Array,
     means: Array | None = None,
+    has_angles: bool = True,
 ) -> Array:
     """Return the means (n, outcomes) of mixtures with class probabilities (K, n).
 
     `means` (K, n, outcomes) can replace the classes' own. The mean of an angle is the direction of
-    E exp(iY), in which a diffuse class counts for less.
+    E exp(iY), in which a diffuse class counts for less. A caller that mixes many times can spare
+    the search for such responses, by `has_angles`.
     """
     mixed = np.einsum(
         "kn,knd->nd", weights, likelihood.means(state, rows) if means is None else means
     )
-    for response in likelihood.responses:
+    for response in likelihood.responses if has_angles else ():
         if response.circular:
             classes = likelihood.marginals(state, rows, response.column)
             mixed[:, likelihood.outcomes.index(response.name)] = directions(weights, classes)
@@ -239,10 +243,11 @@ def find_target(fit: Fit, which: str) -> Target:
         raise InputError('which="one_step" is for models with transition=.')
     if which in mixtures:
         weights = partial(mixtures[which], likelihood)
+        has_angles = any(response.circular for response in likelihood.responses)
 
         def mixed(state: Array, rows: Rows) -> Array:
             curves = _own_curves(likelihood, state, rows) if which == "conditional" else None
-            return mixed_means(likelihood, state, rows, weights(state, rows), curves)
+            return mixed_means(likelihood, state, rows, weights(state, rows), curves, has_angles)
 
         means = [(response, _ALL_CLASSES) for response in of_outcomes]
         return Target(which, mixed, outcomes, means, weights)
