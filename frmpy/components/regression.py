@@ -3,7 +3,7 @@
 This is the mixture of generalised linear models (Wedel and DeSarbo, 1995, Journal of
 Classification 12). There is no finite sufficient statistic, so the statistics are each
 parameter's gradient and information, and the M-step is one step of Fisher scoring in each
-parameter. Where a family's parameters are `coupled`, it is one Newton step in them all.
+parameter. Where those are `coupled`, or truncation couples them, it is one Newton step in them all.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,7 @@ from frmpy.components.base import Component, Diagnostics, Response, name_value
 from frmpy.components.part import Accumulator, Quantities, UnitDerivatives
 from frmpy.components.populations import Populations, has_spike
 from frmpy.components.predictors import (
+    LONGEST_STEP,
     Predictor,
     Predictors,
     apply,
@@ -35,13 +36,13 @@ from frmpy.families import Family
 from frmpy.families.base import is_among
 from frmpy.families.censored import Censored, draw_censoring_times
 from frmpy.families.circular import wrapped
-from frmpy.families.expansions import Etas, Triangle
+from frmpy.families.expansions import Etas
 from frmpy.families.marginal import Marginal
 from frmpy.linalg import Array, diagonal, eigh, packing, transposed
 from frmpy.parameters import ParameterMap, Role, slices
 from frmpy.report import list_names
 
-_LONGEST_STEP = {"mu": 3.0}
+# A truncated class takes Newton's step once that is shorter than this.
 _NEAR = 0.3
 _INTERIOR_RANGE = 4.0
 _NO_ROWS = 1e-3
@@ -61,11 +62,6 @@ class _Data(NamedTuple):
     uncensored: Array | None  # (n,) ones and zeros, if some values have a probability of their own
 
 
-class _Kernel(NamedTuple):
-    state: Array  # (S, K, M)
-    coefficients: dict[str, Array]  # (S, K, r) of each parameter's predictor
-
-
 class _FamilyTerms(NamedTuple):
     """The arguments of one family's density, for all the classes that have it."""
 
@@ -81,12 +77,12 @@ class _Stats(NamedTuple):
     missing: Array  # (S, K) further rows, which lack the response
     uncensored: Array  # (S, K) those of the rows that are not censored
     entropy: Array  # (S, K) minus the sum of their log-densities, if the classes are truncated
-    gradients: tuple[Array, ...]  # (S, K, r) for each parameter
-    information: tuple[Array, ...]  # (S, K, r, r) for each parameter
-    hessian: Array  # (S, K, M, M) if the parameters are coupled; otherwise empty
+    gradient: Array  # (S, K, M)
+    information: Array  # (S, K, M, M) positive, with nothing between different parameters
+    hessian: Array  # (S, K, M, M) if the M-step needs it; otherwise empty
 
 
-class Regression(Component[_Data, _Kernel, _Stats]):
+class Regression(Component[_Data, Array, _Stats]):
     """Generalised linear classes. The state holds each parameter's r coefficients in turn.
 
     Parameters
@@ -97,7 +93,6 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         One for each class; classes with equal families are computed together.
     """
 
-    steps_to_fit = 4
     remedy = (
         'Try equal variances (equal=["sigma"]), a "zero" class for excess zeros, a discrete '
         "family, fewer classes, or fit(prior=1)"
@@ -111,8 +106,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         name: str,
         moments: Moments,
     ) -> None:
-        self.families, self._name = families, name
-        self._sd = float(moments.sd[column])
+        self.families, self._name, self._sd = families, name, float(moments.sd[column])
         self._groups: list[tuple[Family, list[int] | slice]] = []
         for family in dict.fromkeys(families):
             classes = [k for k, other in enumerate(families) if other == family]
@@ -124,26 +118,18 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 "Discrete, continuous and circular families cannot be mixed: their densities "
                 "differ in kind."
             )
-        self._circular = any(family.circular for family in families)
-        self._coupled = any(family.coupled for family in families)
-        is_truncated = any(np.isfinite(family.truncation).any() for family in families)
-        self._truncated = is_truncated and not others[0].discrete
-        self._needs_hessian = self._coupled or (len(predictors) > 1 and is_truncated)
-        if self._coupled:
-            self.steps_to_fit = 8
-        if any(family.can_fail for family in families):
-            self.step_halvings = 12
-        censored = [family for family in families if isinstance(family, Censored)]
-        self.is_censored, self.event = bool(censored), censored[0].event if censored else ""
+        first = others[0]  # If any class has events, all do.
+        self.event = first.event if isinstance(first, Censored) else ""
         self._masses = sorted({value for family in others for value in family.masses})
         masses = sorted({value for family in families for value in family.masses})
-        discrete = all(family.discrete for family in families)
-        self.responses = [Response(name, column, discrete, (), True, families, masses, self.event)]
+        self.responses = [
+            Response(name, column, first.discrete, (), True, families, masses, self.event)
+        ]
         self.to_identify = _to_identify(families)
 
         with np.errstate(all="ignore"):  # a response outside the support is refused later
             starts = [f.start(moments.mean[column], self._sd, moments.trials) for f in families]
-        self.predictors: dict[str, Predictors] = {}
+        self._tables: dict[str, Predictors] = {}
         for dpar, row in predictors.items():
             origin, unit = np.zeros((len(row), 1)), np.ones((len(row), 1))
             for k, (family, (typical, spread)) in enumerate(zip(families, starts, strict=True)):
@@ -151,22 +137,32 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 if dpar == "mu":
                     origin[k], unit[k] = origin[k] - moments.offset, spread
             role: Role = "location" if dpar == "mu" else "dispersion"
-            self.predictors[dpar] = Predictors([[p] for p in row], moments, role, origin, unit)
+            self._tables[dpar] = Predictors([[p] for p in row], moments, role, origin, unit)
 
-        tables = list(self.predictors.values())
-        # The classes of angles that can turn by themselves, with their predictors.
-        means = self.predictors["mu"].cells if self._circular else []
-        self._turning = {k: p for k, _, p in means if "Intercept" in set(p.columns) - p.shared}
+        tables = list(self._tables.values())
         self.blocks = [table.block for table in tables]
         self.designs = {p.design for table in tables for _, _, p in table.cells}
-        self._slots = dict(zip(predictors, slices([t.basis.size for t in tables]), strict=True))
         self.initial = np.hstack([table.block.origin for table in tables])
-        self._units = np.hstack([table.unit.repeat(table.basis.size, 1) for table in tables])
         self.labels = [(f, *(t.labels[k] for t in tables)) for k, f in enumerate(families)]
         self.footprint = sum(t.basis.size**2 // 2 + 6 * len(families) for t in tables)
         self.rows_needed = np.sum([table.own_columns for table in tables], axis=0)
+        self._slots = dict(zip(predictors, slices([t.basis.size for t in tables]), strict=True))
+        # The predictors' coefficients (K, M) are the state times the units, plus the origins.
+        self._units = np.hstack([t.unit.repeat(t.basis.size, 1) for t in tables])
+        self._origins = np.hstack([t.origin * np.eye(1, t.basis.size) for t in tables])
+
+        is_truncated = np.isfinite([family.truncation for family in families]).any()
+        self._coupled = any(family.coupled for family in families)
+        self._needs_hessian = self._coupled or (is_truncated and len(tables) > 1)
+        self.steps_to_fit = 8 if self._coupled else 4
+        self.step_halvings = 12 if any(family.can_fail for family in families) else 0
+        # The classes of angles that can turn by themselves, with their predictors.
+        means = tables[0].cells if first.circular else []
+        self._turning = {k: p for k, _, p in means if "Intercept" in set(p.columns) - p.shared}
+
         self._can_collapse = np.array([not f.discrete and f.spread in f.links for f in families])
-        self._populations = Populations(self.predictors["sigma"]) if "sigma" in predictors else None
+        self._needs_entropy = is_truncated and self._can_collapse.any()
+        self._populations = Populations(self._tables["sigma"]) if "sigma" in predictors else None
         if not self._can_collapse.any():  # probabilities are bounded, so no value traps a class
             self.remedy = ""
         # Only in these families is sigma in the response's units.
@@ -224,25 +220,22 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             harmless = np.where(possible, y, 0.0 if family.discrete else 0.5)
             mask = None if possible.all() else (possible, np.where(np.isnan(y), 0, -np.inf))
             responses.append((family.prepare(harmless, self._trials(rows), *events), mask))
-        x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        return _Data(
-            rows, x, responses, 1.0 * self._uncensored(rows) if self._masses or events else None
-        )
+        x = {dpar: table.basis.project(rows) for dpar, table in self._tables.items()}
+        uncensored = 1.0 * self._uncensored(rows) if self._masses or events else None
+        return _Data(rows, x, responses, uncensored)
 
-    def kernel(self, state: Array) -> _Kernel:
-        coefficients = {
-            dpar: table.coefficients(state[..., None, self._slots[dpar]])[..., 0, :]
-            for dpar, table in self.predictors.items()
-        }
-        return _Kernel(state, coefficients)
+    def _coefficients(self, state: Array) -> dict[str, Array]:
+        """Return those of each parameter's predictor (..., K, r)."""
+        coefficients = state * self._units + self._origins
+        return {dpar: coefficients[..., slot] for dpar, slot in self._slots.items()}
 
-    def _etas(self, kernel: _Kernel, x: Mapping[str, Array], rows: Rows) -> dict[str, Array]:
+    def _etas(self, state: Array, x: Mapping[str, Array], rows: Rows) -> dict[str, Array]:
         """Return each parameter's predictor (..., K, n or 1)."""
-        offset, coefficients = offset_for(rows.extras, self._name), kernel.coefficients
+        offset, coefficients = offset_for(rows.extras, self._name), self._coefficients(state)
         etas = {d: c if c.shape[-1] == 1 else apply(c, x[d]) for d, c in coefficients.items()}
         return etas if offset is None else etas | {"mu": etas["mu"] + offset}
 
-    def _by_family(self, kernel: _Kernel, data: _Data) -> list[_FamilyTerms]:
+    def _by_family(self, kernel: Array, data: _Data) -> list[_FamilyTerms]:
         """Return each family with its classes, response, mask and predictors."""
         etas = self._etas(kernel, data.x, data.rows)
         return [
@@ -250,38 +243,33 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             for (family, classes), (y, mask) in zip(self._groups, data.responses, strict=True)
         ]
 
-    def expect(self, kernel: _Kernel, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
-        groups, (S, K, M) = self._by_family(kernel, data), kernel.state.shape
+    def expect(self, kernel: Array, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
+        groups, (S, K, M) = self._by_family(kernel, data), kernel.shape
         log_density = np.empty((S, K, data.x["mu"].shape[1]))
         scorings = []
         for family, classes, y, mask, eta in groups:
             logs, scoring = family.evaluate(y, eta)
             scorings.append(scoring)
             log_density[:, classes] = logs if mask is None else np.where(mask[0], logs, mask[1])
-        surprise = self._surprise(log_density, data.rows) if self._truncated else 0.0
+        surprise = self._surprise(log_density, data.rows) if self._needs_entropy else 0.0
 
         def accumulate(resp: Array) -> _Stats:
-            rows = np.empty((S, K))
-            gradients = {dpar: np.zeros((S, K, len(x))) for dpar, x in data.x.items()}
-            information = {dpar: np.zeros((S, K, len(x), len(x))) for dpar, x in data.x.items()}
+            rows, gradient = np.empty((S, K)), np.zeros((S, K, M))
+            information = np.zeros((S, K, M, M))
             hessian = np.zeros((S, K, M, M) if self._needs_hessian else 0)
             for (family, classes, y, mask, eta), scoring in zip(groups, scorings, strict=True):
                 weights = resp[:, classes] if mask is None else resp[:, classes] * mask[0]
                 rows[:, classes] = weights.sum(-1)
                 for dpar, first, second in zip(family.links, *scoring(), strict=True):
-                    gradients[dpar][:, classes] = weighted_sums(weights * first, data.x[dpar])
-                    information[dpar][:, classes] = weighted_gram(weights * second, data.x[dpar])
+                    slot, x = self._slots[dpar], data.x[dpar]
+                    gradient[:, classes, slot] = weighted_sums(weights * first, x)
+                    information[:, classes, slot, slot] = weighted_gram(weights * second, x)
                 if self._needs_hessian:
-                    hessian[:, classes] = self._hessian(
-                        family, family.hessian(y, eta), data, weights
-                    )
-            for dpar, table in self.predictors.items():
-                gradients[dpar] *= table.unit
-                information[dpar] *= table.unit[..., None] ** 2
+                    hessian[:, classes] = self._hessian(family, y, eta, data, weights)
             uncensored = rows if data.uncensored is None else resp @ data.uncensored
-            sums = tuple(gradients.values()), tuple(information.values())
-            entropy = (resp * surprise).sum(-1) if self._truncated else np.zeros(0)
-            return _Stats(rows, resp.sum(-1) - rows, uncensored, entropy, *sums, hessian)
+            entropy = (resp * surprise).sum(-1) if self._needs_entropy else np.zeros(0)
+            sums = gradient * self._units, information * self._units[..., None] ** 2, hessian
+            return _Stats(rows, resp.sum(-1) - rows, uncensored, entropy, *sums)
 
         return log_density, accumulate
 
@@ -292,11 +280,11 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             log_density = log_density + np.log(np.where(y > 0, y, 1.0))
         return np.where(exact & np.isfinite(log_density), -log_density, 0.0)
 
-    def _hessian(self, family: Family, by_eta: Triangle, data: _Data, weights: Array) -> Array:
+    def _hessian(self, family: Family, y: object, eta: Etas, data: _Data, weights: Array) -> Array:
         """Sum the Hessian (..., M, M) by the predictors' coefficients, with weights (..., n)."""
         total = np.zeros((*weights.shape[:-1], *2 * self.initial.shape[1:]))
         columns = [(self._slots[dpar], data.x[dpar]) for dpar in family.links]
-        for (slot, x), row in zip(columns, by_eta, strict=True):
+        for (slot, x), row in zip(columns, family.hessian(y, eta), strict=True):
             for (other, z), second in zip(columns, row, strict=False):
                 block = weighted_products(weights * second, x, z)
                 total[..., slot, other], total[..., other, slot] = block, transposed(block)
@@ -310,59 +298,57 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         """
         return stats.rows < np.minimum(self.rows_needed + 1, _UNASKED * stats.missing)
 
-    def update(self, kernel: _Kernel, stats: _Stats, step: Array) -> Array:
-        asked = ~self._unasked(stats)[..., None]
-        moves = [
-            table.block.newton_step(information, gradient * asked, _LONGEST_STEP.get(dpar, 1.0))
-            for (dpar, table), gradient, information in zip(
-                self.predictors.items(), stats.gradients, stats.information, strict=True
-            )
-        ]
-        move = np.concatenate(moves, axis=-1)
+    def update(self, kernel: Array, stats: _Stats, step: Array) -> Array:
+        gradient = stats.gradient * ~self._unasked(stats)[..., None]
+        move = np.empty(gradient.shape)
+        for dpar, slot in self._slots.items():
+            longest = LONGEST_STEP if dpar == "mu" else 1.0
+            sums = stats.information[..., slot, slot], gradient[..., slot]
+            move[..., slot] = self._tables[dpar].block.newton_step(*sums, longest)
         if self._needs_hessian:
-            joint = self._joint_step(np.concatenate(stats.gradients, -1) * asked, stats.hessian)
+            joint = self._joint_step(gradient, stats.hessian)
             # From afar, Newton's steps would take a truncated class off towards a flat density.
             is_near = np.abs(joint).max((1, 2), keepdims=True) < _NEAR
             move = np.where(is_near | self._coupled, joint, move)
-        state = kernel.state + step * move
-        return self._faced(state, kernel, stats) if self._turning else state
+        if self._turning and (turns := self._half_turns(stats)).any():
+            # The classes may share other parameters, so the rest of such a start waits.
+            return kernel + np.where(turns.any((1, 2), keepdims=True), turns, step * move)
+        return kernel + step * move
 
-    def _faced(self, state: Array, kernel: _Kernel, stats: _Stats) -> Array:
-        """Turn round, in place of a step, each class that points away from its angles.
+    def _half_turns(self, stats: _Stats) -> Array:
+        """Return the moves (S, K, M) that turn round each class that points away from its angles.
 
         That raises the likelihood, whereas a step from there would wind the slopes into a spiral.
         """
-        unit = self._units[:, 0]
+        unit, free, turns = self._units[:, 0], [*self._turning], np.zeros(stats.gradient.shape)
         # The sum of kappa cos(y - mu) is its excess over its expectation, and that expectation.
-        cosines = stats.gradients[1][..., 0] + stats.information[0][..., 0, 0] / unit**2
-        is_away = np.zeros(cosines.shape, dtype=bool)
-        is_away[:, [*self._turning]] = ((cosines < 0) & ~self._unasked(stats))[:, [*self._turning]]
-        # The classes may share other parameters, so the whole start waits.
-        turned = kernel.state.copy()
-        turned[..., 0] += is_away * np.pi / unit
-        return np.where(np.any(is_away[..., None], (1, 2), keepdims=True), turned, state)
+        excess = stats.gradient[..., self._slots["mu"].stop]
+        is_away = (excess + stats.information[..., 0, 0] / unit**2 < 0) & ~self._unasked(stats)
+        turns[:, free, 0] = (is_away * np.pi / unit)[:, free]
+        return turns
 
     @cached_property
     def _lift(self) -> Array:
-        """The derivative (K, M, p) of the state by the p free parameters."""
+        """The derivative (K M, p) of the state by the p free parameters."""
         lift = ParameterMap(self.blocks, len(self.families)).lift
-        return (lift @ np.eye(lift.shape[1])).reshape(*self.initial.shape, -1)
+        return lift @ np.eye(lift.shape[1])
 
     def _joint_step(self, gradient: Array, hessian: Array) -> Array:
-        """Return Newton's step (S, K, M), turned uphill wherever the Hessian is not negative."""
-        lift, flat = self._lift * self._units[..., None], self._lift.reshape(self.initial.size, -1)
-        curvatures, axes = eigh((transposed(lift) @ hessian @ lift).sum(1))
+        """Return Newton's step (S, K, M), shortened and turned uphill along each principal axis."""
+        lift = self._lift.reshape(*self._units.shape, -1) * self._units[..., None]
+        curvatures, axes = eigh((transposed(lift) @ hessian @ lift).sum(1, keepdims=True))
         curvatures = np.abs(curvatures) + 1e-12 * np.abs(curvatures).max(-1, keepdims=True)
-        slopes = (gradient.reshape(len(gradient), 1, -1) @ flat @ axes)[:, 0]
-        along = slopes / (curvatures + np.abs(slopes) / _LONGEST_STEP["mu"] + 1e-300)
-        return ((axes @ along[..., None])[..., 0] @ flat.T).reshape(gradient.shape)
+        axes = self._lift @ axes[:, 0]
+        slopes = gradient.reshape(len(gradient), 1, -1) @ axes
+        along = slopes / (curvatures + np.abs(slopes) / LONGEST_STEP + 1e-300)
+        return (along @ transposed(axes)).reshape(gradient.shape)
 
     def closed_form(self, data: _Data) -> ClosedForm | None:
         """Return plain normal regressions, with equal or free SDs, as one response's classes."""
         y, K = data.rows.responses[:, self.columns[0]], len(self.families)
         if not self.responses[0].is_normal or np.isnan(y).any():
             return None
-        mu, sigma = self.predictors["mu"], self.predictors["sigma"]
+        mu, sigma = self._tables["mu"], self._tables["sigma"]
         if not mu.block.unconstrained or sigma.basis.size > 1:
             return None
         if not (volume := {1: "E", K: "V"}.get(len(sigma.block.parameters))):
@@ -376,13 +362,13 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         features, needed = packing(r + 1, r + 1).products(padded(z)), np.full(K, self.rows_needed)
         return ClosedForm(features, needed, 1, normals._replace(has_log_sd=True))
 
-    def gradient(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
-        return np.concatenate(stats.gradients, axis=-1)[0]
+    def gradient(self, local: Array, kernel: Array, stats: _Stats) -> Array:
+        return stats.gradient[0]
 
-    def information_diagonal(self, local: Array, kernel: _Kernel, stats: _Stats) -> Array:
-        return np.hstack([diagonal(information[0]) for information in stats.information])
+    def information_diagonal(self, local: Array, kernel: Array, stats: _Stats) -> Array:
+        return diagonal(stats.information[0])
 
-    def differentiate(self, kernel: _Kernel, data: _Data) -> UnitDerivatives:
+    def differentiate(self, kernel: Array, data: _Data) -> UnitDerivatives:
         terms = {term.family: term for term in self._by_family(kernel, data)}
 
         def of_class(k: int) -> tuple[Family, object, Etas, Array | float]:
@@ -396,27 +382,27 @@ class Regression(Component[_Data, _Kernel, _Stats]):
             family, y, eta, possible = of_class(k)
             by_row = np.zeros((self.initial.shape[1], len(data.rows)))
             for dpar, first in zip(family.links, family.gradient(y, eta), strict=True):
-                first = first * (possible * self.predictors[dpar].unit[k])
+                first = first * (possible * self._tables[dpar].unit[k])
                 np.multiply(data.x[dpar], first, out=by_row[self._slots[dpar]])
             return by_row
 
         def hessian(k: int, resp: Array) -> Array:
             family, y, eta, possible = of_class(k)
-            total = self._hessian(family, family.hessian(y, eta), data, resp * possible)
+            total = self._hessian(family, y, eta, data, resp * possible)
             return total * np.outer(self._units[k], self._units[k])
 
         return UnitDerivatives(lambda k, units: scores(k).take(units, 1), hessian)
 
     def to_local(self, state: Array) -> Array:
         # An angle's intercept is reported from -pi to pi.
-        return self._turned(state, self.kernel(state).coefficients["mu"])
+        return self._turned(state, self._coefficients(state)["mu"])
 
     def aligned(self, local: Array, wanted: Array) -> Array:
         return self._turned(local, ((local - wanted) * self._units)[:, self._slots["mu"]])
 
     def _turned(self, local: Array, coefficients: Array) -> Array:
         """Take from an angle's mu the whole turns in the intercepts of some coefficients (K, r)."""
-        local, table = local.copy(), self.predictors["mu"]
+        local, table = local.copy(), self._tables["mu"]
         for k, mu in self._turning.items():
             intercept = table.public(mu, coefficients[k])[mu.columns.index("Intercept")]
             local[k, 0] += (wrapped(intercept) - intercept) / self._units[k, 0]
@@ -428,9 +414,11 @@ class Regression(Component[_Data, _Kernel, _Stats]):
     def covariates(self, data: _Data) -> Array:
         return max(data.x.values(), key=len)
 
-    def embed(self, kernel: _Kernel, data: _Data) -> Array:
+    def embed(self, kernel: Array, data: _Data) -> Array:
         family, _, y, mask, eta = next(t for t in self._by_family(kernel, data) if t.family.links)
-        scores = [first[0, 0] for first in family.gradient(y, eta)[: 1 + self._circular]]
+        scores = [
+            first[0, 0] for first in family.gradient(y, eta)[: 1 + self.responses[0].circular]
+        ]
         # Classes that differ in a slope differ in the residual times that slope's column. An angle
         # has two residuals: the sine and the cosine.
         residuals = np.array(scores) * (1.0 if mask is None else mask[0])
@@ -444,26 +432,26 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 state[intercepts] = state[intercepts].clip(-_INTERIOR_RANGE, _INTERIOR_RANGE)
         return state
 
-    def _variances(self, kernel: _Kernel, stats: _Stats) -> Array:
+    def _variances(self, kernel: Array, stats: _Stats) -> Array:
         """Return each class's typical and least variances (2, S, K), as ratios to its first."""
-        if self._truncated:
+        if self._needs_entropy:
             # A class can shrink onto a limit by moving beyond it, whatever its spread. So take
             # the variance of the normal distribution with the same entropy.
             entropy = stats.entropy / np.maximum(stats.uncensored, _NO_ROWS)
             unit = self._sd**2 if self._in_units.any() else 1.0
             return np.array([np.exp(2 * entropy - 1) / (2 * np.pi * unit)] * 2)
-        log_sds = np.zeros((2, *kernel.state.shape[:2]))
+        log_sds = np.zeros((2, *kernel.shape[:2]))
         for family, classes in self._groups:
             if family.spread in family.links:
+                slot = self._slots[family.spread]
                 # The constant's coefficient is the predictor's mean; the others bound its swing.
-                spread = kernel.coefficients[family.spread][:, classes]
-                centre, swing = spread[..., 0], np.linalg.norm(spread[..., 1:], axis=-1)
+                spread, origin = kernel[:, classes, slot], self._origins[classes, slot.start]
+                centre, swing = origin + spread[..., 0], np.linalg.norm(spread[..., 1:], axis=-1)
                 least = np.minimum(family.log_sd(centre - swing), family.log_sd(centre + swing))
-                first = family.log_sd(self.predictors[family.spread].origin[classes, 0])
-                log_sds[:, :, classes] = family.log_sd(centre) - first, least - first
+                log_sds[:, :, classes] = [family.log_sd(centre), least] - family.log_sd(origin)
         return np.exp(2 * log_sds)
 
-    def diagnostics(self, kernel: _Kernel, stats: _Stats, counts: Array) -> Diagnostics:
+    def diagnostics(self, kernel: Array, stats: _Stats, counts: Array) -> Diagnostics:
         unasked = self._unasked(stats)
         rows = stats.rows + stats.missing * unasked
         if not self._can_collapse.any():
@@ -478,18 +466,18 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         too_fine = at_risk & (variance * self._sd**2 < self._rounding)
         if self._populations:
             # The information about log(sigma) is a multiple of its columns' cross-products.
-            information = stats.information[list(self.predictors).index("sigma")]
+            slot = self._slots["sigma"]
+            information = stats.information[..., slot, slot]
             multiple = stats.uncensored * at_risk / np.maximum(information[..., 0, 0], _NO_ROWS)
             products = information * multiple[..., None, None]
-            log_sigma = kernel.state[..., None, self._slots["sigma"]]
-            sizes, variances = self._populations.variances(products, log_sigma)
+            sizes, variances = self._populations.variances(products, kernel[..., None, slot])
             rounding = self._rounding[:, None, None] / self._sd**2
             too_fine |= has_spike(sizes, variances, variances, rounding)
         rows = np.where(narrowness < NARROW, stats.uncensored, rows)
         return Diagnostics(rows, narrowness, too_fine)
 
     def describe_collapse(self, state: Array, k: int) -> str:
-        coefficients = self.kernel(state).coefficients
+        coefficients = self._coefficients(state)
         typical = [coefficients[dpar][k, :1] for dpar in self.families[k].links]
         if np.abs(state[k, self._slots["mu"]][1:]).max(initial=0) < 1e-3:
             value = self.families[k].mean(typical, np.ones(1)).item()
@@ -498,8 +486,8 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def _by_class(self, state: Array, rows: Rows) -> list[tuple[Family, Etas]]:
         """Return each class's family, with its predictors (n,) and any offset."""
-        x = {dpar: table.basis.project(rows) for dpar, table in self.predictors.items()}
-        etas, n = self._etas(self.kernel(state), x, rows), len(rows.responses)
+        x = {dpar: table.basis.project(rows) for dpar, table in self._tables.items()}
+        etas, n = self._etas(state, x, rows), len(rows.responses)
         return [
             (family, [np.broadcast_to(etas[dpar][k], n) for dpar in family.links])
             for k, family in enumerate(self.families)
@@ -507,7 +495,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
 
     def quantities(self) -> list[Quantities]:
         def natural(dpar: str, k: int, state: Array) -> Array:
-            return self.families[k].natural(dpar, self.kernel(state).coefficients[dpar][k, :1])
+            return self.families[k].natural(dpar, self._coefficients(state)[dpar][k, :1])
 
         return [
             Quantities(
@@ -517,21 +505,21 @@ class Regression(Component[_Data, _Kernel, _Stats]):
                 partial(natural, dpar, k),
                 has_limit=dpar in self.families[k].has_limit,
             )
-            for dpar, table in self.predictors.items()
+            for dpar, table in self._tables.items()
             for name, k in table.constants().items()
         ]
 
     def response_covariances(self, state: Array) -> Array | None:
-        sigma = self.predictors.get("sigma")
+        sigma = self._tables.get("sigma")
         if not sigma or sigma.basis.size > 1 or any(f.name != "gaussian" for f in self.families):
             return None
-        return np.exp(2 * self.kernel(state).coefficients["sigma"])[..., None]
+        return np.exp(2 * self._coefficients(state)["sigma"])[..., None]
 
     def dpars(self, state: Array, rows: Rows) -> dict[str, Array]:
         etas = [dict(zip(f.links, eta, strict=True)) for f, eta in self._by_class(state, rows)]
         return {
             predictor.name: self.families[k].natural(dpar, etas[k][dpar])
-            for dpar, table in self.predictors.items()
+            for dpar, table in self._tables.items()
             for k, _, predictor in table.cells
         }
 
@@ -541,7 +529,7 @@ class Regression(Component[_Data, _Kernel, _Stats]):
         return np.array(np.broadcast_arrays(*means))[..., None]
 
     def average_means(self, state: Array, chunks: Chunks[Rows]) -> Array:
-        if not self._circular:
+        if not self.responses[0].circular:
             return super().average_means(state, chunks)
 
         def resultants(rows: Rows) -> Array:

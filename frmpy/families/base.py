@@ -16,8 +16,7 @@ import numpy as np
 from scipy.special import expit
 
 from frmpy.exceptions import InputError
-from frmpy.families.expansions import Etas as Etas
-from frmpy.families.expansions import Expansion, Triangle, by_differences
+from frmpy.families.expansions import Etas, Expansion, Triangle, by_differences
 from frmpy.families.integration import Density, integrated, series, summed
 from frmpy.linalg import Array
 
@@ -167,16 +166,20 @@ class Family(ABC, Generic[Response]):
         """Return P(Y > y); override it to resolve probabilities under 1e-16."""
         return np.maximum(1 - self.cdf(y, eta, trials), 1e-16)
 
+    def tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        """Return `sf` if `upper`, and else `cdf`."""
+        return (self.sf if upper else self.cdf)(y, eta, trials)
+
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
-        """Return the log of `sf` if `upper`, and else of `cdf`, with its derivatives."""
-        tail, rest = (self.sf, self.cdf) if upper else (self.cdf, self.sf)
+        """Return the log of `tail`, with its derivatives."""
 
         def log_tail(at: Etas) -> Array:
             arrays = np.broadcast_arrays(y, trials, *at)
             values, tries, *flat = (array.ravel() for array in arrays)
-            logs = np.log(np.maximum(tail(values, flat, tries), 1e-300))
+            logs = np.log(np.maximum(self.tail(values, flat, tries, upper), 1e-300))
             if (near := logs > -1e-3).any():  # Two tails near 1 differ by what they leave out.
-                logs[near] = np.log1p(-rest(values[near], [e[near] for e in flat], tries[near]))
+                rest = self.tail(values[near], [e[near] for e in flat], tries[near], not upper)
+                logs[near] = np.log1p(-rest)
             return logs.reshape(arrays[0].shape)
 
         return by_differences(log_tail, eta, [self._step(eta, i) for i in range(len(eta))])
@@ -342,7 +345,7 @@ def _refuse_to_draw(self: object, *arguments: object, **keywords: object) -> NoR
 class Exact(Family[Response]):
     """A family with formulas, whose density, gradient and information share their work.
 
-    They come from a private method, so a subclass that changes one may still call its parent's.
+    They come from private methods, so a subclass that changes one may still call its parent's.
     """
 
     @abstractmethod
@@ -361,15 +364,15 @@ class Exact(Family[Response]):
     def gradient(self, y: Response, eta: Etas) -> Etas:
         return self._evaluate(y, eta)[1]()[0]
 
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        """Do as `Family.tail` does."""
+        raise NotImplementedError(f"The family {self.name} has no distribution function.")
 
-class Canonical(Family[Response]):
-    """One parameter on its canonical link, where `scoring` gives the exact derivatives."""
+    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return self._tail(y, eta, trials, upper=False)
 
-    def gradient(self, y: Response, eta: Etas) -> Etas:
-        return self.scoring(y, eta)[0]
-
-    def hessian(self, y: Response, eta: Etas) -> Triangle:
-        return [[-self.scoring(y, eta)[1][0]]]
+    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
+        return self._tail(y, eta, trials, upper=True)
 
 
 class Wrapper(Exact[Response]):

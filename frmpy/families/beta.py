@@ -97,11 +97,9 @@ class Beta(_BetaShapes):
         value, slope, curvature = _log_gamma(shape)
         return shape * values - value, values - slope, -curvature
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return betainc(*self._shapes(eta)[:2], y.clip(0, 1))
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return self.cdf(1 - y, [-eta[0], eta[1]], trials)
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        (a, b, _), y = self._shapes(eta), y.clip(0, 1)
+        return betainc(b, a, 1 - y) if upper else betainc(a, b, y)
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         return [logit(mean), np.log(max(mean * (1 - mean) / sd**2 - 1, 0.1))], 1.0
@@ -125,11 +123,10 @@ class BetaBinomial(_BetaShapes, Binomial):
         value, slope, curvature = map(np.subtract, _log_gamma(shape + values), _log_gamma(shape))
         return value, slope, curvature
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        if upper:  # More than y successes are fewer than trials - y failures.
+            y, eta = trials - np.floor(y) - 1, [-eta[0], eta[1]]
         return summed(lambda count: self._density(eta, trials, count), np.minimum(y, trials))
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return self.cdf(trials - np.floor(y) - 1, [-eta[0], eta[1]], trials)
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         centre, unit = super().start(mean, sd, trials)

@@ -108,11 +108,9 @@ class Censored(Wrapper[_Prepared]):
         replaced, rows = self._replacer(y, eta), enumerate(self.inner.hessian(y.values, eta))
         return [replaced(row, lambda tail, i=i: tail.hessian[i]) for i, row in rows]
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return np.where(y >= self.high, 1.0, (y >= self.low) * self.inner.cdf(y, eta, trials))
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return np.where(y < self.low, 1.0, (y < self.high) * self.inner.sf(y, eta, trials))
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        inside = (y >= self.low) & (y < self.high)
+        return np.where(inside, self.inner.tail(y, eta, trials, upper), (y < self.low) == upper)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         inner, low, high = self.inner, self.low, self.high

@@ -62,15 +62,12 @@ class VonMises(Exact[Array]):
         along, across = kappa * np.cos(angle), kappa * np.sin(angle)
         return [[-along], [across, along - kappa**2 * (1 - _mean_length(kappa) ** 2)]]
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        """Return the probability of the arc from -pi to y."""
-        # scipy's goes on rising by 1 with each turn.
-        ends = (y.clip(-np.pi, np.pi), -np.pi)
-        to_y, to_start = (stats.vonmises.cdf(end - eta[0], np.exp(eta[1])) for end in ends)
-        return np.clip(to_y - to_start, 0, 1)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return self.cdf(-y, [-eta[0], eta[1]], trials)
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        """Return the probability of the arc from -pi to y, or if `upper` of that from y to pi."""
+        ends = (y.clip(-np.pi, np.pi), np.pi if upper else -np.pi)
+        # scipy's function goes on rising by 1 with each turn.
+        to_y, to_end = (stats.vonmises.cdf(end - eta[0], np.exp(eta[1])) for end in ends)
+        return np.minimum(np.abs(to_y - to_end), 1)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return wrapped(eta[0])

@@ -54,11 +54,8 @@ class Gaussian(Exact[Array]):
         mixed = residual * (-2 * precision)
         return [[-precision], [mixed, mixed * residual]]
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return ndtr((y - eta[0]) * np.exp(-eta[1]))
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return ndtr((eta[0] - y) * np.exp(-eta[1]))
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return ndtr((eta[0] - y if upper else y - eta[0]) * np.exp(-eta[1]))
 
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
         z = _standardised(self.prepare(y, trials), eta)
@@ -100,11 +97,8 @@ class LogNormal(_Positive, Gaussian):
         log_density, scoring = super()._evaluate(y, eta)
         return log_density - y, scoring
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return super().cdf(_log(y), eta, trials)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return super().sf(_log(y), eta, trials)
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return super()._tail(_log(y), eta, trials, upper)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return np.exp(eta[0] + np.exp(2 * eta[1]) / 2)
@@ -143,11 +137,8 @@ class _Weibull(_Positive):
         hazard = np.exp(z.value)
         return composed((z.value - hazard, 1 - hazard, -hazard), z).hessian
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return -np.expm1(-self._hazard(y, eta))
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return np.exp(-self._hazard(y, eta))
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return np.exp(-self._hazard(y, eta)) if upper else -np.expm1(-self._hazard(y, eta))
 
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
         z = self._log_hazard(np.log(y), eta)
@@ -270,12 +261,9 @@ class StudentT(Exact[Array]):
             [mixed / sigma, mixed * z, (by_nu + nu * nu * trigammas / 4 + rest / 2) * inside],
         ]
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         z, _, nu = self._standardise(y, eta)
-        return stdtr(nu, z)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return self.cdf(-y, [-eta[0], *eta[1:]], trials)
+        return stdtr(nu, -z if upper else z)
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         return [mean, np.log(sd), np.log(10.0)], sd
@@ -308,19 +296,13 @@ class Gamma(_Positive):
         information = 4 * shape * (shape * polygamma(1, shape) - 1)
         return [[-by_mu - shape], [-2 * by_mu, -2 * by_sigma - information]]
 
-    @staticmethod
-    def _standard(y: Array, eta: Etas) -> tuple[Array, Array]:
-        """Return the shape, and y in units of the scale."""
-        return np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1])
-
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return gammainc(*self._standard(y, eta))
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return gammaincc(*self._standard(y, eta))
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        shape, scaled = np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1])
+        return (gammaincc if upper else gammainc)(shape, scaled)
 
     def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
-        shape, scaled = self._standard(y, eta)
+        # Weighting a gamma density by y adds 1 to its shape.
+        shape, scaled = np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1])
         return np.exp(eta[0]) * (gammaincc if upper else gammainc)(shape + 1, scaled)
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:

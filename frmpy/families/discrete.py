@@ -24,6 +24,11 @@ from frmpy.linalg import Array
 PreparedCounts = tuple[Array, ...]
 
 
+def _beta_tail(a: Array, b: Array, log_odds: Array, upper: bool) -> Array:
+    """Return the probability that a beta variable's log odds are above a value, or below it."""
+    return betainc(b, a, expit(-log_odds)) if upper else betainc(a, b, expit(log_odds))
+
+
 class Counts(Exact[PreparedCounts]):
     """A family on the whole numbers from 0."""
 
@@ -62,11 +67,9 @@ class Poisson(Counts):
     def hessian(self, y: PreparedCounts, eta: Etas) -> Triangle:
         return [[-np.exp(eta[0])]]
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return np.where(y < 0, 0.0, gammaincc(np.floor(y) + 1, np.exp(eta[0])))
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return np.where(y < 0, 1.0, gammainc(np.floor(y) + 1, np.exp(eta[0])))
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        inside = (gammainc if upper else gammaincc)(np.floor(y) + 1, np.exp(eta[0]))
+        return np.where(y < 0, upper, inside)
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         return rng.poisson(np.exp(eta[0]))
@@ -98,13 +101,9 @@ class Binomial(Counts):
     def hessian(self, y: PreparedCounts, eta: Etas) -> Triangle:
         return [[-y[1] * (expit(eta[0]) * expit(-eta[0]))]]
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        inside = betainc(trials - np.floor(y), np.floor(y) + 1, expit(-eta[0]))
-        return np.where((y < 0) | (y >= trials), y >= 0, inside)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        # More than y successes are fewer than trials - y failures.
-        return self.cdf(trials - np.floor(y) - 1, [-eta[0]], trials)
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        inside = _beta_tail(np.floor(y) + 1, trials - np.floor(y), eta[0], not upper)
+        return np.where((y < 0) | (y >= trials), (y < 0) == upper, inside)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return trials * expit(eta[0])
@@ -176,13 +175,10 @@ class NegativeBinomial(Counts):
         by_sigma = mixed + gradient[0] - gradient[-1] + size * (size * trigammas + share)
         return [[by_mu], [mixed, by_sigma * inside]][: len(eta)]
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        mu, size, _ = self._parameters(eta)
-        return np.where(y < 0, 0.0, betainc(size, np.floor(y) + 1, size / (size + mu)))
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        mu, size, _ = self._parameters(eta)
-        return np.where(y < 0, 1.0, betainc(np.floor(y) + 1, size, mu / (size + mu)))
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        size = self._parameters(eta)[1]
+        inside = _beta_tail(np.floor(y) + 1, size, eta[0] - np.log(size), not upper)
+        return np.where(y < 0, upper, inside)
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         mu, size, _ = self._parameters(eta)
@@ -202,11 +198,8 @@ class Zero(Counts):
     def _evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
         return np.zeros(1), lambda: ([], [])
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return 1.0 * (y >= 0)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return 1.0 * (y < 0)
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return 1.0 * ((y < 0) == upper)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return np.zeros_like(trials)

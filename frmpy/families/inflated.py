@@ -92,11 +92,9 @@ class ZeroInflated(Wrapper[_Prepared]):
     def natural(self, name: str, eta: Array) -> Array:
         return expit(eta) if name == "zi" else self.inner.natural(name, eta)
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return expit(eta[-1]) * (y >= 0) + expit(-eta[-1]) * self.inner.cdf(y, eta[:-1], trials)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return expit(eta[-1]) * (y < 0) + expit(-eta[-1]) * self.inner.sf(y, eta[:-1], trials)
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        ordinary = self.inner.tail(y, eta[:-1], trials, upper)
+        return expit(eta[-1]) * ((y < 0) == upper) + expit(-eta[-1]) * ordinary
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         if self.circular:

@@ -19,11 +19,9 @@ class Levels:
     discrete = True
     masses: tuple[float, ...] = ()
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return np.sum(eta, axis=0, where=np.c_[: len(eta)] <= y)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return np.sum(eta, axis=0, where=np.c_[: len(eta)] > y)
+    def tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        levels = np.c_[: len(eta)]
+        return np.sum(eta, axis=0, where=levels > y if upper else levels <= y)
 
 
 class Uniform:
@@ -32,11 +30,9 @@ class Uniform:
     discrete = False
     masses: tuple[float, ...] = ()
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return np.clip((y - eta[0]) / (eta[1] - eta[0]), 0, 1)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return self.cdf(y, eta[::-1], trials)
+    def tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        start, end = eta[::-1] if upper else eta
+        return np.clip((y - start) / (end - start), 0, 1)
 
 
 # All that a marginal needs of a `Family` is its probabilities.
@@ -60,4 +56,4 @@ class Marginal(NamedTuple):
 
     def tail(self, y: Array, upper: bool) -> Array:
         """Return P(Y > y) if `upper`, and else P(Y <= y), for finite y (n,)."""
-        return (self.family.sf if upper else self.family.cdf)(y, self.eta, self.trials)
+        return self.family.tail(y, self.eta, self.trials, upper)

@@ -20,17 +20,19 @@ class Relinked(Wrapper[Response]):
         super().__init__(inner)
         self.link, self._inner_link = link, LINKS[inner.links["mu"]]()
         self.links = {**inner.links, "mu": type(link).__name__.lower()}
-        self._tail = LINK_TAILS.get(type(link)) if inner.links["mu"] == "logit" else None
-        self.can_fail = self._tail is None
+        self._link_tail = LINK_TAILS.get(type(link)) if inner.links["mu"] == "logit" else None
+        self.can_fail = self._link_tail is None
 
     def _identity(self) -> object:
         return self.inner, type(self.link), repr(vars(self.link))
 
     def _mapped(self, eta: Array) -> Curve:
         """Return the inner family's predictor of ``mu``, as a function of ours."""
-        if self._tail:  # The log odds are a difference of log-probabilities, which never round.
+        if (
+            self._link_tail
+        ):  # The log odds are a difference of log-probabilities, which never round.
             eta = np.clip(eta, -_LARGEST_PREDICTOR, _LARGEST_PREDICTOR)
-            below, above = self._tail(eta, False), self._tail(eta, True)
+            below, above = self._link_tail(eta, False), self._link_tail(eta, True)
             return below[0] - above[0], below[1] - above[1], below[2] - above[2]
         mu, rate, inner = self.link.inverse(eta), self.link.inverse_deriv(eta), self._inner_link
         slope = inner.deriv(mu)
@@ -73,11 +75,8 @@ class Relinked(Wrapper[Response]):
     def natural(self, name: str, eta: Array) -> Array:
         return self.link.inverse(eta) if name == "mu" else self.inner.natural(name, eta)
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return self.inner.cdf(y, self._inner(eta), trials)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return self.inner.sf(y, self._inner(eta), trials)
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return self.inner.tail(y, self._inner(eta), trials, upper)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         return self.inner.mean(self._inner(eta), trials)

@@ -81,9 +81,6 @@ class Truncated(Wrapper[_Prepared]):
         seen = self._log_range(eta, y.trials)
         return list(map(_less, self.inner.hessian(y.values, eta), seen.hessian))
 
-    def _probability(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
-        return (self.inner.sf if upper else self.inner.cdf)(y, eta, trials)
-
     def _between(
         self, tail: Callable[..., Array], start: Array, end: Array, eta: Etas, trials: Array
     ) -> Array:
@@ -97,38 +94,33 @@ class Truncated(Wrapper[_Prepared]):
         above = tail(start, eta, trials, True) - tail(end, eta, trials, True)
         return np.where(self.inner.cdf(start, eta, trials) < 0.5, below, above)
 
-    def _ends(self, trials: Array) -> tuple[Array, Array]:
-        return np.full(trials.shape, self._start), np.full(trials.shape, self.high)
-
     def _given_range(
-        self, tail: Callable[..., Array], y: Array | None, eta: Etas, trials: Array, upper: bool
+        self, tail: Callable[..., Array], y: Array, eta: Etas, trials: Array, upper: bool
     ) -> Array:
-        """Return a tail of the inner family's probability or mean, given the range; or all."""
-        ends = start, end = self._ends(trials)
-        if y is not None:
-            ends = (y.clip(start, end), end) if upper else (start, y.clip(start, end))
-        total = self._between(self._probability, start, end, eta, trials)
-        return self._between(tail, *ends, eta, trials) / np.maximum(total, np.finfo(float).tiny)
+        """Return a tail of the inner family's probability or mean, given the range."""
+        start, end = np.full(y.shape, self._start), np.full(y.shape, self.high)
+        total = np.maximum(self._between(self.inner.tail, start, end, eta, trials), 1e-300)
+        start, end = (y.clip(start, end), end) if upper else (start, y.clip(start, end))
+        return self._between(tail, start, end, eta, trials) / total
 
-    def cdf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return self._given_range(self._probability, y, eta, trials, upper=False)
-
-    def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
-        return self._given_range(self._probability, y, eta, trials, upper=True)
+    def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        return self._given_range(self.inner.tail, y, eta, trials, upper)
 
     def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         return self._given_range(self.inner.partial_mean, y, eta, trials, upper)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
-        mean = self._given_range(self.inner.partial_mean, None, eta, trials, False)
-        return mean.clip(self.low, self.high)
+        whole = self.partial_mean(np.full(trials.shape, self.high), eta, trials, upper=False)
+        return whole.clip(self.low, self.high)
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:
         y = self.inner.draw(rng, eta, trials).astype(float)
         # Drawing again might take for ever, so those outside the range come from its quantiles.
         outside = (y < self.low) | (y > self.high)
         at, share = ([e[outside] for e in eta], trials[outside]), rng.random(outside.sum())
-        below, above = (np.arcsinh(end).clip(-_WIDEST, _WIDEST) for end in self._ends(at[1]))
+        below, above = np.arcsinh(np.outer([self._start, self.high], np.ones(len(share)))).clip(
+            -_WIDEST, _WIDEST
+        )
         for _ in range(_BISECTIONS):
             middle = (below + above) / 2
             is_short = self.cdf(np.sinh(middle), *at) < share
