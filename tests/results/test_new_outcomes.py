@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, ndtri, roots_legendre
 
-import frmpy
 import frmpy.formula.api as fmf
 from tests.cases import simulated
 
@@ -101,9 +100,9 @@ def test_errors_are_by_the_delta_method_and_limits_stay_in_range(name):
 
 
 def test_rows_on_a_truncation_limit_have_moderate_residuals():
-    faithful = frmpy.datasets.load("faithful").query("50 <= waiting <= 85")
-    results = fmf.mixture("waiting ~ 1", faithful, K=1, truncated=(50, 85)).fit()
-    assert results.resid_quantile.abs().max() == pytest.approx(-ndtri(0.5 / len(faithful)))
+    data = pd.DataFrame({"y": np.random.default_rng(0).normal(size=200).round(1)}).query("y >= -1")
+    residuals = fmf.mixture("y ~ 1", data, K=1, truncated=(-1, None)).fit().resid_quantile
+    assert residuals[data["y"] == -1].mean() == pytest.approx(ndtri(0.5 / len(data)))
 
 
 def test_a_response_that_lacks_its_lag_has_no_limits_and_no_part_in_the_effects():
