@@ -72,6 +72,13 @@ def test_only_the_response_that_uses_a_lag_loses_its_first_wave(keywords):
     assert_array_equal(res.get_prediction().summary_frame().isna().any(axis=1), is_first)
 
 
+def test_two_waves_are_enough_for_a_lag_but_not_for_a_chain_after_it():
+    data = DATA[DATA["wave"] <= 2]
+    assert fmf.mixture("y ~ lag(y)", data, K=2, **PANEL).observations.n_rows == 60
+    with pytest.raises(InputError, match="responses at two or more times"):
+        fmf.mixture("y ~ lag(y)", data, K=2, **CHAIN)
+
+
 def test_the_moves_can_depend_on_the_last_response():
     ours = fmf.mixture("y ~ 1", DATA, K=2, transition="~ lag(y)", **PANEL)
     lagged = DATA.assign(y1=shifted(DATA, "y"))
