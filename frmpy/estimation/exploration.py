@@ -10,20 +10,18 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from frmpy.compiled.layouts import BIRTH, COPY, DEGENERATE, REGULAR, SPLIT
+from frmpy.compiled.layouts import DEGENERATE, REGULAR
 from frmpy.core import Problem
 from frmpy.core.record import INDEPENDENT, NEARLY_AS_HIGH
 from frmpy.data import LocalSource
 from frmpy.estimation.effort import Effort, plan_effort
 from frmpy.estimation.em import Draws
-from frmpy.estimation.pool import Candidate, Ledger, Pool
-from frmpy.estimation.starts import MOVES, Parent, Sampler
+from frmpy.estimation.pool import Ledger, Pool
+from frmpy.estimation.starts import Parent, Sampler
 
 _FIRST_ROUND, _STEPS_IN_ROUND = 12, 18
 # In log-likelihood: a secure class adds this much, beyond what its parameters would by chance.
 _LEAST_WORTH = 20.0
-# The kinds of move in turn, by the parent's K less the model's.
-_FROM = {-1: (SPLIT, BIRTH, BIRTH), 0: MOVES, 1: (COPY,)}
 
 
 def first_effort(problem: Problem, sampler: Sampler) -> Effort:
@@ -66,30 +64,25 @@ class Exploration(Pool):
         else:
             self.add("k-means", self.sampler.kmeans())
 
-    def move(self, counts: Mapping["Exploration", int]) -> None:
-        """Run so many moves from the maxima of each exploration of the same rows.
+    def move(
+        self, counts: Mapping["Exploration", int], kind: str = "warm", steps: int | None = None
+    ) -> None:
+        """Start so many moves from the maxima of each exploration of the same rows, and `advance`.
 
         That is this one, or the same model's with one class fewer or more.
         """
-        kinds: list[int] = []
-        parents: list[Parent] = []
-        for lender, count in counts.items() if self.likelihood.K > 1 else ():
-            cycle = _FROM[lender.likelihood.K - self.likelihood.K]
-            drawn = lender.parents(count, self.rng)
-            kinds += (cycle * count)[: len(drawn)]
-            parents += drawn
-        if kinds:
-            self.add("warm", self.sampler.planned(kinds, parents, self.rng))
-        self.advance()
+        lenders = counts.items() if self.likelihood.K > 1 else ()
+        if parents := [p for lender, count in lenders for p in lender.parents(count, self.rng)]:
+            self.add(kind, self.sampler.moves(parents, self.rng))
+        self.advance(steps)
 
     def parents(self, count: int, rng: np.random.Generator) -> list[Parent]:
-        """Draw from the three best maxima, the very best most often."""
-        # Where there is no maximum yet, moving the class that collapsed can lead somewhere.
-        if not (best := self.candidates[:3] or [Candidate(state, []) for state in self.collapsed]):
+        """Draw from the leaders, the very best most often."""
+        if not (best := self.leaders(self.effort.finalists)):
             return []
         drawn = [best[int(len(best) * luck**2)] for luck in rng.random(count).tolist()]
         if not all(candidate.parent for candidate in drawn):
-            # Three posteriors cost little more than one.
+            # Several posteriors cost little more than one.
             new = [candidate for candidate in best if not candidate.parent]
             made = self.sampler.parents(np.array([candidate.state for candidate in new]))
             for candidate, parent in zip(new, made, strict=True):
@@ -132,7 +125,7 @@ class Exploration(Pool):
     def explore(self, tick: Callable[[], object] = bool) -> None:
         """Add rounds of starts and moves, until the best maximum is clear or has stood."""
         sampler, effort, began = self.sampler, self.effort, len(self.ledger)
-        best, improved, contexts = -np.inf, 0.0, None
+        best, improved = -np.inf, 0.0
 
         def spent() -> float:
             """Count the runs so far, at a discount for those that collapsed onto tied values."""
@@ -151,7 +144,7 @@ class Exploration(Pool):
             rivals = max(sum(c.prospect < effort.tolerance for c in near), 1)
             # Starts that agree on a sample say little about a class that it nearly hides.
             haste = min(1 + 1.5 * agreed / rivals**2, 1.5 if self.is_sample else np.inf)
-            # Nor does it where classes can shrink onto a few rows, in any of very many ways.
+            # Nor do they where classes can shrink onto a few rows, in any of very many ways.
             if 20 * sum(verdict > REGULAR for _, verdict, _ in self.ledger.ends) > len(self.ledger):
                 haste = 1.0
             if (spent() - improved) * haste >= effort.patience:
@@ -167,20 +160,15 @@ class Exploration(Pool):
                 self.advance()  # a run that is still under way may yet overtake
                 if is_done():
                     break
-            # Where nothing is regular yet, moving the class that collapsed can lead somewhere.
-            parents = self.best_states(effort.finalists) or [c.state for c in self.candidates]
-            parents, starts = parents or self.collapsed, effort.batch // 4
+            starts = effort.batch // 4
             if self.is_sample and self.worth() > 0:  # k-means suits classes that stand out
                 self.add("k-means", sampler.kmeans(starts, self.rng))
             else:
                 self.add("random", sampler.random(starts, self.rng))
-            if contexts is None:
-                for draws in (contexts := sampler.from_views(starts, self.rng)):
+            if len(self.ledger) == began + starts:  # in the first round
+                for draws in sampler.from_views(starts, self.rng):
                     self.add("move", draws)
-            if parents:
-                tables = sampler.parents(np.array(parents))
-                self.add("move", sampler.moves(tables, effort.batch - starts, self.rng))
-            self.advance(_STEPS_IN_ROUND)
+            self.move({self: effort.batch - starts}, "move", _STEPS_IN_ROUND)
             tick()
         self.advance()
 

@@ -101,9 +101,8 @@ class _Multistart:
 
     def _exploration(self, rows: Rows, is_first: bool) -> Exploration:
         is_all = rows is self._rows
-        sampler = Sampler(
-            self.likelihood, rows, only_chunk(self.problem.chunks) if is_all else None
-        )
+        prepared = only_chunk(self.problem.chunks) if is_all else None
+        sampler = Sampler(self.likelihood, rows, prepared)
         is_compiled = bool(sampler.em.form)
         effort = plan_effort(self.likelihood, len(rows.responses), is_first, is_all, is_compiled)
         return Exploration(sampler, self._rng, effort, self.options.allow_spurious, self._ledger)
@@ -184,8 +183,8 @@ class _Multistart:
             lambda pair: np.array([pair[0], np.where(pair[0] > _OUTLYING, boost, 1.0)])
         )
         enriched = self._exploration(source.sample(size, keys), is_first=True)
-        parents, batch = enriched.sampler.parents(state), enriched.effort.batch
-        enriched.add("move", enriched.sampler.moves(parents, batch, self._rng))
+        parents = enriched.sampler.parents(state) * enriched.effort.batch
+        enriched.add("move", enriched.sampler.moves(parents, self._rng))
         enriched.advance()
         return enriched.contenders(2)
 

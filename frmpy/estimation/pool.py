@@ -290,17 +290,18 @@ class Pool:
             if self.accepts(verdict):
                 highest, done = max(highest, objective), done + 1
 
+    def leaders(self, count: int) -> list[Candidate]:
+        """Return the best few candidates, with the best run under way; or else collapsed runs."""
+        found = self.candidates[:count]
+        if self._runs and (steady := self._runs[self._runs.gauges["is_steady"] > 0]):
+            heights = steady.gauges["objective"]
+            place = sum(self.accepts(c.verdict) and c.objective > heights.max() for c in found)
+            found.insert(place, Candidate(steady.states()[heights.argmax()], []))
+        return found[:count] or [Candidate(state, []) for state in self.collapsed]
+
     def best_states(self, count: int) -> list[Array]:
-        """Return the best few accepted states, counting the best run that is under way."""
-        ranked = [
-            (c.objective, c.state) for c in self.candidates[:count] if self.accepts(c.verdict)
-        ]
-        if self._runs:
-            gauges = self._runs.gauges
-            reached = np.where(gauges["is_steady"], gauges["objective"], -np.inf)
-            if reached.max() > -np.inf:
-                ranked.append((reached.max(), self._runs.states()[reached.argmax()]))
-        return [state for _, state in sorted(ranked, key=lambda pair: -pair[0])[:count]]
+        """Return the states of the best few candidates that the pool accepts."""
+        return [c.state for c in self.candidates[:count] if self.accepts(c.verdict)]
 
     def contenders(self, most: int) -> list[Candidate]:
         """Return the `most` candidates that could be best on more rows, as by Vuong's (1989) test.

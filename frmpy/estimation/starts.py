@@ -14,7 +14,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from frmpy import compiled
-from frmpy.compiled.layouts import BIRTH, FORGET, LOOSE, NEAREST, SPLIT, SWAP, TIGHT, dense
+from frmpy.compiled.layouts import BIRTH, COPY, FORGET, LOOSE, NEAREST, SPLIT, SWAP, TIGHT, dense
 from frmpy.core.labels import overlap, similarity
 from frmpy.data import LocalChunks, Rows
 from frmpy.estimation.em import EM, PADDING, Draws
@@ -25,9 +25,9 @@ from frmpy.linalg import Array, transposed
 # Lets a small class begin narrow.
 _LIGHT_PADDING = 0.02
 _KMEANS_TRIES = 8
-# The kinds of independent start and of move, in their proportions.
+# The kinds of independent start, and of move by the parent's K less the model's, in proportion.
 _RANDOM = (NEAREST, LOOSE, NEAREST, TIGHT, NEAREST, LOOSE, NEAREST, TIGHT, NEAREST, LOOSE)
-MOVES = (SPLIT, BIRTH, SPLIT, BIRTH, SPLIT, BIRTH, FORGET)
+_MOVES = {-1: (SPLIT, BIRTH, BIRTH), 0: (*(SPLIT, BIRTH) * 3, FORGET), 1: (COPY,)}
 
 
 class Parent(NamedTuple):
@@ -195,11 +195,12 @@ class Sampler:
 
     # Moves
 
-    def moves(self, parents: Sequence[Parent], count: int, rng: np.random.Generator) -> Draws:
-        """Return moves of every kind from parents with K classes, which take turns."""
-        kinds = (*MOVES, SWAP, SWAP) if len(self._regions) else MOVES
-        drawn = [kinds[int(luck * len(kinds))] for luck in rng.random(count).tolist()]
-        return self.planned(drawn, [parents[i % len(parents)] for i in range(count)], rng)
+    def moves(self, parents: Sequence[Parent], rng: np.random.Generator) -> Draws:
+        """Return a move from each parent, taking in turn the kinds that suit its K."""
+        suited = _MOVES | ({0: (*_MOVES[0], SWAP, SWAP)} if len(self._regions) else {})
+        turns = enumerate(suited[len(parent.table) - 1 - self._K] for parent in parents)
+        first = int(rng.random() * len(suited[0]))
+        return self.planned([kinds[(first + i) % len(kinds)] for i, kinds in turns], parents, rng)
 
     def planned(
         self, kinds: Sequence[int], parents: Sequence[Parent], rng: np.random.Generator

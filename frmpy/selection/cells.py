@@ -136,7 +136,14 @@ class GridSearch:
         self._search_alone(plain)
 
         def search_series(keys: Sequence[Key]) -> None:
-            (glance if keys[-1] in plain else sweep)([self._members[key] for key in keys])
+            members = [self._members[key] for key in keys]
+            if keys[-1] in plain:
+                return glance(members)
+            sweep(members)
+            # Outlines are mostly Python, so they are made while other threads run compiled code.
+            for key, member in zip(keys, members, strict=True):
+                if _can_outline(self.plans[key], member):
+                    self._conclude_one(key)
 
         self._each(search_series, series[::-1])
         self._conclude()
@@ -255,14 +262,17 @@ def _fit(problem: Problem, estimate: Callable[[Problem], Fit]) -> Fit:
     return replace(fit, problem=problem)
 
 
-def _outcome(plan: Plan, explored: Exploration, heaps: Sequence[Heap]) -> Outcome:
-    """Return a cell's fit or, if finishing it would change none of a table's figures, an outline.
+def _can_outline(plan: Plan, explored: Exploration) -> bool:
+    """Say whether a cell has normal classes with no covariates, whose figures EM alone gives."""
+    form = None if explored.is_sample else explored.em.form
+    return bool(form and form.normals and form.normals.slopes.shape[2] == 1 and plan.may_wait)
 
-    That is so when normal classes with no covariates have settled on a sound maximum.
-    """
-    problem, form = plan.problem, explored.em.form
+
+def _outcome(plan: Plan, explored: Exploration, heaps: Sequence[Heap]) -> Outcome:
+    """Return a cell's fit or, if it has settled on a sound maximum, just an outline."""
+    problem = plan.problem
     finish = partial(_fit, problem, partial(conclude, options=plan.options, explored=explored))
-    if not (plan.may_wait and form and form.normals and form.normals.slopes.shape[2] == 1):
+    if not _can_outline(plan, explored):
         return Outcome(finish())
     explored.settle()
     if not ((best := explored.best) and best.is_settled) or has_twins(explored, best.state):
