@@ -22,6 +22,7 @@ from frmpy.design.frames import ColumnReader
 from frmpy.exceptions import InputError
 from frmpy.linalg import Array
 from frmpy.observations import Observations, where_lags_are_known
+from frmpy.report import list_names
 
 # The most rows, over all copies, that are drawn together.
 ROWS_AT_A_TIME = 2_000_000
@@ -37,7 +38,10 @@ def _designs(recipe: Recipe, columns: _Columns, at: Array, copies: int) -> dict[
         source[name] = read_column(name, pd.Series(columns[name][:, at].ravel()))
     for key, factor in recipe.factors.items():
         factor.expression.require_by_row()
-        values[key] = factor.read(column := factor.expression.evaluate_alone(source, every))
+        try:
+            values[key] = factor.read(column := factor.expression.evaluate_alone(source, every))
+        except InputError as error:
+            raise InputError(f"A drawn value is outside the range of a term. {error}") from None
         if column.missing.any() or np.isinf(values[key]).any():
             raise InputError(f"{column.name!r} is undefined or infinite at a drawn value.")
     return {key: design.build(values, len(every)) for key, design in recipe.designs.items()}
@@ -72,9 +76,10 @@ class Feedback:
             raise InputError("The rows of one series with lags cannot be drawn with freq_weights.")
         for name, lagged, k in self._recipe.fed_lags:
             if lagged.label not in self._recipe.responses:
+                possible = list_names([f"lag({y})" for y in self._recipe.responses])
                 raise InputError(
-                    f"{name} cannot be worked out from drawn responses. Lag a response as it is on "
-                    "the left side, and put any function outside, as in abs(lag(y))."
+                    f"{name} cannot be worked out from drawn responses. Write {possible}, as on "
+                    "the left side, and put any further function around that."
                 )
             # The row in which each one's response is this lag, or -1.
             self._heirs[name] = steps.get_indexer(pd.MultiIndex.from_arrays([series, places + k]))

@@ -104,10 +104,15 @@ def forecast(
     if steps > min((lag.steps for lag in recipe.fed_lags), default=steps):
         paths = np.clip(ROWS_AT_A_TIME // n, _FEWEST_PATHS, _MOST_PATHS) if nsim is None else nsim
         ahead.simulate(whole_number("nsim", paths, 1, _MOST_ROWS), random_generator(rng))
-    if recipe.lags:
+    labels = history.table.group_labels
+    if recipe.lags and lacks_lag.any():
+        ended = lacks_lag[steps - 1 :: steps]
+        who = "" if labels is None else f" of series {list_names(list(labels[ended]))}"
+        note = f"A lagged value is missing in the last rows{who}, so what depends on it has no "
+        warn(f"{note}forecast. Leave those rows out of newdata to begin earlier.", UserWarning)
         ahead.values[:, np.outer(lacks_lag, ahead.depends_on(recipe.lags.terms))] = np.nan
     table = ahead.table().set_axis(pd.Index(np.arange(n) % steps + 1, name="step"))
-    if (labels := history.table.group_labels) is not None:
+    if labels is not None:
         table.index = pd.MultiIndex.from_arrays([labels.to_flat_index().repeat(steps), table.index])
     if times is not None and not np.isnan(times).all():  # ranks do not say when the next time is
         name = recipe.extras.get("time", "time")

@@ -186,7 +186,8 @@ def test_forecast_intervals_of_a_switching_autoregression_cover():
 def test_a_forecast_lags_the_given_covariates_and_skips_series_that_left():
     data = DATA.assign(y=DATA["y"].mask(DATA.index == 4))
     res = fmf.mixture("y ~ lag(y, 3) + lag(x)", data, K=1, **CHAIN).fit(n_jobs=1)
-    ahead, b = res.forecast(3, {"x": [1.0, 2.0, 3.0]}), res.params.to_numpy()
+    with pytest.warns(UserWarning, match="last rows of series 0,"):
+        ahead, b = res.forecast(3, {"x": [1.0, 2.0, 3.0]}), res.params.to_numpy()
     last = data[data["id"] == 1]
     expected = b[0] + b[1] * last["y"].iloc[2:] + b[2] * np.array([last["x"].iloc[-1], 1.0, 2.0])
     assert_allclose(ahead.loc[1, "y"], expected)
