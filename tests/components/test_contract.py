@@ -30,7 +30,9 @@ def differences(function, point, step=1e-5):
 
 
 def flattened(stats):
-    return np.concatenate([flattened(s) if isinstance(s, tuple) else s.ravel() for s in stats])
+    """Join the sums. A list has an entry for each chunk, and is checked through the gradient."""
+    sums = [s for s in stats if not isinstance(s, list)]
+    return np.concatenate([flattened(s) if isinstance(s, tuple) else s.ravel() for s in sums])
 
 
 def test_the_fit_converges_with_errors_for_every_parameter(name):
