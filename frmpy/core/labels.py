@@ -19,10 +19,8 @@ from frmpy.report import list_names
 
 def exchangeable_sets(likelihood: MixtureLikelihood) -> list[list[int]]:
     """Return the sets of classes that can trade places without changing the model."""
-    labels = likelihood.labels
-    return [
-        [k for k in range(len(labels)) if labels[k] == label] for label in dict.fromkeys(labels)
-    ]
+    labels, classes = likelihood.labels, range(likelihood.K)
+    return [[k for k in classes if labels[k] == label] for label in dict.fromkeys(labels)]
 
 
 def permuted(likelihood: MixtureLikelihood, working: Array, order: Sequence[int] | Array) -> Array:
@@ -84,9 +82,8 @@ def aligned(problem: Problem, working: Array, target: Array) -> Array:
 def in_chart_of(likelihood: MixtureLikelihood, working: Array, target: Array) -> Array:
     """Return the equivalent of working parameters (P,) with `target`'s axes and signs."""
     local, wanted = likelihood.split_local(working), likelihood.split_local(target)
-    turned = [
-        part.aligned(*pair) for part, *pair in zip(likelihood.parts, local, wanted, strict=True)
-    ]
+    triples = zip(likelihood.parts, local, wanted, strict=True)
+    turned = [part.aligned(found, goal) for part, found, goal in triples]
     if all(map(np.array_equal, turned, local)):
         return working
     return likelihood.parameters.locate(likelihood.join(turned))

@@ -190,9 +190,7 @@ def require_valid(
     for key in {predictor.design for predictor in predictors if predictor.kind == "theta"}:
         observations.require_unit_level(key)
     # A pass over the rows is dear with Dask, so it is spared where no component could object.
-    parts = [
-        part for part in likelihood.components if type(part).objection is not Component.objection
-    ]
+    parts = [p for p in likelihood.components if type(p).objection is not Component.objection]
 
     def objections(rows: Rows, labels: pd.Index | None = None) -> list[str]:
         return [message for part in parts if (message := part.objection(rows, labels))]

@@ -166,10 +166,8 @@ def _scores(
         drawn, trials = copies.responses[:, y.column], column_for(copies.extras, "trials", y.name)
         trials = np.ones(len(drawn)) if trials is None else trials
         if y.levels:
-            chosen, even = (
-                rng.random(len(drawn)) < 0.3,
-                rng.integers(len(y.levels), size=len(drawn)),
-            )
+            chosen = rng.random(len(drawn)) < 0.3
+            even = rng.integers(len(y.levels), size=len(drawn))
         elif y.discrete and y.families:
             even = rng.binomial(trials.astype(int), np.abs(rates))
             chosen = (rates > 0) & np.any([f.supports(even, trials) for f in y.families], axis=0)

@@ -48,9 +48,8 @@ class Bands:
         self._is_alone = not (in_series or which == "conditional" or self._is_choice)
         # Every piece of the rows is differentiated at the same points.
         self._state_at = cache(lambda working: fit.likelihood.to_state(np.frombuffer(working)))
-        self.predicted = self._observations.per_row(
-            partial(target.values, fit.state), target.columns
-        )
+        values = partial(target.values, fit.state)
+        self.predicted = self._observations.per_row(values, target.columns)
         errors = _in_pieces(self._errors, self._cost)
         self.errors = self._table(_once_each(errors) if self._is_alone else errors, self._width)
 
@@ -88,9 +87,8 @@ class Bands:
         """Return limits (2, n, c) for the predictions, within their range."""
         values, trials = self.predicted.to_numpy(), self._table(self._trials, self._width)
         critical, limits = critical_value(alpha, self._fit.df_resid), np.empty((2, *values.shape))
-        for j, bounds in enumerate(
-            [UNIT] * self._width if self._is_choice else self.target.bounds()
-        ):
+        ranges = [UNIT] * self._width if self._is_choice else self.target.bounds()
+        for j, bounds in enumerate(ranges):
             unit = trials[:, j] if bounds == UNIT else 1.0
             shares, errors = values[:, j] / unit, self.errors[:, j] / unit
             limits[..., j] = unit * interval(shares, errors, bounds, critical)
@@ -238,13 +236,9 @@ class OwnCurves(Bands):
             (values, gradients), limits, alone = self._linearised(rows, obs), [], rows.ungrouped()
             for at in np.array_split(np.arange(len(alone)), -(-len(alone) // size)):
                 moments = values[:, :, at, :, None] + gradients[:, :, at] @ steps.T
-                pairs, copies = (
-                    zip(np.moveaxis(moments, -1, 0), states, strict=True),
-                    _copies(alone, at),
-                )
-                limits.append(
-                    self._quantiles([draw(*pair, copies) for pair in pairs], len(at), alpha)
-                )
+                copies = _copies(alone, at)
+                draws = [draw(moments[..., i], state, copies) for i, state in enumerate(states)]
+                limits.append(self._quantiles(draws, len(at), alpha))
             return np.vstack(limits)
 
         limits = self._paired(_in_pieces(quantiles, self._cost))

@@ -42,9 +42,8 @@ def class_profiles(fit: Fit, at: NewData) -> tuple[pd.DataFrame, pd.DataFrame]:
     for j, (y, level) in sorted(enumerate(outcomes), key=lambda entry: entry[1][0].column):
         for where, figures in places.items():
             figures[:, likelihood.regular_classes :] = np.nan  # the noise has no means to estimate
-            rows[y.name, level, where] = (
-                _without_edge(figures[..., j]) if y.levels else figures[..., j]
-            )
+            pair = figures[..., j]
+            rows[y.name, level, where] = _without_edge(pair) if y.levels else pair
     index = pd.MultiIndex.from_tuples([label[:2] if is_averaged else label for label in rows])
     estimates, errors = np.stack(list(rows.values()), axis=1)
     classes = fit.problem.classes
@@ -72,10 +71,10 @@ def _averages(fit: Fit) -> Array:
     """Return the class means and their errors (2, K, outcomes)."""
     figures, start = np.array([fit.class_means, np.nan * fit.class_means]), 0
     for i, part in enumerate(fit.likelihood.components, 1):
-        means, errors = figures[
-            :, : len(part.initial), start : (start := start + len(part.outcomes))
-        ]
+        end = start + len(part.outcomes)
+        means, errors = figures[:, : len(part.initial), start:end]
         errors[:] = _errors(fit, i, part.average_means, means, circular_outcomes(part.responses))
+        start = end
     return figures
 
 

@@ -69,9 +69,8 @@ class RowMixtures(NamedTuple):
         return sorted({value for marginal in self.classes for value in marginal.family.masses})
 
     def take(self, rows: Array) -> "RowMixtures":
-        return RowMixtures(
-            self.weights[:, rows], [marginal.take(rows) for marginal in self.classes]
-        )
+        classes = [marginal.take(rows) for marginal in self.classes]
+        return RowMixtures(self.weights[:, rows], classes)
 
     def distinct(self) -> tuple["RowMixtures", Array | slice]:
         """Return the different distributions if they are few, and which one each row (n,) has."""
@@ -224,9 +223,8 @@ class FittedResponse:
             start, end = np.where(censored, end, start), np.where(censored, [[1.0], [0.0]], end)
         # Rounding puts rows on a truncation limit, and the extreme rows set a noise class's ends.
         at_end = np.isin(y, self._ends) & (start == end).all(0) | bool(self._likelihood.noise)
-        return np.maximum(
-            np.vstack([start, end]), np.where(at_end, self._half_row, self._least_tail)
-        ).T
+        least = np.where(at_end, self._half_row, self._least_tail)
+        return np.maximum(np.vstack([start, end]), least).T
 
 
 def residual_seed(rng: Seed) -> int:
@@ -275,9 +273,8 @@ def cdf(
 
     def values(rows: Rows) -> Array:
         mixture, at = outcome.mixture(rows), rows.responses[:, outcome.column]
-        return mixture.tail(mixture.placed(at if given is None else np.full(len(at), given)))[
-            :, None
-        ]
+        at = at if given is None else np.full(len(at), given)
+        return mixture.tail(mixture.placed(at))[:, None]
 
     observations = new.read(fit, responses=y is None, groups=False)
     return observations.per_row(values, [outcome.name])[outcome.name]

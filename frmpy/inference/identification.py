@@ -124,11 +124,8 @@ def missing_errors_note(fit: Fit) -> str:
     chain, missing = fit.observations.recipe.chain, undetermined_parameters(fit)
     kinds = {p.kind for p in compress(fit.likelihood.parameters.entries, missing)}
     # One series begins in one class, so its first probabilities always end at 0 and 1.
-    if (
-        not kinds
-        or (chain and not chain.has_groups and kinds == {"theta"})
-        or _only_boundaries(fit)
-    ):
+    is_first_class = chain and not chain.has_groups and kinds == {"theta"}
+    if not kinds or is_first_class or _only_boundaries(fit):
         return ""
     unit = "cluster" if fit.errors.n_clusters else "unit"
     rest = "are valid" if fit.record.converged else "hold only at a maximum, which this is not"
@@ -160,9 +157,8 @@ def _spread_warning(fit: Fit) -> str:
         kinds, cause = ["cor"], "too few rows of the class have both responses"
         advice = 'Use a structure with no correlations, such as model="VVI"'
     table = natural_table(fit, 0.05, "spread")
-    names = list(
-        table.index[table["error"].isna() & ~table["boundary"] & table["kind"].isin(kinds)]
-    )
+    is_lost = table["error"].isna() & ~table["boundary"] & table["kind"].isin(kinds)
+    names = list(table.index[is_lost])
     return f"{list_names(names)} have no standard error: {cause}. {advice}." if names else ""
 
 

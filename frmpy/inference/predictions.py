@@ -31,6 +31,7 @@ from frmpy.typing import Data, Labelled, RowValues, Seed
 MAX_DRAWN_VALUES = 10**9
 _ROLES = ("groups", "time", "sets", "labels", *BY_RESPONSE)
 _ALIASES = {"weights": "prior", "logpdf": "log_density", "loglike": "log_density"}
+_GIVEN_COVARIATES = ("mean", "class_means", "class_scores", "prior")
 _GIVEN_RESPONSES = ("conditional", "one_step")
 _WITHOUT_INTERVALS = ("posterior", "log_density", "class_log_density")
 _LINK_BOUNDS = {"identity": LINE, "log": POSITIVE, "logit": UNIT}
@@ -189,9 +190,8 @@ def mixed_means(
     E exp(iY), in which a diffuse class counts for less. A caller that mixes many times can spare
     the search for such responses, by `has_angles`.
     """
-    mixed = np.einsum(
-        "kn,knd->nd", weights, likelihood.means(state, rows) if means is None else means
-    )
+    means = likelihood.means(state, rows) if means is None else means
+    mixed = np.einsum("kn,knd->nd", weights, means)
     for response in likelihood.responses if has_angles else ():
         if response.circular:
             classes = likelihood.marginals(state, rows, response.column)
@@ -208,6 +208,10 @@ def directions(weights: Array, classes: Sequence[Marginal]) -> Array:
 def prior_probabilities(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
     """Return each row's class probabilities (K, n), given the covariates alone."""
     return rows.per_row(likelihood.class_probabilities(state, rows))
+
+
+def _priors(likelihood: MixtureLikelihood, classes: slice, state: Array, rows: Rows) -> Array:
+    return prior_probabilities(likelihood, state, rows)[classes].T
 
 
 def _posterior_probabilities(likelihood: MixtureLikelihood, state: Array, rows: Rows) -> Array:
@@ -252,9 +256,7 @@ def find_target(fit: Fit, which: str) -> Target:
         means = [(response, _ALL_CLASSES) for response in of_outcomes]
         return Target(which, mixed, outcomes, means, weights)
     if which == "prior":
-        return Target(
-            which, lambda *at: prior_probabilities(likelihood, *at).T, classes, of_gate=True
-        )
+        return Target(which, partial(_priors, likelihood, _ALL_CLASSES), classes, of_gate=True)
     if which == "class_means":
         columns = classes if len(outcomes) == 1 else pd.MultiIndex.from_product([classes, outcomes])
         means = [(response, k) for k in each_class for response in of_outcomes]
@@ -272,28 +274,14 @@ def find_target(fit: Fit, which: str) -> Target:
 def _parameter_target(fit: Fit, name: str) -> Target:
     """Return a distributional parameter of one class, on its natural scale."""
     likelihood = fit.likelihood
-    predictors = {
-        predictor.name: predictor for predictor in fit.problem.predictors if not predictor.other
-    }
+    predictors = {p.name: p for p in fit.problem.predictors if not p.other}
     reference = f"theta{likelihood.regular_classes}"  # which has no predictor
     if name not in (names := [*predictors, reference]):
-        known = [
-            "mean",
-            "class_means",
-            "class_scores",
-            "prior",
-            *_GIVEN_RESPONSES,
-            *_WITHOUT_INTERVALS,
-        ]
-        raise InputError(f"which={name!r} is not known; use {list_names([*known, *names], 30)}.")
+        known = [*_GIVEN_COVARIATES, *_GIVEN_RESPONSES, *_WITHOUT_INTERVALS, *names]
+        raise InputError(f"which={name!r} is not known; use {list_names(known, 30)}.")
     if name == reference or (predictor := predictors[name]).kind == "theta":
         k = likelihood.regular_classes if name == reference else predictor.k
-        return Target(
-            name,
-            lambda *at: prior_probabilities(likelihood, *at)[k - 1 : k].T,
-            [name],
-            of_gate=True,
-        )
+        return Target(name, partial(_priors, likelihood, slice(k - 1, k)), [name], of_gate=True)
     owners = [y for y in likelihood.responses if predictor.response in (y.name, *y.outcomes)]
 
     def values(state: Array, rows: Rows) -> Array:
@@ -349,13 +337,11 @@ def predict(
         return observations.per_unit(lambda rows: score(rows)[1][:, None], [which])[which]
     if which == "class_log_density":
         logs = partial(likelihood.class_log_densities, likelihood.kernels(state[None]))
-        return new.read(fit, responses=True).per_unit(
-            lambda rows: logs(rows).T, fit.problem.classes
-        )
+        observations = new.read(fit, responses=True)
+        return observations.per_unit(lambda rows: logs(rows).T, fit.problem.classes)
     target = find_target(fit, which)
-    return target.shaped(
-        target.read(fit, new).per_row(partial(target.values, state), target.columns)
-    )
+    frame = target.read(fit, new).per_row(partial(target.values, state), target.columns)
+    return target.shaped(frame)
 
 
 def residuals(fit: Fit) -> Labelled:
@@ -421,13 +407,9 @@ def impute(fit: Fit, newdata: Data | None = None, **extras: RowValues) -> Labell
     likelihood, state = fit.likelihood, fit.state
 
     def filled(rows: Rows) -> Array:
-        weights, observed = (
-            _posterior_probabilities(likelihood, state, rows),
-            likelihood.observed(rows),
-        )
-        means = mixed_means(
-            likelihood, state, rows, weights, likelihood.conditional_means(state, rows)
-        )
+        weights = _posterior_probabilities(likelihood, state, rows)
+        by_class, observed = likelihood.conditional_means(state, rows), likelihood.observed(rows)
+        means = mixed_means(likelihood, state, rows, weights, by_class)
         columns = [y.column for y in likelihood.responses for _ in y.outcomes]
         return np.where(np.isnan(observed), where_lags_are_known(means, rows, columns), observed)
 
@@ -488,9 +470,8 @@ def simulate(
     added = {"class": fit.problem.class_values} if classes else {}
     generator, frames = random_generator(rng), []
     events = [role for role in fit.observations.roles if keyword_of(role) == "event"]
-    columns = [
-        name if isinstance(name := recipe.extras.get(role), str) else role for role in events
-    ]
+    sources = {role: recipe.extras.get(role) for role in events}
+    columns = [name if isinstance(name, str) else role for role, name in sources.items()]
     draws = (fit.likelihood.draw(fit.state, rows, generator) for _ in range(nsim))
     feedback = Feedback.of(fit, observations)
     for drawn, values in feedback.draws(nsim, generator) if feedback else draws:

@@ -47,12 +47,8 @@ def public_covariance(fit: Fit) -> Array:
 
 def coefficient_table(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
     """Return a table's rows for the means, and for other parameters that have a formula."""
-    shown = {
-        p.name
-        for predictor in fit.problem.predictors
-        if predictor.explicit
-        for p in predictor.parameters
-    }
+    explicit = [predictor for predictor in fit.problem.predictors if predictor.explicit]
+    shown = {p.name for predictor in explicit for p in predictor.parameters}
     return table[table.index.isin(shown)]
 
 
@@ -109,9 +105,8 @@ def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
         if group.section == section and len(group.entries)
     ]
     empty = pd.DataFrame(columns=["estimate", "error", "lower", "upper"], dtype=float)
-    return pd.concat(
-        tables or [empty.assign(boundary=False, section="", title="", kind="", entry="")]
-    )
+    empty = empty.assign(boundary=False, section="", title="", kind="", entry="")
+    return pd.concat(tables or [empty])
 
 
 def part_errors(fit: Fit, i: int, function: Callable[[Array], Array]) -> tuple[Array, Array]:
