@@ -140,14 +140,7 @@ class Exploration(Pool):
             if self.best.objective > best + effort.improvement:
                 best, improved = self.best.objective, spent()
             agreed, tried = self._agreement()
-            near = [c for c in self.candidates if c.objective > best - NEARLY_AS_HIGH]
-            rivals = max(sum(c.prospect < effort.tolerance for c in near), 1)
-            # Starts that agree on a sample say little about a class that it nearly hides.
-            haste = min(1 + 1.5 * agreed / rivals**2, 1.5 if self.is_sample else np.inf)
-            # Nor do they where classes can shrink onto a few rows, in any of very many ways.
-            if 20 * sum(verdict > REGULAR for _, verdict, _ in self.ledger.ends) > len(self.ledger):
-                haste = 1.0
-            if (spent() - improved) * haste >= effort.patience:
+            if (spent() - improved) * self._haste(agreed) >= effort.patience:
                 return True
             # On all the rows no later stage can mend a miss, so the first round needs two thirds.
             thirds = 2 if tried <= _FIRST_ROUND and not self.is_sample else 1
@@ -171,6 +164,18 @@ class Exploration(Pool):
             self.move({self: effort.batch - starts}, "move", _STEPS_IN_ROUND)
             tick()
         self.advance()
+
+    def _haste(self, agreed: int) -> float:
+        """Return what the patience is divided by, when so many independent starts agree."""
+        near = [c for c in self.candidates if c.objective > self.objective - NEARLY_AS_HIGH]
+        rivals = max(sum(c.prospect < self.effort.tolerance for c in near), 1)
+        if rivals > 3 and self.em.form:  # a rugged likelihood, on which runs are cheap
+            return 0.6
+        # Agreement says little where classes can shrink onto a few rows, in very many ways.
+        if 20 * sum(verdict > REGULAR for _, verdict, _ in self.ledger.ends) > len(self.ledger):
+            return 1.0
+        # On a sample, it says little about a class that the sample nearly hides.
+        return min(1 + 1.5 * agreed / rivals**2, 1.5 if self.is_sample else np.inf)
 
     def _agreement(self) -> tuple[int, int]:
         """Count the independent starts that have reached the best objective, and all of them."""

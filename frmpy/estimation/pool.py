@@ -230,11 +230,11 @@ class Pool:
 
     def _is_same(self, new: Candidate, old: Candidate) -> bool:
         """Say whether two candidates of like objective have classes of like size too."""
-        limit = self.effort.tolerance / 4
-        for ours, theirs in zip(new.sizes, old.sizes, strict=False):
-            if (ours - theirs) ** 2 > limit * (ours + theirs):
-                return False
-        return new.verdict == old.verdict
+        # On a flat ridge, runs at one maximum differ in size by a standard error. But a sample's
+        # objectives are rough, and there the sizes must tell maxima apart.
+        limit, sizes = 0.05 if self.is_sample else 1.0, zip(new.sizes, old.sizes, strict=False)
+        is_like = all((ours - theirs) ** 2 <= limit * (ours + theirs) for ours, theirs in sizes)
+        return is_like and new.verdict == old.verdict
 
     def record(self, starts: list[int], objective: float, verdict: int, converged: bool) -> None:
         """Note in the ledger where these starts have got to."""
