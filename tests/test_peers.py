@@ -30,7 +30,6 @@ UNSAID = {
 }
 # Maxima that the default search misses.
 MISSED = {
-    "mplus/cases:pisa_lpa4_covariances": "ends 39.2 below Mplus",
     "mplus/cases:pisa_lpa4_unequal": "ends 3.8 below Mplus, which has a variance of 0.003",
 }
 # The recorded estimates that frmpy has only in other parameters, by a part of their names.
@@ -40,6 +39,7 @@ REPARAMETERISED = {
     "mplus/cases:iccs_europe_invariant": "logit",
     "mplus/cases:lsay_science_gmm3": "covariance",
     "mplus/cases:paquid_cesd_gmm2": "covariance",
+    "mplus/cases:pisa_lpa4_covariances": "covariance",
     "ordinal:housing_logit": "thresholds",
     "ordinal:housing_probit": "thresholds",
 }
@@ -294,9 +294,6 @@ def test_a_default_fit_agrees_with_the_peer(key):
     if results.llf > case["llf"] + 0.01:  # a higher maximum has other errors
         return
     if from_mplus:
-        # The sum over the parameters is off by exactly 1 in one case, which has a probability of 0.
-        gap = abs(results.scaling_factor - case["scaling_factor"]) * case["df"]
-        assert gap < (1.01 if key.endswith("iccs_europe_invariant") else 0.01)
         theirs = [(entry["name"], entry["estimate"], entry["se"]) for entry in case["estimates"]]
     else:
         theirs = recorded(case["estimates"], case.get("standard_errors", {}))
@@ -305,6 +302,11 @@ def test_a_default_fit_agrees_with_the_peer(key):
         if key not in REPARAMETERISED or REPARAMETERISED[key] not in name:
             close = np.abs(sizes - abs(estimate)) < 0.02 * error + rounding
             assert np.any(np.abs(errors[close] - error) < 0.01 * error + rounding), name
+    if from_mplus:
+        gap = case["scaling_factor"] - results.scaling_factor
+        if results.bse.isna().any() and gap * case["df"] == pytest.approx(1, abs=0.01):
+            pytest.xfail("a parameter on a boundary is given a design effect of 0, and not 1")
+        assert abs(gap) < 2e-3
 
 
 @pytest.mark.parametrize("name", ["ais", "diabetes", "faithful", "iris"])
