@@ -75,7 +75,7 @@ class Censored(Wrapper[_Prepared]):
 
     def _replacer(self, y: _Prepared, eta: Etas) -> Callable[..., list[Array]]:
         """Return a function that writes parts of the tails' expansions into arrays (..., n)."""
-        shape, tails = np.broadcast_shapes((y.n,), *(e.shape for e in eta)), []
+        shape, tails = (*np.broadcast(*eta).shape[:-1], y.n), []
         for rows, limit, trials, upper in y.sides:
             at = [e if e.shape[-1] == 1 else e.take(rows, -1) for e in eta]
             tails.append((rows, self.inner.expand_tail(limit, at, trials, upper)))

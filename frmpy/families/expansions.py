@@ -37,8 +37,8 @@ def composed(outer: Curve, z: Expansion) -> Expansion:
     """Apply the chain rule to a function of z."""
     value, slope, curvature = outer
     hessian = [
-        [curvature * first * z.gradient[j] + slope * second for j, second in enumerate(row)]
-        for first, row in zip(z.gradient, z.hessian, strict=True)
+        [bend * z.gradient[j] + slope * second for j, second in enumerate(row)]
+        for bend, row in zip((curvature * first for first in z.gradient), z.hessian, strict=True)
     ]
     return Expansion(value, [slope * first for first in z.gradient], hessian)
 
@@ -105,10 +105,11 @@ def normal_tail(z: Array, upper: bool) -> Curve:
 
 def extreme_tail(z: Array, upper: bool) -> Curve:
     """Do as `normal_tail` for the smallest extreme value, whose cumulative hazard is exp(z)."""
-    hazard = np.exp(np.clip(z, -_LARGEST_LOG, _LARGEST_LOG))
+    hazard = np.exp(np.minimum(z, _LARGEST_LOG))
     if upper:
         log_survival = -hazard
         return log_survival, log_survival, log_survival
+    hazard = np.maximum(hazard, np.finfo(float).tiny)
     above, below, log_probability = _complement(-hazard)
     slope = hazard * above / below
     return log_probability, slope, slope * (1 - hazard - slope)

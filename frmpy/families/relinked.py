@@ -26,8 +26,8 @@ class Relinked(Wrapper[Response]):
     def _identity(self) -> object:
         return self.inner, type(self.link), repr(vars(self.link))
 
-    def _mapped(self, eta: Array) -> Curve:
-        """Return the inner family's predictor of ``mu``, as a function of ours."""
+    def _mapped(self, eta: Array, bend: bool = False) -> Curve:
+        """Return the inner predictor of ``mu`` by ours. Only `bend` promises its curvature."""
         if (
             self._link_tail
         ):  # The log odds are a difference of log-probabilities, which never round.
@@ -35,8 +35,9 @@ class Relinked(Wrapper[Response]):
             below, above = self._link_tail(eta, False), self._link_tail(eta, True)
             return below[0] - above[0], below[1] - above[1], below[2] - above[2]
         mu, rate, inner = self.link.inverse(eta), self.link.inverse_deriv(eta), self._inner_link
-        slope = inner.deriv(mu)
-        curvature = inner.deriv2(mu) * rate**2 + slope * self.link.inverse_deriv2(eta)
+        slope, curvature = inner.deriv(mu), np.zeros(1)
+        if bend:
+            curvature = inner.deriv2(mu) * rate**2 + slope * self.link.inverse_deriv2(eta)
         # statsmodels' links clip an impossible mean, where we need the step to fail.
         if self.inner.links["mu"] != "identity":
             highest = 1.0 if self.inner.links["mu"] == "logit" else np.inf
@@ -63,12 +64,12 @@ class Relinked(Wrapper[Response]):
         return log_density, scoring
 
     def hessian(self, y: Response, eta: Etas) -> Triangle:
-        mapped = self._mapped(eta[0])
+        mapped = self._mapped(eta[0], bend=True)
         at = y, [mapped[0], *eta[1:]]
         return _chained(mapped, self.inner.gradient(*at), self.inner.hessian(*at))[1]
 
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
-        mapped = self._mapped(eta[0])
+        mapped = self._mapped(eta[0], bend=True)
         tail = self.inner.expand_tail(y, [mapped[0], *eta[1:]], trials, upper)
         return Expansion(tail.value, *_chained(mapped, tail.gradient, tail.hessian))
 

@@ -13,8 +13,9 @@ from frmpy.families.base import Family, Scoring, Wrapper, in_words, is_among, ju
 from frmpy.families.expansions import Etas, Expansion, Triangle, log_difference
 from frmpy.linalg import Array
 
-# Further out, a log-density and the log of its divisor would cancel to rounding error.
-_LEAST_LOG = -1e7
+# The divisor is held above this, so no fit has a range whose probability underflows. Further out,
+# the two logs would also cancel to rounding error.
+_LEAST_LOG = -600.0
 # A draw is found by bisection of asinh(y), between these bounds and to rounding error.
 _WIDEST, _BISECTIONS = 64.0, 72
 
@@ -70,9 +71,8 @@ class Truncated(Wrapper[_Prepared]):
             gradient, information = inner_scoring()
             # With several parameters, the larger information of the inner family is safer.
             if len(eta) == 1:
-                information = [
-                    np.maximum(information[0] + seen.hessian[0][0], information[0] / 100)
-                ]
+                left = information[0] + seen.hessian[0][0]
+                information = [np.maximum(left, information[0] / 100)]
             return _less(gradient, seen.gradient), information
 
         return log_density - np.maximum(seen.value, _LEAST_LOG), scoring
@@ -118,9 +118,8 @@ class Truncated(Wrapper[_Prepared]):
         # Drawing again might take for ever, so those outside the range come from its quantiles.
         outside = (y < self.low) | (y > self.high)
         at, share = ([e[outside] for e in eta], trials[outside]), rng.random(outside.sum())
-        below, above = np.arcsinh(np.outer([self._start, self.high], np.ones(len(share)))).clip(
-            -_WIDEST, _WIDEST
-        )
+        ends = np.arcsinh([self._start, self.high]).clip(-_WIDEST, _WIDEST)
+        below, above = np.outer(ends, np.ones(len(share)))
         for _ in range(_BISECTIONS):
             middle = (below + above) / 2
             is_short = self.cdf(np.sinh(middle), *at) < share

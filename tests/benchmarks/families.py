@@ -1,7 +1,7 @@
 """Time each family beside the Poisson: python -m tests.benchmarks.families
 
-Each is a default fit with standard errors, of two classes that differ in their intercepts and share
-a covariate's distribution. Times are CPU seconds on one thread. Words choose lines by their names.
+Each is a default fit with standard errors, of two classes and one covariate. Times are CPU seconds
+on one thread. Words choose lines by their names.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def models(n, seed=0):
         "weibullph": model(np.minimum(life, study), "weibullph", event=life < study),
         "choice": model(1 * chosen, "choice", sets=np.arange(n) // ALTERNATIVES, groups=person),
         "probit": model(rng.binomial(TRIALS, chance), "binomial", trials=TRIALS, link="probit"),
-        "gamma hurdle": model(positive * (rng.random(n) < 0.8), "gamma", zi="~ 1"),
+        "gamma hurdle": model(positive * (rng.random(n) < 0.8), "gamma", zi="~ 1", equal=["zi"]),
         "truncated poisson": model(
             np.where(counts, counts, np.nan), "poisson", truncated=(1, None)
         ),
