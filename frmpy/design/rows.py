@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from frmpy.data.roles import keyword_of, role_of
+from frmpy.data.roles import keyword_of
 from frmpy.design.columns import Column, Level, plain_level, read_column, read_numbers
 from frmpy.design.frames import ColumnReader, aligned, is_scalar
 from frmpy.design.groups import Groups, fill_within_groups, read_groups
@@ -17,16 +17,6 @@ from frmpy.design.transforms import Counts
 from frmpy.exceptions import InputError
 
 WEIGHTS = ("freq_weights", "sampling_weights")
-
-
-def event_role(response: str = "") -> str:
-    """Return the role of the column that says where a response, or the only such, is censored."""
-    return role_of("event", response)
-
-
-def is_event(role: str) -> bool:
-    """Say whether a role is an `event_role`."""
-    return keyword_of(role) == "event"
 
 
 def no_rows_error(dropped: Mapping[str, int]) -> InputError:
