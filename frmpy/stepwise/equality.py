@@ -106,9 +106,8 @@ class _Null:
         skewness = np.abs((r**2 * r) @ fractions / (r**2 @ fractions) ** 1.5).max()
         kurtosis = _squared_distances(r, fractions) ** 2 @ fractions - L * (L + 2)
         # The squared leverages sum to about 1 over the size of the smallest class.
-        squares = _squared_distances(contrasts, weights * sampling) ** 2 @ (
-            weights * sampling**2 * sampling
-        )
+        magnified = weights * sampling
+        squares = (_squared_distances(contrasts, magnified) * sampling) ** 2 @ magnified
         needed = _UNITS_PER_SQUARED_SKEWNESS * skewness**2
         share = needed / (1 / squares + needed)
         imbalance = squares - J * (J + 2) / self._members.sum()

@@ -102,9 +102,9 @@ class LastStep:
         for _ in range(_STARTING_STEPS):
             state = self.likelihood.update(self._statistics(state, data))
         start = self.likelihood.to_working(self.likelihood.to_interior(state)[0])
-        chunks = LocalChunks([chunk for at in self.blocks.items for chunk in with_evidence(at)])
+        data = LocalChunks([chunk for at in self.blocks.items for chunk in with_evidence(at)])
         sample = Sample(self.variables.rows, self.variables.moments)
-        problem = Problem(self.likelihood, sample, threads=self._first.threads, prepared=chunks)
+        problem = Problem(self.likelihood, sample, threads=self._first.threads, prepared=data)
         try:
             fit = search(problem, SearchOptions(allow_spurious=True, start=start, em=False))
         except DegenerateFitError as error:
