@@ -155,11 +155,10 @@ class Family(ABC, Generic[Response]):
                 "density. Give the family a method cdf(y, eta, trials), or supports(y, trials) if "
                 "some values cannot occur."
             )
-        density = partial(self._density, eta, trials)
         if self.discrete:
-            return summed(density, y)
+            return self._summed(np.ones_like, y, eta, trials)
         upper = y > self.mean(eta, trials)
-        tail = integrated(density, y, upper, self.bounds)
+        tail = integrated(partial(self._density, eta, trials), y, upper, self.bounds)
         return np.where(upper, 1 - tail, tail)
 
     def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
@@ -172,29 +171,27 @@ class Family(ABC, Generic[Response]):
 
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
         """Return the log of `tail`, with its derivatives."""
+        steps = [self._step(eta, i) for i in range(len(eta))]
+        return by_differences(lambda at: self._log_tail(y, at, trials, upper), eta, steps)
 
-        def log_tail(at: Etas) -> Array:
-            arrays = np.broadcast_arrays(y, trials, *at)
-            values, tries, *flat = (array.ravel() for array in arrays)
-            logs = np.log(np.maximum(self.tail(values, flat, tries, upper), 1e-300))
-            if (near := logs > -1e-3).any():  # Two tails near 1 differ by what they leave out.
-                rest = self.tail(values[near], [e[near] for e in flat], tries[near], not upper)
-                logs[near] = np.log1p(-rest)
-            return logs.reshape(arrays[0].shape)
-
-        return by_differences(log_tail, eta, [self._step(eta, i) for i in range(len(eta))])
+    def _log_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
+        """Return the log of `tail`, for arrays of any shapes that broadcast."""
+        arrays = np.broadcast_arrays(y, trials, *eta)
+        y, trials, *eta = (array.ravel() for array in arrays)
+        logs = np.log(np.maximum(self.tail(y, eta, trials, upper), 1e-300))
+        if (near := logs > -1e-3).any():  # Two tails near 1 differ by what they leave out.
+            rest = self.tail(y[near], [e[near] for e in eta], trials[near], not upper)
+            logs[near] = np.log1p(-rest)
+        return logs.reshape(arrays[0].shape)
 
     @np.errstate(all="ignore")
     def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         """Return the part of the mean that the values above y (n,) give, or else the others."""
         mean = self.mean(eta, trials)
-
-        def terms(values: Array) -> Array:
-            return values * self._density(eta, trials, values)
-
         if self.discrete:
-            return mean - summed(terms, y) if upper else summed(terms, y)
-        far_side = integrated(terms, y, y > mean, self.bounds)
+            below = self._summed(np.asarray, y, eta, trials)
+            return mean - below if upper else below
+        far_side = integrated(lambda x: x * self._density(eta, trials, x), y, y > mean, self.bounds)
         return np.where((y > mean) == upper, far_side, mean - far_side)
 
     def _density(self, eta: Etas, trials: Array, y: Array) -> Array:
@@ -202,6 +199,15 @@ class Family(ABC, Generic[Response]):
         possible = self.supports(y, trials)
         harmless = np.where(possible, y, 0.0 if self.discrete else 0.5)
         return np.where(possible, np.exp(self.log_density(self.prepare(harmless, trials), eta)), 0)
+
+    def _summed(self, function: Density, y: Array, eta: Etas, trials: Array) -> Array:
+        """Sum a function times the density, over the whole numbers from 0 to y (n,)."""
+        y, trials, *eta = np.broadcast_arrays(y, trials, *eta)
+
+        def terms(rows: Array, counts: Array) -> Array:
+            return function(counts) * self._density([e[rows] for e in eta], trials[rows], counts)
+
+        return summed(terms, np.minimum(y, trials) if self.uses_trials else y)
 
     def _adds_to_one(self, eta: Etas, trials: Array, centre: Array) -> bool:
         """Say whether the density adds up to 1, over the whole numbers from 0 if it is discrete."""

@@ -16,7 +16,6 @@ from frmpy.compiled.layouts import dense
 from frmpy.families.base import LIMIT, Exact, Scoring
 from frmpy.families.discrete import Binomial
 from frmpy.families.expansions import Curve, Etas, Expansion, Triangle
-from frmpy.families.integration import summed
 from frmpy.linalg import Array
 
 # What G needs of the rows (n,) beside a, b and phi, and then the constant.
@@ -126,7 +125,7 @@ class BetaBinomial(_BetaShapes, Binomial):
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         if upper:  # More than y successes are fewer than trials - y failures.
             y, eta = trials - np.floor(y) - 1, [-eta[0], eta[1]]
-        return summed(lambda count: self._density(eta, trials, count), np.minimum(y, trials))
+        return self._summed(np.ones_like, y, eta, trials)
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         centre, unit = super().start(mean, sd, trials)

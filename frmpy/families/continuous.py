@@ -22,6 +22,7 @@ from frmpy.families.expansions import (
     Etas,
     Expansion,
     Triangle,
+    by_differences,
     composed,
     extreme_tail,
     normal_tail,
@@ -299,6 +300,19 @@ class Gamma(_Positive):
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         shape, scaled = np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1])
         return (gammaincc if upper else gammainc)(shape, scaled)
+
+    def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
+        # The slope by mu follows from the tail and the density, so only sigma needs differences.
+        def with_slope(at: Etas) -> Array:
+            logs = self._log_tail(y, [eta[0], *at], trials, upper)
+            slope = np.exp(self.log_density(np.log(y), [eta[0], *at]) + np.log(y) - logs)
+            return np.array([logs, slope if upper else -slope])
+
+        (logs, by_mu), (slopes,), ((bends,),) = by_differences(
+            with_slope, eta[1:], [self._step(eta, 1)]
+        )
+        second = by_mu * (np.exp(-2 * eta[1]) * np.expm1(np.log(y) - eta[0]) - by_mu)
+        return Expansion(logs, [by_mu, slopes[0]], [[second], [slopes[1], bends[0]]])
 
     def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         # Weighting a gamma density by y adds 1 to its shape.

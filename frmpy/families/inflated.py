@@ -36,7 +36,7 @@ class ZeroInflated(Wrapper[_Prepared]):
         self.links, self.has_limit = {**inner.links, "zi": "logit"}, (*inner.has_limit, "zi")
         self.masses = () if inner.discrete else (0.0,)
         self.domain = f"0 and {inner.domain}"
-        if inner.discrete and inner.truncation[0] <= 1:  # a hurdle, which gives the zeros back
+        if 0 <= inner.truncation[0] <= (1 if inner.discrete else 0):  # a hurdle hides nothing
             self.truncation = -np.inf, inner.truncation[1]
 
     @property

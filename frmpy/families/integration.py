@@ -16,15 +16,18 @@ from frmpy.linalg import Array
 # From a value for each row (n,) to the rows' densities there.
 Density = Callable[[Array], Array]
 
+_MOST_TERMS = 100_000  # in memory at once
 _STEP = 0.25
 _DISTANCES = np.exp(np.arange(-36, 36, _STEP))
 
 
-def summed(density: Density, y: Array) -> Array:
-    """Return P(Y <= y) (n,) of whole numbers from 0."""
-    total = np.zeros(y.shape)
-    for count in range(int(y.max(initial=0)) + 1):
-        total += density(np.full(y.shape, float(count))) * (count <= y)
+def summed(terms: Callable[[Array, Array], Array], y: Array) -> Array:
+    """Sum ``terms(rows, counts)`` for each row (n,), over the whole numbers from 0 to its y."""
+    total, sizes = np.zeros(len(y)), np.maximum(np.floor(y) + 1, 0).astype(int)
+    for block in np.array_split(np.arange(len(y)), 1 + sizes.sum() // _MOST_TERMS):
+        rows, starts = block.repeat(sizes[block]), sizes[block].cumsum() - sizes[block]
+        counts = np.arange(len(rows), dtype=float) - starts.repeat(sizes[block])
+        total += np.bincount(rows, terms(rows, counts), len(y))
     return total
 
 

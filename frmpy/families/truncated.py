@@ -124,7 +124,7 @@ class Truncated(Wrapper[_Prepared]):
             middle = (below + above) / 2
             is_short = self.cdf(np.sinh(middle), *at) < share
             below, above = np.where(is_short, middle, below), np.where(is_short, above, middle)
-        found = np.where(below * above <= 0, 0.0, np.sinh(above))  # 0 may have a mass
+        found = np.sinh(above)
         y[outside] = np.clip(found.round() if self.discrete else found, self.low, self.high)
         return y
 

@@ -1,7 +1,7 @@
 """The arguments that wrap a family: reading them, and checking them against the data.
 
-From the inside out, a family takes ``link=``, ``zi=``, ``truncated=``, and ``censored=`` or
-``event=``. That is the order in which a value arises, is selected, and is recorded.
+From the inside out, a family takes ``link=``, ``truncated=``, ``zi=``, and ``censored=`` or
+``event=``.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -122,13 +122,11 @@ def _linked(name: str, family: Family, link: str) -> Family:
 
 
 def _selected(name: str, family: Family, is_inflated: bool, low: float, high: float) -> Family:
-    """Add any mass at zero and any truncation. A mass outside the limits makes a hurdle."""
+    """Add any truncation, and around it any mass at zero, so that ``zi`` is a share of the seen."""
     if np.isfinite([low, high]).any():
         require_tails("truncated", name, family)
-    if not low <= 0 <= high and isinstance(family, ZeroInflated):
-        family, is_inflated = family.inner, True
-    if is_inflated and low <= 0 <= high:
-        family, is_inflated = inflated(family), False
+        if isinstance(family, ZeroInflated):
+            family, is_inflated = family.inner, True
     if high < np.inf or cuts_below(family, low):
         family = Truncated(family, low, high)
     return inflated(family) if is_inflated else family

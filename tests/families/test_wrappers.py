@@ -63,13 +63,10 @@ def test_a_wrapped_family_is_what_its_definition_says(name, way):
     family, eta, ((low, high), (floor, ceiling)), oracle = wrapped(name, way)
     zi, step, n = ZI * WAYS[way][2], int(family.discrete), 400
 
-    def unselected(y):
-        return zi * (y >= 0) + (1 - zi) * oracle.cdf(y)
-
-    total = unselected(high) - (hidden := unselected(low - step))
+    total = oracle.cdf(high) - (hidden := oracle.cdf(low - step))
 
     def cdf(y):
-        return np.clip((unselected(y) - hidden) / total, 0, 1)
+        return zi * (y >= 0) + (1 - zi) * np.clip((oracle.cdf(y) - hidden) / total, 0, 1)
 
     trials, rows = np.full(n, float(TRIALS)), [e.repeat(n) for e in eta]
     y = family.draw(rng := np.random.default_rng(0), rows, trials).astype(float)
@@ -101,7 +98,7 @@ def test_a_wrapped_family_is_what_its_definition_says(name, way):
         knots = np.unique(knots[np.isfinite(knots)].clip(low, high))
         grid = np.linspace(knots[:-1], knots[1:], 5).T
         parts = integrate.simpson(grid.clip(floor, ceiling) * oracle.pdf(grid), x=grid)
-        mean = ((1 - zi) * parts.sum() + zi * np.clip(0, floor, ceiling)) / total
+        mean = (1 - zi) * parts.sum() / total + zi * np.clip(0, floor, ceiling)
     assert_allclose(family.mean(eta, trials[:1]), mean, rtol=1e-4)
 
 
@@ -156,6 +153,13 @@ def test_zeros_outside_the_truncation_make_a_hurdle():
     inflated = fmf.mixture("visits ~ x", DATA, 1, "poisson", zi="~ w").fit()
     assert inflated.llf == fmf.mixture("visits ~ x", DATA, 1, "zip", zi="~ w").fit().llf
     assert len(frmpy.compare(ours, inflated)) == 2
+
+
+def test_a_truncated_normal_with_zeros_is_craggs_hurdle():
+    data = DATA.assign(y=DATA["y1"].clip(0))
+    results = fmf.mixture("y ~ 1", data, 1, zi="~ 1", truncated=(0, None)).fit()
+    assert results.predict(which="zi1")[0] == pytest.approx((data["y"] == 0).mean(), abs=1e-4)
+    assert len(frmpy.compare(results, fmf.mixture("y ~ 1", data, 1, censored=(0, None)).fit())) == 2
 
 
 @pytest.mark.parametrize(("link", "theirs"), [("probit", "Probit"), ("cloglog", "CLogLog")])
