@@ -148,17 +148,12 @@ def _arrangement(first: Analysis, second: Analysis) -> str:
 
 def _measure(response: Response) -> str:
     """Say what a response's likelihood is."""
-    measure = "a continuous density"
     if response.discrete:
-        measure = "a discrete probability"
-    elif response.masses:
+        return "a discrete probability"
+    if response.masses:
         values = " and ".join(f"{value + 0.0:.10g}" for value in response.masses)
-        measure = f"a hurdle or censoring (a probability at {values} beside a density)"
-    elif response.event:
-        measure += " that is censored by events"
-    for low, high in sorted({x.truncation for x in response.families} - {(-np.inf, np.inf)}):
-        measure += f", truncated to ({low:.10g}, {high:.10g})"
-    return measure
+        return f"a hurdle or censoring (a probability at {values} beside a density)"
+    return "a continuous density" + (" that is censored by events" if response.event else "")
 
 
 # What fits must share for their likelihoods to be compared, and for their own criteria to be; then

@@ -216,6 +216,9 @@ def bootstrap_lrt(
         raise InputError(
             f"larger must extend smaller, but has K={K} and {P} parameters against K={k} and {p}."
         )
+    ranges = [{f.truncation for y in fit.likelihood.responses for f in y.families} for fit in fits]
+    if ranges[1] - ranges[0] - {(-np.inf, np.inf)}:
+        raise InputError("larger has a truncated= that smaller's draws would break; use compare.")
     if "cluster" in (small.errors.cov_type, large.errors.cov_type):
         raise InputError("A parametric bootstrap cannot reproduce the fits' clusters.")
     null, alternative = _Searcher(small, starts, True), _Searcher(large, starts, False)

@@ -68,11 +68,12 @@ def test_a_constraint_is_tested_only_against_a_model_that_it_obeys():
     ("small", "large", "options", "change"),
     [
         ("trips ~ x", "trips ~ x", {"family": "poisson"}, {"zi": "~ 1"}),
+        ("visits ~ x", "visits ~ x + w", {"family": "poisson"}, {"truncated": (1, None)}),
         ("yes ~ x", "yes ~ x + w", {"family": "binomial"}, {"link": "probit"}),
         ("visits ~ x", "visits ~ x + w", {"family": "ordinal"}, {"link": "probit"}),
     ],
 )
-def test_another_link_or_a_mass_at_zero_is_ranked_but_not_tested(small, large, options, change):
+def test_another_form_of_a_family_is_ranked_but_not_tested(small, large, options, change):
     table = frmpy.compare(fit(small, **options), fit(large, **options, **change))
     assert table["bic"].notna().all()
     assert table["lr_pvalue"].isna().all()
@@ -81,7 +82,6 @@ def test_another_link_or_a_mass_at_zero_is_ranked_but_not_tested(small, large, o
 @pytest.mark.parametrize(
     ("formulas", "options", "change", "reason"),
     [
-        (["visits ~ x"] * 2, {"family": "poisson"}, {"truncated": (1, None)}, r"to \(1, inf\)"),
         (["y ~ lag(y)", "y ~ lag(y) + lag(y, 2)"], SERIES, {}, "239 against 238.*lag"),
         (["chosen ~ x"] * 2, {"family": "binomial"}, CHOICE, "only one has (sets|groups)="),
     ],
@@ -93,10 +93,21 @@ def test_likelihoods_of_different_data_are_refused(formulas, options, change, re
             call(*fits)
 
 
-def test_a_grid_refuses_to_rank_truncations():
+def test_a_grid_finds_that_counts_are_truncated():
     truncated = {"none": None, "zero": (1, None)}
-    with pytest.raises(InputError, match=r"cannot be ranked.*truncated"):
-        fmf.select("visits ~ x", DATA, K=1, family="poisson", truncated=truncated)
+    grid = fmf.select("visits ~ x", DATA, K=1, family="poisson", truncated=truncated)
+    assert grid.best is grid["zero", 1]
+    larger = fit("visits ~ x + w", family="poisson", truncated=(1, None))
+    with pytest.raises(InputError, match="truncated="):
+        frmpy.bootstrap_lrt(grid["none", 1], larger)
+
+
+def test_a_tobit_is_ranked_against_a_hurdle():
+    data = DATA.assign(y=DATA["y"].clip(0))
+    forms = {"censored": (0, None)}, {"zi": "~ 1", "truncated": (0, None)}
+    table = frmpy.compare(*(fmf.mixture("y ~ x", data, K=1, **form).fit() for form in forms))
+    assert table["bic"].idxmin() == "model1"
+    assert table["lr_pvalue"].isna().all()
 
 
 @pytest.mark.parametrize(
