@@ -32,6 +32,9 @@ UNSAID = {
 MISSED = {
     "mplus/cases:pisa_lpa4_unequal": "ends 3.8 below Mplus, which has a variance of 0.003",
 }
+# One logit is 7.9 with an error of 185. At the default tolerance some seeds take it to be infinite,
+# and hold it, which makes the other errors up to a tenth smaller than Mplus's.
+FINISH = {"mplus/cases:lsay_mixed_lca4": {"tol": 1e-8}}
 # The recorded estimates that frmpy has only in other parameters, by a part of their names.
 REPARAMETERISED = {
     "mplus/cases:election_lca3": "threshold",
@@ -253,7 +256,7 @@ def fitted(key):
     if file == "mplus/cases" and "weight" in design:  # Mplus's n counts the rows of weight 0
         counted = np.mean(data[design["weight"]] > 0)
         case |= {figure: counted * case[figure] for figure in ("llf", "scaling_factor")}
-    return case, MODELS[key](name, case, data).fit(n_jobs=1, **errors)
+    return case, MODELS[key](name, case, data).fit(n_jobs=1, **errors, **FINISH.get(key, {}))
 
 
 def recorded(estimates, errors, name=""):
@@ -303,10 +306,8 @@ def test_a_default_fit_agrees_with_the_peer(key):
             close = np.abs(sizes - abs(estimate)) < 0.02 * error + rounding
             assert np.any(np.abs(errors[close] - error) < 0.01 * error + rounding), name
     if from_mplus:
-        gap = case["scaling_factor"] - results.scaling_factor
-        if results.bse.isna().any() and gap * case["df"] == pytest.approx(1, abs=0.01):
-            pytest.xfail("a parameter on a boundary is given a design effect of 0, and not 1")
-        assert abs(gap) < 2e-3
+        assert results.scaling_factor == pytest.approx(case["scaling_factor"], abs=5e-4)
+    assert results.bse[results.params.abs() > 15].filter(like="[").isna().all()  # infinite logits
 
 
 @pytest.mark.parametrize("name", ["ais", "diabetes", "faithful", "iris"])

@@ -135,18 +135,14 @@ class Fit:
     @_Kept
     @np.errstate(all="ignore")
     def design_effects(self) -> Array:
-        """The design effects' sum, and their number (2,), which leaves out flat directions.
-
-        They are the eigenvalues of the inverse information times the scores' variance.
-        """
+        """The design effects' sum, and their number (2,)."""
         if self.problem.too_large_note:
             return np.full(2, np.nan)
         # The copy holds the prepared rows, so that a grid does not keep them for every cell.
         problem = replace(self.problem)
         bread = observed_covariance(problem, self.working)
         scores = Derivatives(self.likelihood, self.working).unit_scores
-        products = self.errors.score_products(scores, problem.arranged)
-        return np.array([np.sum(bread.matrix * products), len(self.working) - bread.flat.shape[1]])
+        return self.errors.design_effects(bread, scores, problem.arranged)
 
     @property
     def scaling_factor(self) -> float:

@@ -39,6 +39,8 @@ _SMALL, _ROUNDING, _ALL = 0.02, 1e-14, 1 - 1e-4
 # The squared sum of scores over their sum of squares is 0 at a root, and at least 1 if all have
 # one sign.
 _ONE_SIDED = 0.25
+# Only an infinite logit has both small scores and, by the information, so large an error as this.
+_ENDLESS = 100.0
 # Along a direction that one cluster alone informs, every cluster's scores sum to nearly zero. So
 # none is looked for where all design effects are above this.
 _LEAST_EFFECT = 0.05
@@ -223,6 +225,17 @@ class ErrorSettings:
                 meat *= (nobs - 1) / max(nobs - len(meat), 1)
         return Covariance(bread.matrix @ meat @ bread.matrix, bread.flat, unseen)
 
+    def design_effects(self, bread: Covariance, scored: Scored, arranged: Arranged) -> Array:
+        """Return the sum and the number (2,) of the eigenvalues of `bread` times `score_products`.
+
+        The number leaves out the directions of a boundary, whether they are flat or only unseen.
+        """
+        total, products = unit_sums(scored, arranged(None))
+        _, ratios, unseen = _score_axes(bread.matrix, total, products)
+        if self.clusters is not None:
+            products = self.score_products(scored, arranged)
+        return np.array([np.sum(bread.matrix * products), len(ratios) - unseen])
+
     def score_products(self, scored: Scored, arranged: Arranged, centre: bool = False) -> Array:
         """Return the variance (P, P) of the summed scores, by the design.
 
@@ -256,16 +269,17 @@ def _score_axes(inverse: Array, total: Array, products: Array) -> tuple[Array, A
     ratios : (r,) ndarray
         The scores' sum of squares along each, ascending.
     small : int
-        How many of the first are unseen: their scores vanish, or are small and yet do not cancel
-        in their `total` (P,), as on the way to an infinite estimate.
+        How many of the first are unseen: their scores vanish, or are small on the way to an
+        infinite estimate, where they seldom cancel in their `total` (P,).
     """
     factor, order, rank, _ = linalg.lapack.dpstrf(inverse, tol=0.0)
     root = np.triu(factor)[:rank, order.argsort()].T
     ratios, vectors = np.linalg.eigh(np.nan_to_num(root.T @ products @ root))
     axes = root @ vectors
-    one_sided = (ratios < _SMALL) & ((total @ axes) ** 2 > _ONE_SIDED * ratios)
+    one_sided = (total @ axes) ** 2 > _ONE_SIDED * ratios
+    infinite = (ratios < _SMALL) & (one_sided | (np.abs(axes).max(0, initial=0.0) > _ENDLESS))
     vanishing = ratios < _ROUNDING * ratios.max(initial=1.0)
-    return axes, ratios, np.flatnonzero(one_sided | vanishing).max(initial=-1) + 1
+    return axes, ratios, np.flatnonzero(infinite | vanishing).max(initial=-1) + 1
 
 
 def _lone_axes(

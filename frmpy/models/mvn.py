@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from frmpy.components import FactorAnalysers, Gaussian
 from frmpy.covariance import STRUCTURES, Structure
 from frmpy.exceptions import InputError, require_size
 from frmpy.likelihood import MixtureLikelihood
@@ -182,11 +183,6 @@ class MixtureMVN(MixtureModel):
         """The number of responses."""
         return len(self.observations.recipe.responses)
 
-    @property
-    def _classes(self) -> Any:
-        """The one component: factor analysers with `factors`, or else one with a structure."""
-        return self.problem.likelihood.components[0]
-
     def variant(self, name: str, K: int) -> MixtureMVN:
         is_plain = self.specification.options.keys() == {"model"} and not self.problem.baseline
         has_log_sds = on_log_sds(self.specification.keywords)
@@ -196,7 +192,7 @@ class MixtureMVN(MixtureModel):
         other: MixtureMVN = object.__new__(type(self))
         other.__dict__ = self.__dict__.copy()
         other.specification = replace(self.specification, options={"model": name})
-        part = copy(self._classes)
+        part = copy(cast(Gaussian, self.problem.likelihood.components[0]))
         part.set_structure(structure_of(other.specification, self.D))
         likelihood = MixtureLikelihood(self.problem.likelihood.latent, [part])
         require_size("parameters", len(likelihood.parameters), self._most_parameters)
@@ -212,10 +208,11 @@ class MixtureMVN(MixtureModel):
         return f"mixture_mvn(K = {self.K}, D = {self.D}, {form})"
 
     def require_enough_rows(self) -> None:
-        K, D, n, part = self.K, self.D, self.observations.n_rows, self._classes
+        K, D, n = self.K, self.D, self.observations.n_rows
+        (part,) = self.problem.likelihood.components
         if self.observations.has_group_classes and self.nobs < K:
             super().require_enough_rows()
-        if self.factors:
+        if isinstance(part, FactorAnalysers):
             if n < part.rows_in_all:
                 raise InputError(
                     f"Too few rows: factors={part.q} with K={K} needs at least "
@@ -223,7 +220,7 @@ class MixtureMVN(MixtureModel):
                     "covariates."
                 )
             return
-        structure = part.structure
+        structure = cast(Gaussian, part).structure
         for_means = np.sum(part.rows_needed) - K * structure.spare_rows(D)
 
         def needed(candidate: Structure) -> float:
