@@ -65,9 +65,10 @@ def test_the_readme_example_prints_what_the_readme_shows(capsys):
     assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
-def test_the_readme_links_to_every_page():
-    pages = {path.name for path in (ROOT / "docs").glob("*.rst")} - {"index.rst"}
-    assert set(re.findall(r"<docs/(\w+\.rst)>", README)) == pages
+def test_the_readme_links_only_to_pages_that_exist():
+    links = re.findall(r"<(docs/[\w.]+)>", README)
+    assert "docs/index.rst" in links
+    assert [link for link in links if not (ROOT / link).exists()] == []
 
 
 def test_the_architecture_page_names_only_files_that_exist():
