@@ -59,6 +59,7 @@ class Options(TypedDict, total=False):
     links: Mapping[str, str]
     inflated: Sequence[str]  # those that ``zi=`` gives a mass at zero
     events: Sequence[str]  # those that have a column of events
+    cancelled: Mapping[str, Sequence[str]]  # by design, the terms that a choice leaves out
     direct: Mapping[str, str]  # the key of an indicator's own design
     vary: Sequence[str]  # the direct effects and associations that differ between classes
     dependent: Sequence[Sequence[str]]  # pairs of associated items

@@ -5,7 +5,7 @@ probability proportional to exp(mu) within its set, so only differences of utili
 is no intercept. The log-likelihood is concave, and the M-step is one Newton step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,13 +65,32 @@ def _largest(values: Array, sets: Array) -> Array:
     return np.maximum.reduceat(values[..., order], starts, axis=-1)[..., sets]
 
 
+def _within_sets(rows: Rows, design: str) -> Array:
+    """Return a design (n, m) less the first row of each set."""
+    sets, x = _sets(rows), rows.designs[design]
+    differences = x - x[np.unique(sets, return_index=True)[1][sets]]
+    return np.where(np.abs(differences) > ROUNDING * np.abs(x), differences, 0.0)
+
+
+def cancelled_terms(rows: Rows, design: str, terms: Mapping[str, Sequence[int]]) -> list[str]:
+    """List the terms that never vary within a set, but are part of an interaction that does.
+
+    Like the intercept, they are in a formula only so that the others get their contrasts.
+    """
+    within = _within_sets(rows, design)
+    factors = {term: set(term.split(":")) for term in terms}
+    varying = [factors[term] for term, columns in terms.items() if within[:, columns].any()]
+    constant = [term for term in terms if factors[term] not in varying]
+    return [term for term in constant if any(factors[term] < other for other in varying)]
+
+
 class Choice(Component[_Data, Array, _Stats]):
     """Classes that weigh the attributes differently. The state holds their r coefficients.
 
     Parameters
     ----------
     predictors : sequence of Predictor
-        Each class's utility, with no `intercept`.
+        Each class's utility, whose intercept is `cancelled`.
     """
 
     spans_groups, steps_to_fit = True, 3
@@ -110,23 +129,21 @@ class Choice(Component[_Data, Array, _Stats]):
 
     def require_variation(self, rows: Rows) -> None:
         """Refuse attributes whose effects cancel from every set of the rows."""
-        sets = _sets(rows)
-        first = np.unique(sets, return_index=True)[1][sets]
         for predictor in {p.design: p for _, _, p in self._table.cells}.values():
             names = [parameter.column for parameter in predictor.parameters]
-            x = rows.designs[predictor.design][:, [*map(predictor.columns.index, names)]]
-            within = np.where(np.abs(x - x[first]) > ROUNDING * np.abs(x), x - x[first], 0.0)
+            within = _within_sets(rows, predictor.design)[:, [*map(predictor.columns.index, names)]]
             root = np.asarray(np.linalg.qr(within, mode="r"))
             culprits = [repr(names[j]) for j in first_dependence(root)]
             if len(culprits) == 1:
                 raise InputError(
                     f"The attribute {culprits[0]} never varies within a set, so it cannot affect "
-                    "a choice. Interact it with one that does, or give it to theta=."
+                    "a choice. Interact it with one that does, by *, or give it to theta=."
                 )
             if culprits:
                 raise InputError(
                     f"The attributes {list_names(culprits)} are collinear within the sets. Remove "
-                    "one of them, and keep the intercept in the formula: a choice drops it itself."
+                    "one of them. Or keep the intercept, and write an interaction with * and not "
+                    "with a colon: a choice drops what cancels from those."
                 )
 
     def _offset(self, rows: Rows) -> Array:

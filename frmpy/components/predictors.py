@@ -46,8 +46,8 @@ class Predictor:
         Whether its coefficients are of interest, as against its one natural value.
     other : int
         As for `Parameter`.
-    intercept : bool
-        False where a constant has no effect, as in a choice. The design's then has no coefficient.
+    cancelled : frozenset of str
+        The columns that have no effect, and so no coefficient. In a choice the intercept is one.
     """
 
     kind: str
@@ -61,7 +61,7 @@ class Predictor:
     explicit: bool = True
     link: str = "identity"
     other: int = 0
-    intercept: bool = True
+    cancelled: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -81,7 +81,7 @@ class Predictor:
                 f"{self.prefix(k)}_{column}", self.kind, k, self.response, term, column, self.other
             )
             for k, term, column in zip(owners, terms, self.columns, strict=True)
-            if self.intercept or column != "Intercept"
+            if column not in self.cancelled
         ]
 
 
@@ -154,10 +154,9 @@ class Predictors:
     def _on_basis(self, predictor: Predictor) -> Array:
         """Return the loadings (r, p) of a predictor's coefficients."""
         loadings = self.basis.loadings(predictor.design)
-        if predictor.intercept:
-            return loadings
-        loadings[0] = 0.0
-        return loadings[:, [column != "Intercept" for column in predictor.columns]]
+        if predictor.cancelled:  # The constant is among them.
+            loadings[0] = 0.0
+        return loadings[:, [column not in predictor.cancelled for column in predictor.columns]]
 
     def _loadings(
         self, linked: Iterable[Mapping[int, Predictor]], names: list[str]

@@ -159,10 +159,13 @@ class Terms:
         )
         explicit = (kind in ("mu", "assoc") and len(items) != 1) or bool(given) or key != INTERCEPT
         described = key, design.columns, tuple(terms.values()), response, suffix
-        intercept = kind != "mu" or "choice" not in self.options
-        self.predictors.append(
-            Predictor(kind, k, *described, shared, explicit, link, intercept=intercept)
-        )
+        cancelled: frozenset[str] = frozenset()
+        if kind == "mu" and "choice" in self.options:
+            idle = self.options.get("cancelled", {}).get(key, ())
+            cancelled = frozenset(
+                ["Intercept", *(design.columns[j] for j in terms if terms[j] in idle)]
+            )
+        self.predictors.append(Predictor(kind, k, *described, shared, explicit, link, 0, cancelled))
         return self.predictors[-1]
 
     def table(

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from frmpy import design, distributed
+from frmpy.components.choice import cancelled_terms
 from frmpy.data import INTERCEPT, moments_of
 from frmpy.data.moments import bulk_moments
 from frmpy.data.roles import by_role
@@ -196,6 +197,9 @@ class Arguments:
         inflated = [name for keyword, name in ({"zi": ""} | numbered).items() if keyword in keys]
         if inflated and "families" in options:
             options["inflated"] = inflated
+        if "sets" in observations.roles:
+            designs, rows = observations.recipe.designs.items(), observations.rows
+            options["cancelled"] = {key: cancelled_terms(rows, key, x.terms) for key, x in designs}
         if classes:
             codes, chunks = np.c_[: len(classes)], observations.source().chunks()
             counts = chunks.total(lambda rows: (rows.known_classes == codes) @ rows.weights)

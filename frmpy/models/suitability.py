@@ -72,11 +72,12 @@ def require_suited(outcomes: Sequence[Outcome], options: Options, roles: Collect
             "re_formula needs groups=, to say whose effects they are, and cannot be combined with "
             "transition=, since the likelihood would be a sum over every path of classes."
         )
-    is_invariant = "by" not in options or not options["by"]["within"]
-    if "choice" in given and not ("sets" in given and is_invariant and len(outcomes) == 1):
+    if "choice" in given and not ("sets" in given and len(outcomes) == 1):
+        raise InputError('family="choice" needs sets=, and cannot go with other responses.')
+    if "choice" in given and "by" in options and options["by"]["within"]:
         raise InputError(
-            'family="choice" needs sets=, and cannot go with other responses or invariant=. For '
-            "tastes that differ between groups, interact the attributes with them."
+            'family="choice" with sets= cannot go with invariant=. For tastes that differ between '
+            "groups, interact the attributes with them."
         )
     if "numeric" in options and "offset" in given:
         _require_one_scale(outcomes, options)

@@ -81,6 +81,17 @@ def test_an_offset_is_a_coefficient_of_one():
     assert model(K=1, right="price", offset="quality").fit().llf == pytest.approx(held.llf)
 
 
+def test_a_trait_in_an_interaction_has_no_main_effect():
+    data = DATA.assign(offer=DATA.groupby("set").cumcount().clip(upper=2))
+    ours = model(data, 1, "price + C(offer) * age").fit()
+    dummies = pd.get_dummies(data["offer"], drop_first=True, dtype=float)
+    exog = np.c_[dummies, data["price"], dummies.mul(data["age"], axis=0)]
+    theirs = ConditionalLogit(data["chosen"], exog, groups=data["set"]).fit(method="newton")
+    assert_allclose(ours.params, theirs.params, atol=1e-4)
+    again = pickle.loads(pickle.dumps(ours.model.without_rows()))
+    assert again.param_names == ours.model.param_names
+
+
 def test_the_copies_of_a_resampled_person_make_their_own_choices(results):
     likelihood, rows = results.fit.likelihood, results.fit.observations.rows
     once, twice = (rows.take(np.array(units), np.ones(len(units))) for units in ([4], [4, 4]))
