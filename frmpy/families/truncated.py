@@ -13,9 +13,9 @@ from frmpy.families.base import Family, Scoring, Wrapper, in_words, is_among, ju
 from frmpy.families.expansions import Etas, Expansion, Triangle, log_difference
 from frmpy.linalg import Array
 
-# The divisor is held above this, so no fit has a range whose probability underflows. Further out,
+# The divisor is held above this, so that no fit gains by a range that underflows. Further out,
 # the two logs would also cancel to rounding error.
-_LEAST_LOG = -600.0
+_LEAST_LOG, _LEAST_RANGE = -600.0, 1e-300
 # A draw is found by bisection of asinh(y), between these bounds and to rounding error.
 _WIDEST, _BISECTIONS = 64.0, 72
 
@@ -94,20 +94,24 @@ class Truncated(Wrapper[_Prepared]):
         above = tail(start, eta, trials, True) - tail(end, eta, trials, True)
         return np.where(self.inner.cdf(start, eta, trials) < 0.5, below, above)
 
-    def _given_range(
-        self, tail: Callable[..., Array], y: Array, eta: Etas, trials: Array, upper: bool
-    ) -> Array:
+    def _given_range(self, y: Array, eta: Etas, trials: Array, upper: bool, of_mean: bool) -> Array:
         """Return a tail of the inner family's probability or mean, given the range."""
         start, end = np.full(y.shape, self._start), np.full(y.shape, self.high)
-        total = np.maximum(self._between(self.inner.tail, start, end, eta, trials), 1e-300)
+        total = self._between(self.inner.tail, start, end, eta, trials)
         start, end = (y.clip(start, end), end) if upper else (start, y.clip(start, end))
-        return self._between(tail, start, end, eta, trials) / total
+        tail = self.inner.partial_mean if of_mean else self.inner.tail
+        share = self._between(tail, start, end, eta, trials) / np.maximum(total, _LEAST_RANGE)
+        # A class so far outside that its range underflows is all but at the nearer limit.
+        is_below = self.inner.mean(eta, trials) < self.low
+        nearer = np.where(is_below | (self.high == np.inf), self.low, self.high)
+        at_limit = ((nearer > y) == upper) * (nearer if of_mean else 1.0)
+        return np.where(total > _LEAST_RANGE, share, at_limit)
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
-        return self._given_range(self.inner.tail, y, eta, trials, upper)
+        return self._given_range(y, eta, trials, upper, of_mean=False)
 
     def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
-        return self._given_range(self.inner.partial_mean, y, eta, trials, upper)
+        return self._given_range(y, eta, trials, upper, of_mean=True)
 
     def mean(self, eta: Etas, trials: Array) -> Array:
         whole = self.partial_mean(np.full(trials.shape, self.high), eta, trials, upper=False)

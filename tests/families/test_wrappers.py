@@ -120,6 +120,13 @@ def test_a_truncated_class_neither_runs_off_nor_shrinks_onto_a_limit(family, lim
     assert_allclose(results.class_means["waiting"], [58, 79], atol=2.5)
 
 
+def test_a_class_beyond_all_reach_of_its_range_is_at_the_nearer_limit():
+    family = with_censoring({"y": [find_family("gaussian")]}, {"truncated": {"y": [-2, 4]}})["y"][0]
+    eta, trials = [np.array([-500.0, 500]), np.zeros(2)], np.ones(2)
+    assert_allclose(family.mean(eta, trials), [-2, 4])
+    assert_allclose(family.draw(np.random.default_rng(0), eta, trials), [-2, 4])
+
+
 def assert_same_fit(ours, theirs, order=slice(None)):
     assert ours.llf == pytest.approx(theirs.llf, abs=1e-6)
     assert_allclose(ours.params, np.asarray(theirs.params)[order], atol=1e-5)
