@@ -171,8 +171,9 @@ class Exploration(Pool):
         rivals = max(sum(c.prospect < self.effort.tolerance for c in near), 1)
         if rivals > 3 and self.em.form:  # a rugged likelihood, on which runs are cheap
             return 0.6
-        # Agreement says little where classes can shrink onto a few rows, in very many ways.
-        if 20 * sum(verdict > REGULAR for _, verdict, _ in self.ledger.ends) > len(self.ledger):
+        # Agreement says little where a fourth class can shrink onto a few rows, in very many ways.
+        irregular = sum(verdict > REGULAR for _, verdict, _ in self.ledger.ends)
+        if self.likelihood.K > 3 and 20 * irregular > len(self.ledger):
             return 1.0
         # On a sample, it says little about a class that the sample nearly hides.
         return min(1 + 1.5 * agreed / rivals**2, 1.5 if self.is_sample else np.inf)
