@@ -39,8 +39,9 @@ from frmpy.selection.grid import Cell, Key, Verdict
 _HEAP_SHARE, _HEAP_ROWS = 0.03, 10
 # In SDs, the step of a finely measured response.
 _FINE_STEP = 1e-3
-# A rough maximum will do, since criteria this close leave the grid its classes.
-_ROUGH, _TIE = Effort(cycles=10, horizon=1.0, tolerance=0.5), 2.0
+# A rough maximum will do, since criteria within this many parameters' penalty leave the grid its
+# classes. Under BIC that is about 10, which covers what the search misses on PISA's ratings.
+_ROUGH, _TIE = Effort(cycles=10, horizon=1.0, tolerance=0.5), 1.5
 # A class's least SD, as a share of the pooled one. A narrower class merely fits a common answer.
 _NARROWEST = 0.25
 _FROM_FEWER = (SPLIT, SPLIT, BIRTH)
@@ -216,7 +217,8 @@ def _classes_as_ratings(fits: Sequence[Fit], ends: Array, criterion: str) -> int
     for fit, normal in zip(fits, series.values(), strict=True):
         likelihood, K = fit.likelihood, fit.likelihood.K
         # ICL's charge for overlap belongs to no parameter.
-        penalty = fit.criterion(criterion.replace("icl", "bic")) + 2 * fit.record.llf
+        charge = fit.criterion(criterion.replace("icl", "bic")) + 2 * fit.record.llf
+        penalty = charge / likelihood.df
         normal_classes, within = _normal_classes(normal, series.get(K - 1))
         for equal_sds in (True, False)[:K]:
             ratings = Ratings(fit.problem, within, ends, equal_sds)
@@ -236,8 +238,8 @@ def _classes_as_ratings(fits: Sequence[Fit], ends: Array, criterion: str) -> int
                 pool = Pool(EM(rated, rated.prepare_all(source)), _ROUGH, ledger=pool.ledger)
                 pool.resume(finalists)
             if pool.best:
-                value = penalty * rated.df / likelihood.df - 2 * pool.best.objective
-                if value < best + _TIE:
+                value = penalty * rated.df - 2 * pool.best.objective
+                if value < best + _TIE * penalty:
                     best, limit = min(best, value), K
         if limit and limit + 2 <= K:
             break

@@ -12,6 +12,7 @@ import frmpy.formula.api as fmf
 from frmpy import InputError, Mixture, MixtureMVN
 from frmpy.likelihood import MixtureLikelihood
 from frmpy.selection.ratings import Ratings
+from tests import reference
 
 QUICK = {"starts": 10, "n_jobs": 1}
 
@@ -161,3 +162,13 @@ def test_the_verdict_on_ratings_does_not_depend_on_the_seed():
     scores = pd.DataFrame(items.mean(2)).add_prefix("scale")
     grids = [select(scores, range(1, 6), "EEI", rng=seed) for seed in range(3)]
     assert len({tuple(grid.table["reason"]) for grid in grids}) == 1
+
+
+@reference.needs_outside
+@pytest.mark.filterwarnings("ignore:.*set aside")
+def test_real_ratings_keep_the_classes_that_are_nearly_tied():
+    """As ratings, 2, 3 and 4 classes are within 10 of each other in BIC, and 5 are far behind."""
+    pisa = pd.read_csv(reference.OUTSIDE / "mplus" / "data" / "pisa.csv").dropna()
+    grid = MixtureMVN.select(pisa, K=range(1, 7), model="EEE", n_jobs=1)
+    assert grid.best.K == 4
+    assert grid[6].bic < grid.best.bic
