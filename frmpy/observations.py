@@ -267,6 +267,11 @@ class Observations:
         """Whether all the rows of a group share a class."""
         return "groups" in self.roles and not self.recipe.chain
 
+    @property
+    def groups_word(self) -> str:
+        """What tables call the groups. Choice sets that were given none each have a chooser."""
+        return "choosers" if "sets" in self.roles else "groups"
+
     def evaluate(self, function: Output, width: int) -> Array:
         """Join a function's values (n or U, width) on the chunks, in the order of `rows`."""
         if not len(self.rows):
@@ -280,6 +285,12 @@ class Observations:
             return self.per_row(lambda rows: rows.per_row(function(rows).T).T, columns)
         values = self.evaluate(function, len(columns))
         return pd.DataFrame(values, GroupIndex(self.unit_index), columns)
+
+    def per_term(self, function: Output, columns: Labels) -> pd.DataFrame:
+        """Do as `per_unit` for terms of a sum: a chain's choice set counts in its chosen row."""
+        if self.has_group_classes or "sets" not in self.roles:
+            return self.per_unit(function, columns)
+        return self.per_row(lambda x: x.per_row(function(x).T).T * (x.responses == 1), columns)
 
     def per_member(self, function: Output, columns: Labels) -> pd.DataFrame:
         """Do as `per_unit`, but repeat a group's values for all its rows, even the dropped ones."""

@@ -81,18 +81,20 @@ class Basis:
         return self._loadings[:, self._positions[design]]
 
 
-def require_independent(root: Array, names: Sequence[str]) -> None:
+def require_independent(root: Array, names: Sequence[str], note: str = "") -> None:
     """Refuse columns (M, m) of a `Moments.root` of which some determine another."""
     culprits = [names[j] for j in first_dependence(root)]
     if len(culprits) == 1:
-        raise InputError(f"The design column {culprits[0]!r} is zero in every row; remove it.")
+        raise InputError(
+            f"The design column {culprits[0]!r} is zero in every row; remove it.{note}"
+        )
     if culprits:
         hint = ' For cr(), pass constraints="center".' if "cr(" in culprits[-1] else ""
         if "**" in culprits[-1]:
             hint += " For powers, centre the variable instead."
         raise InputError(
             f"The design columns {', '.join(map(repr, culprits))} are collinear: one is "
-            f"constant or determined by the others. Remove one of them.{hint}"
+            f"constant or determined by the others. Remove one of them.{hint}{note}"
         )
 
 

@@ -65,6 +65,8 @@ class Lags(NamedTuple):
         The steps at the start of each series that are conditioned on, before any chain begins.
     stand_ins : mapping
         By the label of the expression that is lagged.
+    middles : mapping
+        Likewise, the middle of the range of each that is numeric.
     """
 
     terms: Sequence[Lag]
@@ -73,6 +75,7 @@ class Lags(NamedTuple):
     clock: Clock
     has_groups: bool
     stand_ins: Mapping[str, Level] = {}
+    middles: Mapping[str, float] = {}
 
     def past(
         self, source: ColumnReader, rows: Array, places: Array, drawn: Collection[str] = ()
@@ -91,15 +94,16 @@ class Lags(NamedTuple):
 
     def with_stand_ins(self, past: Past) -> "Lags":
         """Choose for each lag a value that occurs: the nearest to the mean, or the commonest."""
-        stand_ins = {}
+        stand_ins, middles = {}, {}
         for label, values in past.values.items():
             if (known := values.dropna()).empty:
                 raise InputError(f"{label!r} is missing in every row, so it has no lag.")
             if known.dtype.kind in "fiu":
                 stand_ins[label] = plain_level(known.iloc[(known - known.mean()).abs().argmin()])
+                middles[label] = float(known.min() / 2 + known.max() / 2)
             else:
                 stand_ins[label] = plain_level(known.value_counts().idxmax())
-        return self._replace(stand_ins=stand_ins)
+        return self._replace(stand_ins=stand_ins, middles=middles)
 
     def filled(self, label: str, values: pd.Series) -> pd.Series:
         """Put the stand-in of a lagged expression in the gaps of its values."""
@@ -133,5 +137,4 @@ class Lags(NamedTuple):
     @classmethod
     def from_state(cls, state: State, namespace: Mapping[str, object]) -> "Lags":
         terms = [Lag(name, Expression.from_state(x, namespace), k) for name, x, k in state["terms"]]
-        series = Clock.from_state(state["clock"]), state["has_groups"]
-        return cls(terms, state["needed"], state["skipped"], *series, state["stand_ins"])
+        return cls(**{**state, "terms": terms, "clock": Clock.from_state(state["clock"])})

@@ -231,7 +231,7 @@ def _not_circular(formulas: Formulas) -> Formulas:
         if len(outcome.columns) == 1 and (name := outcome.columns[0]) in covariates:
             raise FormulaError(
                 f"{name!r} is both a response and a covariate, so it would explain itself. Remove "
-                "it from one side; for its earlier value, write lag()."
+                "it from one side; for its earlier value, write lag() and give time=."
             )
     return formulas
 

@@ -20,6 +20,7 @@ from frmpy.design import Recipe
 from frmpy.design.columns import read_column
 from frmpy.design.frames import ColumnReader
 from frmpy.exceptions import InputError
+from frmpy.families.circular import wrapped
 from frmpy.linalg import Array
 from frmpy.observations import Observations, where_lags_are_known
 from frmpy.report import list_names
@@ -155,9 +156,17 @@ class Feedback:
             else:
                 drawn = likelihood.draw_responses(state, step, classes[:, at].ravel(), rng)
             drawn = where_lags_are_known(drawn, step, range(drawn.shape[1]))
-            responses[:, at] = drawn.reshape(B, len(at), -1)
+            responses[:, at] = self._as_coded(drawn).reshape(B, len(at), -1)
             self._feed(columns, at, responses[:, at])
         return responses
+
+    def _as_coded(self, drawn: Array) -> Array:
+        """Put the lagged angles among draws (n, D) in the data's turn, such as 0 to 2 pi."""
+        for y in self._fit.likelihood.responses:
+            if y.circular and self._recipe.lags and y.name in self._recipe.lags.middles:
+                middle = np.pi * round(self._recipe.lags.middles[y.name] / np.pi)
+                drawn[:, y.column] = middle + wrapped(drawn[:, y.column] - middle)
+        return drawn
 
     def _moved(
         self, before: Array, columns: _Columns, at: Array, rng: np.random.Generator

@@ -243,8 +243,10 @@ def find_target(fit: Fit, which: str) -> Target:
     mixtures = {"mean": prior_probabilities, "conditional": _posterior_probabilities}
     if likelihood.latent.changes:
         mixtures["one_step"] = one_step_probabilities
+    elif fit.observations.recipe.lags and not fit.observations.has_group_classes:
+        mixtures["one_step"] = prior_probabilities  # The earlier rows act only through the lags.
     elif which == "one_step":
-        raise InputError('which="one_step" is for models with transition=.')
+        raise InputError('which="one_step" needs transition=, or lags without groups=.')
     if which in mixtures:
         weights = partial(mixtures[which], likelihood)
         has_angles = any(response.circular for response in likelihood.responses)
@@ -314,7 +316,7 @@ def predict(
     which : str
         "mean" is the class means weighted by the prior class probabilities. "conditional"
         weights them by the unit's posteriors, and adds its predicted random effects; to fill
-        in missing responses, use `impute`. With ``transition=``, "one_step" is each row's mean
+        in missing responses, use `impute`. In a time series, "one_step" is each row's mean
         given the earlier rows of its series. The others are "class_means", "prior",
         "posterior", "log_density", and any distributional parameter on its natural scale,
         such as "mu2d1", "sigma1" or "theta1". "class_scores" is as "class_means", but gives a
@@ -334,11 +336,11 @@ def predict(
         return posteriors(fit, new)
     if which == "log_density":
         score, observations = likelihood.scorer(state), new.read(fit, responses=True)
-        return observations.per_unit(lambda rows: score(rows)[1][:, None], [which])[which]
+        return observations.per_term(lambda rows: score(rows)[1][:, None], [which])[which]
     if which == "class_log_density":
         logs = partial(likelihood.class_log_densities, likelihood.kernels(state[None]))
         observations = new.read(fit, responses=True)
-        return observations.per_unit(lambda rows: logs(rows).T, fit.problem.classes)
+        return observations.per_term(lambda rows: logs(rows).T, fit.problem.classes)
     target = find_target(fit, which)
     frame = target.read(fit, new).per_row(partial(target.values, state), target.columns)
     return target.shaped(frame)

@@ -24,6 +24,10 @@ from frmpy.observations import Observations
 from frmpy.parameters import CONSTANTS
 
 KEYWORDS = ("transition", "transition_shared", "time", "step", "begin", "initial")
+_FIRST_WAVE = (
+    ' With initial="stationary", transition= also describes the first wave, which no move leads '
+    "to. So it cannot have a level that only that wave has, as C(time) does."
+)
 
 
 class Timing:
@@ -134,7 +138,8 @@ def _transitions(K: int, terms: Terms, later: Moments) -> Transitions:
         for kind, key in keys.items()
         for column in columns[kind]
     ]
-    require_independent(later.root[:, places], [x for names in columns.values() for x in names])
+    note = _FIRST_WAVE if terms.observations.chain.is_stationary else ""
+    require_independent(later.root[:, places], [x for of in columns.values() for x in of], note)
 
     def predictor(kind: str, k: int, other: int, names: Iterable[str]) -> Predictor:
         described = keys[kind], tuple(names), tuple(columns[kind][name] for name in names)

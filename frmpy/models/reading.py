@@ -6,6 +6,7 @@ formula or a design. The data are read once for all the formulas.
 
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
@@ -77,6 +78,9 @@ class Arguments:
             raise InputError(f"The formula comes first and the data second: ({data!r}, data).")
         eval_env, subset = self._given.get("eval_env", 0), self._given.get("subset")
         namespace = design.capture(eval_env, reference=2)
+        if self._timing.time is not None and callable(namespace.get("lag")):
+            # The caller's function knows nothing of the series, so it gives way to ours.
+            namespace = ChainMap({"lag": None}, namespace)  # type: ignore[arg-type]
         data_name = _name_in_caller(data, eval_env, reference=2)
         left, main = design.split_formula(formula)
         if not left:

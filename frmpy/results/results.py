@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -345,6 +346,14 @@ class MixtureResults(LikelihoodResults):
                 "resid_quantile is for one response; use quantile_residuals(response=...)."
             )
         return self.quantile_residuals()
+
+    @property
+    def forecast(self) -> Any:
+        """Refuse: only `MarkovResults` can forecast."""
+        raise NotForThisModelError(
+            'forecast needs transition=, even with lags: add transition="~ 1", which with K=1 is '
+            "a plain autoregression. For other rows or later times, see predict() and simulate()."
+        )
 
     impute = method(predictions.impute)
 

@@ -239,3 +239,40 @@ def test_a_lag_that_draws_do_not_give_is_refused_when_it_is_needed():
     assert res.forecast(1).notna()["np.exp(y)"].all()
     with pytest.raises(InputError, match="cannot be worked out from drawn"):
         res.simulate()
+
+
+@pytest.mark.parametrize("lowest", [-2 * np.pi, -np.pi, 0.0])
+def test_a_lagged_angle_is_drawn_and_fed_in_the_turn_of_the_data(lowest):
+    data = DATA.assign(u=lowest + (5 * DATA["y"]) % (2 * np.pi))
+    model = fmf.mixture("u ~ lag(u)", data, K=1, family="vonmises", **PANEL)
+    params = {"mu1_Intercept": 2.0, "mu1_lag(u)": 0.7, "kappa1_Intercept": 12.0}
+    drawn = data.assign(u=model.simulate(params, rng=0)["u"].combine_first(data["u"]))
+    assert drawn["u"].between(lowest, lowest + 2 * np.pi).all()
+    assert np.cos(drawn["u"] - 2 - 0.7 * shifted(drawn, "u")).min() > 0.999
+
+
+def test_the_callers_own_lag_is_used_only_without_times():
+    expected = loglike(fmf.mixture("y ~ lag(y) + lag(x)", DATA, **CHAIN))
+
+    def lag(values):
+        return values.shift(1)
+
+    assert loglike(fmf.mixture("y ~ lag(y) + lag(x)", DATA, **CHAIN)) == expected
+    by_hand = fmf.mixture("y ~ x.shift(1)", DATA)
+    assert loglike(fmf.mixture("y ~ lag(x)", DATA)) == loglike(by_hand)
+
+
+def test_lags_without_a_chain_predict_one_step_and_refuse_to_forecast():
+    data = autoregression(40)
+    res = fmf.mixture("y ~ lag(y)", data, K=1, time="t").fit(n_jobs=1)
+    constant, slope, _ = res.params
+    assert_allclose(res.predict(which="one_step"), constant + slope * data["y"][:-1])
+    with pytest.raises(InputError, match="forecast needs transition="):
+        res.forecast(2)
+    with pytest.raises(InputError, match="lags without groups="):
+        fmf.mixture("y ~ lag(y)", DATA, K=1, **PANEL).fit(n_jobs=1).predict(which="one_step")
+
+
+def test_a_stationary_start_names_its_conflict_with_moves_by_wave():
+    with pytest.raises(InputError, match=r'initial="stationary", transition= .* C\(time\)'):
+        fmf.mixture("y ~ 1", DATA, transition="~ C(wave)", initial="stationary", **PANEL)

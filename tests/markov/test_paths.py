@@ -132,3 +132,7 @@ def test_each_choice_set_is_one_step_of_a_chain():
             forward = forward @ table
         loglike += np.log(forward.sum())
     assert model.loglike(params) == pytest.approx(loglike)
+    assert model.predict(params, which="log_density").sum() == pytest.approx(loglike)
+    chosen = shuffled["y"].to_numpy()[:, None]
+    logs = chosen * np.log(model.predict(params, which="class_means").to_numpy())
+    assert_allclose(model.predict(params, which="class_log_density"), logs)
