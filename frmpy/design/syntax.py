@@ -9,6 +9,7 @@ import re
 import tokenize
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from functools import lru_cache
 
 import numpy as np
@@ -20,6 +21,7 @@ _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`"""
 _QUOTED_OR_WORD = re.compile(rf"{_QUOTED}|[\w.]+")
 _ESCAPED_NAME = re.compile(r"_column_([0-9a-f]*)_")
 _NUMBER = re.compile(r"[\d.]+(e\d*)?")
+_PARAMETER = re.compile(r"""[a-z][^\s=+*/,'"-]*""")
 _OPERATOR_WORDS = {"and", "or", "not", "in", "is", "if", "else", "for", "True", "False", "None"}
 _HIDDEN = "\0"
 
@@ -116,7 +118,10 @@ def linear_constraint(names: Sequence[str], hypothesis: object) -> tuple[np.ndar
     try:
         constraint = patsy.DesignInfo(list(names)).linear_constraint(hypothesis)
     except (patsy.PatsyError, ValueError, TypeError) as error:
-        raise InputError(f"Cannot read the hypothesis {hypothesis!r}: {error}") from None
+        unknown = [word for word in _PARAMETER.findall(str(hypothesis)) if word not in names]
+        near = ", ".join(x for word in unknown for x in get_close_matches(word, names, 2))
+        hint = f"\nThe nearest names of parameters are {near}." if near else ""
+        raise InputError(f"Cannot read the hypothesis {hypothesis!r}: {error}{hint}") from None
     return constraint.coefs, constraint.constants
 
 

@@ -29,6 +29,7 @@ _KEYWORDS = {
     "responses too",
     "strata clusters psu": 'fit(cov_type="cluster", cov_kwds={"groups": ..., "strata": ...})',
     "max_iter": "maxiter= in fit()",
+    "zi": 'zi= of mixture() or lca() for every class, or a list, as in family=["zip", "poisson"]',
 }
 _STRUCTURES = {
     "full": 'model="VVV"',
@@ -42,7 +43,8 @@ _STRUCTURES = {
 
 def unknown_keyword(name: str, valid: str) -> InputError:
     """Return the error for a keyword: its counterpart here, or else the sentence `valid`."""
-    ours = next((ours for theirs, ours in _KEYWORDS.items() if name in theirs.split()), None)
+    stem = name.rstrip("0123456789")
+    ours = next((ours for theirs, ours in _KEYWORDS.items() if stem in theirs.split()), None)
     return InputError(f"Unknown keyword {name!r}. {f'Use {ours}.' if ours else valid}")
 
 

@@ -229,3 +229,15 @@ def test_lca_names_the_cause(formula, keywords, cause):
 def test_size_limits_refuse_when_the_model_is_built(D, K, structure, cause):
     with pytest.raises(frmpy.InputError, match=f"{cause}, and the limit is"):
         frmpy.MixtureMVN(np.random.default_rng(0).normal(size=(20, D)), K=K, model=structure)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"constraints": "mu1_eruption = 0"}, "nearest names of parameters are mu1_eruptions"),
+        ({"family": "poisson", "zi1": "~ 1"}, r'zi= .* family=\["zip", "poisson"\]'),
+    ],
+)
+def test_a_near_miss_is_told_what_to_write(keywords, message):
+    with pytest.raises(frmpy.InputError, match=message):
+        fmf.mixture("waiting ~ eruptions", frmpy.datasets.load("faithful"), **keywords)
