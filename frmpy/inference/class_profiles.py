@@ -16,6 +16,7 @@ from frmpy.exceptions import InputError, require_size
 from frmpy.inference.bands import Bands
 from frmpy.inference.predictions import NewData, circular_outcomes, unwrapped
 from frmpy.inference.quantities import mean_row, part_errors
+from frmpy.inference.willingness import coefficients
 from frmpy.linalg import Array
 from frmpy.report.wording import rows_in_words
 
@@ -33,12 +34,16 @@ def class_profiles(fit: Fit, at: NewData) -> tuple[pd.DataFrame, pd.DataFrame]:
     """
     likelihood, counts = fit.likelihood, fit.classification.crossing.sum(0).round(8)
     is_averaged = at.data is None and not at.extras
-    places = {"": _averages(fit)} if is_averaged else _at_covariates(fit, at)
     rows: dict[tuple[Hashable, ...], Array] = {
         (_SIZE, "share", ""): _without_edge(_shares(fit)),
         (_SIZE, "count", ""): np.array([counts, np.nan * counts]),
     }
     outcomes = [(y, level) for y in likelihood.responses for level in y.levels or ["mean"]]
+    if is_averaged and "sets" in fit.observations.roles:  # Every class makes one choice a set.
+        (attributes, figures), places = coefficients(fit), {}
+        rows |= {(name, "coefficient", ""): figures[..., j] for j, name in enumerate(attributes)}
+    else:
+        places = {"": _averages(fit)} if is_averaged else _at_covariates(fit, at)
     for j, (y, level) in sorted(enumerate(outcomes), key=lambda entry: entry[1][0].column):
         for where, figures in places.items():
             figures[:, likelihood.regular_classes :] = np.nan  # the noise has no means to estimate
@@ -102,5 +107,7 @@ def _at_covariates(fit: Fit, at: NewData) -> dict[str, Array]:
     figures = np.array([bands.predicted, bands.errors], dtype=float)[:, table.kept]
     figures = figures.reshape(2, len(table.kept), fit.likelihood.K, -1)
     known = {role: table.extras[role] for role in mean_roles(table.extras)}
+    if "sets" in table.extras:  # An alternative's probability depends on its rivals.
+        known["choice set"] = table.extras["sets"] + 1
     rows = table.covariates.assign(**known).to_dict("records") or [{}]
     return {label: figures[:, i] for i, label in enumerate(rows_in_words(rows))}

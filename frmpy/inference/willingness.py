@@ -1,4 +1,4 @@
-"""What the members of each class would pay for an attribute: a ratio of a choice's coefficients."""
+"""A choice's coefficients in each class, and their ratios, such as the willingness to pay."""
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,21 @@ from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
 from frmpy.report import as_estimates, list_names
 from frmpy.report.tables import searchable
+
+
+def coefficients(fit: Fit) -> tuple[list[str], Array]:
+    """Return m attributes, and their coefficients above the errors (2, K, m); 0 if left out."""
+    entries = {
+        (utility.k, p.column): p.name
+        for utility in fit.problem.predictors
+        for p in utility.parameters
+        if utility.kind == "mu"
+    }
+    columns, K = list(dict.fromkeys(column for _, column in entries)), fit.likelihood.K
+    names = [[entries.get((k + 1, column), "")] for k in range(K) for column in columns]
+    picks = 1.0 * (np.array(names) == np.array(fit.likelihood.parameters.names))
+    errors = np.sqrt(np.abs(contrast_covariance(fit, picks).diagonal()))
+    return columns, np.reshape([picks @ fit.params, errors], (2, K, -1))
 
 
 @np.errstate(all="ignore")

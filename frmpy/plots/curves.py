@@ -11,6 +11,8 @@ import numpy as np
 
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
+from frmpy.inference.wald import LINE, critical_value, interval
+from frmpy.inference.willingness import coefficients
 from frmpy.linalg import Array
 from frmpy.plots import figure_data, samples, style
 from frmpy.plots.figure_data import Axis, Held, Scale, Slice
@@ -90,7 +92,14 @@ def plot_profiles(
 
     With `standardize`, which is the default for several responses, each is measured from its
     overall mean in its overall SDs. Angles are plotted only by themselves, from -pi to pi.
+    A choice is shown by the coefficients of its attributes, which `responses` can then name.
     """
+    if "sets" in fit.observations.roles:
+        names, (values, errors) = coefficients(fit)
+        at = figure_data.chosen_responses(names, responses, "responses")
+        limits = interval(values, errors, LINE, critical_value(alpha, fit.df_resid))
+        estimates = np.array([values, *limits])[..., at]
+        return draw_profiles(fit, [names[j] for j in at], estimates, Scale("Coefficient"), ax)
     numeric, estimates = figure_data.mean_estimates(fit, alpha)
     if responses is None:
         responses = [y.name for y in numeric if not y.circular] or None

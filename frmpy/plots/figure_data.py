@@ -96,7 +96,7 @@ def refuse_choices(fit: Fit) -> None:
     if "sets" in fit.observations.roles:
         raise InputError(
             "A choice has no means or density to plot, since they depend on the whole set. See "
-            "fixef(), willingness_to_pay() or predict()."
+            "plot_profiles(), willingness_to_pay() or predict()."
         )
 
 

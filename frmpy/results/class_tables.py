@@ -76,7 +76,8 @@ def profile_table(
     ClassTable
         A DataFrame that also has the exports of `Report`, such as ``to_docx``. Each class has
         the columns ``Estimate`` and ``Est.Error``. The rows are ("Class size", "share"),
-        ("Class size", "count"), and then (response, "mean") or (item, level).
+        ("Class size", "count"), and then (response, "mean") or (item, level). A choice has
+        (attribute, "coefficient") or, for new data, numbers their sets from 1.
 
     Examples
     --------
@@ -88,11 +89,9 @@ def profile_table(
     """
     estimates, errors = class_profiles(fit, NewData(newdata, extras))
     observations = fit.observations
-    if newdata is None and "sets" in observations.roles:  # every class makes one choice a set
-        estimates, errors = estimates[:2], errors[:2]
-    units = "groups" if "groups" in observations.roles else "observations"
+    units = observations.groups_word if "groups" in observations.roles else "observations"
     counted = f"{observations.nobs:.10g} {units}"
-    if units == "groups" and not observations.has_group_classes:
+    if "groups" in observations.roles and not observations.has_group_classes:
         counted = f"{observations.n_rows:.10g} observations of {counted}"
     weighted = ", with its sampling weight" if "sampling_weights" in observations.roles else ""
     notes = [
@@ -102,7 +101,9 @@ def profile_table(
     if any(response.levels for response in fit.likelihood.responses):
         notes.append("The row of a level holds its probability.")
     if any(len(predictor.columns) > 1 for predictor in fit.problem.predictors):
-        averaged = "Estimates" if errors.index.nlevels == 2 else "Shares"
+        averaged = (
+            "Shares" if errors.index.nlevels > 2 or "sets" in observations.roles else "Estimates"
+        )
         notes.append(f"{averaged} are averaged over the covariates of the whole sample.")
     notes.append(fit.problem.too_large_note or fit.errors.description)
     # Neither the counts nor the share of a lone class is an estimate.

@@ -165,11 +165,11 @@ def _options(fit: Fit, specification: Specification) -> list[str]:
 def _counts(observations: Observations) -> list[str]:
     counts = [f"Number of observations: {observations.n_rows:.10g}"]
     if "groups" in observations.roles:
-        counts.append(f"groups: {observations.nobs:.10g}")
+        counts.append(f"{observations.groups_word}: {observations.nobs:.10g}")
     if dropped := observations.dropped:
         reasons = ", ".join(f"{count} {reason}" for reason, count in dropped.items())
         counts.append(f"rows dropped: {sum(dropped.values())} [{reasons}]")
-    roles = [role for role in observations.roles if role not in ("groups", "time")]
+    roles = [role for role in observations.roles if role not in ("groups", "time", "sets")]
     return counts + [role.replace("_", " ") for role in roles]
 
 

@@ -81,8 +81,7 @@ def test_a_choice_has_class_probabilities_to_plot_but_no_means():
     at, first = lines(results.plot_probs())[0].T
     logits = results.params["theta1_Intercept"] + results.params["theta1_z"] * at
     assert_allclose(first, stats.logistic.cdf(logits))
-    assert list(results.profile_table().index.unique(0)) == ["Class size"]
-    for plot in (results.plot_means, results.plot_profiles, results.plot_density):
+    for plot in (results.plot_means, results.plot_density):
         with pytest.raises(InputError, match="whole set"):
             plot()
 

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,3 +79,27 @@ def test_refusals():
         results.get_margeff()
     with pytest.raises(InputError, match="numeric response"):
         results.get_prediction().limits(obs=True)
+
+
+def test_a_profile_of_choices_holds_the_coefficients():
+    data, keywords = fitted()[1], {"family": "choice", "sets": "task", "groups": "person"}
+    model = fmf.mixture("chosen ~ price + speed", data, mu1="~ price", **keywords)
+    results = model.fit(starts=1, n_jobs=1)
+    table, fixef = results.profile_table(), results.fixef()
+    assert_allclose(table.loc[("price", "coefficient"), "class1"], fixef.loc["mu1_price"][:2])
+    assert_allclose(table.loc[("speed", "coefficient"), "class2"], fixef.loc["mu2_speed"][:2])
+    assert table.loc[("speed", "coefficient"), "class1"].tolist() == [0, 0]
+    assert "N = 150 choosers" in table.notes[0]
+    assert "2700; choosers: 150)" in str(results.summary())
+    ax = results.plot_profiles(["speed", "price"])
+    expected = fixef.loc[["mu2_speed", "mu2_price"]].to_numpy()
+    assert_allclose(ax.lines[1].get_ydata(), expected[:, 0])
+    assert_allclose(np.array(ax.collections[1].get_segments())[..., 1], expected[:, 2:])
+    plt.close(ax.figure)
+
+
+def test_a_profile_keeps_equal_alternatives_of_different_sets_apart():
+    results = fitted()[0]
+    new = pd.DataFrame({"task": [1, 1, 2, 2], "price": [1, 0, 1, 2], "speed": 0, "colour": 0})
+    found = results.profile_table(new).loc["chosen"].xs("Estimate", axis=1, level=1)
+    assert_allclose(found, results.predict(new, "class_means"))
