@@ -182,7 +182,9 @@ class Outcome:
         usual = "negbinomial" if whole and is_overdispersed else "gaussian"
         usual = "binomial" if ((y == 0) | (y == 1)).all() else usual
         family = find_family(usual if given is None else given)
-        if not family.links or family.circular:
+        if family.circular:
+            raise InputError("An angle has no mean on a line; compare its sine and its cosine.")
+        if not family.links:
             raise InputError(f"family={family.name!r} has no mean to compare between classes.")
         if isinstance(family, WeibullPH):
             raise InputError('For a distal outcome use family="weibull", which has hazard_ratios.')
