@@ -171,7 +171,7 @@ def circular_outcomes(responses: Sequence[Response]) -> Array:
 
 def unwrapped(values: Array, centres: Array, circular: Array | bool) -> Array:
     """Add whole turns to the `circular` columns of values (..., c), to be nearest the centres."""
-    if not np.any(circular):
+    if not np.count_nonzero(circular):  # which is several times quicker than np.any
         return values
     return values + np.where(circular, 2 * np.pi * np.round((centres - values) / (2 * np.pi)), 0.0)
 
