@@ -27,10 +27,7 @@ def permuted(likelihood: MixtureLikelihood, working: Array, order: Sequence[int]
     """Return the working parameters (P,) in which the old class ``order[k]`` is class k."""
     if list(order) == list(range(likelihood.K)):
         return working
-    (gate, *rest), order = likelihood.split_local(working), list(order)
-    rest = [local[order[: len(local)]] for local in rest]
-    moved = likelihood.join([likelihood.latent.reordered(gate, order), *rest])
-    return likelihood.parameters.locate(moved)
+    return likelihood.parameters.locate(likelihood.reordered(working, list(order)))
 
 
 def standard_order(problem: Problem, state: Array) -> Array:

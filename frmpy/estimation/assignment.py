@@ -124,9 +124,10 @@ def _assigned(problem: Problem, baseline: Fit, options: SearchOptions, rng: Seed
     if not fits:
         raise DegenerateFitError(
             "No regular maximum keeps the classes that the model has without its keywords for "
-            "single classes. Started from those, a class collapses or loses its rows, as when "
-            "another's own covariate nearly determines the responses. Give every class that "
-            "covariate, or none"
+            "single classes, and without fixed=, ties or constraints=. Started from those, a class "
+            "collapses or loses its rows. If another's own covariate nearly determines the "
+            "responses, give every class that covariate, or none. If a restriction calls for other "
+            "classes, describe them in fit(start_classes=)"
             + (', or let other classes take the formulas with fit(assign="best").' if best else ".")
         )
     # If the classes are so vague that every climb leaves them, the first is still their successor.

@@ -73,7 +73,7 @@ def best_climb(problem: Problem, states: Sequence[Array], options: SearchOptions
             fits.append(climb(problem, starts[i], options))
     if not fits:
         raise DegenerateFitError(
-            "No start reached a regular maximum under fixed= and the tuples of equal=: a class "
+            "No start reached a regular maximum under fixed=, ties or constraints=: a class "
             "collapses, or fits no rows. Check the values, which are on the scale of params."
         )
     return max(fits, key=lambda fit: fit.record.merit)

@@ -95,6 +95,11 @@ class MixtureDistribution:
         pairs = zip(self.parts, self.split_state(state), strict=True)
         return self.parameters.locate(self.join([part.to_local(piece) for part, piece in pairs]))
 
+    def reordered(self, working: Array, order: list[int]) -> Array:
+        """Return the local coordinates (K, q) in which the old class ``order[k]`` is class k."""
+        gate, *rest = self.split_local(working)
+        return self.join([self.latent.reordered(gate, order), *(x[order[: len(x)]] for x in rest)])
+
     def parameters_of(self, i: int) -> Array:
         """Return the positions of the parameters on which part i depends."""
         return self.parameters.pull_part(slice(None), self._local_slots[i])[0]

@@ -129,16 +129,22 @@ class MixtureLikelihood(MixtureDistribution):
 
     def restricted(self, restrictions: Restrictions) -> "MixtureLikelihood":
         """Return the likelihood with some parameters held or tied, which its M-step ignores."""
-        if not (names := set(restrictions.names)):
+        if not restrictions.names:
             return self
         other, whole = copy(self), self.parameters
         other.restrictions, other.parameters = restrictions, RestrictedMap(whole, restrictions)
         other.df -= len(whole) - len(other.parameters)
-        # A class that a restriction names cannot trade places, nor can a named logit's reference.
-        named = [p for p in whole.entries if p.name in names]
-        pinned = {k for p in named for k in (p.k, p.other)}
-        pinned |= {self.regular_classes for p in named if p.kind == "theta"}
-        other.labels = [(*x, k if k in pinned else 0) for k, x in enumerate(self.labels, 1)]
+        # Two classes can trade places if an arbitrary point still obeys the restrictions then.
+        bound, point = other.parameters, np.random.default_rng(0).random(len(other.parameters))
+
+        def can_trade(j: int, k: int) -> bool:
+            local = other.reordered(point, [{j: k, k: j}.get(i, i) for i in range(self.K)])
+            return np.abs(bound.expand(bound.locate(local)) - local).max() < 1e-10
+
+        other.labels = [
+            (*x, next((j for j in range(k) if self.labels[j] == x and can_trade(j, k)), k))
+            for k, x in enumerate(self.labels)
+        ]
         return other
 
     # Data

@@ -14,6 +14,7 @@ from statsmodels.genmod.families import Poisson
 import frmpy
 import frmpy.formula.api as fmf
 from frmpy import InputError
+from frmpy.core.labels import exchangeable_sets
 from tests.cases import simulated
 
 DATA = simulated()
@@ -226,3 +227,35 @@ def test_a_grid_applies_an_equation_where_all_its_classes_exist():
 def test_bad_restrictions_are_named(keywords, message):
     with pytest.raises(InputError, match=message):
         fmf.mixture("y1 ~ x", DATA, **keywords)
+
+
+def test_a_constraint_that_calls_for_other_classes_says_how_to_reach_them():
+    data = frmpy.datasets.load("faithful")
+    model = fmf.mixture("waiting ~ eruptions", data, constraints="mu1_eruptions=mu2_eruptions=5")
+    with pytest.raises(frmpy.DegenerateFitError, match=r"constraints=.*start_classes="):
+        model.fit(n_jobs=1)
+    ours = model.fit(start_classes=data["waiting"] > 68, n_jobs=1)
+    by_hand = fmf.mixture("I(waiting - 5 * eruptions) ~ 1", data).fit(n_jobs=1)
+    np.testing.assert_allclose(ours.params[by_hand.params.index], by_hand.params, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("K", "constraints", "sets"),
+    [
+        (2, "mu1_x + mu2_x = 1", [[0, 1]]),
+        (2, "mu1_x - mu2_x = 1", [[0], [1]]),
+        (2, "mu1_x = 1, mu2_x = 1.000001", [[0], [1]]),
+        (2, "theta1_Intercept = 0", [[0, 1]]),
+        (3, "mu1_x = mu3_x", [[0, 2], [1]]),
+        (4, "theta1_Intercept = 1", [[0], [1, 2], [3]]),
+    ],
+)
+def test_classes_can_trade_places_if_that_keeps_the_restrictions(K, constraints, sets):
+    model = fmf.mixture("y1 ~ x", DATA, K=K, constraints=constraints)
+    assert exchangeable_sets(model.problem.likelihood) == sets
+
+
+def test_relabelling_keeps_a_constraint_that_treats_the_classes_alike():
+    results = fmf.mixture("y1 ~ x", DATA, constraints="mu1_x + mu2_x = 1").fit(starts=2, n_jobs=1)
+    swapped = results.relabel([2, 1])
+    np.testing.assert_allclose(swapped.fixef()[:2], results.fixef()[2:])
