@@ -129,11 +129,15 @@ def _written(equation: Equation) -> str:
 
 
 class RestrictedMap(ParameterMap):
-    """A `ParameterMap` from F working parameters to P public ones that obey restrictions."""
+    """A `ParameterMap` from F working parameters to P public ones that obey restrictions.
 
-    def __init__(self, whole: ParameterMap, restrictions: Restrictions) -> None:
+    The `angles` (P,) mark those that mean the same after a whole turn.
+    """
+
+    def __init__(self, whole: ParameterMap, restrictions: Restrictions, angles: Array) -> None:
         self.whole, self.entries, self.names = whole, whole.entries, whole.names
         P, (bound, rows, values) = len(self.names), restrictions.solve(self.names)
+        self._equations, self._angles = (rows, values), np.flatnonzero(angles & rows.any(0))
         # Each bound parameter is computed from the free ones, so that it obeys to the last digit.
         (i, j), every = rows.nonzero(), np.arange(P)
         entries = (
@@ -151,6 +155,16 @@ class RestrictedMap(ParameterMap):
 
     def __len__(self) -> int:
         return self._basis.shape[1]
+
+    def locate(self, local: Array) -> Array:
+        if not self._angles.size:
+            return super().locate(local)
+        # Each angle first takes the whole turns that bring it nearest to obeying.
+        (rows, values), public = self._equations, self.whole.to_public(self.whole.locate(local))
+        for j in self._angles:
+            gap = rows[:, j] @ (values - rows @ public) / (rows[:, j] @ rows[:, j])
+            public[j] += 2 * np.pi * np.round(gap / (2 * np.pi))
+        return self.to_working(public)
 
     def free_steps(self, steps: Array) -> Array:
         return self._basis.T @ (steps.T * self._unit).T

@@ -47,10 +47,7 @@ def _departures(fit: Fit, hypothesis: Hypothesis, cov_p: ArrayLike | None = None
 
 def _are_angles(fit: Fit, matrix: Array) -> Array:
     """Say which contrasts (m, P) are of directions, so that whole turns make no difference."""
-    angles = {response.name for response in fit.likelihood.responses if response.circular}
-    entries = fit.likelihood.parameters.entries
-    is_angle = [p.kind == "mu" and p.response in angles and p.term in CONSTANTS for p in entries]
-    weights = matrix[:, is_angle]
+    weights = matrix[:, fit.likelihood.angles]
     return weights.any(1) & (weights % 1 == 0).all(1)
 
 

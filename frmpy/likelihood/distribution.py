@@ -13,7 +13,7 @@ from frmpy.families.marginal import Marginal
 from frmpy.latent import Latent
 from frmpy.likelihood.noise import Noise, with_last_class
 from frmpy.linalg import Array
-from frmpy.parameters import ParameterMap, slices
+from frmpy.parameters import CONSTANTS, ParameterMap, slices
 
 
 class MixtureDistribution:
@@ -94,6 +94,13 @@ class MixtureDistribution:
         """Return the working parameters (P,) of a state (K, M)."""
         pairs = zip(self.parts, self.split_state(state), strict=True)
         return self.parameters.locate(self.join([part.to_local(piece) for part, piece in pairs]))
+
+    @property
+    def angles(self) -> Array:
+        """Which public parameters (P,) are directions, so that whole turns make no difference."""
+        means = {("mu", y.name) for y in self.responses if y.circular}
+        entries = self.parameters.entries
+        return np.array([(p.kind, p.response) in means and p.term in CONSTANTS for p in entries])
 
     def reordered(self, working: Array, order: list[int]) -> Array:
         """Return the local coordinates (K, q) in which the old class ``order[k]`` is class k."""

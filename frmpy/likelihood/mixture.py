@@ -132,7 +132,8 @@ class MixtureLikelihood(MixtureDistribution):
         if not restrictions.names:
             return self
         other, whole = copy(self), self.parameters
-        other.restrictions, other.parameters = restrictions, RestrictedMap(whole, restrictions)
+        other.restrictions = restrictions
+        other.parameters = RestrictedMap(whole, restrictions, self.angles)
         other.df -= len(whole) - len(other.parameters)
         # Two classes can trade places if an arbitrary point still obeys the restrictions then.
         bound, point = other.parameters, np.random.default_rng(0).random(len(other.parameters))

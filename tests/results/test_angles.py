@@ -121,3 +121,21 @@ def test_directions_are_compared_by_the_shorter_turn():
     assert_allclose(across.test_equal("Intercept"), plain.test_equal("Intercept"), rtol=1e-3)
     opposite = across.params["mu1_Intercept"] + 2 * np.pi
     assert across.t_test(f"mu1_Intercept = {opposite}").pvalue == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["fixed", "tied"])
+def test_restrictions_on_directions_hold_across_the_cut_at_pi(kind):
+    rng = np.random.default_rng(0)
+    x, rising = rng.normal(3, 1, 300), rng.random(300) < 0.5
+    y = rng.vonmises(np.where(rising, 0.3 * x - 0.1, 0.1 - 0.4 * x), 12)
+
+    def maximum(turn):
+        keywords = {"constraints": "mu1_Intercept = mu2_Intercept"}
+        if kind == "fixed":
+            keywords = {"fixed": {"mu1_Intercept": turn + 0.2, "mu2_Intercept": turn + 0.2}}
+        model = fmf.mixture(
+            "y ~ x", {"x": x, "y": wrapped(y + turn)}, family="vonmises", **keywords
+        )
+        return model.fit(starts=3, n_jobs=1).llf
+
+    assert maximum(np.pi) == pytest.approx(maximum(0.0))
