@@ -11,7 +11,7 @@ from frmpy.compiled import covariances, items, normal
 from frmpy.compiled.bayes import normalise
 from frmpy.compiled.forms import Incomplete, ItemClasses, NormalClasses
 from frmpy.compiled.gaps import add_blocks, fill
-from frmpy.compiled.jit import inner, jit, multiply, short_loops
+from frmpy.compiled.jit import inner, jit, multiply, offset, short_loops, tiny_loops
 from frmpy.compiled.layouts import (
     CLOSING,
     LEAST_LOG_POSTERIOR,
@@ -32,29 +32,29 @@ from frmpy.compiled.runs import copy, screen, take_step
 @inner
 def _unpack(state: Floats, slopes: Floats, covariance: Floats) -> None:
     """Fill in the slopes (K, D, r) and covariances (K, D, c) of a flattened state."""
-    short_loops()
-    (K, D, r), c, at = slopes.shape, covariance.shape[2], 0
+    tiny_loops()
+    (K, D, r), c = slopes.shape, covariance.shape[2]
     for k in range(K):
+        at = 1 + k * (1 + D * (r + c))
         for i in range(D):
             for a in range(r):
-                slopes[k, i, a] = state[at + 1 + i * r + a]
+                slopes[k, i, a] = state[offset(at + i * r) + a]
             for j in range(c):
-                covariance[k, i, j] = state[at + 1 + D * r + i * c + j]
-        at += 1 + D * (r + c)
+                covariance[k, i, j] = state[offset(at + D * r + i * c) + j]
 
 
 @inner
 def _pack(slopes: Floats, covariance: Floats, state: Floats) -> None:
     """Invert `_unpack`."""
-    short_loops()
-    (K, D, r), c, at = slopes.shape, covariance.shape[2], 0
+    tiny_loops()
+    (K, D, r), c = slopes.shape, covariance.shape[2]
     for k in range(K):
+        at = 1 + k * (1 + D * (r + c))
         for i in range(D):
             for a in range(r):
-                state[at + 1 + i * r + a] = slopes[k, i, a]
+                state[offset(at + i * r) + a] = slopes[k, i, a]
             for j in range(c):
-                state[at + 1 + D * r + i * c + j] = covariance[k, i, j]
-        at += 1 + D * (r + c)
+                state[offset(at + D * r + i * c) + j] = covariance[k, i, j]
 
 
 @inner
@@ -121,6 +121,22 @@ def _spread(memberships: Floats, padding: float, weights: Floats, resp: Floats) 
             resp[k, u] = (memberships[k, u] + padding) * weights[u]
 
 
+@inner
+def _tabulate(
+    resp: Floats, densities: Floats, weights: Floats, pseudo_weight: float, table: Floats
+) -> None:
+    """Fill in a table (K + 1, n) of posteriors, and of log-densities below the highest."""
+    K, n, highest = len(resp), table.shape[1], densities[0]
+    for u in range(n):
+        table[K, u] = 1 / (weights[u] + 1e-300)
+        highest = max(highest, densities[u])
+    for k in range(K):
+        for u in range(n):
+            table[k, u] = max(resp[k, u] * table[K, u] - pseudo_weight, 0.0)
+    for u in range(n):
+        table[K, u] = highest - densities[u]
+
+
 @jit
 def run(
     features: Floats,
@@ -136,6 +152,7 @@ def run(
     gauges: Gauges,
     trails: Floats,
     sizes: Floats,
+    tables: Floats,
     memberships: Floats,
     paddings: Floats,
     stopping: Stopping,
@@ -151,15 +168,18 @@ def run(
     evidence : (K or 0, n) ndarray
     gauges, trails, sizes
         As for `take_step`.
+    tables : (R, K + 1, n) ndarray
+        Gets what moves need of each run's best state, if its last step was from there; else NaN
+        as the first entry.
     memberships, paddings : (R, K, n) and (R,) ndarray
         For a run that is `UNFITTED`, their sum is what its first M-step takes for posteriors.
     """
-    short_loops()
+    tiny_loops()
     coefficients, sums, resp, units, counts, narrowness, too_fine, image, objective, codes = room
     K, M = len(sums), image.size // len(sums)
     constants, complete, which, verdict = counts[1], counts[2:], codes[0], codes[1]
     for s in range(len(gauges)):
-        run, state, which[0] = gauges[s], trails[s, NEXT], s
+        run, state, which[0], objective[0] = gauges[s], trails[s, NEXT], s, np.nan
         while run.phase < STOPPED:
             # The kernel
             if categories is not None:
@@ -266,3 +286,6 @@ def run(
                 judged = found, found, complete, narrowness, too_fine
                 screen(*judged, rows_needed, responses, pseudo_weight > 0, verdict)
             take_step(gauges, trails, sizes, which, objective, image, verdict, found, stopping)
+        tables[s, 0, 0] = np.nan
+        if run.phase >= STOPPED and run.objective == objective[0]:
+            _tabulate(resp[0], units[0], weights, pseudo_weight, tables[s])

@@ -9,7 +9,7 @@ one sweep of plane rotations, like that of Flury and Gautschi (1986).
 
 import numpy as np
 
-from frmpy.compiled.jit import inner, jit, short_loops
+from frmpy.compiled.jit import inner, jit, tiny_loops
 from frmpy.compiled.layouts import EQUAL, IDENTITY, VARYING, CovarianceRoom, Floats, Sharing
 from frmpy.compiled.matrices import diagonalise, invert, rotate, turn
 
@@ -17,7 +17,7 @@ from frmpy.compiled.matrices import diagonalise, invert, rotate, turn
 @inner
 def _share(sharing: Sharing, spread: Floats, counts: Floats, room: CovarianceRoom) -> None:
     """Turn scatters (K, D, c) into covariances, in place, given `room.volumes` up to a factor."""
-    short_loops()
+    tiny_loops()
     (K, D, c), total, factors = spread.shape, 0.0, room.factors
     for k in range(K):
         total += counts[k]
@@ -64,7 +64,7 @@ def _share(sharing: Sharing, spread: Floats, counts: Floats, room: CovarianceRoo
 @inner
 def _take_diagonals(matrices: Floats, diagonals: Floats) -> None:
     """Fill in the diagonals (K, D, 1) of matrices (K, D, D)."""
-    short_loops()
+    tiny_loops()
     for k in range(len(matrices)):
         for i in range(matrices.shape[1]):
             diagonals[k, i, 0] = matrices[k, i, i]
@@ -73,7 +73,7 @@ def _take_diagonals(matrices: Floats, diagonals: Floats) -> None:
 @inner
 def _turn_common_axes(turned: Floats, axes: Floats, variances: Floats) -> None:
     """Turn each pair of axes by its best angle, for scatters (K, D, D) that lie along them."""
-    short_loops()
+    tiny_loops()
     K, D, _ = turned.shape
     for i in range(D):
         for j in range(i + 1, D):
@@ -105,7 +105,7 @@ def estimate(
         If the structure has axes, the rows of each matrix are a guess at them, which is improved.
         Common axes use only the first class's.
     """
-    short_loops()
+    tiny_loops()
     (S, K, D, c), scale = scatter.shape, sharing.scale
     has_axes = sharing.orientation != IDENTITY and sharing.orientation != sharing.shape
     # These structures hold only in the responses' own units.

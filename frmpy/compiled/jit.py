@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import numpy as np
-from llvmlite.ir import IRBuilder
+from llvmlite.ir import IRBuilder, Value
 from numba import njit
 from numba.core import event, types
 from numba.core.base import BaseContext
@@ -54,18 +54,30 @@ def multiply(left: Floats, right: Floats, product: Floats) -> None:
 
 
 @intrinsic
-def short_loops(_: object) -> tuple[Signature, Callable[..., object]]:
-    """Tell LLVM not to unroll or inline the calling function, whose loops are over a few numbers.
+def offset(_: object, position: types.Integer) -> tuple[Signature, Callable[..., object]]:
+    """Return a position that is known not to be negative, which spares a test at each use of it."""
 
-    That runs a little faster, and halves the time that LLVM takes.
-    """
+    def clear_sign(_: object, builder: IRBuilder, __: object, given: list[Value]) -> object:
+        return builder.and_(given[0], given[0].type(2**62 - 1))
+
+    return types.intp(types.intp), clear_sign
+
+
+def _marker(*attributes: str) -> Callable[[], None]:
+    """Return a function whose call gives the compiled function around it some LLVM attributes."""
 
     def mark(context: BaseContext, builder: IRBuilder, *_: object) -> object:
-        builder.function.attributes.add("optsize")
-        builder.function.attributes.add("noinline")
+        for attribute in attributes:
+            builder.function.attributes.add(attribute)
         return context.get_dummy_value()
 
-    return types.void(), mark
+    return cast(Callable[[], None], intrinsic(lambda _: (types.void(), mark)))
+
+
+# Not to unroll or inline a function runs a little faster, and halves the time that LLVM takes.
+short_loops = _marker("optsize", "noinline")
+# Where every loop is over a few numbers, the masks and gathers of vectors cost more than they save.
+tiny_loops = _marker("optsize", "noinline", "noimplicitfloat")
 
 
 class _Notice(event.Listener):

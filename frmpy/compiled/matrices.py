@@ -5,7 +5,7 @@ A stack (B, D, c) holds dense matrices if c is D, and diagonal ones if c is 1.
 
 import numpy as np
 
-from frmpy.compiled.jit import inner, jit, short_loops
+from frmpy.compiled.jit import inner, jit, offset, short_loops, tiny_loops
 from frmpy.compiled.layouts import Floats
 
 # A sweep whose squared correlations were all under this leaves ones of the next order.
@@ -20,7 +20,7 @@ def invert_corner(matrix: Floats, size: int, pivots: Floats) -> float:
     Return its log-determinant, or NaN unless it is positive definite. `pivots` gets each variable's
     variance given the earlier ones.
     """
-    short_loops()
+    tiny_loops()
     logarithm, product = 0.0, 1.0
     for p in range(size):
         pivots[p] = pivot = matrix[p, p]
@@ -43,7 +43,7 @@ def invert_corner(matrix: Floats, size: int, pivots: Floats) -> float:
 @jit
 def invert(stack: Floats, inverses: Floats, pivots: Floats, log_determinants: Floats) -> None:
     """Fill in the inverses (B, D, c), pivots (B, D) and log-determinants (B,) of a stack."""
-    short_loops()
+    tiny_loops()
     B, D, c = stack.shape
     for b in range(B):
         if c > 1:
@@ -84,8 +84,8 @@ def turn(matrix: Floats, axes: Floats, room: Floats) -> None:
 @inner
 def rotate(stack: Floats, axes: Floats, i: int, j: int, x: float, y: float) -> None:
     """Turn axes i and j, and a stack (B, D, D) with them, by half the angle of the point (x, y)."""
-    short_loops()
-    radius = np.sqrt(x * x + y * y)
+    tiny_loops()
+    i, j, radius = offset(i), offset(j), np.sqrt(x * x + y * y)
     cosine, sine = (y, radius - x) if x < 0 else (radius + x, y)
     factor = 1 / np.sqrt(cosine * cosine + sine * sine)
     cosine, sine, D = cosine * factor, sine * factor, len(axes)
@@ -94,14 +94,15 @@ def rotate(stack: Floats, axes: Floats, i: int, j: int, x: float, y: float) -> N
         axes[i, d], axes[j, d] = cosine * first + sine * second, cosine * second - sine * first
     for b in range(len(stack)):
         matrix = stack[b]
+        ii, ij, jj = matrix[i, i], matrix[i, j], matrix[j, j]
         for d in range(D):
             first, second = matrix[i, d], matrix[j, d]
-            matrix[i, d] = cosine * first + sine * second
-            matrix[j, d] = cosine * second - sine * first
-        for d in range(D):
-            first, second = matrix[d, i], matrix[d, j]
-            matrix[d, i] = cosine * first + sine * second
-            matrix[d, j] = cosine * second - sine * first
+            matrix[i, d] = matrix[d, i] = cosine * first + sine * second
+            matrix[j, d] = matrix[d, j] = cosine * second - sine * first
+        # The four entries where those rows and columns cross are turned twice.
+        matrix[i, i] = cosine**2 * ii + 2 * cosine * sine * ij + sine**2 * jj
+        matrix[j, j] = cosine**2 * jj - 2 * cosine * sine * ij + sine**2 * ii
+        matrix[i, j] = matrix[j, i] = cosine * sine * (jj - ii) + (cosine**2 - sine**2) * ij
 
 
 @inner
@@ -111,7 +112,7 @@ def diagonalise(stack: Floats, axes: Floats, room: Floats) -> None:
     The rows of `axes` are a guess at its eigenvectors, and become those. From the axes of the last
     EM step, one sweep is usually enough.
     """
-    short_loops()
+    tiny_loops()
     matrix, D = stack[0], len(axes)
     if not abs(axes[0, 0] + axes[D - 1, D - 1]) < np.inf:  # a failed step left no guess
         for i in range(D):

@@ -6,7 +6,7 @@ with c = 1, the products of different responses are left out.
 
 import numpy as np
 
-from frmpy.compiled.jit import jit, short_loops
+from frmpy.compiled.jit import jit, offset, tiny_loops
 from frmpy.compiled.layouts import NARROW, Flags, Floats
 from frmpy.compiled.matrices import invert_corner
 
@@ -17,29 +17,30 @@ _NO_VARIANCE = 1e-13
 @jit
 def exponent(slopes: Floats, precision: Floats, coefficients: Floats) -> None:
     """Fill in the coefficients (B, F) of -e' precision e / 2, where e = y - slopes (B, D, r) x."""
-    short_loops()
+    tiny_loops()
     (B, D, r), c = slopes.shape, precision.shape[2]
     for b in range(B):
-        out, f = coefficients[b], 0
+        f = 0
         for a in range(r):
-            crossed = out[f + r - a :]
+            crossed = offset(f + r - a)
             for i in range(D):
-                entry = 0.0
-                for j in range(c):
-                    entry += precision[b, i, j] * slopes[b, j if c > 1 else i, a]
-                crossed[i] = entry
+                entry = precision[b, i, 0] * slopes[b, i, a]
+                if c > 1:
+                    entry = 0.0
+                    for j in range(D):
+                        entry += precision[b, i, j] * slopes[b, j, a]
+                coefficients[b, crossed + i] = entry
             for other in range(a, r):
                 entry = 0.0
                 for i in range(D):
-                    entry += crossed[i] * slopes[b, i, other]
-                out[f + other - a] = -entry / 2 if other == a else -entry
-            f += r - a + D
+                    entry += coefficients[b, crossed + i] * slopes[b, i, other]
+                coefficients[b, f + other - a] = -entry / 2 if other == a else -entry
+            f = offset(crossed + D)
         for i in range(D):
-            row = precision[b, i, min(i, c - 1) :]
-            for j in range(len(row)):
-                out[f + j] = -row[j]
-            out[f] /= 2
-            f += len(row)
+            coefficients[b, f] = -precision[b, i, i if c > 1 else 0] / 2
+            for j in range(1, c - i):
+                coefficients[b, f + j] = -precision[b, i, i + j]
+            f += max(c - i, 1)
 
 
 @jit
@@ -49,29 +50,29 @@ def regress(sums: Floats, ridge: Floats, slopes: Floats, scatter: Floats) -> Non
     Eliminating the covariates from the sums of products (B, F) leaves the scatter, and overwrites
     the sums with the multipliers. The scatter gains the count times the `ridge` (D,).
     """
-    short_loops()
+    tiny_loops()
     (B, D, r), c = slopes.shape, scatter.shape[2]
     size = r + D
     for b in range(B):
-        table, count, start = sums[b], sums[b, 0], 0
+        table, count, f = sums[b], sums[b, 0], 0
         for a in range(r):
-            row, f = table[start : start + size - a], start + size - a
-            start, reciprocal = f, 1 / row[0] if row[0] > _NO_VARIANCE * count else 0.0
+            row, f = offset(f), offset(f + size - a)
+            reciprocal = 1 / table[row] if table[row] > _NO_VARIANCE * count else 0.0
+            later = f
             for i in range(1, size - a):
                 length = size - a - i if c > 1 or a + i < r else 1
-                multiplier, later, rest = row[i] * reciprocal, table[f:], row[i:]
+                multiplier = table[row + i] * reciprocal
                 for j in range(length):
-                    later[j] -= multiplier * rest[j]
-                row[i], f = multiplier, f + length
-        f = start
+                    table[later + j] -= multiplier * table[row + i + j]
+                table[row + i], later = multiplier, offset(later + length)
+        start = f
         for i in range(D):
-            first = min(i, c - 1)
-            for j in range(first, c):
-                scatter[b, i, j] = scatter[b, j if c > 1 else i, first] = table[f + j - first]
-            scatter[b, i, first] += count * ridge[i]
-            f += c - first
+            scatter[b, i, i if c > 1 else 0] = table[f] + count * ridge[i]
+            for j in range(1, c - i):
+                scatter[b, i, i + j] = scatter[b, i + j, i] = table[f + j]
+            f += max(c - i, 1)
         for a in range(r - 1, -1, -1):
-            start -= size - a
+            start = offset(start - size + a)
             for i in range(D):
                 slope = table[start + r - a + i]
                 for other in range(a + 1, r):
@@ -91,7 +92,7 @@ def measure(
     room: Floats,
 ) -> None:
     """Fill in the `Diagnostics` (S, K) of covariances (S, K, D, c); `room` is (2 D + 1, c)."""
-    short_loops()
+    tiny_loops()
     S, K, D, c = covariance.shape
     pooled, excess = room[:D], room[D:]
     for s in range(S):

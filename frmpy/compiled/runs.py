@@ -12,7 +12,7 @@ by the projected gain also keeps the runs that approach a boundary slowly.
 
 import numpy as np
 
-from frmpy.compiled.jit import inner, jit, short_loops
+from frmpy.compiled.jit import inner, jit, tiny_loops
 from frmpy.compiled.layouts import (
     BEGINNING,
     BEST,
@@ -59,7 +59,7 @@ def screen(
 
     `units` and `complete` are the classes' units, and their rows that have every response.
     """
-    short_loops()
+    tiny_loops()
     S, K = rows.shape
     for s in range(S):
         for k in range(K):
@@ -105,7 +105,7 @@ def _extrapolate(run: Gauges, trail: Floats, image: Floats) -> None:
 @inner
 def _retreat(run: Gauges, trail: Floats, verdict: int) -> None:
     """Deal with a cycle that fell or collapsed."""
-    short_loops()
+    tiny_loops()
     if run.has_jumped:  # the extrapolation may be to blame
         copy(trail[FALLBACK], trail[NEXT])
     elif verdict == DEGENERATE or not abs(run.objective) < np.inf:
@@ -143,7 +143,7 @@ def take_step(
     images : (S, K M) ndarray
         From the M-step.
     """
-    short_loops()
+    tiny_loops()
     standard = -np.inf  # of the earlier runs that are still under way
     for s in range(len(which)):
         run, trail, objective, image = gauges[which[s]], trails[which[s]], objectives[s], images[s]
@@ -180,6 +180,9 @@ def take_step(
                 is_hopeless = (
                     run.objective + run.prospect < max(run.bar, standard) - stopping.margin
                 )
+                # Beside an accepted maximum, a run that is settling on a spurious one is of no use.
+                is_settling = run.gain < STEADY_GAIN and run.bar > -np.inf
+                is_hopeless |= is_settling and run.verdict > max(stopping.worst, REGULAR)
                 if is_hopeless or run.verdict == DEGENERATE or run.cycles >= stopping.cycles:
                     run.phase = STOPPED
         run.is_steady = run.verdict <= stopping.worst and run.gain < STEADY_GAIN

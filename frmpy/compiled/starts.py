@@ -211,9 +211,11 @@ def _inherit(parent: Floats, dropped: int, free: int, members: Floats, totals: F
             members[k, u] = 0.0 if k == free else parent[source, u] + 1e-300
             totals[u] += members[k, u]
         source += k != free
+    for u in range(U):
+        totals[u] = 1 / totals[u]
     for k in range(K):
         for u in range(U):
-            members[k, u] /= totals[u]
+            members[k, u] *= totals[u]
 
 
 @jit

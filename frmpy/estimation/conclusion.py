@@ -34,15 +34,9 @@ class Solution(NamedTuple):
     verdict: int
 
 
-def has_twins(pool: Pool, state: Array) -> bool:
-    """Say whether two classes of a state (K, M) are the same."""
-    likelihood, kernels = pool.likelihood, pool.likelihood.kernels(state[None])
-
-    def sums(chunk: Chunk) -> tuple[Array, Array, Array]:
-        posterior = likelihood.posterior(kernels, chunk)[0][0]
-        return overlap(posterior, posterior, chunk.weights)
-
-    return bool((similarity(*pool.data.total(sums)) > SAME_UNITS).sum() > likelihood.K)
+def has_twins(overlaps: tuple[Array, Array, Array]) -> bool:
+    """Say whether two classes are the same, given the `overlap` of their posteriors."""
+    return bool((similarity(*overlaps) > SAME_UNITS).sum() > len(overlaps[0]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +95,13 @@ class Conclusion:
             return False
         if not solution.optimum.converged and solution.optimum.iterations > _ENDLESS:
             return True
-        return has_twins(self.pool, self.pool.likelihood.to_state(solution.optimum.working))
+
+        def overlaps(chunk: Chunk) -> tuple[Array, Array, Array]:
+            kernels = solution.optimum.expectation.kernels
+            posterior = self.pool.likelihood.posterior(kernels, chunk)[0][0]
+            return overlap(posterior, posterior, chunk.weights)
+
+        return has_twins(self.pool.data.total(overlaps))
 
     def _maximum_above(self, candidate: Candidate) -> Solution | None:
         """Run EM until it converges or turns slow, and then finish; None if it collapses."""

@@ -8,6 +8,7 @@ that they share the cost of each call into NumPy.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import isnan
 from typing import NamedTuple
 
 import numpy as np
@@ -50,11 +51,15 @@ class Draws(NamedTuple):
 
 @dataclass(eq=False)
 class Runs:
-    """S runs of EM, as `compiled.runs.take_step` describes them."""
+    """S runs of EM, as `compiled.runs.take_step` describes them.
+
+    Compiled runs leave their `tables` too, as `compiled.closed_form.run` describes those.
+    """
 
     gauges: Array
     trails: Array
     sizes: Array
+    tables: Array | None = None
 
     @classmethod
     def at(cls, states: Array, bar: float = -np.inf, count: int | None = None) -> "Runs":
@@ -81,6 +86,12 @@ class Runs:
     def live(self) -> Array:
         """The positions of the runs that have not ended."""
         return (self.gauges["phase"] < STOPPED).nonzero()[0].copy()
+
+    def table(self, i: int) -> Array | None:
+        """Return a copy of one run's table, if it has left one."""
+        if self.tables is None or isnan(self.tables[i, 0, 0]):
+            return None
+        return self.tables[i].copy()
 
     def states(self, slot: int = BEST) -> Array:
         """Return a view of each run's best state (S, K, M), or of another in its trail."""
@@ -131,10 +142,8 @@ class EM:
             return Runs.at(self.fit(*draws), bar)
         runs = Runs.at(draws.near, bar, len(draws.memberships))
         runs.gauges["phase"] = UNFITTED
-        self._compiled(
-            *runs.arrays, draws.memberships, draws.paddings / self.total_weight, stopping
-        )
-        if UNFITTED in (phases := runs.gauges["phase"]):
+        self._run(runs, stopping, draws.memberships, draws.paddings / self.total_weight)
+        if UNFITTED in (phases := runs.gauges["phase"]).tolist():
             left = phases == UNFITTED
             near = runs.states(NEXT)[left]
             runs.states(NEXT)[left] = self.fit(draws.memberships[left], near, draws.paddings[left])
@@ -144,7 +153,7 @@ class EM:
     def advance(self, runs: Runs, stopping: Stopping, steps: int | None = None) -> None:
         """Take this many steps, or by default go on until every run has ended."""
         if self.form:
-            self._compiled(*runs.arrays, np.empty((0, 0, 0)), np.empty(0), stopping)
+            self._run(runs, stopping, np.empty((0, 0, 0)), np.empty(0))
         posteriors = self.likelihood.K * sum(len(chunk.weights) for chunk in self._chunks)
         for _ in range(steps or 3 * stopping.cycles):
             if not len(live := runs.live):
@@ -160,6 +169,10 @@ class EM:
         images = likelihood.update(found, runs.gauges["share"][which, None, None])
         step = found.objective, dense(images).reshape(len(which), -1), screen(likelihood, found)
         compiled.runs.take_step(*runs.arrays, which, *step, dense(found.counts), stopping)
+
+    def _run(self, runs: Runs, stopping: Stopping, memberships: Array, paddings: Array) -> None:
+        runs.tables = np.empty((len(runs), self.likelihood.K + 1, len(self._chunks[0].weights)))
+        self._compiled(*runs.arrays, runs.tables, memberships, paddings, stopping)
 
     @cached_property
     def _compiled(self) -> Callable[..., None]:

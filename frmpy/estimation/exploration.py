@@ -80,14 +80,12 @@ class Exploration(Pool):
         """Draw from the leaders, the very best most often."""
         if not (best := self.leaders(self.effort.finalists)):
             return []
-        drawn = [best[int(len(best) * luck**2)] for luck in rng.random(count).tolist()]
-        if not all(candidate.parent for candidate in drawn):
-            # Several posteriors cost little more than one.
-            new = [candidate for candidate in best if not candidate.parent]
-            made = self.sampler.parents(np.array([candidate.state for candidate in new]))
-            for candidate, parent in zip(new, made, strict=True):
-                candidate.parent = parent
-        return [candidate.parent for candidate in drawn if candidate.parent]
+        if lacking := [candidate for candidate in best if candidate.table is None]:
+            made = self.sampler.parents(np.array([candidate.state for candidate in lacking]))
+            for candidate, parent in zip(lacking, made, strict=True):
+                candidate.table = parent.table
+        known = [Parent(c.table, c.state) for c in best if c.table is not None]
+        return [known[int(len(known) * luck**2)] for luck in rng.random(count).tolist()]
 
     def skim(
         self, rounds: int, counts: Mapping["Exploration", int], enough: float = np.inf

@@ -26,7 +26,6 @@ from frmpy.core.record import SAME_MAXIMUM
 from frmpy.estimation.effort import Effort
 from frmpy.estimation.em import EM, Draws, Runs
 from frmpy.estimation.options import SearchOptions
-from frmpy.estimation.starts import Parent
 from frmpy.likelihood import Chunk, MixtureLikelihood
 from frmpy.linalg import Array
 
@@ -49,8 +48,8 @@ class Candidate:
         What further EM might add to the objective.
     is_settled : bool
         Whether EM has converged to the tolerance of a finished fit.
-    parent : Parent or None
-        What moves need of it, once one has been made.
+    table : ndarray or None
+        That of its `Parent`, if it is known yet.
     """
 
     state: Array
@@ -60,7 +59,7 @@ class Candidate:
     sizes: Sequence[float] = ()
     prospect: float = np.inf
     is_settled: bool = False
-    parent: Parent | None = None
+    table: Array | None = None
 
 
 class Ledger:
@@ -206,13 +205,15 @@ class Pool:
                 self.lost_to_ties += sizes[0] >= self._ample
             elif objective > self._least or verdict != REGULAR:
                 self._bar = max(self._bar, objective) if is_steady else self._bar
-                self._keep(Candidate(states[i], starts, objective, verdict, sizes, prospect))
+                self._keep(
+                    Candidate(states[i], starts, objective, verdict, sizes, prospect), runs, i
+                )
         if len(staying) < len(runs):
             self._runs = runs[np.array(staying)] if staying else None
             self._starts = [self._starts[i] for i in staying]
 
-    def _keep(self, new: Candidate) -> None:
-        """List a candidate in its place, or join it with one at the same maximum."""
+    def _keep(self, new: Candidate, runs: Runs, i: int) -> None:
+        """List the candidate of run i in its place, or join it with one at the same maximum."""
         candidates, tolerance, most = self.candidates, self.effort.tolerance, self.effort.finalists
         for old in candidates:
             if abs(new.objective - old.objective) < tolerance and self._is_same(new, old):
@@ -221,10 +222,10 @@ class Pool:
                     return
                 candidates.remove(old)
                 break
-        new.state, worst = new.state.copy(), self._stopping.worst
+        new.state, new.table, worst = new.state.copy(), runs.table(i), self._stopping.worst
         candidates.append(new)
         candidates.sort(key=lambda candidate: (candidate.verdict > worst, -candidate.objective))
-        accepted = sum(candidate.verdict <= worst for candidate in candidates)
+        accepted = len([candidate for candidate in candidates if candidate.verdict <= worst])
         del candidates[accepted + _MOST_OTHERS :], candidates[most:accepted]
         self._least = candidates[most - 1].objective - tolerance if accepted >= most else -np.inf
 
@@ -249,7 +250,8 @@ class Pool:
     @property
     def best(self) -> Candidate | None:
         """The best candidate that the pool accepts."""
-        return next((c for c in self.candidates if self.accepts(c.verdict)), None)
+        is_accepted = self.candidates and self.accepts(self.candidates[0].verdict)
+        return self.candidates[0] if is_accepted else None
 
     @property
     def objective(self) -> float:
@@ -284,9 +286,10 @@ class Pool:
                 continue
             is_settled, sizes = phase == CONVERGED, sorted(runs.sizes[0].tolist())
             prospect = 0.0 if is_settled else candidate.prospect
-            self._keep(
-                Candidate(state, candidate.starts, objective, verdict, sizes, prospect, is_settled)
+            new = Candidate(
+                state, candidate.starts, objective, verdict, sizes, prospect, is_settled
             )
+            self._keep(new, runs, 0)
             if self.accepts(verdict):
                 highest, done = max(highest, objective), done + 1
 

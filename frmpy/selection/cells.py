@@ -19,6 +19,7 @@ from frmpy.core import ErrorSettings, Fit, Problem
 from frmpy.core.classification import classification_of
 from frmpy.core.fit import Sums
 from frmpy.core.information import TOLERANCE
+from frmpy.core.labels import overlap
 from frmpy.covariance import STRUCTURES
 from frmpy.data import LocalSource, Rows, one_blas_thread
 from frmpy.estimation import SearchOptions, search
@@ -275,7 +276,9 @@ def _outcome(plan: Plan, explored: Exploration, heaps: Sequence[Heap]) -> Outcom
     if not _can_outline(plan, explored):
         return Outcome(finish())
     explored.settle()
-    if not ((best := explored.best) and best.is_settled) or has_twins(explored, best.state):
+    if not ((best := explored.best) and best.is_settled and best.table is not None):
+        return Outcome(finish())
+    if has_twins(overlap(best.table[:-1], best.table[:-1], explored.sampler.rows.weights)):
         return Outcome(finish())
     refuse_point_masses(explored.sampler, heaps, best.state)
     record = explored.ledger.record(best.objective, best.verdict, plan.options)

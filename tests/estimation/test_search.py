@@ -14,6 +14,7 @@ from frmpy import Mixture, MixtureMVN, bootstrap_lrt
 from frmpy.compiled.layouts import Stopping
 from frmpy.core import SearchRecord
 from frmpy.estimation import em
+from frmpy.estimation.starts import Sampler
 from frmpy.exceptions import DegenerateFitError, IdentificationWarning
 from tests import reference
 from tests.benchmarks.problems import problem
@@ -292,3 +293,27 @@ def test_runs_in_blocks_go_where_they_would_together(monkeypatch):
     assert np.isfinite(together.gauges["objective"]).all()
     np.testing.assert_allclose(apart.states(), together.states())
     np.testing.assert_allclose(apart.gauges["objective"], together.gauges["objective"])
+
+
+@pytest.mark.parametrize("prior", [0.0, 1.0])
+def test_compiled_runs_leave_the_posteriors_of_their_best_states(prior):
+    rng, y = np.random.default_rng(0), reference.frame("iris").iloc[:, :4].to_numpy(copy=True)
+    y[::17, 1] = np.nan
+    model = MixtureMVN(y, K=3, model="VEV", freq_weights=rng.integers(1, 4, len(y)))
+    problem = model.problem.with_settings(prior)
+    sampler = Sampler(problem.likelihood, problem.source.rows)
+    runs = sampler.em.launch(sampler.random(8, rng), -np.inf, Stopping(0.02, 3, 2.0, 0))
+    left = [i for i in range(8) if runs.table(i) is not None]
+    assert len(left) > 4
+    for i, parent in zip(left, sampler.parents(runs.states()[left]), strict=True):
+        np.testing.assert_allclose(runs.table(i), parent.table, atol=1e-8)
+
+
+@pytest.mark.parametrize("rng", range(4))
+def test_classes_that_cut_one_rating_into_its_levels(rng):
+    draw = np.random.default_rng(0)
+    y = draw.normal(size=(400, 1)) + draw.normal(size=(400, 4))
+    levels = draw.integers(4, size=400)
+    y[:, 2] = levels + 0.18 * draw.normal(size=400)
+    model = MixtureMVN(y, K=4, model="EEE")
+    assert model.fit(rng=rng).llf > model.fit(start_classes=levels).llf - 0.01
