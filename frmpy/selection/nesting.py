@@ -4,6 +4,7 @@ One model nests in another if its parts are special cases, its predictors lie in
 other's, and it obeys the other's restrictions. A part that does not say so is no special case.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -99,9 +100,9 @@ def _predictors_are_nested(small: Problem, large: Problem) -> bool:
     if (columns := _common_coordinates(small, large, used)) is None:
         return False
 
-    def effects(model: Problem) -> Array:
-        """Return each parameter's effect (predictors, M, p) on the predictors."""
-        predictors = [models[model][name] for name in outer]
+    def effects(model: Problem, chosen: Sequence[str]) -> Array:
+        """Return each parameter's effect (predictors, M, p) on some predictors."""
+        predictors = [models[model][name] for name in chosen]
         names = dict.fromkeys(x.name for p in predictors for x in p.parameters)
         index = {name: j for j, name in enumerate(names)}
         found = np.zeros((len(predictors), len(columns[0]), len(index)))
@@ -110,7 +111,12 @@ def _predictors_are_nested(small: Problem, large: Problem) -> bool:
             effect[:, at] = columns[used.index((model, p.design))][:, : len(at)]
         return found
 
-    return _spans(effects(large), effects(small))
+    # Only one parameter's predictors in the different classes share coefficients. Taking those
+    # apart keeps the cost linear in the responses.
+    linked = defaultdict(list)
+    for name, p in outer.items():
+        linked[p.prefix(None)].append(name)
+    return all(_spans(effects(large, names), effects(small, names)) for names in linked.values())
 
 
 def _common_coordinates(
