@@ -105,9 +105,11 @@ def unseen_moves_notes(fit: Fit) -> list[str]:
 
 def _only_boundaries(fit: Fit) -> bool:
     """Say whether estimates on a boundary are enough to explain every missing error."""
-    # An item's probability of 1 only repeats that its other levels have 0.
-    table = natural_table(fit, 0.05).query("boundary and (estimate < 0.5 or section != 'items')")
-    count = len(table) + len(moves_on_boundary(fit))
+    table = natural_table(fit, 0.05)
+    # The probability 1 of a level, or of a class, only repeats that the others have 0.
+    is_share = (table["section"] == "items") | (table["kind"] == "theta")
+    repeats = is_share & (table["estimate"] > 0.5)
+    count = (table["boundary"] & ~repeats).sum() + len(moves_on_boundary(fit))
     return fit.covariance.flat.shape[1] + fit.covariance.unseen.shape[1] <= count
 
 

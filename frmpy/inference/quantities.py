@@ -92,21 +92,22 @@ def natural_table(fit: Fit, alpha: float, *sections: str) -> pd.DataFrame:
 
     Each row has the columns of `with_intervals`, and its section, title, kind and entry.
     """
-    tables = [
-        tabulate(fit, i, group, alpha).assign(
-            section=section,
-            title=group.title or "Other Quantities",
-            kind=[entry.kind for entry in group.entries],
-            entry=pd.Series(list(group.entries), group.names, object),
-        )
+    groups = [
+        (i, group)
         for section in sections or ("further", "spread", "items")
         for i, part in enumerate(fit.likelihood.parts)
         for group in part.quantities()
         if group.section == section and len(group.entries)
     ]
-    empty = pd.DataFrame(columns=["estimate", "error", "lower", "upper"], dtype=float)
-    empty = empty.assign(boundary=False, section="", title="", kind="", entry="")
-    return pd.concat(tables or [empty])
+    tables = [tabulate(fit, i, group, alpha) for i, group in groups]
+    table = pd.concat(tables or [with_intervals(fit, np.empty(0), np.empty(0), UNIT, 0.0, alpha)])
+    described = [
+        (group.section, group.title or "Other Quantities", entry.kind, entry)
+        for _, group in groups
+        for entry in group.entries
+    ]
+    labels = pd.DataFrame(described, table.index, ["section", "title", "kind", "entry"], object)
+    return pd.concat([table, labels], axis=1)
 
 
 def part_errors(fit: Fit, i: int, function: Callable[[Array], Array]) -> tuple[Array, Array]:

@@ -115,3 +115,12 @@ def test_a_response_that_lacks_its_lag_has_no_limits_and_no_part_in_the_effects(
     lower = results.get_prediction(data.iloc[:2]).limits(obs=True)[0]
     assert lower.isna().to_numpy().tolist() == [[False, True], [False, False]]
     assert results.predict(data.iloc[:2], "mu1d2").isna().tolist() == [True, False]
+
+
+def test_an_infinite_logit_is_named_beside_the_certain_first_class_of_one_series():
+    rng = np.random.default_rng(0)
+    moving = np.cumsum(rng.random(200) < 0.1) % 2
+    step = rng.gamma(9, np.where(moving, 1, 0.1)) * (moving | (rng.random(200) < 0.8))
+    model = fmf.mixture("step ~ 1", {"step": step}, family="gamma", zi="~ 1", transition="~ 1")
+    notes = " ".join(str(model.fit(starts=2, n_jobs=1).summary()).split())
+    assert "no standard error: theta1_Intercept, zi2_Intercept." in notes
