@@ -14,7 +14,7 @@ from frmpy.core import Fit
 from frmpy.data import Rows
 from frmpy.data.roles import column_for
 from frmpy.exceptions import InputError
-from frmpy.inference.predictions import NewData, find_target, unwrapped
+from frmpy.inference.predictions import NewData, about_means, find_target, unwrapped
 from frmpy.inference.wald import UNIT, critical_value, interval
 from frmpy.linalg import Array
 
@@ -144,9 +144,7 @@ class Bands:
 
     def _quantiles(self, draws: Sequence[Array], n: int, alpha: float) -> Array:
         """Return the lower limits beside the upper (n, 2 c), from draws (m n, c) of n rows."""
-        pooled = np.reshape(draws, (-1, n, self._width))
-        if (circular := self.target.circular).any():
-            pooled = unwrapped(pooled, np.angle(np.exp(1j * pooled).sum(0)), circular)
+        pooled = about_means(np.reshape(draws, (-1, n, self._width)), self.target.circular)[1]
         return np.hstack(list(np.quantile(pooled, [alpha / 2, 1 - alpha / 2], 0, method="nearest")))
 
     def _paired(self, quantiles: OfRows) -> Array:

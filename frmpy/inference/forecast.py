@@ -37,7 +37,7 @@ from frmpy.exceptions import (
 )
 from frmpy.inference.distribution import RowMixtures
 from frmpy.inference.feedback import ROWS_AT_A_TIME, Feedback
-from frmpy.inference.predictions import NewData, mixed_means, unwrapped
+from frmpy.inference.predictions import NewData, about_means, mixed_means
 from frmpy.inference.quantities import with_intervals
 from frmpy.inference.transitions import move_columns
 from frmpy.inference.wald import UNIT
@@ -168,16 +168,12 @@ def _add_lags(history: Observations, future: pd.DataFrame, steps: int) -> Array:
         last += line.edges[1:] - 1 - line.last_seen
         for lag in recipe.lags.terms:
             name, lagged, k = lag
-            back, ahead = (
-                np.c_[:k][::-1],
-                np.full(unknown.shape, recipe.lags.stand_ins[lagged.label]),
-            )
+            ahead = np.full(unknown.shape, recipe.lags.stand_ins[lagged.label], object)
             if lag not in recipe.fed_lags and k < steps:
                 given = lagged.apply(ColumnReader(future, recipe.declared), np.arange(len(future)))
-                ahead = given.series().to_numpy().reshape(unknown.shape)
-            at = np.where(past.places[last] >= back, last - back, -1).T
-            known = past.values[lagged.label].reindex(at.ravel()).to_numpy(object).reshape(at.shape)
-            values = np.hstack([known, ahead])[:, :steps]
+                ahead = given.series().to_numpy(object).reshape(unknown.shape)
+            known = [past.lagged(lag._replace(steps=back), last) for back in range(k)[::-1][:steps]]
+            values = np.column_stack([*(x.to_numpy(object) for x in known), ahead])[:, :steps]
             unknown |= pd.isna(values)
             future[name] = recipe.lags.filled(lagged.label, pd.Series(values.ravel()))
     return np.logical_or.accumulate(unknown, axis=1).ravel()
@@ -245,10 +241,8 @@ class _Forecast:
         for part in history.split(max(_ROWS_AT_A_TIME * len(history) // len(future), 1)):
             assert part.timeline
             at = start + np.arange(steps * len(part.timeline.first))
-            self.values[:, at], start = (
-                self._exact(part, part.timeline.edges[1:] - 1, at),
-                at[-1] + 1,
-            )
+            self.values[:, at] = self._exact(part, part.timeline.edges[1:] - 1, at)
+            start += len(at)
 
     def _by_column(self, of_classes: bool, of_response: Callable[[Response], bool]) -> Array:
         likelihood = self._fit.likelihood
@@ -265,11 +259,8 @@ class _Forecast:
     def _exact(self, series: Rows, last: Array, at: Array) -> Array:
         """Return the `values` at the rows that follow series which end at the steps `last`."""
         fit, likelihood, K = self._fit, self._fit.likelihood, self._fit.likelihood.K
-        chunk, rows, chosen = (
-            likelihood.prepare(series),
-            self._rows.subset(at),
-            self._is_probability,
-        )
+        chunk, rows = likelihood.prepare(series), self._rows.subset(at)
+        chosen = self._is_probability
 
         def estimates(working: Array) -> Array:
             state = likelihood.to_state(working)
@@ -288,10 +279,8 @@ class _Forecast:
         for y in likelihood.responses:
             if not y.levels:
                 mixture = RowMixtures(means.T[:K], likelihood.marginals(fit.state, rows, y.column))
-                j, size = (
-                    K + likelihood.outcomes.index(y.name),
-                    (moments.mean[y.column], moments.sd[y.column]),
-                )
+                j = K + likelihood.outcomes.index(y.name)
+                size = moments.mean[y.column], moments.sd[y.column]
                 lower[:, j] = mixture.quantile(self._alpha / 2, *size)
                 upper[:, j] = mixture.quantile(1 - self._alpha / 2, *size)
         return values
@@ -299,28 +288,22 @@ class _Forecast:
     def simulate(self, paths: int, rng: np.random.Generator) -> None:
         """Replace the `values` that rest on a lag which is itself a forecast."""
         fit, K, n = self._fit, self._fit.likelihood.K, len(self._rows)
-        fed, circular = (
-            fit.observations.recipe.fed_lags,
-            self._by_column(False, attrgetter("circular")),
-        )
+        fed = fit.observations.recipe.fed_lags
+        circular = self._by_column(False, attrgetter("circular"))
         size = self._steps * max(ROWS_AT_A_TIME // (paths * self._steps), 1)
         for at in np.split(np.arange(n), range(size, n, size)):
             series, places = np.divmod(at, self._steps)
             rows, future = self._rows.subset(at), self._future.iloc[at]
             # The first step's classes have their exact probabilities; the moves replace the others.
-            classes = draw_categories(np.tile(self.values[0, at, :K].T, paths), rng).reshape(
-                paths, -1
-            )
+            chances = np.tile(self.values[0, at, :K].T, paths)
+            classes = draw_categories(chances, rng).reshape(paths, -1)
             drawn = Feedback(fit, rows, future, series, places, places > 0).along(classes, rng)
             rows = replace(rows, responses=drawn.reshape(classes.size, -1))
             outcomes = fit.likelihood.observed(rows).reshape(paths, len(at), -1)
             draws = np.dstack([np.eye(K)[classes], outcomes])
-            means = draws.mean(0)
-            means[:, circular] = np.angle(np.exp(1j * draws[..., circular]).mean(0))
+            means, draws = about_means(draws, circular)
             shares = [self._alpha / 2, 1 - self._alpha / 2]
-            limits = np.quantile(
-                unwrapped(draws, means, circular), shares, 0, method="inverted_cdf"
-            )
+            limits = np.quantile(draws, shares, 0, method="inverted_cdf")
             limits[..., self._is_probability] = np.nan
             is_drawn = np.outer(places >= min(lag.steps for lag in fed), self.depends_on(fed))
             self.values[:, at] = np.where(is_drawn, [means, *limits], self.values[:, at])
@@ -328,10 +311,8 @@ class _Forecast:
     def table(self) -> pd.DataFrame:
         """Label the estimates, with the probabilities first, and then their limits."""
         order = np.argsort(~self._is_probability, kind="stable")
-        names = np.array([*self._fit.problem.classes, *self._fit.likelihood.outcomes], object)[
-            order
-        ]
-        means, *limits = self.values[..., order]
+        columns = [*self._fit.problem.classes, *self._fit.likelihood.outcomes]
+        names, (means, *limits) = [columns[j] for j in order], self.values[..., order]
         ends = [f"{name}_{end}" for name in names for end in ("lower", "upper")]
         values = np.hstack([means, np.dstack(limits).reshape(len(means), -1)])
         return pd.DataFrame(values, columns=[*names, *ends])

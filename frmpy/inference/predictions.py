@@ -176,6 +176,14 @@ def unwrapped(values: Array, centres: Array, circular: Array | bool) -> Array:
     return values + np.where(circular, 2 * np.pi * np.round((centres - values) / (2 * np.pi)), 0.0)
 
 
+def about_means(values: Array, circular: Array | bool) -> tuple[Array, Array]:
+    """Return the means or mean directions of values (m, ..., c), and the values `unwrapped`."""
+    means = values.mean(0)
+    if np.any(circular):
+        means = np.where(circular, np.angle(np.exp(1j * values).sum(0)), means)
+    return means, unwrapped(values, means, circular)
+
+
 def mixed_means(
     likelihood: MixtureLikelihood,
     state: Array,

@@ -15,7 +15,7 @@ from frmpy.components import Response
 from frmpy.core import Fit
 from frmpy.exceptions import InputError
 from frmpy.inference.distribution import FittedResponse, randomised_residuals, residual_seed
-from frmpy.inference.predictions import find_target, unwrapped
+from frmpy.inference.predictions import about_means, find_target
 from frmpy.inference.wald import critical_value
 from frmpy.linalg import Array
 from frmpy.plots import samples, style
@@ -71,7 +71,7 @@ def plot_diagnostics(
     means = _fitted_means(fit, described)
     for axes, outcome, fitted, description in zip(grid, chosen, means, described, strict=True):
         if description.circular:  # the circle is cut opposite to the usual direction
-            fitted = unwrapped(fitted, np.angle(np.exp(1j * fitted).sum()), True)
+            fitted = about_means(fitted, True)[1]
         at, residuals, weights, effective = _residuals(fit, outcome, seed)
         _draw_residuals(axes[0], residuals, weights, fitted[at], effective)
         _draw_quantiles(axes[1], residuals, weights, effective, alpha)
