@@ -123,6 +123,8 @@ class SearchRecord(NamedTuple):
             note = f"Not replicated: {note}. Fit again with more starts or other values of rng."
         elif self._has_quorum and not (np.diff(self._maxima()[:2]) > -NEARLY_AS_HIGH).any():
             note = f"Replicated: {note}."
+        elif not self.agreed:
+            note += ", which came from moving the classes of others."
         else:
             note += ", and moving its classes found none higher." if self._has_moved else "."
         if FROM_BASELINE in self.starts["kind"]:

@@ -159,9 +159,22 @@ class Exploration(Pool):
             if len(self.ledger) == began + starts:  # in the first round
                 for draws in sampler.from_views(starts, self.rng):
                     self.add("move", draws)
+                if self.likelihood.latent.changes:
+                    self._redraw_transitions(_FIRST_ROUND // 3)
             self.move({self: effort.batch - starts}, "move", _STEPS_IN_ROUND)
             tick()
         self.advance()
+
+    def _redraw_transitions(self, count: int) -> None:
+        """Start runs from the best classes so far, with a chain's probabilities drawn at random.
+
+        Across unseen steps, classes that last can look like classes that alternate.
+        """
+        likelihood, chain = self.likelihood, self.likelihood.parameters_of(0)
+        if best := self.best:
+            working = np.tile(likelihood.to_working(best.state), (count, 1))
+            working[:, chain] = 2 * self.rng.standard_normal((count, len(chain)))
+            self._start_at(self.ledger.candidates("move", [*map(likelihood.to_state, working)]))
 
     def _haste(self, agreed: int) -> float:
         """Return what the patience is divided by, when so many independent starts agree."""

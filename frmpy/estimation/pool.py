@@ -166,18 +166,19 @@ class Pool:
 
     def borrow(self, states: Sequence[Array]) -> None:
         """Take a warm start from each state (K, M) to its end."""
-        self._run_on(self.ledger.candidates("warm", states))
+        self._start_at(self.ledger.candidates("warm", states))
+        self.advance()
 
     def resume(self, candidates: Sequence[Candidate]) -> None:
         """Run on the candidates of other rows, from off any boundary that EM could not leave."""
         inside = self.likelihood.to_interior
-        self._run_on([Candidate(inside(c.state[None])[0], list(c.starts)) for c in candidates])
+        self._start_at([Candidate(inside(c.state[None])[0], list(c.starts)) for c in candidates])
+        self.advance()
 
-    def _run_on(self, candidates: Sequence[Candidate]) -> None:
+    def _start_at(self, candidates: Sequence[Candidate]) -> None:
         if candidates:
             runs = Runs.at(np.array([candidate.state for candidate in candidates]), self._bar)
             self._join(runs, [candidate.starts for candidate in candidates])
-        self.advance()
 
     def _join(self, runs: Runs, starts: list[list[int]]) -> None:
         self._runs = self._runs + runs if self._runs else runs
