@@ -197,9 +197,13 @@ def test_a_forecast_lags_the_given_covariates_and_skips_series_that_left():
 
 
 def test_a_saved_fit_keeps_its_lags(switching, tmp_path):
+    ahead = switching.forecast(3, nsim=50)
     switching.save(tmp_path / "fit")
     for opened in (frmpy.load(tmp_path / "fit"), pickle.loads(pickle.dumps(switching))):
-        assert opened.forecast(3, nsim=50).equals(switching.forecast(3, nsim=50))
+        again, drawn = opened.forecast(3, nsim=50), ["y", "y_lower", "y_upper"]
+        assert again[drawn].equals(ahead[drawn])
+        # The covariance behind the classes' limits is saved in public units, which rounds it.
+        assert_allclose(again, ahead, rtol=1e-12)
         assert opened.predict(autoregression(9)).equals(switching.predict(autoregression(9)))
 
 
