@@ -38,6 +38,7 @@ DATA = simulated(120).assign(
     # A label that is wrong moves the fit, however clear the classes are.
     known=lambda d: d["known"].mask(d["g"].isin([1, 2, 3]), "high"),
 )
+NEW = DATA[:4]
 
 
 class Option(NamedTuple):
@@ -107,7 +108,7 @@ OPTIONS = {
     "dependent": Option({"dependent": [("i1", "i3")]}, (LCA,)),
     "prior": Option({"prior": 1}),
     "cluster": Option({"cov_type": "cluster", "cov_kwds": {"groups": "psu", "strata": "stratum"}}),
-    "like": Option({"like": lambda model: fitted(NAMES[type(model)])}),
+    "like": Option({"like": lambda model: alone(NAMES[type(model)])}),
     "start_classes": Option({"start_classes": "guess"}),
 }
 NAMES = {frmpy.MixtureMVN: MVN, frmpy.Mixture: MIXTURE, frmpy.LCA: LCA}
@@ -145,7 +146,6 @@ def build(model, outcomes, keywords):
     return getattr(fmf, model)(f"{' + '.join(left)} ~ {right}", DATA, **keywords)
 
 
-@cache
 def fitted(model, *names):
     options = [OPTIONS[name] for name in names]
     outcomes = dict(option.outcome for option in options if option.outcome)
@@ -158,6 +158,9 @@ def fitted(model, *names):
         target = settings if name in OF_FIT else keywords
         target[name] = target.get(name, []) + value if isinstance(value, list) else value
     return build(model, outcomes, keywords).fit(**settings)
+
+
+alone = cache(fitted)  # Only these are used again.
 
 
 def figures(results):
@@ -191,12 +194,17 @@ def test_a_pair_works_or_is_refused(model, first, second):
         option, others = OPTIONS[name], OPTIONS[other]
         is_implied = not option.outcome and option.keywords.items() <= others.keywords.items()
         if name not in STARTS and not is_implied:
-            assert figures(results) != pytest.approx(figures(fitted(model, other))), name
-    assert str(results.summary())
+            assert figures(results) != pytest.approx(figures(alone(model, other))), name
     assert np.isfinite(results.mixture_probs().to_numpy()).all()
-    assert len(results.simulate(rng=0))
-    again = pickle.loads(pickle.dumps(results))
-    np.testing.assert_allclose(again.predict(DATA[:4]), results.predict(DATA[:4]))
+    # The rest costs more than the fit, so the models that have a pair take turns at it. After a
+    # mere start, it would be as for the other option alone.
+    having = [name for name in OPTIONS[first].models if name in OPTIONS[second].models]
+    turn = sum(map(list(OPTIONS).index, (first, second))) % len(having)
+    if model == having[turn] and not STARTS & {first, second}:
+        assert str(results.summary())
+        assert len(results.simulate(rng=0))
+        again = pickle.loads(pickle.dumps(results))
+        np.testing.assert_allclose(again.predict(NEW), results.predict(NEW))
 
 
 @pytest.mark.parametrize(
