@@ -231,6 +231,7 @@ BUILDERS = {
     "grouped profiles": _mvn("h1 + h2 ~ x", "VVV", groups="g", theta="~ z"),
     "moving profiles": _mvn("s1 + s2 ~ x", "VVV", groups="g", transition="~ w", theta="~ z"),
     "moving regressions": _mixture("s1 ~ x", groups="g", transition_shared="~ w"),
+    "moving stationary": _mixture("s1 ~ x", groups="g", transition="~ w", initial="stationary"),
     "moving items": _lca("j1 + j2 + j3 ~ 1", groups="g", transition="~ 1"),
     "equal item": _lca("i1 + i2 + i3 + i4 + coin ~ z", equal=["coin"]),
     "indicators": _lca(

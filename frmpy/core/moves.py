@@ -86,7 +86,7 @@ def average_moves(problem: Problem) -> Callable[[Array], Array]:
 
     def averages(working: Array) -> Array:
         chain, state = chain_at(problem, working)
-        first = chain.first_probabilities(state, x) @ series / series.sum()
+        first = (chain.first_probabilities(state, x) * series).sum(-1) / series.sum()
         tables = tables_at(problem, working, z)
         if chain.transitions.constant:
             return np.vstack([first, tables[..., 0]])
