@@ -351,21 +351,25 @@ class Chain(Latent[Schedule, ChainStats]):
         return alike
 
     def contains(self, other: Latent) -> bool:
-        # A probability of zero is on the boundary, as the free first class of one series is.
+        # A probability of zero is on the boundary. A stationary start is a smooth function of the
+        # moves, which free first probabilities can match if neither has covariates.
         return (
             isinstance(other, Chain)
             and other.transitions.ruled_out == self.transitions.ruled_out
-            and other.is_stationary == self.is_stationary
+            and (
+                other.is_stationary == self.is_stationary
+                or (other.is_stationary and other.constant and self.first.constant)
+            )
         )
 
     def logits_over_time(self, rows: Rows) -> list[tuple[Array, LinearBlock]]:
-        """Return the basis columns and the block of any first logits, and of the moves'."""
+        """Return the basis columns and the block of the moves' logits, and of any first ones."""
         assert rows.timeline
         of_moves = self.transitions.basis.project(rows.timeline.moves), self.transitions.block
         if self.is_stationary:
             return [of_moves]
         (block,) = self.first.blocks
-        return [(self.first.basis.project(rows.timeline.first), cast(LinearBlock, block)), of_moves]
+        return [of_moves, (self.first.basis.project(rows.timeline.first), cast(LinearBlock, block))]
 
     # Reports and prediction
 

@@ -61,11 +61,14 @@ def _moves_are_nested(*problems: Problem) -> bool:
     latents = [problem.likelihood.latent for problem in problems]
     if not latents[0].changes or problems[0].likelihood.K == 1:
         return True
+    small, large = (problem.observations.chain for problem in problems)
+    if small.is_stationary != large.is_stationary and not large.has_groups:
+        return False  # The free first class of one series is on the boundary.
     if not all(problem.observations.has_rows for problem in problems):
         names = [{p.name for block in x.blocks for p in block.parameters} for x in latents]
         return names[0] <= names[1]
     logits = [p.likelihood.latent.logits_over_time(p.observations.rows) for p in problems]
-    for (x, inner), (z, outer) in zip(*logits, strict=True):
+    for (x, inner), (z, outer) in zip(*logits, strict=False):
         if x.shape[1] != z.shape[1]:
             return False
         effects = [

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.tools.numdiff import approx_fprime
 
+import frmpy
 import frmpy.formula.api as fmf
 from frmpy.exceptions import InputError
 from tests.markov.support import panel
@@ -116,3 +117,16 @@ def test_durations_and_the_long_run_of_a_chain_with_no_way_back():
 def test_what_contradicts_a_stationary_start_is_refused(keywords, message):
     with pytest.raises(InputError, match=message):
         fmf.mixture("y ~ 1", panel(20), K=2, groups="id", **STATIONARY | keywords)
+
+
+@pytest.mark.parametrize(
+    ("series", "moves", "has_test"), [(80, "~ 1", True), (80, "~ x", False), (1, "~ 1", False)]
+)
+def test_a_stationary_start_is_tested_where_it_is_a_regular_special_case(series, moves, has_test):
+    data, keywords = panel(series, 240 // series), {"groups": "id", "transition": moves}
+    tied, free = (
+        fmf.mixture("y ~ 1", data, initial=initial, **keywords).fit(starts=2, n_jobs=1)
+        for initial in ("stationary", "estimated")
+    )
+    expected = stats.chi2.sf(2 * (free.llf - tied.llf), 1) if has_test else np.nan
+    assert_allclose(frmpy.compare(tied, free)["lr_pvalue"].iloc[1], expected)
