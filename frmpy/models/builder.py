@@ -43,10 +43,7 @@ def likelihood_of(terms: Terms, moments: Moments) -> MixtureLikelihood:
 
 
 def _components(terms: Terms, moments: Moments) -> list[Component]:
-    """Return the components for the outcomes, in the order of their first columns.
-
-    A subclass of `Component` may be given in place of a family. It is called as `_regression` is.
-    """
+    """Return the components for the outcomes, in the order of their first columns."""
     if "model" in terms.options:
         return [multivariate_classes(terms.outcomes, terms, moments)]
     if terms.options.get("random"):
@@ -62,14 +59,29 @@ def _components(terms: Terms, moments: Moments) -> list[Component]:
             alike.setdefault(y.name if is_alone else item.form, []).append(item)
         elif y.kind == "choice":
             components.append(_choice(y, terms, moments))
+        elif y.component:
+            components.append(_given(y.component, y, terms, moments.of_response(y.name)))
         elif y.kind != "categorical":
-            build: Callable[..., Component] = y.component or _regression
-            components.append(build(y, terms, moments.of_response(y.name)))
+            components.append(_regression(y, terms, moments.of_response(y.name)))
     for items in alike.values():
         has_offset = not {"offset", role_of("offset", items[0].name)}.isdisjoint(roles)
         components.append(Ordinal(items, moments.of_response(items[0].name), has_offset))
     components += _items([y for y in terms.outcomes if y.kind == "categorical"], terms, moments)
     return sorted(components, key=lambda component: component.columns[0])
+
+
+def _given(
+    build: Callable[..., Component], y: Outcome, terms: Terms, moments: Moments
+) -> Component:
+    """Return a component that was given as a family, if it has made use of the formulas."""
+    component = build(y, terms, moments)
+    named = {entry.name for p in terms.predictors for entry in p.parameters}
+    if unknown := {p.name for block in component.blocks for p in block.parameters} - named:
+        raise InputError(
+            f"{build.__name__} must take its parameters from terms.table(), which applies the "
+            f"formulas to them, but it has {min(unknown)} of its own."
+        )
+    return component
 
 
 def _regression(y: Outcome, terms: Terms, moments: Moments) -> Regression:

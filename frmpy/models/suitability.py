@@ -31,7 +31,10 @@ _NEEDS = {
     "sets": _Need('family="choice", for the only response', lambda y: y.kind == "choice"),
     "trials": _Need('family="binomial"', lambda y: any(f.uses_trials for f in y.families), True),
     "link": _Need("a probability, ordered levels or two levels", _takes_link, True),
-    "offset": _Need("one formula for the mean", lambda y: y.kind != "categorical"),
+    "offset": _Need(
+        "a family with one formula for the mean",
+        lambda y: y.kind != "categorical" and not y.component,
+    ),
     "exposure": _Need(
         "a log link, where offset= does not",
         lambda y: not y.kind and all(f.links.get("mu", "log") == "log" for f in y.families),

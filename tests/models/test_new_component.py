@@ -13,6 +13,7 @@ from frmpy.components import Component
 from frmpy.components.base import Response
 from frmpy.components.part import UnitDerivatives
 from frmpy.components.predictors import Predictors, weighted_gram
+from frmpy.parameters import class_block
 
 
 class Exponential(Component):
@@ -127,3 +128,15 @@ def test_it_is_an_indicator_beside_others():
     )
     assert ours.llf == pytest.approx(known.llf)
     assert_allclose(ours.class_means, known.class_means, rtol=1e-3)
+
+
+def test_what_it_would_ignore_is_refused():
+    class Bare(Exponential):
+        def __init__(self, outcome, terms, moments):
+            self.blocks = [class_block("rate", len(terms.classes), 1, False)]
+
+    with pytest.raises(frmpy.InputError, match=r"Bare must take its parameters from terms\.table"):
+        fmf.mixture("wait ~ x", DATA, family=Bare)
+    for keyword in ("offset", "exposure", "trials"):
+        with pytest.raises(frmpy.InputError, match=f"{keyword}= needs"):
+            fmf.mixture("wait ~ 1", DATA, family=Exponential, **{keyword: 2})
