@@ -119,10 +119,9 @@ def _tail_terms(
 ) -> _Terms:
     """The probability is the difference of the tails above the two thresholds."""
     start, zero = lower - mu, np.zeros(1)
-    ends = start + width, start
     # A level at an end gets a threshold with nothing beyond it.
-    end = np.where(answers.has_upper, ends[0], np.maximum(start, 0) + _LARGEST_LOGIT)
-    start = np.where(answers.has_lower, start, np.minimum(ends[0], 0) - _LARGEST_LOGIT)
+    end = np.where(answers.has_upper, start + width, np.maximum(start, 0) + _LARGEST_LOGIT)
+    start = np.where(answers.has_lower, start, np.minimum(start + width, 0) - _LARGEST_LOGIT)
     (whole, rise, bend), (part, fall, turn) = tail(start, True), tail(end, True)
     logs, slopes, ((by_upper,), (mixed, by_lower)) = log_difference(
         Expansion(whole, [zero, rise], [[zero], [zero, bend]]),

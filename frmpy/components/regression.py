@@ -36,7 +36,7 @@ from frmpy.families import Family
 from frmpy.families.base import is_among
 from frmpy.families.censored import Censored, draw_censoring_times
 from frmpy.families.circular import wrapped
-from frmpy.families.expansions import Etas
+from frmpy.families.expansions import Etas, Triangle
 from frmpy.families.marginal import Marginal
 from frmpy.linalg import Array, diagonal, eigh, packing, transposed
 from frmpy.parameters import ParameterMap, Role, slices
@@ -156,9 +156,10 @@ class Regression(Component[_Data, Array, _Stats]):
         self._needs_hessian = self._coupled or (is_truncated and len(tables) > 1)
         self.steps_to_fit = 8 if self._coupled else 4
         self.step_halvings = 12 if any(family.can_fail for family in families) else 0
-        # The classes of angles that can turn by themselves, with their predictors.
+        # The predictors of angles that have an intercept, and the classes that can turn alone.
         means = tables[0].cells if first.circular else []
-        self._turning = {k: p for k, _, p in means if "Intercept" in set(p.columns) - p.shared}
+        self._angles = {k: p for k, _, p in means if "Intercept" in p.columns}
+        self._turning = [k for k, p in self._angles.items() if "Intercept" not in p.shared]
 
         self._can_collapse = np.array([not f.discrete and f.spread in f.links for f in families])
         self._needs_entropy = is_truncated and self._can_collapse.any()
@@ -246,10 +247,10 @@ class Regression(Component[_Data, Array, _Stats]):
     def expect(self, kernel: Array, data: _Data) -> tuple[Array, Accumulator[_Stats]]:
         groups, (S, K, M) = self._by_family(kernel, data), kernel.shape
         log_density = np.empty((S, K, data.x["mu"].shape[1]))
-        scorings = []
+        derivatives = []
         for family, classes, y, mask, eta in groups:
-            logs, scoring = family.evaluate(y, eta)
-            scorings.append(scoring)
+            logs, scoring, curvature = family.expand(y, eta)
+            derivatives.append((family, classes, mask, scoring, curvature))
             log_density[:, classes] = logs if mask is None else np.where(mask[0], logs, mask[1])
         surprise = self._surprise(log_density, data.rows) if self._needs_entropy else 0.0
 
@@ -257,7 +258,7 @@ class Regression(Component[_Data, Array, _Stats]):
             rows, gradient = np.empty((S, K)), np.zeros((S, K, M))
             information = np.zeros((S, K, M, M))
             hessian = np.zeros((S, K, M, M) if self._needs_hessian else 0)
-            for (family, classes, y, mask, eta), scoring in zip(groups, scorings, strict=True):
+            for family, classes, mask, scoring, curvature in derivatives:
                 weights = resp[:, classes] if mask is None else resp[:, classes] * mask[0]
                 rows[:, classes] = weights.sum(-1)
                 for dpar, first, second in zip(family.links, *scoring(), strict=True):
@@ -265,7 +266,7 @@ class Regression(Component[_Data, Array, _Stats]):
                     gradient[:, classes, slot] = weighted_sums(weights * first, x)
                     information[:, classes, slot, slot] = weighted_gram(weights * second, x)
                 if self._needs_hessian:
-                    hessian[:, classes] = self._hessian(family, y, eta, data, weights)
+                    hessian[:, classes] = self._hessian(family, curvature(), data, weights)
             uncensored = rows if data.uncensored is None else resp @ data.uncensored
             entropy = (resp * surprise).sum(-1) if self._needs_entropy else np.zeros(0)
             sums = gradient * self._units, information * self._units[..., None] ** 2, hessian
@@ -280,11 +281,11 @@ class Regression(Component[_Data, Array, _Stats]):
             log_density = log_density + np.log(np.where(y > 0, y, 1.0))
         return np.where(exact & np.isfinite(log_density), -log_density, 0.0)
 
-    def _hessian(self, family: Family, y: object, eta: Etas, data: _Data, weights: Array) -> Array:
+    def _hessian(self, family: Family, rows: Triangle, data: _Data, weights: Array) -> Array:
         """Sum the Hessian (..., M, M) by the predictors' coefficients, with weights (..., n)."""
         total = np.zeros((*weights.shape[:-1], *2 * self.initial.shape[1:]))
         columns = [(self._slots[dpar], data.x[dpar]) for dpar in family.links]
-        for (slot, x), row in zip(columns, family.hessian(y, eta), strict=True):
+        for (slot, x), row in zip(columns, rows, strict=True):
             for (other, z), second in zip(columns, row, strict=False):
                 block = weighted_products(weights * second, x, z)
                 total[..., slot, other], total[..., other, slot] = block, transposed(block)
@@ -320,7 +321,7 @@ class Regression(Component[_Data, Array, _Stats]):
 
         That raises the likelihood, whereas a step from there would wind the slopes into a spiral.
         """
-        unit, free, turns = self._units[:, 0], [*self._turning], np.zeros(stats.gradient.shape)
+        unit, free, turns = self._units[:, 0], self._turning, np.zeros(stats.gradient.shape)
         # The sum of kappa cos(y - mu) is its excess over its expectation, and that expectation.
         excess = stats.gradient[..., self._slots["mu"].stop]
         is_away = (excess + stats.information[..., 0, 0] / unit**2 < 0) & ~self._unasked(stats)
@@ -388,7 +389,7 @@ class Regression(Component[_Data, Array, _Stats]):
 
         def hessian(k: int, resp: Array) -> Array:
             family, y, eta, possible = of_class(k)
-            total = self._hessian(family, y, eta, data, resp * possible)
+            total = self._hessian(family, family.hessian(y, eta), data, resp * possible)
             return total * np.outer(self._units[k], self._units[k])
 
         return UnitDerivatives(lambda k, units: scores(k).take(units, 1), hessian)
@@ -403,7 +404,7 @@ class Regression(Component[_Data, Array, _Stats]):
     def _turned(self, local: Array, coefficients: Array) -> Array:
         """Take from an angle's mu the whole turns in the intercepts of some coefficients (K, r)."""
         local, table = local.copy(), self._tables["mu"]
-        for k, mu in self._turning.items():
+        for k, mu in self._angles.items():
             intercept = table.public(mu, coefficients[k])[mu.columns.index("Intercept")]
             local[k, 0] += (wrapped(intercept) - intercept) / self._units[k, 0]
         return local
@@ -416,9 +417,7 @@ class Regression(Component[_Data, Array, _Stats]):
 
     def embed(self, kernel: Array, data: _Data) -> Array:
         family, _, y, mask, eta = next(t for t in self._by_family(kernel, data) if t.family.links)
-        scores = [
-            first[0, 0] for first in family.gradient(y, eta)[: 1 + self.responses[0].circular]
-        ]
+        scores = [first[0, 0] for first in family.gradient(y, eta)[: 2 if family.circular else 1]]
         # Classes that differ in a slope differ in the residual times that slope's column. An angle
         # has two residuals: the sine and the cosine.
         residuals = np.array(scores) * (1.0 if mask is None else mask[0])

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import expit
 
 from frmpy.exceptions import InputError
-from frmpy.families.expansions import Etas, Expansion, Triangle, by_differences
+from frmpy.families.expansions import Etas, Expansion, Triangle, by_differences, with_flow
 from frmpy.families.integration import Density, integrated, series, summed
 from frmpy.linalg import Array
 
@@ -24,15 +24,18 @@ from frmpy.linalg import Array
 Response = TypeVar("Response")
 # Computes `Family.scoring` when it is wanted.
 Scoring = Callable[[], tuple[Etas, Etas]]
+# The log-density, with the functions that compute `Family.scoring` and `Family.hessian`.
+Expanded = tuple[Array, Scoring, Callable[[], Triangle]]
 
 _INVERSE_LINKS: Mapping[str, Callable[[Array], Array]] = {
     "identity": np.asarray,
     "log": np.exp,
     "logit": expit,
 }
-_STEP = 1e-3
+# The steps of five-point differences of a density, and of three-point ones of a costlier tail.
+_STEP, _TAIL_STEP = 1e-3, 3e-4
 # The methods that go with one density, and can be found from it.
-_DERIVATIVES = ("gradient", "hessian", "scoring", "evaluate")
+_DERIVATIVES = ("gradient", "hessian", "scoring", "evaluate", "expand")
 _TAILS = ("cdf", "sf", "expand_tail", "partial_mean")
 # Without a formula for its cdf, a family is tested on this many rows, and summed up to this count.
 _TESTED_ROWS, _MOST_SUMMED = 32, 100_000
@@ -171,18 +174,31 @@ class Family(ABC, Generic[Response]):
 
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
         """Return the log of `tail`, with its derivatives."""
-        steps = [self._step(eta, i) for i in range(len(eta))]
-        return by_differences(lambda at: self._log_tail(y, at, trials, upper), eta, steps)
+        return self._tail_by_differences(y, eta, trials, upper, first=0)
+
+    def _tail_by_differences(
+        self, y: Array, eta: Etas, trials: Array, upper: bool, first: int
+    ) -> Expansion:
+        """Do as `expand_tail`, by the predictors from the `first` on. Equal rows share the work."""
+        examples, copies = _distinct_rows([y, trials, *eta])
+
+        def log_tail(moved: Etas) -> Array:
+            limit, tries, *at = (at_rows(x, examples) for x in (y, trials, *eta[:first], *moved))
+            return at_rows(self._log_tail(limit, at, tries, upper), copies)
+
+        return by_differences(log_tail, eta[first:], self._steps(eta, _TAIL_STEP)[first:], 3)
 
     def _log_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         """Return the log of `tail`, for arrays of any shapes that broadcast."""
         arrays = np.broadcast_arrays(y, trials, *eta)
         y, trials, *eta = (array.ravel() for array in arrays)
-        logs = np.log(np.maximum(self.tail(y, eta, trials, upper), 1e-300))
-        if (near := logs > -1e-3).any():  # Two tails near 1 differ by what they leave out.
-            rest = self.tail(y[near], [e[near] for e in eta], trials[near], not upper)
-            logs[near] = np.log1p(-rest)
-        return logs.reshape(arrays[0].shape)
+        above = 1 - (below := self.cdf(y, eta, trials))
+        if (far := above < 0.01).any():  # Only there has the subtraction lost many digits.
+            above[far] = self.sf(y[far], [e[far] for e in eta], trials[far])
+        tail, rest = (above, below) if upper else (below, above)
+        # Two tails near 1 differ by what they leave out.
+        logs = np.log(np.maximum(tail, 1e-300))
+        return np.log1p(-rest, out=logs, where=rest < 0.01).reshape(arrays[0].shape)
 
     @np.errstate(all="ignore")
     def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
@@ -241,30 +257,27 @@ class Family(ABC, Generic[Response]):
 
     def gradient(self, y: Response, eta: Etas) -> Etas:
         """Return the derivative of the log-density by each predictor."""
-        return [self._difference(lambda e: self.log_density(y, e), eta, i) for i in range(len(eta))]
+        return self._differences(y, eta, mixed=False).gradient
 
     def hessian(self, y: Response, eta: Etas) -> Triangle:
         """Return the lower triangle of second derivatives, by rows."""
-
-        def stacked(at: Etas) -> Array:
-            return np.array(np.broadcast_arrays(*self.gradient(y, at)))
-
-        return [list(self._difference(stacked, eta, i)[: i + 1]) for i in range(len(eta))]
+        return self._differences(y, eta, mixed=True).hessian
 
     def scoring(self, y: Response, eta: Etas) -> tuple[Etas, Etas]:
         """Return the gradient, and for each predictor a positive approximate information."""
-        gradient, centre = self.gradient(y, eta), self.log_density(y, eta)
-        information = []
-        for i, slope in enumerate(gradient):
-            step = self._step(eta, i)
-            sides = sum(self.log_density(y, _moved(eta, i, move)) for move in (step, -step))
-            # The squared slope alone is far too small where the density is nearly flat.
-            information.append(np.fmax(slope * slope, (2 * centre - sides) / step**2))
-        return gradient, information
+        _, gradient, rows = self._differences(y, eta, mixed=False)
+        if type(self).gradient is not Family.gradient:
+            gradient = self.gradient(y, eta)
+        # The squared slope alone is far too small where the density is nearly flat.
+        return gradient, [np.fmax(g * g, -row[-1]) for g, row in zip(gradient, rows, strict=True)]
 
     def evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
         """Return `log_density`, and `scoring` for later; override it if they share much work."""
         return self.log_density(y, eta), lambda: self.scoring(y, eta)
+
+    def expand(self, y: Response, eta: Etas) -> Expanded:
+        """Return what `evaluate` does, and `hessian` for later."""
+        return *self.evaluate(y, eta), lambda: self.hessian(y, eta)
 
     def check(self) -> None:
         """Raise an InputError unless `name` and `links` are as this class describes them."""
@@ -289,21 +302,15 @@ class Family(ABC, Generic[Response]):
                         f"{owner}. Rename it."
                     )
 
-    def _step(self, eta: Etas, i: int) -> Array:
-        """Return a small change in predictor i, on the parameter's own scale."""
-        names = list(self.links)
-        if i == 0 and self.links["mu"] == "identity" and "sigma" in names:
-            return _STEP * self.natural("sigma", eta[names.index("sigma")])
-        return np.array(_STEP)
+    def _steps(self, eta: Etas, size: float) -> Etas:
+        """Return a small change in each predictor, on its parameter's own scale."""
+        steps, names = [np.array(size) for _ in eta], list(self.links)
+        if self.links.get("mu") == "identity" and "sigma" in names:
+            steps[0] = size * self.natural("sigma", eta[names.index("sigma")])
+        return steps
 
-    def _difference(self, function: Callable[[Etas], Array], eta: Etas, i: int) -> Array:
-        """Differentiate by predictor i, with a five-point rule."""
-        step = self._step(eta, i)
-
-        def at(multiple: int) -> Array:
-            return function(_moved(eta, i, multiple * step))
-
-        return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
+    def _differences(self, y: Response, eta: Etas, mixed: bool) -> Expansion:
+        return by_differences(partial(self.log_density, y), eta, self._steps(eta, _STEP), 5, mixed)
 
     def _identity(self) -> object:
         """Return what makes two families the same."""
@@ -319,8 +326,18 @@ class Family(ABC, Generic[Response]):
         return self.name
 
 
-def _moved(eta: Etas, i: int, change: Array) -> Etas:
-    return [e + change if j == i else e for j, e in enumerate(eta)]
+def _distinct_rows(arrays: Etas) -> tuple[Array, Array]:
+    """Return the positions of the distinct rows of arrays (..., n or 1), and each row's number."""
+    key = sum(np.pi**i * x.reshape(-1, x.shape[-1])[0] for i, x in enumerate(arrays))
+    _, examples, copies = np.unique(key, return_index=True, return_inverse=True)
+    # The key is of the first class alone, whose predictors may hide a difference.
+    is_true = all((at_rows(x, examples[copies]) == x).all() for x in arrays)
+    return (examples, copies) if is_true else (every := np.arange(len(copies)), every)
+
+
+def at_rows(values: Array, rows: Array) -> Array:
+    """Take some rows of values (..., n), unless they are (..., 1) and so stand for every row."""
+    return values if values.shape[-1] == 1 else values.take(rows, -1)
 
 
 @np.errstate(all="ignore")
@@ -380,6 +397,12 @@ class Exact(Family[Response]):
     def sf(self, y: Array, eta: Etas, trials: Array) -> Array:
         return self._tail(y, eta, trials, upper=True)
 
+    def _scaled_tail(self, y: Array, eta: Etas, trials: Array, upper: bool, at: Array) -> Expansion:
+        """Do as `expand_tail`, where the flow by ``mu`` is `at` times the density there."""
+        log_density, scoring = self.evaluate(self.prepare(at, trials), eta)
+        others = self._tail_by_differences(y, eta, trials, upper, first=1)
+        return with_flow(others, log_density + np.log(at), scoring()[0], upper)
+
 
 class Wrapper(Exact[Response]):
     """A family made from an `inner` one, which it is like unless it says otherwise."""
@@ -390,6 +413,19 @@ class Wrapper(Exact[Response]):
         self.uses_trials, self.has_limit = inner.uses_trials, inner.has_limit
         self.masses, self.spread, self.coupled = inner.masses, inner.spread, inner.coupled
         self.can_fail, self.truncation = inner.can_fail, inner.truncation
+
+    @abstractmethod
+    def _expand(self, y: Response, eta: Etas) -> Expanded:
+        """Do as `Family.expand` does, from the inner family's."""
+
+    def expand(self, y: Response, eta: Etas) -> Expanded:
+        return self._expand(y, eta)
+
+    def _evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
+        return self._expand(y, eta)[:2]
+
+    def hessian(self, y: Response, eta: Etas) -> Triangle:
+        return self._expand(y, eta)[2]()
 
     @property
     def bounds(self) -> tuple[float, float]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from frmpy.exceptions import InputError
-from frmpy.families.base import Family, Scoring, Wrapper, in_words, is_among, just_below
-from frmpy.families.expansions import Etas, Expansion, Triangle
+from frmpy.families.base import Expanded, Family, Wrapper, at_rows, in_words, is_among, just_below
+from frmpy.families.expansions import Etas, Expansion
 from frmpy.linalg import Array
 
 
@@ -73,40 +73,31 @@ class Censored(Wrapper[_Prepared]):
             sides.append(side(is_among(y, [limit]), np.array([edge]), upper))
         return _Prepared(len(y), self.inner.prepare(y, trials), [s for s in sides if len(s.rows)])
 
-    def _replacer(self, y: _Prepared, eta: Etas) -> Callable[..., list[Array]]:
-        """Return a function that writes parts of the tails' expansions into arrays (..., n)."""
+    def _expand(self, y: _Prepared, eta: Etas) -> Expanded:
+        exact, inner_scoring, inner_hessian = self.inner.expand(y.values, eta)
         shape, tails = (*np.broadcast(*eta).shape[:-1], y.n), []
         for rows, limit, trials, upper in y.sides:
-            at = [e if e.shape[-1] == 1 else e.take(rows, -1) for e in eta]
+            at = [at_rows(e, rows) for e in eta]
             tails.append((rows, self.inner.expand_tail(limit, at, trials, upper)))
 
         def replaced(exact: Etas, parts: Callable[[Expansion], Etas]) -> list[Array]:
+            """Write parts of the tails' expansions into the censored rows of arrays (..., n)."""
             whole = [x if x.shape == shape else np.broadcast_to(x, shape).copy() for x in exact]
             for rows, tail in tails:
                 for target, values in zip(whole, parts(tail), strict=True):
                     target[..., rows] = values
             return whole
 
-        return replaced
-
-    def _evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
-        replaced, (exact, inner_scoring) = (
-            self._replacer(y, eta),
-            self.inner.evaluate(y.values, eta),
-        )
-
         def scoring() -> tuple[Etas, Etas]:
             gradient, information = inner_scoring()
-            return (
-                replaced(gradient, lambda tail: tail.gradient),
-                replaced(information, lambda tail: [np.abs(row[-1]) for row in tail.hessian]),
-            )
+            gradient = replaced(gradient, lambda tail: tail.gradient)
+            return gradient, replaced(information, lambda tail: [abs(h[-1]) for h in tail.hessian])
 
-        return replaced([exact], lambda tail: [tail.value])[0], scoring
+        def replaced_row(row: Etas) -> Etas:
+            return replaced(row, lambda tail: tail.hessian[len(row) - 1])
 
-    def hessian(self, y: _Prepared, eta: Etas) -> Triangle:
-        replaced, rows = self._replacer(y, eta), enumerate(self.inner.hessian(y.values, eta))
-        return [replaced(row, lambda tail, i=i: tail.hessian[i]) for i, row in rows]
+        (log_density,) = replaced([exact], lambda tail: [tail.value])
+        return log_density, scoring, lambda: [*map(replaced_row, inner_hessian())]
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         inside = (y >= self.low) & (y < self.high)

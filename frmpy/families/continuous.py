@@ -22,10 +22,10 @@ from frmpy.families.expansions import (
     Etas,
     Expansion,
     Triangle,
-    by_differences,
     composed,
     extreme_tail,
     normal_tail,
+    with_flow,
 )
 from frmpy.linalg import Array
 
@@ -266,6 +266,17 @@ class StudentT(Exact[Array]):
         z, _, nu = self._standardise(y, eta)
         return stdtr(nu, -z if upper else z)
 
+    def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
+        # The flow by mu is the density, and that by sigma is y - mu times as large.
+        log_density, scoring = self.evaluate(y, eta)
+        of_nu, residual = self._tail_by_differences(y, eta, trials, upper, first=2), y - eta[0]
+        logs, (by_mu, by_nu), ((bend,), (mixed, last)) = with_flow(
+            of_nu, log_density, scoring()[0][::2], upper
+        )
+        across = residual * bend - by_mu
+        hessian = [[bend], [across, residual * across], [mixed, residual * mixed, last]]
+        return Expansion(logs, [by_mu, residual * by_mu, by_nu], hessian)
+
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         return [mean, np.log(sd), np.log(10.0)], sd
 
@@ -302,17 +313,7 @@ class Gamma(_Positive):
         return (gammaincc if upper else gammainc)(shape, scaled)
 
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
-        # The slope by mu follows from the tail and the density, so only sigma needs differences.
-        def with_slope(at: Etas) -> Array:
-            logs = self._log_tail(y, [eta[0], *at], trials, upper)
-            slope = np.exp(self.log_density(np.log(y), [eta[0], *at]) + np.log(y) - logs)
-            return np.array([logs, slope if upper else -slope])
-
-        (logs, by_mu), (slopes,), ((bends,),) = by_differences(
-            with_slope, eta[1:], [self._step(eta, 1)]
-        )
-        second = by_mu * (np.exp(-2 * eta[1]) * np.expm1(np.log(y) - eta[0]) - by_mu)
-        return Expansion(logs, [by_mu, slopes[0]], [[second], [slopes[1], bends[0]]])
+        return self._scaled_tail(y, eta, trials, upper, at=y)
 
     def partial_mean(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         # Weighting a gamma density by y adds 1 to its shape.

@@ -23,6 +23,8 @@ Curve = tuple[Array, Array, Array]
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 # Within these, the square of a derivative does not overflow.
 _LARGEST_LOG, _LEAST_SHARE = 300.0, 1e-100
+# The weights of the points 1 and 2 steps from the centre, in a slope and in a curvature.
+_RULES = {3: [(1 / 2, 1.0)], 5: [(2 / 3, 4 / 3), (-1 / 12, -1 / 12)]}
 
 
 class Expansion(NamedTuple):
@@ -49,50 +51,63 @@ def _complement(log_probability: Array) -> tuple[Array, Array, Array]:
     return share, rest, np.where(rest < 0.5, np.log(rest), np.log1p(-np.minimum(share, 0.5)))
 
 
-def log_difference(whole: Expansion, part: Expansion) -> Expansion:
-    """Return log(P - Q), given the log-probabilities of an event and of a part of it."""
-    log_ratio = np.minimum(part.value - whole.value, -_LEAST_SHARE)
-    ratio, rest, log_rest = _complement(log_ratio)
-    odds = ratio / rest
-    gaps = [a - b for a, b in zip(whole.gradient, part.gradient, strict=True)]
-    shifts = [odds * gap for gap in gaps]
-    hessian = [
-        [
-            a + odds * (a - part.hessian[i][j]) - shifts[i] * gaps[j] / rest
-            for j, a in enumerate(row)
-        ]
-        for i, row in enumerate(whole.hessian)
-    ]
-    gradient = [first + shift for first, shift in zip(whole.gradient, shifts, strict=True)]
-    return Expansion(whole.value + log_rest, gradient, hessian)
+def joined(operation: np.ufunc, first: Expansion, second: Expansion) -> Expansion:
+    """Add or subtract two expansions."""
+    gradient = [*map(operation, first.gradient, second.gradient)]
+    hessian = [[*map(operation, *rows)] for rows in zip(first.hessian, second.hessian, strict=True)]
+    return Expansion(operation(first.value, second.value), gradient, hessian)
 
 
 def log_complement(event: Expansion) -> Expansion:
     """Return log(1 - P), given log P."""
-    zero, sizes = np.zeros(1), range(1, len(event.gradient) + 1)
-    certain = Expansion(zero, [zero for _ in sizes], [[zero] * size for size in sizes])
-    return log_difference(certain, event)
+    share, rest, log_rest = _complement(np.minimum(event.value, -_LEAST_SHARE))
+    return composed((log_rest, slope := -share / rest, slope / rest), event)
 
 
-def by_differences(function: Callable[[Etas], Array], eta: Etas, steps: Etas) -> Expansion:
-    """Differentiate a function by five-point rules, along each predictor and each pair."""
+def log_difference(whole: Expansion, part: Expansion) -> Expansion:
+    """Return log(P - Q), given the log-probabilities of an event and of a part of it."""
+    return joined(np.add, whole, log_complement(joined(np.subtract, part, whole)))
+
+
+def by_differences(
+    function: Callable[[Etas], Array], eta: Etas, steps: Etas, points: int = 5, mixed: bool = True
+) -> Expansion:
+    """Differentiate a function by rules of 3 or 5 points, along each predictor and each pair.
+
+    Unless `mixed`, the pairs are left out, and each row of the Hessian holds only its last term.
+    """
     centre = function(eta)
 
     def along(*moved: int) -> tuple[Array, Array]:
-        far_back, back, on, far_on = (
-            function([e + multiple * steps[i] if i in moved else e for i, e in enumerate(eta)])
-            for multiple in (-2, -1, 1, 2)
-        )
-        bend = 16 * (on + back - 2 * centre) - (far_on + far_back - 2 * centre)
-        return (8 * (on - back) - (far_on - far_back)) / 12, bend / 12
+        slope = bend = np.zeros(1)
+        for multiple, (in_slope, in_bend) in enumerate(_RULES[points], 1):
+            back, on = (
+                function([e + move * steps[i] if i in moved else e for i, e in enumerate(eta)])
+                for move in (-multiple, multiple)
+            )
+            slope, bend = slope + in_slope * (on - back), bend + in_bend * (on + back - 2 * centre)
+        return slope, bend
 
-    slopes, bends = zip(*map(along, range(len(eta))), strict=True)
-    hessian = []
-    for i, step in enumerate(steps):
-        mixed = [(along(i, j)[1] - bends[i] - bends[j]) / (2 * step * steps[j]) for j in range(i)]
-        hessian.append([*mixed, bends[i] / step**2])
-    gradient = [slope / step for slope, step in zip(slopes, steps, strict=True)]
+    gradient, hessian, axes = [], [], [along(i) for i in range(len(eta))]
+    for i, ((slope, bend), step) in enumerate(zip(axes, steps, strict=True)):
+        others = range(i if mixed else 0)
+        row = [(along(i, j)[1] - bend - axes[j][1]) / (2 * step * steps[j]) for j in others]
+        gradient.append(slope / step)
+        hessian.append([*row, bend / step**2])
     return Expansion(centre, gradient, hessian)
+
+
+def with_flow(tail: Expansion, log_flow: Array, slopes: Etas, upper: bool) -> Expansion:
+    """Put exact derivatives by a first predictor before those of the log of a tail by the others.
+
+    The *flow* is the rate at which that predictor carries probability up across the tail's limit.
+    `slopes` is the gradient of its log by all the predictors.
+    """
+    slope = np.exp(log_flow - tail.value) * (1 if upper else -1)
+    gradient = [slope, *tail.gradient]
+    column = [slope * (a - b) for a, b in zip(slopes, gradient, strict=True)]
+    hessian = [[first, *row] for first, row in zip(column, [[], *tail.hessian], strict=True)]
+    return Expansion(tail.value, gradient, hessian)
 
 
 def normal_tail(z: Array, upper: bool) -> Curve:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from frmpy.families.base import Family, Scoring, Wrapper
+from frmpy.families.base import Expanded, Family, Wrapper
 from frmpy.families.discrete import Counts, NegativeBinomial, Poisson
 from frmpy.families.expansions import Etas, Triangle
 from frmpy.linalg import Array
@@ -51,10 +51,9 @@ class ZeroInflated(Wrapper[_Prepared]):
         values = self.inner.prepare(np.where(is_possible, y, 0.0 if self.discrete else 0.5), trials)
         return _Prepared(values, 1.0 * (y == 0), None if is_possible.all() else is_possible)
 
-    @staticmethod
-    def _posterior(of_inner: Array, y: _Prepared, logit: Array) -> tuple[Array, Array, Array]:
-        """Return the log-density, the posterior probability of no structural zero, and zi."""
-        odds = np.clip(logit, -_LARGEST_LOGIT, _LARGEST_LOGIT)
+    def _expand(self, y: _Prepared, eta: Etas) -> Expanded:
+        of_inner, inner_scoring, inner_hessian = self.inner.expand(y.values, eta[:-1])
+        odds = np.clip(eta[-1], -_LARGEST_LOGIT, _LARGEST_LOGIT)
         total = np.exp(odds, out=odds) + 1
         # A value other than zero gets 1 / 1 here, however far its own density underflows.
         at_zero = of_inner * y.is_zero
@@ -62,14 +61,10 @@ class ZeroInflated(Wrapper[_Prepared]):
         if y.is_possible is not None:
             ordinary = np.where(y.is_possible, ordinary, 0.0)
         either = ordinary + odds * y.is_zero
-        ordinary /= either
+        ordinary /= either  # the posterior probability of no structural zero
         either /= total
         log_density += np.log(either, out=either)
-        return log_density, ordinary, np.divide(odds, total, out=odds)
-
-    def _evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
-        of_inner, inner_scoring = self.inner.evaluate(y.values, eta[:-1])
-        log_density, ordinary, zi = self._posterior(of_inner, y, eta[-1])
+        zi = np.divide(odds, total, out=odds)
 
         def scoring() -> tuple[Etas, Etas]:
             gradient, information = ([ordinary * x for x in part] for part in inner_scoring())
@@ -77,17 +72,15 @@ class ZeroInflated(Wrapper[_Prepared]):
             by_zi = (rest := 1 - zi) - ordinary
             return [*gradient, by_zi], [*information, by_zi * by_zi + _DAMPING * zi * rest]
 
-        return log_density, scoring
+        def hessian() -> Triangle:
+            slopes, doubt = inner_scoring()[0], ordinary * (1 - ordinary)
+            rows = [
+                [ordinary * second + doubt * slopes[i] * slopes[j] for j, second in enumerate(row)]
+                for i, row in enumerate(inner_hessian())
+            ]
+            return [*rows, [*(-doubt * first for first in slopes), doubt - zi * (1 - zi)]]
 
-    def hessian(self, y: _Prepared, eta: Etas) -> Triangle:
-        of_inner, inner_scoring = self.inner.evaluate(y.values, eta[:-1])
-        _, ordinary, zi = self._posterior(of_inner, y, eta[-1])
-        gradient, doubt = inner_scoring()[0], ordinary * (1 - ordinary)
-        rows = [
-            [ordinary * second + doubt * gradient[i] * gradient[j] for j, second in enumerate(row)]
-            for i, row in enumerate(self.inner.hessian(y.values, eta[:-1]))
-        ]
-        return [*rows, [*(-doubt * first for first in gradient), doubt - zi * (1 - zi)]]
+        return log_density, scoring, hessian
 
     def natural(self, name: str, eta: Array) -> Array:
         return expit(eta) if name == "zi" else self.inner.natural(name, eta)

@@ -3,7 +3,7 @@
 import numpy as np
 from statsmodels.genmod.families import links
 
-from frmpy.families.base import Family, Response, Scoring, Wrapper
+from frmpy.families.base import Expanded, Family, Response, Wrapper
 from frmpy.families.expansions import LINK_TAILS, Curve, Etas, Expansion, Triangle
 from frmpy.linalg import Array
 
@@ -28,9 +28,7 @@ class Relinked(Wrapper[Response]):
 
     def _mapped(self, eta: Array, bend: bool = False) -> Curve:
         """Return the inner predictor of ``mu`` by ours. Only `bend` promises its curvature."""
-        if (
-            self._link_tail
-        ):  # The log odds are a difference of log-probabilities, which never round.
+        if self._link_tail:  # As a difference of log-probabilities, the log odds never round.
             eta = np.clip(eta, -_LARGEST_PREDICTOR, _LARGEST_PREDICTOR)
             below, above = self._link_tail(eta, False), self._link_tail(eta, True)
             return below[0] - above[0], below[1] - above[1], below[2] - above[2]
@@ -53,20 +51,18 @@ class Relinked(Wrapper[Response]):
     def prepare(self, y: Array, trials: Array) -> Response:
         return self.inner.prepare(y, trials)
 
-    def _evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: Response, eta: Etas) -> Expanded:
         mu, slope, _ = self._mapped(eta[0])
-        log_density, inner_scoring = self.inner.evaluate(y, [mu, *eta[1:]])
+        log_density, inner_scoring, inner_hessian = self.inner.expand(y, [mu, *eta[1:]])
 
         def scoring() -> tuple[Etas, Etas]:
             (by_mu, *rest), (information, *others) = inner_scoring()
             return [by_mu * slope, *rest], [information * slope * slope, *others]
 
-        return log_density, scoring
+        def hessian() -> Triangle:
+            return _chained(self._mapped(eta[0], bend=True), inner_scoring()[0], inner_hessian())[1]
 
-    def hessian(self, y: Response, eta: Etas) -> Triangle:
-        mapped = self._mapped(eta[0], bend=True)
-        at = y, [mapped[0], *eta[1:]]
-        return _chained(mapped, self.inner.gradient(*at), self.inner.hessian(*at))[1]
+        return log_density, scoring, hessian
 
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
         mapped = self._mapped(eta[0], bend=True)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frmpy.families.base import Family, Scoring, Wrapper, in_words, is_among, just_below
-from frmpy.families.expansions import Etas, Expansion, Triangle, log_difference
+from frmpy.families.base import Expanded, Family, Wrapper, in_words, is_among, just_below
+from frmpy.families.expansions import Etas, Expansion, log_difference
 from frmpy.linalg import Array
 
 # The divisor is held above this, so that no fit gains by a range that underflows. Further out,
@@ -63,8 +63,8 @@ class Truncated(Wrapper[_Prepared]):
         is_resolved = beyond.value < above.value * (1 + 1e-7)
         return between._replace(value=np.where(is_resolved, between.value, 0.0))
 
-    def _evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
-        log_density, inner_scoring = self.inner.evaluate(y.values, eta)
+    def _expand(self, y: _Prepared, eta: Etas) -> Expanded:
+        log_density, inner_scoring, inner_hessian = self.inner.expand(y.values, eta)
         seen = self._log_range(eta, y.trials)
 
         def scoring() -> tuple[Etas, Etas]:
@@ -75,11 +75,8 @@ class Truncated(Wrapper[_Prepared]):
                 information = [np.maximum(left, information[0] / 100)]
             return _less(gradient, seen.gradient), information
 
-        return log_density - np.maximum(seen.value, _LEAST_LOG), scoring
-
-    def hessian(self, y: _Prepared, eta: Etas) -> Triangle:
-        seen = self._log_range(eta, y.trials)
-        return list(map(_less, self.inner.hessian(y.values, eta), seen.hessian))
+        log_density = log_density - np.maximum(seen.value, _LEAST_LOG)
+        return log_density, scoring, lambda: [*map(_less, inner_hessian(), seen.hessian)]
 
     def _between(
         self, tail: Callable[..., Array], start: Array, end: Array, eta: Etas, trials: Array

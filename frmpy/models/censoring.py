@@ -4,7 +4,7 @@ From the inside out, a family takes ``link=``, ``truncated=``, ``zi=``, and ``ce
 ``event=``.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from typing import TypeVar
@@ -43,9 +43,7 @@ def read_limits(keyword: str, given: object) -> dict[str, list[float | None]]:
 
 
 def _read_pair(keyword: str, given: object) -> list[float | None]:
-    pair = (
-        list(given) if isinstance(given, tuple | list | np.ndarray) and np.iterable(given) else []
-    )
+    pair = [*given] if isinstance(given, tuple | list | np.ndarray) and np.iterable(given) else []
     if len(pair) != 2 or not all(x is None or isinstance(x, Real) for x in pair):
         advice = " For a column that says who is censored, use event=."
         raise InputError(
@@ -147,9 +145,15 @@ def _censored(name: str, family: Family, low: float, high: float) -> Censored:
     return censored
 
 
-def check_censoring(components: Iterable[Component], observations: Observations) -> None:
-    """Refuse a response with no uncensored value, or a limit that misses a heap."""
+def check_censoring(
+    components: Iterable[Component], observations: Observations, with_zi: Collection[str] = ()
+) -> None:
+    """Refuse a response with no zero for its ``zi=``, no uncensored value, or a missed heap."""
     pairs = [(y, family) for part in components for y in part.responses for family in y.families]
+    for y, family in {y.name: (y, f) for y, f in pairs if "zi" in f.links}.values():
+        is_named, chunks = "" in with_zi or y.name in with_zi, observations.source().chunks()
+        if is_named and not chunks.total(partial(_count_zeros, y.column, family)):
+            raise InputError(f"{y.name!r} is not 0 in any row, so zi= has no zeros to describe.")
     censored = {y.name: (y, f) for y, f in pairs if isinstance(f, Censored)}
     for y, family in censored.values():
         chunks = observations.source().chunks()
@@ -162,6 +166,11 @@ def check_censoring(components: Iterable[Component], observations: Observations)
         # A count's last value is often far commoner than the next, with no limit there.
         for limit in () if family.discrete else family.limits:
             _refuse_missed_heap(y.name, ends, limit, limit == family.high)
+
+
+def _count_zeros(column: int, family: Family, rows: Rows) -> int:
+    """Count a response's zeros, which are seen at the nearer limit if censoring hides them."""
+    return int(is_among(rows.responses[:, column], [np.clip(0.0, *family.bounds)]).sum())
 
 
 def _tally(column: int, family: Censored, rows: Rows) -> tuple[int, dict[float, int]]:

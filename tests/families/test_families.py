@@ -55,6 +55,17 @@ def case(name, n=40):
     return family, eta, oracle, oracle.rvs(random_state=rng).astype(float)
 
 
+def slopes_of_gradient(family, y, eta, step=1e-3):
+    """The lower triangle of the Hessian, by five-point differences of the family's gradient."""
+
+    def moved(i, change):
+        at = [e + change * (i == j) for j, e in enumerate(eta)]
+        return np.array(np.broadcast_arrays(*family.gradient(y, at))[: i + 1])
+
+    gaps = [[moved(i, m * step) - moved(i, -m * step) for m in (1, 2)] for i in range(len(eta))]
+    return [(8 * near - far) / (12 * step) for near, far in gaps]
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_densities_and_means_equal_scipy(name):
     family, eta, oracle, y = case(name)
@@ -70,8 +81,10 @@ def test_exact_derivatives_equal_numerical_ones(name):
     family, eta, _, y = case(name)
     y = family.prepare(y, np.full(len(y), float(TRIALS)))
     assert_allclose(family.gradient(y, eta), Family.gradient(family, y, eta), rtol=1e-6, atol=1e-7)
-    for ours, theirs in zip(family.hessian(y, eta), Family.hessian(family, y, eta), strict=True):
-        assert_allclose(ours, theirs, rtol=1e-6, atol=1e-7)
+    hessians = family.hessian(y, eta), Family.hessian(family, y, eta)
+    for ours, numerical, oracle in zip(*hessians, slopes_of_gradient(family, y, eta), strict=True):
+        assert_allclose(ours, oracle, rtol=1e-6, atol=1e-7)
+        assert_allclose(numerical, oracle, rtol=1e-6, atol=1e-6)
     assert all((information > 0).all() for information in family.scoring(y, eta)[1])
 
 

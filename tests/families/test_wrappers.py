@@ -10,6 +10,7 @@ from statsmodels.genmod import families as glm
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
+from statsmodels.tools.numdiff import approx_hess
 
 import frmpy
 import frmpy.formula.api as fmf
@@ -17,7 +18,7 @@ from frmpy import InputError
 from frmpy.families import Family, find_family
 from frmpy.models.censoring import with_censoring
 from tests.cases import simulated
-from tests.families.test_families import FAMILIES, TRIALS, case
+from tests.families.test_families import FAMILIES, TRIALS, case, slopes_of_gradient
 
 DATA = simulated()
 # The shares of the unwrapped distribution below the limits of truncation and of censoring, and zi.
@@ -85,7 +86,7 @@ def test_a_wrapped_family_is_what_its_definition_says(name, way):
     assert_allclose(family.log_density(prepared, eta), np.log(density[:30]), atol=1e-9)
     for exact, numerical in zip(
         [family.gradient(prepared, eta), *family.hessian(prepared, eta)],
-        [Family.gradient(family, prepared, eta), *Family.hessian(family, prepared, eta)],
+        [Family.gradient(family, prepared, eta), *slopes_of_gradient(family, prepared, eta)],
         strict=True,
     ):
         assert_allclose(np.broadcast_arrays(*exact, y[:30])[:-1], numerical, rtol=1e-6, atol=2e-6)
@@ -125,6 +126,30 @@ def test_a_class_beyond_all_reach_of_its_range_is_at_the_nearer_limit():
     eta, trials = [np.array([-500.0, 500]), np.zeros(2)], np.ones(2)
     assert_allclose(family.mean(eta, trials), [-2, 4])
     assert_allclose(family.draw(np.random.default_rng(0), eta, trials), [-2, 4])
+
+
+@pytest.mark.parametrize("first_slope", [0.0, 0.5])
+def test_equal_rows_share_a_tail_only_if_every_class_agrees(first_slope):
+    mu, y = np.outer([first_slope, 1.0], [0, 1, 1, 0, 2]), np.array([2.0, 2, 3, 2, 2])
+    tail = find_family("gamma").expand_tail(y, [mu, np.full((2, 1), -0.5)], np.ones(1), upper=True)
+    assert_allclose(tail.value, stats.gamma(np.e, scale=np.exp(mu - 1)).logsf(y))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "keywords"),
+    [
+        ("life ~ x", "gamma", {"event": "died"}),
+        ("life ~ x", "student", {"event": "died"}),
+        ("share ~ x", "beta", {"event": "died"}),
+        ("share ~ x", "gamma", {"truncated": (0.001, 1)}),
+        ("bouts.clip(0, 4) ~ x", "negbinomial", {"censored": (None, 4)}),
+    ],
+)
+def test_errors_through_numerical_tails_are_those_of_the_likelihood(formula, family, keywords):
+    model = fmf.mixture(formula, DATA, 1, family, **keywords)
+    results = model.fit()
+    hessian = approx_hess(results.params.to_numpy(), model.loglike, 2e-4)
+    assert_allclose(results.bse, np.diag(np.linalg.inv(-hessian)) ** 0.5, rtol=1e-4)
 
 
 def assert_same_fit(ours, theirs, order=slice(None)):
