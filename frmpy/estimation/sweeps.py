@@ -17,7 +17,7 @@ from frmpy.estimation.exploration import Exploration
 from frmpy.estimation.starts import Sampler
 
 # The moves in one visit to a model, by the parent's K less its own.
-_VISIT = {-1: 6, 0: 7, 1: 3}
+_VISIT = {-1: 8, 0: 5, 1: 3}
 # The most turns, and the fruitless visits after which a model rests. With fewer, a grid of mclust's
 # 126 models reaches under 99% of the best known maxima.
 _SWEEPS, _PATIENCE = 10, 2.5
