@@ -159,7 +159,7 @@ class Exploration(Pool):
             if len(self.ledger) == began + starts:  # in the first round
                 for draws in sampler.from_views(starts, self.rng):
                     self.add("move", draws)
-                if self.likelihood.latent.changes:
+                if not self.likelihood.latent.is_seen_directly([sampler.data.items[0].parts[0]]):
                     self._redraw_transitions(_FIRST_ROUND // 3)
             self.move({self: effort.batch - starts}, "move", _STEPS_IN_ROUND)
             tick()

@@ -20,7 +20,7 @@ from frmpy.estimation.starts import Sampler
 _VISIT = {-1: 8, 0: 5, 1: 3}
 # The most turns, and the fruitless visits after which a model rests. With fewer, a grid of mclust's
 # 126 models reaches under 99% of the best known maxima.
-_SWEEPS, _PATIENCE = 10, 2.5
+_SWEEPS, _PATIENCE = 9, 2.5
 
 
 def series_of(
@@ -45,8 +45,9 @@ def _moves(
 def sweep(series: Sequence[Exploration]) -> None:
     """Search a series from scratch, visiting its members up and down in turn.
 
-    A step costs more with more classes, so those past the middle of the series sit out some turns.
-    A member rests once its visits have stopped paying, until a neighbour finds a better maximum.
+    A step costs more with more classes, so those past the middle of the series sit out some turns,
+    and those before it get a second visit where they have several maxima nearly as high. A member
+    rests once its visits have stopped paying, until a neighbour finds a better maximum.
     """
     middle, fruitless = series[len(series) // 2].likelihood.K, dict.fromkeys(series, 0.0)
     moves = {member: _moves(member, series, _VISIT) for member in series}
@@ -65,6 +66,8 @@ def sweep(series: Sequence[Exploration]) -> None:
             else:  # a visit says less where several maxima are nearly as high
                 rivals = sum(c.objective > objective - NEARLY_AS_HIGH for c in member.candidates)
                 fruitless[member] += 1 / max(rivals, 1)
+                if rivals > 2 and share > 1:
+                    member.move(moves[member])
 
 
 def glance(series: Sequence[Exploration]) -> None:
