@@ -388,7 +388,8 @@ class MixtureModel(GenericLikelihoodModel):
         names = np.array(self.observations.recipe.responses)[self.problem.sample.moments.constant]
         if constant := ", ".join(map(repr, names.tolist())):
             raise InputError(f"The response {constant} is constant; remove it.")
-        check_censoring(self.problem.likelihood.components, self.observations)
+        with_zi = self.specification.options.get("inflated", ())
+        check_censoring(self.problem.likelihood.components, self.observations, with_zi)
 
     def explained(self, error: DegenerateFitError) -> ValueError:
         """Return the error for a collapse of every start, naming a cause in the data if any."""

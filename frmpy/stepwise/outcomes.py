@@ -15,7 +15,6 @@ from frmpy.core import Fit
 from frmpy.data import INTERCEPT, LocalSource, moments_of
 from frmpy.exceptions import InputError, TooManyLevelsError
 from frmpy.families import Family, FamilyLike, LogNormal, Poisson, Weibull, WeibullPH, find_family
-from frmpy.families.base import Exact, Scoring
 from frmpy.families.censored import with_events
 from frmpy.families.expansions import Etas, Triangle
 from frmpy.linalg import Array
@@ -231,7 +230,7 @@ class Outcome:
         return [self._regression(LeastSquares(sds[j]), j, cell) for j, cell in enumerate(cells)]
 
 
-class LeastSquares(Exact[Array]):
+class LeastSquares(Family[Array]):
     """A linear mean alone. Under negative weights an estimated variance could be negative."""
 
     name = "least squares"
@@ -240,9 +239,14 @@ class LeastSquares(Exact[Array]):
     def __init__(self, sd: float) -> None:
         self.sd = sd
 
-    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
-        z = (y - eta[0]) / self.sd
-        return -0.5 * z * z, lambda: ([z / self.sd], [np.array(self.sd**-2)])
+    def log_density(self, y: Array, eta: Etas) -> Array:
+        return -0.5 * np.square((y - eta[0]) / self.sd)
+
+    def gradient(self, y: Array, eta: Etas) -> Etas:
+        return [(y - eta[0]) / self.sd**2]
+
+    def scoring(self, y: Array, eta: Etas) -> tuple[Etas, Etas]:
+        return self.gradient(y, eta), [np.array(self.sd**-2)]
 
     def hessian(self, y: Array, eta: Etas) -> Triangle:
         return [[np.array(-(self.sd**-2))]]

@@ -241,3 +241,9 @@ def test_size_limits_refuse_when_the_model_is_built(D, K, structure, cause):
 def test_a_near_miss_is_told_what_to_write(keywords, message):
     with pytest.raises(frmpy.InputError, match=message):
         fmf.mixture("waiting ~ eruptions", frmpy.datasets.load("faithful"), **keywords)
+
+
+def test_zi_needs_some_zeros():
+    data = frmpy.datasets.load("faithful")
+    with pytest.raises(frmpy.InputError, match="'waiting' is not 0 in any row, so zi="):
+        fmf.mixture("waiting ~ 1", data, family="gamma", zi="~ 1").fit()
