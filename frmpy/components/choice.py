@@ -22,12 +22,10 @@ from frmpy.data.moments import ROUNDING
 from frmpy.data.roles import offset_for
 from frmpy.data.rows import number_patterns
 from frmpy.exceptions import InputError
+from frmpy.families.expansions import LARGEST_LOGIT
 from frmpy.families.marginal import Levels, Marginal
 from frmpy.linalg import Array, diagonal
 from frmpy.report import list_names
-
-# Within this, the odds of a rejected alternative against the chosen one do not overflow.
-_LARGEST_LOGIT = 300.0
 
 
 class _Data(NamedTuple):
@@ -166,7 +164,7 @@ class Choice(Component[_Data, Array, _Stats]):
         """Return those of the rejected alternatives (a, S K) and the chosen ones (m, S K)."""
         odds = data.x @ state.reshape(-1, state.shape[-1]).T
         odds += data.offset
-        np.exp(np.minimum(odds, _LARGEST_LOGIT, out=odds), out=odds)
+        np.exp(np.minimum(odds, LARGEST_LOGIT, out=odds), out=odds)
         chosen = 1 / (1 + data.members @ odds)
         odds *= chosen.take(data.sets, 0)
         return odds, chosen

@@ -29,13 +29,10 @@ from frmpy.components.predictors import (
 )
 from frmpy.data import Chunks, Moments, Rows
 from frmpy.data.roles import offset_for
-from frmpy.families.expansions import LINK_TAILS, Curve, Expansion, log_difference
+from frmpy.families.expansions import LARGEST_LOGIT, LINK_TAILS, Curve, Expansion, log_difference
 from frmpy.families.relinked import LINKS
 from frmpy.linalg import Array, damped_solve, diagonal, transposed
 from frmpy.parameters import ParameterMap
-
-# Within this, a product of two odds neither overflows nor vanishes.
-_LARGEST_LOGIT = 300.0
 
 
 class OrdinalItem(NamedTuple):
@@ -96,14 +93,14 @@ _Terms = tuple[Array, Callable[[], _Derivatives]]
 
 def _logit_terms(mu: Array, lower: Array, width: Array, answers: _Answers) -> _Terms:
     """The probability is the product expit(upper - mu) expit(mu - lower) (1 - exp(-width))."""
-    odds = np.exp(mu.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT, out=mu), out=mu)
+    odds = np.exp(mu.clip(-LARGEST_LOGIT, LARGEST_LOGIT, out=mu), out=mu)
     above = odds * (np.exp(-lower - width) * answers.has_upper)
     below = np.divide(np.exp(lower) * answers.has_lower, odds, out=odds)
     upper_total, lower_total = 1 + above, 1 + below
     above /= upper_total
     below /= lower_total
     upper_total *= lower_total
-    width = np.where(answers.has_lower * answers.has_upper, width, _LARGEST_LOGIT)
+    width = np.where(answers.has_lower * answers.has_upper, width, LARGEST_LOGIT)
     logs = np.log(np.divide(-np.expm1(-width), upper_total, out=upper_total), out=upper_total)
 
     def derivatives() -> _Derivatives:
@@ -120,8 +117,8 @@ def _tail_terms(
     """The probability is the difference of the tails above the two thresholds."""
     start, zero = lower - mu, np.zeros(1)
     # A level at an end gets a threshold with nothing beyond it.
-    end = np.where(answers.has_upper, start + width, np.maximum(start, 0) + _LARGEST_LOGIT)
-    start = np.where(answers.has_lower, start, np.minimum(start + width, 0) - _LARGEST_LOGIT)
+    end = np.where(answers.has_upper, start + width, np.maximum(start, 0) + LARGEST_LOGIT)
+    start = np.where(answers.has_lower, start, np.minimum(start + width, 0) - LARGEST_LOGIT)
     (whole, rise, bend), (part, fall, turn) = tail(start, True), tail(end, True)
     logs, slopes, ((by_upper,), (mixed, by_lower)) = log_difference(
         Expansion(whole, [zero, rise], [[zero], [zero, bend]]),
@@ -209,12 +206,12 @@ class Ordinal(Items[_Data, _Kernel, _Stats]):
         logs = kernel.log_gaps if len(answers.z) == 1 else apply(kernel.log_gaps, answers.z)
         mu = apply(kernel.locations, answers.x)
         mu += answers.offset
-        return mu, np.exp(np.minimum(logs, np.log(_LARGEST_LOGIT)))
+        return mu, np.exp(np.minimum(logs, np.log(LARGEST_LOGIT)))
 
     def _terms(self, kernel: _Kernel, answers: _Answers) -> tuple[Array, _Terms]:
         """Return the gaps (S, 1, J, G, U or 1), and what the answers add to the likelihood."""
         mu, gaps = self._predictors(kernel, answers)
-        lower = np.minimum((gaps * answers.passed).sum(-2), _LARGEST_LOGIT)
+        lower = np.minimum((gaps * answers.passed).sum(-2), LARGEST_LOGIT)
         return gaps, self._from_thresholds(mu, lower, (gaps * answers.spanned).sum(-2), answers)
 
     def _sums(self, gaps: Array, found: _Derivatives, answers: _Answers, resp: Array) -> _Stats:
@@ -295,9 +292,7 @@ class Ordinal(Items[_Data, _Kernel, _Stats]):
         def scores(k: int, units: Array) -> Array:
             parts = [((-upper[k] - lower[k])[:, 0], x), (by_gap[k].reshape(-1, U), z)]
             products = [a.take(units, 1)[:, None] * b.take(units, 1) for a, b in parts]
-            return np.vstack(
-                [product.reshape(len(product) * product.shape[1], -1) for product in products]
-            )
+            return np.vstack([block for product in products for block in product])
 
         def hessian(k: int, resp: Array) -> Array:
             of_class = _Derivatives(*([v[:, [k % v.shape[1]]] for v in three] for three in found))
@@ -328,9 +323,8 @@ class Ordinal(Items[_Data, _Kernel, _Stats]):
         """Return the probability (K, J, L - 1, U) of each level or a lower one."""
         mu, gaps = self._predictors(self.kernel(state), answers)
         thresholds = np.insert(gaps.cumsum(-2), 0, 0.0, axis=-2)[:, :, : self.sizes[0] - 1]
-        return self._link.inverse(
-            (thresholds - mu[:, :, None]).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
-        )
+        distances = thresholds - mu[:, :, None]
+        return self._link.inverse(distances.clip(-LARGEST_LOGIT, LARGEST_LOGIT))
 
     def _probabilities(self, state: Array, answers: _Answers) -> Array:
         """Return the levels' probabilities (K, U, J L)."""

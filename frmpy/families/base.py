@@ -35,7 +35,8 @@ _INVERSE_LINKS: Mapping[str, Callable[[Array], Array]] = {
 # The steps of five-point differences of a density, and of three-point ones of a costlier tail.
 _STEP, _TAIL_STEP = 1e-3, 3e-4
 # The methods that go with one density, and can be found from it.
-_DERIVATIVES = ("gradient", "hessian", "scoring", "evaluate", "expand")
+_SHORTCUTS = {"evaluate": {"scoring"}, "expand": {"evaluate", "scoring", "hessian"}}
+_DERIVATIVES = ("gradient", "hessian", "scoring", *_SHORTCUTS)
 _TAILS = ("cdf", "sf", "expand_tail", "partial_mean")
 # Without a formula for its cdf, a family is tested on this many rows, and summed up to this count.
 _TESTED_ROWS, _MOST_SUMMED = 32, 100_000
@@ -93,12 +94,13 @@ class Family(ABC, Generic[Response]):
     def __init_subclass__(cls) -> None:
         """Replace whatever a class inherits that was worked out for another density."""
         super().__init_subclass__()
-        # A parent's `evaluate` would bypass the two methods that it stands for.
-        if "scoring" in vars(cls) and "evaluate" not in vars(cls):
-            cls.evaluate = Family.evaluate  # type: ignore[method-assign]
-        authors = [base for base in cls.__mro__ if {"log_density", "_evaluate"} & set(vars(base))]
+        # A parent's shortcut would bypass the methods that it stands for.
+        for shortcut, parts in _SHORTCUTS.items():
+            if parts & set(vars(cls)) and shortcut not in vars(cls):
+                setattr(cls, shortcut, getattr(Family, shortcut))
+        authors = [base for base in cls.__mro__ if {"log_density", "_expand"} & set(vars(base))]
         # The last is `Family` itself, and an `Exact` family knows which formulas hold for it.
-        if len(authors) < 3 or "_evaluate" in vars(authors[0]):
+        if len(authors) < 3 or "_expand" in vars(authors[0]):
             return
         newer = cls.__mro__[: cls.__mro__.index(authors[1])]
         replacements = {name: getattr(Family, name) for name in (*_DERIVATIVES, *_TAILS)}
@@ -366,26 +368,32 @@ def _refuse_to_draw(self: object, *arguments: object, **keywords: object) -> NoR
 
 
 class Exact(Family[Response]):
-    """A family with formulas, whose density, gradient and information share their work.
+    """A family with formulas, whose density and derivatives share their work.
 
     They come from private methods, so a subclass that changes one may still call its parent's.
     """
 
     @abstractmethod
-    def _evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
-        """Do as `Family.evaluate` does."""
+    def _expand(self, y: Response, eta: Etas) -> Expanded:
+        """Do as `Family.expand` does."""
+
+    def expand(self, y: Response, eta: Etas) -> Expanded:
+        return self._expand(y, eta)
 
     def evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
-        return self._evaluate(y, eta)
+        return self._expand(y, eta)[:2]
 
     def log_density(self, y: Response, eta: Etas) -> Array:
-        return self._evaluate(y, eta)[0]
+        return self._expand(y, eta)[0]
 
     def scoring(self, y: Response, eta: Etas) -> tuple[Etas, Etas]:
-        return self._evaluate(y, eta)[1]()
+        return self._expand(y, eta)[1]()
 
     def gradient(self, y: Response, eta: Etas) -> Etas:
-        return self._evaluate(y, eta)[1]()[0]
+        return self._expand(y, eta)[1]()[0]
+
+    def hessian(self, y: Response, eta: Etas) -> Triangle:
+        return self._expand(y, eta)[2]()
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         """Do as `Family.tail` does."""
@@ -399,7 +407,7 @@ class Exact(Family[Response]):
 
     def _scaled_tail(self, y: Array, eta: Etas, trials: Array, upper: bool, at: Array) -> Expansion:
         """Do as `expand_tail`, where the flow by ``mu`` is `at` times the density there."""
-        log_density, scoring = self.evaluate(self.prepare(at, trials), eta)
+        log_density, scoring, _ = self.expand(self.prepare(at, trials), eta)
         others = self._tail_by_differences(y, eta, trials, upper, first=1)
         return with_flow(others, log_density + np.log(at), scoring()[0], upper)
 
@@ -413,19 +421,6 @@ class Wrapper(Exact[Response]):
         self.uses_trials, self.has_limit = inner.uses_trials, inner.has_limit
         self.masses, self.spread, self.coupled = inner.masses, inner.spread, inner.coupled
         self.can_fail, self.truncation = inner.can_fail, inner.truncation
-
-    @abstractmethod
-    def _expand(self, y: Response, eta: Etas) -> Expanded:
-        """Do as `Family.expand` does, from the inner family's."""
-
-    def expand(self, y: Response, eta: Etas) -> Expanded:
-        return self._expand(y, eta)
-
-    def _evaluate(self, y: Response, eta: Etas) -> tuple[Array, Scoring]:
-        return self._expand(y, eta)[:2]
-
-    def hessian(self, y: Response, eta: Etas) -> Triangle:
-        return self._expand(y, eta)[2]()
 
     @property
     def bounds(self) -> tuple[float, float]:

@@ -13,15 +13,13 @@ from scipy.special import betainc, logit
 
 from frmpy import compiled
 from frmpy.compiled.layouts import dense
-from frmpy.families.base import LIMIT, Exact, Scoring
+from frmpy.families.base import LIMIT, Exact, Expanded
 from frmpy.families.discrete import Binomial
-from frmpy.families.expansions import Curve, Etas, Expansion, Triangle
+from frmpy.families.expansions import LARGEST_LOGIT, Curve, Etas, Triangle
 from frmpy.linalg import Array
 
 # What G needs of the rows (n,) beside a, b and phi, and then the constant.
 _Prepared = tuple[Array, ...]
-# Within this, neither shape vanishes or overflows.
-_LARGEST_LOGIT = 300.0
 
 
 def _log_gamma(x: Array) -> Array:
@@ -41,35 +39,27 @@ class _BetaShapes(Exact[_Prepared]):
 
     def _shapes(self, eta: Etas) -> tuple[Array, Array, Array]:
         """Return a, b and phi."""
-        odds = np.exp(np.clip(eta[0], -_LARGEST_LOGIT, _LARGEST_LOGIT))
+        odds = np.exp(np.clip(eta[0], -LARGEST_LOGIT, LARGEST_LOGIT))
         phi = np.exp(np.minimum(eta[1], self._largest_log_phi))
         b = phi / (1 + odds)
         return odds * b, b, phi
 
-    def _expand(self, y: _Prepared, eta: Etas) -> Expansion:
-        """Return the log-density's expansion, without the Hessian's terms in the gradient."""
+    def _expand(self, y: _Prepared, eta: Etas) -> Expanded:
         a, b, phi = shapes = self._shapes(eta)
         of_a, of_b, of_phi = map(self._term, shapes, y)
         slope, inside = a * b / phi, eta[1] < self._largest_log_phi
+        by_mu = slope * (of_a[1] - of_b[1])
         by_phi = (a * of_a[1] + b * of_b[1] - phi * of_phi[1]) * inside
+        # These leave out the terms in the gradient, so they are near minus Fisher's information.
         bend_a, bend_b = a * of_a[2], b * of_b[2]
-        second_row = [slope * (bend_a - bend_b), a * bend_a + b * bend_b - phi**2 * of_phi[2]]
-        return Expansion(
-            of_a[0] + of_b[0] + (y[-1] - of_phi[0]),
-            [slope * (of_a[1] - of_b[1]), by_phi],
-            [[slope**2 * (of_a[2] + of_b[2])], second_row],
-        )
+        first, last = slope**2 * (of_a[2] + of_b[2]), a * bend_a + b * bend_b - phi**2 * of_phi[2]
 
-    def _evaluate(self, y: _Prepared, eta: Etas) -> tuple[Array, Scoring]:
-        log_density, gradient, rows = self._expand(y, eta)
-        # The terms in the gradient have no expectation, so this is near Fisher's information.
-        return log_density, lambda: (gradient, [np.abs(row[-1]) for row in rows])
+        def hessian() -> Triangle:
+            second_row = [(slope * (bend_a - bend_b) + by_mu) * inside, (last + by_phi) * inside]
+            return [[first - by_mu * np.tanh(eta[0] / 2)], second_row]
 
-    def hessian(self, y: _Prepared, eta: Etas) -> Triangle:
-        _, (by_mu, by_phi), ((first,), (mixed, last)) = self._expand(y, eta)
-        inside = eta[1] < self._largest_log_phi
-        second_row = [(mixed + by_mu) * inside, (last + by_phi) * inside]
-        return [[first - by_mu * np.tanh(eta[0] / 2)], second_row]
+        log_density = of_a[0] + of_b[0] + (y[-1] - of_phi[0])
+        return log_density, lambda: ([by_mu, by_phi], [np.abs(first), np.abs(last)]), hessian
 
 
 class Beta(_BetaShapes):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import i0e, i1e
 
-from frmpy.families.base import Exact, Scoring
+from frmpy.families.base import Exact, Expanded
 from frmpy.families.expansions import Etas, Triangle
 from frmpy.linalg import Array
 
@@ -41,7 +41,7 @@ class VonMises(Exact[Array]):
     def log_sd(self, eta: Array) -> Array:
         return -0.5 * np.logaddexp(0, eta)
 
-    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: Array, eta: Etas) -> Expanded:
         # One tangent of the half angle gives the sine, and 1 - cosine without cancellation.
         tangent, kappa = np.tan((y - eta[0]) / 2), np.exp(eta[1])
         by_mu = 2 * kappa * tangent / (1 + tangent * tangent)
@@ -55,12 +55,11 @@ class VonMises(Exact[Array]):
             variance = np.clip(kappa * (kappa * (1 - length * length) - length), least, 1.0)
             return [by_mu, by_kappa], [np.maximum(kappa * length, least), variance]
 
-        return -shortfall - np.log(2 * np.pi * i0e(kappa)), scoring
+        def hessian() -> Triangle:
+            along = kappa - shortfall
+            return [[-along], [by_mu, along - kappa**2 * (1 - _mean_length(kappa) ** 2)]]
 
-    def hessian(self, y: Array, eta: Etas) -> Triangle:
-        kappa, angle = np.exp(eta[1]), y - eta[0]
-        along, across = kappa * np.cos(angle), kappa * np.sin(angle)
-        return [[-along], [across, along - kappa**2 * (1 - _mean_length(kappa) ** 2)]]
+        return -shortfall - np.log(2 * np.pi * i0e(kappa)), scoring, hessian
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         """Return the probability of the arc from -pi to y, or if `upper` of that from y to pi."""

@@ -16,7 +16,7 @@ from scipy.special import (
     stdtr,
 )
 
-from frmpy.families.base import LIMIT, Exact, Scoring
+from frmpy.families.base import LIMIT, Exact, Expanded
 from frmpy.families.expansions import (
     LOG_ROOT_2PI,
     Etas,
@@ -43,17 +43,15 @@ class Gaussian(Exact[Array]):
     name = "gaussian"
     links = MappingProxyType({"mu": "identity", "sigma": "log"})
 
-    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: Array, eta: Etas) -> Expanded:
         residual, precision = y - eta[0], np.exp(-2 * eta[1])
         by_mu = residual * precision
         square = by_mu * residual
-        log_density = -0.5 * square - (eta[1] + LOG_ROOT_2PI)
-        return log_density, lambda: ([by_mu, square - 1], [precision, np.array(2.0)])
-
-    def hessian(self, y: Array, eta: Etas) -> Triangle:
-        residual, precision = y - eta[0], np.exp(-2 * eta[1])
-        mixed = residual * (-2 * precision)
-        return [[-precision], [mixed, mixed * residual]]
+        return (
+            -0.5 * square - (eta[1] + LOG_ROOT_2PI),
+            lambda: ([by_mu, square - 1], [precision, np.array(2.0)]),
+            lambda: [[-precision], [-2 * by_mu, -2 * square]],
+        )
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         return ndtr((eta[0] - y if upper else y - eta[0]) * np.exp(-eta[1]))
@@ -93,10 +91,10 @@ class LogNormal(_Positive, Gaussian):
 
     name = "lognormal"
 
-    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: Array, eta: Etas) -> Expanded:
         # The Jacobian has no parameters, so the normal's derivatives hold.
-        log_density, scoring = super()._evaluate(y, eta)
-        return log_density - y, scoring
+        log_density, scoring, hessian = super()._expand(y, eta)
+        return log_density - y, scoring, hessian
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         return super()._tail(_log(y), eta, trials, upper)
@@ -129,10 +127,9 @@ class _Weibull(_Positive):
         """Return the location and the scale of the log of the time."""
 
     def _hazard(self, y: Array, eta: Etas) -> Array:
-        location, scale = self._of_log_time(eta)
-        return np.exp((_log(y) - location) / scale)
+        return np.exp(self._log_hazard(_log(y), eta).value)
 
-    def hessian(self, y: Array, eta: Etas) -> Triangle:
+    def _hessian(self, y: Array, eta: Etas) -> Triangle:
         # The log-density is z - exp(z), and a term that is linear in the predictors.
         z = self._log_hazard(y, eta)
         hazard = np.exp(z.value)
@@ -170,7 +167,7 @@ class Weibull(_Weibull):
     def _of_log_time(self, eta: Etas) -> tuple[Array, Array]:
         return eta[0], np.exp(eta[1])
 
-    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: Array, eta: Etas) -> Expanded:
         z = (y - eta[0]) * (shape := np.exp(-eta[1]))
         hazard = np.exp(z)  # cumulative, up to y
 
@@ -179,7 +176,7 @@ class Weibull(_Weibull):
             excess, half = hazard - 1, (hazard + 1) / 2
             return [excess * shape, excess * z - 1], [half * shape**2, hazard * z * z + 1]
 
-        return z - hazard - (eta[1] + y), scoring
+        return z - hazard - (eta[1] + y), scoring, lambda: self._hessian(y, eta)
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         sigma = min(sd / abs(mean), 1.0)
@@ -205,7 +202,7 @@ class WeibullPH(_Weibull):
         scale = np.exp(-eta[1])
         return -eta[0] * scale, scale
 
-    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: Array, eta: Etas) -> Expanded:
         z, (_, rise), _ = self._log_hazard(y, eta)
         hazard = np.exp(z)
 
@@ -213,7 +210,7 @@ class WeibullPH(_Weibull):
             by_mu = 1 - hazard
             return [by_mu, by_mu * rise + 1], [hazard, hazard * rise * rise + 1]
 
-        return z - hazard + (eta[1] - y), scoring
+        return z - hazard + (eta[1] - y), scoring, lambda: self._hessian(y, eta)
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         shape = max(abs(mean) / sd, 1.0)
@@ -232,7 +229,7 @@ class StudentT(Exact[Array]):
         sigma = np.exp(eta[1])
         return (y - eta[0]) / sigma, sigma, np.exp(np.minimum(eta[2], LIMIT))
 
-    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: Array, eta: Etas) -> Expanded:
         z, sigma, nu = self._standardise(y, eta)
         log_kernel = np.log1p(z * z / nu)
 
@@ -245,22 +242,20 @@ class StudentT(Exact[Array]):
             information = [efficiency / sigma**2, 2 * efficiency, by_nu * by_nu + 1 / nu]
             return [by_z / sigma, by_sigma, by_nu], information
 
-        constant = betaln(nu / 2, 0.5) + np.log(nu) / 2 + eta[1]
-        return -(nu + 1) / 2 * log_kernel - constant, scoring
+        def hessian() -> Triangle:
+            (_, by_sigma, by_nu), square, inside = scoring()[0], z * z, eta[2] < LIMIT
+            common = (nu + 1) / (nu + square) ** 2
+            mixed = nu * z * (square - 1) / (nu + square) ** 2 * inside
+            trigammas = polygamma(1, (nu + 1) / 2) - polygamma(1, nu / 2)
+            rest = nu * square / (nu + square) - by_sigma + mixed * z
+            return [
+                [common * (square - nu) / sigma**2],
+                [-2 * common * nu * z / sigma, -2 * common * nu * square],
+                [mixed / sigma, mixed * z, (by_nu + nu * nu * trigammas / 4 + rest / 2) * inside],
+            ]
 
-    def hessian(self, y: Array, eta: Etas) -> Triangle:
-        z, sigma, nu = self._standardise(y, eta)
-        _, by_sigma, by_nu = self.gradient(y, eta)
-        square, inside = z * z, eta[2] < LIMIT
-        common = (nu + 1) / (nu + square) ** 2
-        mixed = nu * z * (square - 1) / (nu + square) ** 2 * inside
-        trigammas = polygamma(1, (nu + 1) / 2) - polygamma(1, nu / 2)
-        rest = nu * square / (nu + square) - by_sigma + mixed * z
-        return [
-            [common * (square - nu) / sigma**2],
-            [-2 * common * nu * z / sigma, -2 * common * nu * square],
-            [mixed / sigma, mixed * z, (by_nu + nu * nu * trigammas / 4 + rest / 2) * inside],
-        ]
+        constant = betaln(nu / 2, 0.5) + np.log(nu) / 2 + eta[1]
+        return -(nu + 1) / 2 * log_kernel - constant, scoring, hessian
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         z, _, nu = self._standardise(y, eta)
@@ -268,7 +263,7 @@ class StudentT(Exact[Array]):
 
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
         # The flow by mu is the density, and that by sigma is y - mu times as large.
-        log_density, scoring = self.evaluate(y, eta)
+        log_density, scoring, _ = self.expand(y, eta)
         of_nu, residual = self._tail_by_differences(y, eta, trials, upper, first=2), y - eta[0]
         logs, (by_mu, by_nu), ((bend,), (mixed, last)) = with_flow(
             of_nu, log_density, scoring()[0][::2], upper
@@ -290,7 +285,7 @@ class Gamma(_Positive):
     name = "gamma"
     links = MappingProxyType({"mu": "log", "sigma": "log"})
 
-    def _evaluate(self, y: Array, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: Array, eta: Etas) -> Expanded:
         shape, log_ratio = np.exp(-2 * eta[1]), y - eta[0]
         excess = np.expm1(log_ratio)
         deviation = log_ratio - excess
@@ -300,13 +295,13 @@ class Gamma(_Positive):
             # The information of log(sigma) falls from 4 to 2 as the shape grows.
             return [shape * excess, by_sigma], [shape, 2 + 2 / (1 + 2 * shape)]
 
-        constant = shape * (-2 * eta[1] - 1) - gammaln(shape)
-        return shape * deviation + constant - y, scoring
+        def hessian() -> Triangle:
+            by_mu, by_sigma = scoring()[0]
+            information = 4 * shape * (shape * polygamma(1, shape) - 1)
+            return [[-by_mu - shape], [-2 * by_mu, -2 * by_sigma - information]]
 
-    def hessian(self, y: Array, eta: Etas) -> Triangle:
-        shape, (by_mu, by_sigma) = np.exp(-2 * eta[1]), self.gradient(y, eta)
-        information = 4 * shape * (shape * polygamma(1, shape) - 1)
-        return [[-by_mu - shape], [-2 * by_mu, -2 * by_sigma - information]]
+        constant = shape * (-2 * eta[1] - 1) - gammaln(shape)
+        return shape * deviation + constant - y, scoring, hessian
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         shape, scaled = np.exp(-2 * eta[1]), np.exp(_log(y) - eta[0] - 2 * eta[1])

@@ -16,7 +16,7 @@ from scipy.special import (
     polygamma,
 )
 
-from frmpy.families.base import LIMIT, Exact, Scoring
+from frmpy.families.base import LIMIT, Exact, Expanded
 from frmpy.families.expansions import Etas, Expansion, Triangle, log_complement
 from frmpy.linalg import Array
 
@@ -44,9 +44,8 @@ class Counts(Exact[PreparedCounts]):
         if y.any():
             return super().expand_tail(y, eta, trials, upper)
         # The usual limit is 0, where the lower tail is one probability, with exact derivatives.
-        zero = self.prepare(y, trials)
-        log_density, scoring = self.evaluate(zero, eta)
-        at_zero = Expansion(log_density, scoring()[0], self.hessian(zero, eta))
+        log_density, scoring, hessian = self.expand(self.prepare(y, trials), eta)
+        at_zero = Expansion(log_density, scoring()[0], hessian())
         return log_complement(at_zero) if upper else at_zero
 
 
@@ -59,15 +58,12 @@ class Poisson(Counts):
     def prepare(self, y: Array, trials: Array) -> PreparedCounts:
         return y, gammaln(y + 1)
 
-    def _evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: PreparedCounts, eta: Etas) -> Expanded:
         (count, log_factorial), mu = y, np.exp(eta[0])
         result = count * eta[0]
         result -= mu
         result -= log_factorial
-        return result, lambda: ([count - mu], [mu])
-
-    def hessian(self, y: PreparedCounts, eta: Etas) -> Triangle:
-        return [[-np.exp(eta[0])]]
+        return result, lambda: ([count - mu], [mu]), lambda: [[-mu]]
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         inside = (gammainc if upper else gammaincc)(np.floor(y) + 1, np.exp(eta[0]))
@@ -91,17 +87,15 @@ class Binomial(Counts):
     def prepare(self, y: Array, trials: Array) -> PreparedCounts:
         return y, trials, gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
-    def _evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: PreparedCounts, eta: Etas) -> Expanded:
         count, trials, ways = y
         odds = np.exp(-np.abs(eta[0]))  # of the rarer outcome
 
         def scoring() -> tuple[Etas, Etas]:
             return [count - trials * expit(eta[0])], [trials * (odds / np.square(1 + odds))]
 
-        return count * eta[0] - trials * (np.maximum(eta[0], 0) + np.log1p(odds)) + ways, scoring
-
-    def hessian(self, y: PreparedCounts, eta: Etas) -> Triangle:
-        return [[-y[1] * (expit(eta[0]) * expit(-eta[0]))]]
+        log_density = count * eta[0] - trials * (np.maximum(eta[0], 0) + np.log1p(odds)) + ways
+        return log_density, scoring, lambda: [[-scoring()[1][0]]]
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         inside = _beta_tail(np.floor(y) + 1, trials - np.floor(y), eta[0], not upper)
@@ -151,7 +145,7 @@ class NegativeBinomial(Counts):
             return function(counts, size)
         return function(distinct, size).take(inverse, axis=-1)
 
-    def _evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
+    def _expand(self, y: PreparedCounts, eta: Etas) -> Expanded:
         mu, size, inside = self._parameters(eta)
         log_total = np.log1p(mu / size)
         ways = self._by_count(
@@ -166,16 +160,15 @@ class NegativeBinomial(Counts):
             by_sigma = (by_mu - size * (digammas - log_total)) * inside
             return [by_mu, by_sigma], [size * share, by_sigma * by_sigma + 0.1 * share]
 
-        return ways + y[0] * eta[0] - (y[0] + size) * log_total, scoring
+        def hessian() -> Triangle:
+            gradient, share = scoring()[0], mu / (size + mu)
+            by_mu = -size * share * (size + y[0]) / (size + mu)
+            mixed = -share * gradient[0] * inside
+            trigammas = self._by_count(lambda c, s: polygamma(1, c + s) - polygamma(1, s), y, size)
+            by_sigma = mixed + gradient[0] - gradient[-1] + size * (size * trigammas + share)
+            return [[by_mu], [mixed, by_sigma * inside]][: len(eta)]
 
-    def hessian(self, y: PreparedCounts, eta: Etas) -> Triangle:
-        mu, size, inside = self._parameters(eta)
-        gradient, share = self.gradient(y, eta), mu / (size + mu)
-        by_mu = -size * share * (size + y[0]) / (size + mu)
-        mixed = -share * gradient[0] * inside
-        trigammas = self._by_count(lambda c, s: polygamma(1, c + s) - polygamma(1, s), y, size)
-        by_sigma = mixed + gradient[0] - gradient[-1] + size * (size * trigammas + share)
-        return [[by_mu], [mixed, by_sigma * inside]][: len(eta)]
+        return ways + y[0] * eta[0] - (y[0] + size) * log_total, scoring, hessian
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         size = self._parameters(eta)[1]
@@ -197,8 +190,8 @@ class Zero(Counts):
     def supports(self, y: Array, trials: Array) -> Array:
         return y == 0
 
-    def _evaluate(self, y: PreparedCounts, eta: Etas) -> tuple[Array, Scoring]:
-        return np.zeros(1), lambda: ([], [])
+    def _expand(self, y: PreparedCounts, eta: Etas) -> Expanded:
+        return np.zeros(1), lambda: ([], []), list
 
     def _tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Array:
         return 1.0 * ((y < 0) == upper)

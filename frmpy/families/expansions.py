@@ -21,8 +21,8 @@ Triangle = Sequence[Etas]
 Curve = tuple[Array, Array, Array]
 
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
-# Within these, the square of a derivative does not overflow.
-_LARGEST_LOG, _LEAST_SHARE = 300.0, 1e-100
+# Within these, a product of two odds or of two derivatives neither overflows nor vanishes.
+LARGEST_LOGIT, _LEAST_SHARE = 300.0, 1e-100
 # The weights of the points 1 and 2 steps from the centre, in a slope and in a curvature.
 _RULES = {3: [(1 / 2, 1.0)], 5: [(2 / 3, 4 / 3), (-1 / 12, -1 / 12)]}
 
@@ -120,7 +120,7 @@ def normal_tail(z: Array, upper: bool) -> Curve:
 
 def extreme_tail(z: Array, upper: bool) -> Curve:
     """Do as `normal_tail` for the smallest extreme value, whose cumulative hazard is exp(z)."""
-    hazard = np.exp(np.minimum(z, _LARGEST_LOG))
+    hazard = np.exp(np.minimum(z, LARGEST_LOGIT))
     if upper:
         log_survival = -hazard
         return log_survival, log_survival, log_survival

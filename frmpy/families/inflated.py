@@ -14,11 +14,9 @@ from scipy.special import expit
 
 from frmpy.families.base import Expanded, Family, Wrapper
 from frmpy.families.discrete import Counts, NegativeBinomial, Poisson
-from frmpy.families.expansions import Etas, Triangle
+from frmpy.families.expansions import LARGEST_LOGIT, Etas, Triangle
 from frmpy.linalg import Array
 
-# Within this, the odds of a structural zero neither overflow nor vanish.
-_LARGEST_LOGIT = 300.0
 _DAMPING = 0.1
 
 
@@ -53,7 +51,7 @@ class ZeroInflated(Wrapper[_Prepared]):
 
     def _expand(self, y: _Prepared, eta: Etas) -> Expanded:
         of_inner, inner_scoring, inner_hessian = self.inner.expand(y.values, eta[:-1])
-        odds = np.clip(eta[-1], -_LARGEST_LOGIT, _LARGEST_LOGIT)
+        odds = np.clip(eta[-1], -LARGEST_LOGIT, LARGEST_LOGIT)
         total = np.exp(odds, out=odds) + 1
         # A value other than zero gets 1 / 1 here, however far its own density underflows.
         at_zero = of_inner * y.is_zero
@@ -102,9 +100,8 @@ class ZeroInflated(Wrapper[_Prepared]):
 
     def start(self, mean: float, sd: float, trials: float) -> tuple[list[float], float]:
         # The zeros lower the mean, but the inner one must not pass the end of a bounded range.
-        typical, unit = self.inner.start(mean / expit(1.0), sd, trials)
-        if self.inner.bounds[1] < np.inf:
-            typical, unit = self.inner.start(mean, sd, trials)
+        inner_mean = mean if self.inner.bounds[1] < np.inf else mean / expit(1.0)
+        typical, unit = self.inner.start(inner_mean, sd, trials)
         return [*typical, -1.0], unit
 
     def draw(self, rng: np.random.Generator, eta: Etas, trials: Array) -> Array:

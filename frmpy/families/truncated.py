@@ -49,16 +49,14 @@ class Truncated(Wrapper[_Prepared]):
 
     def _log_range(self, eta: Etas, trials: Array) -> Expansion:
         """Return the log-probability of the range under the inner family."""
-
-        def tail(limit: float, upper: bool) -> Expansion:
-            return self.inner.expand_tail(np.array([limit]), eta, trials, upper)
-
+        start, end = np.array([[self._start], [self.high]])
         if self._start == -np.inf:
-            return tail(self.high, False)
-        above = tail(self._start, True)
+            return self.inner.expand_tail(end, eta, trials, upper=False)
+        above = self.inner.expand_tail(start, eta, trials, upper=True)
         if self.high == np.inf:
             return above
-        between = log_difference(above, beyond := tail(self.high, True))
+        beyond = self.inner.expand_tail(end, eta, trials, upper=True)
+        between = log_difference(above, beyond)
         # Where rounding hides the difference, too small a divisor would make a false maximum.
         is_resolved = beyond.value < above.value * (1 + 1e-7)
         return between._replace(value=np.where(is_resolved, between.value, 0.0))

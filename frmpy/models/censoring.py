@@ -197,19 +197,15 @@ def _refuse_missed_heap(name: str, counts: Mapping[float, int], limit: float, up
 def describe_censoring(options: Options) -> str:
     """Return the arguments that wrap the families, as a summary's Family line ends with them."""
 
-    def pairs(limits: Mapping[str, Sequence[float | None]]) -> dict[str, str]:
-        return {
-            name: f"({', '.join('None' if x is None else f'{x:.10g}' for x in pair)})"
-            for name, pair in limits.items()
-        }
+    def printed(value: str | Sequence[float | None]) -> str:
+        if isinstance(value, str):
+            return f'"{value}"'
+        return f"({', '.join('None' if x is None else f'{x:.10g}' for x in value)})"
 
-    arguments = {
-        "link": {name: f'"{link}"' for name, link in options.get("links", {}).items()},
-        "truncated": pairs(options.get("truncated", {})),
-        "censored": pairs(options.get("censored", {})),
-    }
-    text = ""
-    for keyword, values in arguments.items():
+    links, text = options.get("links", {}), ""
+    limits = {"truncated": options.get("truncated", {}), "censored": options.get("censored", {})}
+    for keyword, given in [("link", links), *limits.items()]:
+        values = {name: printed(value) for name, value in given.items()}
         if listed := ", ".join(f"{name}: {value}" for name, value in values.items()):
             text += f", {keyword} = {values.get('', f'{{{listed}}}')}"
     return text
