@@ -197,7 +197,7 @@ def _refuse_missed_heap(name: str, counts: Mapping[float, int], limit: float, up
 def describe_censoring(options: Options) -> str:
     """Return the arguments that wrap the families, as a summary's Family line ends with them."""
 
-    def printed(value: str | Sequence[float | None]) -> str:
+    def printed(value: Sequence[str | float | None]) -> str:
         if isinstance(value, str):
             return f'"{value}"'
         return f"({', '.join('None' if x is None else f'{x:.10g}' for x in value)})"

@@ -178,9 +178,9 @@ def test_both_tails_equal_scipy_inside_and_outside_the_support(name):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_density_alone_gives_the_cdf(name):
     family, eta, oracle, y = case(name)
-    for at in (y, 3 * y + 5, -y):
-        found = Family.cdf(family, at, eta, np.full(len(y), float(TRIALS)))
-        assert_allclose(found, oracle.cdf(at), atol=2e-5)
+    at, eta = np.array([y, 3 * y + 5, -y]), [np.tile(e, 3) for e in eta]
+    found = Family.cdf(family, at.ravel(), eta, np.full(at.size, float(TRIALS)))
+    assert_allclose(found, oracle.cdf(at).ravel(), atol=2e-5)
 
 
 class FromScipy(Family):

@@ -274,3 +274,14 @@ def test_a_refusal_names_the_column_and_the_rows(values, keywords, message):
     data = pd.DataFrame({"y": [*values, *np.linspace(0.1, 0.9, 40)]}, ["a", "b", *range(40)])
     with pytest.raises(InputError, match=message):
         fmf.mixture("y ~ 1", data, **keywords)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_zi_needs_zeros(family):
+    with pytest.raises(InputError, match="'y' is not 0 in any row, so zi="):
+        fmf.mixture("y ~ 1", {"y": DATA["count"] + 1}, 1, family, zi="~ 1").fit()
+
+
+def test_zeros_may_lie_hidden_under_a_censoring_limit():
+    data = {"y": DATA["visits"].clip(1)}
+    assert fmf.mixture("y ~ 1", data, 1, "poisson", zi="~ 1", censored=(1, None)).fit().converged
