@@ -330,7 +330,7 @@ class Family(ABC, Generic[Response]):
 
 def _distinct_rows(arrays: Etas) -> tuple[Array, Array]:
     """Return the positions of the distinct rows of arrays (..., n or 1), and each row's number."""
-    key = sum(np.pi**i * x.reshape(-1, x.shape[-1])[0] for i, x in enumerate(arrays))
+    key = sum(np.pi**i * x.flat[: x.shape[-1]] for i, x in enumerate(arrays))
     _, examples, copies = np.unique(key, return_index=True, return_inverse=True)
     # The key is of the first class alone, whose predictors may hide a difference.
     is_true = all((at_rows(x, examples[copies]) == x).all() for x in arrays)

@@ -40,7 +40,7 @@ class Counts(Exact[PreparedCounts]):
 
     def expand_tail(self, y: Array, eta: Etas, trials: Array, upper: bool) -> Expansion:
         if (y > 0).all() and self.links["mu"] == "log":  # a Poisson, or a mixture of them
-            return self._scaled_tail(y, eta, trials, upper, at=y + 1)
+            return self._scaled_tail(y, eta, trials, upper, at=np.floor(y) + 1)
         if y.any():
             return super().expand_tail(y, eta, trials, upper)
         # The usual limit is 0, where the lower tail is one probability, with exact derivatives.

@@ -146,7 +146,7 @@ def _censored(name: str, family: Family, low: float, high: float) -> Censored:
 
 
 def check_censoring(
-    components: Iterable[Component], observations: Observations, with_zi: Collection[str] = ()
+    components: Iterable[Component], observations: Observations, with_zi: Collection[str]
 ) -> None:
     """Refuse a response with no zero for its ``zi=``, no uncensored value, or a missed heap."""
     pairs = [(y, family) for part in components for y in part.responses for family in y.families]

@@ -143,6 +143,7 @@ def test_equal_rows_share_a_tail_only_if_every_class_agrees(first_slope):
         ("share ~ x", "beta", {"event": "died"}),
         ("share ~ x", "gamma", {"truncated": (0.001, 1)}),
         ("bouts.clip(0, 4) ~ x", "negbinomial", {"censored": (None, 4)}),
+        ("count.clip(0, 4) ~ x", "poisson", {"truncated": (None, 4.5)}),
     ],
 )
 def test_errors_through_numerical_tails_are_those_of_the_likelihood(formula, family, keywords):
