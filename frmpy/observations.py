@@ -398,10 +398,9 @@ def _row_extras(table: Table, recipe: Recipe) -> dict[str, Array]:
                 raise InputError(f"{role} must be positive, but holds {values.min():g}.")
             offset = role.replace("exposure", "offset", 1)
             extras[offset] = extras.get(offset, 0.0) + np.log(extras.pop(role))
-        elif (
-            keyword_of(role) == "trials" and (wrong := values[(values < 0) | (values % 1 > 0)]).size
-        ):
-            raise InputError(f"{role} must be whole numbers from 0, but holds {wrong[0]:g}.")
+        elif keyword_of(role) == "trials" and (wrong := (values < 0) | (values % 1 > 0)).any():
+            found = values[wrong][0]
+            raise InputError(f"{role} must be whole numbers from 0, but holds {found:g}.")
     if recipe.lags and table.past:
         lacking = recipe.lags.lacking(table.past, table.kept)
         extras |= {LACKS_LAG: lacking} if lacking.any() else {}

@@ -102,9 +102,7 @@ class LogLinear(Items[_Data, Array, _Pair]):
         later = [range(i + 1, i + size) for i, size in zip(self._starts, self._shape, strict=False)]
         effects: list[tuple[int, ...]] = [(i,) for item in later for i in item]
         effects += [both for j, other in pairs for both in product(later[j], later[other])]
-        self._design = np.array(
-            [self.margins[list(effect)].prod(0) for effect in effects]
-        )  # (F, C)
+        self._design = np.array([self.margins[[*effect]].prod(0) for effect in effects])  # (F, C)
         described = [
             ([self.cells[i][0] for i in places], ":".join(self.outcomes[i] for i in places))
             for t in range(tables)

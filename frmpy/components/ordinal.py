@@ -245,9 +245,8 @@ class Ordinal(Items[_Data, _Kernel, _Stats]):
         answers = data.answers or self._each_level
         gaps, (logs, derivatives) = self._terms(kernel, answers)
         if data.chosen is None:
-            return logs.sum(2), lambda resp: self._sums(
-                gaps, derivatives(), answers, resp[:, :, None]
-            )
+            total = logs.sum(2)
+            return total, lambda resp: self._sums(gaps, derivatives(), answers, resp[:, :, None])
         chosen = data.chosen.astype(float, copy=False)
 
         def accumulate(resp: Array) -> _Stats:

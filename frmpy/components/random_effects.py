@@ -272,10 +272,9 @@ class RandomEffects(Component[_Data, EffectsKernel, EffectsStats]):
         state, coupled = kernel.state.copy(), len(self._layouts) > 1
         move = self._means.block.newton_step(stats.information, stats.by_slopes, coupled=coupled)
         state[..., : self._slopes] += step * move
-        for layout, part in zip(self._layouts, stats.residuals, strict=True):
-            state[..., layout.log_sigma] += layout.residuals.em_step(
-                layout.sigmas.block, part, step
-            )
+        for layout, sums in zip(self._layouts, stats.residuals, strict=True):
+            change = layout.residuals.em_step(layout.sigmas.block, sums, step)
+            state[..., layout.log_sigma] += change
         T = kernel.factor
         growth = pooled_ratio(stats.by_covariance, stats.groups[..., None, None], self._shared) @ T
         inner = np.eye(len(self.effects)) + transposed(T) @ growth

@@ -174,9 +174,8 @@ class Feedback:
         """Draw a chain's classes (B, b) at some rows, given those of the rows before them."""
         problem, working = self._fit.problem, self._fit.working
         designs = _designs(self._fit.observations.chain.later, columns, at, len(before))
-        x = chain_at(problem, working)[0].transitions.basis.project(
-            rows_of_designs(designs, before.size)
-        )
+        basis = chain_at(problem, working)[0].transitions.basis
+        x = basis.project(rows_of_designs(designs, before.size))
         chances = tables_at(problem, working, x)[before.ravel(), :, np.arange(before.size)]
         return draw_categories(chances.T, rng).reshape(before.shape)
 

@@ -110,10 +110,8 @@ class Chain(Latent[Schedule, ChainStats]):
 
     def along(self, state: Array, schedule: Schedule) -> ChainProbabilities:
         """Return the probabilities of states (S, K, M) along a chunk's series."""
-        initial, moves = (
-            self.first_probabilities(state, schedule.first_columns),
-            self.split(state)[1],
-        )
+        initial = self.first_probabilities(state, schedule.first_columns)
+        moves = self.split(state)[1]
         if schedule.timeline.in_long_run and not self.is_stationary:
             initial = np.broadcast_to(self.transitions.long_run(moves)[..., None], initial.shape)
         tables = self.transitions.tables(moves, schedule.columns)
@@ -295,9 +293,8 @@ class Chain(Latent[Schedule, ChainStats]):
     # Search
 
     def outlyingness(self, kernel: Array, data: Schedule) -> Array:
-        return 1e-6 * np.log1p(
-            data.timeline.places[data.timeline.seen]
-        )  # to tell apart rows that are equal
+        # This only tells apart rows that are equal.
+        return 1e-6 * np.log1p(data.timeline.places[data.timeline.seen])
 
     def contexts(self, coordinates: Array, data: Schedule) -> list[Array]:
         """Return running means of the coordinates and of their sizes, where the series are long.
@@ -391,6 +388,5 @@ class Chain(Latent[Schedule, ChainStats]):
 
     def draw_classes(self, state: Array, rows: Rows, rng: np.random.Generator) -> Array:
         schedule = self.prepare(rows, False)
-        return recursions.random_path(self.along(state[None], schedule), rng)[
-            schedule.timeline.seen
-        ]
+        path = recursions.random_path(self.along(state[None], schedule), rng)
+        return path[schedule.timeline.seen]

@@ -374,10 +374,6 @@ class MixtureLikelihood(MixtureDistribution):
         logs = self.log_densities(kernels, chunk)[0]
         return self.latent.at_steps(kernels[0], chunk.parts[0], logs, smooth)
 
-    def step_probabilities(self, state: Array, rows: Rows, filtered: bool = False) -> Array:
-        """Return `at_steps` for a state (K, M)."""
-        return self.at_steps(self.kernels(state[None]), self.prepare(rows), smooth=not filtered)
-
     def best_path(self, state: Array, rows: Rows) -> Array:
         """Return the jointly most likely classes (m,), from 0, for a state (K, M)."""
         kernels, chunk = self.kernels(state[None]), self.prepare(rows)

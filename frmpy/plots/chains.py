@@ -135,7 +135,8 @@ def plot_series(
             top.plot(x[at], y[at], style.marker(k), color=style.colour(k), ms=3 + 2 * (len(x) < 50))
         top.set_ylabel(style.text(name, 20))
         style.level_ticks(top.yaxis, fit, name)
-    for k, chances in enumerate(likelihood.step_probabilities(fit.state, rows, filtered)):
+    kernels, chunk = likelihood.kernels(fit.state[None]), likelihood.prepare(rows)
+    for k, chances in enumerate(likelihood.at_steps(kernels, chunk, smooth=not filtered)):
         bottom.plot(x, chances, label=style.class_label(fit, k), **style.line(k))
     kind = "Filtered" if filtered else "Smoothed"
     bottom.set(ylim=style.UNIT_LIMITS, ylabel=f"{kind}\nprobability")
