@@ -97,7 +97,7 @@ def test_a_grid_finds_the_classes_and_a_slope_is_tested():
     ("keywords", "message"),
     [
         ({"family": ["categorical", "poisson"]}, "for all the classes"),
-        ({"family": "categorical", "offset": "x"}, "offset= needs a family with one formula.*'mode'"),
+        ({"family": "categorical", "offset": "x"}, "offset= needs.*one formula.*'mode'"),
         ({"family": "categorical", "noise": True}, "continuous classes"),
     ],
 )
