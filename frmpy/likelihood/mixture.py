@@ -163,11 +163,8 @@ class MixtureLikelihood(MixtureDistribution):
         sampling = units.extras.get("sampling_weights")
         if (known := rows.known_classes) is not None:
             evidence = np.where(np.isnan(known) | (known == np.c_[: self.K]), 0.0, -np.inf)
-        complete = None
-        if (
-            any(part.remedy for part in self.components)
-            and (gaps := np.isnan(rows.responses)).any()
-        ):
+        complete, can_collapse = None, any(part.remedy for part in self.components)
+        if can_collapse and (gaps := np.isnan(rows.responses)).any():
             complete = rows.unit_sums(np.where(gaps.any(1), 0.0, 1.0))
         return Chunk(
             rows.weights,
